@@ -1,0 +1,1 @@
+//! Quadrille's schedule language and algorithm library.

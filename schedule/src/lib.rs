@@ -1,0 +1,1 @@
+//! Quadrille's schedules: the data that is checked and run.
