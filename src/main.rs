@@ -1,2 +1,2 @@
 //! Q
-fn main(){}
+fn main() {}

@@ -1,1 +1,47 @@
-//! Quadrille's schedules: the data that is checked and run.
+//! Quadrille's vocabulary. A [`Schedule`] is data: the language, the importers and the Rust
+//! [builder](build) produce it; the checker and the executors only consume it.
+//!
+//! This crate knows neither the language nor any hardware.
+
+mod build;
+mod case;
+mod catalog;
+mod collective;
+mod counts;
+mod group;
+mod layout;
+pub mod limits;
+mod link;
+mod lower;
+mod matching;
+mod meeting;
+pub mod msccl;
+mod op;
+mod plan;
+mod position;
+mod rejection;
+mod schedule;
+mod shape;
+mod source;
+
+pub use build::{Arguments, BuildError, Comm, RankBuilder, Request, Stop, build};
+pub use case::{Case, Lengths, Placement};
+pub use catalog::{Catalog, Choice, Param, Selected, instantiate};
+pub use collective::{Collective, Extent, UnknownCollective};
+pub use counts::Counts;
+pub use group::{Group, Members, Rank};
+pub use layout::{Layout, LayoutError, Level};
+pub use link::{Alternative, Callee, Link};
+pub use lower::{LowerError, lower};
+pub use matching::Matching;
+pub use meeting::{Meeting, MeetingId};
+pub use op::{Action, Call, ContextId, Expectation, Join, Op, OpRef, Side, SliceId, SpanId};
+pub use plan::{
+    Binding, CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer,
+    plan,
+};
+pub use position::{Buffer, Fraction, Position, Slice};
+pub use rejection::Rejection;
+pub use schedule::{Allowances, Draft, Program, Reads, Schedule, Spec};
+pub use shape::{Length, Shape};
+pub use source::{Location, Site, Source};

@@ -133,3 +133,60 @@ pub struct CommunicatorSplit {
     /// A cache of communicators keyed by parent and fingerprint hits on all of them or on none.
     pub fingerprint: u64,
 }
+
+impl Region {
+    /// What a token carries.
+    const NONE: Self = Self {
+        memory: Memory::Scratch,
+        start: 0,
+        len: 0,
+    };
+}
+
+/// How a step uses a region.
+#[derive(Clone, Copy)]
+struct Access {
+    /// Which of a round's transfers it belongs to.
+    operation: usize,
+    writes: bool,
+}
+
+impl Step {
+    fn visit(&mut self, mut visit: impl FnMut(&mut Region, Access)) {
+        let mut one = |operation, reads: &mut [&mut Region], written: Option<&mut Region>| {
+            reads.iter_mut().for_each(|region| {
+                visit(
+                    region,
+                    Access {
+                        operation,
+                        writes: false,
+                    },
+                )
+            });
+            written.into_iter().for_each(|region| {
+                visit(
+                    region,
+                    Access {
+                        operation,
+                        writes: true,
+                    },
+                )
+            });
+        };
+        match self {
+            Self::Copy { from, into } => one(0, &mut [from], Some(into)),
+            Self::Reduce { left, right, into } => one(0, &mut [left, right], Some(into)),
+            Self::Round { transfers, .. } => {
+                for (index, transfer) in transfers.iter_mut().enumerate() {
+                    match &mut transfer.motion {
+                        Motion::Send(data) => one(index, &mut [data], None),
+                        Motion::Recv(into) => one(index, &mut [], Some(into)),
+                        Motion::RecvReduce { into, with, .. } => {
+                            one(index, &mut [with], Some(into))
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! A rank's calls of other collectives.
+
+use std::sync::Arc;
+
+use super::{Comm, RankBuilder, Request, Stop};
+use crate::{Call, Choice, Collective, Extent, Join, Rejection, Slice};
+
+/// What a rank passes to another collective.
+///
+/// A buffer that holds a part for every member is cut into as many chunks. They may differ in length.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Arguments {
+    /// The collective.
+    pub collective: Collective,
+    /// Ignored on ranks that have no input in this collective.
+    pub input: Option<Slice>,
+    /// Ignored on ranks that have no output in this collective.
+    pub output: Option<Slice>,
+    /// A rank of the group.
+    pub root: i64,
+    /// Without one, the catalog selects.
+    pub algorithm: Option<Arc<Choice>>,
+    /// Divides the result by the size of the group. A schedule that does so anywhere is checked as
+    /// an average: every contribution must end with the weight 1/ranks.
+    pub average: bool,
+}
+
+impl Arguments {
+    /// Root 0, and any algorithm.
+    pub fn new(collective: Collective, input: Option<Slice>, output: Option<Slice>) -> Self {
+        Self {
+            collective,
+            input,
+            output,
+            root: 0,
+            algorithm: None,
+            average: false,
+        }
+    }
+}
+
+impl RankBuilder<'_> {
+    /// Posts a collective on `comm`. Wait for the request at once to make it a blocking call.
+    #[track_caller]
+    pub fn icall(&mut self, comm: Comm, arguments: Arguments) -> Result<Request, Stop> {
+        let Arguments {
+            collective,
+            input,
+            output,
+            root,
+            algorithm,
+            average,
+        } = arguments;
+        let (collective, (group, place)) = (collective.even(), self.enter(comm)?);
+        if collective == Collective::Custom
+            || (average
+                && !matches!(
+                    collective,
+                    Collective::Allreduce | Collective::Reduce | Collective::ReduceScatter
+                ))
+        {
+            let what = if average { "average in " } else { "call " };
+            return Err(self.invalid(format!("it is not possible to {what}`{collective}`")));
+        }
+        let (root, size) = (if collective.has_root() { root } else { 0 }, group.size());
+        if !(0..i64::from(size)).contains(&root) {
+            return Err(self.reject(Rejection::Root { root, size }));
+        }
+        let is_root = i64::from(place) == root;
+        let input =
+            self.call_buffer(collective, "input", input, collective.input(is_root), size)?;
+        let output = self.call_buffer(
+            collective,
+            "output",
+            output,
+            collective.output(is_root),
+            size,
+        )?;
+        self.post_join(Join::Call(Call {
+            group,
+            collective,
+            root: root as u32,
+            input,
+            output,
+            algorithm,
+            average,
+        }))
+    }
+
+    /// The arguments of an in-place call on `data`, the larger of the collective's two buffers.
+    #[track_caller]
+    pub fn in_place_arguments(
+        &mut self,
+        comm: Comm,
+        collective: Collective,
+        data: Slice,
+    ) -> Result<Arguments, Stop> {
+        let (place, size) = (self.rank_in(comm)?.into(), self.size_of(comm)?.into());
+        let (input, output) = match (collective.input(true), collective.output(true)) {
+            (Extent::One, Extent::All) => (self.chunk(data, size, place)?, data),
+            (Extent::All, Extent::One) => (data, self.chunk(data, size, place)?),
+            _ => (data, data),
+        };
+        Ok(Arguments::new(collective, Some(input), Some(output)))
+    }
+
+    #[track_caller]
+    fn call_buffer(
+        &mut self,
+        collective: Collective,
+        buffer: &'static str,
+        slice: Option<Slice>,
+        extent: Extent,
+        size: u32,
+    ) -> Result<Slice, Stop> {
+        let slice = match (extent, slice) {
+            (Extent::Absent, _) => return Ok(Slice::EMPTY),
+            (_, None) => return Err(self.reject(Rejection::MissingBuffer { collective, buffer })),
+            (_, Some(slice)) => slice,
+        };
+        // With room for the worst denominator, every member's part exists.
+        let denominator = |at: crate::Position| u128::from(at.fraction.denominator());
+        let finest =
+            num_integer::lcm(denominator(slice.start), denominator(slice.end)) * u128::from(size);
+        if extent == Extent::All && (finest > u32::MAX.into()) {
+            return Err(self.too_fine());
+        }
+        self.intern(slice)?;
+        Ok(if slice.is_empty() {
+            Slice::EMPTY
+        } else {
+            slice
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! A rank's groups.
+
+use super::rank::Halt;
+use super::{RankBuilder, Stop};
+use crate::group::Origin;
+use crate::limits::{RANK_OPS_MAX, RANK_SPLITS_MAX};
+use crate::{ContextId, Group, Join, Layout, Members, Rank, Rejection};
+
+/// One rank's handle on a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Comm(u32);
+
+impl Comm {
+    /// All ranks.
+    pub const WORLD: Self = Self(u32::MAX);
+    /// What a split gives a rank that has no colour.
+    const NULL: Self = Self(u32::MAX - 1);
+}
+
+pub(super) struct Handle {
+    group: Group,
+    /// This rank's place in the group, if it is a member.
+    place: Option<u32>,
+    /// Interned at the first message.
+    context: Option<ContextId>,
+    /// The lazily created group that must exist before this one is used.
+    lazy: Option<Comm>,
+}
+
+/// The colour that means "no group", as in NCCL.
+const NO_COLOR: i128 = -1;
+
+impl RankBuilder<'_> {
+    /// Divides `comm` by colour, and orders each part by key and then by rank in `comm`. Every member
+    /// must call it. No colour, or -1, gives a null group.
+    #[track_caller]
+    pub fn split(&mut self, comm: Comm, color: Option<i128>, key: i128) -> Result<Comm, Stop> {
+        let (group, _) = self.enter(comm)?;
+        let color = match color.filter(|&color| color != NO_COLOR) {
+            Some(color) if !(0..=i32::MAX.into()).contains(&color) => {
+                return Err(self.reject(Rejection::Color(color)));
+            }
+            color => color.map(|color| color as i32),
+        };
+        let Ok(key) = i32::try_from(key) else {
+            return Err(self.reject(Rejection::Key(key)));
+        };
+        if self.split_count == RANK_SPLITS_MAX {
+            let message = format!(
+                "a rank is past the limit of {RANK_SPLITS_MAX} splits; make groups from lists of ranks"
+            );
+            return Err(self.invalid(message));
+        }
+        let request = self.post_join(Join::Split { group, color, key })?;
+        self.wait([request])?;
+        self.split_count += 1;
+        match self.splits.seat(self.rank, self.split_count - 1) {
+            None => Err(self.halt(Halt::Suspended)),
+            Some(None) => Ok(Comm::NULL),
+            Some(Some((group, place))) => self.hold(group.clone(), Some(*place), None),
+        }
+    }
+
+    /// A light subgroup: `members`, which are ranks of `comm`, renumbered. Nothing is exchanged, and
+    /// its messages share the queues of `comm`. A rank outside it gets a handle that it must not use.
+    #[track_caller]
+    pub fn subgroup(&mut self, comm: Comm, members: &Members) -> Result<Comm, Stop> {
+        let (within, members) = self.select(comm, members)?;
+        let place = members.position(self.rank);
+        let lazy = self.handle(comm).and_then(|handle| handle.lazy);
+        self.hold(
+            Group::new(Origin::Light(within.context().clone()), members),
+            place,
+            lazy,
+        )
+    }
+
+    /// A group of `members`, which are ranks of `comm`, with queues of its own. Its members set it up
+    /// in a hidden collective: now, or if it is `lazy`, each at its first use of it.
+    #[track_caller]
+    pub fn create_group(
+        &mut self,
+        comm: Comm,
+        members: &Members,
+        lazy: bool,
+    ) -> Result<Comm, Stop> {
+        let (_, members) = self.select(comm, members)?;
+        let place = members.position(self.rank);
+        let twin = |handle: &Handle| match handle.group.origin() {
+            Origin::Created(serial) if *handle.group.members() == members => Some(serial + 1),
+            _ => None,
+        };
+        let serial = place
+            .and_then(|_| self.handles.iter().rev().find_map(twin))
+            .unwrap_or(0);
+        let itself = Comm(self.handles.len() as u32);
+        let created = self.hold(
+            Group::new(Origin::Created(serial), members),
+            place,
+            Some(itself),
+        )?;
+        if !lazy && place.is_some() {
+            self.enter(created)?;
+        }
+        Ok(created)
+    }
+
+    /// States that the members of `comm` are `intended`: ranks among all, in the group's order.
+    #[track_caller]
+    pub fn expect_members(&mut self, comm: Comm, intended: &Members) -> Result<(), Stop> {
+        let actual = self
+            .members(comm)
+            .cloned()
+            .unwrap_or_else(|| Members::from_iter([]));
+        match actual == *intended {
+            true => Ok(()),
+            false => Err(self.reject(Rejection::UnintendedGroup {
+                intended: intended.clone(),
+                actual,
+            })),
+        }
+    }
+
+    /// The ranks, among all, that make up `comm`; `None` for a null group.
+    pub fn members(&self, comm: Comm) -> Option<&Members> {
+        self.group(comm).map(Group::members)
+    }
+
+    /// This rank's number in `comm`; `None` if the group is null or this rank is not in it.
+    pub fn place(&self, comm: Comm) -> Option<u32> {
+        if comm == Comm::WORLD {
+            Some(self.rank.0)
+        } else {
+            self.handle(comm)?.place
+        }
+    }
+
+    /// This rank's number in `comm`, of which it must be a member.
+    #[track_caller]
+    pub fn rank_in(&mut self, comm: Comm) -> Result<u32, Stop> {
+        match (self.place(comm), self.members(comm)) {
+            (Some(place), _) => Ok(place),
+            (None, None) => Err(self.reject(Rejection::NullGroup)),
+            (None, Some(members)) => Err(self.reject(Rejection::ForeignGroup {
+                members: members.clone(),
+            })),
+        }
+    }
+
+    /// The number of ranks in `comm`, which must not be null.
+    #[track_caller]
+    pub fn size_of(&mut self, comm: Comm) -> Result<u32, Stop> {
+        match self.group(comm) {
+            Some(group) => Ok(group.size()),
+            None => Err(self.reject(Rejection::NullGroup)),
+        }
+    }
+
+    /// Where the members of `comm` are, by their ranks in it. Asking makes a sweep vary the layout.
+    #[track_caller]
+    pub fn layout(&mut self, comm: Comm) -> Result<&Layout, Stop> {
+        self.size_of(comm)?;
+        self.reads.layout = true;
+        Ok(self
+            .group(comm)
+            .map_or(&self.case.layout, |group| group.layout(&self.case.layout)))
+    }
+
+    /// The whole world with queues of its own, as an MSCCL channel has.
+    pub(crate) fn channel(&mut self, channel: u32) -> Result<Comm, Stop> {
+        let group = Group::new(
+            Origin::Channel(channel),
+            self.splits.world().members().clone(),
+        );
+        self.hold(group, Some(self.rank.0), None)
+    }
+
+    /// The queues and the rank, among all, for a message to or from `peer`.
+    #[track_caller]
+    pub(crate) fn address(&mut self, comm: Comm, peer: i64) -> Result<(ContextId, Rank), Stop> {
+        let size = self.size_of(comm)?;
+        self.rank_in(comm)?;
+        if !(0..i64::from(size)).contains(&peer) {
+            return Err(self.reject(Rejection::Peer { peer, size }));
+        }
+        self.create_if_lazy(comm)?;
+        let Some(handle) = self.handles.get_mut(comm.0 as usize) else {
+            return Ok((ContextId::WORLD, Rank(peer as u32)));
+        };
+        let context = *handle
+            .context
+            .get_or_insert_with(|| self.tables.context(handle.group.context()));
+        Ok((context, handle.group.members().get(peer as u32)))
+    }
+
+    /// Begins a use of `comm` by all its members.
+    #[track_caller]
+    pub(super) fn enter(&mut self, comm: Comm) -> Result<(Group, u32), Stop> {
+        let place = self.rank_in(comm)?;
+        self.create_if_lazy(comm)?;
+        Ok((
+            self.group(comm).unwrap_or(self.splits.world()).clone(),
+            place,
+        ))
+    }
+
+    #[track_caller]
+    fn create_if_lazy(&mut self, comm: Comm) -> Result<(), Stop> {
+        let Some(Comm(lazy)) = self.handle(comm).and_then(|handle| handle.lazy) else {
+            return Ok(());
+        };
+        let handle = &mut self.handles[lazy as usize];
+        if handle.lazy.take().is_some() {
+            let join = Join::Create(handle.group.clone());
+            let request = self.post_join(join)?;
+            self.wait([request])?;
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn select(&mut self, comm: Comm, members: &Members) -> Result<(Group, Members), Stop> {
+        let size = self.size_of(comm)?;
+        self.check_members(members, size)?;
+        let within = self.group(comm).unwrap_or(self.splits.world());
+        Ok((within.clone(), within.members().select(members)))
+    }
+
+    #[track_caller]
+    pub(super) fn check_members(&mut self, members: &Members, size: u32) -> Result<(), Stop> {
+        match (members.outsider(size), members.duplicate()) {
+            (Some(peer), _) => Err(self.reject(Rejection::Peer { peer, size })),
+            (_, Some(rank)) => Err(self.reject(Rejection::DuplicateMember { rank })),
+            _ => Ok(()),
+        }
+    }
+
+    #[track_caller]
+    fn hold(&mut self, group: Group, place: Option<u32>, lazy: Option<Comm>) -> Result<Comm, Stop> {
+        if self.handles.len() >= RANK_OPS_MAX {
+            return Err(self.invalid(format!(
+                "rank {} is past the limit of {RANK_OPS_MAX} groups",
+                self.rank
+            )));
+        }
+        self.handles.push(Handle {
+            group,
+            place,
+            context: None,
+            lazy,
+        });
+        Ok(Comm(self.handles.len() as u32 - 1))
+    }
+
+    fn handle(&self, comm: Comm) -> Option<&Handle> {
+        self.handles.get(comm.0 as usize)
+    }
+
+    fn group(&self, comm: Comm) -> Option<&Group> {
+        if comm == Comm::WORLD {
+            Some(self.splits.world())
+        } else {
+            self.handle(comm).map(|handle| &handle.group)
+        }
+    }
+}

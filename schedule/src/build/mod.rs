@@ -1,0 +1,239 @@
+//! Makes a schedule from what one rank does.
+
+mod calls;
+mod groups;
+mod rank;
+mod slices;
+mod splits;
+mod tables;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+
+pub use calls::Arguments;
+pub use groups::Comm;
+pub use rank::{RankBuilder, Request};
+use splits::Splits;
+pub(crate) use tables::Tables;
+
+use crate::limits::OPS_MAX;
+use crate::meeting::Meetings;
+use crate::schedule::Body;
+use crate::{Case, Draft, Link, Location, Program, Rank, Reads, Schedule, Spec};
+
+/// Calls `program` for each rank of `case`, in parallel, and records what it does.
+///
+/// A split's result depends on the other ranks, so `program` is stopped there and called again
+/// once that is known. It must therefore do the same each time, and pass every [`Stop`] on with `?`.
+pub fn build<F>(mut spec: Spec, case: &Case, program: F) -> Result<Draft, BuildError>
+where
+    F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync,
+{
+    case.validate().map_err(BuildError::invalid)?;
+    let mut splits = Splits::new(case);
+    let mut tables = Tables::new(splits.world());
+    let mut programs = vec![Program::default(); case.ranks() as usize];
+    let op_total = AtomicUsize::new(0);
+    let mut pending: Vec<Rank> = (0..case.ranks()).map(Rank).collect();
+    Pass {
+        spec: &spec,
+        case,
+        splits: &splits,
+        program: &program,
+        op_total: &op_total,
+    }
+    .probe()?;
+    while !pending.is_empty() {
+        let dropped = pending
+            .iter()
+            .map(|rank| programs[rank.index()].ops.len())
+            .sum();
+        op_total.fetch_sub(dropped, Ordering::Relaxed);
+        let pass = Pass {
+            spec: &spec,
+            case,
+            splits: &splits,
+            program: &program,
+            op_total: &op_total,
+        };
+        let mut batches = pass.run(&pending)?;
+        let renumberings: Vec<_> = batches
+            .iter()
+            .map(|batch| tables.absorb(&batch.tables))
+            .collect();
+        batches
+            .par_iter_mut()
+            .zip(&renumberings)
+            .for_each(|(batch, renumbering)| {
+                batch
+                    .ranks
+                    .iter_mut()
+                    .for_each(|evaluated| renumbering.apply(&mut evaluated.program));
+            });
+        let mut suspended = Vec::new();
+        for (rank, evaluated) in pending
+            .iter()
+            .zip(batches.into_iter().flat_map(|batch| batch.ranks))
+        {
+            spec.reads = spec.reads.union(evaluated.reads);
+            suspended.extend(evaluated.suspended.then_some(*rank));
+            programs[rank.index()] = evaluated.program;
+        }
+        pending = splits.resolve(&suspended, &programs);
+    }
+    Ok(Draft(assemble(spec, case.clone(), programs, tables)))
+}
+
+/// A schedule with nothing linked.
+pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: Tables) -> Schedule {
+    let meetings = Meetings::new(&programs);
+    let links = meetings.all.iter().map(|_| Link::Nothing).collect();
+    let body = Body {
+        spec,
+        programs,
+        slices: tables.slices.into_iter().collect(),
+        shapes: tables.shapes.into_iter().collect(),
+        sites: tables.sites.into_iter().collect(),
+        contexts: tables.contexts.into_iter().collect(),
+        meetings,
+        matching: OnceLock::new(),
+    };
+    Schedule {
+        case,
+        body: body.into(),
+        links,
+        callees: [].into(),
+    }
+}
+
+/// Why there is no schedule.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// The algorithm reads real counts, so it needs a case with [`Lengths::Exact`](crate::Lengths::Exact).
+    #[error("the algorithm reads real element counts, and none were given")]
+    NeedsCounts,
+    /// The algorithm does not claim to work in this case; the text says why.
+    #[error("{0}")]
+    Precondition(String),
+    /// The input is unreadable, is not a program, or is past a limit.
+    #[error("{}{message}", location.as_ref().map(|at| format!("{at}: ")).unwrap_or_default())]
+    Invalid {
+        /// What is wrong.
+        message: String,
+        /// Where.
+        location: Option<Location>,
+    },
+}
+
+impl BuildError {
+    /// An [`Invalid`](Self::Invalid) with no place.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid {
+            message: message.into(),
+            location: None,
+        }
+    }
+}
+
+/// Ends one evaluation of a rank. The builder remembers why, so a program only passes it on.
+#[derive(Debug, thiserror::Error)]
+#[error("the rank's evaluation stops here")]
+pub struct Stop(());
+
+/// One evaluation of the ranks that can get further than before.
+struct Pass<'a, F> {
+    spec: &'a Spec,
+    case: &'a Case,
+    splits: &'a Splits,
+    program: &'a F,
+    op_total: &'a AtomicUsize,
+}
+
+/// Consecutive ranks evaluated on one thread, with tables of their own.
+struct Batch {
+    tables: Tables,
+    ranks: Vec<Evaluated>,
+}
+
+struct Evaluated {
+    program: Program,
+    reads: Reads,
+    /// Whether the program ends at a split whose result is not known.
+    suspended: bool,
+}
+
+impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
+    fn run(&self, ranks: &[Rank]) -> Result<Vec<Batch>, BuildError> {
+        // Tables are merged in rank order, so the result does not depend on the size of a batch.
+        let batch_len = ranks
+            .len()
+            .div_ceil(rayon::current_num_threads() * 4)
+            .max(16);
+        let first_failed = AtomicUsize::new(usize::MAX);
+        let evaluate = |(index, ranks): (usize, &[Rank])| {
+            let mut batch = Batch {
+                tables: Tables::new(self.splits.world()),
+                ranks: Vec::new(),
+            };
+            for &rank in ranks
+                .iter()
+                .take_while(|_| first_failed.load(Ordering::Relaxed) > index)
+            {
+                let evaluated = self
+                    .evaluate(rank, &mut batch.tables)
+                    .and_then(|done| self.count(done));
+                batch.ranks.push(
+                    evaluated
+                        .inspect_err(|_| _ = first_failed.fetch_min(index, Ordering::Relaxed))?,
+                );
+            }
+            Ok(batch)
+        };
+        let batches: Vec<_> = ranks
+            .par_chunks(batch_len)
+            .enumerate()
+            .map(evaluate)
+            .collect();
+        batches.into_iter().collect()
+    }
+
+    fn evaluate(&self, rank: Rank, tables: &mut Tables) -> Result<Evaluated, BuildError> {
+        let mut builder = RankBuilder::new(self.spec, self.case, rank, self.splits, tables);
+        // The builder holds the reason for any stop.
+        _ = (self.program)(&mut builder);
+        builder.finish()
+    }
+
+    fn count(&self, evaluated: Evaluated) -> Result<Evaluated, BuildError> {
+        let ops = evaluated.program.ops.len();
+        match self.op_total.fetch_add(ops, Ordering::Relaxed) + ops > OPS_MAX {
+            true => Err(self.too_many_ops()),
+            false => Ok(evaluated),
+        }
+    }
+
+    /// Refuses a hopelessly large schedule from a few ranks, before it has filled the memory.
+    fn probe(&self) -> Result<(), BuildError> {
+        let ranks = self.case.ranks();
+        if ranks <= 4096 {
+            return Ok(());
+        }
+        for rank in [ranks / 3 + 1, ranks / 2 + 1, ranks - 2] {
+            let evaluated = self.evaluate(Rank(rank), &mut Tables::new(self.splits.world()))?;
+            if evaluated.program.ops.len() * ranks as usize <= OPS_MAX {
+                return Ok(());
+            }
+        }
+        Err(self.too_many_ops())
+    }
+
+    fn too_many_ops(&self) -> BuildError {
+        let (name, ranks) = (&self.spec.name, self.case.ranks());
+        BuildError::invalid(format!(
+            "`{name}` on {ranks} ranks is past the limit of {OPS_MAX} operations"
+        ))
+    }
+}

@@ -1,0 +1,319 @@
+//! Records one rank's operations.
+
+use std::panic::Location as Caller;
+
+use super::groups::Handle;
+use super::{BuildError, Comm, Evaluated, Splits, Stop, Tables};
+use crate::limits::RANK_OPS_MAX;
+use crate::{
+    Action, Case, Collective, Expectation, Join, Members, Op, Placement, Program, Rank, Reads,
+    Rejection, Side, Site, Slice, SliceId, SpanId, Spec,
+};
+
+/// What one rank of a schedule writes its operations to. See [`build`](super::build).
+///
+/// An invalid peer, root, chunk, colour or group is not an error here: it is recorded, the rank
+/// stops, and the checker reports it.
+pub struct RankBuilder<'a> {
+    spec: &'a Spec,
+    pub(super) case: &'a Case,
+    pub(super) rank: Rank,
+    pub(super) splits: &'a Splits,
+    pub(crate) tables: &'a mut Tables,
+    ops: Vec<Op>,
+    /// Per operation: whether it is a request that nothing has awaited yet.
+    unawaited: Vec<bool>,
+    lane_starts: Vec<u32>,
+    pub(super) scratch: Vec<u32>,
+    joins: Vec<Join>,
+    expectations: Vec<Expectation>,
+    pub(super) handles: Vec<Handle>,
+    pub(super) split_count: usize,
+    pub(super) reads: Reads,
+    site: Option<Site>,
+    last_span: Option<(Site, SpanId)>,
+    halt: Option<Halt>,
+}
+
+/// A posted send, receive or call, which must be given to [`RankBuilder::wait`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a request that is never awaited fails the check"]
+pub struct Request(u32);
+
+pub(super) enum Halt {
+    Suspended,
+    Rejected(Rejection),
+    Failed(BuildError),
+}
+
+impl<'a> RankBuilder<'a> {
+    pub(super) fn new(
+        spec: &'a Spec,
+        case: &'a Case,
+        rank: Rank,
+        splits: &'a Splits,
+        tables: &'a mut Tables,
+    ) -> Self {
+        Self {
+            spec,
+            case,
+            rank,
+            splits,
+            tables,
+            ops: Vec::with_capacity(64),
+            unawaited: Vec::with_capacity(64),
+            lane_starts: Vec::new(),
+            scratch: Vec::new(),
+            joins: Vec::new(),
+            expectations: Vec::new(),
+            handles: Vec::new(),
+            split_count: 0,
+            reads: Reads::default(),
+            site: None,
+            last_span: None,
+            halt: None,
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<Evaluated, BuildError> {
+        let suspended = matches!(self.halt, Some(Halt::Suspended));
+        let rejection = match self.halt {
+            Some(Halt::Failed(error)) => return Err(error),
+            Some(Halt::Rejected(rejection)) => Some(Box::new(rejection)),
+            _ => None,
+        };
+        let program = Program {
+            ops: self.ops.as_slice().into(),
+            lane_starts: self.lane_starts.into(),
+            scratch: self.scratch.into(),
+            joins: self.joins.into(),
+            expectations: self.expectations.into(),
+            rejection,
+        };
+        Ok(Evaluated {
+            program,
+            reads: self.reads,
+            suspended,
+        })
+    }
+
+    /// This rank, among all.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The number of all ranks.
+    pub fn size(&self) -> u32 {
+        self.case.ranks()
+    }
+
+    /// The collective being built.
+    pub fn collective(&self) -> Collective {
+        self.case.collective
+    }
+
+    /// Its root.
+    pub fn root(&self) -> Rank {
+        self.case.root
+    }
+
+    /// Whether input and output share memory. Asking makes each placement an evaluation of its own.
+    pub fn in_place(&mut self) -> bool {
+        self.reads.placement = true;
+        self.case.placement == Placement::InPlace
+    }
+
+    /// Says where the following operations were written. Otherwise that is the Rust caller's line.
+    pub fn at(&mut self, site: Site) {
+        self.site = Some(site);
+    }
+
+    /// Posts a send of `data` to rank `peer` of `comm`. [`Slice::EMPTY`] sends a token.
+    #[track_caller]
+    pub fn isend(&mut self, comm: Comm, data: Slice, peer: i64) -> Result<Request, Stop> {
+        let (context, peer) = self.address(comm, peer)?;
+        let data = self.intern(data)?;
+        self.post(Action::Send {
+            context,
+            peer,
+            data,
+        })
+    }
+
+    /// Posts a receive from rank `peer` of `comm`.
+    #[track_caller]
+    pub fn irecv(&mut self, comm: Comm, into: Slice, peer: i64) -> Result<Request, Stop> {
+        let (context, peer) = self.address(comm, peer)?;
+        let into = self.intern(into)?;
+        self.post(Action::Recv {
+            context,
+            peer,
+            into,
+            with: SliceId::EMPTY,
+            incoming: None,
+        })
+    }
+
+    /// Posts a receive whose message is reduced with `with` and stored in `into`, which may be the
+    /// same slice. The message takes the `incoming` side of the operator.
+    #[track_caller]
+    pub fn ireduce_from(
+        &mut self,
+        comm: Comm,
+        into: Slice,
+        with: Slice,
+        peer: i64,
+        incoming: Side,
+    ) -> Result<Request, Stop> {
+        let (context, peer) = self.address(comm, peer)?;
+        let same = into == with;
+        let into = self.intern(into)?;
+        let with = if same { into } else { self.intern(with)? };
+        self.post(Action::Recv {
+            context,
+            peer,
+            into,
+            with,
+            incoming: Some(incoming),
+        })
+    }
+
+    /// Waits for all of `requests`. Waiting for one again does nothing.
+    #[track_caller]
+    pub fn wait(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<(), Stop> {
+        let mut run: Option<(u32, u32)> = None;
+        for Request(index) in requests {
+            if !self
+                .unawaited
+                .get_mut(index as usize)
+                .is_some_and(std::mem::take)
+            {
+                continue;
+            }
+            run = match run {
+                Some((first, count)) if first + count == index => Some((first, count + 1)),
+                Some((first, count)) => self
+                    .push(Action::Wait { first, count })
+                    .map(|_| Some((index, 1)))?,
+                None => Some((index, 1)),
+            };
+        }
+        match run {
+            Some((first, count)) => self.push(Action::Wait { first, count }).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// `into = from`. Nothing happens if both are the same memory.
+    #[track_caller]
+    pub fn copy(&mut self, from: Slice, into: Slice) -> Result<(), Stop> {
+        let (from, into) = (self.intern(from)?, self.intern(into)?);
+        match from == into {
+            true => Ok(()),
+            false => self.push(Action::Copy { from, into }).map(drop),
+        }
+    }
+
+    /// `into = left op right`, where `into` may be either operand.
+    #[track_caller]
+    pub fn reduce(&mut self, left: Slice, right: Slice, into: Slice) -> Result<(), Stop> {
+        let (left, right, into) = (self.intern(left)?, self.intern(right)?, self.intern(into)?);
+        self.push(Action::Reduce { left, right, into }).map(drop)
+    }
+
+    /// States that `data` now holds one contribution from the input of each of `contributors`, which
+    /// are ranks among all, and nothing else. The checker holds the schedule to it.
+    #[track_caller]
+    pub fn expect(&mut self, data: Slice, contributors: Members) -> Result<(), Stop> {
+        self.intern(data)?;
+        self.check_members(&contributors, self.size())?;
+        self.push(Action::Expect(self.expectations.len() as u32))?;
+        self.expectations.push(Expectation { data, contributors });
+        Ok(())
+    }
+
+    /// Gives up on the whole schedule, unless this rank has already stopped for another reason.
+    pub fn fail(&mut self, error: BuildError) -> Stop {
+        self.halt(Halt::Failed(error))
+    }
+
+    /// Whether this rank has stopped, so that later calls record nothing.
+    pub fn has_stopped(&self) -> bool {
+        self.halt.is_some()
+    }
+
+    /// Records an invalid call and stops this rank.
+    #[track_caller]
+    pub fn reject(&mut self, rejection: Rejection) -> Stop {
+        match self.push(Action::Reject) {
+            Ok(_) => self.halt(Halt::Rejected(rejection)),
+            Err(stop) => stop,
+        }
+    }
+
+    /// Fails with `message` at the current place.
+    #[track_caller]
+    pub(crate) fn invalid(&mut self, message: String) -> Stop {
+        let location = self
+            .site
+            .unwrap_or(Site::Rust(Caller::caller()))
+            .resolve(&self.spec.sources);
+        self.fail(BuildError::Invalid { message, location })
+    }
+
+    pub(super) fn halt(&mut self, halt: Halt) -> Stop {
+        self.halt.get_or_insert(halt);
+        Stop(())
+    }
+
+    #[track_caller]
+    pub(super) fn post_join(&mut self, join: Join) -> Result<Request, Stop> {
+        let request = self.post(Action::Join(self.joins.len() as u32))?;
+        self.joins.push(join);
+        Ok(request)
+    }
+
+    #[track_caller]
+    fn post(&mut self, action: Action) -> Result<Request, Stop> {
+        self.push(action).map(Request)
+    }
+
+    #[track_caller]
+    pub(crate) fn push(&mut self, action: Action) -> Result<u32, Stop> {
+        if self.halt.is_some() {
+            return Err(Stop(()));
+        }
+        if self.ops.len() >= RANK_OPS_MAX {
+            return Err(self.invalid(format!(
+                "rank {} is past the limit of {RANK_OPS_MAX} operations",
+                self.rank
+            )));
+        }
+        let site = self.site.unwrap_or(Site::Rust(Caller::caller()));
+        let span = match self.last_span {
+            Some((last, span)) if last == site => span,
+            _ => self.tables.site(site),
+        };
+        self.last_span = Some((site, span));
+        self.ops.push(Op { action, span });
+        self.unawaited.push(action.is_request());
+        Ok(self.ops.len() as u32 - 1)
+    }
+
+    /// The index that the next operation will get.
+    pub(crate) fn next_index(&self) -> u32 {
+        self.ops.len() as u32
+    }
+
+    /// Makes the following operations a sequence that runs beside the earlier ones.
+    pub(crate) fn start_lane(&mut self) {
+        if self.next_index() > self.lane_starts.last().copied().unwrap_or(0) {
+            self.lane_starts.push(self.next_index());
+        }
+    }
+
+    /// Fills in what an [`Action::After`] waits for, which may have been written after it.
+    pub(crate) fn set_awaited(&mut self, after: u32, awaited: Option<u32>) {
+        self.ops[after as usize].action = Action::After(awaited);
+    }
+}

@@ -1,0 +1,125 @@
+//! Where schedules come from, for those who do not know the language.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{BuildError, Case, Draft, Schedule};
+
+/// Makes schedules on demand. The algorithm library implements it.
+pub trait Catalog: Send + Sync {
+    /// The chosen algorithm's operations for `case`.
+    ///
+    /// A `v` form may be asked of an algorithm that only claims the even one: the checker decides.
+    fn draft(&self, choice: &Choice, case: &Case) -> Result<Draft, BuildError>;
+
+    /// What `auto` means for `case`: algorithms by rising size, the first from 0 bytes.
+    ///
+    /// Unless the operator is `commutative`, they must keep the order of operands.
+    fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError>;
+
+    /// Whether [`select`](Self::select) can depend on which ranks share a node.
+    fn selection_reads_layout(&self, _case: &Case) -> bool {
+        true
+    }
+}
+
+/// The schedule of the chosen algorithm for `case`, sub-collectives included.
+pub fn instantiate(
+    catalog: &dyn Catalog,
+    choice: &Choice,
+    case: &Case,
+) -> Result<Schedule, BuildError> {
+    catalog.draft(choice, case)?.link(catalog)
+}
+
+/// An algorithm and values for its parameters.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Choice {
+    /// A library name such as `allreduce/ring`, or a path.
+    pub name: String,
+    /// Parameters that differ from their defaults.
+    pub params: BTreeMap<String, Param>,
+}
+
+/// The value of a parameter.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(missing_docs, reason = "plain values")]
+pub enum Param {
+    Bool(bool),
+    Int(i64),
+    Text(String),
+}
+
+/// An algorithm that `auto` uses from some size on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Selected {
+    /// The smallest call that it serves. A call's size is that of its larger buffer; see
+    /// [`Case::selection_bytes`].
+    pub bytes_min: u64,
+    /// The algorithm.
+    pub choice: Choice,
+}
+
+impl Case {
+    /// The size that algorithms are selected by: the bytes of the larger buffer. It is the same on all
+    /// ranks, so for alltoallv, where a rank knows only its own counts, it is 0.
+    pub fn selection_bytes(
+        &self,
+        counts: &impl Fn(u64) -> Option<u64>,
+        element_bytes: u64,
+    ) -> Option<u64> {
+        if self.collective == crate::Collective::Alltoallv {
+            return Some(0);
+        }
+        let elements = |buffer| self.shape(self.root, buffer).elements(counts);
+        let larger = elements(crate::Buffer::INPUT)?.max(elements(crate::Buffer::OUTPUT)?);
+        Some(larger.saturating_mul(element_bytes))
+    }
+}
+
+impl Choice {
+    /// The algorithm of that name with its default parameters.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            params: BTreeMap::new(),
+        }
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        if !self.params.is_empty() {
+            let pairs = self
+                .params
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"));
+            write!(f, "({})", itertools::join(pairs, ", "))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Int(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}
+
+/// Reads a value as `--set` takes it: an integer, `true` or `false`, or else text.
+impl From<&str> for Param {
+    fn from(text: &str) -> Self {
+        let (int, flag) = (
+            text.parse().map(Self::Int),
+            text.to_lowercase().parse().map(Self::Bool),
+        );
+        int.ok()
+            .or(flag.ok())
+            .unwrap_or_else(|| Self::Text(text.to_owned()))
+    }
+}

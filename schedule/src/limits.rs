@@ -1,0 +1,16 @@
+//! The sizes past which input is refused. Each is set well above real use.
+
+/// Ranks in one schedule.
+pub const RANKS_MAX: u32 = 1 << 21;
+/// Operations on one rank.
+pub const RANK_OPS_MAX: usize = 1 << 23;
+/// Operations on all ranks together; each takes 24 bytes.
+pub const OPS_MAX: usize = 1 << 27;
+/// Splits on one rank. Each costs one more evaluation of the rank.
+pub const RANK_SPLITS_MAX: usize = 256;
+/// Collectives calling collectives.
+pub const CALL_DEPTH_MAX: usize = 16;
+/// Elements in one block when an algorithm reads real counts.
+pub const EXACT_COUNT_MAX: u64 = u32::MAX as u64;
+/// Bytes in an MSCCL XML file.
+pub const XML_BYTES_MAX: u64 = 256 << 20;

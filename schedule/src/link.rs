@@ -1,0 +1,329 @@
+//! Gives each call of another collective its algorithm.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::limits::CALL_DEPTH_MAX;
+use crate::{
+    BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Lengths,
+    Meeting, Placement, Rank, Schedule, Selected, Shape, Slice,
+};
+
+/// What runs at a [`Meeting`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// No algorithm: it is not a call, or its members do not all make the same call.
+    Nothing,
+    /// The sub-collective at this index of [`Schedule::callees`].
+    Callee(u32),
+    /// No algorithm can serve the call, for this reason.
+    Refused(Arc<str>),
+}
+
+/// A distinct sub-collective: checked once, however many groups call it.
+#[derive(Clone, Debug)]
+pub struct Callee {
+    /// Its algorithms by rising size, the first from 0 bytes.
+    pub alternatives: Vec<Alternative>,
+    pub(crate) reads_layout: bool,
+}
+
+/// The algorithm that serves a sub-collective from some size on.
+#[derive(Clone, Debug)]
+pub struct Alternative {
+    /// The smallest call that it serves.
+    pub bytes_min: u64,
+    /// Its schedule, whose ranks are those of the calling group.
+    pub schedule: Schedule,
+}
+
+impl Callee {
+    /// The call that all its alternatives serve.
+    pub fn case(&self) -> &Case {
+        self.alternatives[0].schedule.case()
+    }
+}
+
+impl Draft {
+    /// Finds algorithms for the sub-collectives in `catalog`.
+    pub fn link(&self, catalog: &dyn Catalog) -> Result<Schedule, BuildError> {
+        Linker {
+            catalog,
+            callers: &mut Vec::new(),
+        }
+        .link(self)
+    }
+
+    /// The schedule of a draft that calls no other collective.
+    pub fn without_calls(self) -> Result<Schedule, BuildError> {
+        let mut joins = self.0.programs().iter().flat_map(|program| program.joins());
+        match joins.any(|join| matches!(join, Join::Call(_))) {
+            true => Err(BuildError::invalid(
+                "the schedule calls other collectives, so it must be linked",
+            )),
+            false => Ok(self.0),
+        }
+    }
+}
+
+struct Linker<'a> {
+    catalog: &'a dyn Catalog,
+    /// The calls being linked, outermost first.
+    callers: &'a mut Vec<(Choice, Case)>,
+}
+
+/// Calls that are equal in this share their algorithms.
+#[derive(PartialEq, Eq, Hash)]
+struct Demand {
+    case: Case,
+    algorithm: Option<Arc<Choice>>,
+    /// Known when the caller reads real counts, for a callee that does too.
+    counts: Option<Counts>,
+}
+
+impl Linker<'_> {
+    fn link(&mut self, draft: &Draft) -> Result<Schedule, BuildError> {
+        let caller = &draft.0;
+        let mut known: IndexMap<Demand, Link, FxBuildHasher> = IndexMap::default();
+        let (mut links, mut callees) = (Vec::new(), Vec::new());
+        for meeting in caller.meetings() {
+            let Some(demand) = demand(caller, meeting) else {
+                links.push(Link::Nothing);
+                continue;
+            };
+            if let Some(link) = known.get(&demand) {
+                links.push(link.clone());
+                continue;
+            }
+            let link = match self.callee(&demand, caller.spec().commutative) {
+                Ok(callee) => {
+                    callees.push(callee);
+                    Link::Callee(callees.len() as u32 - 1)
+                }
+                Err(BuildError::Precondition(why)) => Link::Refused(why.into()),
+                Err(BuildError::Invalid {
+                    message,
+                    location: None,
+                }) => {
+                    let location = caller.location(meeting.attendees[0].1);
+                    return Err(BuildError::Invalid { message, location });
+                }
+                Err(error) => return Err(error),
+            };
+            links.push(link.clone());
+            known.insert(demand, link);
+        }
+        Ok(Schedule {
+            links: links.into(),
+            callees: callees.into(),
+            ..caller.clone()
+        })
+    }
+
+    fn callee(&mut self, demand: &Demand, commutative: bool) -> Result<Callee, BuildError> {
+        let Demand {
+            case, algorithm, ..
+        } = demand;
+        case.validate().map_err(BuildError::Precondition)?;
+        let selected = match algorithm {
+            Some(choice) => vec![Selected {
+                bytes_min: 0,
+                choice: Choice::clone(choice),
+            }],
+            None => self.catalog.select(case, commutative)?,
+        };
+        if selected.first().is_none_or(|first| first.bytes_min != 0) {
+            return Err(BuildError::Precondition(format!(
+                "no algorithm is selected for {}",
+                case.collective
+            )));
+        }
+        let mut alternatives = Vec::new();
+        for Selected { bytes_min, choice } in selected {
+            let schedule = match (self.instantiate(&choice, case), &demand.counts) {
+                (Err(BuildError::NeedsCounts), Some(counts)) => self.instantiate(
+                    &choice,
+                    &Case {
+                        lengths: Lengths::Exact(counts.clone()),
+                        ..case.clone()
+                    },
+                )?,
+                (result, _) => result?,
+            };
+            if schedule.case().granule() > 1 {
+                let why = format!(
+                    "`{choice}` needs a divisible count, which a sub-collective cannot be promised"
+                );
+                return Err(BuildError::Precondition(why));
+            }
+            alternatives.push(Alternative {
+                bytes_min,
+                schedule,
+            });
+        }
+        let reads_layout = (algorithm.is_none() && self.catalog.selection_reads_layout(case))
+            || alternatives
+                .iter()
+                .any(|alternative| alternative.schedule.reads().layout);
+        Ok(Callee {
+            alternatives,
+            reads_layout,
+        })
+    }
+
+    fn instantiate(&mut self, choice: &Choice, case: &Case) -> Result<Schedule, BuildError> {
+        let call = (choice.clone(), case.clone());
+        if self.callers.contains(&call) || self.callers.len() >= CALL_DEPTH_MAX {
+            let chain = itertools::join(
+                self.callers
+                    .iter()
+                    .map(|(choice, _)| choice)
+                    .chain([choice]),
+                " -> ",
+            );
+            let ranks = case.ranks();
+            return Err(BuildError::Precondition(format!(
+                "selection does not end on {ranks} rank(s): {chain}"
+            )));
+        }
+        self.callers.push(call);
+        let linked = self
+            .catalog
+            .draft(choice, case)
+            .and_then(|draft| self.link(&draft));
+        self.callers.pop();
+        linked
+    }
+}
+
+/// What the members ask for, if all make the same call.
+fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
+    let calls = caller.calls(meeting)?;
+    let first = calls[0];
+    let alike = |call: &&Call| {
+        (call.collective, call.root, &call.algorithm, call.average)
+            == (
+                first.collective,
+                first.root,
+                &first.algorithm,
+                first.average,
+            )
+    };
+    let mut placements = (0..)
+        .zip(&calls)
+        .filter_map(|(member, call)| caller.placement_of(call, member));
+    let placement = placements.next().unwrap_or(Placement::OutOfPlace);
+    if !calls.iter().all(alike) || !placements.all(|other| other == placement) {
+        return None;
+    }
+    let layout = first.group.layout(&caller.case().layout).clone();
+    let mut case = Case {
+        root: Rank(first.root),
+        placement,
+        ..Case::new(first.collective.uneven(), layout)
+    };
+    let shapes = (0..case.count_total())
+        .map(|count| caller.count_shape(meeting, count))
+        .collect::<Option<Vec<_>>>()?;
+    let lens = match &caller.case().lengths {
+        Lengths::Exact(counts) => Some(
+            shapes
+                .iter()
+                .map(|shape| shape.elements(&|index| counts.get(index)))
+                .collect::<Option<Arc<[_]>>>()?,
+        ),
+        _ => None,
+    };
+    let even = match &lens {
+        Some(lens) => lens.iter().all(|&len| len == lens[0]),
+        None => shapes.iter().all(|shape| *shape == shapes[0]),
+    };
+    if even {
+        (case.collective, case.lengths) = (first.collective, Lengths::Equal { granule: 1 });
+    }
+    let counts = lens.map(|lens| match case.collective {
+        _ if even => Counts::Uniform(lens[0]),
+        Collective::Alltoallv => Counts::PerPair(lens),
+        _ => Counts::PerRank(lens),
+    });
+    Some(Demand {
+        case,
+        algorithm: first.algorithm.clone(),
+        counts,
+    })
+}
+
+impl Schedule {
+    /// Each member's call, if all members of the meeting make one.
+    pub fn calls(&self, meeting: &Meeting) -> Option<Vec<&Call>> {
+        let call = |&(_, at): &(u32, _)| match self.join(at)? {
+            Join::Call(call) => Some(call),
+            _ => None,
+        };
+        meeting
+            .is_complete()
+            .then(|| meeting.attendees.iter().map(call).collect())?
+    }
+
+    /// Whether a member's call is in place; `None` if it has fewer than two buffers with anything in them.
+    pub fn placement_of(&self, call: &Call, member: u32) -> Option<Placement> {
+        let (rank, size) = (call.group.members().get(member), call.group.size());
+        let (input, output) = (
+            self.case.locate(rank, call.input),
+            self.case.locate(rank, call.output),
+        );
+        let is_root = member == call.root;
+        let nested = match (
+            call.collective.input(is_root),
+            call.collective.output(is_root),
+        ) {
+            _ if input.is_empty() || output.is_empty() => return None,
+            (Extent::One, Extent::All) => Some(input) == output.chunk(size, member),
+            (Extent::All, Extent::One) => Some(output) == input.chunk(size, member),
+            _ => input == output,
+        };
+        Some(if nested {
+            Placement::InPlace
+        } else {
+            Placement::OutOfPlace
+        })
+    }
+
+    /// The slice of a complete meeting's call that is as long as the callee's count number `count`
+    /// in its `v` form, and its rank.
+    pub fn count_slice(&self, meeting: &Meeting, count: u64) -> Option<(Rank, Slice)> {
+        let size = meeting.group.size();
+        let call_of = |member: u64| {
+            let &(_, at) = meeting.attendees.get(member as usize)?;
+            match self.join(at)? {
+                Join::Call(call) => Some((at.rank, call)),
+                _ => None,
+            }
+        };
+        let (rank, first) = call_of(0)?;
+        match first.collective {
+            Collective::Alltoall => {
+                let (rank, call) = call_of(count / u64::from(size))?;
+                Some((
+                    rank,
+                    call.input.chunk(size, (count % u64::from(size)) as u32)?,
+                ))
+            }
+            Collective::Allgather | Collective::Gather => {
+                call_of(count).map(|(rank, call)| (rank, call.input))
+            }
+            Collective::ReduceScatter | Collective::Scatter => {
+                call_of(count).map(|(rank, call)| (rank, call.output))
+            }
+            Collective::Broadcast => Some((rank, first.output)),
+            _ => Some((rank, first.input)),
+        }
+    }
+
+    pub(crate) fn count_shape(&self, meeting: &Meeting, count: u64) -> Option<Shape> {
+        self.count_slice(meeting, count)
+            .map(|(rank, slice)| self.shape(rank, slice))
+    }
+}

@@ -1,0 +1,502 @@
+//! Turns a schedule into global rounds, the form that NCCL's groups can run.
+//!
+//! All ranks advance in lockstep. A round holds every message that has both ends posted, so the two
+//! ends always share a round. When nothing can move, the schedule relied on buffering, and the
+//! waiting sends are delivered into scratch memory at their receivers.
+
+use rustc_hash::FxHashMap;
+
+use crate::build::{Tables, assemble};
+use crate::group::Origin;
+use crate::{
+    Action, Allowances, Alternative, Buffer, Callee, Collective, ContextId, Join, Link, MeetingId,
+    Op, OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
+};
+
+/// The schedule cannot finish even with unlimited buffering.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{0}` cannot be lowered to rounds because it does not finish")]
+pub struct LowerError(String);
+
+/// An equivalent of a race-free `schedule`, and of its sub-collectives, in which each rank has one
+/// lane, posts a round's messages together and awaits them at once, and leaves its input alone.
+pub fn lower(schedule: &Schedule) -> Result<Schedule, LowerError> {
+    let mut lowering = Lowering::new(schedule);
+    let mut active: Vec<Rank> = (0..schedule.case().ranks()).map(Rank).collect();
+    while !active.is_empty() {
+        active.sort_unstable();
+        active.dedup();
+        active.drain(..).for_each(|rank| lowering.advance(rank));
+        lowering.emit_round(&mut active);
+    }
+    lowering.finish()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Unposted,
+    Posted,
+    Done,
+}
+
+struct Lowering<'a> {
+    source: &'a Schedule,
+    tables: Tables,
+    ranks: Vec<RankState>,
+    /// Sends whose receives are posted.
+    ready: Vec<Message>,
+    /// Sends whose receives were not posted when they were.
+    early: Vec<Message>,
+    /// For a receive whose message came early, where it waits.
+    staged: FxHashMap<OpRef, SliceId>,
+    arrivals: Vec<u32>,
+    full_meetings: Vec<MeetingId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Message {
+    context: ContextId,
+    send: OpRef,
+    recv: OpRef,
+}
+
+#[derive(Default)]
+struct RankState {
+    next: Vec<u32>,
+    status: Vec<Status>,
+    ops: Vec<Op>,
+    scratch: Vec<u32>,
+    joins: Vec<Join>,
+    /// The meeting of the source that each of `joins` continues.
+    meetings: Vec<MeetingId>,
+    /// The first request that no wait covers yet.
+    round_start: Option<u32>,
+    /// The scratch buffer that stands in for an input that would be written.
+    input_copy: Option<Buffer>,
+}
+
+impl<'a> Lowering<'a> {
+    fn new(source: &'a Schedule) -> Self {
+        let body = &source.body;
+        let tables = Tables {
+            slices: body.slices.iter().copied().collect(),
+            shapes: body.shapes.iter().cloned().collect(),
+            sites: body.sites.iter().copied().collect(),
+            contexts: body.contexts.iter().cloned().collect(),
+        };
+        let state = |program: &Program| RankState {
+            next: (0..program.lane_count())
+                .map(|lane| program.lane(lane).start)
+                .collect(),
+            status: vec![Status::Unposted; program.ops.len()],
+            scratch: program.scratch.to_vec(),
+            ..RankState::default()
+        };
+        let mut lowering = Self {
+            source,
+            tables,
+            ranks: source.programs().iter().map(state).collect(),
+            ready: Vec::new(),
+            early: Vec::new(),
+            staged: FxHashMap::default(),
+            arrivals: vec![0; source.meetings().len()],
+            full_meetings: Vec::new(),
+        };
+        (0..source.case().ranks()).for_each(|rank| lowering.protect_input(Rank(rank)));
+        lowering
+    }
+
+    fn protect_input(&mut self, rank: Rank) {
+        let source = self.source;
+        let mut ops = (0..source.program(rank).ops.len() as u32).map(|index| OpRef { rank, index });
+        if ops.any(|at| source.writes_input(at)) {
+            let shape = source.case().shape(rank, Buffer::INPUT);
+            let (from, copy) = (
+                self.tables.slice(shape.whole(Buffer::INPUT)),
+                self.new_scratch(rank, shape),
+            );
+            let op = Op {
+                action: Action::Copy {
+                    from,
+                    into: self.tables.slice(copy),
+                },
+                span: self.tables.site(Site::Nowhere),
+            };
+            let state = &mut self.ranks[rank.index()];
+            state.ops.push(op);
+            state.input_copy = Some(copy.buffer);
+        }
+    }
+
+    fn new_scratch(&mut self, rank: Rank, shape: Shape) -> Slice {
+        let scratch = &mut self.ranks[rank.index()].scratch;
+        let whole = shape.whole(Buffer::scratch(scratch.len()));
+        scratch.push(self.tables.shape(shape));
+        whole
+    }
+
+    /// Runs each lane of `rank` until it must wait for a round.
+    fn advance(&mut self, rank: Rank) {
+        let program = self.source.program(rank);
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for lane in 0..program.lane_count() {
+                for index in self.ranks[rank.index()].next[lane]..program.lane(lane).end {
+                    if !self.step(OpRef { rank, index }) {
+                        break;
+                    }
+                    self.ranks[rank.index()].next[lane] = index + 1;
+                    moved = program.lane_count() > 1;
+                }
+            }
+        }
+    }
+
+    fn step(&mut self, at: OpRef) -> bool {
+        let Op { action, span } = self.source.op(at);
+        let state = &self.ranks[at.rank.index()];
+        match action {
+            Action::Wait { first, count } => {
+                return state.status[first as usize..][..count as usize]
+                    .iter()
+                    .all(|&status| status == Status::Done);
+            }
+            Action::After(awaited) => {
+                return awaited.is_some_and(|index| {
+                    state.next[self.source.program(at.rank).lane_of(index)] > index
+                });
+            }
+            Action::Reject => return false,
+            Action::AwaitRoom { .. } | Action::Expect(_) => {}
+            Action::Copy { .. } | Action::Reduce { .. } => self.emit(at.rank, action, span),
+            Action::Send { context, peer, .. } | Action::Recv { context, peer, .. } => {
+                self.post(at, context, peer)
+            }
+            Action::Join(join) => {
+                let (meeting, _) = self.source.meeting_of(at.rank, join);
+                self.arrivals[meeting.index()] += 1;
+                if self.arrivals[meeting.index()]
+                    == self.source.meetings()[meeting.index()].group.size()
+                {
+                    self.full_meetings.push(meeting);
+                }
+            }
+        }
+        true
+    }
+
+    fn post(&mut self, at: OpRef, context: ContextId, peer: Rank) {
+        self.set(at, Status::Posted);
+        let Some(index) = self.source.matching().partner(at) else {
+            return;
+        };
+        let other = OpRef { rank: peer, index };
+        // MSCCL's channels only keep messages apart, which the order within a round does too.
+        let is_channel = matches!(self.source.context(context).origin(), Origin::Channel(_));
+        let context = if is_channel {
+            ContextId::WORLD
+        } else {
+            context
+        };
+        let (message, sending) = match self.source.op(at).action {
+            Action::Send { .. } => (
+                Message {
+                    context,
+                    send: at,
+                    recv: other,
+                },
+                true,
+            ),
+            _ => (
+                Message {
+                    context,
+                    send: other,
+                    recv: at,
+                },
+                false,
+            ),
+        };
+        if let Some(staged) = self.staged.remove(&at) {
+            self.deliver_locally(at, staged);
+        } else if self.status(other) == Status::Posted {
+            self.ready.push(message);
+        } else if sending {
+            self.early.push(message);
+        }
+    }
+
+    /// Emits whatever can happen next, and lists the ranks that it lets go on.
+    fn emit_round(&mut self, woken: &mut Vec<Rank>) {
+        let mut messages = std::mem::take(&mut self.ready);
+        if messages.is_empty() && self.full_meetings.is_empty() {
+            messages = std::mem::take(&mut self.early);
+            messages.retain(|message| self.status(message.recv) == Status::Unposted);
+        }
+        messages.sort_unstable();
+        // One communicator at a time, in an order that all ranks share.
+        for messages in messages.chunk_by(|a, b| a.context == b.context) {
+            let (local, remote): (Vec<_>, Vec<_>) =
+                messages.iter().partition(|m| m.send.rank == m.recv.rank);
+            for batch in [local, remote] {
+                let first = woken.len();
+                for message in batch {
+                    self.emit_message(message);
+                    woken.extend([message.send.rank, message.recv.rank]);
+                }
+                woken[first..]
+                    .iter()
+                    .for_each(|&rank| self.close_round(rank));
+            }
+        }
+        for meeting in std::mem::take(&mut self.full_meetings) {
+            for &(_, at) in &self.source.meetings()[meeting.index()].attendees {
+                self.emit_join(at, meeting);
+                woken.push(at.rank);
+            }
+        }
+    }
+
+    fn emit_message(
+        &mut self,
+        Message {
+            context,
+            send,
+            recv,
+        }: Message,
+    ) {
+        let (sending, receiving) = (self.source.op(send), self.source.op(recv));
+        let (
+            Action::Send { mut data, .. },
+            Action::Recv {
+                mut into,
+                mut with,
+                mut incoming,
+                ..
+            },
+        ) = (sending.action, receiving.action)
+        else {
+            return;
+        };
+        self.set(send, Status::Done);
+        let is_early = self.status(recv) == Status::Unposted;
+        // Executors drop messages that happen to be empty but keep tokens, so both ends must agree.
+        if data == SliceId::EMPTY
+            || into == SliceId::EMPTY
+            || self.source.case().collective == Collective::Barrier
+        {
+            (data, into, with, incoming) = (SliceId::EMPTY, SliceId::EMPTY, SliceId::EMPTY, None);
+        } else if is_early {
+            let staging = self.new_scratch(
+                recv.rank,
+                self.source.shape(recv.rank, self.source.slice(into)),
+            );
+            (into, with, incoming) = (self.tables.slice(staging), SliceId::EMPTY, None);
+        }
+        if is_early {
+            self.staged.insert(recv, into);
+        } else {
+            self.set(recv, Status::Done);
+        }
+        if send.rank != recv.rank {
+            self.emit(
+                send.rank,
+                Action::Send {
+                    context,
+                    peer: recv.rank,
+                    data,
+                },
+                sending.span,
+            );
+            self.emit(
+                recv.rank,
+                Action::Recv {
+                    context,
+                    peer: send.rank,
+                    into,
+                    with,
+                    incoming,
+                },
+                receiving.span,
+            );
+        } else if is_early {
+            self.emit(recv.rank, Action::Copy { from: data, into }, sending.span);
+        } else {
+            self.deliver_locally(recv, data);
+        }
+    }
+
+    /// Finishes the receive `at` from a message that is already on its rank.
+    fn deliver_locally(&mut self, at: OpRef, message: SliceId) {
+        let op = self.source.op(at);
+        self.set(at, Status::Done);
+        match op.action {
+            Action::Recv {
+                into,
+                with,
+                incoming: Some(side),
+                ..
+            } if message != SliceId::EMPTY => {
+                let (left, right) = side.arrange(message, with);
+                self.emit(at.rank, Action::Reduce { left, right, into }, op.span);
+            }
+            Action::Recv { into, .. } if message != SliceId::EMPTY => {
+                self.emit(
+                    at.rank,
+                    Action::Copy {
+                        from: message,
+                        into,
+                    },
+                    op.span,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn emit_join(&mut self, at: OpRef, meeting: MeetingId) {
+        self.set(at, Status::Done);
+        let Some(mut join) = self.source.join(at).cloned() else {
+            return;
+        };
+        let state = &mut self.ranks[at.rank.index()];
+        if let Join::Call(call) = &mut join {
+            // An average runs as a sum that the executor divides once, at the end.
+            call.average = false;
+            (call.input, call.output) = (state.redirect(call.input), state.redirect(call.output));
+            _ = (
+                self.tables.slice(call.input),
+                self.tables.slice(call.output),
+            );
+        }
+        let action = Action::Join(state.joins.len() as u32);
+        state.joins.push(join);
+        state.meetings.push(meeting);
+        self.emit(at.rank, action, self.source.op(at).span);
+        self.close_round(at.rank);
+    }
+
+    fn emit(&mut self, rank: Rank, mut action: Action, span: SpanId) {
+        let state = &mut self.ranks[rank.index()];
+        if state.input_copy.is_some() {
+            action.map_slices(|id| {
+                self.tables
+                    .slice(state.redirect(self.tables.slices[id.index()]))
+            });
+        }
+        if action.is_request() {
+            state.round_start.get_or_insert(state.ops.len() as u32);
+        }
+        state.ops.push(Op { action, span });
+    }
+
+    fn close_round(&mut self, rank: Rank) {
+        let state = &mut self.ranks[rank.index()];
+        if let Some(first) = state.round_start.take() {
+            let action = Action::Wait {
+                first,
+                count: state.ops.len() as u32 - first,
+            };
+            state.ops.push(Op {
+                action,
+                span: state.ops[first as usize].span,
+            });
+        }
+    }
+
+    fn status(&self, at: OpRef) -> Status {
+        self.ranks[at.rank.index()].status[at.index as usize]
+    }
+
+    fn set(&mut self, at: OpRef, status: Status) {
+        self.ranks[at.rank.index()].status[at.index as usize] = status;
+    }
+
+    fn finish(self) -> Result<Schedule, LowerError> {
+        let source = self.source;
+        let finished = |(state, program): (&RankState, &Program)| {
+            state
+                .next
+                .iter()
+                .enumerate()
+                .all(|(lane, &next)| next == program.lane(lane).end)
+        };
+        if !self.ranks.iter().zip(source.programs()).all(finished) {
+            return Err(LowerError(source.spec().name.clone()));
+        }
+        let split_state = |RankState {
+                               ops,
+                               scratch,
+                               joins,
+                               meetings,
+                               ..
+                           }| {
+            (
+                Program {
+                    ops: ops.into(),
+                    scratch: scratch.into(),
+                    joins: joins.into(),
+                    ..Program::default()
+                },
+                meetings,
+            )
+        };
+        let (programs, old_meetings): (Vec<_>, Vec<_>) =
+            self.ranks.into_iter().map(split_state).unzip();
+        let spec = source.spec();
+        let rank_dependent_order = spec.allows.rank_dependent_order || spec.queue_depth.is_some();
+        let allows = Allowances {
+            rank_dependent_order,
+            ..Allowances::default()
+        };
+        let spec = Spec {
+            allows,
+            queue_depth: None,
+            ..spec.clone()
+        };
+        let lowered = assemble(spec, source.case().clone(), programs, self.tables);
+        let mut links = vec![Link::Nothing; lowered.meetings().len()];
+        for (old_meetings, rank) in old_meetings.iter().zip(0..) {
+            for (&old, join) in old_meetings.iter().zip(0..) {
+                links[lowered.meeting_of(Rank(rank), join).0.index()] = source.link(old).clone();
+            }
+        }
+        let callees = source
+            .callees()
+            .iter()
+            .map(lower_callee)
+            .collect::<Result<_, _>>()?;
+        Ok(Schedule {
+            links: links.into(),
+            callees,
+            ..lowered
+        })
+    }
+}
+
+impl RankState {
+    fn redirect(&self, slice: Slice) -> Slice {
+        match self.input_copy {
+            Some(buffer) if slice.buffer == Buffer::INPUT && !slice.is_empty() => {
+                Slice { buffer, ..slice }
+            }
+            _ => slice,
+        }
+    }
+}
+
+fn lower_callee(callee: &Callee) -> Result<Callee, LowerError> {
+    let lower_one = |old: &Alternative| {
+        Ok(Alternative {
+            bytes_min: old.bytes_min,
+            schedule: lower(&old.schedule)?,
+        })
+    };
+    Ok(Callee {
+        alternatives: callee
+            .alternatives
+            .iter()
+            .map(lower_one)
+            .collect::<Result<_, _>>()?,
+        ..*callee
+    })
+}

@@ -1,0 +1,200 @@
+//! The operations that a rank performs.
+
+use std::sync::Arc;
+
+use crate::{Choice, Collective, Group, Members, Rank, Slice};
+
+/// One operation. Anything larger than a few numbers lives in a table of the schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Op {
+    /// What it does.
+    pub action: Action,
+    /// Where it was written.
+    pub span: SpanId,
+}
+
+const _: () = assert!(
+    size_of::<Op>() == 24,
+    "a hundred million of these must fit in memory"
+);
+
+/// What an operation does.
+///
+/// `Send`, `Recv` and `Join` only post a request, which holds its buffers until a `Wait` names it.
+/// Messages between two ranks in one context match first in, first out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Action {
+    /// Posts a send of `data` to `peer`.
+    Send {
+        context: ContextId,
+        peer: Rank,
+        data: SliceId,
+    },
+    /// Posts a receive from `peer`. If `incoming` is set, the message is reduced with `with` on its
+    /// way to `into`, and takes that side of the operator; if not, `with` is unused.
+    Recv {
+        context: ContextId,
+        peer: Rank,
+        into: SliceId,
+        with: SliceId,
+        incoming: Option<Side>,
+    },
+    /// Posts this rank's part in something that a whole group does: an index into its joins.
+    Join(u32),
+    /// Waits for the `count` requests posted by the operations from index `first` on.
+    Wait { first: u32, count: u32 },
+    /// `into = from`.
+    Copy { from: SliceId, into: SliceId },
+    /// `into = left op right`.
+    Reduce {
+        left: SliceId,
+        right: SliceId,
+        into: SliceId,
+    },
+    /// Waits until another lane of this rank has finished the operation at this index; with
+    /// `None`, for ever.
+    After(Option<u32>),
+    /// Waits until the bounded queue to `peer` has room for this lane's next send.
+    AwaitRoom { context: ContextId, peer: Rank },
+    /// States what a slice holds here: an index into the rank's expectations.
+    Expect(u32),
+    /// The rank made an invalid call, described by its program's rejection, and stops.
+    Reject,
+}
+
+impl Action {
+    /// Whether a `Wait` must name it.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Send { .. } | Self::Recv { .. } | Self::Join(_))
+    }
+
+    pub(crate) fn map_slices(&mut self, mut map: impl FnMut(SliceId) -> SliceId) {
+        let mut apply =
+            |slices: &mut [&mut SliceId]| slices.iter_mut().for_each(|id| **id = map(**id));
+        match self {
+            Self::Send { data, .. } => apply(&mut [data]),
+            Self::Recv { into, with, .. } => apply(&mut [into, with]),
+            Self::Copy { from, into } => apply(&mut [from, into]),
+            Self::Reduce { left, right, into } => apply(&mut [left, right, into]),
+            _ => {}
+        }
+    }
+}
+
+/// An operand's side of the reduction operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The side of lower ranks.
+    Left,
+    /// The side of higher ranks.
+    Right,
+}
+
+impl Side {
+    /// The pair `(left, right)` with `this` on this side.
+    pub fn arrange<T>(self, this: T, other: T) -> (T, T) {
+        match self {
+            Self::Left => (this, other),
+            Self::Right => (other, this),
+        }
+    }
+}
+
+/// One rank's part in something that all members of a group do, in the same order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Join {
+    /// Another collective.
+    Call(Call),
+    /// A split of `group`. A rank with no `color` takes part but gets no group.
+    Split {
+        group: Group,
+        color: Option<i32>,
+        key: i32,
+    },
+    /// The hidden collective that sets up a group's communicator.
+    Create(Group),
+}
+
+impl Join {
+    /// The group whose members must all take part.
+    pub fn group(&self) -> &Group {
+        match self {
+            Self::Call(Call { group, .. }) | Self::Split { group, .. } | Self::Create(group) => {
+                group
+            }
+        }
+    }
+}
+
+/// A call of another collective. It may block, but only a barrier is sure to synchronise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// Who takes part.
+    pub group: Group,
+    /// Always the even form: the slices show whether the parts are equal.
+    pub collective: Collective,
+    /// The root, as a rank of the group.
+    pub root: u32,
+    /// Empty where this rank has none.
+    pub input: Slice,
+    /// Empty where this rank has none.
+    pub output: Slice,
+    /// The algorithm, if the caller named one.
+    pub algorithm: Option<Arc<Choice>>,
+    /// Whether the result is divided by the size of the group.
+    pub average: bool,
+}
+
+/// A claim that a slice holds one contribution from each of some ranks, and nothing else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expectation {
+    /// The slice.
+    pub data: Slice,
+    /// The ranks.
+    pub contributors: Members,
+}
+
+/// One operation of one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpRef {
+    /// The rank.
+    pub rank: Rank,
+    /// The place among its operations.
+    pub index: u32,
+}
+
+macro_rules! table_index {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub(crate) u32);
+
+        impl $name {
+            /// The place in the schedule's table.
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+table_index! {
+    /// Names a [`Slice`] of whichever rank uses it.
+    SliceId;
+    /// Names a [`Site`](crate::Site).
+    SpanId;
+    /// Names a [`Group`] that has message queues of its own.
+    ContextId;
+}
+
+impl SliceId {
+    /// Every empty slice. A message of it is a token.
+    pub const EMPTY: Self = Self(0);
+}
+
+impl ContextId {
+    /// The group of all ranks.
+    pub const WORLD: Self = Self(0);
+}

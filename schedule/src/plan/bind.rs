@@ -1,0 +1,502 @@
+//! Puts real counts into one rank's share of a lowered schedule.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use rustc_hash::FxHashMap;
+
+use super::scratch::Scratch;
+use super::{CommunicatorSplit, Memory, Motion, Overlap, Plan, Region, Step, Transfer, aliasing};
+use crate::group::Origin;
+use crate::{
+    Action, Buffer, Call, Counts, Group, Join, Lengths, Link, Meeting, Placement, Rank, Schedule,
+    Slice, SliceId,
+};
+
+/// What a schedule leaves open until a call is made.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Binding {
+    /// The rank that makes the call.
+    pub rank: Rank,
+    /// The real counts.
+    pub counts: Counts,
+    /// The size of an element, by which sub-collectives are selected.
+    pub element_bytes: usize,
+    /// This rank's placement. It may differ from the schedule's and from other ranks'.
+    pub placement: Placement,
+}
+
+/// Why a schedule cannot serve a call.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// The rank, placement or counts do not fit the schedule; the text says how.
+    #[error("{0}")]
+    Unfit(String),
+    /// A size needs a count that this rank was not given, or does not fit in memory.
+    #[error("a buffer's size overflows, or depends on a count that this rank was not given")]
+    Size,
+}
+
+/// The plan of one rank of a schedule that [`lower`](crate::lower) made.
+pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
+    let (case, rank) = (lowered.case(), binding.rank);
+    check_fit(lowered, binding).map_err(PlanError::Unfit)?;
+    let counts = |index| Some(binding.counts.get(index)? / u64::from(case.granule()));
+    let len = |buffer| {
+        size(
+            case.shape(rank, buffer).elements(&counts),
+            binding.element_bytes,
+        )
+    };
+    let input = Region {
+        memory: Memory::Input,
+        start: 0,
+        len: len(Buffer::INPUT)?,
+    };
+    let output = Region {
+        memory: Memory::Output,
+        start: 0,
+        len: len(Buffer::OUTPUT)?,
+    };
+    let overlap = match case.nesting(rank) {
+        Some((_, at)) => {
+            let inner_start = size(
+                case.shape(rank, at.buffer).offset(at.start, &counts),
+                binding.element_bytes,
+            )?;
+            Some(Overlap {
+                outer: if at.buffer == Buffer::INPUT {
+                    Memory::Input
+                } else {
+                    Memory::Output
+                },
+                inner_start,
+            })
+        }
+        None => None,
+    };
+    let mut planner = Planner {
+        element_bytes: binding.element_bytes,
+        steps: Vec::new(),
+        splits: Vec::new(),
+        scratch: Scratch::new(binding.element_bytes),
+    };
+    let world: Vec<Rank> = (0..case.ranks()).map(Rank).collect();
+    let wire = Wire {
+        communicator: 0,
+        rank_there: world.iter().map(|rank| rank.0).collect(),
+        is_whole: true,
+    };
+    planner.inline(
+        &Frame {
+            schedule: lowered,
+            rank,
+            counts: &counts,
+            input,
+            output,
+            world_ranks: &world,
+        },
+        wire,
+    )?;
+    let Planner {
+        mut steps,
+        splits,
+        mut scratch,
+        ..
+    } = planner;
+    if let Some(overlap) = overlap {
+        let (from, to) = (case.placement, binding.placement);
+        aliasing::adapt(&mut steps, &mut scratch, [input, output], overlap, from, to)?;
+    }
+    steps.retain(|step| !matches!(step, Step::Copy { from, into } if from == into));
+    let scratch_len = scratch.compact(&mut steps);
+    let overlap = overlap.filter(|_| binding.placement == Placement::InPlace);
+    Ok(Plan {
+        steps,
+        splits,
+        input_len: input.len,
+        output_len: output.len,
+        scratch_len,
+        overlap,
+    })
+}
+
+fn check_fit(
+    schedule: &Schedule,
+    Binding {
+        rank,
+        counts,
+        placement,
+        ..
+    }: &Binding,
+) -> Result<(), String> {
+    let (case, name) = (schedule.case(), &schedule.spec().name);
+    let (collective, ranks, granule) = (case.collective, case.ranks(), u64::from(case.granule()));
+    let fits = match counts {
+        Counts::Uniform(count) => count % granule == 0,
+        Counts::PerRank(list) | Counts::PerPair(list) => {
+            collective.is_uneven() && list.len() as u64 == case.count_total()
+        }
+        Counts::OwnPairs {
+            rank: owner,
+            sends,
+            receives,
+        } => {
+            collective == crate::Collective::Alltoallv
+                && (owner, sends.len(), receives.len()) == (rank, ranks as usize, ranks as usize)
+                && sends.get(rank.index()) == receives.get(rank.index())
+        }
+    };
+    match &case.lengths {
+        _ if rank.0 >= ranks => Err(format!("rank {rank} is not one of the {ranks} ranks")),
+        _ if *placement == Placement::InPlace && !collective.has_in_place_form() => {
+            Err(format!("{collective} has no in-place form"))
+        }
+        _ if !fits && granule > 1 => Err(format!(
+            "`{name}` needs a count that is a multiple of {granule}"
+        )),
+        _ if !fits => Err(format!(
+            "the counts {counts} do not describe {collective} on {ranks} ranks"
+        )),
+        Lengths::Exact(checked)
+            if (0..case.count_total())
+                .any(|i| counts.get(i).is_some_and(|n| Some(n) != checked.get(i))) =>
+        {
+            Err(format!(
+                "`{name}` was checked for the counts {checked}, not {counts}"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A number of elements whose bytes can be addressed.
+fn size(elements: Option<u64>, element_bytes: usize) -> Result<usize, PlanError> {
+    let fits = |&len: &usize| {
+        len.checked_mul(element_bytes)
+            .is_some_and(|bytes| bytes <= isize::MAX as usize)
+    };
+    elements
+        .and_then(|len| usize::try_from(len).ok())
+        .filter(fits)
+        .ok_or(PlanError::Size)
+}
+
+struct Planner {
+    element_bytes: usize,
+    steps: Vec<Step>,
+    splits: Vec<CommunicatorSplit>,
+    scratch: Scratch,
+}
+
+/// The schedule or one of its sub-collectives, as this rank runs it.
+struct Frame<'a> {
+    schedule: &'a Schedule,
+    rank: Rank,
+    counts: &'a dyn Fn(u64) -> Option<u64>,
+    input: Region,
+    output: Region,
+    /// For each rank of this schedule, its rank in the outermost one.
+    world_ranks: &'a [Rank],
+}
+
+/// The communicator that carries a group's messages.
+#[derive(Clone)]
+struct Wire {
+    communicator: usize,
+    /// For each rank of the frame that is in the group, its rank in the communicator.
+    rank_there: std::rc::Rc<[u32]>,
+    /// Whether the group is all of the communicator, so that it can really be split.
+    is_whole: bool,
+}
+
+/// A frame's scratch buffers and communicators so far.
+struct Bound<'a> {
+    scratch: FxHashMap<Buffer, Region>,
+    world: Wire,
+    /// The groups that splits made, by their members.
+    wires: Vec<(Vec<Rank>, Wire)>,
+    by_context: FxHashMap<&'a Group, Wire>,
+}
+
+impl Planner {
+    fn inline(&mut self, frame: &Frame<'_>, world: Wire) -> Result<(), PlanError> {
+        let (schedule, program) = (frame.schedule, frame.schedule.program(frame.rank));
+        let mut bound = Bound {
+            scratch: FxHashMap::default(),
+            world,
+            wires: Vec::new(),
+            by_context: FxHashMap::default(),
+        };
+        let (mut transfers, mut communicator) = (Vec::new(), 0);
+        for op in program.ops() {
+            let mut region = |id: SliceId| self.region(frame, &mut bound, schedule.slice(id));
+            let (context, peer, motion, slice) = match op.action {
+                Action::Send {
+                    context,
+                    peer,
+                    data,
+                } => (context, peer, Motion::Send(region(data)?), data),
+                Action::Recv {
+                    context,
+                    peer,
+                    into,
+                    incoming: None,
+                    ..
+                } => (context, peer, Motion::Recv(region(into)?), into),
+                Action::Recv {
+                    context,
+                    peer,
+                    into,
+                    with,
+                    incoming: Some(incoming),
+                } => (
+                    context,
+                    peer,
+                    Motion::RecvReduce {
+                        into: region(into)?,
+                        with: region(with)?,
+                        incoming,
+                    },
+                    into,
+                ),
+                Action::Copy { from, into } => {
+                    let (from, into) = (region(from)?, region(into)?);
+                    self.steps
+                        .extend((into.len > 0).then_some(Step::Copy { from, into }));
+                    continue;
+                }
+                Action::Reduce { left, right, into } => {
+                    let (left, right, into) = (region(left)?, region(right)?, region(into)?);
+                    self.steps
+                        .extend((into.len > 0).then_some(Step::Reduce { left, right, into }));
+                    continue;
+                }
+                Action::Join(join) => {
+                    self.join(frame, &mut bound, join)?;
+                    continue;
+                }
+                _ => {
+                    let transfers = std::mem::take(&mut transfers);
+                    self.steps
+                        .extend((!transfers.is_empty()).then_some(Step::Round {
+                            communicator,
+                            transfers,
+                        }));
+                    continue;
+                }
+            };
+            let (Motion::Send(data) | Motion::Recv(data) | Motion::RecvReduce { into: data, .. }) =
+                motion;
+            if data.len > 0 || slice == SliceId::EMPTY {
+                let wire = bound.wire(schedule.context(context));
+                communicator = wire.communicator;
+                let peer_in_communicator = wire.rank_there[peer.index()];
+                transfers.push(Transfer {
+                    peer: frame.world_ranks[peer.index()],
+                    peer_in_communicator,
+                    motion,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn region(
+        &mut self,
+        frame: &Frame<'_>,
+        bound: &mut Bound<'_>,
+        slice: Slice,
+    ) -> Result<Region, PlanError> {
+        if slice.is_empty() {
+            return Ok(Region::NONE);
+        }
+        let shape = frame.schedule.buffer_shape(frame.rank, slice.buffer);
+        let offset = |at| size(shape.offset(at, &frame.counts), self.element_bytes);
+        let (start, end) = (offset(slice.start)?, offset(slice.end)?);
+        let whole = match (slice.buffer, bound.scratch.get(&slice.buffer)) {
+            _ if start == end => return Ok(Region::NONE),
+            (Buffer::INPUT, _) => frame.input,
+            (Buffer::OUTPUT, _) => frame.output,
+            (_, Some(&whole)) => whole,
+            (buffer, None) => {
+                let whole = self
+                    .scratch
+                    .allocate(size(shape.elements(&frame.counts), self.element_bytes)?)?;
+                *bound.scratch.entry(buffer).or_insert(whole)
+            }
+        };
+        Ok(Region {
+            memory: whole.memory,
+            start: whole.start + start,
+            len: end - start,
+        })
+    }
+
+    fn join<'a>(
+        &mut self,
+        frame: &Frame<'a>,
+        bound: &mut Bound<'a>,
+        join: u32,
+    ) -> Result<(), PlanError> {
+        let schedule = frame.schedule;
+        let (id, place) = schedule.meeting_of(frame.rank, join);
+        let meeting = &schedule.meetings()[id.index()];
+        let carrier = bound.wire(meeting.group.context());
+        let is_whole = carrier.is_whole && meeting.group.context().size() == meeting.group.size();
+        let carrier = Wire {
+            is_whole,
+            ..carrier
+        };
+        match (
+            &schedule.program(frame.rank).joins()[join as usize],
+            schedule.link(id),
+        ) {
+            (Join::Call(call), &Link::Callee(callee)) => {
+                self.call(frame, bound, (meeting, place), call, callee, carrier)
+            }
+            (Join::Call(_), _) => Err(PlanError::Unfit(
+                "a sub-collective has no algorithm".to_owned(),
+            )),
+            (&Join::Split { color, .. }, _) => {
+                bound
+                    .wires
+                    .extend(self.split(frame, meeting, color, &carrier));
+                Ok(())
+            }
+            // Rounds keep messages apart without a communicator, so a created group borrows one.
+            (Join::Create(_), _) => Ok(()),
+        }
+    }
+
+    fn call(
+        &mut self,
+        frame: &Frame<'_>,
+        bound: &mut Bound<'_>,
+        (meeting, place): (&Meeting, u32),
+        call: &Call,
+        callee: u32,
+        carrier: Wire,
+    ) -> Result<(), PlanError> {
+        let callee = &frame.schedule.callees()[callee as usize];
+        let counts = |count| {
+            frame
+                .schedule
+                .count_shape(meeting, count)?
+                .elements(&frame.counts)
+        };
+        let bytes = match callee.alternatives.len() {
+            1 => 0,
+            _ => callee
+                .case()
+                .selection_bytes(&counts, self.element_bytes as u64)
+                .ok_or(PlanError::Size)?,
+        };
+        let chosen = callee
+            .alternatives
+            .partition_point(|alternative| alternative.bytes_min <= bytes)
+            - 1;
+        let members = meeting.group.members();
+        let world_ranks: Vec<Rank> = members
+            .iter()
+            .map(|rank| frame.world_ranks[rank.index()])
+            .collect();
+        let rank_there = members
+            .iter()
+            .map(|rank| carrier.rank_there[rank.index()])
+            .collect();
+        let inner = Frame {
+            schedule: &callee.alternatives[chosen].schedule,
+            rank: Rank(place),
+            counts: &counts,
+            input: self.region(frame, bound, call.input)?,
+            output: self.region(frame, bound, call.output)?,
+            world_ranks: &world_ranks,
+        };
+        self.inline(
+            &inner,
+            Wire {
+                rank_there,
+                ..carrier
+            },
+        )
+    }
+
+    /// Plans a split, a real one if all of a communicator takes part, and returns the members and communicator that this rank gets.
+    fn split(
+        &mut self,
+        frame: &Frame<'_>,
+        meeting: &Meeting,
+        color: Option<i32>,
+        parent: &Wire,
+    ) -> Option<(Vec<Rank>, Wire)> {
+        let arguments = |&(_, at): &(u32, crate::OpRef)| match frame.schedule.join(at) {
+            Some(&Join::Split { color, key, .. }) => Some((color, key, at.rank)),
+            _ => None,
+        };
+        let mut all: Vec<_> = meeting.attendees.iter().filter_map(arguments).collect();
+        all.sort_by_key(|&(color, key, _)| (color, key));
+        // The group may order the communicator's ranks differently, so ties are settled here.
+        let key = all
+            .iter()
+            .filter(|other| other.0 == color)
+            .position(|other| other.2 == frame.rank)? as i32;
+        let mut hasher = DefaultHasher::new();
+        all.iter().for_each(|&(color, _, rank)| {
+            (color, parent.rank_there[rank.index()]).hash(&mut hasher)
+        });
+        let members: Vec<Rank> = all
+            .iter()
+            .filter(|other| other.0 == color)
+            .map(|other| other.2)
+            .collect();
+        if !parent.is_whole {
+            return color.map(|_| (members, parent.clone()));
+        }
+        self.splits.push(CommunicatorSplit {
+            parent: parent.communicator,
+            color,
+            key,
+            fingerprint: hasher.finish(),
+        });
+        color?;
+        let mut rank_there = vec![0; frame.world_ranks.len()];
+        members
+            .iter()
+            .zip(0..)
+            .for_each(|(rank, place)| rank_there[rank.index()] = place);
+        Some((
+            members,
+            Wire {
+                communicator: self.splits.len(),
+                rank_there: rank_there.into(),
+                is_whole: true,
+            },
+        ))
+    }
+}
+
+impl<'a> Bound<'a> {
+    /// All members of a context took part in the same splits of it, so they all find the same wire.
+    fn wire(&mut self, context: &'a Group) -> Wire {
+        let find = || match context.origin() {
+            Origin::World => self.world.clone(),
+            origin => {
+                let mut made = self
+                    .wires
+                    .iter()
+                    .filter(|_| matches!(origin, Origin::Split(_)));
+                let own =
+                    made.find(|(members, _)| members.iter().copied().eq(context.members().iter()));
+                own.map_or_else(
+                    || Wire {
+                        is_whole: false,
+                        ..self.world.clone()
+                    },
+                    |(_, wire)| wire.clone(),
+                )
+            }
+        };
+        self.by_context.entry(context).or_insert_with(find).clone()
+    }
+}
