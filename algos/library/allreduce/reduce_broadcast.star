@@ -1,0 +1,6 @@
+def reduce_broadcast(comm, input, output):
+    """Reduce to rank 0, then broadcast."""
+    comm.reduce(input, output, root = 0)
+    comm.broadcast(output, root = 0)
+
+algorithm(reduce_broadcast, implements = "allreduce")

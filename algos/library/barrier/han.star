@@ -1,0 +1,11 @@
+load("lib/nodes.star", "two_levels")
+
+def han(comm):
+    """A barrier inside each node, one among the leaders, and another inside each node."""
+    node, rail = two_levels(comm)
+    node.barrier()
+    if node.rank == 0:
+        rail.barrier()
+    node.barrier()
+
+algorithm(han, implements = "barrier")

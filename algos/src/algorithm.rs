@@ -1,0 +1,285 @@
+//! Evaluates a declared algorithm for one case.
+
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use quadrille_schedule::{
+    BuildError, Case, Choice, Draft, Lengths, Param, RankBuilder, Reads, Site, Slice, Spec, Stop,
+    build,
+};
+use starlark::environment::Module;
+use starlark::eval::Evaluator;
+use starlark::values::Value;
+use starlark::values::list::ListRef;
+
+use crate::Description;
+use crate::condition::{CaseView, Condition};
+use crate::declaration::Declaration;
+use crate::limits::{self, RANK_TICKS_MAX};
+use crate::script::Script;
+use crate::values::{self, GroupValue, Interrupt, SliceValue, param_value};
+
+/// A script that is known to declare an algorithm or a program.
+pub(crate) struct Algorithm {
+    script: Arc<Script>,
+    declaration: Arc<Declaration>,
+}
+
+/// What the preconditions make of a case.
+#[derive(Default)]
+struct Admission {
+    /// The first that fails.
+    unmet: Option<String>,
+    reads: Reads,
+    commutative: bool,
+    divisible: bool,
+}
+
+impl Algorithm {
+    pub fn new(script: Arc<Script>) -> Result<Self, BuildError> {
+        match script.declaration.clone() {
+            Some(declaration) => Ok(Self {
+                script,
+                declaration,
+            }),
+            None => Err(BuildError::invalid(format!(
+                "`{}` declares no algorithm; end it with a line such as `algorithm(ring, implements = \"allreduce\")`",
+                script.files.name()
+            ))),
+        }
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.declaration.description
+    }
+
+    pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
+        Ok(self.admit(case, &self.params(choice)?, None)?.reads)
+    }
+
+    /// `waived` is the place of a precondition to ignore.
+    pub fn draft(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        waived: Option<usize>,
+    ) -> Result<Draft, BuildError> {
+        let Description {
+            name,
+            implements,
+            allows,
+            ..
+        } = self.description();
+        if implements.even() != case.collective.even() {
+            return Err(BuildError::Precondition(format!(
+                "`{name}` implements {implements}, not {}",
+                case.collective
+            )));
+        }
+        let params = self.params(choice)?;
+        let admission = self.admit(case, &params, waived)?;
+        if let Some(unmet) = admission.unmet {
+            return Err(BuildError::Precondition(format!(
+                "`{name}` requires {unmet}"
+            )));
+        }
+        let mut case = case.clone();
+        if let (true, Lengths::Equal { granule }) = (admission.divisible, &case.lengths) {
+            case.lengths = Lengths::Equal {
+                granule: if granule.is_multiple_of(case.ranks()) {
+                    *granule
+                } else {
+                    granule.saturating_mul(case.ranks())
+                },
+            };
+        }
+        let mut spec = Spec::new(
+            Choice {
+                name: name.clone(),
+                params: choice.params.clone(),
+            }
+            .to_string(),
+        );
+        (spec.commutative, spec.allows, spec.reads) =
+            (admission.commutative, *allows, admission.reads);
+        spec.sources = self.script.files.sources();
+        build(spec, &case, |rank| self.run(rank, &params))
+    }
+
+    /// A value for every parameter.
+    fn params(&self, choice: &Choice) -> Result<Vec<(String, Param)>, BuildError> {
+        let Description {
+            name: algorithm,
+            params: declared,
+            ..
+        } = self.description();
+        for (name, value) in &choice.params {
+            let Some(parameter) = declared.iter().find(|parameter| parameter.name == *name) else {
+                let known =
+                    itertools::join(declared.iter().map(|parameter| &parameter.name), "`, `");
+                let known = if known.is_empty() {
+                    "none".to_owned()
+                } else {
+                    format!("`{known}`")
+                };
+                return Err(BuildError::invalid(format!(
+                    "`{algorithm}` has no parameter `{name}`; it has {known}"
+                )));
+            };
+            if !parameter
+                .values
+                .iter()
+                .any(|declared| discriminant(declared) == discriminant(value))
+            {
+                let examples = itertools::join(&parameter.values, ", ");
+                return Err(BuildError::invalid(format!(
+                    "`{name}` of `{algorithm}` takes values such as {examples}, not `{value}`"
+                )));
+            }
+        }
+        let value = |parameter: &crate::Parameter| {
+            choice
+                .params
+                .get(&parameter.name)
+                .unwrap_or(&parameter.values[0])
+                .clone()
+        };
+        Ok(declared
+            .iter()
+            .map(|parameter| (parameter.name.clone(), value(parameter)))
+            .collect())
+    }
+
+    fn admit(
+        &self,
+        case: &Case,
+        params: &[(String, Param)],
+        waived: Option<usize>,
+    ) -> Result<Admission, BuildError> {
+        let Description {
+            requires, levels, ..
+        } = self.description();
+        let missing = levels
+            .iter()
+            .find(|level| case.layout.level(level).is_none());
+        let mut admission = Admission {
+            unmet: missing.map(|level| format!("a layout with the level `{level}`")),
+            ..Admission::default()
+        };
+        self.evaluate(|functions, eval| {
+            let view = eval
+                .heap()
+                .alloc_typed(CaseView::new(case, params.to_vec()));
+            for (index, (&condition, name)) in functions.iter().skip(1).zip(requires).enumerate() {
+                if admission.unmet.is_some() || waived == Some(index) {
+                    continue;
+                }
+                let named = Condition::from_value(condition).copied();
+                admission.commutative |= named == Some(Condition::Commutative);
+                admission.divisible |= named == Some(Condition::Divisible);
+                admission.unmet = match named {
+                    Some(named) => {
+                        (!named.holds(&view)).then(|| format!("{} (`{name}`)", named.meaning()))
+                    }
+                    None => (!is_true(
+                        eval.eval_function(condition, &[view.to_value()], &[])?,
+                        name,
+                    )?)
+                    .then(|| format!("`{name}`")),
+                };
+            }
+            admission.reads = view.reads();
+            Ok(())
+        })
+        .map_err(|error| match Interrupt::behind(&error) {
+            Some(Interrupt::NeedsCounts) => BuildError::NeedsCounts,
+            _ => self.script.files.error(
+                &error,
+                &format!(" (in a precondition, on {} ranks)", case.ranks()),
+            ),
+        })?;
+        Ok(admission)
+    }
+
+    fn run(&self, rank: &mut RankBuilder<'_>, params: &[(String, Param)]) -> Result<(), Stop> {
+        let declared_at = self
+            .declaration
+            .span
+            .as_ref()
+            .map_or(Site::Nowhere, |span| self.script.files.site(span));
+        rank.at(declared_at);
+        let data = (self.declaration.buffers == 1)
+            .then(|| rank.begin_data())
+            .transpose()?;
+        let buffers: [Option<Slice>; 2] = [data.or(rank.input()), rank.output()];
+        let world = GroupValue::world(rank);
+        let result = values::lend(rank, &self.script.files, || {
+            self.evaluate(|functions, eval| {
+                let heap = eval.heap();
+                let positional = [
+                    heap.alloc(world),
+                    SliceValue::or_none(buffers[0], heap),
+                    SliceValue::or_none(buffers[1], heap),
+                ];
+                let named: Vec<_> = params
+                    .iter()
+                    .map(|(name, value)| (name.as_str(), param_value(value, heap)))
+                    .collect();
+                eval.eval_function(
+                    functions[0],
+                    &positional[..=self.declaration.buffers],
+                    &named,
+                )
+                .map(drop)
+            })
+        });
+        result.map_err(|error| self.stop(rank, &error))?;
+        rank.at(declared_at);
+        data.map_or(Ok(()), |data| rank.end_data(data))
+    }
+
+    /// Tells the builder why a rank's function ended early, unless it knows.
+    fn stop(&self, rank: &mut RankBuilder<'_>, error: &starlark::Error) -> Stop {
+        let files = &self.script.files;
+        match Interrupt::behind(error) {
+            _ if rank.has_stopped() => rank.fail(BuildError::NeedsCounts),
+            Some(Interrupt::NeedsCounts) => rank.fail(BuildError::NeedsCounts),
+            Some(Interrupt::Rejected(rejection)) => {
+                rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
+                rank.reject(rejection.clone())
+            }
+            None => rank.fail(files.error(
+                error,
+                &format!(" (on rank {} of {})", rank.rank(), rank.size()),
+            )),
+        }
+    }
+
+    /// Calls `work` with the declared functions, the entry point first, and a heap of its own.
+    fn evaluate(
+        &self,
+        work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
+    ) -> starlark::Result<()> {
+        Module::with_temp_heap(|module| {
+            // The script outlives this heap, so its frozen values need no further reference.
+            let functions = self
+                .script
+                .module
+                .extra_value()
+                .and_then(|list| ListRef::from_value(list.to_value()));
+            let mut eval = Evaluator::new(&module);
+            limits::bound(&mut eval, RANK_TICKS_MAX);
+            work(functions.map_or(&[], |list| list.content()), &mut eval)
+        })
+    }
+}
+
+/// A precondition that forgot to return would silently exclude every case.
+fn is_true(answer: Value, name: &str) -> anyhow::Result<bool> {
+    answer.unpack_bool().ok_or_else(|| {
+        anyhow::anyhow!(
+            "`{name}` must return True or False, not this {}",
+            answer.get_type()
+        )
+    })
+}

@@ -1,0 +1,244 @@
+//! Preconditions: the named ones, and the `case` that a file's own are given.
+
+#![allow(
+    unsafe_code,
+    reason = "only in Starlark's derive of `ProvidesStaticType`"
+)]
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use allocative::Allocative;
+use quadrille_schedule::{Case, Counts, Layout, Lengths, Param, Placement, Reads};
+use starlark::any::ProvidesStaticType;
+use starlark::environment::{GlobalsBuilder, Methods, MethodsBuilder};
+use starlark::eval::{Arguments, Evaluator};
+use starlark::values::dict::AllocDict;
+use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
+use starlark::{starlark_module, starlark_simple_value};
+
+use crate::values::{Interrupt, layout_methods, param_value};
+
+/// A precondition that the language has a name for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ProvidesStaticType, NoSerialize, Allocative)]
+pub(crate) enum Condition {
+    Commutative,
+    Balanced,
+    Consecutive,
+    MultiNode,
+    PowerOfTwo,
+    Even,
+    InPlace,
+    OutOfPlace,
+    Divisible,
+}
+starlark_simple_value!(Condition);
+
+/// Each condition's name, and what it asks for.
+const CONDITIONS: [(Condition, &str, &str); 9] = [
+    (
+        Condition::Commutative,
+        "commutative",
+        "a commutative operator",
+    ),
+    (
+        Condition::Balanced,
+        "balanced",
+        "equally many ranks on every node",
+    ),
+    (
+        Condition::Consecutive,
+        "consecutive",
+        "consecutive ranks on each node",
+    ),
+    (Condition::MultiNode, "multi_node", "more than one node"),
+    (
+        Condition::PowerOfTwo,
+        "power_of_two",
+        "a number of ranks that is a power of two",
+    ),
+    (Condition::Even, "even", "an even number of ranks"),
+    (Condition::InPlace, "in_place", "an in-place call"),
+    (
+        Condition::OutOfPlace,
+        "out_of_place",
+        "an out-of-place call",
+    ),
+    (
+        Condition::Divisible,
+        "divisible",
+        "a count that is a multiple of the number of ranks",
+    ),
+];
+
+pub(crate) fn conditions(builder: &mut GlobalsBuilder) {
+    for (condition, name, _) in CONDITIONS {
+        builder.set(name, condition);
+    }
+}
+
+impl Condition {
+    pub fn meaning(self) -> &'static str {
+        CONDITIONS[self as usize].2
+    }
+
+    /// `commutative`, and `divisible` for symbolic counts, narrow the schedule's promise instead of failing.
+    pub fn holds(self, view: &CaseView) -> bool {
+        let ranks = view.case.ranks();
+        match self {
+            Self::Commutative => true,
+            Self::Balanced => view.layout().nodes().is_balanced(),
+            Self::Consecutive => view.layout().nodes().is_consecutive(),
+            Self::MultiNode => view.layout().nodes().unit_sizes().len() > 1,
+            Self::PowerOfTwo => ranks.is_power_of_two(),
+            Self::Even => ranks.is_multiple_of(2),
+            Self::InPlace => view.in_place(),
+            Self::OutOfPlace => !view.in_place(),
+            Self::Divisible => match &view.case.lengths {
+                Lengths::Equal { .. } => true,
+                Lengths::Independent => false,
+                Lengths::Exact(counts) => (0..view.case.count_total()).all(|index| {
+                    counts
+                        .get(index)
+                        .is_some_and(|count| count.is_multiple_of(ranks.into()))
+                }),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(CONDITIONS[*self as usize].1)
+    }
+}
+
+#[starlark_value(type = "condition")]
+impl<'v> StarlarkValue<'v> for Condition {
+    fn invoke(
+        &self,
+        _me: Value<'v>,
+        arguments: &Arguments<'v, '_>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<Value<'v>> {
+        arguments.no_named_args()?;
+        match (
+            self,
+            CaseView::from_value(arguments.positional1(eval.heap())?),
+        ) {
+            (Self::Commutative | Self::Divisible, _) => {
+                Err(anyhow::anyhow!("`{self}` can only stand by itself in `requires`").into())
+            }
+            (_, None) => {
+                Err(anyhow::anyhow!("`{self}` takes the case that a precondition is given").into())
+            }
+            (_, Some(view)) => Ok(Value::new_bool(self.holds(view))),
+        }
+    }
+}
+
+/// A case as preconditions see it. It notes what they look at, so that a sweep varies only that.
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub(crate) struct CaseView {
+    case: Case,
+    params: Vec<(String, Param)>,
+    read_layout: AtomicBool,
+    read_placement: AtomicBool,
+}
+starlark_simple_value!(CaseView);
+
+impl CaseView {
+    pub fn new(case: &Case, params: Vec<(String, Param)>) -> Self {
+        Self {
+            case: case.clone(),
+            params,
+            read_layout: false.into(),
+            read_placement: false.into(),
+        }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.read_layout.store(true, Relaxed);
+        &self.case.layout
+    }
+
+    fn in_place(&self) -> bool {
+        self.read_placement.store(true, Relaxed);
+        self.case.placement == Placement::InPlace
+    }
+
+    pub fn reads(&self) -> Reads {
+        let mut reads = Reads::default();
+        (reads.layout, reads.placement) = (
+            self.read_layout.load(Relaxed),
+            self.read_placement.load(Relaxed),
+        );
+        reads
+    }
+}
+
+impl fmt::Display for CaseView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "<{} on {} ranks>",
+            self.case.collective,
+            self.case.ranks()
+        )
+    }
+}
+
+starlark::methods_static!(
+    CASE_METHODS = |builder| {
+        case_methods(builder);
+        layout_methods(builder);
+    }
+);
+
+#[starlark_value(type = "case")]
+impl<'v> StarlarkValue<'v> for CaseView {
+    fn get_methods() -> Option<&'static Methods> {
+        Some(CASE_METHODS.methods())
+    }
+}
+
+#[starlark_module]
+fn case_methods(builder: &mut MethodsBuilder) {
+    #[starlark(attribute)]
+    fn size(this: &CaseView) -> anyhow::Result<u32> {
+        Ok(this.case.ranks())
+    }
+
+    #[starlark(attribute)]
+    fn root(this: &CaseView) -> anyhow::Result<u32> {
+        Ok(this.case.root.0)
+    }
+
+    #[starlark(attribute)]
+    fn in_place(this: &CaseView) -> anyhow::Result<bool> {
+        Ok(this.in_place())
+    }
+
+    /// The count of one part; in a `v` form, of the shortest.
+    #[starlark(attribute)]
+    fn count(this: &CaseView) -> anyhow::Result<u64> {
+        match &this.case.lengths {
+            Lengths::Exact(Counts::Uniform(count)) => Ok(*count),
+            Lengths::Exact(counts) => Ok((0..this.case.count_total())
+                .filter_map(|index| counts.get(index))
+                .min()
+                .unwrap_or(0)),
+            _ => Err(Interrupt::NeedsCounts.into()),
+        }
+    }
+
+    #[starlark(attribute)]
+    fn params<'v>(this: &CaseView, heap: Heap<'v>) -> anyhow::Result<Value<'v>> {
+        Ok(heap.alloc(AllocDict(
+            this.params
+                .iter()
+                .map(|(name, value)| (name.as_str(), param_value(value, heap))),
+        )))
+    }
+}

@@ -1,0 +1,137 @@
+//! The bounds that keep any file from exhausting time, memory or the stack.
+
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::values::range::Range;
+use starlark::values::{Heap, Value};
+
+/// The size of one file.
+pub(crate) const FILE_BYTES_MAX: u64 = 1 << 20;
+/// How deep brackets, blocks and chains of operators may go in one statement.
+pub(crate) const NESTING_MAX: usize = 500;
+/// How long a chain of `load`s may be.
+pub(crate) const LOAD_DEPTH_MAX: usize = 32;
+/// The length of a `range`, of a repeated list or string, and of `chunks`.
+pub(crate) const LENGTH_MAX: i64 = 1 << 24;
+/// Loop iterations and calls, for one rank.
+pub(crate) const RANK_TICKS_MAX: u64 = 50_000_000;
+/// Loop iterations and calls at the top level of a file.
+pub(crate) const FILE_TICKS_MAX: u64 = 1_000_000;
+pub(crate) const CALL_DEPTH_MAX: usize = 200;
+const HEAP_BYTES_MAX: usize = 512 << 20;
+/// The size of the factors of an integer product. Starlark keeps large integers off its heap.
+const FACTOR_BITS_MAX: u64 = 4096;
+
+/// Applies the limits that Starlark itself enforces.
+pub(crate) fn bound(eval: &mut Evaluator, ticks_max: u64) {
+    // Each fails only on a zero limit or a second call.
+    let _ = eval.set_max_tick_count(ticks_max);
+    let _ = eval.set_max_heap_size(HEAP_BYTES_MAX);
+    let _ = eval.set_max_callstack_size(CALL_DEPTH_MAX);
+    eval.disable_gc();
+}
+
+/// Starlark looks at its heap only every thousand ticks, which is too late for one huge allocation
+/// or for a value that doubles in a loop. `parse` routes the operators that can grow a value
+/// through these functions.
+#[starlark_module]
+pub(crate) fn guards(builder: &mut GlobalsBuilder) {
+    /// Starlark's `range`, bounded so that `list`, `sorted` and the like are too.
+    #[starlark(speculative_exec_safe)]
+    fn range(
+        #[starlark(require = pos)] first: i32,
+        #[starlark(require = pos)] second: Option<i32>,
+        #[starlark(require = pos, default = 1)] step: i32,
+    ) -> anyhow::Result<Range> {
+        let (start, stop) = second.map_or((0, first), |stop| (first, stop));
+        let Some(stride) = std::num::NonZeroI32::new(step) else {
+            anyhow::bail!("the step of a range cannot be 0");
+        };
+        check_length(
+            "range",
+            (i64::from(stop) - i64::from(start)) / i64::from(step),
+        )?;
+        Ok(Range::new(start, stop, stride))
+    }
+
+    fn _multiply<'v>(
+        #[starlark(require = pos)] left: Value<'v>,
+        #[starlark(require = pos)] right: Value<'v>,
+        heap: Heap<'v>,
+    ) -> starlark::Result<Value<'v>> {
+        check_product(left, right, heap)?;
+        left.mul(right, heap)
+    }
+
+    fn _factor<'v>(
+        #[starlark(require = pos)] left: Value<'v>,
+        #[starlark(require = pos)] right: Value<'v>,
+        heap: Heap<'v>,
+    ) -> anyhow::Result<Value<'v>> {
+        check_product(left, right, heap)?;
+        Ok(right)
+    }
+
+    fn _grown<'v>(
+        #[starlark(require = pos)] value: Value<'v>,
+        heap: Heap<'v>,
+    ) -> anyhow::Result<Value<'v>> {
+        if value.unpack_i32().is_none() {
+            check_heap(heap)?;
+        }
+        Ok(value)
+    }
+}
+
+pub(crate) fn check_length(what: &str, length: i64) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        length <= LENGTH_MAX,
+        "this {what} would have {length} items; the limit is {LENGTH_MAX}"
+    );
+    Ok(())
+}
+
+fn check_heap(heap: Heap) -> anyhow::Result<()> {
+    anyhow::ensure!(heap.allocated_bytes() <= HEAP_BYTES_MAX, heap_is_full());
+    Ok(())
+}
+
+fn check_product<'v>(left: Value<'v>, right: Value<'v>, heap: Heap<'v>) -> anyhow::Result<()> {
+    if left.unpack_i32().is_some() && right.unpack_i32().is_some() {
+        return Ok(());
+    }
+    for (value, times) in [(left, right), (right, left)] {
+        if let (Ok(length), Some(times)) = (value.length(), times.unpack_i32()) {
+            check_length(value.get_type(), i64::from(length) * i64::from(times))?;
+        } else if value.get_type() == "int" {
+            let high = value.right_shift(heap.alloc(FACTOR_BITS_MAX), heap);
+            anyhow::ensure!(
+                high.is_ok_and(|high| matches!(high.unpack_i32(), Some(0 | -1))),
+                "a factor is wider than the limit of {FACTOR_BITS_MAX} bits"
+            );
+        }
+    }
+    check_heap(heap)
+}
+
+/// An error's message, in this language's words where it is about a limit.
+pub(crate) fn reword(error: &starlark::Error) -> String {
+    let message = error.without_diagnostic().to_string();
+    if matches!(error.kind(), starlark::ErrorKind::StackOverflow(_)) {
+        format!(
+            "this is past the limit of {CALL_DEPTH_MAX} nested calls; is the recursion endless?"
+        )
+    } else if let Some(rest) = message.strip_prefix("Execution duration limit of ") {
+        let ticks = rest.split(' ').next().unwrap_or(rest);
+        format!("this is past the limit of {ticks} loop iterations and calls; is a loop endless?")
+    } else if message.starts_with("Heap memory limit") {
+        heap_is_full()
+    } else {
+        message
+    }
+}
+
+fn heap_is_full() -> String {
+    format!("values are past the limit of {} MiB", HEAP_BYTES_MAX >> 20)
+}

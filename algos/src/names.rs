@@ -1,0 +1,177 @@
+//! Turns what users type into embedded files and paths.
+
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+use quadrille_schedule::{BuildError, Collective};
+
+use crate::Description;
+
+static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
+/// The folder of modules that are only for `load`.
+const HELPERS: &str = "lib";
+
+/// Where a script's text is.
+#[derive(Clone, Debug)]
+pub(crate) enum Address {
+    /// Its path in the library, and the text.
+    Embedded(&'static str, &'static str),
+    File(PathBuf),
+}
+
+impl Address {
+    pub fn of_algorithm(name: &str) -> Result<Self, BuildError> {
+        if is_path(name) {
+            return Ok(Self::File(name.into()));
+        }
+        match find_embedded(name) {
+            Ok((path, text)) => Ok(Self::Embedded(path, text)),
+            Err(_) if Path::new(name).exists() => Ok(Self::File(name.into())),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What `load(module)` means in this script: a file beside it, or else a module of the library.
+    pub fn of_module(&self, module: &str) -> Result<Self, BuildError> {
+        let beside = match self {
+            Self::File(path) => Some(beside(path, module)),
+            Self::Embedded(..) => None,
+        };
+        if let Some(path) = beside.clone().filter(|path| path.is_file()) {
+            return Ok(Self::File(path));
+        }
+        let stem = module.trim_end_matches(".star");
+        match (
+            embedded(&format!("{stem}.star")).or_else(|| find_embedded(stem).ok()),
+            beside,
+        ) {
+            (Some((path, text)), _) => Ok(Self::Embedded(path, text)),
+            (None, beside) => {
+                let path = beside.unwrap_or_else(|| module.into());
+                let hint = suggestion(stem, stems(|_| true));
+                Err(BuildError::invalid(format!(
+                    "there is no file `{}` and no such module in the library{hint}",
+                    path.display()
+                )))
+            }
+        }
+    }
+
+    /// What reports call it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Embedded(path, _) => (*path).to_owned(),
+            Self::File(path) => path.display().to_string(),
+        }
+    }
+}
+
+pub(crate) fn is_path(name: &str) -> bool {
+    Path::new(name)
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("star"))
+}
+
+/// `relative`, as seen from the folder of `file`.
+pub(crate) fn beside(file: &Path, relative: &str) -> PathBuf {
+    file.parent().unwrap_or(file).join(relative)
+}
+
+pub(crate) fn embedded_algorithms() -> Vec<String> {
+    let mut names: Vec<String> = stems(|folder| folder != HELPERS)
+        .map(str::to_owned)
+        .collect();
+    names.sort();
+    names
+}
+
+/// The path and text of a library algorithm, whatever the case and punctuation of its name.
+pub(crate) fn find_embedded(name: &str) -> Result<(&'static str, &'static str), BuildError> {
+    let unknown = |hint: String| {
+        BuildError::invalid(format!(
+            "`{name}` is not an algorithm of the library or a .star file{hint}"
+        ))
+    };
+    let (prefix, algorithm) = name.split_once('/').unwrap_or((name, ""));
+    let Ok(collective) = prefix.parse::<Collective>() else {
+        let namesakes: Vec<_> = stems(|folder| folder != HELPERS)
+            .filter(|stem| squeeze(last_part(stem)) == squeeze(name))
+            .collect();
+        return Err(unknown(match namesakes.is_empty() {
+            true => suggestion(name, stems(|folder| folder != HELPERS)),
+            false => format!("; did you mean `{}`?", namesakes.join("` or `")),
+        }));
+    };
+    let siblings = || stems(move |folder| folder == collective.even().name());
+    let found = siblings().find(|stem| squeeze(last_part(stem)) == squeeze(algorithm));
+    found
+        .and_then(|stem| embedded(&format!("{stem}.star")))
+        .ok_or_else(|| {
+            let close = closest(algorithm, siblings().map(last_part));
+            unknown(match close {
+                Some(close) => format!("; did you mean `{}/{close}`?", collective.even()),
+                None => format!(
+                    "; {} has {}",
+                    collective.even(),
+                    itertools::join(siblings().map(last_part), ", ")
+                ),
+            })
+        })
+}
+
+/// Refuses a name such as `gatherv/binomial` when the algorithm is only for the even form.
+pub(crate) fn check_form(name: &str, description: &Description) -> Result<(), BuildError> {
+    let asked = name
+        .split_once('/')
+        .and_then(|(prefix, _)| prefix.parse::<Collective>().ok());
+    match asked {
+        Some(asked)
+            if asked.is_uneven() && !description.implements.is_uneven() && !is_path(name) =>
+        {
+            Err(BuildError::invalid(format!(
+                "`{}` is only for equal parts, so there is no `{name}`",
+                description.name
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// "; did you mean ...?", or nothing if no candidate is close to `name`.
+pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(name, candidates)
+        .map(|close| format!("; did you mean `{close}`?"))
+        .unwrap_or_default()
+}
+
+fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance =
+        |candidate: &str| strsim::damerau_levenshtein(&squeeze(name), &squeeze(candidate));
+    let best = candidates
+        .into_iter()
+        .min_by_key(|candidate| distance(candidate))?;
+    (distance(best) <= name.len().div_ceil(4)).then_some(best)
+}
+
+fn embedded(path: &str) -> Option<(&'static str, &'static str)> {
+    let file = EMBEDDED.get_file(path)?;
+    file.path().to_str().zip(file.contents_utf8())
+}
+
+/// `folder/name` for each embedded file in the wanted folders.
+fn stems(wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
+    let folders = EMBEDDED
+        .dirs()
+        .filter(move |folder| folder.path().to_str().is_some_and(&wanted));
+    folders
+        .flat_map(Dir::files)
+        .filter_map(|file| file.path().to_str()?.strip_suffix(".star"))
+}
+
+fn last_part(stem: &str) -> &str {
+    stem.rsplit('/').next().unwrap_or(stem)
+}
+
+pub(crate) fn squeeze(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-', ' '], "")
+}

@@ -1,0 +1,219 @@
+//! Sends and receives, and their requests.
+
+#![allow(
+    unsafe_code,
+    reason = "only in Starlark's derive of `ProvidesStaticType`"
+)]
+
+use std::fmt;
+
+use allocative::Allocative;
+use anyhow::{bail, ensure};
+use quadrille_schedule::{Comm, RankBuilder, Request, Side, Slice, Stop};
+use starlark::any::ProvidesStaticType;
+use starlark::environment::MethodsBuilder;
+use starlark::eval::Evaluator;
+use starlark::values::list::AllocList;
+use starlark::values::{NoSerialize, StarlarkValue, Value, starlark_value};
+use starlark::{starlark_module, starlark_simple_value};
+
+use super::current::record;
+use super::slice::{SliceValue, slice, slices};
+use super::{GroupValue, integer};
+
+#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
+#[allocative(skip)]
+pub(super) struct RequestValue(pub Request);
+starlark_simple_value!(RequestValue);
+
+#[starlark_value(type = "request")]
+impl<'v> StarlarkValue<'v> for RequestValue {}
+
+impl fmt::Display for RequestValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<request>")
+    }
+}
+
+/// Whether a call waits for what it posts, or returns the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Blocking,
+    NonBlocking,
+}
+
+#[starlark_module]
+pub(super) fn message_methods(builder: &mut MethodsBuilder) {
+    fn send<'v>(
+        this: &GroupValue,
+        data: Option<Value<'v>>,
+        to: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Send.post(this.comm, data, to, Mode::Blocking, eval)
+    }
+
+    fn isend<'v>(
+        this: &GroupValue,
+        data: Option<Value<'v>>,
+        to: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Send.post(this.comm, data, to, Mode::NonBlocking, eval)
+    }
+
+    fn recv<'v>(
+        this: &GroupValue,
+        into: Option<Value<'v>>,
+        source: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Recv.post(this.comm, into, source, Mode::Blocking, eval)
+    }
+
+    fn irecv<'v>(
+        this: &GroupValue,
+        into: Option<Value<'v>>,
+        source: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Recv.post(this.comm, into, source, Mode::NonBlocking, eval)
+    }
+
+    fn reduce_from<'v>(
+        this: &GroupValue,
+        into: Value<'v>,
+        source: Value<'v>,
+        local: Option<Value<'v>>,
+        incoming: Option<&str>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Reduce(local, side(incoming)?).post(
+            this.comm,
+            Some(into),
+            Some(source),
+            Mode::Blocking,
+            eval,
+        )
+    }
+
+    fn ireduce_from<'v>(
+        this: &GroupValue,
+        into: Value<'v>,
+        source: Value<'v>,
+        local: Option<Value<'v>>,
+        incoming: Option<&str>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        Transfer::Reduce(local, side(incoming)?).post(
+            this.comm,
+            Some(into),
+            Some(source),
+            Mode::NonBlocking,
+            eval,
+        )
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Transfer<'v> {
+    Send,
+    Recv,
+    /// The local operand, if it is not the destination, and the side of the incoming one.
+    Reduce(Option<Value<'v>>, Side),
+}
+
+impl<'v> Transfer<'v> {
+    /// Posts a token if there is no `data`, a message for a slice, and one for each slice in a list.
+    #[inline]
+    fn post(
+        self,
+        comm: Comm,
+        data: Option<Value<'v>>,
+        peer: Option<Value<'v>>,
+        mode: Mode,
+        eval: &Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let Some(peer) = peer else {
+            bail!(
+                "the peer is missing; a message without data is `send(to = peer)` or `recv(source = peer)`"
+            );
+        };
+        ensure!(
+            SliceValue::from_value(peer).is_none(),
+            "the slice comes first and the peer second"
+        );
+        let peer = integer(peer, "the peer")?;
+        let local = if let Self::Reduce(local, _) = self {
+            local
+        } else {
+            None
+        };
+        if let Some(list) = data.filter(|&data| SliceValue::from_value(data).is_none()) {
+            let (data, local) = (slices(list)?, slices(local.unwrap_or(list))?);
+            ensure!(
+                data.len() == local.len(),
+                "`local` has {} slices for {} messages",
+                local.len(),
+                data.len()
+            );
+            let requests = record(eval, |rank| {
+                let posted = data
+                    .iter()
+                    .zip(local)
+                    .map(|(&data, local)| self.post_one(rank, comm, data, local, peer));
+                let requests = posted.collect::<Result<Vec<_>, _>>()?;
+                rank.wait(requests.iter().copied().filter(|_| mode == Mode::Blocking))?;
+                Ok(requests)
+            })?;
+            return Ok(eval
+                .heap()
+                .alloc(AllocList(requests.into_iter().map(RequestValue))));
+        }
+        let data = data.map_or(Ok(Slice::EMPTY), slice)?;
+        let local = local.map_or(Ok(data), slice)?;
+        mode.finish(eval, |rank| self.post_one(rank, comm, data, local, peer))
+    }
+
+    #[inline]
+    fn post_one(
+        self,
+        rank: &mut RankBuilder<'_>,
+        comm: Comm,
+        data: Slice,
+        local: Slice,
+        peer: i64,
+    ) -> Result<Request, Stop> {
+        match self {
+            Self::Send => rank.isend(comm, data, peer),
+            Self::Recv => rank.irecv(comm, data, peer),
+            Self::Reduce(_, incoming) => rank.ireduce_from(comm, data, local, peer, incoming),
+        }
+    }
+}
+
+impl Mode {
+    /// Posts a request, and gives what the call returns.
+    #[inline]
+    pub fn finish<'v>(
+        self,
+        eval: &Evaluator<'v, '_, '_>,
+        post: impl FnOnce(&mut RankBuilder<'_>) -> Result<Request, Stop>,
+    ) -> anyhow::Result<Value<'v>> {
+        match self {
+            Self::Blocking => record(eval, |rank| {
+                post(rank).and_then(|request| rank.wait([request]))
+            })
+            .map(|()| Value::new_none()),
+            Self::NonBlocking => Ok(eval.heap().alloc(RequestValue(record(eval, post)?))),
+        }
+    }
+}
+
+fn side(name: Option<&str>) -> anyhow::Result<Side> {
+    match name.unwrap_or("left") {
+        "left" => Ok(Side::Left),
+        "right" => Ok(Side::Right),
+        name => bail!("`incoming` is \"left\" or \"right\", not \"{name}\""),
+    }
+}
