@@ -1,0 +1,186 @@
+//! Device memory, at addresses that the host cannot read.
+
+use std::alloc::{self, Layout};
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::stream::{self, Work};
+use super::{Device, INVALID_VALUE, current_device, require_current};
+use crate::ledger::{self, Handle};
+use crate::rules::{Out, broken, entry_points, lock, put, require};
+
+const OUT_OF_MEMORY: c_int = 2;
+
+/// Set in every device address, which makes it one that the processor refuses.
+const DEVICE_BIT: u64 = 1 << 62;
+
+/// The driver's alignment, and the size of the fence on each side of an allocation.
+const FENCE: usize = 256;
+
+/// What fresh memory and fences hold: a NaN in every floating-point type.
+const POISON: u8 = 0xff;
+
+static ALLOCATIONS: Mutex<BTreeMap<u64, Handle>> = Mutex::new(BTreeMap::new());
+
+struct Allocation {
+    device: Device,
+    host: usize,
+    len: usize,
+    freed: AtomicBool,
+}
+
+impl Allocation {
+    fn layout(len: usize) -> Option<Layout> {
+        Layout::from_size_align(len.checked_add(2 * FENCE)?, FENCE).ok()
+    }
+
+    fn containing(address: u64) -> Option<(usize, Arc<Self>)> {
+        let allocations = lock(&ALLOCATIONS);
+        let (&base, &handle) = allocations.range(..=address).next_back()?;
+        let allocation = ledger::get::<Self>(handle);
+        let offset = (address - base) as usize;
+        (offset < allocation.len).then_some((offset, allocation))
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let layout = Self::layout(self.len).expect("it was allocated");
+        // SAFETY: this is the block and the layout that `cuMemAlloc_v2` used.
+        unsafe { alloc::dealloc((self.host - FENCE) as *mut u8, layout) };
+    }
+}
+
+/// Bytes that were inside one allocation of the right device when the work was issued.
+#[derive(Clone)]
+pub struct Span {
+    allocation: Arc<Allocation>,
+    offset: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub fn new(address: u64, len: usize, device: Device) -> Self {
+        let (offset, allocation) = Allocation::containing(address)
+            .unwrap_or_else(|| broken(format!("{address:#x} is not device memory")));
+        require!(
+            allocation.device == device,
+            "memory of device {} is used on device {device}",
+            allocation.device
+        );
+        require!(
+            len <= allocation.len - offset,
+            "{len} bytes at offset {offset} overrun an allocation of {}",
+            allocation.len
+        );
+        Self {
+            allocation,
+            offset,
+            len,
+        }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.start() < other.start() + other.len && other.start() < self.start() + self.len
+    }
+
+    pub fn start(&self) -> usize {
+        self.allocation.host + self.offset
+    }
+
+    /// The host address, for work that is running now.
+    pub fn host(&self) -> *mut u8 {
+        require!(
+            !self.allocation.freed.load(Ordering::Relaxed),
+            "memory is used after it was freed"
+        );
+        self.start() as *mut u8
+    }
+
+    pub fn read(&self) -> Vec<u8> {
+        // SAFETY: the span lies in an allocation that it keeps alive.
+        unsafe { std::slice::from_raw_parts(self.host(), self.len) }.to_vec()
+    }
+
+    pub fn write(&self, bytes: &[u8]) {
+        assert_eq!(bytes.len(), self.len);
+        // SAFETY: the span lies in an allocation that it keeps alive, and the lengths are equal.
+        unsafe { self.host().copy_from(bytes.as_ptr(), self.len) };
+    }
+
+    /// Whether the fences round the span's allocation are untouched.
+    pub fn fences_hold(&self) -> bool {
+        let Allocation { host, len, .. } = *self.allocation;
+        [host - FENCE, host + len].into_iter().all(|fence| {
+            // SAFETY: each fence is part of the block that was allocated.
+            unsafe { *(fence as *const [u8; FENCE]) == [POISON; FENCE] }
+        })
+    }
+}
+
+entry_points! {
+    fn cuMemAlloc_v2(address: Out<u64>, len: usize) {
+        let device = current_device();
+        stream::may_block("cuMemAlloc");
+        if len == 0 {
+            return Err(INVALID_VALUE);
+        }
+        let layout = Allocation::layout(len).filter(|_| len < 8 << 30).ok_or(OUT_OF_MEMORY)?;
+        // SAFETY: the layout is not empty.
+        let block = unsafe { alloc::alloc(layout) };
+        if block.is_null() {
+            return Err(OUT_OF_MEMORY);
+        }
+        // SAFETY: the block has just been allocated with this size.
+        unsafe { block.write_bytes(POISON, layout.size()) };
+        let host = block as usize + FENCE;
+        let allocation = Allocation { device, host, len, freed: AtomicBool::new(false) };
+        let base = host as u64 | DEVICE_BIT;
+        lock(&ALLOCATIONS).insert(base, ledger::add(Arc::new(allocation)));
+        put(address, base)
+    }
+
+    fn cuMemFree_v2(address: u64) {
+        stream::may_block("cuMemFree");
+        let handle = lock(&ALLOCATIONS).remove(&address);
+        let handle = handle.unwrap_or_else(|| broken(format!("{address:#x} is not allocated")));
+        let allocation = ledger::remove::<Allocation>(handle);
+        require_current(allocation.device, "the allocation");
+        allocation.freed.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn cuPointerGetAttribute(device: Out<Device>, attribute: c_int, address: u64) {
+        require!(attribute == 9, "the only attribute supported is the device's ordinal");
+        put(device, Allocation::containing(address).ok_or(INVALID_VALUE)?.1.device)
+    }
+
+    fn cuMemcpyDtoDAsync_v2(into: u64, from: u64, len: usize, stream: Handle) {
+        let [into, from] = [into, from].map(|address| Span::new(address, len, current_device()));
+        require!(!into.overlaps(&from), "a copy overlaps its source");
+        stream::get(stream).issue(Work::plain(move || into.write(&from.read())));
+        Ok(())
+    }
+
+    // Pageable host memory is staged before the call returns, and that can wait for the stream.
+    fn cuMemcpyHtoDAsync_v2(into: u64, from: *const c_void, len: usize, stream: Handle) {
+        stream::may_block("cuMemcpyHtoDAsync");
+        let into = Span::new(into, len, current_device());
+        // SAFETY: the caller gives `len` bytes.
+        let staged = unsafe { std::slice::from_raw_parts(from.cast::<u8>(), len) }.to_vec();
+        stream::get(stream).issue(Work::plain(move || into.write(&staged)));
+        Ok(())
+    }
+
+    // As for pinned memory, nothing arrives until the stream gets there.
+    fn cuMemcpyDtoHAsync_v2(into: *mut c_void, from: u64, len: usize, stream: Handle) {
+        stream::may_block("cuMemcpyDtoHAsync");
+        let (into, from) = (into as usize, Span::new(from, len, current_device()));
+        // SAFETY: the caller gives `len` bytes and keeps them until the stream has finished.
+        let copy = move || unsafe { (into as *mut u8).copy_from(from.host(), len) };
+        stream::get(stream).issue(Work::plain(copy));
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! Modules and kernels: shared objects that the stand-in for NVRTC built from the real source.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::{Arc, Mutex, Weak};
+
+use libloading::Library;
+
+use super::memory::Span;
+use super::stream::{self, Work};
+use super::{CAPABILITY, Device, current_device, require_current};
+use crate::ledger::{self, Handle};
+use crate::rules::{Out, broken, entry_points, lock, put, require};
+
+const NO_BINARY_FOR_GPU: c_int = 209;
+const NOT_FOUND: c_int = 500;
+
+/// The one argument of every kernel; see `kernels.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Job {
+    into: u64,
+    from: [u64; 8],
+    count: u64,
+    sources: u32,
+    divisor: u32,
+}
+
+type Kernel = unsafe extern "C" fn(Job);
+type RunGrid = unsafe extern "C" fn(Kernel, c_uint, c_uint, *const Job);
+
+struct Module {
+    device: Device,
+    library: Library,
+    functions: Mutex<Vec<Handle>>,
+}
+
+struct Function {
+    module: Weak<Module>,
+    kernel: Kernel,
+}
+
+/// Checks a launch, and returns the work of running it.
+///
+/// # Safety
+/// `arguments` points to a pointer to a [`Job`].
+pub unsafe fn launch(
+    function: Handle,
+    grid: [c_uint; 3],
+    block: [c_uint; 3],
+    arguments: *const *const c_void,
+) -> Work {
+    let function = ledger::get::<Function>(function);
+    let module = function
+        .module
+        .upgrade()
+        .expect("functions go with their module");
+    require_current(module.device, "the kernel");
+    require!(
+        matches!((grid, block), ([1..0x8000_0000, 1, 1], [1..=1024, 1, 1])),
+        "a grid of {grid:?} blocks of {block:?} threads is not valid"
+    );
+    // SAFETY: as the caller promises; `host.c` defines both symbols with these types.
+    let (job, run_grid, element_bytes) = unsafe {
+        let run_grid = module
+            .library
+            .get::<RunGrid>(b"run_grid")
+            .expect("see host.c");
+        let size = module
+            .library
+            .get::<*const usize>(b"element_bytes")
+            .expect("see host.c");
+        (*(*arguments).cast::<Job>(), *run_grid, **size)
+    };
+    let span = |address: u64| {
+        require!(
+            address.is_multiple_of(element_bytes as u64),
+            "a kernel's operand is misaligned"
+        );
+        Span::new(address, job.count as usize * element_bytes, module.device)
+    };
+    let into = span(job.into);
+    let from: Vec<_> = job.from[..job.sources as usize]
+        .iter()
+        .copied()
+        .map(span)
+        .collect();
+    require!(
+        from.iter()
+            .all(|from| from.start() == into.start() || !from.overlaps(&into)),
+        "a kernel's result partly overlaps an operand"
+    );
+    Work::plain(move || {
+        let loaded = function.module.upgrade();
+        require!(
+            loaded.is_some(),
+            "a kernel runs after its module was unloaded"
+        );
+        let mut job = Job {
+            into: into.host() as u64,
+            ..job
+        };
+        for (address, from) in job.from.iter_mut().zip(&from) {
+            *address = from.host() as u64;
+        }
+        // SAFETY: the module is loaded, and every operand has been checked.
+        unsafe { run_grid(function.kernel, grid[0], block[0], &job) };
+        require!(into.fences_hold(), "a kernel wrote outside its allocation");
+    })
+}
+
+entry_points! {
+    // An image is an architecture, a space and a path.
+    fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) {
+        stream::may_block("cuModuleLoadData");
+        // SAFETY: the stand-in for NVRTC ends its images with a zero.
+        let image = unsafe { CStr::from_ptr(image) }.to_string_lossy();
+        let (architecture, path) = image.split_once(' ').unwrap_or_else(|| broken("not an image"));
+        let own = CAPABILITY.0 * 10 + CAPABILITY.1;
+        let virtual_one = architecture.strip_prefix("compute_").and_then(|n| n.parse().ok());
+        if architecture != format!("sm_{own}") && virtual_one.is_none_or(|n: c_int| n > own) {
+            return Err(NO_BINARY_FOR_GPU);
+        }
+        // SAFETY: the object is plain C with no initialisers.
+        let library = unsafe { Library::new(path) }.unwrap_or_else(|error| broken(error));
+        let (device, functions) = (current_device(), Mutex::default());
+        put(module, ledger::add(Arc::new(Module { device, library, functions })))
+    }
+
+    fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) {
+        stream::may_block("cuModuleGetFunction");
+        let module = ledger::get::<Module>(module);
+        // SAFETY: the caller gives a C string, and every kernel takes a `Job`.
+        let kernel = unsafe { module.library.get::<Kernel>(CStr::from_ptr(name)) };
+        let kernel = *kernel.map_err(|_| NOT_FOUND)?;
+        let handle = ledger::add(Arc::new(Function { module: Arc::downgrade(&module), kernel }));
+        lock(&module.functions).push(handle);
+        put(function, handle)
+    }
+
+    fn cuModuleUnload(module: Handle) {
+        stream::may_block("cuModuleUnload");
+        let module = ledger::remove::<Module>(module);
+        require_current(module.device, "the module");
+        for &function in lock(&module.functions).iter() {
+            ledger::remove::<Function>(function);
+        }
+        Ok(())
+    }
+
+    fn cuLaunchKernel(
+        function: Handle,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        shared_bytes: c_uint,
+        stream: Handle,
+        arguments: *const *const c_void,
+        extra: usize,
+    ) {
+        require!(shared_bytes == 0 && extra == 0, "a launch has an argument that is not supported");
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        // SAFETY: the caller gives the kernel's arguments.
+        stream::get(stream).issue(unsafe { launch(function, grid, block, arguments) });
+        Ok(())
+    }
+}

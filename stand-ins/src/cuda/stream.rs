@@ -1,0 +1,259 @@
+//! Streams and events. Work starts late: when somebody asks about it, or after a delay.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{c_int, c_uint};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use super::{Device, current_device, require_current};
+use crate::ledger::{self, Handle};
+use crate::rules::{Out, broken, entry_points, lock, put, require};
+
+const NOT_READY: c_int = 600;
+
+/// How long work that nobody asks about waits before it starts.
+const DELAY: Duration = Duration::from_millis(20);
+
+static STREAMS: Mutex<Vec<Weak<Stream>>> = Mutex::new(Vec::new());
+static DEFAULT_STREAMS: Mutex<BTreeMap<Device, Arc<Stream>>> = Mutex::new(BTreeMap::new());
+
+/// Something a stream does.
+#[derive(Clone)]
+pub struct Work {
+    pub run: Arc<dyn Fn() + Send + Sync>,
+    /// For each NCCL group in this work, its communicator's count of unfinished groups.
+    pub groups: Vec<Arc<AtomicUsize>>,
+}
+
+impl Work {
+    pub fn plain(run: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            run: Arc::new(run),
+            groups: Vec::new(),
+        }
+    }
+}
+
+pub struct Stream {
+    pub device: Device,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Unfinished work, with the thread that issued it.
+    queue: VecDeque<(Work, ThreadId)>,
+    finished: usize,
+    /// How many pieces of work somebody has asked about.
+    wanted: usize,
+    running: bool,
+    capture: Option<Vec<Work>>,
+    /// A non-blocking NCCL call has not yet put its kernel here.
+    promised: bool,
+}
+
+/// The stream behind a handle, which must belong to the current device.
+pub fn get(handle: Handle) -> Arc<Stream> {
+    if handle == 0 {
+        let mut defaults = lock(&DEFAULT_STREAMS);
+        return defaults
+            .entry(current_device())
+            .or_insert_with(Stream::new)
+            .clone();
+    }
+    let stream = ledger::get::<Stream>(handle);
+    require_current(stream.device, "the stream");
+    stream
+}
+
+/// For calls that can wait for the whole device. Behind an NCCL kernel that waits for a dead peer
+/// they never return, so the thread that should notice the death must not make them.
+pub fn may_block(call: &str) {
+    let me = thread::current().id();
+    for stream in lock(&STREAMS).iter().filter_map(Weak::upgrade) {
+        let state = lock(&stream.state);
+        let mut mine = state.queue.iter().filter(|entry| entry.1 == me);
+        require!(
+            mine.all(|(work, _)| work.groups.is_empty()),
+            "{call} can block, and this thread has NCCL work in flight"
+        );
+    }
+}
+
+impl Stream {
+    fn new() -> Arc<Self> {
+        let (state, changed) = Default::default();
+        let stream = Arc::new(Self {
+            device: current_device(),
+            state,
+            changed,
+        });
+        lock(&STREAMS).push(Arc::downgrade(&stream));
+        stream
+    }
+
+    pub fn issue(self: &Arc<Self>, work: Work) {
+        let mut state = lock(&self.state);
+        require!(
+            !state.promised,
+            "a stream is used while an NCCL call on it is in progress"
+        );
+        if let Some(captured) = &mut state.capture {
+            return captured.push(work);
+        }
+        for unfinished in &work.groups {
+            unfinished.fetch_add(1, Ordering::SeqCst);
+        }
+        state.queue.push_back((work, thread::current().id()));
+        if !std::mem::replace(&mut state.running, true) {
+            let stream = self.clone();
+            thread::spawn(move || stream.run());
+        }
+    }
+
+    pub fn set_promised(&self, promised: bool) {
+        lock(&self.state).promised = promised;
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        lock(&self.state).capture.is_some()
+    }
+
+    /// Starts or stops capturing, and returns what had been captured.
+    pub fn swap_capture(&self, capture: Option<Vec<Work>>) -> Option<Vec<Work>> {
+        let mut state = lock(&self.state);
+        require!(
+            !state.promised,
+            "a stream is used while an NCCL call on it is in progress"
+        );
+        std::mem::replace(&mut state.capture, capture)
+    }
+
+    fn issued(&self) -> usize {
+        let state = lock(&self.state);
+        state.finished + state.queue.len()
+    }
+
+    /// Whether the first `count` pieces of work are done. If not, they now start.
+    fn reached(&self, count: usize) -> bool {
+        let mut state = lock(&self.state);
+        if count > state.wanted {
+            state.wanted = count;
+            self.changed.notify_all();
+        }
+        state.finished >= count
+    }
+
+    fn wait_for(&self, count: usize) {
+        self.reached(count);
+        drop(
+            self.changed
+                .wait_while(lock(&self.state), |state| state.finished < count),
+        );
+    }
+
+    fn run(&self) {
+        let mut state = lock(&self.state);
+        while !state.queue.is_empty() {
+            let unwanted = |state: &mut State| state.finished >= state.wanted;
+            state = self
+                .changed
+                .wait_timeout_while(state, DELAY, unwanted)
+                .expect("a lock")
+                .0;
+            if unwanted(&mut state) {
+                state.wanted = state.finished + state.queue.len();
+            }
+            let work = state.queue[0].0.clone();
+            drop(state);
+            (work.run)();
+            drop(work.run);
+            state = lock(&self.state);
+            state.queue.pop_front();
+            for unfinished in &work.groups {
+                unfinished.fetch_sub(1, Ordering::SeqCst);
+            }
+            state.finished += 1;
+            self.changed.notify_all();
+        }
+        state.running = false;
+    }
+
+    fn require_not_capturing(&self, call: &str) {
+        require!(!self.is_capturing(), "{call} is used on a capturing stream");
+    }
+}
+
+struct Event {
+    device: Device,
+    /// The stream and how much of its work the event follows.
+    mark: Mutex<Option<(Arc<Stream>, usize)>>,
+}
+
+impl Event {
+    fn mark(handle: Handle) -> (Arc<Stream>, usize) {
+        let mark = lock(&ledger::get::<Self>(handle).mark).clone();
+        mark.unwrap_or_else(|| broken("an event is used before it is recorded"))
+    }
+}
+
+entry_points! {
+    fn cuStreamCreate(stream: Out<Handle>, flags: c_uint) {
+        require!(flags == 1, "a stream that is not CU_STREAM_NON_BLOCKING waits for stream 0");
+        put(stream, ledger::add(Stream::new()))
+    }
+
+    fn cuStreamDestroy_v2(handle: Handle) {
+        get(handle).require_not_capturing("cuStreamDestroy");
+        ledger::remove::<Stream>(handle);
+        Ok(())
+    }
+
+    fn cuStreamQuery(stream: Handle) {
+        let stream = get(stream);
+        stream.require_not_capturing("cuStreamQuery");
+        if stream.reached(stream.issued()) { Ok(()) } else { Err(NOT_READY) }
+    }
+
+    fn cuStreamSynchronize(stream: Handle) {
+        may_block("cuStreamSynchronize");
+        let stream = get(stream);
+        stream.require_not_capturing("cuStreamSynchronize");
+        stream.wait_for(stream.issued());
+        Ok(())
+    }
+
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) {
+        require!(flags == 0, "cuStreamWaitEvent takes no flags outside a graph");
+        let (stream, (other, count)) = (get(stream), Event::mark(event));
+        stream.require_not_capturing("cuStreamWaitEvent");
+        stream.issue(Work::plain(move || other.wait_for(count)));
+        Ok(())
+    }
+
+    fn cuEventCreate(event: Out<Handle>, _flags: c_uint) {
+        put(event, ledger::add(Arc::new(Event { device: current_device(), mark: Mutex::default() })))
+    }
+
+    fn cuEventDestroy_v2(event: Handle) {
+        require_current(ledger::remove::<Event>(event).device, "the event");
+        Ok(())
+    }
+
+    fn cuEventRecord(event: Handle, stream: Handle) {
+        let (event, stream) = (ledger::get::<Event>(event), get(stream));
+        require_current(event.device, "the event");
+        stream.require_not_capturing("cuEventRecord");
+        stream.issue(Work::plain(|| ()));
+        *lock(&event.mark) = Some((stream.clone(), stream.issued()));
+        Ok(())
+    }
+
+    fn cuEventQuery(event: Handle) {
+        let (stream, count) = Event::mark(event);
+        if stream.reached(count) { Ok(()) } else { Err(NOT_READY) }
+    }
+}

@@ -1,0 +1,31 @@
+//! Test doubles for the CUDA driver, NVRTC and NCCL, all in one shared library.
+//!
+//! They allow less than the real libraries do, so that what would only sometimes go wrong on a
+//! GPU always goes wrong here. A caller that breaks a rule is told which, on standard error after
+//! [`COMPLAINT`], and its process ends with [`BROKEN_RULE`]. `tests/rules` breaks each rule once.
+//!
+//! Structures and constants are written out from NVIDIA's headers rather than shared with the
+//! product, so that a mistake in the product's bindings does not cancel out.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `STAND_IN_DEVICES` | The number of GPUs; 16 if unset |
+//! | `STAND_IN_NCCL_VERSION` | What `ncclGetVersion` says; 22809 if unset |
+//! | `STAND_IN_FAULT=RANK:CALL:NTH:CODE` | In the process with that `RANK`, the `NTH` use of `CALL`, from 1, returns `CODE` |
+//! | `STAND_IN_TRACE=FOLDER` | Each process lists its calls in a file named after its `RANK` |
+//! | `STAND_IN_PATIENCE_MS` | How long a teardown may block before it counts as a hang; 20,000 if unset |
+//!
+//! Two names in a trace are not functions. `ncclJob` is the background half of a non-blocking
+//! call, and `ncclKernel` is a group running on the GPU. A fault in either is an asynchronous error.
+
+#![allow(unsafe_code, non_snake_case)]
+
+mod cuda;
+mod installation;
+mod ledger;
+mod nccl;
+mod nvrtc;
+mod rules;
+
+pub use installation::Installation;
+pub use rules::{BROKEN_RULE, COMPLAINT};

@@ -1,0 +1,229 @@
+//! One group running on the GPU.
+//!
+//! The groups that messages join form a round, and no data moves until the whole round has
+//! arrived. So no send is ever buffered, and groups that fit no global order of rounds hang.
+
+use std::collections::BTreeSet;
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::arithmetic::{element_bytes, reduce};
+use super::communicator::Communicator;
+use super::mesh::{Stopped, Trade};
+use crate::cuda::memory::Span;
+use crate::rules::{fault, lock, require};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Send(usize),
+    Recv(usize),
+    AllReduce { op: c_int },
+    Reduce { op: c_int, root: usize },
+    ReduceScatter { op: c_int },
+    AllGather,
+    Broadcast { root: usize },
+}
+
+impl Kind {
+    /// The sizes of the input and the output, in units of the call's count.
+    pub fn parts(self, rank: usize, size: usize) -> (usize, usize) {
+        match self {
+            Self::Send(peer) | Self::Recv(peer) => {
+                require!(
+                    peer < size && peer != rank,
+                    "rank {rank} of {size} has no peer {peer}"
+                );
+            }
+            Self::Reduce { root, .. } | Self::Broadcast { root } => {
+                require!(root < size, "there is no root {root}");
+            }
+            _ => {}
+        }
+        match self {
+            Self::Send(_) => (1, 0),
+            Self::Recv(_) => (0, 1),
+            Self::AllReduce { .. } => (1, 1),
+            Self::Reduce { root, .. } => (1, usize::from(rank == root)),
+            Self::ReduceScatter { .. } => (size, 1),
+            Self::AllGather => (1, size),
+            Self::Broadcast { root } => (usize::from(rank == root), 1),
+        }
+    }
+}
+
+pub struct Call {
+    pub kind: Kind,
+    pub input: Option<Span>,
+    pub output: Option<Span>,
+    pub count: usize,
+    pub data_type: c_int,
+}
+
+impl Call {
+    /// The peer and whether this is the sending end; `None` for a collective.
+    pub fn connection(&self) -> Option<(usize, bool)> {
+        match self.kind {
+            Kind::Send(peer) => Some((peer, true)),
+            Kind::Recv(peer) => Some((peer, false)),
+            _ => None,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        self.count * element_bytes(self.data_type)
+    }
+}
+
+pub fn run(communicator: &Communicator, calls: &[Call], captured: bool) {
+    if let Err(code) = fault("ncclKernel") {
+        communicator.error.store(code, SeqCst);
+        communicator.stall(Stopped::Aborted);
+        return;
+    }
+    let &Communicator { rank, size, .. } = communicator;
+    let peers: BTreeSet<_> = match calls[0].connection() {
+        Some(_) => calls
+            .iter()
+            .filter_map(Call::connection)
+            .map(|end| end.0)
+            .collect(),
+        None => (0..size).filter(|&peer| peer != rank).collect(),
+    };
+    let round = Round {
+        communicator,
+        calls,
+        peers,
+    };
+    if let Err(why) = round
+        .compare(captured)
+        .and_then(|()| round.gather())
+        .and_then(|()| round.deliver())
+    {
+        communicator.stall(why);
+    }
+}
+
+struct Round<'a> {
+    communicator: &'a Communicator,
+    calls: &'a [Call],
+    peers: BTreeSet<usize>,
+}
+
+impl Round<'_> {
+    fn exchange(&self, trade: impl Fn(usize) -> (Vec<u8>, usize)) -> Result<Vec<Vec<u8>>, Stopped> {
+        let trades = self.peers.iter().map(|&peer| {
+            let (give, take) = trade(peer);
+            Trade { peer, give, take }
+        });
+        let trades: Vec<_> = trades.collect();
+        lock(&self.communicator.mesh).exchange(&trades, &self.communicator.aborted)
+    }
+
+    fn on(&self, connection: Option<(usize, bool)>) -> impl Iterator<Item = &Call> {
+        self.calls
+            .iter()
+            .filter(move |call| call.connection() == connection)
+    }
+
+    /// Each pair of ranks describes what passes between them, and the two accounts must be equal.
+    fn compare(&self, captured: bool) -> Result<(), Stopped> {
+        let rank = self.communicator.rank;
+        let account = |peer: usize| {
+            let shapes = |connection| -> Vec<_> {
+                self.on(connection)
+                    .map(|call| (call.count, call.data_type))
+                    .collect()
+            };
+            let (up, down) = (
+                shapes(Some((peer, rank < peer))),
+                shapes(Some((peer, rank > peer))),
+            );
+            let collective: Vec<_> = self
+                .on(None)
+                .map(|call| call.kind)
+                .zip(shapes(None))
+                .collect();
+            format!(
+                "(count, type) up {up:?}, down {down:?}, all {collective:?}, captured {captured}"
+            )
+        };
+        let lengths = self.exchange(|peer| (account(peer).len().to_ne_bytes().into(), 8))?;
+        let accounts = self.exchange(|peer| {
+            let length = &lengths[self.peers.range(..peer).count()];
+            (
+                account(peer).into(),
+                usize::from_ne_bytes(length[..].try_into().expect("8 bytes")),
+            )
+        })?;
+        for (&peer, theirs) in self.peers.iter().zip(accounts) {
+            let (mine, theirs) = (account(peer), String::from_utf8_lossy(&theirs));
+            require!(
+                mine == theirs,
+                "groups differ: rank {rank} has {mine}; rank {peer} has {theirs}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Floods news of who has arrived and whom they need. Every member learns the round's size in
+    /// fewer steps than that size, so all of them can stop at the same step.
+    fn gather(&self) -> Result<(), Stopped> {
+        let mut arrived = 1_u128 << self.communicator.rank;
+        let mut needed = self.peers.iter().fold(arrived, |set, peer| set | 1 << peer);
+        let mut steps = 1;
+        while steps < needed.count_ones() {
+            for news in self.exchange(|_| ((arrived << 64 | needed).to_ne_bytes().into(), 16))? {
+                let news = u128::from_ne_bytes(news.try_into().expect("16 bytes"));
+                arrived |= news >> 64;
+                needed |= news & u128::from(u64::MAX);
+            }
+            steps += 1;
+        }
+        assert_eq!(arrived, needed);
+        Ok(())
+    }
+
+    fn deliver(&self) -> Result<(), Stopped> {
+        let read = |call: &Call| call.input.as_ref().map_or(Vec::new(), Span::read);
+        if let Some(call) = self.on(None).next() {
+            let &Communicator { rank, size, .. } = self.communicator;
+            let take = |peer| call.bytes() * call.kind.parts(peer, size).0;
+            let mut inputs = self.exchange(|peer| (read(call), take(peer)))?;
+            inputs.insert(rank, read(call));
+            if let Some(output) = &call.output {
+                output.write(&result(call, rank, inputs));
+            }
+            return Ok(());
+        }
+        let received = self.exchange(|peer| {
+            let give: Vec<_> = self.on(Some((peer, true))).map(read).collect();
+            (
+                give.concat(),
+                self.on(Some((peer, false))).map(Call::bytes).sum(),
+            )
+        })?;
+        for (&peer, bytes) in self.peers.iter().zip(received) {
+            let mut rest = &bytes[..];
+            for output in self
+                .on(Some((peer, false)))
+                .filter_map(|call| call.output.as_ref())
+            {
+                output.write(
+                    rest.split_off(..output.len)
+                        .expect("the lengths were compared"),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn result(call: &Call, rank: usize, inputs: Vec<Vec<u8>>) -> Vec<u8> {
+    match call.kind {
+        Kind::AllReduce { op } | Kind::Reduce { op, .. } => reduce(inputs, call.data_type, op),
+        Kind::ReduceScatter { op } => {
+            reduce(inputs, call.data_type, op)[rank * call.bytes()..][..call.bytes()].to_vec()
+        }
+        _ => inputs.concat(),
+    }
+}

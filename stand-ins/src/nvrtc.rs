@@ -1,0 +1,154 @@
+//! NVRTC: compiles the source that it is given for the host, with the C compiler.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+use std::{env, io};
+
+use crate::ledger::{self, Handle};
+use crate::rules::{Out, Outcome, broken, entry_points, put, require};
+
+const INVALID_OPTION: c_int = 5;
+const COMPILATION: c_int = 6;
+
+const ARCHITECTURES: [c_int; 5] = [75, 80, 86, 89, 90];
+
+struct Program {
+    source: String,
+    /// What `cuModuleLoadData` takes, or the compiler's complaints.
+    built: OnceLock<Result<String, String>>,
+}
+
+/// The product of the last compilation, if it is of the kind that `prefix` marks.
+fn image(program: Handle, prefix: &str) -> String {
+    match ledger::get::<Program>(program).built.get() {
+        Some(Ok(image)) if image.starts_with(prefix) => format!("{image}\0"),
+        _ => broken(format!(
+            "the program has not been compiled for a `{prefix}` target"
+        )),
+    }
+}
+
+fn log(program: Handle) -> String {
+    let built = ledger::get::<Program>(program).built.get().cloned();
+    built.and_then(Result::err).unwrap_or_default() + "\0"
+}
+
+/// # Safety
+/// `into` has room for `text`.
+unsafe fn copy_out(into: *mut c_char, text: &str) -> Outcome {
+    // SAFETY: as the caller promises.
+    unsafe { into.copy_from(text.as_ptr().cast(), text.len()) };
+    Ok(())
+}
+
+/// Builds a shared object, once for all the processes that share `STAND_IN_CACHE`.
+fn compile(source: &str) -> io::Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    source.hash(&mut hasher);
+    let cache = env::var_os("STAND_IN_CACHE").unwrap_or_else(|| broken("STAND_IN_CACHE is unset"));
+    let cache = PathBuf::from(cache);
+    let object = cache.join(format!("{:x}.so", hasher.finish()));
+    let turn = File::create(object.with_extension("lock"))?;
+    // SAFETY: the descriptor is open.
+    unsafe { libc::flock(std::os::fd::AsRawFd::as_raw_fd(&turn), libc::LOCK_EX) };
+    if !object.exists() {
+        let folder = tempfile::tempdir_in(cache)?;
+        fs::write(folder.path().join("source.cu"), source)?;
+        fs::write(folder.path().join("host.c"), include_str!("host.c"))?;
+        let output = Command::new("cc")
+            .args(["-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "host.c"])
+            // A GPU faults on a misaligned load, and signed overflow is undefined there too.
+            .arg("-fsanitize=alignment,signed-integer-overflow")
+            .arg("-fsanitize-undefined-trap-on-error")
+            .current_dir(&folder)
+            .output()?;
+        if !output.status.success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
+        }
+        fs::rename(folder.path().join("a.out"), &object)?;
+    }
+    Ok(object)
+}
+
+entry_points! {
+    fn nvrtcVersion(major: Out<c_int>, minor: Out<c_int>) {
+        put(major, 13)?;
+        put(minor, 0)
+    }
+
+    fn nvrtcGetNumSupportedArchs(count: Out<c_int>) {
+        put(count, ARCHITECTURES.len() as c_int)
+    }
+
+    fn nvrtcGetSupportedArchs(architectures: Out<[c_int; 5]>) {
+        put(architectures, ARCHITECTURES)
+    }
+
+    fn nvrtcCreateProgram(
+        program: Out<Handle>,
+        source: *const c_char,
+        _name: *const c_char,
+        header_count: c_int,
+        _headers: usize,
+        _header_names: usize,
+    ) {
+        require!(header_count == 0, "headers are not supported");
+        // SAFETY: the caller gives a C string.
+        let source = unsafe { CStr::from_ptr(source) }.to_string_lossy().into_owned();
+        put(program, ledger::add(Arc::new(Program { source, built: OnceLock::new() })))
+    }
+
+    fn nvrtcCompileProgram(program: Handle, count: c_int, options: *const *const c_char) {
+        require!(count == 1, "the only option supported is the architecture");
+        // SAFETY: the caller gives one C string.
+        let option = unsafe { CStr::from_ptr(*options) }.to_string_lossy();
+        let target = option.strip_prefix("--gpu-architecture=").ok_or(INVALID_OPTION)?;
+        let program = ledger::get::<Program>(program);
+        let built = program.built.get_or_init(|| match compile(&program.source) {
+            Ok(object) => Ok(format!("{target} {}", object.display())),
+            Err(error) => Err(error.to_string()),
+        });
+        if built.is_ok() { Ok(()) } else { Err(COMPILATION) }
+    }
+
+    fn nvrtcGetCUBINSize(program: Handle, size: Out<usize>) {
+        put(size, image(program, "sm_").len())
+    }
+
+    fn nvrtcGetCUBIN(program: Handle, cubin: *mut c_char) {
+        // SAFETY: the caller has asked for the size.
+        unsafe { copy_out(cubin, &image(program, "sm_")) }
+    }
+
+    fn nvrtcGetPTXSize(program: Handle, size: Out<usize>) {
+        put(size, image(program, "compute_").len())
+    }
+
+    fn nvrtcGetPTX(program: Handle, ptx: *mut c_char) {
+        // SAFETY: the caller has asked for the size.
+        unsafe { copy_out(ptx, &image(program, "compute_")) }
+    }
+
+    fn nvrtcGetProgramLogSize(program: Handle, size: Out<usize>) {
+        put(size, log(program).len())
+    }
+
+    fn nvrtcGetProgramLog(program: Handle, text: *mut c_char) {
+        // SAFETY: the caller has asked for the size.
+        unsafe { copy_out(text, &log(program)) }
+    }
+
+    fn nvrtcDestroyProgram(program: &mut Handle) {
+        ledger::remove::<Program>(std::mem::take(program));
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvrtcGetErrorString(_code: c_int) -> *const c_char {
+    c"an error from NVRTC's stand-in".as_ptr()
+}

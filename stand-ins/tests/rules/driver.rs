@@ -1,0 +1,165 @@
+//! The driver's rules.
+
+use std::ptr::null_mut;
+
+use cudarc::driver::sys as cuda;
+
+use crate::caller::{BYTES, Caller, enter, instantiate, job, leave};
+use crate::{made, ok, rules};
+
+rules! {
+    a_context_must_be_current: 1, Told("no context is current"), |c, wrong| {
+        let context = made!(cuda::cuCtxPopCurrent_v2);
+        if wrong { c.copy(c.memory, c.memory + 8, 8) }
+        ok!(cuda::cuCtxPushCurrent_v2(context))
+    };
+    memory_stays_on_its_device: 1, Told("memory of device 1 is used on device 0"), |c, wrong| {
+        enter(wrong.into());
+        let other = made!(cuda::cuMemAlloc_v2, 8);
+        enter(0);
+        c.copy(c.memory, other, 8);
+        c.wait();
+        ok!(cuda::cuMemFree_v2(other));
+        leave(0);
+        leave(wrong.into())
+    };
+    a_stream_stays_on_its_device: 1, Told("the stream belongs to device 0"), |c, wrong| {
+        enter(wrong.into());
+        c.wait();
+        leave(wrong.into())
+    };
+    a_copy_stays_in_bounds: 1, Told("overrun an allocation"), |c, wrong| {
+        c.copy(c.memory + BYTES as u64 - 8, c.memory, 8 + usize::from(wrong))
+    };
+    a_copy_does_not_overlap: 1, Told("overlaps its source"), |c, wrong| {
+        c.copy(c.memory + 8, c.memory, 8 + usize::from(wrong))
+    };
+    host_memory_is_not_device_memory: 1, Told("is not device memory"), |c, wrong| {
+        c.copy(c.memory, if wrong { &raw const wrong as u64 } else { c.memory + 8 }, 1)
+    };
+    device_memory_is_not_host_memory: 1, Crashes, |c, wrong| {
+        // SAFETY: none; the process is meant to die here.
+        if wrong { unsafe { (c.memory as *mut u8).write_volatile(0) } }
+    };
+    memory_outlives_its_work: 1, Told("used after it was freed"), |c, wrong| {
+        let brief = made!(cuda::cuMemAlloc_v2, 8);
+        // A stream's work starts by itself after a delay, but a graph's never does.
+        let graph = c.capture(|| c.copy(c.memory, brief, 8));
+        if wrong { ok!(cuda::cuMemFree_v2(brief)) }
+        ok!(cuda::cuGraphLaunch(graph, c.stream));
+        c.wait();
+        ok!(cuda::cuGraphExecDestroy(graph));
+        ok!(cuda::cuMemFree_v2(brief))
+    };
+    memory_is_freed_once: 1, Told("is not allocated"), |c, wrong| {
+        if wrong { ok!(cuda::cuMemFree_v2(c.memory)) }
+    };
+    a_handle_is_not_used_after_its_end: 1, Told("is not a live Stream"), |c, wrong| {
+        if wrong { ok!(cuda::cuStreamDestroy_v2(c.stream)) }
+    };
+    nothing_leaks: 1, Told("leaked: Allocation, Stream, Event"), |_c, wrong| {
+        let memory = made!(cuda::cuMemAlloc_v2, 8);
+        let (stream, event) = (made!(cuda::cuStreamCreate, 1), made!(cuda::cuEventCreate, 0));
+        if !wrong {
+            ok!(cuda::cuMemFree_v2(memory));
+            ok!(cuda::cuStreamDestroy_v2(stream));
+            ok!(cuda::cuEventDestroy_v2(event));
+        }
+    };
+    a_stream_does_not_wait_for_the_default_one: 1, Told("NON_BLOCKING"), |_c, wrong| {
+        let stream = made!(cuda::cuStreamCreate, (!wrong).into());
+        ok!(cuda::cuStreamDestroy_v2(stream))
+    };
+    an_event_is_recorded_before_it_is_used: 1, Told("before it is recorded"), |c, wrong| {
+        let event = made!(cuda::cuEventCreate, 0);
+        if !wrong { ok!(cuda::cuEventRecord(event, c.stream)) }
+        ok!(cuda::cuStreamWaitEvent(c.stream, event, 0));
+        ok!(cuda::cuEventDestroy_v2(event))
+    };
+    a_capturing_stream_is_not_queried: 1, Told("on a capturing stream"), |c, wrong| {
+        let graph = c.capture(|| if wrong { c.wait() });
+        ok!(cuda::cuGraphExecDestroy(graph))
+    };
+    a_grid_is_not_empty: 1, Told("is not valid"), |c, wrong| {
+        let kernel = c.kernel("");
+        c.launch(kernel, (!wrong).into(), job(c.memory, c.memory, 1))
+    };
+    operands_stay_in_bounds: 1, Told("overrun an allocation"), |c, wrong| {
+        let kernel = c.kernel("");
+        c.launch(kernel, 1, job(c.memory, c.memory, BYTES as u64 / 4 + u64::from(wrong)))
+    };
+    operands_are_aligned: 1, Told("misaligned"), |c, wrong| {
+        let kernel = c.kernel("");
+        c.launch(kernel, 1, job(c.memory, c.memory + 8 + u64::from(wrong), 1))
+    };
+    operands_are_equal_or_disjoint: 1, Told("partly overlaps"), |c, wrong| {
+        let kernel = c.kernel("");
+        c.launch(kernel, 1, job(c.memory, c.memory + 8, 2 + u64::from(wrong)))
+    };
+    a_kernel_writes_in_bounds: 1, Told("wrote outside"), |c, wrong| {
+        let kernel = c.kernel(&format!("job.into[job.count - {}] = 0", u8::from(!wrong)));
+        c.launch(kernel, 1, job(c.memory, c.memory, BYTES as u64 / 4))
+    };
+    a_wide_load_is_aligned: 1, Crashes, |c, wrong| {
+        let kernel = c.kernel("struct __align__(16) Wide { int x; }; *job.into = ((struct Wide *)job.from[0])->x");
+        c.launch(kernel, 1, job(c.memory, c.memory + if wrong { 20 } else { 16 }, 4))
+    };
+    a_module_outlives_its_kernels: 1, Told("after its module was unloaded"), |c, wrong| {
+        let kernel = c.kernel("");
+        let graph = c.capture(|| c.launch(kernel, 1, job(c.memory, c.memory, 1)));
+        if wrong { c.unload() }
+        ok!(cuda::cuGraphLaunch(graph, c.stream));
+        ok!(cuda::cuGraphExecDestroy(graph))
+    };
+    a_dependency_is_listed_once: 1, Told("listed twice"), |_c, wrong| {
+        let graph = made!(cuda::cuGraphCreate, 0);
+        let first = made!(cuda::cuGraphAddEmptyNode, graph, null_mut(), 0);
+        made!(cuda::cuGraphAddEmptyNode, graph, [first; 2].as_ptr(), 1 + usize::from(wrong));
+        ok!(cuda::cuGraphDestroy(graph))
+    };
+    a_missing_dependency_shows: 1, Misbehaves, |c, wrong| {
+        write_one_then_two(c, !wrong);
+        assert_eq!(c.first_word(), 2)
+    };
+    fresh_memory_is_not_zero: 1, Misbehaves, |c, wrong| {
+        if !wrong { ok!(cuda::cuMemcpyHtoDAsync_v2(c.memory, [0_u32].as_ptr().cast(), 4, c.stream)) }
+        assert_eq!(c.first_word(), 0)
+    };
+}
+
+fn write_one_then_two(c: &mut Caller, ordered: bool) {
+    let (kernel, graph) = (
+        c.kernel("*job.into = job.count"),
+        made!(cuda::cuGraphCreate, 0),
+    );
+    let mut earlier = Vec::new();
+    for value in [1, 2] {
+        let mut job = job(c.memory, c.memory, value);
+        let mut arguments = [(&raw mut job).cast()];
+        let node = cuda::CUDA_KERNEL_NODE_PARAMS {
+            func: kernel,
+            gridDimX: 1,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: 1,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        };
+        let node = made!(
+            cuda::cuGraphAddKernelNode_v2,
+            graph,
+            earlier.as_ptr(),
+            earlier.len(),
+            &node
+        );
+        earlier.extend(ordered.then_some(node));
+    }
+    let graph = instantiate(graph);
+    ok!(cuda::cuGraphLaunch(graph, c.stream));
+    ok!(cuda::cuGraphExecDestroy(graph));
+}
