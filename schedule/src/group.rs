@@ -82,6 +82,14 @@ impl Group {
         self.0.origin == Origin::World
     }
 
+    /// The MSCCL channel that this group stands for, if it does.
+    pub fn channel(&self) -> Option<u32> {
+        match self.0.origin {
+            Origin::Channel(channel) => Some(channel),
+            _ => None,
+        }
+    }
+
     /// The group whose queues carry this one's messages: itself, unless it is a light subgroup.
     pub fn context(&self) -> &Group {
         match &self.0.origin {

@@ -7,7 +7,6 @@
 use rustc_hash::FxHashMap;
 
 use crate::build::{Tables, assemble};
-use crate::group::Origin;
 use crate::{
     Action, Allowances, Alternative, Buffer, Callee, Collective, ContextId, Join, Link, MeetingId,
     Op, OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
@@ -192,7 +191,7 @@ impl<'a> Lowering<'a> {
         };
         let other = OpRef { rank: peer, index };
         // MSCCL's channels only keep messages apart, which the order within a round does too.
-        let is_channel = matches!(self.source.context(context).origin(), Origin::Channel(_));
+        let is_channel = self.source.context(context).channel().is_some();
         let context = if is_channel {
             ContextId::WORLD
         } else {
@@ -443,7 +442,7 @@ impl<'a> Lowering<'a> {
         let (programs, old_meetings): (Vec<_>, Vec<_>) =
             self.ranks.into_iter().map(split_state).unzip();
         let spec = source.spec();
-        let rank_dependent_order = spec.allows.rank_dependent_order || spec.queue_depth.is_some();
+        let rank_dependent_order = spec.allows.rank_dependent_order || spec.is_imported();
         let allows = Allowances {
             rank_dependent_order,
             ..Allowances::default()

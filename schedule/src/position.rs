@@ -86,6 +86,16 @@ impl Slice {
         })
     }
 
+    /// The part of this slice from `start` to `end`, as far as they lie within it.
+    pub fn between(self, start: Position, end: Position) -> Self {
+        let start = start.clamp(self.start, self.end);
+        Self {
+            buffer: self.buffer,
+            start,
+            end: end.clamp(start, self.end),
+        }
+    }
+
     /// Chunk `index` of `count`.
     pub fn chunk(self, count: u32, index: u32) -> Option<Self> {
         self.chunks(count, index..index.checked_add(1)?)

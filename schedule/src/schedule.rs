@@ -44,6 +44,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// Whether it comes from another tool's file, whose author had no way to declare allowances.
+    pub fn is_imported(&self) -> bool {
+        self.queue_depth.is_some()
+    }
+
     /// An algorithm for every operator, with no allowances.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
@@ -109,6 +114,7 @@ pub struct Program {
     pub(crate) joins: Box<[Join]>,
     pub(crate) expectations: Box<[Expectation]>,
     pub(crate) rejection: Option<Box<Rejection>>,
+    pub(crate) cut_short: bool,
 }
 
 impl Program {
@@ -154,6 +160,11 @@ impl Program {
     /// What [`Action::Expect`] refers to.
     pub fn expectations(&self) -> &[Expectation] {
         &self.expectations
+    }
+
+    /// Whether it ends at a split that can never finish, so that what would follow is unknown.
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short
     }
 
     /// What is wrong with the last operation, if that is [`Action::Reject`].
@@ -266,6 +277,14 @@ impl Schedule {
     /// The meeting that a rank's join number `join` belongs to, and the rank's place in the group.
     pub fn meeting_of(&self, rank: Rank, join: u32) -> (MeetingId, u32) {
         self.body.meetings.of(rank, join)
+    }
+
+    /// The meeting that an operation takes part in, if it is a join.
+    pub fn meeting_at(&self, at: OpRef) -> Option<MeetingId> {
+        match self.op(at).action {
+            Action::Join(join) => Some(self.meeting_of(at.rank, join).0),
+            _ => None,
+        }
     }
 
     /// What runs at a meeting.

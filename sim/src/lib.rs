@@ -1,1 +1,18 @@
-//! Quadrille's checker.
+//! Quadrille's checker: decides whether a schedule is right for every interleaving and element count.
+//!
+//! This crate reads no files, no clock and no GPU, and does not know the language.
+
+mod check;
+mod finding;
+mod msccl;
+mod ruler;
+mod values;
+mod verify;
+mod walk;
+mod words;
+
+pub use check::check;
+pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
+pub use msccl::{CheckedFile, check_msccl};
+pub use verify::{Verified, verify};
+pub use words::rank_list;

@@ -14,7 +14,7 @@ impl Comm {
     /// All ranks.
     pub const WORLD: Self = Self(u32::MAX);
     /// What a split gives a rank that has no colour.
-    const NULL: Self = Self(u32::MAX - 1);
+    pub const NULL: Self = Self(u32::MAX - 1);
 }
 
 pub(super) struct Handle {

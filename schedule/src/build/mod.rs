@@ -78,7 +78,7 @@ where
             .zip(batches.into_iter().flat_map(|batch| batch.ranks))
         {
             spec.reads = spec.reads.union(evaluated.reads);
-            suspended.extend(evaluated.suspended.then_some(*rank));
+            suspended.extend(evaluated.program.cut_short.then_some(*rank));
             programs[rank.index()] = evaluated.program;
         }
         pending = splits.resolve(&suspended, &programs);
@@ -161,8 +161,6 @@ struct Batch {
 struct Evaluated {
     program: Program,
     reads: Reads,
-    /// Whether the program ends at a split whose result is not known.
-    suspended: bool,
 }
 
 impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {

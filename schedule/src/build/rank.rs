@@ -76,7 +76,7 @@ impl<'a> RankBuilder<'a> {
     }
 
     pub(super) fn finish(self) -> Result<Evaluated, BuildError> {
-        let suspended = matches!(self.halt, Some(Halt::Suspended));
+        let cut_short = matches!(self.halt, Some(Halt::Suspended));
         let rejection = match self.halt {
             Some(Halt::Failed(error)) => return Err(error),
             Some(Halt::Rejected(rejection)) => Some(Box::new(rejection)),
@@ -89,11 +89,11 @@ impl<'a> RankBuilder<'a> {
             joins: self.joins.into(),
             expectations: self.expectations.into(),
             rejection,
+            cut_short,
         };
         Ok(Evaluated {
             program,
             reads: self.reads,
-            suspended,
         })
     }
 

@@ -1,1 +1,224 @@
-//! MSCCL XML.
+//! MSCCL XML schedules, with the meaning that their runtimes give them.
+//!
+//! How a runtime cuts steps into messages depends on the size of the call, so one file is a family
+//! of schedules: one for each [`SizeClass`].
+
+mod elements;
+mod load;
+mod translate;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::{BuildError, Collective, Location, Placement, Rank, Schedule, Site, Source};
+
+/// A file as a runtime would have loaded it.
+#[derive(Debug)]
+pub struct File {
+    source: Arc<Source>,
+    collective: Collective,
+    /// The chunks of the larger buffer.
+    chunks: u32,
+    /// The chunks of one part.
+    granule: u32,
+    protocol: Protocol,
+    placements: Vec<Placement>,
+    bytes: RangeInclusive<u64>,
+    gpus: Vec<Gpu>,
+}
+
+/// The sizes of call at which steps are cut into messages alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SizeClass {
+    /// The most chunks that go into one message.
+    pub chunks_per_message: u32,
+    /// The sizes of the larger buffer, with the runtime's default buffers.
+    pub bytes: RangeInclusive<u64>,
+    /// Whether the file is used for any of them.
+    pub declared: bool,
+}
+
+/// Thread blocks of one rank that name the same end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedEnd {
+    /// The rank.
+    pub rank: Rank,
+    /// The other end.
+    pub peer: i64,
+    /// The channel.
+    pub channel: u32,
+    /// Whether it is the sending end.
+    pub sends: bool,
+    /// The thread blocks' tags.
+    pub blocks: Vec<Location>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Protocol {
+    queue_depth: u32,
+    message_bytes_max: u64,
+}
+
+#[derive(Debug)]
+struct Gpu {
+    scratch_chunks: u32,
+    blocks: Vec<ThreadBlock>,
+}
+
+#[derive(Debug)]
+struct ThreadBlock {
+    send: Option<i64>,
+    recv: Option<i64>,
+    channel: u32,
+    site: Site,
+    steps: Vec<Step>,
+}
+
+/// A step after the loader has folded `nop`s into it and merged local reductions.
+#[derive(Debug)]
+struct Step {
+    kind: StepKind,
+    /// Several only in a merged `re`.
+    sources: Vec<Operand>,
+    destination: Operand,
+    count: u32,
+    dependencies: Vec<Dependency>,
+    /// The number that the step announces when it ends, if it announces one.
+    announces: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum StepKind {
+    Send,
+    Copy,
+    Reduce,
+    Receive {
+        reduces: bool,
+        stores: bool,
+        forwards: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Operand {
+    buffer: char,
+    offset: i64,
+    site: Site,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Dependency {
+    block: usize,
+    step: i64,
+    site: Site,
+}
+
+impl File {
+    /// Reads a file's text. It is refused where a runtime's loader would refuse or misread it.
+    pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        load::load(Arc::new(Source {
+            name: name.to_owned(),
+            text,
+        }))
+    }
+
+    /// What the file claims to compute.
+    pub fn collective(&self) -> Collective {
+        self.collective
+    }
+
+    /// The number of ranks that it is for.
+    pub fn ranks(&self) -> u32 {
+        self.gpus.len() as u32
+    }
+
+    /// The placements that it is used for.
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    /// The sizes of the larger buffer that it is used for.
+    pub fn bytes(&self) -> &RangeInclusive<u64> {
+        &self.bytes
+    }
+
+    /// Every way in which its steps can be cut, from the smallest calls to the largest. At least one
+    /// is declared: a file whose range holds no possible size is taken to be meant for all.
+    pub fn size_classes(&self) -> Vec<SizeClass> {
+        let steps = self
+            .gpus
+            .iter()
+            .flat_map(|gpu| &gpu.blocks)
+            .flat_map(|block| &block.steps);
+        let count_max = steps.map(|step| step.count).max().unwrap_or(1);
+        let chunks = u64::from(self.chunks);
+        let largest =
+            |per_message: u32| self.protocol.message_bytes_max / u64::from(per_message) * chunks;
+        let class = |chunks_per_message: u32| {
+            let above = if chunks_per_message == count_max {
+                0
+            } else {
+                largest(chunks_per_message + 1)
+            };
+            let up_to = if chunks_per_message == 1 {
+                u64::MAX
+            } else {
+                largest(chunks_per_message)
+            };
+            let first_used = (above + 1)
+                .max(*self.bytes.start())
+                .checked_next_multiple_of(chunks);
+            let declared = first_used.is_some_and(|first| first <= up_to.min(*self.bytes.end()));
+            SizeClass {
+                chunks_per_message,
+                bytes: above + 1..=up_to,
+                declared,
+            }
+        };
+        let mut classes: Vec<_> = (1..=count_max).rev().map(class).collect();
+        if !classes.iter().any(|class| class.declared) {
+            classes.iter_mut().for_each(|class| class.declared = true);
+        }
+        classes
+    }
+
+    /// What the runtime does for calls of one size class. A file does not record its `root`.
+    pub fn schedule(
+        &self,
+        placement: Placement,
+        root: Rank,
+        chunks_per_message: u32,
+    ) -> Result<Schedule, BuildError> {
+        translate::translate(self, placement, root, chunks_per_message.max(1))
+    }
+
+    /// The ends of connections that more than one thread block names.
+    pub fn shared_ends(&self) -> Vec<SharedEnd> {
+        let mut users: BTreeMap<_, Vec<Site>> = BTreeMap::new();
+        for (gpu, rank) in self.gpus.iter().zip(0..) {
+            for block in &gpu.blocks {
+                for (peer, sends) in [(block.send, true), (block.recv, false)] {
+                    peer.into_iter().for_each(|peer| {
+                        users
+                            .entry((rank, peer, block.channel, sends))
+                            .or_default()
+                            .push(block.site)
+                    });
+                }
+            }
+        }
+        let shared = users.into_iter().filter(|(_, sites)| sites.len() > 1);
+        let locate = |site: Site| site.resolve(std::slice::from_ref(&self.source));
+        shared
+            .map(|((rank, peer, channel, sends), sites)| SharedEnd {
+                rank: Rank(rank),
+                peer,
+                channel,
+                sends,
+                blocks: sites.into_iter().filter_map(locate).collect(),
+            })
+            .collect()
+    }
+}

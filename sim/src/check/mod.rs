@@ -1,0 +1,173 @@
+//! Checks one schedule: one file for each property.
+
+mod barrier;
+pub(crate) mod deadlock;
+mod lanes;
+mod meetings;
+mod messages;
+mod races;
+mod rejections;
+pub(crate) mod rounds;
+mod sizes;
+
+use quadrille_schedule::{Collective, Link, OpRef, Program, Rank, Schedule};
+use rayon::prelude::*;
+
+use crate::finding::Findings;
+use crate::ruler::Ruler;
+use crate::values::Values;
+use crate::walk::{Buffering, Observer, walk};
+use crate::{Kind, Report, words};
+
+/// Decides whether `schedule` and its sub-collectives are right in their case: for all interleavings
+/// and, unless the case has real counts, for all element counts.
+pub fn check(schedule: &Schedule) -> Report {
+    let mut findings = Findings::new(schedule);
+    let undecided = check_own_operations(schedule, &mut findings)
+        .err()
+        .into_iter()
+        .collect();
+    let mut report = Report {
+        findings: findings.finish(),
+        undecided,
+    };
+    check_callees(schedule, &mut report);
+    report
+}
+
+/// Each stage runs only if the earlier ones leave it something meaningful to say.
+fn check_own_operations(schedule: &Schedule, findings: &mut Findings<'_>) -> Result<(), String> {
+    rejections::check(schedule, findings);
+    if !findings.has_error() {
+        meetings::check(schedule, findings);
+    }
+    if findings.has_error() {
+        return Ok(());
+    }
+    let ruler = Ruler::new(schedule)?;
+    messages::check(schedule, findings);
+    sizes::check(&ruler, findings);
+    let data_can_flow = !findings.has_error();
+    races::check(&ruler, findings)?;
+    if !data_can_flow {
+        progress(schedule, findings, || ());
+    } else if schedule.case().collective == Collective::Barrier {
+        progress(schedule, findings, || barrier::Arrivals::new(schedule))
+            .inspect(|arrivals| arrivals.check(findings));
+    } else if let Some(values) = progress(schedule, findings, || Values::new(&ruler)) {
+        lanes::check(&ruler, findings)?;
+        values.check(findings)?;
+    }
+    Ok(())
+}
+
+/// Only whether every message has another end, of the same length.
+pub(crate) fn check_messages(schedule: &Schedule, findings: &mut Findings<'_>) {
+    messages::check(schedule, findings);
+    Ruler::new(schedule)
+        .iter()
+        .for_each(|ruler| sizes::check(ruler, findings));
+}
+
+/// Reports hangs, and returns the observer of a run that finished, if one does.
+fn progress<O: Observer>(
+    schedule: &Schedule,
+    findings: &mut Findings<'_>,
+    observer: impl Fn() -> O,
+) -> Option<O> {
+    let spec = schedule.spec();
+    // How an imported file's queues fill depends on the size of the call, which is not judged here.
+    let tolerant =
+        spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
+    let mut unbuffered = Vec::new();
+    if !tolerant {
+        let mut watching = observer();
+        unbuffered = walk(schedule, Buffering::Rendezvous, &mut watching);
+        if unbuffered.is_empty() {
+            return Some(watching);
+        }
+    }
+    let mut watching = observer();
+    let blocked = walk(schedule, Buffering::Unlimited, &mut watching);
+    if !blocked.is_empty() {
+        deadlock::report(schedule, &blocked, Buffering::Unlimited, findings);
+        return None;
+    }
+    deadlock::report(schedule, &unbuffered, Buffering::Rendezvous, findings);
+    Some(watching)
+}
+
+/// Checks each distinct sub-collective once; the caller relied only on its contract.
+fn check_callees(schedule: &Schedule, report: &mut Report) {
+    for (callee, index) in schedule.callees().iter().zip(0..) {
+        let reports = callee
+            .alternatives
+            .iter()
+            .map(|alternative| (&alternative.schedule, check(&alternative.schedule)));
+        for (inner, mut found) in reports.filter(|(_, found)| *found != Report::default()) {
+            let calls_it = |id: &u32| {
+                *schedule.link(quadrille_schedule::MeetingId(*id)) == Link::Callee(index)
+            };
+            let Some(id) = (0..schedule.meetings().len() as u32).find(calls_it) else {
+                continue;
+            };
+            let meeting = &schedule.meetings()[id as usize];
+            let (case, name) = (inner.case(), &inner.spec().name);
+            let context = format!(
+                "`{name}` is called here, as {} {}",
+                case.collective, case.placement
+            );
+            for finding in std::mem::take(&mut found.findings) {
+                let mut finding = finding.label(schedule, meeting.attendees[0].1, &context);
+                if !meeting.group.is_world() {
+                    finding = finding.note(format!(
+                        "ranks are numbered within {}",
+                        words::group(&meeting.group)
+                    ));
+                }
+                finding
+                    .ranks
+                    .iter_mut()
+                    .for_each(|rank| *rank = meeting.group.members().get(rank.0));
+                finding.ranks.sort_unstable();
+                found.findings.push(finding);
+            }
+            report.merge(found);
+        }
+    }
+}
+
+/// What `inspect` finds on each rank, in rank order.
+pub(crate) fn on_each_rank<T: Send>(
+    schedule: &Schedule,
+    inspect: impl Fn(Rank, &Program) -> Vec<T> + Sync,
+) -> Vec<T> {
+    let ranks = schedule.programs().par_iter().with_min_len(8).enumerate();
+    ranks
+        .flat_map_iter(|(rank, program)| inspect(Rank(rank as u32), program))
+        .collect()
+}
+
+/// Keeps one fault for each place in the source, so that a rank's loop does not report each turn.
+fn once_per_place<T>(
+    schedule: &Schedule,
+    faults: impl Iterator<Item = T>,
+    at: impl Fn(&T) -> OpRef,
+) -> Vec<T> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    faults
+        .filter(|fault| seen.insert(schedule.op(at(fault)).span))
+        .collect()
+}
+
+/// A rank's operations.
+fn ops_of(
+    rank: Rank,
+    program: &Program,
+) -> impl Iterator<Item = (OpRef, quadrille_schedule::Action)> + '_ {
+    program
+        .ops()
+        .iter()
+        .zip(0..)
+        .map(move |(op, index)| (OpRef { rank, index }, op.action))
+}

@@ -1,0 +1,250 @@
+//! Operations of one lane that touch the same memory at once, and writes to the caller's input.
+//!
+//! A request holds its buffers from when it is posted until it is awaited.
+
+use std::ops::Range;
+
+use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule, SliceId};
+
+use super::{on_each_rank, once_per_place, ops_of};
+use crate::finding::Findings;
+use crate::ruler::Ruler;
+use crate::{Finding, Kind, words};
+
+/// Overlapping pairs of accesses that one rank may have before the search is given up.
+const PAIRS_MAX: u64 = 1 << 31;
+
+/// One operation's use of a range of its rank's line.
+#[derive(Clone, Debug)]
+pub(super) struct Access {
+    pub span: Range<u64>,
+    pub op: u32,
+    pub writes: bool,
+}
+
+pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
+    let schedule = ruler.schedule;
+    for race in on_each_rank(schedule, |rank, program| races(ruler, rank, program)) {
+        let [a, b] = race?;
+        findings.add("race", &[a, b], [a.rank], || describe(schedule, a, b));
+    }
+    if !schedule.spec().allows.writes_input {
+        for at in on_each_rank(schedule, |rank, program| input_writes(ruler, rank, program)) {
+            findings.add("writes input", &[at], [at.rank], || {
+                Finding::new(Kind::WritesInput, format!("rank {} overwrites the caller's input", at.rank))
+                    .label(schedule, at, format!("this {} writes to it", words::operation(schedule, at)))
+                    .help("write to the output or to scratch; the caller expects its input back unchanged")
+                    .declarable(schedule)
+            });
+        }
+    }
+    Ok(())
+}
+
+fn input_writes(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<OpRef> {
+    let schedule = ruler.schedule;
+    if schedule.case().input_is_writable(rank) {
+        return Vec::new();
+    }
+    let suspect = |action| match action {
+        Action::Recv { into, .. } | Action::Copy { into, .. } | Action::Reduce { into, .. } => {
+            schedule.slice(into).buffer() == quadrille_schedule::Buffer::INPUT
+        }
+        action => matches!(action, Action::Join(_)),
+    };
+    let writes =
+        ops_of(rank, program).filter(|&(at, action)| suspect(action) && schedule.writes_input(at));
+    once_per_place(schedule, writes.map(|(at, _)| at), |&at| at)
+}
+
+/// Appends what an operation reads and writes.
+pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut Vec<Access>) {
+    let mut add = |span: Range<u64>, writes| {
+        list.extend((!span.is_empty()).then_some(Access {
+            span,
+            op: at.index,
+            writes,
+        }))
+    };
+    let span = |id: SliceId| ruler.span_of(at.rank, id);
+    match action {
+        Action::Send { data, .. } => add(span(data), false),
+        // In place, a copy from input to output is skipped, so it touches nothing.
+        Action::Copy { from, into }
+            if span(from) == span(into) && !ruler.schedule.spec().is_imported() => {}
+        Action::Recv {
+            into, with: read, ..
+        }
+        | Action::Copy { from: read, into } => {
+            add(span(read), false);
+            add(span(into), true);
+        }
+        Action::Reduce { .. } | Action::Join(_) | Action::Expect(_) => {
+            let (reads, writes) = ruler.schedule.accesses(at);
+            reads
+                .into_iter()
+                .for_each(|slice| add(ruler.span(at.rank, slice), false));
+            writes
+                .into_iter()
+                .for_each(|slice| add(ruler.span(at.rank, slice), true));
+        }
+        _ => {}
+    }
+}
+
+/// Calls `visit` with each overlapping pair that includes a write. False if there are too many.
+pub(super) fn overlapping_pairs(
+    accesses: &mut [Access],
+    mut visit: impl FnMut(&Access, &Access),
+) -> bool {
+    if accesses.len() <= 8 {
+        for (index, a) in accesses.iter().enumerate() {
+            let clashes = |b: &&Access| {
+                (a.writes || b.writes) && a.span.start < b.span.end && b.span.start < a.span.end
+            };
+            accesses[index + 1..]
+                .iter()
+                .filter(clashes)
+                .for_each(|b| visit(a, b));
+        }
+        return true;
+    }
+    accesses.sort_unstable_by_key(|access| (access.span.start, access.op));
+    let (mut reads, mut writes, mut pairs) = (Vec::<&Access>::new(), Vec::<&Access>::new(), 0);
+    for access in &*accesses {
+        for open in [Some(&mut writes), access.writes.then_some(&mut reads)]
+            .into_iter()
+            .flatten()
+        {
+            open.retain(|other| other.span.end > access.span.start);
+            open.iter().for_each(|other| visit(other, access));
+            pairs += open.len() as u64;
+        }
+        if pairs > PAIRS_MAX {
+            return false;
+        }
+        if access.writes {
+            &mut writes
+        } else {
+            &mut reads
+        }
+        .push(access);
+    }
+    true
+}
+
+pub(super) fn too_many_pairs(rank: Rank) -> String {
+    format!("rank {rank} is past the checker's limit of {PAIRS_MAX} overlapping accesses")
+}
+
+/// Looks at one stretch of operations at a time, from one moment with no open request to the next.
+fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef; 2], String>> {
+    let schedule = ruler.schedule;
+    let (mut races, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
+    let (mut stretch, mut ends, mut first, mut open) = (Vec::new(), Vec::new(), 0, 0);
+    for (at, action) in ops_of(rank, program) {
+        accesses(ruler, at, action, &mut stretch);
+        ends.push(if action.is_request() {
+            u32::MAX
+        } else {
+            at.index
+        });
+        open += u32::from(action.is_request());
+        if let Action::Wait {
+            first: request,
+            count,
+        } = action
+        {
+            ends[(request - first) as usize..][..count as usize].fill(at.index);
+            open -= count;
+        }
+        if open > 0 && at.index as usize + 1 < program.ops().len() {
+            continue;
+        }
+        let searched = overlapping_pairs(&mut stretch, |a, b| {
+            let (early, late) = (
+                OpRef {
+                    rank,
+                    index: a.op.min(b.op),
+                },
+                OpRef {
+                    rank,
+                    index: a.op.max(b.op),
+                },
+            );
+            let clash = match a.op == b.op {
+                true if schedule.join(early).is_some() => !is_in_place_call(schedule, early),
+                true => a.span != b.span,
+                false => late.index < ends[(early.index - first) as usize],
+            };
+            if clash && seen.insert([early, late].map(|at| schedule.op(at).span)) {
+                races.push(Ok([early, late]));
+            }
+        });
+        if !searched {
+            races.push(Err(too_many_pairs(rank)));
+            break;
+        }
+        first = at.index + 1;
+        stretch.clear();
+        ends.clear();
+    }
+    races
+}
+
+fn is_in_place_call(schedule: &Schedule, at: OpRef) -> bool {
+    let callee = schedule
+        .meeting_at(at)
+        .and_then(|meeting| schedule.callee(meeting));
+    callee.is_none_or(|callee| callee.case().placement == quadrille_schedule::Placement::InPlace)
+}
+
+fn describe(schedule: &Schedule, early: OpRef, late: OpRef) -> Finding {
+    let (rank, first, second) = (
+        early.rank,
+        words::operation(schedule, early),
+        words::operation(schedule, late),
+    );
+    let finding = match early == late {
+        true => Finding::new(
+            Kind::Race,
+            format!("rank {rank}'s {first} writes memory that partly overlaps what it reads"),
+        )
+        .label(schedule, early, usage(schedule, early))
+        .help("go through scratch"),
+        false => Finding::new(
+            Kind::Race,
+            format!("rank {rank}'s {second} touches memory that its unfinished {first} is using"),
+        )
+        .label(schedule, late, usage(schedule, late))
+        .label(
+            schedule,
+            early,
+            format!("{}, until it is awaited", usage(schedule, early)),
+        )
+        .help("wait for the earlier request first, or give one of the two scratch memory"),
+    };
+    match schedule.case().placement {
+        quadrille_schedule::Placement::InPlace => {
+            finding.note("in place, input and output are the same memory")
+        }
+        quadrille_schedule::Placement::OutOfPlace => finding,
+    }
+}
+
+/// `reads the input and writes chunk 1 of 4 of the output`.
+pub(super) fn usage(schedule: &Schedule, at: OpRef) -> String {
+    let (reads, writes) = schedule.accesses(at);
+    let uses = [
+        ("reads", reads[0]),
+        ("reads", reads[1]),
+        ("writes", writes[0]),
+    ];
+    let told = uses
+        .into_iter()
+        .filter(|&(verb, slice)| !slice.is_empty() && (verb == "writes" || slice != writes[0]));
+    itertools::join(
+        told.map(|(verb, slice)| format!("{verb} {}", words::slice(schedule, at.rank, slice))),
+        " and ",
+    )
+}

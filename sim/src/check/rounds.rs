@@ -1,0 +1,103 @@
+//! The rule that makes NCCL's groups safe: they must fit one global order of rounds.
+//!
+//! A group is the requests that a rank posts in a row. Groups joined by a message or a meeting are
+//! one round. No rank may have two groups in one round, and rounds must not wait for each other.
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
+use petgraph::unionfind::UnionFind;
+use quadrille_schedule::{Action, OpRef, Rank, Schedule};
+
+use super::ops_of;
+
+/// The groups of every rank.
+struct Groups {
+    /// Where each starts, in order.
+    starts: Vec<OpRef>,
+}
+
+impl Groups {
+    fn new(schedule: &Schedule) -> Self {
+        let mut starts = Vec::new();
+        for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
+            let mut in_batch = false;
+            for (at, action) in ops_of(rank, program) {
+                let is_message = matches!(action, Action::Send { .. } | Action::Recv { .. });
+                starts.extend((action.is_request() && !(in_batch && is_message)).then_some(at));
+                in_batch = is_message;
+            }
+        }
+        Self { starts }
+    }
+
+    fn of(&self, at: OpRef) -> usize {
+        self.starts.partition_point(|&start| start <= at) - 1
+    }
+}
+
+/// Groups that cannot be put in rounds, in order; none if the schedule keeps the rule.
+pub(crate) fn entangled_groups(schedule: &Schedule) -> Vec<OpRef> {
+    let groups = Groups::new(schedule);
+    let mut rounds = UnionFind::<usize>::new(groups.starts.len());
+    for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
+        for (at, action) in ops_of(rank, program) {
+            if let (Action::Send { peer, .. }, Some(index)) =
+                (action, schedule.matching().partner(at))
+            {
+                rounds.union(groups.of(at), groups.of(OpRef { rank: peer, index }));
+            }
+        }
+    }
+    for meeting in schedule.meetings() {
+        let first = groups.of(meeting.attendees[0].1);
+        meeting
+            .attendees
+            .iter()
+            .for_each(|&(_, at)| _ = rounds.union(first, groups.of(at)));
+    }
+    let round_of = rounds.into_labeling();
+    let successive = (1..groups.starts.len())
+        .filter(|&group| groups.starts[group - 1].rank == groups.starts[group].rank);
+    let order = DiGraph::<(), (), u32>::from_edges(
+        successive.map(|group| (round_of[group - 1] as u32, round_of[group] as u32)),
+    );
+    let is_cycle = |rounds: &Vec<_>| rounds.len() > 1 || order.contains_edge(rounds[0], rounds[0]);
+    let cycle = kosaraju_scc(&order)
+        .into_iter()
+        .rfind(is_cycle)
+        .unwrap_or_default();
+    let in_cycle: rustc_hash::FxHashSet<usize> = cycle.iter().map(|round| round.index()).collect();
+    groups
+        .starts
+        .iter()
+        .zip(round_of)
+        .filter(|(_, round)| in_cycle.contains(round))
+        .map(|(&start, _)| start)
+        .collect()
+}
+
+/// The first operation of a lowered schedule that is not in the form that executors rely on: one
+/// lane, and each group on one communicator, to other ranks, and awaited as a whole at once.
+pub(crate) fn first_malformed(schedule: &Schedule) -> Option<OpRef> {
+    schedule
+        .programs()
+        .iter()
+        .zip((0..).map(Rank))
+        .find_map(|(program, rank)| {
+            let mut open: Option<(u32, Option<_>)> = None;
+            let mut fits = |at: OpRef, action| match (action, open) {
+                (Action::Send { context, peer, .. } | Action::Recv { context, peer, .. }, _) => {
+                    peer != rank && open.get_or_insert((at.index, Some(context))).1 == Some(context)
+                }
+                (Action::Join(_), None) => open.replace((at.index, None)).is_none(),
+                (Action::Wait { first, count }, Some((start, _))) => {
+                    open.take().is_some() && first == start && first + count == at.index
+                }
+                (Action::Copy { .. } | Action::Reduce { .. }, None) => program.lane_count() == 1,
+                _ => false,
+            };
+            ops_of(rank, program)
+                .find(|&(at, action)| !fits(at, action))
+                .map(|(at, _)| at)
+        })
+}

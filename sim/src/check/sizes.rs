@@ -1,0 +1,188 @@
+//! Slices that must be equally long.
+
+use quadrille_schedule::{Action, Extent, Lengths, Meeting, OpRef, Rank, Schedule, Slice, SliceId};
+use rayon::prelude::*;
+
+use super::{on_each_rank, once_per_place, ops_of};
+use crate::finding::Findings;
+use crate::ruler::Ruler;
+use crate::{Finding, Kind, words};
+
+/// A slice and the operation that names it.
+type Use = (OpRef, Slice);
+
+pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
+    let schedule = ruler.schedule;
+    let matching = schedule.matching();
+    let all_alike = matches!(schedule.case().lengths, Lengths::Equal { .. });
+    let compare = |(at_a, a): (OpRef, SliceId), (at_b, b): (OpRef, SliceId)| {
+        if a == b && all_alike {
+            return None;
+        }
+        let (a, b) = (schedule.slice(a), schedule.slice(b));
+        (!ruler.same_length((at_a.rank, a), (at_b.rank, b))).then_some([(at_a, a), (at_b, b)])
+    };
+    let mut mismatches = on_each_rank(schedule, |rank, program| {
+        let mismatches = ops_of(rank, program).filter_map(|(at, action)| match action {
+            Action::Send { peer, data, .. } => {
+                let receive = OpRef {
+                    rank: peer,
+                    index: matching.partner(at)?,
+                };
+                let Action::Recv { into, .. } = schedule.op(receive).action else {
+                    return None;
+                };
+                compare((at, data), (receive, into))
+            }
+            Action::Recv {
+                into,
+                with,
+                incoming: Some(_),
+                ..
+            } => compare((at, with), (at, into)),
+            Action::Copy { from, into } => compare((at, from), (at, into)),
+            Action::Reduce { left, right, into } => {
+                compare((at, left), (at, right)).or_else(|| compare((at, left), (at, into)))
+            }
+            _ => None,
+        });
+        once_per_place(schedule, mismatches, |[(at, _), _]| *at)
+    });
+    mismatches.par_extend(
+        schedule
+            .meetings()
+            .par_iter()
+            .filter_map(|meeting| call_mismatch(ruler, meeting)),
+    );
+    for [a, b] in mismatches {
+        findings.add("size", &[a.0, b.0], [a.0.rank, b.0.rank], || {
+            describe(schedule, a, b)
+        });
+    }
+}
+
+fn call_mismatch(ruler: &Ruler<'_>, meeting: &Meeting) -> Option<[Use; 2]> {
+    let calls = ruler.schedule.calls(meeting)?;
+    let (collective, root, size) = (calls[0].collective, calls[0].root, meeting.group.size());
+    let at = |member: u32| meeting.attendees[member as usize].1;
+    let (input, output) = (
+        |m: u32| (at(m), calls[m as usize].input),
+        |m: u32| (at(m), calls[m as usize].output),
+    );
+    let part =
+        |(at, whole): Use, index: u32| (at, whole.chunk(size, index).unwrap_or(Slice::EMPTY));
+    let differ =
+        |a: Use, b: Use| (!ruler.same_length((a.0.rank, a.1), (b.0.rank, b.1))).then_some([a, b]);
+    // Equal shapes are cut alike, but with real counts two equally long slices need not be.
+    let differ_in_parts = |a: Use, b: Use| match ruler.schedule.case().lengths {
+        Lengths::Exact(_) => (0..size).find_map(|index| differ(part(a, index), part(b, index))),
+        _ => differ(a, b),
+    };
+    (0..size).find_map(|member| {
+        let (has_input, has_output) = (
+            collective.input(member == root),
+            collective.output(member == root),
+        );
+        let when = |extent: Extent, mismatch: &dyn Fn() -> Option<[Use; 2]>| {
+            (extent != Extent::Absent).then(mismatch).flatten()
+        };
+        match (collective.input(true), collective.output(true)) {
+            (Extent::All, Extent::All) => {
+                (0..size).find_map(|to| differ(part(input(member), to), part(output(to), member)))
+            }
+            (Extent::One, Extent::All) => differ(input(member), part(output(root), member))
+                .or_else(|| {
+                    when(has_output, &|| {
+                        differ_in_parts(output(root), output(member))
+                    })
+                }),
+            (Extent::All, Extent::One) => differ(part(input(root), member), output(member))
+                .or_else(|| when(has_input, &|| differ_in_parts(input(root), input(member)))),
+            _ => when(has_input, &|| differ(input(root), input(member)))
+                .or_else(|| when(has_output, &|| differ(input(root), output(member)))),
+        }
+    })
+}
+
+fn describe(schedule: &Schedule, (at_a, a): Use, (at_b, b): Use) -> Finding {
+    let (rank_a, rank_b) = (at_a.rank, at_b.rank);
+    let (name_a, name_b) = (
+        words::slice(schedule, rank_a, a),
+        words::slice(schedule, rank_b, b),
+    );
+    let operation = words::operation(schedule, at_a);
+    let finding = if at_a == at_b {
+        let message = format!(
+            "rank {rank_a}'s {operation} pairs {name_a} with {name_b}, which differs in length"
+        );
+        Finding::new(Kind::SizeMismatch, message).label(
+            schedule,
+            at_a,
+            "these slices must be equally long",
+        )
+    } else if matches!(schedule.op(at_a).action, Action::Send { .. }) {
+        Finding::new(
+            Kind::SizeMismatch,
+            format!("rank {rank_a} sends {name_a}, but rank {rank_b} receives it into {name_b}"),
+        )
+        .label(schedule, at_a, format!("rank {rank_a} sends {name_a}"))
+        .label(schedule, at_b, format!("rank {rank_b} expects {name_b}"))
+    } else {
+        Finding::new(
+            Kind::SizeMismatch,
+            format!("ranks {rank_a} and {rank_b} give {operation} slices of different lengths"),
+        )
+        .label(schedule, at_a, format!("rank {rank_a} passes {name_a}"))
+        .label(schedule, at_b, format!("rank {rank_b} passes {name_b}"))
+    };
+    let help = match schedule.spec().is_imported() {
+        true => "a send and its receive need the same `cnt`",
+        false => {
+            "chunks differ in length when the count does not divide, so data must stay in its own chunk or go to scratch made like it"
+        }
+    };
+    finding
+        .note(witness(schedule, (rank_a, a), (rank_b, b)))
+        .help(help)
+}
+
+/// Small counts for which the two lengths differ.
+fn witness(schedule: &Schedule, a: (Rank, Slice), b: (Rank, Slice)) -> String {
+    let shapes = [a, b].map(|(rank, slice)| schedule.shape(rank, slice));
+    let differ = |counts: &dyn Fn(u64) -> Option<u64>| {
+        let (len_a, len_b) = (shapes[0].elements(&counts)?, shapes[1].elements(&counts)?);
+        (len_a != len_b).then(|| format!("their lengths are {len_a} and {len_b}"))
+    };
+    let case = schedule.case();
+    let finest = [a.1, b.1]
+        .iter()
+        .flat_map(|slice| [slice.start(), slice.end()])
+        .map(|at| at.fraction.denominator())
+        .max();
+    let mut small = (1..=4096).chain(
+        finest
+            .into_iter()
+            .flat_map(|finest| [u64::from(finest) - 1, finest.into()]),
+    );
+    let found = match &case.lengths {
+        Lengths::Exact(counts) => differ(&|index| counts.get(index)),
+        Lengths::Equal { granule } => small.find_map(|len| {
+            Some(format!(
+                "with a count of {}, {}",
+                len * u64::from(*granule),
+                differ(&|_| Some(len))?
+            ))
+        }),
+        Lengths::Independent => small.find_map(|len| {
+            Some(format!(
+                "with the counts {len}, {}, {} and so on, {}",
+                len + 1,
+                len + 2,
+                differ(&|index| Some(len + index))?
+            ))
+        }),
+    };
+    found.unwrap_or_else(|| {
+        "they are made of different parts, or of the same parts in another order".to_owned()
+    })
+}

@@ -1,0 +1,242 @@
+//! Lays all of a rank's buffers out on one line of whole numbers.
+//!
+//! With unknown counts, every block is cut at every fraction that the schedule uses anywhere, and a
+//! unit of the line is one such piece. With real counts a unit is an element. Nothing else in the
+//! checker needs to know which.
+
+use std::ops::Range;
+
+use quadrille_schedule::{
+    Buffer, Counts, Extent, Fraction, Join, Lengths, Placement, Position, Rank, Schedule, Slice,
+    SliceId,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Each buffer has this many bits of the line.
+const OFFSET_BITS: u32 = 40;
+
+pub(crate) struct Ruler<'a> {
+    pub schedule: &'a Schedule,
+    scale: Scale<'a>,
+    /// In place, where each rank's input and output start.
+    bases: Vec<[u64; 2]>,
+}
+
+enum Scale<'a> {
+    Pieces {
+        cuts: Vec<Fraction>,
+        ordinals: FxHashMap<Fraction, u32>,
+        slices: Vec<(Buffer, Range<u64>)>,
+    },
+    Elements(&'a Counts),
+}
+
+impl<'a> Ruler<'a> {
+    /// The error is the limit that the schedule is past.
+    pub fn new(schedule: &'a Schedule) -> Result<Self, String> {
+        let case = schedule.case();
+        let scale = match &case.lengths {
+            Lengths::Exact(counts) => Scale::Elements(counts),
+            _ => {
+                let cuts = cuts(schedule);
+                Scale::Pieces {
+                    ordinals: cuts.iter().copied().zip(0..).collect(),
+                    cuts,
+                    slices: Vec::new(),
+                }
+            }
+        };
+        let mut ruler = Self {
+            schedule,
+            scale,
+            bases: Vec::new(),
+        };
+        if !ruler.fits() {
+            return Err(format!(
+                "a buffer is past the checker's limit of 2^{OFFSET_BITS} pieces"
+            ));
+        }
+        if matches!(ruler.scale, Scale::Pieces { .. }) {
+            let table = schedule
+                .slices()
+                .iter()
+                .map(|&slice| (slice.buffer(), ruler.offsets(Rank(0), slice)))
+                .collect();
+            if let Scale::Pieces { slices, .. } = &mut ruler.scale {
+                *slices = table;
+            }
+        }
+        if case.placement == Placement::InPlace {
+            let base = |rank: Rank, buffer: Buffer| match case.nesting(rank) {
+                Some((inner, at)) if inner == buffer => {
+                    start_of(at.buffer()) + ruler.offset(rank, at.buffer(), at.start())
+                }
+                _ => start_of(buffer),
+            };
+            ruler.bases = (0..case.ranks())
+                .map(|rank| [Buffer::INPUT, Buffer::OUTPUT].map(|buffer| base(Rank(rank), buffer)))
+                .collect();
+        }
+        Ok(ruler)
+    }
+
+    fn fits(&self) -> bool {
+        let schedule = self.schedule;
+        match &self.scale {
+            Scale::Pieces { cuts, .. } => {
+                let caller_blocks = schedule.case().ranks() * schedule.case().granule();
+                let blocks = schedule
+                    .slices()
+                    .iter()
+                    .map(|slice| slice.end().blocks_begun())
+                    .fold(caller_blocks, u32::max);
+                u64::from(blocks) * (cuts.len() as u64) < 1 << OFFSET_BITS
+            }
+            Scale::Elements(counts) => {
+                schedule.programs().iter().zip(0..).all(|(program, rank)| {
+                    let len = |buffer| {
+                        schedule
+                            .buffer_shape(Rank(rank), buffer)
+                            .elements(&|index| counts.get(index))
+                    };
+                    program
+                        .buffers()
+                        .all(|buffer| len(buffer).is_some_and(|len| len < 1 << OFFSET_BITS))
+                })
+            }
+        }
+    }
+
+    /// Where a slice lies on its rank's line.
+    pub fn span(&self, rank: Rank, slice: Slice) -> Range<u64> {
+        self.placed(rank, slice.buffer(), self.offsets(rank, slice))
+    }
+
+    /// As [`span`](Self::span), but faster.
+    #[inline]
+    pub fn span_of(&self, rank: Rank, id: SliceId) -> Range<u64> {
+        match &self.scale {
+            Scale::Pieces { slices, .. } => {
+                let (buffer, offsets) = &slices[id.index()];
+                self.placed(rank, *buffer, offsets.clone())
+            }
+            Scale::Elements(_) => self.span(rank, self.schedule.slice(id)),
+        }
+    }
+
+    /// Where all of the input or output lies.
+    pub fn whole(&self, rank: Rank, buffer: Buffer) -> Range<u64> {
+        self.span(rank, self.schedule.case().shape(rank, buffer).whole(buffer))
+    }
+
+    #[inline]
+    fn placed(&self, rank: Rank, buffer: Buffer, offsets: Range<u64>) -> Range<u64> {
+        let base = self
+            .bases
+            .get(rank.index())
+            .and_then(|bases| bases.get(buffer.index()).copied());
+        let base = base.unwrap_or(start_of(buffer));
+        base + offsets.start..base + offsets.end
+    }
+
+    /// Where a slice lies in its buffer.
+    pub fn offsets(&self, rank: Rank, slice: Slice) -> Range<u64> {
+        if slice.is_empty() {
+            return 0..0;
+        }
+        self.offset(rank, slice.buffer(), slice.start())
+            ..self.offset(rank, slice.buffer(), slice.end())
+    }
+
+    fn offset(&self, rank: Rank, buffer: Buffer, at: Position) -> u64 {
+        match &self.scale {
+            Scale::Pieces { cuts, ordinals, .. } => {
+                u64::from(at.block) * cuts.len() as u64 + u64::from(ordinals[&at.fraction])
+            }
+            Scale::Elements(counts) => self
+                .schedule
+                .buffer_shape(rank, buffer)
+                .offset(at, &|index| counts.get(index))
+                .unwrap_or_default(),
+        }
+    }
+
+    /// Whether data can move between two slices: they are equally long, and cut alike, for all counts.
+    pub fn same_length(&self, (rank_a, a): (Rank, Slice), (rank_b, b): (Rank, Slice)) -> bool {
+        let geometry = |slice: Slice| {
+            (
+                slice.start().fraction,
+                slice.end().block - slice.start().block,
+                slice.end().fraction,
+            )
+        };
+        match self.schedule.case().lengths {
+            Lengths::Exact(_) => self.offsets(rank_a, a).count() == self.offsets(rank_b, b).count(),
+            _ if a.is_empty() || b.is_empty() => a.is_empty() == b.is_empty(),
+            Lengths::Equal { .. } => geometry(a) == geometry(b),
+            Lengths::Independent => {
+                self.schedule.shape(rank_a, a) == self.schedule.shape(rank_b, b)
+            }
+        }
+    }
+
+    /// Names the units `offsets` of an input or output.
+    pub fn describe(&self, rank: Rank, buffer: Buffer, offsets: Range<u64>) -> String {
+        let Scale::Pieces { cuts, .. } = &self.scale else {
+            return format!(
+                "elements {}..{} of the {buffer}",
+                offsets.start, offsets.end
+            );
+        };
+        let per_block = cuts.len() as u64;
+        let position = |offset: u64| Position {
+            block: (offset / per_block) as u32,
+            fraction: cuts[(offset % per_block) as usize],
+        };
+        let whole = self.schedule.case().shape(rank, buffer).whole(buffer);
+        crate::words::slice(
+            self.schedule,
+            rank,
+            whole.between(position(offsets.start), position(offsets.end)),
+        )
+    }
+}
+
+fn start_of(buffer: Buffer) -> u64 {
+    (buffer.index() as u64) << OFFSET_BITS
+}
+
+/// Every fraction at which some slice starts or ends, in order. Calls cut their buffers too.
+fn cuts(schedule: &Schedule) -> Vec<Fraction> {
+    let mut cuts: FxHashSet<Fraction> = FxHashSet::from_iter([Fraction::ZERO]);
+    cuts.extend(
+        schedule
+            .slices()
+            .iter()
+            .flat_map(|slice| [slice.start().fraction, slice.end().fraction]),
+    );
+    let mut divided = FxHashSet::default();
+    for join in schedule
+        .programs()
+        .iter()
+        .flat_map(|program| program.joins())
+    {
+        let Join::Call(call) = join else { continue };
+        let (collective, size) = (call.collective, call.group.size());
+        for (slice, extent) in [
+            (call.input, collective.input(true)),
+            (call.output, collective.output(true)),
+        ] {
+            if extent == Extent::All && divided.insert((slice, size)) {
+                cuts.extend(
+                    (0..size)
+                        .filter_map(|part| slice.chunk(size, part))
+                        .map(|part| part.start().fraction),
+                );
+            }
+        }
+    }
+    let mut cuts: Vec<Fraction> = cuts.into_iter().collect();
+    cuts.sort_unstable();
+    cuts
+}

@@ -1,0 +1,220 @@
+//! What a call of another collective does to the data, by its contract alone.
+
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use quadrille_schedule::{Call, Collective, Link, MeetingId, OpRef, Placement, Shape, Slice};
+use rustc_hash::FxBuildHasher;
+
+use super::Values;
+use super::memory::{Data, Piece, push};
+use super::terms::{Bracketing, Term};
+
+/// Tells apart uses of sub-collectives that may bracket an element's operands differently.
+#[derive(Default)]
+pub(super) struct Bracketings {
+    uses: IndexSet<Use, FxBuildHasher>,
+    /// A use, and the unit of input at the start of its buffer.
+    placed: IndexSet<(usize, u64), FxBuildHasher>,
+}
+
+/// An algorithm brackets an element by its place in a buffer of some length.
+#[derive(PartialEq, Eq, Hash)]
+struct Use {
+    callee: u32,
+    shape: Shape,
+    /// Who gets the result, where that matters.
+    member: Option<u32>,
+}
+
+/// One meeting's call, with the members' inputs read.
+struct Applied<'a, 'b> {
+    values: &'b mut Values<'a>,
+    calls: Vec<&'a Call>,
+    ops: Vec<OpRef>,
+    inputs: Vec<Data>,
+    callee: u32,
+}
+
+pub(super) fn apply(values: &mut Values<'_>, id: MeetingId) {
+    let (schedule, ruler) = (values.schedule, values.ruler);
+    let meeting = &schedule.meetings()[id.index()];
+    let (Some(calls), &Link::Callee(callee)) = (schedule.calls(meeting), schedule.link(id)) else {
+        return;
+    };
+    let ops: Vec<OpRef> = meeting.attendees.iter().map(|&(_, at)| at).collect();
+    let inputs = ops
+        .iter()
+        .zip(&calls)
+        .map(|(&at, call)| values.read(at, ruler.span(at.rank, call.input)))
+        .collect();
+    values.averages |= calls[0].average;
+    Applied {
+        values,
+        calls,
+        ops,
+        inputs,
+        callee,
+    }
+    .apply();
+}
+
+impl Applied<'_, '_> {
+    fn apply(mut self) {
+        let (collective, root, size) = (
+            self.calls[0].collective,
+            self.calls[0].root as usize,
+            self.calls.len(),
+        );
+        let callee = &self.values.schedule.callees()[self.callee as usize];
+        let varies = callee
+            .alternatives
+            .iter()
+            .any(|one| one.schedule.spec().allows.rank_dependent_order);
+        match collective {
+            Collective::Allreduce | Collective::Reduce if !varies => {
+                let sum = self.reduction(0..size, None);
+                (0..size).for_each(|member| self.write(member, &sum));
+            }
+            Collective::Allreduce | Collective::Reduce | Collective::Scan | Collective::Exscan => {
+                for member in 0..size {
+                    let (ranks, _) = collective.sources(
+                        size as u32,
+                        quadrille_schedule::Rank(0),
+                        quadrille_schedule::Rank(member as u32),
+                        0,
+                    );
+                    match ranks.is_empty() {
+                        true => self.forget(member, self.calls[member].output),
+                        false => {
+                            let sum = self.reduction(0..ranks.end as usize, Some(member as u32));
+                            self.write(member, &sum);
+                        }
+                    }
+                }
+            }
+            Collective::ReduceScatter => {
+                let sum = self.reduction(0..size, None);
+                for (member, part) in self.parts(0, &sum).iter().enumerate() {
+                    if callee.case().placement == Placement::InPlace {
+                        self.forget(member, self.calls[member].input);
+                    }
+                    self.write(member, part);
+                }
+            }
+            Collective::Broadcast => {
+                let data = std::mem::take(&mut self.inputs[root]);
+                (0..size).for_each(|member| self.write(member, &data));
+            }
+            Collective::Scatter => {
+                self.parts(root, &self.inputs[root])
+                    .iter()
+                    .enumerate()
+                    .for_each(|(member, part)| self.write(member, part));
+            }
+            Collective::Allgather | Collective::Gather => {
+                let all = concatenate(&self.inputs);
+                (0..size).for_each(|member| self.write(member, &all));
+            }
+            Collective::Alltoall => {
+                let parts: Vec<_> = (0..size)
+                    .map(|member| self.parts(member, &self.inputs[member]))
+                    .collect();
+                (0..size).for_each(|member| {
+                    self.write(member, &concatenate(parts.iter().map(|from| &from[member])))
+                });
+            }
+            _ => {}
+        }
+    }
+
+    fn reduction(&mut self, members: Range<usize>, member: Option<u32>) -> Data {
+        let (at, call, schedule) = (self.ops[0], self.calls[0], self.values.schedule);
+        let keeps_order = schedule.callees()[self.callee as usize]
+            .alternatives
+            .iter()
+            .all(|one| !one.schedule.spec().commutative);
+        let shape = schedule.shape(at.rank, call.input);
+        let (using, _) = self.values.bracketings.uses.insert_full(Use {
+            callee: self.callee,
+            shape,
+            member,
+        });
+        let bracketing = |values: &mut Values<'_>, source| Bracketing {
+            id: values.bracketings.placed.insert_full((using, source)).0 as u32 + 1,
+            keeps_order,
+        };
+        let mut sum = self.inputs[members.start].clone();
+        for input in &self.inputs[members.start + 1..members.end] {
+            sum = self.values.reduce(at, &sum, input, bracketing);
+            self.values.pieces_moved += sum.len() as u64;
+        }
+        if call.average && members.len() > 1 {
+            sum.iter_mut().for_each(|piece| {
+                piece.term = self
+                    .values
+                    .terms
+                    .divide(at, piece.term, members.len() as u32)
+            });
+        }
+        sum
+    }
+
+    /// `data`, which is as long as a member's input, cut into the parts of that input.
+    fn parts(&self, member: usize, data: &Data) -> Vec<Data> {
+        let (input, rank, size) = (
+            self.calls[member].input,
+            self.ops[member].rank,
+            self.calls.len() as u32,
+        );
+        let mut pieces = data.iter().copied();
+        let mut next = pieces.next();
+        let part = |index| {
+            let mut wanted = self
+                .values
+                .ruler
+                .offsets(rank, input.chunk(size, index).unwrap_or(Slice::EMPTY))
+                .count() as u64;
+            let mut part = Data::new();
+            while let Some(piece) = next.filter(|_| wanted > 0) {
+                let len = piece.len.min(wanted);
+                part.push(Piece { len, ..piece });
+                (next, wanted) = (piece.skip(len).or_else(|| pieces.next()), wanted - len);
+            }
+            part
+        };
+        (0..size).map(part).collect()
+    }
+
+    fn write(&mut self, member: usize, data: &Data) {
+        let rank = self.ops[member].rank;
+        let span = self.values.ruler.span(rank, self.calls[member].output);
+        if !span.is_empty() {
+            self.values.pieces_moved += data.len() as u64;
+            self.values.memories[rank.index()].write(span.start, data);
+        }
+    }
+
+    /// Marks memory that the callee may leave anything in.
+    fn forget(&mut self, member: usize, slice: Slice) {
+        let rank = self.ops[member].rank;
+        let span = self.values.ruler.span(rank, slice);
+        self.values.memories[rank.index()].write(
+            span.start,
+            &[Piece {
+                len: span.end - span.start,
+                term: Term::UNDEFINED,
+                source: 0,
+            }],
+        );
+    }
+}
+
+fn concatenate<'a>(parts: impl IntoIterator<Item = &'a Data>) -> Data {
+    let mut all = Data::new();
+    parts
+        .into_iter()
+        .flatten()
+        .for_each(|&piece| push(&mut all, piece));
+    all
+}

@@ -1,0 +1,212 @@
+//! Reductions as expressions. Equal expressions are stored once, so "the same bits" is one comparison.
+
+use quadrille_schedule::{OpRef, Rank};
+use rustc_hash::FxHashMap;
+
+use super::memory::Piece;
+
+/// An expression over one unit of input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Term(u32);
+
+const FIRST_CONTRIBUTION: u32 = 3;
+const NODES_MAX: usize = 1 << 27;
+/// Only this many nodes remember the operation that made them.
+const ORIGINS_MAX: usize = 1 << 22;
+
+impl Term {
+    /// Never written.
+    pub const UNDEFINED: Self = Self(0);
+    /// Made from something undefined, which has been reported.
+    pub const SPOILT: Self = Self(1);
+    /// Input as it was. Its source counts through all ranks' inputs laid end to end, so that what an
+    /// allgather collects from neighbouring ranks is one piece.
+    pub const INPUT: Self = Self(2);
+
+    /// One rank's input as an operand. The source of this and all reductions counts within one input.
+    pub fn contribution(rank: Rank) -> Self {
+        Self(FIRST_CONTRIBUTION + rank.0)
+    }
+
+    pub fn has_source(self) -> bool {
+        self >= Self::INPUT
+    }
+}
+
+/// Who does a reduction: the schedule itself, or one particular use of a sub-collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Bracketing {
+    pub id: u32,
+    pub keeps_order: bool,
+}
+
+impl Bracketing {
+    pub const PLAIN: Self = Self {
+        id: 0,
+        keeps_order: true,
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Contribution,
+    Reduction(Term, Term),
+    Quotient(Term, u32),
+    /// Holds a reduction of different units of input, which nothing can put right: an index into the mix-ups.
+    Mixed(u32),
+}
+
+/// A term and, where that is simple, who has contributed to it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Node {
+    pub form: Form,
+    /// The contributors are `count` ranks from this one on, wrapping round, each once and undivided.
+    /// Otherwise `count` is 0 and only a census can tell.
+    pub first: u32,
+    pub count: u32,
+    /// Whether the operands are successive ranks in ascending order, from `first` to `last`.
+    pub ordered: bool,
+    pub last: u32,
+}
+
+/// Two different units of input that were reduced with each other.
+pub(super) struct MixUp {
+    pub at: OpRef,
+    pub operands: [Piece; 2],
+}
+
+pub(super) struct Terms {
+    pub ranks: u32,
+    commutative: bool,
+    nodes: Vec<Node>,
+    known: FxHashMap<(u32, Term, Term), Term>,
+    origins: Vec<OpRef>,
+    pub mix_ups: Vec<MixUp>,
+}
+
+impl Terms {
+    pub fn new(ranks: u32, commutative: bool) -> Self {
+        Self {
+            ranks,
+            commutative,
+            nodes: Vec::new(),
+            known: FxHashMap::default(),
+            origins: Vec::new(),
+            mix_ups: Vec::new(),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.nodes.len() > NODES_MAX
+    }
+
+    /// The node of a contribution or of anything made from contributions.
+    pub fn node(&self, term: Term) -> Node {
+        match self.index(term) {
+            Some(index) => self.nodes[index],
+            None => {
+                let rank = term.0 - FIRST_CONTRIBUTION;
+                Node {
+                    form: Form::Contribution,
+                    first: rank,
+                    count: 1,
+                    ordered: true,
+                    last: rank,
+                }
+            }
+        }
+    }
+
+    fn index(&self, term: Term) -> Option<usize> {
+        term.0
+            .checked_sub(FIRST_CONTRIBUTION + self.ranks)
+            .map(|index| index as usize)
+    }
+
+    /// The first operation that computed a term.
+    pub fn origin(&self, term: Term) -> Option<OpRef> {
+        self.origins.get(self.index(term)?).copied()
+    }
+
+    /// The term of `left op right`, whose terms are operands or spoilt.
+    pub fn reduce(&mut self, at: OpRef, bracketing: Bracketing, left: Piece, right: Piece) -> Term {
+        let (mut a, mut b) = (left.term, right.term);
+        if a == Term::SPOILT || b == Term::SPOILT {
+            return Term::SPOILT;
+        }
+        let (x, y) = (self.node(a), self.node(b));
+        match (x.form, y.form) {
+            (Form::Mixed(_), _) => return a,
+            (_, Form::Mixed(_)) => return b,
+            _ if left.source != right.source => {
+                self.mix_ups.push(MixUp {
+                    at,
+                    operands: [left, right],
+                });
+                return self.add(
+                    at,
+                    Node {
+                        form: Form::Mixed(self.mix_ups.len() as u32 - 1),
+                        count: 0,
+                        ..x
+                    },
+                );
+            }
+            _ => {}
+        }
+        let follows = |x: &Node, y: &Node| {
+            x.count > 0
+                && y.count > 0
+                && x.count + y.count <= self.ranks
+                && (x.first + x.count) % self.ranks == y.first
+        };
+        let (first, count) = match (follows(&x, &y), follows(&y, &x)) {
+            (true, _) => (x.first, x.count + y.count),
+            (_, true) => (y.first, x.count + y.count),
+            _ => (x.first, 0),
+        };
+        let ordered = bracketing.keeps_order && x.ordered && y.ordered && x.last + 1 == y.first;
+        let node = Node {
+            form: Form::Reduction(a, b),
+            first,
+            count,
+            ordered,
+            last: y.last,
+        };
+        // A commutative operator gives the same bits whichever side an operand is on.
+        if self.commutative && bracketing == Bracketing::PLAIN && b < a {
+            (a, b) = (b, a);
+        }
+        self.intern(at, (bracketing.id, a, b), node)
+    }
+
+    /// The term of `dividend / divisor`.
+    pub fn divide(&mut self, at: OpRef, dividend: Term, divisor: u32) -> Term {
+        if dividend == Term::SPOILT || matches!(self.node(dividend).form, Form::Mixed(_)) {
+            return dividend;
+        }
+        let node = Node {
+            form: Form::Quotient(dividend, divisor),
+            count: 0,
+            ..self.node(dividend)
+        };
+        self.intern(at, (divisor, dividend, Term::UNDEFINED), node)
+    }
+
+    fn intern(&mut self, at: OpRef, key: (u32, Term, Term), node: Node) -> Term {
+        let next = Term(FIRST_CONTRIBUTION + self.ranks + self.nodes.len() as u32);
+        let term = *self.known.entry(key).or_insert(next);
+        if term == next {
+            self.add(at, node)
+        } else {
+            term
+        }
+    }
+
+    fn add(&mut self, at: OpRef, node: Node) -> Term {
+        self.origins
+            .extend((self.nodes.len() < ORIGINS_MAX).then_some(at));
+        self.nodes.push(node);
+        Term(FIRST_CONTRIBUTION + self.ranks + self.nodes.len() as u32 - 1)
+    }
+}
