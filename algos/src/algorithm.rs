@@ -16,8 +16,12 @@ use crate::Description;
 use crate::condition::{CaseView, Condition};
 use crate::declaration::Declaration;
 use crate::limits::{self, RANK_TICKS_MAX};
+use crate::files::Files;
 use crate::script::Script;
 use crate::values::{self, GroupValue, Interrupt, SliceValue, param_value};
+
+/// From this many ranks on, it pays for each thread to compile the script for itself.
+const OWN_COPY_RANKS_MIN: u32 = 128;
 
 /// A script that is known to declare an algorithm or a program.
 pub(crate) struct Algorithm {
@@ -166,7 +170,7 @@ impl Algorithm {
             unmet: missing.map(|level| format!("a layout with the level `{level}`")),
             ..Admission::default()
         };
-        self.evaluate(|functions, eval| {
+        evaluate(&self.script, |functions, eval| {
             let view = eval
                 .heap()
                 .alloc_typed(CaseView::new(case, params.to_vec()));
@@ -212,9 +216,10 @@ impl Algorithm {
             .then(|| rank.begin_data())
             .transpose()?;
         let buffers: [Option<Slice>; 2] = [data.or(rank.input()), rank.output()];
+        let script = if rank.size() >= OWN_COPY_RANKS_MIN { self.script.for_this_thread() } else { &self.script };
         let world = GroupValue::world(rank);
-        let result = values::lend(rank, &self.script.files, || {
-            self.evaluate(|functions, eval| {
+        let result = values::lend(rank, &script.files, || {
+            evaluate(script, |functions, eval| {
                 let heap = eval.heap();
                 let positional = [
                     heap.alloc(world),
@@ -233,45 +238,38 @@ impl Algorithm {
                 .map(drop)
             })
         });
-        result.map_err(|error| self.stop(rank, &error))?;
+        result.map_err(|error| stop(rank, &script.files, error))?;
         rank.at(declared_at);
         data.map_or(Ok(()), |data| rank.end_data(data))
     }
+}
 
-    /// Tells the builder why a rank's function ended early, unless it knows.
-    fn stop(&self, rank: &mut RankBuilder<'_>, error: &starlark::Error) -> Stop {
-        let files = &self.script.files;
-        match Interrupt::behind(error) {
-            _ if rank.has_stopped() => rank.fail(BuildError::NeedsCounts),
-            Some(Interrupt::NeedsCounts) => rank.fail(BuildError::NeedsCounts),
-            Some(Interrupt::Rejected(rejection)) => {
-                rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
-                rank.reject(rejection.clone())
-            }
-            None => rank.fail(files.error(
-                error,
-                &format!(" (on rank {} of {})", rank.rank(), rank.size()),
-            )),
+/// Tells the builder why a rank's function ended early, unless it knows.
+fn stop(rank: &mut RankBuilder<'_>, files: &Files, error: starlark::Error) -> Stop {
+    if rank.has_stopped() {
+        values::recycle(error);
+        // The builder keeps its first reason, so this one is never seen.
+        return rank.fail(BuildError::NeedsCounts);
+    }
+    match Interrupt::behind(&error) {
+        Some(Interrupt::NeedsCounts) => rank.fail(BuildError::NeedsCounts),
+        Some(Interrupt::Rejected(rejection)) => {
+            rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
+            rank.reject(rejection.clone())
         }
+        None => rank.fail(files.error(&error, &format!(" (on rank {} of {})", rank.rank(), rank.size()))),
     }
+}
 
-    /// Calls `work` with the declared functions, the entry point first, and a heap of its own.
-    fn evaluate(
-        &self,
-        work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
-    ) -> starlark::Result<()> {
-        Module::with_temp_heap(|module| {
-            // The script outlives this heap, so its frozen values need no further reference.
-            let functions = self
-                .script
-                .module
-                .extra_value()
-                .and_then(|list| ListRef::from_value(list.to_value()));
-            let mut eval = Evaluator::new(&module);
-            limits::bound(&mut eval, RANK_TICKS_MAX);
-            work(functions.map_or(&[], |list| list.content()), &mut eval)
-        })
-    }
+/// Calls `work` with the script's declared functions, the entry point first, and a heap of its own.
+fn evaluate(script: &Script, work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>) -> starlark::Result<()> {
+    Module::with_temp_heap(|module| {
+        // The script outlives this heap, so its frozen values need no further reference.
+        let functions = script.module.extra_value().and_then(|list| ListRef::from_value(list.to_value()));
+        let mut eval = Evaluator::new(&module);
+        limits::bound(&mut eval, RANK_TICKS_MAX);
+        work(functions.map_or(&[], |list| list.content()), &mut eval)
+    })
 }
 
 /// A precondition that forgot to return would silently exclude every case.

@@ -6,7 +6,7 @@ use quadrille_schedule::{BuildError, Case, Catalog, Choice, Draft, Reads, Select
 
 use crate::algorithm::Algorithm;
 use crate::names::{self, Address};
-use crate::script::Scripts;
+use crate::loader::Loader;
 use crate::{Description, select};
 
 /// Finds algorithms by library name or path, and evaluates them. Cheap to clone.
@@ -14,7 +14,7 @@ use crate::{Description, select};
 /// A file is read when it is first asked for, and only once: make a new library to see a change.
 #[derive(Clone, Default)]
 pub struct Library {
-    scripts: Arc<Scripts>,
+    loader: Arc<Loader>,
     /// An algorithm's name, and the place in its list of a precondition to ignore.
     waived: Option<(String, usize)>,
 }
@@ -42,7 +42,7 @@ impl Library {
 
     /// Loads `text` as if it were the file at `path`, which from then on names it.
     pub fn define(&self, path: &str, text: &str) -> Result<Description, BuildError> {
-        let script = self.scripts.define(path, text)?;
+        let script = self.loader.define(path, text)?;
         Ok(Algorithm::new(script)?.description().clone())
     }
 
@@ -57,15 +57,15 @@ impl Library {
     pub fn waiving(&self, name: &str, index: usize) -> Result<Self, BuildError> {
         let waived = Some((self.describe(name)?.name, index));
         Ok(Self {
-            scripts: self.scripts.clone(),
+            loader: self.loader.clone(),
             waived,
         })
     }
 
     fn algorithm(&self, name: &str) -> Result<Algorithm, BuildError> {
-        let script = match self.scripts.defined(name) {
+        let script = match self.loader.defined(name) {
             Some(script) => script,
-            None => self.scripts.load(&Address::of_algorithm(name)?)?,
+            None => self.loader.load(&Address::of_algorithm(name)?)?,
         };
         let algorithm = Algorithm::new(script)?;
         names::check_form(name, algorithm.description())?;

@@ -1,153 +1,104 @@
-//! Reads, compiles and caches files, with the modules that they load.
+//! Compiles a file and runs its top level.
 
-use std::collections::HashMap;
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use quadrille_schedule::{BuildError, Location, Site, Source};
-use starlark::codemap::{CodeMap, FileSpan, Span};
+use quadrille_schedule::{BuildError, Source};
 use starlark::environment::{FrozenModule, Module};
 use starlark::eval::{Evaluator, ReturnFileLoader};
 use starlark::syntax::AstModule;
 
 use crate::declaration::{Declaration, Declared};
-use crate::limits::{self, FILE_BYTES_MAX, FILE_TICKS_MAX, LOAD_DEPTH_MAX};
+use crate::files::Files;
+use crate::limits::{self, FILE_TICKS_MAX};
 use crate::names::Address;
 use crate::parse::{self, Insertions};
 use crate::values::GLOBALS;
 
 /// Starlark compiles and freezes by recursion. Only the pages that it touches are ever real.
-const LOADER_STACK_BYTES: usize = 256 << 20;
+const COMPILER_STACK_BYTES: usize = 256 << 20;
+/// A script with larger tables than this is shared rather than copied for each thread.
+const COPIED_BYTES_MAX: usize = 4 << 20;
 
 /// A compiled file.
 pub(crate) struct Script {
     pub module: FrozenModule,
     pub files: Files,
     pub declaration: Option<Arc<Declaration>>,
+    address: Address,
+    /// The size of its values and those of its modules.
+    bytes: usize,
+    /// What each of its `load` statements names, and what that is.
+    loaded: Vec<(String, Arc<Script>)>,
+    /// One for each of rayon's threads.
+    copies: OnceLock<Box<[OnceLock<Option<Script>>]>>,
 }
 
-/// A script's own file, then those that it loads, directly or not.
-pub(crate) struct Files(Vec<Arc<File>>);
-
-struct File {
-    source: Arc<Source>,
-    compiled: CodeMap,
-    insertions: Insertions,
-}
-
-#[derive(Default)]
-pub(crate) struct Scripts(Mutex<HashMap<Key, Arc<Script>>>);
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
-    Embedded(&'static str),
-    File(PathBuf),
-    Defined(String),
-}
-
-/// The scripts that are being loaded, outermost first, and their names.
-type Chain<'a> = &'a [(Key, String)];
-
-impl Scripts {
-    pub fn load(&self, address: &Address) -> Result<Arc<Script>, BuildError> {
-        match (self.cached(&key(address)), address) {
-            (Some(script), _) => Ok(script),
-            (None, Address::Embedded(..)) => self.load_within(address, &[]),
-            (None, Address::File(_)) => on_large_stack(|| self.load_within(address, &[])),
-        }
-    }
-
-    pub fn define(&self, path: &str, text: &str) -> Result<Arc<Script>, BuildError> {
-        let script = Arc::new(on_large_stack(|| {
-            self.compile(&Address::File(path.into()), text, &[])
-        })?);
-        self.lock()
-            .insert(Key::Defined(path.to_owned()), script.clone());
-        Ok(script)
-    }
-
-    pub fn defined(&self, path: &str) -> Option<Arc<Script>> {
-        self.cached(&Key::Defined(path.to_owned()))
-    }
-
-    fn load_within(&self, address: &Address, chain: Chain) -> Result<Arc<Script>, BuildError> {
-        let key = key(address);
-        if let Some(script) = self.cached(&key) {
-            return Ok(script);
-        }
-        let is_cycle = chain.iter().any(|(loading, _)| *loading == key);
-        let chain = [chain, &[(key.clone(), address.name())]].concat();
-        if is_cycle {
-            let names = itertools::join(chain.iter().map(|(_, name)| name), " -> ");
-            return Err(BuildError::invalid(format!(
-                "these files load each other: {names}"
-            )));
-        } else if chain.len() > LOAD_DEPTH_MAX {
-            return Err(BuildError::invalid(format!(
-                "this is past the limit of {LOAD_DEPTH_MAX} nested loads"
-            )));
-        }
-        let script = match address {
-            Address::Embedded(_, text) => self.compile(address, text, &chain)?,
-            Address::File(path) => self.compile(address, &read(path)?, &chain)?,
-        };
-        Ok(self.lock().entry(key).or_insert(Arc::new(script)).clone())
-    }
-
-    fn compile(&self, address: &Address, text: &str, chain: Chain) -> Result<Script, BuildError> {
-        let source = Arc::new(Source {
-            name: address.name(),
-            text: parse::normalize(text),
-        });
+impl Script {
+    /// `load` finds the modules that the text names.
+    pub fn compile(address: &Address, text: &str, mut load: impl FnMut(&str) -> Result<Arc<Self>, BuildError>) -> Result<Self, BuildError> {
+        let source = Arc::new(Source { name: address.name(), text: parse::normalize(text) });
         let parsed = match address {
-            Address::Embedded(..) => {
-                parse::parse(&source.name, &source.text).map(|ast| (ast, Insertions::default()))
-            }
+            Address::Embedded(..) => parse::parse(&source.name, &source.text).map(|ast| (ast, Insertions::default())),
             Address::File(_) => parse::parse_guarded(&source.name, &source.text),
         };
         let (ast, insertions) = parsed.map_err(|error| parse::explain(&error, &source))?;
-        let compiled = ast.file_span(Span::default()).file;
-        let mut files = Files(vec![Arc::new(File {
-            source,
-            compiled,
-            insertions,
-        })]);
+        let mut files = Files::new(source, &ast, insertions);
 
         let mut loaded = Vec::new();
         for statement in ast.loads() {
-            let script = address
-                .of_module(statement.module_id)
-                .and_then(|module| self.load_within(&module, chain));
-            let script = script.map_err(|error| match error {
-                BuildError::Invalid {
-                    message,
-                    location: None,
-                } => BuildError::Invalid {
-                    message,
-                    location: files.location(&statement.span),
-                },
+            let script = load(statement.module_id).map_err(|error| match error {
+                BuildError::Invalid { message, location: None } => BuildError::Invalid { message, location: files.location(&statement.span) },
                 error => error,
             })?;
             files.include(&script.files);
             loaded.push((statement.module_id.to_owned(), script));
         }
-        let (module, declaration) =
-            run_top_level(ast, &loaded, address).map_err(|error| files.error(&error, ""))?;
-        Ok(Script {
-            module,
-            files,
-            declaration: declaration.map(Arc::new),
+        let (module, declaration) = run_top_level(ast, &loaded, address).map_err(|error| files.error(&error, ""))?;
+        let declaration = declaration.map(Arc::new);
+        let bytes = loaded.iter().fold(module.frozen_heap().allocated_bytes(), |bytes, (_, script)| bytes.saturating_add(script.bytes));
+        Ok(Self { module, files, declaration, bytes, address: address.clone(), loaded, copies: OnceLock::new() })
+    }
+
+    /// An equal script that no other thread uses.
+    ///
+    /// Starlark counts a reference to the file each time it tells where a call is, and threads that
+    /// share one count spend much of their time passing it between their caches.
+    pub fn for_this_thread(&self) -> &Self {
+        let copies = self.copies.get_or_init(|| {
+            let threads = if self.bytes <= COPIED_BYTES_MAX { rayon::current_num_threads() } else { 1 };
+            (1..threads).map(|_| OnceLock::new()).collect()
+        });
+        // The last thread has the original.
+        let slot = rayon::current_thread_index().and_then(|thread| copies.get(thread));
+        let copy = slot.map(|slot| slot.get_or_init(|| with_room_to_compile(&self.address, || self.copy(&mut Vec::new())).ok()));
+        copy.and_then(Option::as_ref).unwrap_or(self)
+    }
+
+    /// `copied` pairs modules with their copies, so that the files keep their number and order.
+    fn copy<'a>(&'a self, copied: &mut Vec<(&'a Arc<Self>, Arc<Self>)>) -> Result<Self, BuildError> {
+        let mut originals = self.loaded.iter().map(|(_, script)| script);
+        Self::compile(&self.address, self.files.text(), |_| {
+            let original = originals.next().expect("the same text has the same loads");
+            if let Some((_, copy)) = copied.iter().find(|(known, _)| Arc::ptr_eq(known, original)) {
+                return Ok(copy.clone());
+            }
+            let copy = Arc::new(original.copy(copied)?);
+            copied.push((original, copy.clone()));
+            Ok(copy)
         })
     }
+}
 
-    fn cached(&self, key: &Key) -> Option<Arc<Script>> {
-        self.lock().get(key).cloned()
+/// Runs `work` where the stack is enough for any file that the limits admit.
+pub(crate) fn with_room_to_compile<T: Send>(address: &Address, work: impl FnOnce() -> Result<T, BuildError> + Send) -> Result<T, BuildError> {
+    if matches!(address, Address::Embedded(..)) {
+        return work();
     }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Script>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    std::thread::scope(|scope| {
+        let compiler = std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work);
+        let compiler = compiler.map_err(|error| BuildError::invalid(format!("cannot start a thread: {error}")))?;
+        compiler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 fn run_top_level(
@@ -176,102 +127,3 @@ fn run_top_level(
     Ok((frozen, declared.finish()))
 }
 
-fn key(address: &Address) -> Key {
-    match address {
-        Address::Embedded(path, _) => Key::Embedded(path),
-        Address::File(path) => Key::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
-    }
-}
-
-fn read(path: &Path) -> Result<String, BuildError> {
-    let refuse =
-        |why: String| BuildError::invalid(format!("cannot read `{}`: {why}", path.display()));
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refuse(error.to_string()))? as u64 > FILE_BYTES_MAX {
-        return Err(refuse(format!(
-            "it is past the limit of {FILE_BYTES_MAX} bytes"
-        )));
-    }
-    String::from_utf8(bytes).map_err(|error| refuse(format!("it is not UTF-8 text ({error})")))
-}
-
-fn on_large_stack<T: Send>(
-    work: impl FnOnce() -> Result<T, BuildError> + Send,
-) -> Result<T, BuildError> {
-    std::thread::scope(|scope| {
-        let loader = std::thread::Builder::new()
-            .stack_size(LOADER_STACK_BYTES)
-            .spawn_scoped(scope, work);
-        let loader = loader
-            .map_err(|error| BuildError::invalid(format!("cannot start a thread: {error}")))?;
-        loader
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}
-
-impl Files {
-    pub fn sources(&self) -> Vec<Arc<Source>> {
-        self.0.iter().map(|file| file.source.clone()).collect()
-    }
-
-    /// The name of the script's own file.
-    pub fn name(&self) -> &str {
-        &self.0[0].source.name
-    }
-
-    /// Where `span` is among [`sources`](Self::sources).
-    pub fn site(&self, span: &FileSpan) -> Site {
-        let Some(source) = self.0.iter().position(|file| file.compiled == span.file) else {
-            return Site::Nowhere;
-        };
-        let offset = |position| self.0[source].insertions.original(position) as u32;
-        Site::Text {
-            source: source as u32,
-            start: offset(span.span.begin()),
-            end: offset(span.span.end()),
-        }
-    }
-
-    /// An error of Starlark's, placed in the user's text. `circumstances` follows its message.
-    pub fn error(&self, error: &starlark::Error, circumstances: &str) -> BuildError {
-        let callers = error
-            .call_stack()
-            .frames
-            .iter()
-            .rev()
-            .filter_map(|frame| frame.location.as_ref());
-        let mut places = error
-            .span()
-            .into_iter()
-            .chain(callers)
-            .filter_map(|span| self.location(span));
-        let location = places.next();
-        let mut message = format!("{}{circumstances}", limits::reword(error));
-        if location.as_ref().is_some_and(|at| at.file() != self.name()) {
-            message.extend(
-                places
-                    .find(|at| at.file() == self.name())
-                    .map(|at| format!(", called from {at}")),
-            );
-        }
-        match location {
-            Some(_) => BuildError::Invalid { message, location },
-            None => BuildError::invalid(format!("{}: {message}", self.name())),
-        }
-    }
-
-    fn location(&self, span: &FileSpan) -> Option<Location> {
-        self.site(span).resolve(&self.sources())
-    }
-
-    fn include(&mut self, other: &Self) {
-        for file in &other.0 {
-            if !self.0.iter().any(|known| Arc::ptr_eq(known, file)) {
-                self.0.push(file.clone());
-            }
-        }
-    }
-}

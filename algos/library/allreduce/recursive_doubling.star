@@ -7,9 +7,9 @@ def exchange(comm, team, total, output):
         peer = rank(seat ^ distance)
         wait(comm.isend(total, peer), comm.irecv(theirs, peer))
         if seat & distance:
-            reduce(theirs, total, into = output)
+            reduce(theirs, total, output)
         else:
-            reduce(total, theirs, into = output)
+            reduce(total, theirs, output)
         total = output
 
 def recursive_doubling(comm, input, output):

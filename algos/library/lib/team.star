@@ -10,7 +10,7 @@ def team_of(comm, radix = 2):
     each, extra = comm.size // size, comm.size % size
 
     def rank(seat):
-        return seat * each + min(seat, extra)
+        return seat * each + (seat if seat < extra else extra)
 
     def seat_of(rank):
         return max(rank // (each + 1), (rank - extra) // each)

@@ -3,14 +3,14 @@
 //! Starlark gives attributes and indexing no access to their evaluator, so the builder is lent to
 //! the thread instead.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use quadrille_schedule::{RankBuilder, Rejection, Site, Stop};
 use scoped_tls_hkt::scoped_thread_local;
 use starlark::ErrorKind;
 use starlark::eval::Evaluator;
 
-use crate::script::Files;
+use crate::files::Files;
 
 /// Ends an evaluation for a reason that is no error in the file. Starlark adds the place on the way out.
 #[derive(Debug, thiserror::Error)]
@@ -88,5 +88,23 @@ fn visit<T>(
             })
         });
     }
-    Ok(result.ok_or_else(|| anyhow::anyhow!("only a rank's function can do this"))??)
+    match result {
+        Some(result) => result.map_err(|stop| SPARE_STOP.take().unwrap_or_else(|| stop.into())),
+        None => anyhow::bail!("only a rank's function can do this"),
+    }
+}
+
+thread_local! {
+    /// Every rank stops once at each split. With `RUST_BACKTRACE` set, making a new error each time
+    /// would take longer than all the rest.
+    static SPARE_STOP: Cell<Option<anyhow::Error>> = const { Cell::new(None) };
+}
+
+/// Disposes of the error that ended a rank which the builder had stopped.
+pub(crate) fn recycle(error: starlark::Error) {
+    if let ErrorKind::Native(error) | ErrorKind::Other(error) = error.into_kind()
+        && error.is::<Stop>()
+    {
+        SPARE_STOP.set(Some(error));
+    }
 }

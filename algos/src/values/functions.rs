@@ -30,7 +30,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
         for argument in arguments.positions(eval.heap())? {
             collect_requests(argument, REQUEST_NESTING_MAX, &mut requests)?;
         }
-        record(eval, |rank| rank.wait(requests))?;
+        record(eval, |rank| rank.wait(requests.iter().copied()))?;
         Ok(NoneType)
     }
 
@@ -40,7 +40,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
         let (source, into) = (slice(source)?, slice(into)?);
-        record(eval, |rank| rank.copy(source, into)).map(|()| NoneType)
+        record(eval, |rank| rank.copy(*source, *into)).map(|()| NoneType)
     }
 
     fn reduce<'v>(
@@ -50,7 +50,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
         let (left, right, into) = (slice(left)?, slice(right)?, slice(into)?);
-        record(eval, |rank| rank.reduce(left, right, into)).map(|()| NoneType)
+        record(eval, |rank| rank.reduce(*left, *right, *into)).map(|()| NoneType)
     }
 
     fn expect<'v>(
@@ -59,7 +59,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<NoneType> {
         let (data, contributors) = (slice(data)?, members(contributors, eval.heap())?);
-        record(eval, |rank| rank.expect(data, contributors))?;
+        record(eval, |rank| rank.expect(*data, contributors))?;
         Ok(NoneType)
     }
 
@@ -83,6 +83,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
     }
 }
 
+#[inline]
 fn collect_requests(
     value: Value,
     depth_left: u32,

@@ -139,55 +139,46 @@ impl<'v> Transfer<'v> {
                 "the peer is missing; a message without data is `send(to = peer)` or `recv(source = peer)`"
             );
         };
-        ensure!(
-            SliceValue::from_value(peer).is_none(),
-            "the slice comes first and the peer second"
-        );
-        let peer = integer(peer, "the peer")?;
-        let local = if let Self::Reduce(local, _) = self {
-            local
-        } else {
-            None
+        let peer = match peer.unpack_i32() {
+            Some(peer) => peer.into(),
+            None if SliceValue::from_value(peer).is_some() => bail!("the slice comes first and the peer second"),
+            None => integer(peer, "the peer")?,
         };
-        if let Some(list) = data.filter(|&data| SliceValue::from_value(data).is_none()) {
-            let (data, local) = (slices(list)?, slices(local.unwrap_or(list))?);
-            ensure!(
-                data.len() == local.len(),
-                "`local` has {} slices for {} messages",
-                local.len(),
-                data.len()
-            );
-            let requests = record(eval, |rank| {
-                let posted = data
-                    .iter()
-                    .zip(local)
-                    .map(|(&data, local)| self.post_one(rank, comm, data, local, peer));
-                let requests = posted.collect::<Result<Vec<_>, _>>()?;
-                rank.wait(requests.iter().copied().filter(|_| mode == Mode::Blocking))?;
-                Ok(requests)
-            })?;
-            return Ok(eval
-                .heap()
-                .alloc(AllocList(requests.into_iter().map(RequestValue))));
-        }
-        let data = data.map_or(Ok(Slice::EMPTY), slice)?;
-        let local = local.map_or(Ok(data), slice)?;
+        let data = match data.map(|data| (data, SliceValue::from_value(data))) {
+            None => &Slice::EMPTY,
+            Some((_, Some(data))) => &data.0,
+            Some((list, None)) => return self.post_each(comm, list, peer, mode, eval),
+        };
+        let local = self.local().map_or(Ok(data), slice)?;
         mode.finish(eval, |rank| self.post_one(rank, comm, data, local, peer))
     }
 
+    fn post_each(self, comm: Comm, list: Value<'v>, peer: i64, mode: Mode, eval: &Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+        let (data, local) = (slices(list)?, slices(self.local().unwrap_or(list))?);
+        ensure!(data.len() == local.len(), "`local` has {} slices for {} messages", local.len(), data.len());
+        let requests = record(eval, |rank| {
+            let posted = data.iter().zip(&local).map(|(data, local)| self.post_one(rank, comm, data, local, peer));
+            posted.collect::<Result<Vec<_>, _>>()
+        })?;
+        match mode {
+            Mode::Blocking => record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none()),
+            Mode::NonBlocking => Ok(eval.heap().alloc(AllocList(requests.into_iter().map(RequestValue)))),
+        }
+    }
+
     #[inline]
-    fn post_one(
-        self,
-        rank: &mut RankBuilder<'_>,
-        comm: Comm,
-        data: Slice,
-        local: Slice,
-        peer: i64,
-    ) -> Result<Request, Stop> {
+    fn post_one(self, rank: &mut RankBuilder<'_>, comm: Comm, data: &Slice, local: &Slice, peer: i64) -> Result<Request, Stop> {
         match self {
-            Self::Send => rank.isend(comm, data, peer),
-            Self::Recv => rank.irecv(comm, data, peer),
-            Self::Reduce(_, incoming) => rank.ireduce_from(comm, data, local, peer, incoming),
+            Self::Send => rank.isend(comm, *data, peer),
+            Self::Recv => rank.irecv(comm, *data, peer),
+            Self::Reduce(_, incoming) => rank.ireduce_from(comm, *data, *local, peer, incoming),
+        }
+    }
+
+    fn local(self) -> Option<Value<'v>> {
+        match self {
+            Self::Reduce(local, _) => local,
+            _ => None,
         }
     }
 }

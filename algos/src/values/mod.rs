@@ -15,7 +15,7 @@ use starlark::environment::{Globals, GlobalsBuilder, LibraryExtension};
 use starlark::values::range::Range;
 use starlark::values::{Heap, Value};
 
-pub(crate) use current::{Interrupt, lend};
+pub(crate) use current::{Interrupt, lend, recycle};
 pub(crate) use group::GroupValue;
 pub(crate) use layout::layout_methods;
 pub(crate) use slice::SliceValue;

@@ -41,9 +41,9 @@ impl SliceValue {
 
 /// The slice that an argument must be.
 #[inline]
-pub(super) fn slice(value: Value) -> anyhow::Result<Slice> {
+pub(super) fn slice<'v>(value: Value<'v>) -> anyhow::Result<&'v Slice> {
     match SliceValue::from_value(value) {
-        Some(slice) => Ok(slice.0),
+        Some(slice) => Ok(&slice.0),
         None if value.is_none() => bail!(
             "expected a slice, not None; a rank's `input` or `output` is None where the collective gives it none"
         ),
@@ -59,7 +59,7 @@ pub(super) fn slices(value: Value) -> anyhow::Result<Vec<Slice>> {
     let list = UnpackListOrTuple::<Value>::unpack_value_opt(value);
     list.map_or(vec![value], |list| list.items)
         .into_iter()
-        .map(slice)
+        .map(|item| slice(item).copied())
         .collect()
 }
 
