@@ -11,7 +11,12 @@ fn main() {
     });
 
     let library = Library::new();
-    library.define("user_ring.star", include_str!("../src/starter/allreduce.star")).unwrap();
+    library
+        .define(
+            "user_ring.star",
+            include_str!("../src/starter/allreduce.star"),
+        )
+        .unwrap();
     let mut group = criterion.benchmark_group("evaluate");
     for (name, ranks) in [
         ("allreduce/ring", 8),
@@ -23,7 +28,9 @@ fn main() {
     ] {
         let choice = Choice::named(name);
         let case = Case::new(Collective::Allreduce, Layout::blocks(ranks, 8).unwrap());
-        group.bench_function(format!("{name}/{ranks}"), |bencher| bencher.iter(|| library.draft(&choice, &case).unwrap()));
+        group.bench_function(format!("{name}/{ranks}"), |bencher| {
+            bencher.iter(|| library.draft(&choice, &case).unwrap())
+        });
     }
     group.finish();
     criterion.final_summary();

@@ -15,8 +15,8 @@ use starlark::values::list::ListRef;
 use crate::Description;
 use crate::condition::{CaseView, Condition};
 use crate::declaration::Declaration;
-use crate::limits::{self, RANK_TICKS_MAX};
 use crate::files::Files;
+use crate::limits::{Budget, RANK_TICKS_MAX};
 use crate::script::Script;
 use crate::values::{self, GroupValue, Interrupt, SliceValue, param_value};
 
@@ -216,7 +216,11 @@ impl Algorithm {
             .then(|| rank.begin_data())
             .transpose()?;
         let buffers: [Option<Slice>; 2] = [data.or(rank.input()), rank.output()];
-        let script = if rank.size() >= OWN_COPY_RANKS_MIN { self.script.for_this_thread() } else { &self.script };
+        let script = if rank.size() >= OWN_COPY_RANKS_MIN {
+            self.script.for_this_thread()
+        } else {
+            &self.script
+        };
         let world = GroupValue::world(rank);
         let result = values::lend(rank, &script.files, || {
             evaluate(script, |functions, eval| {
@@ -257,18 +261,30 @@ fn stop(rank: &mut RankBuilder<'_>, files: &Files, error: starlark::Error) -> St
             rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
             rank.reject(rejection.clone())
         }
-        None => rank.fail(files.error(&error, &format!(" (on rank {} of {})", rank.rank(), rank.size()))),
+        None => rank.fail(files.error(
+            &error,
+            &format!(" (on rank {} of {})", rank.rank(), rank.size()),
+        )),
     }
 }
 
 /// Calls `work` with the script's declared functions, the entry point first, and a heap of its own.
-fn evaluate(script: &Script, work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>) -> starlark::Result<()> {
+fn evaluate(
+    script: &Script,
+    work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
+) -> starlark::Result<()> {
     Module::with_temp_heap(|module| {
         // The script outlives this heap, so its frozen values need no further reference.
-        let functions = script.module.extra_value().and_then(|list| ListRef::from_value(list.to_value()));
-        let mut eval = Evaluator::new(&module);
-        limits::bound(&mut eval, RANK_TICKS_MAX);
-        work(functions.map_or(&[], |list| list.content()), &mut eval)
+        let functions = script
+            .module
+            .extra_value()
+            .and_then(|list| ListRef::from_value(list.to_value()));
+        let budget = Budget::new(RANK_TICKS_MAX);
+        work(
+            functions.map_or(&[], |list| list.content()),
+            &mut budget.evaluator(&module),
+        )
+        .map_err(|error| budget.explain(error))
     })
 }
 

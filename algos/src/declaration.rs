@@ -61,7 +61,7 @@ pub struct Parameter {
     pub values: Vec<Param>,
 }
 
-/// Formulas in the ranks `p`, the bytes `n` of the larger buffer, and the parameters.
+/// Formulas in the parameters, the `p` ranks as `m` nodes of `q`, and the `n` bytes of the larger buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cost {

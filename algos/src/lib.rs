@@ -23,6 +23,7 @@ mod cases;
 mod condition;
 mod declaration;
 mod files;
+mod guard;
 mod library;
 mod limits;
 mod loader;

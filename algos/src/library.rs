@@ -5,8 +5,8 @@ use std::sync::Arc;
 use quadrille_schedule::{BuildError, Case, Catalog, Choice, Draft, Reads, Selected};
 
 use crate::algorithm::Algorithm;
-use crate::names::{self, Address};
 use crate::loader::Loader;
+use crate::names::{self, Address};
 use crate::{Description, select};
 
 /// Finds algorithms by library name or path, and evaluates them. Cheap to clone.

@@ -1,10 +1,12 @@
 //! The bounds that keep any file from exhausting time, memory or the stack.
 
-use starlark::environment::GlobalsBuilder;
+use std::cell::Cell;
+
+use starlark::environment::{GlobalsBuilder, Module};
 use starlark::eval::Evaluator;
-use starlark::starlark_module;
 use starlark::values::range::Range;
 use starlark::values::{Heap, Value};
+use starlark::{ErrorKind, starlark_module};
 
 /// The size of one file.
 pub(crate) const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -23,17 +25,70 @@ const HEAP_BYTES_MAX: usize = 512 << 20;
 /// The size of the factors of an integer product. Starlark keeps large integers off its heap.
 const FACTOR_BITS_MAX: u64 = 4096;
 
-/// Applies the limits that Starlark itself enforces.
-pub(crate) fn bound(eval: &mut Evaluator, ticks_max: u64) {
-    // Each fails only on a zero limit or a second call.
-    let _ = eval.set_max_tick_count(ticks_max);
-    let _ = eval.set_max_heap_size(HEAP_BYTES_MAX);
-    let _ = eval.set_max_callstack_size(CALL_DEPTH_MAX);
-    eval.disable_gc();
+/// Starlark asks whether to go on after this many loop iterations and calls.
+const TICKS_PER_CHECK: u64 = 1000;
+
+/// The time and memory that one evaluation may take.
+///
+/// Starlark has such limits too, but it reports them without the place.
+pub(crate) struct Budget {
+    ticks_max: u64,
+    ticks: Cell<u64>,
+    heap_was_full: Cell<bool>,
+    has_cancelled: Cell<bool>,
 }
 
-/// Starlark looks at its heap only every thousand ticks, which is too late for one huge allocation
-/// or for a value that doubles in a loop. `parse` routes the operators that can grow a value
+impl Budget {
+    pub fn new(ticks_max: u64) -> Self {
+        Self {
+            ticks_max,
+            ticks: Cell::new(0),
+            heap_was_full: false.into(),
+            has_cancelled: false.into(),
+        }
+    }
+
+    pub fn evaluator<'v, 'a, 'e>(&'a self, module: &'a Module<'v>) -> Evaluator<'v, 'a, 'e> {
+        let mut eval = Evaluator::new(module);
+        eval.disable_gc();
+        eval.set_max_callstack_size(CALL_DEPTH_MAX)
+            .expect("it is set once, and not to 0");
+        // Starlark also asks on the way out, where a yes would replace an error that has a place.
+        eval.set_check_cancelled(Box::new(|| {
+            self.ticks.set(self.ticks.get() + TICKS_PER_CHECK);
+            let heap_was_full = self
+                .heap_was_full
+                .replace(check_heap(module.heap()).is_err());
+            (heap_was_full || self.ticks.get() > self.ticks_max)
+                && !self.has_cancelled.replace(true)
+        }));
+        eval
+    }
+
+    /// Puts an error that is about a limit in this language's words.
+    pub fn explain(&self, error: starlark::Error) -> starlark::Error {
+        let message = match error.kind() {
+            ErrorKind::StackOverflow(_) => format!(
+                "this is past the limit of {CALL_DEPTH_MAX} nested calls; is the recursion endless?"
+            ),
+            _ if !self.has_cancelled.get() => return error,
+            _ if self.heap_was_full.get() => heap_is_full(),
+            _ => format!(
+                "this is past the limit of {} loop iterations and calls; is a loop endless?",
+                self.ticks_max
+            ),
+        };
+        let mut explained = starlark::Error::new_other(anyhow::anyhow!(message));
+        if let Some(at) = error.span() {
+            explained.set_span(at.span, &at.file);
+        }
+        explained.set_call_stack(|| error.call_stack().clone());
+        explained
+    }
+}
+
+/// A [`Budget`] looks at the heap only now and then, which is too late for one huge allocation
+/// or for a value that doubles in a loop. `guard.rs` routes the operators that can grow a value
 /// through these functions.
 #[starlark_module]
 pub(crate) fn guards(builder: &mut GlobalsBuilder) {
@@ -113,23 +168,6 @@ fn check_product<'v>(left: Value<'v>, right: Value<'v>, heap: Heap<'v>) -> anyho
         }
     }
     check_heap(heap)
-}
-
-/// An error's message, in this language's words where it is about a limit.
-pub(crate) fn reword(error: &starlark::Error) -> String {
-    let message = error.without_diagnostic().to_string();
-    if matches!(error.kind(), starlark::ErrorKind::StackOverflow(_)) {
-        format!(
-            "this is past the limit of {CALL_DEPTH_MAX} nested calls; is the recursion endless?"
-        )
-    } else if let Some(rest) = message.strip_prefix("Execution duration limit of ") {
-        let ticks = rest.split(' ').next().unwrap_or(rest);
-        format!("this is past the limit of {ticks} loop iterations and calls; is a loop endless?")
-    } else if message.starts_with("Heap memory limit") {
-        heap_is_full()
-    } else {
-        message
-    }
 }
 
 fn heap_is_full() -> String {

@@ -13,4 +13,4 @@ def han(comm, input, output):
         node.gather(input, None, root = 0)
     node.broadcast(output, root = 0)
 
-algorithm(han, implements = "allgather", requires = [balanced])
+algorithm(han, implements = "allgather", requires = [balanced], steps = "log(m, 2) + 2 * log(q, 2)", bytes = "((m - 1) / m + log(q, 2)) * n")

@@ -8,4 +8,4 @@ def multi_leader(comm, input, output):
     for mine, of_node in zip(along_rail.chunks(rail.size), output.chunks(rail.size)):
         node.allgather(mine, of_node)
 
-algorithm(multi_leader, implements = "allgather", requires = [balanced, consecutive])
+algorithm(multi_leader, implements = "allgather", requires = [balanced, consecutive], steps = "log(m, 2) + m * log(q, 2)", bytes = "(p - 1) / p * n")

@@ -8,4 +8,4 @@ def han(comm, input, output):
         rail.allreduce(output)
     node.broadcast(output, root = 0)
 
-algorithm(han, implements = "allreduce", requires = [commutative])
+algorithm(han, implements = "allreduce", requires = [commutative], steps = "2 * log(p, 2)", bytes = "(log(q, 2) + 2 * (m - 1) / m) * n")

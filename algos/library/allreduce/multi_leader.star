@@ -1,15 +1,25 @@
+load("lib/blocks.star", "reduce_in_order")
 load("lib/nodes.star", "two_levels")
 
 def multi_leader(comm, input, output, leaders):
-    """MPICH's multi-leader form: several leaders a node each take one part of the vector across the network."""
+    """MPICH's multi-leader form: several leaders a node each sum one part of the vector and take it across the network."""
     node, rail = two_levels(comm)
-    leaders = min(leaders, node.size)
+    me, leaders = node.rank, min(leaders, node.size)
     own, part = input.chunks(leaders), output.chunks(leaders)
-    for leader in range(leaders):
-        node.reduce(own[leader], part[leader], root = leader)
-    if node.rank < leaders:
-        rail.allreduce(part[node.rank])
-    for leader in range(leaders):
-        node.broadcast(part[leader], root = leader)
+    other_leaders = [leader for leader in range(leaders) if leader != me]
+    followers = [rank for rank in range(node.size) if rank != me and me < leaders]
+    terms = [comm.scratch(like = own[me]) for _ in followers]
+    wait([node.isend(own[leader], leader) for leader in other_leaders], [node.irecv(term, rank) for term, rank in zip(terms, followers)])
+    if me < leaders:
+        reduce_in_order(comm, [own[me]] + terms, into = part[me])
+        rail.allreduce(part[me])
+    wait([node.isend(part[me], rank) for rank in followers], [node.irecv(part[leader], leader) for leader in other_leaders])
 
-algorithm(multi_leader, implements = "allreduce", requires = [commutative, balanced], params = {"leaders": [4, 2]})
+algorithm(
+    multi_leader,
+    implements = "allreduce",
+    requires = [commutative, balanced],
+    params = {"leaders": [4, 2]},
+    steps = "2 + 2 * log(m, 2)",
+    bytes = "(q + leaders - 2 + 2 * (m - 1) / m) / leaders * n",
+)

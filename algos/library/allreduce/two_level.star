@@ -7,4 +7,4 @@ def two_level(comm, input, output):
     rail.allreduce(mine)
     node.allgather(output)
 
-algorithm(two_level, implements = "allreduce", requires = [commutative, balanced])
+algorithm(two_level, implements = "allreduce", requires = [commutative, balanced], steps = "2 * log(p, 2)", bytes = "2 * (p - 1) / p * n")

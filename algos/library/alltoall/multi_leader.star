@@ -8,4 +8,4 @@ def multi_leader(comm, input, output):
         node.alltoall(outgoing, staged)
     rail.alltoall(for_rail, output)
 
-algorithm(multi_leader, implements = "alltoall", requires = [balanced, consecutive])
+algorithm(multi_leader, implements = "alltoall", requires = [balanced, consecutive], steps = "p - 1", bytes = "((q - 1) / q + (m - 1) / m) * n")

@@ -8,4 +8,4 @@ def han(comm):
         rail.barrier()
     node.barrier()
 
-algorithm(han, implements = "barrier")
+algorithm(han, implements = "barrier", steps = "log(m, 2) + 2 * log(q, 2)", bytes = "0")

@@ -8,4 +8,4 @@ def han(comm, data):
         rail.broadcast(data, root = comm.node_of(comm.root))
     node.broadcast(data, root = leader)
 
-algorithm(han, implements = "broadcast", requires = [balanced])
+algorithm(han, implements = "broadcast", requires = [balanced], steps = "log(p, 2)", bytes = "log(p, 2) * n")

@@ -7,4 +7,4 @@ def smp_new(comm, data):
     neighbours = comm.ranks_on(comm.node)
     comm.subgroup(neighbours).broadcast(data, root = neighbours.index(leaders[comm.node]))
 
-algorithm(smp_new, implements = "broadcast")
+algorithm(smp_new, implements = "broadcast", steps = "log(p, 2)", bytes = "log(p, 2) * n")

@@ -12,4 +12,4 @@ def han(comm, input, output):
         for source, place in moves:
             copy(source, place)
 
-algorithm(han, implements = "gather", requires = [balanced])
+algorithm(han, implements = "gather", requires = [balanced], steps = "log(p, 2)", bytes = "(p - 1) / p * n")

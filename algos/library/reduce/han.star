@@ -9,4 +9,4 @@ def han(comm, input, output):
     if node.rank == leader:
         rail.reduce(partial, output, root = comm.node_of(comm.root))
 
-algorithm(han, implements = "reduce", requires = [commutative, balanced])
+algorithm(han, implements = "reduce", requires = [commutative, balanced], steps = "log(p, 2)", bytes = "log(p, 2) * n")

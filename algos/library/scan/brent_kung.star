@@ -15,4 +15,4 @@ def brent_kung(comm, data):
     for distance in reversed(powers(2, below = n)):
         step(distance, sends_at = 0)
 
-algorithm(brent_kung, implements = "scan", steps = "2 * log(p, 2) - 2", bytes = "log(p, 2) * n")
+algorithm(brent_kung, implements = "scan", steps = "2 * log(p, 2) - 1", bytes = "log(p, 2) * n")

@@ -9,4 +9,4 @@ def smp(comm, input, output):
         node.broadcast(earlier, root = last)
         reduce(earlier, output, into = output)
 
-algorithm(smp, implements = "scan", requires = [consecutive])
+algorithm(smp, implements = "scan", requires = [consecutive], steps = "log(m, 2) + 2 * log(q, 2)", bytes = "log(p, 2) * n")

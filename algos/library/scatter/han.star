@@ -13,4 +13,4 @@ def han(comm, input, output):
         rail.scatter(input, of_node, root = comm.node_of(comm.root))
     node.scatter(of_node, output, root = leader)
 
-algorithm(han, implements = "scatter", requires = [balanced])
+algorithm(han, implements = "scatter", requires = [balanced], steps = "log(p, 2)", bytes = "(p - 1) / p * n")

@@ -78,7 +78,11 @@ impl Call {
             (None, true) => bail!("`{collective}` needs `root = ...`"),
             (Some(_), false) => bail!("`{collective}` has no root"),
         };
-        let buffer = |value: Value| (!value.is_none()).then(|| slice(value).copied()).transpose();
+        let buffer = |value: Value| {
+            (!value.is_none())
+                .then(|| slice(value).copied())
+                .transpose()
+        };
         let (mut arguments, in_place): (_, Option<Slice>) = match (collective, buffers) {
             (Collective::Barrier, []) => (Arguments::new(collective, None, None), None),
             (Collective::Barrier, _) => bail!("`barrier` takes no buffer"),

@@ -141,7 +141,9 @@ impl<'v> Transfer<'v> {
         };
         let peer = match peer.unpack_i32() {
             Some(peer) => peer.into(),
-            None if SliceValue::from_value(peer).is_some() => bail!("the slice comes first and the peer second"),
+            None if SliceValue::from_value(peer).is_some() => {
+                bail!("the slice comes first and the peer second")
+            }
             None => integer(peer, "the peer")?,
         };
         let data = match data.map(|data| (data, SliceValue::from_value(data))) {
@@ -153,21 +155,45 @@ impl<'v> Transfer<'v> {
         mode.finish(eval, |rank| self.post_one(rank, comm, data, local, peer))
     }
 
-    fn post_each(self, comm: Comm, list: Value<'v>, peer: i64, mode: Mode, eval: &Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+    fn post_each(
+        self,
+        comm: Comm,
+        list: Value<'v>,
+        peer: i64,
+        mode: Mode,
+        eval: &Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
         let (data, local) = (slices(list)?, slices(self.local().unwrap_or(list))?);
-        ensure!(data.len() == local.len(), "`local` has {} slices for {} messages", local.len(), data.len());
+        ensure!(
+            data.len() == local.len(),
+            "`local` has {} slices for {} messages",
+            local.len(),
+            data.len()
+        );
         let requests = record(eval, |rank| {
-            let posted = data.iter().zip(&local).map(|(data, local)| self.post_one(rank, comm, data, local, peer));
+            let posted = data
+                .iter()
+                .zip(&local)
+                .map(|(data, local)| self.post_one(rank, comm, data, local, peer));
             posted.collect::<Result<Vec<_>, _>>()
         })?;
         match mode {
             Mode::Blocking => record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none()),
-            Mode::NonBlocking => Ok(eval.heap().alloc(AllocList(requests.into_iter().map(RequestValue)))),
+            Mode::NonBlocking => Ok(eval
+                .heap()
+                .alloc(AllocList(requests.into_iter().map(RequestValue)))),
         }
     }
 
     #[inline]
-    fn post_one(self, rank: &mut RankBuilder<'_>, comm: Comm, data: &Slice, local: &Slice, peer: i64) -> Result<Request, Stop> {
+    fn post_one(
+        self,
+        rank: &mut RankBuilder<'_>,
+        comm: Comm,
+        data: &Slice,
+        local: &Slice,
+        peer: i64,
+    ) -> Result<Request, Stop> {
         match self {
             Self::Send => rank.isend(comm, *data, peer),
             Self::Recv => rank.irecv(comm, *data, peer),

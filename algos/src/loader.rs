@@ -1,0 +1,107 @@
+//! Reads and caches files, with the modules that they load.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use quadrille_schedule::BuildError;
+
+use crate::limits::{FILE_BYTES_MAX, LOAD_DEPTH_MAX};
+use crate::names::Address;
+use crate::script::{Script, with_room_to_compile};
+
+#[derive(Default)]
+pub(crate) struct Loader(Mutex<HashMap<Key, Arc<Script>>>);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Embedded(&'static str),
+    File(PathBuf),
+    Defined(String),
+}
+
+/// The scripts that are being loaded, outermost first, and their names.
+type Chain<'a> = &'a [(Key, String)];
+
+impl Loader {
+    pub fn load(&self, address: &Address) -> Result<Arc<Script>, BuildError> {
+        match self.cached(&key(address)) {
+            Some(script) => Ok(script),
+            None => with_room_to_compile(address, || self.load_within(address, &[])),
+        }
+    }
+
+    pub fn define(&self, path: &str, text: &str) -> Result<Arc<Script>, BuildError> {
+        let address = Address::File(path.into());
+        let script = Arc::new(with_room_to_compile(&address, || {
+            self.compile(&address, text, &[])
+        })?);
+        self.lock()
+            .insert(Key::Defined(path.to_owned()), script.clone());
+        Ok(script)
+    }
+
+    pub fn defined(&self, path: &str) -> Option<Arc<Script>> {
+        self.cached(&Key::Defined(path.to_owned()))
+    }
+
+    fn load_within(&self, address: &Address, chain: Chain) -> Result<Arc<Script>, BuildError> {
+        let key = key(address);
+        if let Some(script) = self.cached(&key) {
+            return Ok(script);
+        }
+        let is_cycle = chain.iter().any(|(loading, _)| *loading == key);
+        let chain = [chain, &[(key.clone(), address.name())]].concat();
+        if is_cycle {
+            let names = itertools::join(chain.iter().map(|(_, name)| name), " -> ");
+            return Err(BuildError::invalid(format!(
+                "these files load each other: {names}"
+            )));
+        } else if chain.len() > LOAD_DEPTH_MAX {
+            return Err(BuildError::invalid(format!(
+                "this is past the limit of {LOAD_DEPTH_MAX} nested loads"
+            )));
+        }
+        let script = match address {
+            Address::Embedded(_, text) => self.compile(address, text, &chain)?,
+            Address::File(path) => self.compile(address, &read(path)?, &chain)?,
+        };
+        Ok(self.lock().entry(key).or_insert(Arc::new(script)).clone())
+    }
+
+    fn compile(&self, address: &Address, text: &str, chain: Chain) -> Result<Script, BuildError> {
+        Script::compile(address, text, |module| {
+            self.load_within(&address.of_module(module)?, chain)
+        })
+    }
+
+    fn cached(&self, key: &Key) -> Option<Arc<Script>> {
+        self.lock().get(key).cloned()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Script>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn key(address: &Address) -> Key {
+    match address {
+        Address::Embedded(path, _) => Key::Embedded(path),
+        Address::File(path) => Key::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
+    }
+}
+
+fn read(path: &Path) -> Result<String, BuildError> {
+    let refuse =
+        |why: String| BuildError::invalid(format!("cannot read `{}`: {why}", path.display()));
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| refuse(error.to_string()))? as u64 > FILE_BYTES_MAX {
+        return Err(refuse(format!(
+            "it is past the limit of {FILE_BYTES_MAX} bytes"
+        )));
+    }
+    String::from_utf8(bytes).map_err(|error| refuse(format!("it is not UTF-8 text ({error})")))
+}
