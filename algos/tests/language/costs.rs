@@ -1,6 +1,6 @@
 //! Holds every library algorithm to the cost that it declares.
 
-use quadrille_algos::{Description, Library};
+use quadrille_algos::Library;
 use quadrille_schedule::{
     Action, Buffer, BuildError, Case, Catalog, Choice, Collective, Draft, Layout, Link, OpRef,
     Param, Rank, Schedule, Selected, instantiate,
@@ -8,6 +8,8 @@ use quadrille_schedule::{
 use starlark::environment::{Globals, Module};
 use starlark::eval::Evaluator;
 use starlark::syntax::{AstModule, Dialect};
+
+use crate::library::choices;
 
 /// Divisible by every number of chunks below.
 const COUNT: u64 = 1024 * 81;
@@ -93,22 +95,6 @@ impl Catalog for LogarithmicCalls {
             choice: Choice::named(format!("{}/{name}", case.collective)),
         }])
     }
-}
-
-/// Each declared value of each parameter.
-fn choices(description: &Description) -> Vec<Choice> {
-    let mut choices = vec![Choice::named(&description.name)];
-    for parameter in &description.params {
-        let with = |choice: &Choice, value: &Param| {
-            let mut choice = choice.clone();
-            choice.params.insert(parameter.name.clone(), value.clone());
-            choice
-        };
-        choices = itertools::iproduct!(&choices, &parameter.values)
-            .map(|(choice, value)| with(choice, value))
-            .collect();
-    }
-    choices
 }
 
 fn evaluate(symbols: &str, formula: &str) -> u64 {
