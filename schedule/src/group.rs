@@ -9,7 +9,19 @@ use rustc_hash::FxBuildHasher;
 use crate::Layout;
 
 /// A process's number among all that take part in a schedule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Rank(pub u32);
 
 impl Rank {

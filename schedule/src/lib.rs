@@ -3,6 +3,7 @@
 //!
 //! This crate knows neither the language nor any hardware.
 
+pub mod abort;
 mod build;
 mod case;
 mod catalog;

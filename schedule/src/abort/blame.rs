@@ -1,0 +1,28 @@
+//! Who is behind a missed deadline.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+
+use super::{Cause, Status};
+use crate::Rank;
+
+/// Follows the waits from `me` to a rank that waits for nobody. Ranks without a status are silent.
+pub(super) fn blame<D>(me: Rank, statuses: &BTreeMap<Rank, Status>) -> (Cause<D>, Rank) {
+    let mut reached = IndexSet::from([me]);
+    let mut next = 0;
+    while let Some(&rank) = reached.get_index(next) {
+        let Some(status) = statuses.get(&rank) else {
+            return (Cause::Frozen, rank);
+        };
+        reached.extend(&status.awaited);
+        next += 1;
+    }
+    // A rank may also be idle because it has finished the call, so take the one furthest behind.
+    let others = || reached.iter().copied().skip(1);
+    let idle = others().filter(|rank| statuses[rank].awaited.is_empty());
+    match idle.min_by_key(|rank| statuses[rank].calls_begun) {
+        Some(rank) => (Cause::Absent, rank),
+        None => (Cause::Deadlock, others().next().unwrap_or(me)),
+    }
+}

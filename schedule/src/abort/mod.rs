@@ -1,0 +1,121 @@
+//! The abort protocol's decisions, free of clocks, threads and sockets.
+//!
+//! The executor runs these machines over a control network that is apart from the data path, and
+//! a model checker can run the same code. Control links deliver in order until they break.
+
+mod agreement;
+mod blame;
+mod monitor;
+
+pub use agreement::{Agreement, Decision};
+pub use monitor::Monitor;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Rank;
+
+/// Why a job ended. `D` is whatever a rank reports about its own fault.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Failure<D> {
+    /// What happened.
+    pub cause: Cause<D>,
+    /// The rank where it began; for a cut link, the end with the higher number.
+    pub culprit: Rank,
+    /// The rank that noticed; for a cut link, the other end.
+    pub witness: Rank,
+}
+
+/// What a [`Failure`] consists of.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Cause<D> {
+    /// The witness saw an error, its own or the culprit's.
+    Reported(D),
+    /// The witness lost its link to the culprit, and no other rank got an answer from it.
+    Died,
+    /// The link between two live ranks broke.
+    Cut,
+    /// The witness waited for the culprit past the deadline, and the culprit answers nothing.
+    Frozen,
+    /// The witness waited for the culprit past the deadline; it lives, but is not in a call.
+    Absent,
+    /// The witness waited for the culprit past the deadline, and every rank involved waits too.
+    Deadlock,
+}
+
+impl<D> Failure<D> {
+    /// The rank that the others cannot go on with, if there is one.
+    pub fn casualty(&self) -> Option<Rank> {
+        match self.cause {
+            Cause::Died | Cause::Cut | Cause::Frozen | Cause::Absent => Some(self.culprit),
+            Cause::Reported(_) | Cause::Deadlock => None,
+        }
+    }
+}
+
+/// What happens to a [`Monitor`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event<D> {
+    /// This rank saw an error.
+    Fault {
+        /// Whose error it is; usually this rank's.
+        culprit: Rank,
+        /// What to tell the others.
+        detail: D,
+    },
+    /// A data or control link to this peer broke, and the peer had not said goodbye.
+    LinkDown(Rank),
+    /// A call passed its deadline while waiting for some of these ranks.
+    Deadline(Vec<Rank>),
+    /// A peer's reply to [`Action::Probe`].
+    Answer(Rank, Status),
+    /// A peer's [`Action::Send`] arrived.
+    Received(Message<D>),
+    /// The time asked for by [`Action::StartTimer`] has passed.
+    Expired(Timer),
+}
+
+/// What a [`Monitor`] asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Action<D> {
+    /// Deliver the message to this peer, if the link still works.
+    Send(Rank, Message<D>),
+    /// Ask this peer for its [`Status`]. A live process answers whatever its caller is doing.
+    Probe(Rank),
+    /// Raise [`Event::Expired`] once a live peer has had ample time to reply.
+    StartTimer(Timer),
+}
+
+/// What monitors tell each other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Message<D> {
+    /// The job is over. Every rank passes its first on, so that no rank's death can stop it.
+    Abort(Failure<D>),
+    /// One rank lost its link to another. Third parties pass this on to the accused.
+    Suspect {
+        /// The rank that lost the link.
+        accuser: Rank,
+        /// The other end.
+        accused: Rank,
+    },
+}
+
+/// What a rank is doing when probed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Status {
+    /// The ranks it may be waiting for; empty if it is not waiting in a call.
+    pub awaited: Vec<Rank>,
+    /// The collectives it has begun on the communicator whose deadline passed.
+    pub calls_begun: u64,
+}
+
+/// What a timer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Timer {
+    /// The time that an accused rank has to show that it lives.
+    Suspicion(Rank),
+    /// The time that ranks have to answer a probe.
+    Inquiry,
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,132 @@
+use std::collections::{BTreeSet, VecDeque};
+
+use super::*;
+
+const RANKS: u32 = 4;
+
+/// Four monitors on a network where timers expire only when nothing is in flight.
+#[derive(Default)]
+struct Network {
+    silent: Vec<u32>,
+    cut: Option<[u32; 2]>,
+    /// Whom each rank waits for, and how many calls it has begun.
+    statuses: [(&'static [u32], u64); RANKS as usize],
+}
+
+impl Network {
+    fn carries(&self, from: Rank, to: Rank) -> bool {
+        let link = [from.0.min(to.0), from.0.max(to.0)];
+        !self.silent.contains(&to.0) && self.cut != Some(link)
+    }
+
+    /// Asserts that every rank that is not silent ends up blaming `culprit` for `cause`.
+    fn check(&self, events: &[(u32, Event<()>)], cause: Cause<()>, culprit: u32) {
+        let all = || (0..RANKS).map(Rank);
+        let mut monitors: Vec<_> = all().map(|me| Monitor::new(me, all())).collect();
+        let mut flight: VecDeque<_> = events.iter().map(|(r, e)| (Rank(*r), e.clone())).collect();
+        let mut timers = VecDeque::new();
+        while let Some((rank, event)) = flight.pop_front().or_else(|| timers.pop_front()) {
+            for action in monitors[rank.0 as usize].step(event) {
+                match action {
+                    Action::Send(to, message) if self.carries(rank, to) => {
+                        flight.push_back((to, Event::Received(message)));
+                    }
+                    Action::Probe(to) if self.carries(rank, to) => {
+                        let (awaited, calls_begun) = self.statuses[to.0 as usize];
+                        let status = Status {
+                            awaited: ranks(awaited),
+                            calls_begun,
+                        };
+                        flight.push_back((rank, Event::Answer(to, status)));
+                    }
+                    Action::StartTimer(timer) => timers.push_back((rank, Event::Expired(timer))),
+                    Action::Send(..) | Action::Probe(_) => {}
+                }
+            }
+        }
+        for rank in (0..RANKS).filter(|rank| !self.silent.contains(rank)) {
+            let failure = monitors[rank as usize].failure().expect("every rank knows");
+            assert_eq!((&failure.cause, failure.culprit), (&cause, Rank(culprit)));
+        }
+    }
+}
+
+fn ranks<C: FromIterator<Rank>>(numbers: &[u32]) -> C {
+    numbers.iter().copied().map(Rank).collect()
+}
+
+#[test]
+fn an_error_gets_round_a_cut_link_and_a_dead_rank_zero() {
+    let network = Network {
+        silent: vec![0],
+        cut: Some([1, 2]),
+        ..Network::default()
+    };
+    let fault = Event::Fault {
+        culprit: Rank(1),
+        detail: (),
+    };
+    network.check(&[(1, fault)], Cause::Reported(()), 1);
+}
+
+#[test]
+fn a_broken_link_is_a_death_only_if_the_peer_stays_silent() {
+    let lost = [(1, Event::LinkDown(Rank(2)))];
+    let dead = Network {
+        silent: vec![2],
+        ..Network::default()
+    };
+    dead.check(&lost, Cause::Died, 2);
+    let cut = Network {
+        cut: Some([1, 2]),
+        ..Network::default()
+    };
+    cut.check(&lost, Cause::Cut, 2);
+}
+
+#[test]
+fn a_deadline_blames_the_end_of_the_chain_of_waits() {
+    let deadline = [(0, Event::Deadline(ranks(&[1])))];
+    let mut network = Network {
+        statuses: [(&[1], 5), (&[2], 5), (&[3], 5), (&[], 4)],
+        ..Network::default()
+    };
+    network.check(&deadline, Cause::Absent, 3);
+    network.statuses[3] = (&[0], 5);
+    network.check(&deadline, Cause::Deadlock, 1);
+    network.silent = vec![2];
+    network.check(&deadline, Cause::Frozen, 2);
+}
+
+#[test]
+fn a_rank_that_has_finished_is_not_blamed_for_one_that_has_not_begun() {
+    let network = Network {
+        statuses: [(&[], 5), (&[], 5), (&[], 4), (&[], 5)],
+        ..Network::default()
+    };
+    network.check(&[(0, Event::Deadline(ranks(&[1, 2, 3])))], Cause::Absent, 2);
+}
+
+#[test]
+fn survivors_decide_only_once_they_exclude_the_same_ranks() {
+    let mut view = Agreement::new(Rank(0), ranks(&[0, 1, 2, 3]));
+    view.exclude(Rank(3));
+    assert_eq!(view.announcement(), Some(ranks(&[3])));
+    view.receive(Rank(3), ranks(&[0, 1, 2]));
+    view.receive(Rank(1), ranks(&[3]));
+    assert_eq!((view.announcement(), view.decision()), (None, None));
+
+    view.expire();
+    assert_eq!(view.announcement(), Some(ranks(&[2, 3])));
+    assert_eq!(view.decision(), None);
+    view.receive(Rank(1), ranks(&[2, 3]));
+    assert_eq!(view.decision(), Some(Decision::Survivors(ranks(&[0, 1]))));
+}
+
+#[test]
+fn a_rank_that_is_voted_out_says_nothing() {
+    let mut view = Agreement::new(Rank(2), ranks(&[0, 1, 2]));
+    view.receive(Rank(0), BTreeSet::from([Rank(2)]));
+    assert_eq!(view.announcement(), None);
+    assert_eq!(view.decision(), Some(Decision::Excluded));
+}
