@@ -1,1 +1,33 @@
-//! Quadrille's executor.
+//! Quadrille's executor: runs checked schedules between threads, processes, hosts and GPUs.
+//!
+//! A [`Communicator`] makes [`Call`]s on [`Buffers`]. No call waits for ever: when a rank errs, dies
+//! or stalls, every other ends with the right result or with an [`Error`] that names that rank.
+//!
+//! This crate does not know the language. Algorithms come from the catalog in its [`Options`].
+
+mod buffers;
+mod call;
+mod communicator;
+mod control;
+mod element;
+mod engine;
+mod error;
+mod gpu;
+mod host;
+mod join;
+mod options;
+mod schedules;
+mod signature;
+mod sys;
+mod transport;
+
+pub use buffers::{Buffers, OwnedBuffers};
+pub use call::Call;
+pub use communicator::{Aborter, Communicator, Request};
+pub use element::{DataType, Element, ReduceOp};
+pub use error::{Error, ErrorKind};
+pub use gpu::{DeviceMemory, Probe, probe};
+pub use half::{bf16, f16};
+pub use host::reduce;
+pub use join::Launch;
+pub use options::{Backend, Options};

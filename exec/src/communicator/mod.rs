@@ -1,0 +1,263 @@
+//! The public face of the executor.
+
+mod lane;
+mod planner;
+mod request;
+
+pub use request::Request;
+
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+
+use quadrille_schedule::{Layout, Rank};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::lane::Lane;
+use self::planner::Planner;
+use self::request::{Board, Task};
+use crate::buffers::RawBuffers;
+use crate::control::{Group, Watch};
+use crate::signature::Signature;
+use crate::transport::{self, Transport};
+use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, join};
+
+/// One rank's end of a group of ranks.
+///
+/// Calls take effect one after another, in the order in which they are made, as on a CUDA stream.
+/// Any error on any rank, a bad argument included, fails this communicator and all that share its
+/// root, on every rank. After that only [`shrink`](Self::shrink) works.
+///
+/// Dropping it does not wait. Posted calls go on, and the other ranks are told when they have ended.
+pub struct Communicator {
+    lane: Arc<Lane>,
+    planner: Planner,
+    board: Arc<Board>,
+    /// Started by the first posted call.
+    worker: Option<JoinHandle<()>>,
+}
+
+impl Communicator {
+    /// Joins the job that torchrun, mpirun or srun started this process in.
+    pub fn from_env(options: &Options) -> Result<Self, Error> {
+        let unlaunched = "no launcher started this process: RANK and WORLD_SIZE are not set";
+        Self::join(
+            &Launch::from_env()?.ok_or_else(|| Error::invalid(unlaunched))?,
+            options,
+        )
+    }
+
+    /// Joins a job of processes, and waits for all of them.
+    pub fn join(launch: &Launch, options: &Options) -> Result<Self, Error> {
+        Self::open(join::processes(launch, options)?)
+    }
+
+    /// Joins through a store of the caller's own, instead of [`Launch::address`].
+    ///
+    /// This rank listens on `ip`. `exchange` must publish its text and return every rank's, in order.
+    pub fn join_through(
+        launch: &Launch,
+        ip: IpAddr,
+        exchange: impl FnOnce(String) -> std::io::Result<Vec<String>>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        Self::open(join::through(launch, ip, exchange, options)?)
+    }
+
+    /// All ranks of a job in this process. Give each to a thread of its own.
+    pub fn threads(layout: &Layout, options: &Options) -> Result<Vec<Self>, Error> {
+        let groups = join::threads(layout, options)?;
+        thread::scope(|scope| {
+            let start = |group: Group| {
+                let witness = group.clone();
+                let thread = thread::Builder::new().spawn_scoped(scope, || Self::open(group));
+                thread.map_err(|error| witness.fail(Error::io("start a thread", error)))
+            };
+            let threads: Vec<_> = groups.into_iter().map(start).collect();
+            let finish = |thread: Result<thread::ScopedJoinHandle<_>, Error>| {
+                (thread?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            let opened: Vec<Result<Self, Error>> = threads.into_iter().map(finish).collect();
+            opened.into_iter().collect()
+        })
+    }
+
+    /// This rank's number in the communicator.
+    pub fn rank(&self) -> Rank {
+        self.lane.group.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.lane.group.size()
+    }
+
+    /// Each rank's number in the job as it was launched, which is what errors name.
+    pub fn members(&self) -> &[Rank] {
+        self.lane.group.members()
+    }
+
+    /// Which ranks share a node.
+    pub fn layout(&self) -> &Layout {
+        self.planner.layout()
+    }
+
+    /// The GPU that buffers must be on; `None` if they must be in host memory.
+    pub fn device(&self) -> Option<usize> {
+        self.lane.device
+    }
+
+    /// The job's failure, if this rank has heard of one.
+    pub fn failure(&self) -> Option<Error> {
+        self.lane.group.failure().cloned()
+    }
+
+    /// Makes a call on this thread, and returns when it has ended. This is the quickest way.
+    #[inline]
+    pub fn run(&mut self, call: &Call, buffers: Buffers<'_>) -> Result<(), Error> {
+        self.repeat(call, buffers, 1)
+    }
+
+    /// Makes a call several times over. On a GPU, only the last is awaited.
+    pub fn repeat(&mut self, call: &Call, buffers: Buffers<'_>, times: u32) -> Result<(), Error> {
+        self.board.drain();
+        let (lane, buffers) = (&*self.lane, buffers.raw);
+        for remaining in (0..times).rev() {
+            let form = (buffers.data_type, buffers.placement);
+            let prepared = self.planner.prepare(&lane.group, call, form);
+            let prepared = prepared.map_err(|error| lane.fail(error))?;
+            let begun = (lane.begin(prepared, buffers)).map_err(|error| lane.fail(error))?;
+            let launch = lane.launch(prepared, &begun)?;
+            if remaining == 0 || lane.device.is_none() {
+                lane.settle(launch, &begun.mark)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a call, which a thread of the communicator's carries through.
+    /// On a GPU, the work is on the buffers' stream when this returns.
+    pub fn post<B: OwnedBuffers>(&mut self, call: &Call, mut buffers: B) -> Request<B> {
+        let task = self.task(call, buffers.buffers().raw);
+        let slot = self.board.post(task.map_err(|error| self.lane.fail(error)));
+        Request::new(self.board.clone(), slot, buffers)
+    }
+
+    /// Every rank's `value`, by rank. This is for small things such as settings and timings: it
+    /// uses the control links, and no schedule or device memory.
+    pub fn share<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>, Error> {
+        self.board.drain();
+        let (lane, group) = (&self.lane, &self.lane.group);
+        let mark = group.begin_control(Signature::SHARE);
+        let all = match group.failure() {
+            Some(error) => Err(error.clone()),
+            None => group.allgather(value, &mut Watch::new(group, mark)),
+        };
+        all.inspect(|_| group.finish(&mark))
+            .map_err(|error| lane.fail(error))
+    }
+
+    /// Makes a communicator of the ranks that give the same `color`, in the order of their keys.
+    /// Every rank must call this; one that gives no colour gets none.
+    pub fn split(&mut self, color: Option<u32>, key: i32) -> Result<Option<Self>, Error> {
+        self.board.drain();
+        let (lane, group) = (&self.lane, &self.lane.group);
+        let mark = group.begin_control(Signature::SPLIT);
+        let mut watch = Watch::new(group, mark);
+        let all = (group.allgather(&(color, key), &mut watch)).map_err(|error| lane.fail(error))?;
+        let mut ranks: Vec<Rank> = (0..all.len() as u32).map(Rank).collect();
+        ranks.retain(|rank| all[rank.index()].0 == color);
+        // Any colour fits NCCL's signed one when it is replaced by the group's lowest rank.
+        let lowest = ranks[0].0 as i32;
+        ranks.sort_by_key(|rank| all[rank.index()].1);
+        let child = color.map(|_| group.child(&ranks));
+        let transport = lane.split(child.as_ref().map(|child| (lowest, child)), &mut watch)?;
+        group.finish(&mark);
+        Ok(child
+            .zip(transport)
+            .map(|(child, transport)| Self::new(child, transport)))
+    }
+
+    /// After a failure, makes a healthy communicator of the ranks that call this, in their old order.
+    ///
+    /// Ranks that died or missed a deadline are left out, as is the higher end of a cut link, and
+    /// any rank that does not call this within the timeout. Those get [`ErrorKind::Aborted`].
+    pub fn shrink(self) -> Result<Self, Error> {
+        self.abort("shrinks a communicator");
+        self.board.drain();
+        self.lane.group.shrink(Self::open)
+    }
+
+    /// Fails the job on every rank, unless it has failed already.
+    pub fn abort(&self, reason: &str) {
+        self.lane.fail(Error::new(ErrorKind::Aborted, reason));
+    }
+
+    /// A way to [`abort`](Self::abort) from another thread, while this one is in a call.
+    pub fn aborter(&self) -> Aborter {
+        Aborter(Arc::downgrade(&self.lane))
+    }
+
+    fn open(group: Group) -> Result<Self, Error> {
+        let transport = transport::open(&group, &mut group.watch());
+        let transport = transport.map_err(|error| group.fail(error))?;
+        Ok(Self::new(group, transport))
+    }
+
+    fn new(group: Group, transport: Box<dyn Transport>) -> Self {
+        Self {
+            planner: Planner::new(&group),
+            lane: Arc::new(Lane::new(group, transport)),
+            board: Arc::default(),
+            worker: None,
+        }
+    }
+
+    fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<Task, Error> {
+        if self.worker.is_none() {
+            let (lane, board) = (self.lane.clone(), self.board.clone());
+            let builder = thread::Builder::new().name("quadrille-work".into());
+            let worker = builder.spawn(move || board.serve(&lane));
+            self.worker = Some(worker.map_err(|error| Error::io("start a thread", error))?);
+        }
+        let (lane, form) = (&self.lane, (buffers.data_type, buffers.placement));
+        let prepared = self.planner.prepare(&lane.group, call, form)?.clone();
+        let call = lane.begin(&prepared, buffers)?;
+        let launch = lane.device.map(|_| lane.launch(&prepared, &call));
+        Ok(Task {
+            launch: launch.transpose()?,
+            prepared,
+            call,
+        })
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.abort("panicked");
+        }
+        self.board.close();
+        // With nothing left to do, the goodbye is said before the process can exit.
+        if let Some(worker) = self.worker.take()
+            && (self.board.is_idle() || self.failure().is_some())
+            && worker.thread().id() != thread::current().id()
+        {
+            let _ = worker.join();
+        }
+    }
+}
+
+/// Aborts a communicator's job from any thread. It does not keep the communicator alive.
+#[derive(Clone)]
+pub struct Aborter(Weak<Lane>);
+
+impl Aborter {
+    /// Fails the job on every rank, unless it has failed or the communicator is gone.
+    pub fn abort(&self, reason: &str) {
+        if let Some(lane) = self.0.upgrade() {
+            lane.fail(Error::new(ErrorKind::Aborted, reason));
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! Turns calls into plans, and remembers them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use quadrille_schedule::{
+    Binding, Case, Choice, Collective, Counts, Layout, Memory, Motion, Overlap, Placement, Plan,
+    Rank, Region, Step, Transfer,
+};
+use quadrille_sim::Verified;
+use rustc_hash::FxHashMap;
+
+use crate::call::{Algorithm, CollectiveCall, Kind};
+use crate::control::{Group, Record, digest};
+use crate::signature::Signature;
+use crate::transport::Program;
+use crate::{Backend, Call, DataType, Error, ErrorKind, ReduceOp};
+
+/// Calls whose counts never repeat must not grow the cache for ever.
+const CACHED_MAX: usize = 1024;
+
+/// A call that is ready to be made on any buffers of its type and placement.
+pub(super) struct Prepared {
+    pub id: u64,
+    pub program: Program,
+    pub op: ReduceOp,
+    pub record: Record,
+    pub overlap: Option<Overlap>,
+    call: Call,
+    form: Form,
+}
+
+type Form = (DataType, Placement);
+
+pub(super) struct Planner {
+    layout: Layout,
+    cache: FxHashMap<Call, Vec<Arc<Prepared>>>,
+    latest: Option<Arc<Prepared>>,
+}
+
+impl Planner {
+    pub fn new(group: &Group) -> Self {
+        let places = (0..group.size() as u32).map(|rank| group.place(Rank(rank)));
+        Self {
+            layout: Layout::from_nodes(places).expect("a group has a valid number of ranks"),
+            cache: FxHashMap::default(),
+            latest: None,
+        }
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    #[inline]
+    pub fn prepare(
+        &mut self,
+        group: &Group,
+        call: &Call,
+        form: Form,
+    ) -> Result<&Arc<Prepared>, Error> {
+        let latest = match self.latest.take() {
+            Some(latest) if latest.form == form && latest.call == *call => latest,
+            _ => self.look_up(group, call, form)?,
+        };
+        Ok(self.latest.insert(latest))
+    }
+
+    fn look_up(&mut self, group: &Group, call: &Call, form: Form) -> Result<Arc<Prepared>, Error> {
+        let mut known = self.cache.get(call).into_iter().flatten();
+        if let Some(prepared) = known.find(|prepared| prepared.form == form) {
+            return Ok(prepared.clone());
+        }
+        let prepared = Arc::new(self.build(group, call, form)?);
+        if self.cache.len() == CACHED_MAX {
+            self.cache.clear();
+        }
+        let forms = self.cache.entry(call.clone()).or_default();
+        forms.push(prepared.clone());
+        Ok(prepared)
+    }
+
+    #[cold]
+    fn build(&self, group: &Group, call: &Call, form: Form) -> Result<Prepared, Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (plan, builtin, op, signature, peers) = match &call.0 {
+            &Kind::Exchange { send, recv } => {
+                let plan = exchange(group, send, recv, form.1)?;
+                let peers = [send, recv].map(|end| end.map(|(peer, _)| peer));
+                (
+                    plan,
+                    None,
+                    ReduceOp::Sum,
+                    Signature::point_to_point(form.0),
+                    peers,
+                )
+            }
+            Kind::Collective(call) => {
+                let (plan, builtin, signature) = self.collective(group, call, form)?;
+                (plan, builtin, call.op, signature, [None; 2])
+            }
+        };
+        Ok(Prepared {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            op,
+            record: Record {
+                signature,
+                input_len: plan.input_len,
+                output_len: plan.output_len,
+                peers,
+            },
+            overlap: plan.overlap,
+            program: builtin.unwrap_or(Program::Plan(plan)),
+            call: call.clone(),
+            form,
+        })
+    }
+
+    /// NCCL's own collectives come with a plan too, which gives the lengths of their buffers.
+    fn collective(
+        &self,
+        group: &Group,
+        call: &CollectiveCall,
+        (data_type, placement): Form,
+    ) -> Result<(Plan, Option<Program>, Signature), Error> {
+        let (collective, counts, root) = (call.collective, call.counts.clone(), call.root);
+        validate(group, call)?;
+        let case = Case {
+            root,
+            ..Case::new(collective, self.layout.clone())
+        };
+        let binding = Binding {
+            rank: group.rank(),
+            counts: counts.clone(),
+            element_bytes: data_type.bytes(),
+            placement,
+        };
+        let schedules = &group.options().schedules;
+        let named = |choice: Choice| match choice.name.ends_with("/nccl") {
+            true => Ok((builtin_extents(group, &case, &binding)?, None)),
+            false => {
+                let verified = schedules.get(&choice, &case, &counts)?;
+                bind(&verified, &case, &binding, &choice)
+            }
+        };
+        let (plan, schedule_hash) = match &call.algorithm {
+            Algorithm::Checked(verified) => bind(&verified.0, &case, &binding, &Choice::default()),
+            Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice.clone()),
+            _ => named(schedules.select(&case, &counts, data_type.bytes())?),
+        }?;
+        let count = match &counts {
+            _ if collective == Collective::Alltoallv => 0,
+            Counts::Uniform(count) => *count,
+            uneven => digest(uneven),
+        };
+        let program = (collective, schedule_hash.unwrap_or_default());
+        let signature = Signature::collective(program, count, data_type, call.op, root);
+        let builtin = schedule_hash.is_none().then_some(Program::Builtin {
+            collective,
+            counts,
+            root,
+        });
+        Ok((plan, builtin, signature))
+    }
+}
+
+fn validate(group: &Group, call: &CollectiveCall) -> Result<(), Error> {
+    check_rank(group, "root", call.root)?;
+    let whole = !matches!(
+        call.collective,
+        Collective::Scan | Collective::Exscan | Collective::Custom
+    );
+    if call.op == ReduceOp::Avg && !whole {
+        let message = format!("{} has no average", call.collective);
+        return Err(Error::new(ErrorKind::NotSupported, message));
+    }
+    Ok(())
+}
+
+/// Returns the plan, and a hash that tells its schedule from others.
+fn bind(
+    verified: &Verified,
+    wanted: &Case,
+    binding: &Binding,
+    choice: &Choice,
+) -> Result<(Plan, Option<u64>), Error> {
+    let schedule = verified.schedule();
+    let describe = |case: &Case| {
+        format!(
+            "{} on {} ranks with root {}",
+            case.collective,
+            case.ranks(),
+            case.root
+        )
+    };
+    let (checked, wanted) = (describe(schedule.case()), describe(wanted));
+    if checked != wanted {
+        return Err(Error::invalid(format!(
+            "the schedule is for {checked}, not {wanted}"
+        )));
+    }
+    let plan = (verified.plan(binding)).map_err(|error| Error::invalid(error.to_string()))?;
+    let spec = schedule.spec();
+    let texts: Vec<&str> = spec
+        .sources
+        .iter()
+        .map(|source| source.text.as_str())
+        .collect();
+    let hash = digest((&spec.name, &choice.params, texts, schedule.op_count()));
+    Ok((plan, Some(hash)))
+}
+
+/// A plan with the right buffers and no steps.
+fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan, Error> {
+    if group.backend() != Backend::Nccl {
+        let message = format!("`{}/nccl` needs the `nccl` back end", case.collective);
+        return Err(Error::new(ErrorKind::NotSupported, message));
+    }
+    let invalid = |error: &dyn std::error::Error| Error::invalid(error.to_string());
+    let idle = quadrille_schedule::build(Default::default(), case, |_| Ok(()))
+        .and_then(|draft| draft.without_calls())
+        .map_err(|error| invalid(&error))?;
+    quadrille_schedule::plan(&idle, binding).map_err(|error| invalid(&error))
+}
+
+fn exchange(
+    group: &Group,
+    send: Option<(Rank, u64)>,
+    recv: Option<(Rank, u64)>,
+    placement: Placement,
+) -> Result<Plan, Error> {
+    let region = |memory, end: Option<(Rank, u64)>| Region {
+        memory,
+        start: 0,
+        len: end.map_or(0, |(_, count)| usize::try_from(count).unwrap_or(usize::MAX)),
+    };
+    let (from, into) = (region(Memory::Input, send), region(Memory::Output, recv));
+    if send.is_some() && recv.is_some() && placement == Placement::InPlace {
+        return Err(Error::invalid(
+            "sending and receiving at once needs two buffers",
+        ));
+    }
+    let transfer = |(peer, motion): (Rank, Motion)| {
+        check_rank(group, "peer", peer)?;
+        if peer == group.rank() {
+            return Err(Error::invalid(
+                "a message to oneself needs its receive in the same call",
+            ));
+        }
+        Ok(Transfer {
+            peer,
+            peer_in_communicator: peer.0,
+            motion,
+        })
+    };
+    let ends = [
+        send.map(|(peer, _)| (peer, Motion::Send(from))),
+        recv.map(|(peer, _)| (peer, Motion::Recv(into))),
+    ];
+    let step = match send == recv && send.is_some_and(|(peer, _)| peer == group.rank()) {
+        true => Step::Copy { from, into },
+        false => Step::Round {
+            communicator: 0,
+            transfers: ends
+                .into_iter()
+                .flatten()
+                .map(transfer)
+                .collect::<Result<_, _>>()?,
+        },
+    };
+    Ok(Plan {
+        steps: vec![step],
+        splits: Vec::new(),
+        input_len: from.len,
+        output_len: into.len,
+        scratch_len: 0,
+        overlap: None,
+    })
+}
+
+fn check_rank(group: &Group, role: &str, rank: Rank) -> Result<(), Error> {
+    let size = group.size();
+    match rank.index() < size {
+        true => Ok(()),
+        false => Err(Error::invalid(format!(
+            "{role} {rank} is not one of the {size} ranks"
+        ))),
+    }
+}

@@ -1,0 +1,198 @@
+//! Calls that go on in the background.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::lane::{Begun, Lane};
+use super::planner::Prepared;
+use crate::control::lock;
+use crate::{Error, OwnedBuffers};
+
+/// A call that has been posted, and the owner of its buffers until it ends.
+///
+/// It has one status, whether the call was refused at once or failed later. Dropping it neither
+/// waits nor cancels: the buffers are dropped when the call ends.
+#[must_use = "an error is seen only by testing or awaiting the request"]
+pub struct Request<B: OwnedBuffers> {
+    board: Arc<Board>,
+    slot: usize,
+    /// Taken when the request is consumed.
+    buffers: Option<B>,
+}
+
+impl<B: OwnedBuffers> Request<B> {
+    pub(super) fn new(board: Arc<Board>, slot: usize, buffers: B) -> Self {
+        Self {
+            board,
+            slot,
+            buffers: Some(buffers),
+        }
+    }
+
+    /// The status, or `None` while the call goes on. Never waits.
+    pub fn test(&self) -> Option<Result<(), Error>> {
+        match &lock(&self.board.state).slots[self.slot] {
+            Slot::Ended(status) => Some(status.clone()),
+            Slot::Running(_) => None,
+        }
+    }
+
+    /// Waits for the call to end, which it does by its deadline, and gives the buffers back.
+    pub fn wait(mut self) -> Result<B, Error> {
+        let running = |state: &mut State| matches!(state.slots[self.slot], Slot::Running(_));
+        let status = self.board.wait_while(running).release(self.slot);
+        let buffers = self.buffers.take().expect("a request is consumed once");
+        status.map(|()| buffers)
+    }
+
+    /// Calls `callback` with the buffers once the call has succeeded, and never if it fails.
+    ///
+    /// It runs on the communicator's own thread, or at once if the call has ended. It must not wait
+    /// for a later request of the same communicator.
+    pub fn on_success(self, callback: impl FnOnce(B) + Send + 'static) {
+        self.on_end(|status| status.map(callback).unwrap_or(()));
+    }
+
+    /// Like [`on_success`](Self::on_success), but also called with an error.
+    pub fn on_end(mut self, callback: impl FnOnce(Result<B, Error>) + Send + 'static) {
+        self.detach(callback);
+    }
+
+    fn detach(&mut self, callback: impl FnOnce(Result<B, Error>) + Send + 'static) {
+        let Some(buffers) = self.buffers.take() else {
+            return;
+        };
+        let callback = move |status: Result<(), Error>| callback(status.map(|()| buffers));
+        let mut state = lock(&self.board.state);
+        if let Slot::Running(waiting) = &mut state.slots[self.slot] {
+            *waiting = Some(Box::new(callback));
+        } else {
+            let status = state.release(self.slot);
+            drop(state);
+            callback(status);
+        }
+    }
+}
+
+impl<B: OwnedBuffers> Drop for Request<B> {
+    fn drop(&mut self) {
+        self.detach(drop);
+    }
+}
+
+/// A communicator's queue of calls, and the status of each. Requests keep only this alive.
+#[derive(Default)]
+pub(super) struct Board {
+    state: Mutex<State>,
+    changed: Condvar,
+    /// Calls that are queued or running, for a look without the lock.
+    pending: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<(usize, Task)>,
+    /// Reused, so that posting allocates nothing.
+    slots: Vec<Slot>,
+    free: Vec<usize>,
+    closed: bool,
+}
+
+enum Slot {
+    Running(Option<Callback>),
+    Ended(Result<(), Error>),
+}
+
+type Callback = Box<dyn FnOnce(Result<(), Error>) + Send>;
+
+pub(super) struct Task {
+    pub prepared: Arc<Prepared>,
+    pub call: Begun,
+    /// Set if the caller's thread has put the work on a stream already.
+    pub launch: Option<u64>,
+}
+
+impl Board {
+    /// Queues a call, or records why it was refused. Returns its slot.
+    pub fn post(&self, task: Result<Task, Error>) -> usize {
+        let mut state = lock(&self.state);
+        let slot = state.free.pop().unwrap_or_else(|| {
+            state.slots.push(Slot::Running(None));
+            state.slots.len() - 1
+        });
+        state.slots[slot] = match task {
+            Err(error) => Slot::Ended(Err(error)),
+            Ok(task) => {
+                state.queue.push_back((slot, task));
+                self.pending.fetch_add(1, Ordering::Relaxed);
+                self.changed.notify_all();
+                Slot::Running(None)
+            }
+        };
+        slot
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.pending.load(Ordering::Acquire) == 0
+    }
+
+    /// Waits until every posted call has ended.
+    #[inline]
+    pub fn drain(&self) {
+        if !self.is_idle() {
+            drop(self.wait_while(|_| !self.is_idle()));
+        }
+    }
+
+    /// Lets [`serve`](Self::serve) return when the queue is empty.
+    pub fn close(&self) {
+        lock(&self.state).closed = true;
+        self.changed.notify_all();
+    }
+
+    /// The body of a communicator's thread.
+    pub fn serve(&self, lane: &Lane) {
+        loop {
+            let idle = |state: &mut State| state.queue.is_empty() && !state.closed;
+            let Some((slot, task)) = self.wait_while(idle).queue.pop_front() else {
+                return;
+            };
+            let launch = (task.launch).map_or_else(|| lane.launch(&task.prepared, &task.call), Ok);
+            self.end(
+                slot,
+                launch.and_then(|launch| lane.settle(launch, &task.call.mark)),
+            );
+        }
+    }
+
+    fn end(&self, slot: usize, status: Result<(), Error>) {
+        let mut state = lock(&self.state);
+        let before = std::mem::replace(&mut state.slots[slot], Slot::Ended(status));
+        self.pending.fetch_sub(1, Ordering::Release);
+        self.changed.notify_all();
+        if let Slot::Running(Some(callback)) = before {
+            let status = state.release(slot);
+            drop(state);
+            // The panic has been printed, and later requests must still end.
+            let _ = catch_unwind(AssertUnwindSafe(|| callback(status)));
+        }
+    }
+
+    fn wait_while(&self, condition: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
+        let woken = self.changed.wait_while(lock(&self.state), condition);
+        woken.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn release(&mut self, slot: usize) -> Result<(), Error> {
+        self.free.push(slot);
+        match std::mem::replace(&mut self.slots[slot], Slot::Running(None)) {
+            Slot::Ended(status) => status,
+            Slot::Running(_) => unreachable!("only a call that has ended is released"),
+        }
+    }
+}

@@ -1,0 +1,302 @@
+//! The members of one communicator, and what they can do together without a data path.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use quadrille_schedule::Rank;
+use quadrille_schedule::abort::Event;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::node::{self, Node};
+use super::wires::{Farewell, GroupNote, Note};
+use super::{Mark, Place, Record, Service, Watch, digest, lock};
+use crate::signature::Signature;
+use crate::{Backend, Error, ErrorKind, Options};
+
+/// This rank's membership of a communicator. Dropping the last clone tells the other members.
+#[derive(Clone)]
+pub(crate) struct Group(Arc<Membership>);
+
+struct Membership {
+    job: Arc<Job>,
+    roster: Arc<Roster>,
+    rank: Rank,
+    /// Point-to-point messages to and from each member.
+    messages: Vec<AtomicU64>,
+}
+
+/// Who is in a group, and how far this rank has got in it. Only the caller writes the counts of
+/// calls begun, and only whoever holds the transport writes `finished`.
+pub(super) struct Roster {
+    pub id: u64,
+    /// Ranks of the first job, by rank in the group.
+    pub members: Vec<Rank>,
+    pub collectives: AtomicU64,
+    pub calls: AtomicU64,
+    pub finished: AtomicU64,
+}
+
+/// The communicators that fail together.
+struct Job {
+    service: Arc<Service>,
+    id: u64,
+    error: Arc<OnceLock<Error>>,
+}
+
+impl Group {
+    /// Begins a job, and returns its root group. `members` includes this rank.
+    pub fn root(service: Arc<Service>, id: u64, members: Vec<Rank>) -> Self {
+        let error = service.node.begin_job(id, &members);
+        Self::new(Arc::new(Job { service, id, error }), id, members)
+    }
+
+    /// The group that the current call makes of these members of this one, this rank among them.
+    pub fn child(&self, ranks: &[Rank]) -> Self {
+        let members: Vec<_> = ranks.iter().map(|&rank| self.in_job(rank)).collect();
+        let call = self.roster().collectives.load(Relaxed);
+        let id = digest((self.id(), call, &members));
+        Self::new(self.0.job.clone(), id, members)
+    }
+
+    fn new(job: Arc<Job>, id: u64, members: Vec<Rank>) -> Self {
+        let node = &job.service.node;
+        let rank = members.iter().position(|&rank| rank == node.me);
+        let rank = Rank(rank.expect("a rank makes only its own groups") as u32);
+        let messages = members.iter().map(|_| AtomicU64::new(0)).collect();
+        let roster = Arc::new(Roster {
+            id,
+            members,
+            collectives: AtomicU64::new(0),
+            calls: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+        });
+        lock(&node.state).groups.entry(id).or_default().roster = Some((job.id, roster.clone()));
+        lock(&node.recorder).open(roster.clone());
+        Self(Arc::new(Membership {
+            job,
+            roster,
+            rank,
+            messages,
+        }))
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.0.rank
+    }
+
+    pub fn size(&self) -> usize {
+        self.members().len()
+    }
+
+    /// The same on all members, and different for every communicator.
+    pub fn id(&self) -> u64 {
+        self.roster().id
+    }
+
+    /// Each member's rank in the first job.
+    pub fn members(&self) -> &[Rank] {
+        &self.roster().members
+    }
+
+    pub fn in_job(&self, rank: Rank) -> Rank {
+        self.members()[rank.0 as usize]
+    }
+
+    pub fn place(&self, rank: Rank) -> Place {
+        self.service().places[self.in_job(rank).0 as usize]
+    }
+
+    /// This rank's position among the job's ranks on its host.
+    pub fn local_rank(&self) -> usize {
+        let host = self.place(self.rank()).host;
+        let before = &self.service().places[..self.node().me.0 as usize];
+        before.iter().filter(|place| place.host == host).count()
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.service().options
+    }
+
+    pub fn backend(&self) -> Backend {
+        self.options().backend
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.options().timeout
+    }
+
+    pub fn device(&self) -> Option<usize> {
+        self.options().device
+    }
+
+    pub fn graphs(&self) -> bool {
+        self.options().graphs
+    }
+
+    /// The address for this group's listeners, and the key that callers must prove.
+    pub fn door(&self) -> (IpAddr, [u8; 32]) {
+        let key = blake3::keyed_hash(&self.service().key, &self.id().to_le_bytes());
+        (self.service().ip, key.into())
+    }
+
+    /// A watch for a wait that is not a call of the user's.
+    pub fn watch(&self) -> Watch<'_> {
+        Watch::new(self, Mark::default())
+    }
+
+    /// The job's failure, once it has one.
+    #[inline]
+    pub fn failure(&self) -> Option<&Error> {
+        self.0.job.error.get()
+    }
+
+    /// Fails the job on every rank. Returns its failure, which is `error` unless another came first.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        self.raise(Event::Fault {
+            culprit: error.rank().unwrap_or(self.node().me),
+            detail: error.detail(),
+        });
+        self.failure().cloned().unwrap_or(error)
+    }
+
+    /// Counts and records a call that is about to begin.
+    #[inline]
+    pub fn begin(&self, record: Record) -> Mark {
+        // One writer, so no need for the cost of `fetch_add`.
+        let count = |counter: &AtomicU64| {
+            let next = counter.load(Relaxed) + 1;
+            counter.store(next, Relaxed);
+            next
+        };
+        let roster = self.roster();
+        let mut mark = Mark {
+            call: count(&roster.calls),
+            signature: Some(record.signature),
+            ..Mark::default()
+        };
+        if record.peers == [None, None] {
+            mark.collective = count(&roster.collectives);
+            mark.signature = Some(record.signature.numbered(mark.collective));
+        }
+        mark.messages = (record.peers)
+            .map(|peer| peer.map(|peer| (peer, count(&self.0.messages[peer.0 as usize]))));
+        lock(&self.node().recorder).push(roster, record);
+        mark
+    }
+
+    /// Counts and records a call without buffers, which takes its turn among the collectives.
+    pub fn begin_control(&self, signature: Signature) -> Mark {
+        self.begin(Record {
+            signature,
+            input_len: 0,
+            output_len: 0,
+            peers: [None; 2],
+        })
+    }
+
+    /// The job's failure, counting every notice that has reached this process. After a freeze, the
+    /// control thread may not have read them yet.
+    pub fn failure_after_catching_up(&self) -> Option<Error> {
+        let node = self.node();
+        node.wait_until(self.timeout(), node::State::is_current);
+        self.failure().cloned()
+    }
+
+    /// Gives the other members a moment to confirm that they know of the job's failure.
+    pub fn await_acknowledgements(&self) {
+        let (node, job) = (self.node(), self.job_id());
+        node.wait_until(node::ACKNOWLEDGEMENT, |state| {
+            let knows = |rank: &Rank| {
+                *rank == node.me
+                    || state.gone.contains(rank)
+                    || state.informed.contains(&(job, *rank))
+            };
+            self.members().iter().all(knows)
+        });
+    }
+
+    /// Notes that a call has succeeded, and so have all before it.
+    #[inline]
+    pub fn finish(&self, mark: &Mark) {
+        self.roster().finished.store(mark.call, Relaxed);
+    }
+
+    /// Every member's value, by rank. Each sends to each: no schedule is involved.
+    pub fn allgather<T: Serialize + DeserializeOwned>(
+        &self,
+        mine: &T,
+        watch: &mut Watch,
+    ) -> Result<Vec<T>, Error> {
+        let mine = serde_json::to_value(mine).map_err(|error| Error::invalid(error.to_string()))?;
+        self.tell_others(GroupNote::Mail(mine.clone()));
+        let mut values = Vec::with_capacity(self.size());
+        for (rank, &member) in (0..).map(Rank).zip(self.members()) {
+            let value = match rank == self.rank() {
+                true => mine.clone(),
+                false => watch.until(rank, |group| group.mail.get_mut(&member)?.pop_front())?,
+            };
+            values.push(serde_json::from_value(value).map_err(|_| {
+                let message = format!("makes another call than rank {}", self.node().me.0);
+                Error::new(ErrorKind::Mismatch, message).blaming(member)
+            })?);
+        }
+        Ok(values)
+    }
+
+    pub(super) fn tell_others(&self, note: GroupNote) {
+        let me = self.node().me;
+        let others = self.members().iter().copied().filter(|&rank| rank != me);
+        self.node().send(others, &Note::Group(self.id(), note));
+    }
+
+    pub(super) fn raise(&self, event: Event<crate::error::Detail>) {
+        let node = self.node();
+        node.step(&mut lock(&node.state), self.job_id(), event);
+    }
+
+    pub(super) fn job_id(&self) -> u64 {
+        self.0.job.id
+    }
+
+    pub(super) fn service(&self) -> &Arc<Service> {
+        &self.0.job.service
+    }
+
+    pub(super) fn node(&self) -> &Node {
+        &self.service().node
+    }
+
+    fn roster(&self) -> &Roster {
+        &self.0.roster
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        let (node, id) = (&self.job.service.node, self.roster.id);
+        let state = &mut *lock(&node.state);
+        for (&member, messages) in self.roster.members.iter().zip(&self.messages) {
+            let note = GroupNote::Closed(Farewell {
+                collectives: self.roster.collectives.load(Relaxed),
+                messages: messages.load(Relaxed),
+            });
+            if member == node.me {
+                node.deliver_to_group(state, id, member, note);
+            } else {
+                node.send([member], &Note::Group(id, note));
+            }
+        }
+        lock(&node.recorder).close(id);
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let mut state = lock(&self.service.node.state);
+        state.jobs.insert(self.id, node::Job::Over);
+    }
+}

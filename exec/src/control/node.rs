@@ -1,0 +1,281 @@
+//! One rank's control state: feeds notes and timers to the abort protocol, and acts on its decisions.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use quadrille_schedule::Rank;
+use quadrille_schedule::abort::{Action, Event, Message, Monitor, Status, Timer};
+
+use super::group::Roster;
+use super::lock;
+use super::recorder::Recorder;
+use super::wires::{Farewell, GroupNote, JobNote, Note, Outbox};
+use crate::error::Detail;
+use crate::signature::Signature;
+use crate::{Error, Options};
+
+/// How long a rank may take to deny that it has died. Deaths must be known within a second.
+const SUSPICION: Duration = Duration::from_millis(250);
+
+/// How long a rank may take to answer a probe before it counts as frozen.
+const INQUIRY: Duration = Duration::from_millis(500);
+
+/// How long a failed rank waits to hear that the others know. One that has not heard by then was
+/// held up for long enough to notice, and catches up before it trusts a result.
+pub(super) const ACKNOWLEDGEMENT: Duration = Duration::from_millis(400);
+
+pub(super) struct Node {
+    pub me: Rank,
+    pub state: Mutex<State>,
+    /// Signalled when a note has been delivered or a job has failed.
+    pub changed: Condvar,
+    pub recorder: Mutex<Recorder>,
+    outbox: Box<dyn Outbox>,
+    dump_folder: PathBuf,
+    abort_on_error: bool,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub jobs: BTreeMap<u64, Job>,
+    /// A peer may write about a group before this rank has made it, and after it has dropped it.
+    pub groups: BTreeMap<u64, GroupState>,
+    /// Ranks that said goodbye, or whose link broke.
+    pub gone: BTreeSet<Rank>,
+    /// Ranks that are known to know that a job has failed.
+    pub informed: BTreeSet<(u64, Rank)>,
+    lost: Vec<Rank>,
+    /// Whatever arrived before this has been delivered.
+    served_at: Option<Instant>,
+    timers: Vec<(Instant, u64, Timer)>,
+}
+
+pub(super) enum Job {
+    /// Peers began it first, and these are their notes.
+    Early(Vec<(Rank, JobNote)>),
+    Running {
+        monitor: Monitor<Detail>,
+        error: Arc<OnceLock<Error>>,
+        /// The group whose deadline passed.
+        late_group: u64,
+    },
+    Over,
+}
+
+#[derive(Default)]
+pub(super) struct GroupState {
+    /// The job and the members, once this rank has made the group.
+    pub roster: Option<(u64, Arc<Roster>)>,
+    pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
+    pub proposals: Vec<(Rank, BTreeSet<Rank>)>,
+    /// This rank is here too once it has dropped the group.
+    pub closed: BTreeMap<Rank, Farewell>,
+    pub wait: Option<Wait>,
+}
+
+/// A call of this rank's that has been waiting for a while.
+#[derive(Clone, Copy)]
+pub(super) struct Wait {
+    pub awaited: Option<Rank>,
+    pub signature: Option<Signature>,
+}
+
+impl State {
+    pub fn is_current(&self) -> bool {
+        (self.served_at).is_some_and(|time| time.elapsed() < ACKNOWLEDGEMENT / 2)
+    }
+}
+
+impl GroupState {
+    fn awaited(&self, me: Rank) -> Option<Vec<Rank>> {
+        let (_, roster) = self.roster.as_ref()?;
+        let others = roster.members.iter().copied().filter(|&rank| rank != me);
+        Some((self.wait?.awaited).map_or_else(|| others.collect(), |rank| vec![rank]))
+    }
+}
+
+impl Node {
+    pub fn new(job: u64, me: Rank, outbox: Box<dyn Outbox>, options: &Options) -> Self {
+        let default_folder = || std::env::temp_dir().join(format!("quadrille-{job:016x}"));
+        Self {
+            me,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            recorder: Mutex::new(Recorder::new(options.timeout)),
+            outbox,
+            dump_folder: options.dump_folder.clone().unwrap_or_else(default_folder),
+            abort_on_error: options.abort_on_error,
+        }
+    }
+
+    pub fn send(&self, to: impl IntoIterator<Item = Rank>, note: &Note) {
+        to.into_iter().for_each(|to| self.outbox.send(to, note));
+    }
+
+    /// Starts to monitor a job, and returns where its failure will appear.
+    pub fn begin_job(&self, job: u64, members: &[Rank]) -> Arc<OnceLock<Error>> {
+        let error = Arc::<OnceLock<Error>>::default();
+        let running = Job::Running {
+            monitor: Monitor::new(self.me, members.iter().copied()),
+            error: error.clone(),
+            late_group: 0,
+        };
+        let state = &mut *lock(&self.state);
+        if let Some(Job::Early(notes)) = state.jobs.insert(job, running) {
+            for (from, note) in notes {
+                self.deliver_to_job(state, job, from, note);
+            }
+        }
+        for peer in state.lost.clone() {
+            self.step(state, job, Event::LinkDown(peer));
+        }
+        error
+    }
+
+    /// Takes a note, or with `None` the end of a link.
+    pub fn deliver(&self, from: Rank, note: Option<Note>) {
+        let state = &mut *lock(&self.state);
+        match note {
+            Some(Note::Job(job, note)) => self.deliver_to_job(state, job, from, note),
+            Some(Note::Group(group, note)) => self.deliver_to_group(state, group, from, note),
+            Some(Note::Goodbye) => drop(state.gone.insert(from)),
+            None if state.gone.insert(from) => {
+                state.lost.push(from);
+                for job in Vec::from_iter(state.jobs.keys().copied()) {
+                    self.step(state, job, Event::LinkDown(from));
+                }
+            }
+            None => {}
+        }
+        self.changed.notify_all();
+    }
+
+    /// Ends a turn of the control thread, which has read all that came before `began`.
+    pub fn end_turn(&self, began: Instant) {
+        let state = &mut *lock(&self.state);
+        if !state.is_current() {
+            self.changed.notify_all();
+        }
+        state.served_at = Some(began);
+        while let Some(index) = state.timers.iter().position(|timer| timer.0 <= began) {
+            let (_, job, timer) = state.timers.remove(index);
+            self.step(state, job, Event::Expired(timer));
+        }
+    }
+
+    pub fn wait_until(&self, timeout: Duration, done: impl Fn(&State) -> bool) {
+        drop((self.changed).wait_timeout_while(lock(&self.state), timeout, |state| !done(state)));
+    }
+
+    /// A call on `group` has passed its deadline.
+    pub fn miss_deadline(&self, state: &mut State, job: u64, group: u64) {
+        if let Some(Job::Running { late_group, .. }) = state.jobs.get_mut(&job) {
+            *late_group = group;
+        }
+        let awaited = self.status(state, group).awaited;
+        self.step(state, job, Event::Deadline(awaited));
+    }
+
+    pub fn step(&self, state: &mut State, job: u64, event: Event<Detail>) {
+        let Some(Job::Running {
+            monitor,
+            error,
+            late_group,
+        }) = state.jobs.get_mut(&job)
+        else {
+            return;
+        };
+        let tell = |to, note| self.outbox.send(to, &Note::Job(job, note));
+        for action in monitor.step(event) {
+            match action {
+                Action::Send(to, message) => tell(to, JobNote::Monitor(message)),
+                Action::Probe(to) => tell(to, JobNote::Probe { group: *late_group }),
+                Action::StartTimer(timer) => {
+                    let delay = match timer {
+                        Timer::Suspicion(_) => SUSPICION,
+                        Timer::Inquiry => INQUIRY,
+                    };
+                    state.timers.push((Instant::now() + delay, job, timer));
+                }
+            }
+        }
+        if let Some(failure) = monitor.failure() {
+            error.get_or_init(|| self.last_rites(Error::from_failure(failure, self.me)));
+            self.changed.notify_all();
+        }
+    }
+
+    /// What must be done before the caller sees the error, since it may then exit.
+    fn last_rites(&self, error: Error) -> Error {
+        if let Err(cause) = lock(&self.recorder).dump(&self.dump_folder, self.me, &error) {
+            let folder = self.dump_folder.display();
+            eprintln!("quadrille: cannot write the flight record to {folder}: {cause}");
+        }
+        if self.abort_on_error {
+            eprintln!("quadrille: rank {} aborts after: {error}", self.me.0);
+            std::process::abort();
+        }
+        error
+    }
+
+    fn deliver_to_job(&self, state: &mut State, job: u64, from: Rank, note: JobNote) {
+        if let Job::Early(notes) = state.jobs.entry(job).or_insert(Job::Early(Vec::new())) {
+            return notes.push((from, note));
+        }
+        match note {
+            JobNote::Monitor(message) => {
+                if matches!(message, Message::Abort(_)) {
+                    state.informed.insert((job, from));
+                }
+                self.step(state, job, Event::Received(message));
+            }
+            JobNote::Answer(status) => self.step(state, job, Event::Answer(from, status)),
+            JobNote::Probe { group } => {
+                let answer = JobNote::Answer(self.status(state, group));
+                self.outbox.send(from, &Note::Job(job, answer));
+            }
+        }
+    }
+
+    pub fn deliver_to_group(&self, state: &mut State, id: u64, from: Rank, note: GroupNote) {
+        let group = state.groups.entry(id).or_default();
+        match note {
+            GroupNote::Mail(value) => group.mail.entry(from).or_default().push_back(value),
+            GroupNote::Proposal(excluded) => group.proposals.push((from, excluded)),
+            GroupNote::Closed(farewell) => {
+                group.closed.insert(from, farewell);
+                let size = (group.roster.as_ref()).map(|(_, roster)| roster.members.len());
+                if size == Some(group.closed.len()) {
+                    state.groups.remove(&id);
+                }
+            }
+            GroupNote::Waiting(theirs) => {
+                let ours = group.wait.and_then(|wait| wait.signature);
+                if let (Some(ours), Some((job, _))) = (ours, &group.roster)
+                    && ours.contradicts(theirs)
+                {
+                    let fault = Event::Fault {
+                        culprit: from,
+                        detail: ours.mismatch(theirs, self.me).detail(),
+                    };
+                    let job = *job;
+                    self.step(state, job, fault);
+                }
+            }
+        }
+    }
+
+    /// If this rank is not waiting on the group that was asked about, it may be on another.
+    fn status(&self, state: &State, group: u64) -> Status {
+        let asked = state.groups.get(&group);
+        let mut groups = asked.into_iter().chain(state.groups.values());
+        let roster = asked.and_then(|group| group.roster.as_ref());
+        Status {
+            awaited: (groups.find_map(|group| group.awaited(self.me))).unwrap_or_default(),
+            calls_begun: roster.map_or(0, |(_, roster)| roster.collectives.load(Ordering::Relaxed)),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! A ring of this rank's recent calls, written in the JSON form of PyTorch's Flight Recorder.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{fs, io};
+
+use quadrille_schedule::Rank;
+use serde_json::{Map, Value, json};
+
+use super::group::Roster;
+use crate::signature::Signature;
+use crate::{Error, sys};
+
+const CAPACITY: usize = 256;
+
+/// What is remembered of a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record {
+    pub signature: Signature,
+    pub input_len: usize,
+    pub output_len: usize,
+    /// Whom a point-to-point call sends to and receives from.
+    pub peers: [Option<Rank>; 2],
+}
+
+struct Entry {
+    record: Record,
+    group: u64,
+    /// The group's counts, this call included.
+    collectives: u64,
+    calls: u64,
+    created_ns: u64,
+}
+
+pub(super) struct Recorder {
+    entries: VecDeque<Entry>,
+    /// Entries ever pushed.
+    total: usize,
+    /// Groups that are open or still have entries, each with its number in this process.
+    groups: BTreeMap<u64, (usize, Arc<Roster>)>,
+    opened: usize,
+    closed: Vec<u64>,
+    timeout: Duration,
+}
+
+impl Recorder {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            entries: VecDeque::with_capacity(CAPACITY),
+            total: 0,
+            groups: BTreeMap::new(),
+            opened: 0,
+            closed: Vec::new(),
+            timeout,
+        }
+    }
+
+    pub fn open(&mut self, roster: Arc<Roster>) {
+        self.groups.insert(roster.id, (self.opened, roster));
+        self.opened += 1;
+    }
+
+    pub fn close(&mut self, group: u64) {
+        self.closed.push(group);
+        self.closed.retain(|group| {
+            let mentioned = self.entries.iter().any(|entry| entry.group == *group);
+            if !mentioned {
+                self.groups.remove(group);
+            }
+            mentioned
+        });
+    }
+
+    #[inline]
+    pub fn push(&mut self, roster: &Roster, record: Record) {
+        if self.entries.len() == CAPACITY {
+            self.entries.pop_front();
+        }
+        self.entries.push_back(Entry {
+            record,
+            group: roster.id,
+            collectives: roster.collectives.load(Relaxed),
+            calls: roster.calls.load(Relaxed),
+            created_ns: sys::coarse_time_ns(),
+        });
+        self.total += 1;
+    }
+
+    /// Writes the file whole or not at all.
+    pub fn dump(&self, folder: &Path, me: Rank, error: &Error) -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let path = folder.join(format!("quadrille_trace_rank_{}.json", me.0));
+        let partial = folder.join(format!(".partial_{}", me.0));
+        fs::write(&partial, self.document(me, error).to_string())?;
+        fs::rename(partial, path)
+    }
+
+    fn document(&self, me: Rank, error: &Error) -> Value {
+        let (mut config, mut status) = (Map::new(), Map::new());
+        for (number, roster) in self.groups.values() {
+            let (name, description) = names(*number, roster);
+            let members: Vec<u32> = roster.members.iter().map(|rank| rank.0).collect();
+            let ranks = format!("{members:?}");
+            let group = json!({"name": name, "desc": description, "ranks": ranks});
+            config.insert(name, group);
+            status.insert(number.to_string(), self.status(roster));
+        }
+        let ids = self.total - self.entries.len()..;
+        let entries = ids.zip(&self.entries);
+        json!({
+            "version": "2.10",
+            "comm_lib_version": concat!("quadrille ", env!("CARGO_PKG_VERSION")),
+            "pg_config": config,
+            "pg_status": status,
+            "entries": Value::from_iter(entries.map(|(id, entry)| self.entry(id, entry, me))),
+            "failure": {"rank": error.rank().map(|rank| rank.0), "message": error.to_string()},
+        })
+    }
+
+    fn status(&self, roster: &Roster) -> Value {
+        let finished = roster.finished.load(Relaxed);
+        let begun = roster.collectives.load(Relaxed);
+        let open = self.entries.iter().filter(|entry| {
+            entry.group == roster.id && entry.calls > finished && entry.record.peers == [None; 2]
+        });
+        let text = |count: u64| {
+            if count == 0 {
+                "-1".into()
+            } else {
+                count.to_string()
+            }
+        };
+        json!({
+            "last_enqueued_collective": text(begun),
+            "last_started_collective": "-1",
+            "last_completed_collective": text(begun - open.count() as u64),
+        })
+    }
+
+    fn entry(&self, id: usize, entry: &Entry, me: Rank) -> Value {
+        let Record { signature, .. } = entry.record;
+        let (number, roster) = &self.groups[&entry.group];
+        let completed = entry.calls <= roster.finished.load(Relaxed);
+        let caller = roster.members.iter().position(|&rank| rank == me);
+        let caller = caller.unwrap_or_default();
+        let (input_len, output_len) = (entry.record.input_len, entry.record.output_len);
+        let (name, input_len, output_len) = match entry.record.peers {
+            [None, None] => (signature.torch_name().into(), input_len, output_len),
+            [Some(to), None] => (format!("send {caller}->{}", to.0), input_len, input_len),
+            [None, Some(from)] => (format!("recv {caller}<-{}", from.0), output_len, output_len),
+            [Some(to), Some(from)] => {
+                let name = format!("send_recv {caller}->{} {caller}<-{}", to.0, from.0);
+                (name, input_len, output_len)
+            }
+        };
+        let data_type = signature.data_type().map(|found| found.torch_name());
+        json!({
+            "record_id": id,
+            "pg_id": number,
+            "process_group": names(*number, roster),
+            "collective_seq_id": entry.collectives,
+            "p2p_seq_id": entry.calls - entry.collectives,
+            "op_id": entry.calls,
+            "is_p2p": entry.record.peers != [None; 2],
+            "profiling_name": format!("quadrille:{name}"),
+            "input_sizes": [[input_len]],
+            "output_sizes": [[output_len]],
+            "input_dtypes": [data_type],
+            "output_dtypes": [data_type],
+            "state": if completed { "completed" } else { "scheduled" },
+            "retired": completed,
+            "time_created_ns": entry.created_ns,
+            "time_discovered_started_ns": 0,
+            "time_discovered_completed_ns": 0,
+            "timeout_ms": u64::try_from(self.timeout.as_millis()).unwrap_or(u64::MAX),
+            "thread_id": "0",
+            "thread_name": "",
+        })
+    }
+}
+
+/// A group's name, which all its members agree on, and its description.
+fn names(number: usize, roster: &Roster) -> (String, &'static str) {
+    match number {
+        0 => ("0".into(), "default_pg"),
+        _ => (format!("{:016x}", roster.id), "undefined"),
+    }
+}

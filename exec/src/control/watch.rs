@@ -1,0 +1,195 @@
+//! What keeps a waiting call from waiting for ever.
+
+use std::sync::PoisonError;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use quadrille_schedule::Rank;
+use quadrille_schedule::abort::Event;
+
+use super::node::{GroupState, Wait};
+use super::wires::GroupNote;
+use super::{Group, lock};
+use crate::signature::Signature;
+use crate::{Error, ErrorKind};
+
+/// How often a waiting call compares notes with the control thread.
+const REVIEW: Duration = Duration::from_millis(5);
+
+/// When a waiting call begins to suspect that the others are in a different one.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
+
+/// How long an explanation may trail the symptom, which travels on another connection.
+const EXPLANATION: Duration = Duration::from_millis(50);
+
+/// How long it can take to learn of a death.
+const OBITUARY: Duration = Duration::from_millis(600);
+
+/// Which call of a group this is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    /// Its number among all calls, from 1.
+    pub call: u64,
+    /// Its number among the collectives, from 1; 0 if it is not one.
+    pub collective: u64,
+    /// The peers of a point-to-point call, each with the number of the message between the two.
+    pub messages: [Option<(Rank, u64)>; 2],
+    pub signature: Option<Signature>,
+}
+
+/// The deadline of one call. Every polling loop asks it whether to go on.
+pub(crate) struct Watch<'a> {
+    group: &'a Group,
+    mark: Mark,
+    /// The clock is first read at the first wait, which a quick call never reaches.
+    waiting_since: Option<Instant>,
+    /// When the call last compared notes, if it has.
+    reviewed: Option<Duration>,
+    announced: bool,
+}
+
+impl<'a> Watch<'a> {
+    #[inline]
+    pub fn new(group: &'a Group, mark: Mark) -> Self {
+        Self {
+            group,
+            mark,
+            waiting_since: None,
+            reviewed: None,
+            announced: false,
+        }
+    }
+
+    #[inline]
+    pub fn signature(&self) -> Signature {
+        self.mark.signature.unwrap_or_default()
+    }
+
+    /// [`check`](Self::check), and then gives up the processor for a moment.
+    pub fn pause(&mut self, awaited: Option<Rank>) -> Result<(), Error> {
+        match self.check(awaited)? {
+            waited if waited < Duration::from_millis(1) => thread::yield_now(),
+            waited => thread::sleep((waited / 32).min(Duration::from_millis(1))),
+        }
+        Ok(())
+    }
+
+    /// Returns how long the call has waited, or the error that it must end with.
+    /// `awaited` is a rank of the group, if the caller can tell whom it waits for.
+    pub fn check(&mut self, awaited: Option<Rank>) -> Result<Duration, Error> {
+        if let Some(error) = self.group.failure() {
+            return Err(error.clone());
+        }
+        let now = Instant::now();
+        let waited = now - *self.waiting_since.get_or_insert(now);
+        if waited >= self.reviewed.unwrap_or_default() + REVIEW {
+            self.review(awaited, waited)?;
+        }
+        Ok(waited)
+    }
+
+    /// The data link to `peer` broke. Waits for the protocol to find out why.
+    #[cold]
+    pub fn link_down(&mut self, peer: Rank) -> Error {
+        if let Some(error) = self.explanation(Some(peer), EXPLANATION) {
+            return error;
+        }
+        self.group.raise(Event::LinkDown(self.group.in_job(peer)));
+        loop {
+            if let Err(error) = self.pause(Some(peer)) {
+                return error;
+            }
+        }
+    }
+
+    /// For an error that may only be the echo of another rank's: that one, if news of it comes.
+    #[cold]
+    pub fn blame_elsewhere(&mut self, error: Error) -> Error {
+        self.explanation(None, OBITUARY).unwrap_or(error)
+    }
+
+    /// Waits for `awaited` until `take` finds what it needs among the group's notes.
+    pub(super) fn until<T>(
+        &mut self,
+        awaited: Rank,
+        mut take: impl FnMut(&mut GroupState) -> Option<T>,
+    ) -> Result<T, Error> {
+        let node = self.group.node();
+        loop {
+            let mut state = lock(&node.state);
+            if let Some(found) = state.groups.get_mut(&self.group.id()).and_then(&mut take) {
+                return Ok(found);
+            }
+            let woken = node.changed.wait_timeout(state, REVIEW);
+            let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
+            if let Some(found) = state.groups.get_mut(&self.group.id()).and_then(&mut take) {
+                return Ok(found);
+            }
+            drop(state);
+            self.check(Some(awaited))?;
+        }
+    }
+
+    fn explanation(&mut self, awaited: Option<Rank>, patience: Duration) -> Option<Error> {
+        let began = Instant::now();
+        while began.elapsed() < patience {
+            if let Err(error) = self.check(awaited) {
+                return Some(error);
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        None
+    }
+
+    #[cold]
+    fn review(&mut self, awaited: Option<Rank>, waited: Duration) -> Result<(), Error> {
+        self.reviewed = Some(waited);
+        let (group, node) = (self.group, self.group.node());
+        let mut state = lock(&node.state);
+        let notes = state.groups.entry(group.id()).or_default();
+        let signature = self.mark.signature.filter(|_| self.mark.collective > 0);
+        notes.wait = Some(Wait {
+            awaited: awaited.map(|rank| group.in_job(rank)),
+            signature,
+        });
+        if let Some(rank) = self.deserter(notes) {
+            let message = format!("left without making the call that rank {} is in", node.me.0);
+            return Err(Error::new(ErrorKind::PeerFailed, message).blaming(rank));
+        }
+        let late = waited >= group.timeout();
+        if let Some(signature) = signature
+            && !self.announced
+            && (waited >= ANNOUNCE_AFTER || late)
+        {
+            self.announced = true;
+            group.tell_others(GroupNote::Waiting(signature));
+        }
+        if late {
+            node.miss_deadline(&mut state, group.job_id(), group.id());
+        }
+        Ok(())
+    }
+
+    /// A member that dropped the communicator before its part in this call.
+    fn deserter(&self, notes: &GroupState) -> Option<Rank> {
+        let deserted = notes.closed.iter().find(|&(&member, farewell)| {
+            let mut messages = self.mark.messages.iter().flatten();
+            farewell.collectives < self.mark.collective
+                || messages.any(|&(peer, number)| {
+                    self.group.in_job(peer) == member && farewell.messages < number
+                })
+        });
+        deserted.map(|(&member, _)| member)
+    }
+}
+
+impl Drop for Watch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.reviewed.is_some()
+            && let Some(notes) = (lock(&self.group.node().state).groups).get_mut(&self.group.id())
+        {
+            notes.wait = None;
+        }
+    }
+}

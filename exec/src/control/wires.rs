@@ -1,0 +1,186 @@
+//! What carries control messages: sockets between processes, channels between threads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::net::Shutdown;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use quadrille_schedule::Rank;
+use quadrille_schedule::abort::{Message, Status};
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+
+use crate::error::Detail;
+use crate::join::send_all;
+use crate::signature::Signature;
+use crate::sys::Poller;
+
+/// One control message. Ranks in it are those of the first job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Note {
+    Job(u64, JobNote),
+    Group(u64, GroupNote),
+    /// The sender has dropped all its communicators, so its link will close.
+    Goodbye,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum JobNote {
+    Monitor(Message<Detail>),
+    Probe { group: u64 },
+    Answer(Status),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum GroupNote {
+    /// A contribution to the next allgather.
+    Mail(serde_json::Value),
+    /// Whom the sender would leave out of a shrunken communicator.
+    Proposal(BTreeSet<Rank>),
+    /// The sender has been in this call for a long time.
+    Waiting(Signature),
+    Closed(Farewell),
+}
+
+/// How far a rank got before it dropped a communicator.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Farewell {
+    pub collectives: u64,
+    /// Point-to-point messages to and from the rank that is told.
+    pub messages: u64,
+}
+
+/// One rank's ends of its links to all others.
+pub(crate) struct Wires {
+    pub(super) outbox: Box<dyn Outbox>,
+    pub(super) inbox: Box<dyn Inbox>,
+}
+
+pub(super) trait Outbox: Send + Sync {
+    /// A failure to send shows in the inbox, as the end of the link.
+    fn send(&self, to: Rank, note: &Note);
+}
+
+pub(super) trait Inbox: Send {
+    /// Waits up to `timeout`, and delivers what has come. `None` is the end of a link.
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>));
+
+    /// Whether closing now could lose something that was sent.
+    fn must_linger(&self) -> bool;
+}
+
+/// Wires for `ranks` threads.
+pub(crate) fn channels(ranks: usize) -> Vec<Wires> {
+    let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| mpsc::channel()).unzip();
+    let senders: Arc<[_]> = senders.into();
+    let wires = |(me, receiver)| Wires {
+        outbox: Box::new(Senders(Rank(me), senders.clone())),
+        inbox: Box::new(receiver),
+    };
+    (0..).zip(receivers).map(wires).collect()
+}
+
+struct Senders(Rank, Arc<[mpsc::Sender<(Rank, Note)>]>);
+
+impl Outbox for Senders {
+    fn send(&self, to: Rank, note: &Note) {
+        // A thread always says goodbye before its receiver goes.
+        let _ = self.1[to.0 as usize].send((self.0, note.clone()));
+    }
+}
+
+impl Inbox for mpsc::Receiver<(Rank, Note)> {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>)) {
+        let first = self.recv_timeout(timeout).ok();
+        for (from, note) in first.into_iter().chain(self.try_iter()) {
+            deliver(from, Some(note));
+        }
+    }
+
+    fn must_linger(&self) -> bool {
+        false
+    }
+}
+
+/// Wires over sockets whose peers have proved the token. A note is one line of JSON.
+pub(crate) fn sockets(peers: BTreeMap<Rank, Socket>) -> std::io::Result<Wires> {
+    for socket in peers.values() {
+        socket.set_nonblocking(false)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+    }
+    let unread = peers.keys().map(|&rank| (rank, Vec::new())).collect();
+    let peers = Arc::new(peers);
+    Ok(Wires {
+        outbox: Box::new(peers.clone()),
+        inbox: Box::new(Lines {
+            peers,
+            unread,
+            poller: Poller::default(),
+        }),
+    })
+}
+
+impl Outbox for Arc<BTreeMap<Rank, Socket>> {
+    fn send(&self, to: Rank, note: &Note) {
+        let Some(socket) = self.get(&to) else { return };
+        let line = serde_json::to_string(note).expect("notes are plain data") + "\n";
+        if send_all(socket, line.as_bytes()).is_err() {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+struct Lines {
+    peers: Arc<BTreeMap<Rank, Socket>>,
+    /// The start of a line, for each link that is still open.
+    unread: Vec<(Rank, Vec<u8>)>,
+    poller: Poller,
+}
+
+impl Inbox for Lines {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>)) {
+        self.poller.clear();
+        for (rank, _) in &self.unread {
+            self.poller.add(&self.peers[rank], false);
+        }
+        self.poller.wait(timeout);
+        let mut ready = self.poller.ready();
+        self.unread.retain_mut(|(rank, unread)| {
+            let socket = &self.peers[rank];
+            let open = ready.next() != Some(true)
+                || read_notes(socket, unread, |note| deliver(*rank, Some(note)));
+            if !open {
+                let _ = socket.shutdown(Shutdown::Both);
+                deliver(*rank, None);
+            }
+            open
+        });
+    }
+
+    fn must_linger(&self) -> bool {
+        !self.unread.is_empty()
+    }
+}
+
+/// Returns whether the link is still open.
+fn read_notes(mut socket: &Socket, unread: &mut Vec<u8>, mut deliver: impl FnMut(Note)) -> bool {
+    let mut chunk = [0; 4096];
+    let Ok(len @ 1..) = socket.read(&mut chunk) else {
+        return false;
+    };
+    unread.extend_from_slice(&chunk[..len]);
+    while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
+        let Ok(note) = serde_json::from_slice(&unread[..end]) else {
+            return false;
+        };
+        unread.drain(..=end);
+        let last = matches!(note, Note::Goodbye);
+        deliver(note);
+        if last {
+            return false;
+        }
+    }
+    true
+}

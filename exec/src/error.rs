@@ -1,0 +1,168 @@
+//! What a call can end with.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use quadrille_schedule::Rank;
+use quadrille_schedule::abort::{Cause, Failure};
+use serde::{Deserialize, Serialize};
+
+/// Why a call failed, and where that began.
+///
+/// Ranks here are those of the whole job as it was launched, whichever communicator failed.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    detail: Detail,
+    rank: Option<Rank>,
+    witness: Option<Rank>,
+}
+
+/// The part of an error that is sent to other ranks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Detail {
+    kind: ErrorKind,
+    code: Option<i32>,
+    message: String,
+}
+
+/// The sorts of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call makes no sense, or its schedule failed the check.
+    InvalidArgument,
+    /// The back end is missing here, or cannot do this.
+    NotSupported,
+    /// Two ranks made different calls.
+    Mismatch,
+    /// A rank did not do its part before the deadline.
+    Timeout,
+    /// Another rank had an error, died, left or was cut off.
+    PeerFailed,
+    /// A rank ended the job on purpose.
+    Aborted,
+    /// NCCL returned an error.
+    Nccl,
+    /// The CUDA driver or compiler returned an error.
+    Cuda,
+    /// The operating system returned an error.
+    Io,
+}
+
+impl Error {
+    /// What sort of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.detail.kind
+    }
+
+    /// The rank where the failure began, if one is known.
+    pub fn rank(&self) -> Option<Rank> {
+        self.0.rank
+    }
+
+    /// The rank that noticed, if it is another: for a cut link or a mismatch, the other end.
+    pub fn witness(&self) -> Option<Rank> {
+        self.0.witness
+    }
+
+    /// The code that NCCL, CUDA or the operating system gave, on whichever rank that was.
+    pub fn code(&self) -> Option<i32> {
+        self.0.detail.code
+    }
+
+    /// What happened, with the back end's own last message.
+    pub fn message(&self) -> &str {
+        &self.0.detail.message
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner {
+            detail: Detail {
+                kind,
+                code: None,
+                message: message.into(),
+            },
+            rank: None,
+            witness: None,
+        }))
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    /// `doing` completes "cannot ...".
+    pub(crate) fn io(doing: impl fmt::Display, error: io::Error) -> Self {
+        let described = Self::new(ErrorKind::Io, format!("cannot {doing}: {error}"));
+        match error.raw_os_error() {
+            Some(code) => described.with_code(code),
+            None => described,
+        }
+    }
+
+    pub(crate) fn with_code(mut self, code: i32) -> Self {
+        Arc::make_mut(&mut self.0).detail.code = Some(code);
+        self
+    }
+
+    /// Lays the error at the door of a rank of the job.
+    pub(crate) fn blaming(mut self, rank: Rank) -> Self {
+        Arc::make_mut(&mut self.0).rank = Some(rank);
+        self
+    }
+
+    pub(crate) fn detail(&self) -> Detail {
+        self.0.detail.clone()
+    }
+
+    /// How the job's failure looks from rank `me`.
+    pub(crate) fn from_failure(failure: &Failure<Detail>, me: Rank) -> Self {
+        use ErrorKind::{Aborted, Mismatch, PeerFailed, Timeout};
+        let (culprit, witness) = (failure.culprit, failure.witness);
+        let by = witness.0;
+        let late = |why| {
+            (
+                Timeout,
+                format!("{why}; rank {by} waited until its deadline"),
+            )
+        };
+        let (kind, message) = match &failure.cause {
+            Cause::Reported(Detail { kind, message, .. }) => {
+                let keeps_kind = witness == me || matches!(kind, Aborted | Mismatch | Timeout);
+                (if keeps_kind { *kind } else { PeerFailed }, message.clone())
+            }
+            Cause::Died => (PeerFailed, format!("died, or is cut off from rank {by}")),
+            Cause::Cut => (PeerFailed, format!("its connection to rank {by} was cut")),
+            Cause::Frozen => late("does not respond"),
+            Cause::Absent => late("is alive but not in the call"),
+            Cause::Deadlock => late("waits too, so the ranks' calls are out of order"),
+        };
+        let code = match &failure.cause {
+            Cause::Reported(detail) => detail.code,
+            _ => None,
+        };
+        Self(Arc::new(Inner {
+            detail: Detail {
+                kind,
+                code,
+                message,
+            },
+            rank: Some(culprit),
+            witness: (witness != culprit).then_some(witness),
+        }))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Rank(rank)) = self.rank() {
+            write!(f, "rank {rank}: ")?;
+        }
+        f.write_str(self.message())
+    }
+}
+
+impl std::error::Error for Error {}

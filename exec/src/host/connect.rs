@@ -1,0 +1,119 @@
+//! Sets up a link to every other rank of a communicator.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use quadrille_schedule::Rank;
+use serde::{Deserialize, Serialize};
+
+use super::Link;
+use super::queue::QueuePair;
+use super::segment::Segment;
+use super::stream::Stream;
+use crate::control::{Group, Watch};
+use crate::join::{Meeting, listen_on};
+use crate::{Backend, Error, sys};
+
+/// What a peer tries to read, to find out whether the kernel lets it.
+static PROBE: u64 = u64::from_le_bytes(*b"readable");
+
+#[derive(Serialize, Deserialize)]
+struct Offer {
+    listener: Option<SocketAddr>,
+    pid: u32,
+    /// From the first rank of each node, the descriptor of the node's segment.
+    segment: Option<i32>,
+    probe_address: usize,
+}
+
+/// Returns the links by rank, and this node's segment if it has one.
+pub(super) fn connect(
+    group: &Group,
+    watch: &mut Watch,
+) -> Result<(Vec<Link>, Option<Arc<Segment>>), Error> {
+    let me = group.rank();
+    let (near, far): (Vec<Rank>, Vec<Rank>) =
+        (0..group.size() as u32)
+            .map(Rank)
+            .partition(|&rank| match group.backend() {
+                Backend::Threads => true,
+                Backend::Tcp => rank == me,
+                _ => group.place(rank) == group.place(me),
+            });
+    let (ip, key) = group.door();
+    let listener = (!far.is_empty()).then(|| listen_on(ip)).transpose()?;
+    let file = (near.len() > 1 && near[0] == me).then(|| Segment::create(near.len()));
+    let file = (file.transpose()).map_err(|error| Error::io("create shared memory", error))?;
+    let mine = Offer {
+        listener: listener.as_ref().map(|(_, address)| *address),
+        pid: std::process::id(),
+        segment: file.as_ref().map(File::as_raw_fd),
+        probe_address: &raw const PROBE as usize,
+    };
+    let offers = group.allgather(&mine, watch)?;
+
+    let segment = attach(&offers[near[0].index()], &near, me);
+    let segment = segment.map_err(|error| watch.blame_elsewhere(error))?;
+    let address = |&rank: &Rank| Some((rank, offers[rank.index()].listener?.into()));
+    let meeting = Meeting {
+        me,
+        key,
+        dial: far
+            .iter()
+            .filter(|&&rank| rank < me)
+            .filter_map(address)
+            .collect(),
+        listener: listener.as_ref().map(|(socket, _)| socket),
+        expect: far.iter().copied().filter(|&rank| rank > me).collect(),
+    };
+    let sockets = meeting.hold(|missing| watch.check(Some(missing)).map(drop))?;
+
+    // This also keeps the file open until every rank has mapped it.
+    let readable = near.iter().all(|rank| can_read(&offers[rank.index()]));
+    let direct = group
+        .allgather(&readable, watch)?
+        .into_iter()
+        .all(|can| can);
+
+    let mut links = BTreeMap::from([(me, Link::Own)]);
+    for (rank, socket) in sockets {
+        let stream = Stream::new(socket).map_err(|error| Error::io("set up a link", error))?;
+        links.insert(rank, Link::Tcp(stream));
+    }
+    for (number, &rank) in near.iter().enumerate() {
+        if let Some(segment) = segment.clone().filter(|_| rank != me) {
+            let pid = direct.then_some(offers[rank.index()].pid);
+            links.insert(rank, Link::Shared(QueuePair::new(segment, number, pid)));
+        }
+    }
+    Ok((links.into_values().collect(), segment))
+}
+
+fn attach(owner: &Offer, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>, Error> {
+    let Some(descriptor) = owner.segment else {
+        return Ok(None);
+    };
+    let path = format!("/proc/{}/fd/{descriptor}", owner.pid);
+    let number = near.partition_point(|&rank| rank < me);
+    let file = File::options().read(true).write(true).open(&path);
+    match file.and_then(|file| Segment::map(&file, near.len(), number)) {
+        Ok(segment) => Ok(Some(Arc::new(segment))),
+        Err(error) => Err(Error::io(
+            format_args!("map shared memory at {path}"),
+            error,
+        )),
+    }
+}
+
+/// Containers and Yama often forbid it.
+fn can_read(peer: &Offer) -> bool {
+    let mut word = 0_u64;
+    let into = (&raw mut word).cast();
+    // SAFETY: `word` is writable for its size.
+    let read = unsafe { sys::read_process(peer.pid, peer.probe_address, into, size_of::<u64>()) };
+    read.is_ok() && word == PROBE
+}

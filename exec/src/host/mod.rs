@@ -1,0 +1,314 @@
+//! The transport for host memory: shared memory within a node, TCP between nodes.
+#![allow(unsafe_code)]
+
+mod connect;
+mod kernels;
+mod message;
+mod queue;
+mod segment;
+mod stream;
+
+pub use kernels::reduce;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{hint, ptr, thread};
+
+use quadrille_schedule::{Motion, Rank, Transfer};
+
+use self::kernels::Kernel;
+use self::message::{Fault, Message, Progress, Terms};
+use self::queue::QueuePair;
+use self::segment::Segment;
+use self::stream::Stream;
+use crate::control::{Group, Watch};
+use crate::engine::{self, Addresses, Span, Stepper};
+use crate::sys::Poller;
+use crate::transport::{Program, Transport, Work};
+use crate::{DataType, Error, ErrorKind};
+
+/// Fruitless polls before a rank offers its processor to others: a few microseconds.
+const SPINS: u32 = 128;
+/// How long a rank then keeps polling before it sleeps.
+const YIELDING: Duration = Duration::from_micros(500);
+/// The longest sleep, which bounds how late a failure or a missed wake-up is noticed.
+const NAP: Duration = Duration::from_millis(2);
+/// Shared memory cannot wake a rank that sleeps on sockets.
+const NAP_ON_BOTH: Duration = Duration::from_micros(100);
+
+pub(crate) struct HostTransport {
+    group: Group,
+    /// By rank.
+    peers: Vec<Peer>,
+    segment: Option<Arc<Segment>>,
+    scratch: Vec<CacheLine>,
+    /// The current round's messages that have not ended.
+    messages: Vec<Message>,
+    poller: Poller,
+    /// Counts the passes over `messages`.
+    pass: u64,
+}
+
+struct Peer {
+    link: Link,
+    /// The last pass in which a receive, and a send, was left unfinished. Later ones wait for it.
+    busy: [u64; 2],
+}
+
+enum Link {
+    Own,
+    Shared(QueuePair),
+    Tcp(Stream),
+}
+
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "reached by address")] [u8; 64]);
+
+impl HostTransport {
+    pub fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
+        let (links, segment) = connect::connect(group, watch)?;
+        let peers = links.into_iter().map(|link| Peer { link, busy: [0; 2] });
+        Ok(Box::new(Self {
+            group: group.clone(),
+            peers: peers.collect(),
+            segment,
+            scratch: Vec::new(),
+            messages: Vec::new(),
+            poller: Poller::with_capacity(2 * group.size()),
+            pass: 0,
+        }))
+    }
+}
+
+impl Transport for HostTransport {
+    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error> {
+        let Program::Plan(plan) = work.program else {
+            return Err(Error::new(
+                ErrorKind::NotSupported,
+                "that needs the `nccl` back end",
+            ));
+        };
+        let element_bytes = work.data_type.bytes();
+        let lines =
+            (plan.scratch_len.saturating_mul(element_bytes)).div_ceil(size_of::<CacheLine>());
+        if lines > self.scratch.capacity() {
+            self.scratch = Vec::new();
+            self.scratch.try_reserve_exact(lines).map_err(|error| {
+                Error::new(
+                    ErrorKind::Io,
+                    format!("cannot allocate scratch memory: {error}"),
+                )
+            })?;
+        }
+        let scratch = self.scratch.as_mut_ptr() as usize;
+        let mut call = HostCall {
+            terms: Terms {
+                signature: watch.signature(),
+                kernel: kernels::kernel(work.data_type, work.op.combining()),
+                element_bytes,
+            },
+            data_type: work.data_type,
+            transport: self,
+            watch,
+        };
+        engine::step(plan, work, scratch, &mut call)
+    }
+
+    fn split(
+        &mut self,
+        child: Option<(i32, &Group)>,
+        _: &mut Watch,
+    ) -> Result<Option<Box<dyn Transport>>, Error> {
+        let open = |(_, group): (i32, &Group)| Self::open(group, &mut group.watch());
+        child.map(open).transpose()
+    }
+
+    fn abort(&mut self) {
+        if let Some(segment) = &self.segment {
+            segment.withdraw();
+        }
+    }
+}
+
+/// One call in progress. Its spans lie in the call's buffers, which [`Work`] promises are valid.
+struct HostCall<'a, 'w> {
+    transport: &'a mut HostTransport,
+    watch: &'a mut Watch<'w>,
+    terms: Terms,
+    data_type: DataType,
+}
+
+impl Stepper for HostCall<'_, '_> {
+    #[inline]
+    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
+        // SAFETY: both spans are valid and of one length.
+        unsafe {
+            ptr::copy(
+                from.address as *const u8,
+                into.address as *mut u8,
+                into.bytes,
+            )
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
+        let kernel: Kernel = self.terms.kernel;
+        // SAFETY: the spans are valid, of one length, and equal or disjoint.
+        unsafe {
+            kernel(
+                left.address as _,
+                right.address as _,
+                into.address as _,
+                into.bytes,
+            )
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn round(&mut self, _: usize, transfers: &[Transfer], at: &Addresses) -> Result<(), Error> {
+        let messages = &mut self.transport.messages;
+        messages.clear();
+        // Sends go first, so that no peer waits while this rank looks for its message.
+        for sending in [true, false] {
+            let ends = transfers.iter();
+            let ends = ends.filter(|end| matches!(end.motion, Motion::Send(_)) == sending);
+            messages.extend(ends.map(|transfer| Message::new(transfer, at)));
+        }
+        let (mut polls, mut idle_since) = (0, None);
+        loop {
+            let moved = self.pass()?;
+            if self.transport.messages.is_empty() {
+                return Ok(());
+            } else if moved {
+                (polls, idle_since) = (0, None);
+            } else if polls < SPINS {
+                polls += self.poll_cost();
+                hint::spin_loop();
+            } else {
+                self.rest(&mut idle_since)?;
+            }
+        }
+    }
+
+    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error> {
+        // SAFETY: the span is the call's output.
+        unsafe { kernels::divide(self.data_type, data, divisor) };
+        Ok(())
+    }
+}
+
+impl HostCall<'_, '_> {
+    /// Moves each message on a little. Returns whether any moved.
+    #[inline]
+    fn pass(&mut self) -> Result<bool, Error> {
+        let HostTransport {
+            peers,
+            messages,
+            pass,
+            ..
+        } = &mut *self.transport;
+        *pass += 1;
+        let (mut moved, mut failed) = (false, None);
+        messages.retain_mut(|message| {
+            let Peer { link, busy } = &mut peers[message.peer.index()];
+            let busy = &mut busy[usize::from(message.sending)];
+            if *busy == *pass {
+                return true;
+            }
+            // SAFETY: the message's memory is valid, and no other of the round writes what it touches.
+            let progress = unsafe {
+                match (link, message.sending) {
+                    (Link::Shared(queues), true) => Ok(queues.send(message, &self.terms)),
+                    (Link::Shared(queues), false) => queues.receive(message, &self.terms),
+                    (Link::Tcp(stream), true) => stream.send(message, &self.terms),
+                    (Link::Tcp(stream), false) => stream.receive(message, &self.terms),
+                    (Link::Own, _) => unreachable!("a plan has no message to its own rank"),
+                }
+            };
+            let progress = progress.unwrap_or_else(|fault| {
+                failed.get_or_insert((*message, fault));
+                Progress::Blocked
+            });
+            moved |= progress != Progress::Blocked;
+            if progress != Progress::Done {
+                *busy = *pass;
+            }
+            progress != Progress::Done
+        });
+        match failed {
+            None => Ok(moved),
+            Some((message, fault)) => Err(self.explain(&message, fault)),
+        }
+    }
+
+    /// Looking at a socket takes a system call.
+    #[inline]
+    fn poll_cost(&self) -> u32 {
+        match self.transport.peers[self.awaited().index()].link {
+            Link::Tcp(_) => 8,
+            _ => 1,
+        }
+    }
+
+    /// Receives come last, and a missing message says more about a peer than a full queue does.
+    fn awaited(&self) -> Rank {
+        self.transport
+            .messages
+            .last()
+            .map_or(Rank(0), |message| message.peer)
+    }
+
+    #[cold]
+    fn rest(&mut self, idle_since: &mut Option<Duration>) -> Result<(), Error> {
+        let waited = self.watch.check(Some(self.awaited()))?;
+        if waited - *idle_since.get_or_insert(waited) < YIELDING {
+            thread::yield_now();
+            return Ok(());
+        }
+        let transport = &mut *self.transport;
+        transport.poller.clear();
+        let mut shared = None;
+        for message in &transport.messages {
+            let peer = &transport.peers[message.peer.index()];
+            match &peer.link {
+                Link::Tcp(stream) => transport.poller.add(stream.socket(), message.sending),
+                _ => shared = transport.segment.clone(),
+            }
+        }
+        match shared {
+            None => transport.poller.wait(NAP),
+            Some(_) if !transport.poller.is_empty() => transport.poller.wait(NAP_ON_BOTH),
+            Some(segment) => {
+                let sleeper = segment.prepare_to_sleep();
+                if self.pass()? {
+                    *idle_since = None;
+                } else {
+                    sleeper.sleep(NAP);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&mut self, message: &Message, fault: Fault) -> Error {
+        let group = &self.transport.group;
+        let (me, ours) = (group.in_job(group.rank()), self.terms.signature);
+        let error = match fault {
+            Fault::Broken => return self.watch.link_down(message.peer),
+            Fault::Unexpected(header) if header.signature != ours => {
+                ours.mismatch(header.signature, me)
+            }
+            Fault::Unexpected(header) => {
+                let [sent, expected] = [header.bytes, message.data.bytes as u64]
+                    .map(|bytes| bytes / self.terms.element_bytes as u64);
+                let text = format!("sends a count of {sent} where rank {me} expects {expected}");
+                Error::new(ErrorKind::Mismatch, text)
+            }
+        };
+        error.blaming(group.in_job(message.peer))
+    }
+}

@@ -1,0 +1,136 @@
+//! Messages over one non-blocking TCP connection: a header, then the bytes.
+#![allow(unsafe_code)]
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::slice;
+
+use socket2::Socket;
+
+use super::message::{Fault, Header, Message, Progress, Terms};
+
+const HEADER_BYTES: usize = size_of::<Header>();
+/// Small enough to be still in the cache when it is reduced.
+const STAGING_BYTES: usize = 256 << 10;
+/// Up to this much is worth copying twice to save a system call.
+const READ_AHEAD_BYTES: usize = 16 << 10;
+
+pub(super) struct Stream {
+    socket: Socket,
+    /// How much of the current message's header has been sent.
+    header_sent: usize,
+    /// Received bytes, of which those from `consumed` on are not yet used.
+    staging: Vec<u8>,
+    consumed: usize,
+}
+
+impl Stream {
+    pub fn new(socket: Socket) -> io::Result<Self> {
+        socket.set_tcp_nodelay(true)?;
+        Ok(Self {
+            socket,
+            header_sent: 0,
+            staging: Vec::with_capacity(STAGING_BYTES),
+            consumed: 0,
+        })
+    }
+
+    pub fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    /// # Safety
+    /// The message's memory must be valid.
+    pub unsafe fn send(&mut self, message: &mut Message, terms: &Terms) -> Result<Progress, Fault> {
+        // SAFETY: a header is three words without padding.
+        let header: [u8; HEADER_BYTES] = unsafe { std::mem::transmute(message.header(terms)) };
+        let header = &header[self.header_sent..];
+        let data = match message.remaining() {
+            0 => &[],
+            // SAFETY: the caller's promise.
+            bytes => unsafe { slice::from_raw_parts(message.cursor(), bytes) },
+        };
+        let parts = [IoSlice::new(header), IoSlice::new(data)];
+        let Some(sent) = moved(
+            self.socket
+                .send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL),
+        )?
+        else {
+            return Ok(Progress::Blocked);
+        };
+        self.header_sent += sent.min(header.len());
+        if sent < header.len() || message.advance(sent - header.len()) == Progress::Moved {
+            return Ok(Progress::Moved);
+        }
+        self.header_sent = 0;
+        Ok(Progress::Done)
+    }
+
+    /// # Safety
+    /// The message's memory must be valid.
+    pub unsafe fn receive(
+        &mut self,
+        message: &mut Message,
+        terms: &Terms,
+    ) -> Result<Progress, Fault> {
+        let unit = message.operand.map_or(1, |_| terms.element_bytes);
+        let needed = if message.opened { unit } else { HEADER_BYTES };
+        if self.staged().len() < needed {
+            if message.opened && message.operand.is_none() {
+                let start = message.cursor().cast::<MaybeUninit<u8>>();
+                // SAFETY: the caller's promise. An open message that is not done has bytes left.
+                let into = unsafe { slice::from_raw_parts_mut(start, message.remaining()) };
+                let received = moved(self.socket.recv(into))?;
+                return Ok(received.map_or(Progress::Blocked, |bytes| message.advance(bytes)));
+            }
+            let wanted = message.operand.map_or(0, |_| message.remaining());
+            if !self.fill(wanted + READ_AHEAD_BYTES)? {
+                return Ok(Progress::Blocked);
+            }
+        }
+        if !message.opened {
+            let Some(header) = self.staged().first_chunk::<HEADER_BYTES>() else {
+                return Ok(Progress::Moved);
+            };
+            // SAFETY: any bytes are a header.
+            message.open(
+                unsafe { header.as_ptr().cast::<Header>().read_unaligned() },
+                terms,
+            )?;
+            self.consumed += HEADER_BYTES;
+        }
+        let bytes = self.staged().len().min(message.remaining()) / unit * unit;
+        // SAFETY: those bytes are staged, whole elements, and no more than remain.
+        let progress = unsafe { message.absorb(self.staged().as_ptr(), bytes, terms) };
+        self.consumed += bytes;
+        Ok(progress)
+    }
+
+    fn staged(&self) -> &[u8] {
+        &self.staging[self.consumed..]
+    }
+
+    /// Returns whether anything came.
+    fn fill(&mut self, wanted: usize) -> Result<bool, Fault> {
+        self.staging.drain(..std::mem::take(&mut self.consumed));
+        let spare = self.staging.spare_capacity_mut();
+        let room = spare.len().min(wanted);
+        let received = moved(self.socket.recv(&mut spare[..room]))?;
+        // SAFETY: the kernel has written that many bytes of the spare capacity.
+        unsafe {
+            self.staging
+                .set_len(self.staging.len() + received.unwrap_or(0))
+        };
+        Ok(received.is_some())
+    }
+}
+
+/// The bytes that a call moved; `None` if it would have had to wait.
+fn moved(result: io::Result<usize>) -> Result<Option<usize>, Fault> {
+    use io::ErrorKind::{Interrupted, WouldBlock};
+    match result {
+        Ok(bytes @ 1..) => Ok(Some(bytes)),
+        Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(None),
+        Ok(0) | Err(_) => Err(Fault::Broken),
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads a rank's place in its job from the variables that launchers set.
+
+use quadrille_schedule::Rank;
+
+use crate::Error;
+
+/// What a process needs to know to join its job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// This process's rank.
+    pub rank: Rank,
+    /// The number of ranks.
+    pub size: usize,
+    /// What ranks must prove to each other. It is never sent.
+    pub token: String,
+    /// The `host:port` where rank 0 listens. `None` means that all ranks are on this host.
+    pub address: Option<String>,
+}
+
+/// The names of one launcher's variables.
+struct Launcher {
+    rank: &'static str,
+    size: &'static str,
+    /// The number of ranks on this host.
+    local_size: &'static str,
+    job_id: &'static [&'static str],
+}
+
+/// Slurm is last, since its variables are also set when another launcher runs inside its job.
+const LAUNCHERS: [Launcher; 4] = [
+    Launcher {
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        local_size: "LOCAL_WORLD_SIZE",
+        job_id: &[
+            "TORCHELASTIC_RUN_ID",
+            "TORCHELASTIC_RESTART_COUNT",
+            "MASTER_PORT",
+        ],
+    },
+    Launcher {
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+        job_id: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "MASTER_PORT"],
+    },
+    Launcher {
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        local_size: "MPI_LOCALNRANKS",
+        job_id: &["SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_PORT"],
+    },
+    Launcher {
+        rank: "SLURM_PROCID",
+        size: "SLURM_STEP_NUM_TASKS",
+        local_size: "SLURM_STEP_TASKS_PER_NODE",
+        job_id: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    },
+];
+
+impl Launch {
+    /// One of `size` ranks on this host. Set [`address`](Self::address) for a job on several.
+    pub fn new(rank: Rank, size: usize, token: impl Into<String>) -> Self {
+        Self {
+            rank,
+            size,
+            token: token.into(),
+            address: None,
+        }
+    }
+
+    /// What torchrun, Open MPI, MPICH or Slurm says; `None` if none of them started this process.
+    pub fn from_env() -> Result<Option<Self>, Error> {
+        Self::from_variables(&|name| std::env::var(name).ok())
+    }
+
+    fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
+        let get = |name: &str| Some(lookup(name)?.trim().to_owned()).filter(|it| !it.is_empty());
+        let number = |name: &str| {
+            let text = get(name).unwrap_or_default();
+            let wrong = |_| Error::invalid(format!("{name} must be a number, not `{text}`"));
+            text.parse::<u32>().map_err(wrong)
+        };
+        let present = |it: &&Launcher| get(it.rank).is_some() && get(it.size).is_some();
+        let Some(launcher) = LAUNCHERS.iter().find(present) else {
+            return Ok(None);
+        };
+        let (rank, size) = (Rank(number(launcher.rank)?), number(launcher.size)?);
+        let one_host = size == 1 || number(launcher.local_size).ok() == Some(size);
+        let address = match (get("QUADRILLE_ADDRESS"), get("MASTER_ADDR")) {
+            (Some(address), _) => Some(address),
+            _ if one_host => None,
+            (None, Some(host)) => {
+                // torchrun's own store is listening on MASTER_PORT.
+                let port = u64::from(number("MASTER_PORT")?)
+                    + u64::from(get("TORCHELASTIC_RUN_ID").is_some());
+                Some(format!("{host}:{port}"))
+            }
+            (None, None) => {
+                return Err(Error::invalid(
+                    "the job may span hosts: set MASTER_ADDR and MASTER_PORT to where rank 0 \
+                     should listen",
+                ));
+            }
+        };
+        let token = get("QUADRILLE_TOKEN").unwrap_or_else(|| {
+            let id: Vec<_> = launcher
+                .job_id
+                .iter()
+                .filter_map(|name| get(name))
+                .collect();
+            match (&address, id.is_empty()) {
+                // MPICH exports no job id, but on one host its ranks have one parent.
+                (None, true) => std::os::unix::process::parent_id().to_string(),
+                _ => id.join("/"),
+            }
+        });
+        let launch = Self {
+            rank,
+            size: size as usize,
+            token,
+            address,
+        };
+        launch.validate()?;
+        Ok(Some(launch))
+    }
+
+    /// Returns all ranks.
+    pub(super) fn validate(&self) -> Result<Vec<Rank>, Error> {
+        let (Rank(rank), size) = (self.rank, self.size);
+        let ranks = super::check_size(size)?;
+        if rank as usize >= size {
+            return Err(Error::invalid(format!(
+                "a job of {size} has no rank {rank}"
+            )));
+        }
+        Ok(ranks)
+    }
+
+    pub(super) fn key(&self) -> [u8; 32] {
+        let secret = format!("{} {}", self.size, self.token);
+        blake3::derive_key("quadrille job token", secret.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &str) -> Result<Option<Launch>, Error> {
+        Launch::from_variables(&|name| {
+            let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())
+        })
+    }
+
+    #[test]
+    fn each_launcher_gives_rank_size_address_and_token() {
+        let torch = "RANK=1 WORLD_SIZE=4 MASTER_ADDR=a MASTER_PORT=7";
+        let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 SLURM_JOB_ID=9 SLURM_STEP_ID=0";
+        let open_mpi = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 PMIX_NAMESPACE=n";
+        for (variables, address, token) in [
+            (torch.to_owned(), Some("a:7"), "7"),
+            (format!("{torch} TORCHELASTIC_RUN_ID=x"), Some("a:8"), "x/7"),
+            (
+                format!("{torch} LOCAL_WORLD_SIZE=4 QUADRILLE_TOKEN=t"),
+                None,
+                "t",
+            ),
+            (
+                format!("{torch} SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2"),
+                Some("a:7"),
+                "7",
+            ),
+            (
+                format!("{open_mpi} OMPI_COMM_WORLD_LOCAL_SIZE=4"),
+                None,
+                "n",
+            ),
+            (format!("{slurm} SLURM_STEP_TASKS_PER_NODE=4"), None, "9/0"),
+            (format!("{slurm} QUADRILLE_ADDRESS=b:1"), Some("b:1"), "9/0"),
+        ] {
+            let mut expected = Launch::new(Rank(1), 4, token);
+            expected.address = address.map(String::from);
+            assert_eq!(read(&variables).unwrap(), Some(expected), "{variables}");
+        }
+    }
+
+    #[test]
+    fn a_batch_script_is_not_a_launch() {
+        assert_eq!(read("SLURM_PROCID=0 SLURM_NTASKS=8").unwrap(), None);
+    }
+
+    #[test]
+    fn bad_variables_are_named() {
+        for (variables, expected) in [
+            ("RANK=x WORLD_SIZE=2", "RANK must be a number, not `x`"),
+            ("RANK=2 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "has no rank 2"),
+            ("PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=2", "set MASTER_ADDR"),
+            ("RANK=0 WORLD_SIZE=2 MASTER_ADDR=a", "MASTER_PORT must be"),
+            (
+                "RANK=0 WORLD_SIZE=1000000000 QUADRILLE_ADDRESS=a:1",
+                "1 to 4096 ranks",
+            ),
+        ] {
+            let message = read(variables).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! How the ranks of a job find each other, in fixed steps that use no schedule.
+//!
+//! Each rank listens, all learn each other's contacts, and every pair opens one control link.
+
+mod handshake;
+mod launcher;
+mod rendezvous;
+
+pub(crate) use handshake::{Meeting, listen};
+pub use launcher::Launch;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fs, io};
+
+use quadrille_schedule::{Layout, Rank};
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+
+use crate::control::{self, Group, Place, Service, digest};
+use crate::{Backend, Error, ErrorKind, Options};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+/// Every pair of ranks has a control link, and on one host a queue in each direction.
+pub(crate) const RANKS_MAX: usize = 4096;
+
+/// What a rank tells the others about itself.
+#[derive(Serialize, Deserialize)]
+struct Contact {
+    address: SocketAddr,
+    place: Place,
+    /// The options that ranks must share.
+    settings: String,
+    /// Makes the job's identity differ from that of every earlier one.
+    salt: u64,
+}
+
+/// The root groups of a job whose ranks are threads of this process.
+pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<Group>, Error> {
+    let ranks = check_size(layout.ranks() as usize)?;
+    let place = |&rank: &Rank| Place {
+        host: 0,
+        node: layout.node_of(rank),
+    };
+    let places: Arc<[Place]> = ranks.iter().map(place).collect();
+    let key = random()?;
+    let job = digest(key);
+    let start = |(&me, wires)| {
+        let service = Service::start((job, me), places.clone(), (key, LOOPBACK), wires, options)?;
+        Ok(Group::root(service, job, ranks.clone()))
+    };
+    let wires = control::channels(ranks.len());
+    ranks.iter().zip(wires).map(start).collect()
+}
+
+/// The root group of a job of processes, which meet at rank 0.
+pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<Group, Error> {
+    launch.validate()?;
+    let star = rendezvous::Star::form(launch, options.timeout)?;
+    through(launch, star.own_ip(), |mine| star.allgather(mine), options)
+}
+
+/// The root group of a job of processes. `exchange` turns this rank's contact into everyone's.
+pub(crate) fn through(
+    launch: &Launch,
+    ip: IpAddr,
+    exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
+    options: &Options,
+) -> Result<Group, Error> {
+    let (me, ranks) = (launch.rank, launch.validate()?);
+    let (listener, address) = listen_on(ip)?;
+    let mine = Contact {
+        address,
+        place: Place {
+            host: host().map_err(|error| Error::io("identify this host", error))?,
+            node: options.node,
+        },
+        settings: options.shared_settings(),
+        salt: digest(random()?),
+    };
+    let text = serde_json::to_string(&mine).expect("a contact is plain data");
+    let texts = exchange(text).map_err(|error| Error::io("exchange addresses", error))?;
+    let contacts = read_contacts(&texts, ranks.len(), options.backend)?;
+
+    let job = digest(&texts);
+    let key = blake3::keyed_hash(&launch.key(), &job.to_le_bytes()).into();
+    let (lower, higher) = ranks.split_at(me.0 as usize);
+    let addresses = contacts.iter().map(|contact| contact.address.into());
+    let meeting = Meeting {
+        me,
+        key,
+        dial: lower.iter().copied().zip(addresses).collect(),
+        listener: Some(&listener),
+        expect: higher[1..].iter().copied().collect(),
+    };
+    let peers = meeting.hold(deadline(options.timeout))?;
+    let wires = control::sockets(peers).map_err(|error| Error::io("set up a link", error))?;
+    let places = contacts.iter().map(|contact| contact.place).collect();
+    let service = Service::start((job, me), places, (key, ip), wires, options)?;
+    Ok(Group::root(service, job, ranks))
+}
+
+fn read_contacts(texts: &[String], size: usize, backend: Backend) -> Result<Vec<Contact>, Error> {
+    let parsed = texts.iter().map(|text| serde_json::from_str(text).ok());
+    let contacts: Vec<Contact> = parsed
+        .collect::<Option<_>>()
+        .filter(|contacts: &Vec<_>| contacts.len() == size)
+        .ok_or_else(|| Error::invalid("the exchange did not return each rank's text"))?;
+    if size > 1 && matches!(backend, Backend::Threads | Backend::Cuda) {
+        let message = format!("the `{backend}` back end needs all ranks in one process");
+        return Err(Error::new(ErrorKind::NotSupported, message));
+    }
+    let first = &contacts[0].settings;
+    match contacts.iter().position(|other| other.settings != *first) {
+        None => Ok(contacts),
+        Some(rank) => {
+            let message = format!("has {}, but rank 0 has {first}", contacts[rank].settings);
+            Err(Error::new(ErrorKind::Mismatch, message).blaming(Rank(rank as u32)))
+        }
+    }
+}
+
+/// A listener on a free port, and its address.
+pub(crate) fn listen_on(ip: IpAddr) -> Result<(Socket, SocketAddr), Error> {
+    let open = || {
+        let listener = listen(&SocketAddr::new(ip, 0).into())?;
+        let address = listener.local_addr()?.as_socket();
+        Ok((listener, address.expect("it was bound to an IP address")))
+    };
+    open().map_err(|error| Error::io(format_args!("listen on {ip}"), error))
+}
+
+/// Like `write_all`, but never raises SIGPIPE, which would kill a C program.
+pub(crate) fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
+            Ok(sent) => bytes = &bytes[sent..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+fn check_size(size: usize) -> Result<Vec<Rank>, Error> {
+    if !(1..=RANKS_MAX).contains(&size) {
+        let message = format!("a job has 1 to {RANKS_MAX} ranks, not {size}");
+        return Err(Error::invalid(message));
+    }
+    Ok((0..size as u32).map(Rank).collect())
+}
+
+fn deadline(timeout: std::time::Duration) -> impl Fn(Rank) -> Result<(), Error> {
+    let began = Instant::now();
+    move |missing| {
+        if began.elapsed() < timeout {
+            return Ok(());
+        }
+        let message = format!("did not join the job within {timeout:?}");
+        Err(Error::new(ErrorKind::Timeout, message).blaming(missing))
+    }
+}
+
+/// Processes can share memory if they have the same kernel, user, and view of processes. Separate
+/// network namespaces count as separate hosts too, since that is what they stand for.
+fn host() -> io::Result<u64> {
+    Ok(digest((
+        fs::read("/proc/sys/kernel/random/boot_id")?,
+        fs::read_link("/proc/self/ns/pid")?,
+        fs::read_link("/proc/self/ns/net")?,
+        fs::metadata("/proc/self")?.uid(),
+    )))
+}
+
+fn random() -> Result<[u8; 32], Error> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot get random bytes: {error}")))?;
+    Ok(bytes)
+}

@@ -1,0 +1,106 @@
+//! How a communicator is set up.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quadrille_schedule::Catalog;
+
+use crate::Error;
+use crate::schedules::Schedules;
+
+/// The settings of a communicator and of all that are split from it.
+///
+/// Clones share one cache of checked schedules.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// What carries the data. The default is [`Backend::Shm`].
+    pub backend: Backend,
+    /// How long one call may wait, and how long ranks wait for each other to join. Ten minutes.
+    pub timeout: Duration,
+    /// Abort the process as soon as any rank of the job fails.
+    pub abort_on_error: bool,
+    /// Compare every collective's arguments on all ranks before it starts, which costs a message
+    /// between each pair. Without it, a mismatch shows only in host messages and in calls that hang.
+    pub compare_calls: bool,
+    /// Where the flight record goes on failure. The default is `QUADRILLE_DUMP_DIR`, or else a
+    /// folder named after the job in the temporary directory.
+    pub dump_folder: Option<PathBuf>,
+    /// Ranks on one host that differ in this count as being on different nodes.
+    pub node: u32,
+    /// The GPU. The default is the rank's position on its host, modulo the number of GPUs.
+    pub device: Option<usize>,
+    /// Capture each distinct call as a CUDA graph, and replay it.
+    pub graphs: bool,
+    pub(crate) schedules: Arc<Schedules>,
+}
+
+impl Options {
+    /// The defaults, with algorithms from `catalog`.
+    pub fn new(catalog: Arc<dyn Catalog>) -> Self {
+        Self {
+            backend: Backend::Shm,
+            timeout: Duration::from_secs(600),
+            abort_on_error: false,
+            compare_calls: false,
+            dump_folder: std::env::var_os("QUADRILLE_DUMP_DIR").map(PathBuf::from),
+            node: 0,
+            device: None,
+            graphs: false,
+            schedules: Arc::new(Schedules::new(catalog)),
+        }
+    }
+
+    /// Those on which all ranks must agree.
+    pub(crate) fn shared_settings(&self) -> String {
+        let (backend, compare, graphs) = (self.backend, self.compare_calls, self.graphs);
+        let version = env!("CARGO_PKG_VERSION");
+        format!("version {version}, {backend}, compare_calls={compare}, graphs={graphs}")
+    }
+}
+
+/// What carries a communicator's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Backend {
+    /// Memory, between threads of one process, whatever their layout.
+    Threads,
+    /// Shared memory within a node, and TCP between nodes.
+    Shm,
+    /// TCP, even within a node.
+    Tcp,
+    /// One GPU for all ranks, which are threads of one process.
+    Cuda,
+    /// NCCL, with one process and one GPU for each rank.
+    Nccl,
+}
+
+const NAMES: [(Backend, &str); 5] = [
+    (Backend::Threads, "threads"),
+    (Backend::Shm, "shm"),
+    (Backend::Tcp, "tcp"),
+    (Backend::Cuda, "cuda"),
+    (Backend::Nccl, "nccl"),
+];
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(NAMES[*self as usize].1)
+    }
+}
+
+impl FromStr for Backend {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut all = NAMES.iter();
+        let found = all.find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|&(backend, _)| backend).ok_or_else(|| {
+            let names = NAMES.map(|(_, name)| name).join(", ");
+            Error::invalid(format!("unknown back end `{text}`: use {names}"))
+        })
+    }
+}

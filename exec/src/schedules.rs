@@ -1,0 +1,97 @@
+//! Builds and checks each schedule once.
+
+use std::sync::{Arc, Mutex};
+
+use quadrille_schedule::{
+    BuildError, Case, Catalog, Choice, Counts, Lengths, Placement, instantiate,
+};
+use quadrille_sim::{Verified, verify};
+use rustc_hash::FxHashMap;
+
+use crate::Error;
+use crate::control::lock;
+
+/// Algorithms that read counts make a schedule per count, so the cache needs a bound.
+const CACHED_MAX: usize = 256;
+
+pub(crate) struct Schedules {
+    catalog: Arc<dyn Catalog>,
+    /// `None` where the algorithm needs real counts.
+    checked: Mutex<FxHashMap<(Choice, Case), Option<Arc<Verified>>>>,
+}
+
+impl Schedules {
+    pub fn new(catalog: Arc<dyn Catalog>) -> Self {
+        Self {
+            catalog,
+            checked: Mutex::default(),
+        }
+    }
+
+    /// What `auto` means for this call.
+    pub fn select(
+        &self,
+        case: &Case,
+        counts: &Counts,
+        element_bytes: usize,
+    ) -> Result<Choice, Error> {
+        let bytes = case.selection_bytes(&|index| counts.get(index), element_bytes as u64);
+        let ranges = self.catalog.select(case, true).map_err(unbuildable)?;
+        let mut fitting = ranges.into_iter().filter(|it| Some(it.bytes_min) <= bytes);
+        fitting.next_back().map(|it| it.choice).ok_or_else(|| {
+            let (collective, ranks) = (case.collective, case.ranks());
+            Error::invalid(format!(
+                "no {collective} on {ranks} ranks has the counts {counts}"
+            ))
+        })
+    }
+
+    /// The schedule depends on no rank's own placement, since ranks may differ in theirs.
+    pub fn get(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        counts: &Counts,
+    ) -> Result<Arc<Verified>, Error> {
+        if let Some(verified) = self.for_case(choice, case)? {
+            return Ok(verified);
+        }
+        let exact = Case {
+            lengths: Lengths::Exact(counts.clone()),
+            ..case.clone()
+        };
+        (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
+    }
+
+    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Option<Arc<Verified>>, Error> {
+        // Held throughout, so that ranks which are threads do the work once between them.
+        let mut checked = lock(&self.checked);
+        let key = (choice.clone(), case.clone());
+        if let Some(found) = checked.get(&key) {
+            return Ok(found.clone());
+        }
+        let mut built = instantiate(&*self.catalog, choice, case);
+        if matches!(built, Err(BuildError::Precondition(_))) {
+            let in_place = Case {
+                placement: Placement::InPlace,
+                ..case.clone()
+            };
+            built = instantiate(&*self.catalog, choice, &in_place).or(built);
+        }
+        let found = match built {
+            Err(BuildError::NeedsCounts) => None,
+            built => Some(Arc::new(verify(&built.map_err(unbuildable)?).map_err(
+                |report| Error::invalid(format!("`{choice}` fails its check: {report}")),
+            )?)),
+        };
+        if checked.len() == CACHED_MAX {
+            checked.clear();
+        }
+        checked.insert(key, found.clone());
+        Ok(found)
+    }
+}
+
+fn unbuildable(error: BuildError) -> Error {
+    Error::invalid(error.to_string())
+}

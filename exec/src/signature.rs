@@ -1,0 +1,150 @@
+//! A call in sixteen bytes. It rides on every host message, in a cache line that is sent anyway.
+
+use quadrille_schedule::{Collective, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::{DataType, Error, ErrorKind, ReduceOp};
+
+/// What all ranks of a call must agree on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct Signature {
+    /// The count, or a hash of uneven counts.
+    pub count: u64,
+    pub fields: u64,
+}
+
+/// The lowest bit and the width of a field.
+#[derive(Clone, Copy)]
+struct Field(u32, u32);
+
+const NUMBER: Field = Field(0, 12);
+/// 0 for send and receive, 30 and 31 for control calls, or one more than the collective's index.
+const KIND: Field = Field(12, 5);
+const DATA_TYPE: Field = Field(17, 5);
+const OP: Field = Field(22, 3);
+const ROOT: Field = Field(25, 12);
+const SCHEDULE: Field = Field(37, 27);
+
+const _: () = assert!(crate::join::RANKS_MAX <= 1 << ROOT.1);
+
+impl Signature {
+    pub const SHARE: Self = Self {
+        count: 0,
+        fields: 30 << KIND.0,
+    };
+    pub const SPLIT: Self = Self {
+        count: 0,
+        fields: 31 << KIND.0,
+    };
+
+    /// Of a send or receive, whose lengths are compared message by message.
+    pub fn point_to_point(data_type: DataType) -> Self {
+        Self::default().with(DATA_TYPE, data_type as u64)
+    }
+
+    pub fn collective(
+        (collective, schedule_hash): (Collective, u64),
+        count: u64,
+        data_type: DataType,
+        op: ReduceOp,
+        root: Rank,
+    ) -> Self {
+        Self { count, fields: 0 }
+            .with(KIND, collective as u64 + 1)
+            .with(DATA_TYPE, data_type as u64)
+            .with(OP, op as u64)
+            .with(ROOT, root.0.into())
+            .with(SCHEDULE, schedule_hash)
+    }
+
+    /// As the communicator's collective of that number.
+    #[inline]
+    pub fn numbered(self, number: u64) -> Self {
+        self.with(NUMBER, number)
+    }
+
+    /// Whether both are the same collective of a communicator, and yet differ.
+    pub fn contradicts(self, other: Self) -> bool {
+        self.get(NUMBER) == other.get(NUMBER) && self != other
+    }
+
+    pub fn data_type(self) -> Option<DataType> {
+        DataType::ALL.get(self.get(DATA_TYPE)).copied()
+    }
+
+    /// The operation's name in PyTorch's traces.
+    pub fn torch_name(self) -> String {
+        let Some(collective) = self.kind() else {
+            return self.name().into();
+        };
+        let even = match collective.even() {
+            Collective::Allreduce => "all_reduce",
+            Collective::Allgather => "all_gather",
+            Collective::Alltoall => return "all_to_all".into(),
+            other => other.name(),
+        };
+        format!("{even}{}", if collective.is_uneven() { "_v" } else { "" })
+    }
+
+    /// Says how a peer's call differs from this one, which is rank `me`'s.
+    #[cold]
+    pub fn mismatch(self, theirs: Self, me: Rank) -> Error {
+        let differs = |field| self.get(field) != theirs.get(field);
+        let contrast = |noun: &str, show: &dyn Fn(Self) -> String| {
+            format!(
+                "has {noun} {}, but rank {me} has {}",
+                show(theirs),
+                show(self)
+            )
+        };
+        let unknown = "?";
+        let message = if differs(KIND) {
+            contrast("the call", &|call| call.name().into())
+        } else if differs(NUMBER) {
+            format!("is out of step with rank {me}: they disagreed on an earlier call or its root")
+        } else if differs(DATA_TYPE) {
+            contrast("type", &|call| {
+                call.data_type().map_or(unknown, DataType::name).into()
+            })
+        } else if differs(OP) {
+            let op = |call: Self| ReduceOp::ALL.get(call.get(OP));
+            contrast("operator", &|call| {
+                op(call).map_or(unknown, |op| op.name()).into()
+            })
+        } else if differs(ROOT) {
+            contrast("root", &|call| call.get(ROOT).to_string())
+        } else if self.count == theirs.count {
+            format!("runs another schedule than rank {me}")
+        } else if self.kind().is_some_and(Collective::is_uneven) {
+            format!("has other counts than rank {me}")
+        } else {
+            contrast("count", &|call| call.count.to_string())
+        };
+        Error::new(ErrorKind::Mismatch, message)
+    }
+
+    fn name(self) -> &'static str {
+        match self.kind() {
+            Some(collective) => collective.name(),
+            None if self.get(KIND) == Self::SHARE.get(KIND) => "share",
+            None if self.get(KIND) == Self::SPLIT.get(KIND) => "split",
+            None => "send/recv",
+        }
+    }
+
+    fn kind(self) -> Option<Collective> {
+        Collective::all().nth(self.get(KIND).checked_sub(1)?)
+    }
+
+    fn get(self, Field(shift, width): Field) -> usize {
+        (self.fields >> shift & ((1 << width) - 1)) as usize
+    }
+
+    /// Sets a field that is still zero to the low bits of `value`.
+    #[inline]
+    fn with(mut self, Field(shift, width): Field, value: u64) -> Self {
+        self.fields |= (value & ((1 << width) - 1)) << shift;
+        self
+    }
+}

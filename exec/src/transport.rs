@@ -1,0 +1,67 @@
+//! What a communicator needs from whatever moves its data.
+
+use quadrille_schedule::{Collective, Counts, Plan, Rank};
+
+use crate::control::{Group, Watch};
+use crate::host::HostTransport;
+use crate::{Backend, DataType, Error, ReduceOp, gpu};
+
+/// The data path of one communicator. Calls come from any thread, one at a time.
+pub(crate) trait Transport: Send {
+    /// On the host the work is done on return. On a device it is only on the stream.
+    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error>;
+
+    /// How many successful calls of `execute` have yet to finish, which they do in order.
+    fn unfinished(&mut self) -> Result<usize, Error> {
+        Ok(0)
+    }
+
+    /// Every rank of the parent calls this, with its colour and new group if it has one.
+    fn split(
+        &mut self,
+        child: Option<(i32, &Group)>,
+        watch: &mut Watch,
+    ) -> Result<Option<Box<dyn Transport>>, Error>;
+
+    /// Called once, after a failure. On return nothing touches the caller's buffers any more.
+    fn abort(&mut self);
+
+    /// The GPU whose memory the buffers must be in.
+    fn device(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// Makes the transport of a communicator that has no parent. Every member calls this.
+pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
+    match group.backend() {
+        Backend::Nccl => gpu::open_nccl(group, watch),
+        Backend::Cuda => gpu::open_cuda(group, watch),
+        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, watch),
+    }
+}
+
+/// One call, with buffers that are large enough for its program and stay valid until it ends.
+pub(crate) struct Work<'a> {
+    /// Identifies the program, type and operator in this process, and is never reused.
+    pub id: u64,
+    pub program: &'a Program,
+    pub data_type: DataType,
+    pub op: ReduceOp,
+    /// In place, one of these addresses lies inside the other's buffer.
+    pub input: usize,
+    pub output: usize,
+    /// The caller's CUDA stream; 0 is the default stream.
+    pub stream: usize,
+    pub ranks: usize,
+}
+
+pub(crate) enum Program {
+    Plan(Plan),
+    /// NCCL's own implementation.
+    Builtin {
+        collective: Collective,
+        counts: Counts,
+        root: Rank,
+    },
+}
