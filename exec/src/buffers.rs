@@ -157,6 +157,22 @@ unsafe impl<T: Element> OwnedBuffers for Vec<T> {
     }
 }
 
+/// In place, on the default stream.
+// SAFETY: moving the handle does not move the memory.
+unsafe impl OwnedBuffers for (DataType, DeviceMemory) {
+    fn buffers(&mut self) -> Buffers<'_> {
+        Buffers::device(self.0, None, &mut self.1)
+    }
+}
+
+/// Input and output, on the default stream.
+// SAFETY: moving the handles does not move the memory.
+unsafe impl OwnedBuffers for (DataType, DeviceMemory, DeviceMemory) {
+    fn buffers(&mut self) -> Buffers<'_> {
+        Buffers::device(self.0, Some(&self.1), &mut self.2)
+    }
+}
+
 /// Input and output.
 // SAFETY: moving a vector does not move its elements.
 unsafe impl<T: Element> OwnedBuffers for (Vec<T>, Vec<T>) {

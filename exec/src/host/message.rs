@@ -12,7 +12,7 @@ use crate::signature::Signature;
 pub(super) struct Message {
     pub peer: Rank,
     pub sending: bool,
-    /// Whether the header has gone or come.
+    /// Whether the header has come.
     pub opened: bool,
     /// What is sent, or where the result goes.
     pub data: Span,

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod connect;
+mod direct;
 mod kernels;
 mod message;
 mod queue;

@@ -3,26 +3,23 @@
 //! A queue is a ring of slots and a ring of bulk bytes. A small message rides in its slot, in the
 //! cache line that the receiver polls. A larger one goes through the bulk ring in fragments, so that
 //! both ranks copy at once. For the largest, the receiver may read the sender's memory directly.
-//! Both ends work out the way from the length, so a slot says only which message it belongs to.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
+use super::direct::{DIRECT_BYTES_MIN, Reader, SAMPLE_BYTES, TRIAL_PERIOD};
 use super::message::{Fault, Header, Message, Progress, Terms};
 use super::segment::Segment;
-use crate::sys;
 
 const SLOTS: usize = 127;
 const INLINE_BYTES: usize = 96;
+const FRAGMENT_BYTES: usize = 64 << 10;
 const LINE_BYTES: usize = 64;
 pub(super) const BULK_BYTES_MAX: usize = 512 << 10;
 pub(super) const CONTROL_BYTES: usize = size_of::<Control>();
-
-fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
 
 #[repr(C)]
 struct Control {
@@ -35,6 +32,8 @@ struct Control {
 struct Consumed {
     slots: AtomicU64,
     bytes: AtomicU64,
+    /// How it would like the next large message.
+    prefers_direct: AtomicBool,
 }
 
 #[repr(C, align(128))]
@@ -42,7 +41,7 @@ struct Slot {
     /// One more than the slot's position, once it is filled.
     stamp: AtomicU64,
     header: UnsafeCell<Header>,
-    /// The data, or for a direct read its address.
+    /// The data if it fits. Else the message's address if its rest is to be read directly, or 0.
     inline: UnsafeCell<[u8; INLINE_BYTES]>,
 }
 
@@ -58,39 +57,35 @@ pub(super) struct QueuePair {
     segment: Arc<Segment>,
     /// The peer's number on the node.
     peer: usize,
-    /// The peer's process, if ranks may read each other's memory.
-    pid: Option<u32>,
     outgoing: usize,
     incoming: usize,
     bulk_bytes: usize,
-    fragment_bytes: usize,
-    direct_bytes: usize,
-    direct_chunk: usize,
     written: Position,
     /// What the peer had consumed when last looked at; looking costs a cache miss.
     acknowledged: Position,
     read: Position,
-    /// Where directly read data waits to be reduced in place.
-    bounce: Vec<u8>,
+    /// Present if the ranks may read each other's memory.
+    reader: Option<Reader>,
+    large_messages_sent: u32,
+    /// Whether the peer is reading the current message directly.
+    lending: bool,
 }
 
 impl QueuePair {
     pub fn new(segment: Arc<Segment>, peer: usize, pid: Option<u32>) -> Self {
         let [outgoing, incoming] = segment.queues(peer);
         Self {
-            bulk_bytes: tune("QB", segment.bulk_bytes()),
-            fragment_bytes: tune("QF", 32 << 10).min(segment.bulk_bytes() / 4),
-            direct_bytes: tune("QD", 256 << 10),
-            direct_chunk: tune("QC", 256 << 10),
+            bulk_bytes: segment.bulk_bytes(),
             segment,
             peer,
-            pid,
             outgoing,
             incoming,
             written: Position::default(),
             acknowledged: Position::default(),
             read: Position::default(),
-            bounce: Vec::new(),
+            reader: pid.map(Reader::new),
+            large_messages_sent: 0,
+            lending: false,
         }
     }
 
@@ -98,47 +93,52 @@ impl QueuePair {
     /// The message's memory must be valid until it is done, or until this rank has withdrawn.
     #[inline]
     pub unsafe fn send(&mut self, message: &mut Message, terms: &Terms) -> Progress {
-        let direct = self.direct(message).is_some();
-        if direct && message.opened {
+        if self.lending {
             self.look_back();
-            let taken = self.acknowledged.slots == self.written.slots;
-            return if taken {
-                Progress::Done
-            } else {
+            self.lending = self.acknowledged.slots != self.written.slots;
+            return if self.lending {
                 Progress::Blocked
+            } else {
+                Progress::Done
             };
         }
+        let control = control(self.outgoing);
+        let large = self.is_start_of_large(message);
+        let direct = large
+            && (self.large_messages_sent.is_multiple_of(TRIAL_PERIOD)
+                || control.consumed.prefers_direct.load(Ordering::Relaxed));
         let mut next = self.written;
-        let bulk = (!direct)
-            .then(|| self.fragment(message, &mut next))
-            .flatten();
-        next.slots += 1;
+        let bulk = self.fragment(message, direct, &mut next);
         if !self.has_room(next) {
             self.look_back();
             if !self.has_room(next) {
                 return Progress::Blocked;
             }
         }
-        let slot = &control(self.outgoing).slots[self.written.slots as usize % SLOTS];
+        let slot = &control.slots[self.written.slots as usize % SLOTS];
         let inline = slot.inline.get().cast::<u8>();
         let (into, bytes) = match bulk {
             Some((offset, bytes)) => ((self.outgoing + offset) as *mut u8, bytes),
-            None => (inline, if direct { 0 } else { message.data.bytes }),
+            None => (inline, message.data.bytes),
         };
         // SAFETY: the receiver has finished with the slot and the bulk bytes, and looks at neither
         // before it sees the stamp.
         unsafe {
-            if direct {
-                inline.cast::<usize>().write(message.data.address);
-            } else if bytes > 0 {
+            if bytes > 0 {
                 into.copy_from_nonoverlapping(message.cursor(), bytes);
+            }
+            if bulk.is_some() {
+                inline
+                    .cast::<usize>()
+                    .write(if direct { message.data.address } else { 0 });
             }
             slot.header.get().write(message.header(terms));
         }
         slot.stamp.store(next.slots, Ordering::Release);
         self.segment.flags(self.peer).wake();
         self.written = next;
-        message.opened = true;
+        self.lending = direct;
+        self.large_messages_sent = self.large_messages_sent.wrapping_add(large.into());
         message.advance(bytes)
     }
 
@@ -156,24 +156,40 @@ impl QueuePair {
             return Ok(Progress::Blocked);
         }
         let inline = slot.inline.get().cast::<u8>();
-        let mut next = self.read;
         // SAFETY: the stamp shows that the sender has filled the slot and its bulk bytes, and it
         // leaves them alone until they are consumed. The header shows that the lengths agree.
-        let progress = unsafe {
+        let (progress, next) = unsafe {
             message.open(slot.header.get().read(), terms)?;
-            if let Some(pid) = self.direct(message) {
-                match self.read_directly(pid, inline.cast::<usize>().read(), message, terms)? {
-                    Progress::Done => Progress::Done,
-                    partly => return Ok(partly),
+            let lent = match message.data.bytes {
+                ..=INLINE_BYTES => 0,
+                _ => inline.cast::<usize>().read(),
+            };
+            let mut next = self.read;
+            let progress = match self.fragment(message, lent != 0, &mut next) {
+                None => message.absorb(inline, message.data.bytes, terms),
+                Some(_) if lent != 0 && message.moved > 0 => {
+                    self.read_directly(lent, message, terms)?
                 }
-            } else if let Some((offset, bytes)) = self.fragment(message, &mut next) {
-                message.absorb((self.incoming + offset) as *const u8, bytes, terms)
-            } else {
-                message.absorb(inline, message.data.bytes, terms)
+                Some((offset, bytes)) => {
+                    let began = self.is_start_of_large(message).then(Instant::now);
+                    let progress = message.absorb((self.incoming + offset) as _, bytes, terms);
+                    if let (Some(began), Some(reader)) = (began, &mut self.reader) {
+                        reader.queued.note(began, bytes);
+                    }
+                    progress
+                }
+            };
+            if lent != 0 && progress != Progress::Done {
+                return Ok(progress);
             }
+            (progress, next)
         };
-        next.slots += 1;
         self.read = next;
+        let quicker = self.reader.as_ref().is_some_and(Reader::is_quicker);
+        control
+            .consumed
+            .prefers_direct
+            .store(quicker, Ordering::Relaxed);
         control.consumed.bytes.store(next.bytes, Ordering::Release);
         control.consumed.slots.store(next.slots, Ordering::Release);
         self.segment.flags(self.peer).wake();
@@ -184,48 +200,45 @@ impl QueuePair {
     /// The message's memory must be valid.
     unsafe fn read_directly(
         &mut self,
-        pid: u32,
         address: usize,
         message: &mut Message,
         terms: &Terms,
     ) -> Result<Progress, Fault> {
-        let bytes = message.remaining().min(self.direct_chunk);
-        let landing = match message.operand == Some(message.data.address) {
-            true => {
-                self.bounce.resize(self.direct_chunk, 0);
-                self.bounce.as_mut_ptr()
-            }
-            false => message.cursor(),
-        };
-        // SAFETY: `landing` has room for `bytes`, and is equal to or disjoint from the destination.
-        unsafe {
-            let read = sys::read_process(pid, address + message.moved, landing, bytes);
-            if read.is_err() || self.segment.flags(self.peer).has_withdrawn() {
-                return Err(Fault::Broken);
-            }
-            Ok(match message.operand {
-                Some(_) => message.absorb(landing, bytes, terms),
-                None => message.advance(bytes),
-            })
+        let reader = self.reader.as_mut().ok_or(Fault::Broken)?;
+        // SAFETY: the caller's promise.
+        match unsafe { reader.read(address, message, terms) } {
+            Ok(progress) if !self.segment.flags(self.peer).has_withdrawn() => Ok(progress),
+            _ => Err(Fault::Broken),
         }
     }
 
-    /// The process to read from, if the message goes that way.
     #[inline]
-    fn direct(&self, message: &Message) -> Option<u32> {
-        self.pid.filter(|_| message.data.bytes >= self.direct_bytes)
+    fn is_start_of_large(&self, message: &Message) -> bool {
+        message.data.bytes >= DIRECT_BYTES_MIN && message.moved == 0 && self.reader.is_some()
     }
 
-    /// The offset in the queue and the length of the message's next fragment, unless it fits a slot.
+    /// Moves `position` past the message's next slot. Returns the offset in the queue and the
+    /// length of that slot's bulk bytes, if it has any.
     #[inline]
-    fn fragment(&self, message: &Message, position: &mut Position) -> Option<(usize, usize)> {
+    fn fragment(
+        &self,
+        message: &Message,
+        direct: bool,
+        position: &mut Position,
+    ) -> Option<(usize, usize)> {
+        position.slots += 1;
         if message.data.bytes <= INLINE_BYTES {
             return None;
         }
         let start = position.bytes as usize & (self.bulk_bytes - 1);
-        let bytes = (message.remaining())
-            .min(self.fragment_bytes)
-            .min(self.bulk_bytes - start);
+        let wanted = match direct {
+            true => SAMPLE_BYTES,
+            false => message
+                .remaining()
+                .min(FRAGMENT_BYTES)
+                .min(self.bulk_bytes / 4),
+        };
+        let bytes = wanted.min(self.bulk_bytes - start);
         position.bytes += bytes.next_multiple_of(LINE_BYTES) as u64;
         Some((CONTROL_BYTES + start, bytes))
     }

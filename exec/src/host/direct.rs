@@ -1,0 +1,86 @@
+//! Reads a large message straight from the sender's memory, when that is the quicker way.
+//!
+//! Between cores that share a cache, two copies through a queue beat one copy by the kernel, which
+//! must pin every page. Between distant cores they take several times as long. Ranks can be moved
+//! at any time, so the receiver times both ways as it goes.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::time::Instant;
+
+use super::message::{Message, Progress, Terms};
+use crate::sys;
+
+/// Below this, the system call costs more than it can save.
+pub(super) const DIRECT_BYTES_MIN: usize = 32 << 10;
+/// The start of a direct message still goes through the queue, to keep its timing fresh.
+pub(super) const SAMPLE_BYTES: usize = 4 << 10;
+/// One large message in this many goes directly in any case, for the same reason.
+pub(super) const TRIAL_PERIOD: u32 = 64;
+/// Small enough to be still in the cache when it is reduced.
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// The receiving end, for one peer.
+pub(super) struct Reader {
+    pid: u32,
+    /// Where data waits to be reduced in place.
+    bounce: Vec<u8>,
+    pub queued: Pace,
+    direct: Pace,
+}
+
+impl Reader {
+    pub fn new(pid: u32) -> Self {
+        Self {
+            pid,
+            bounce: Vec::with_capacity(CHUNK_BYTES),
+            queued: Pace(f32::INFINITY),
+            direct: Pace(f32::INFINITY),
+        }
+    }
+
+    /// The queue's time is weighted because it costs the sender a copy too.
+    pub fn is_quicker(&self) -> bool {
+        self.direct.0 < 1.5 * self.queued.0
+    }
+
+    /// Reads the next chunk of a message that starts at `address` in the peer.
+    ///
+    /// # Safety
+    /// The message's memory must be valid.
+    pub unsafe fn read(
+        &mut self,
+        address: usize,
+        message: &mut Message,
+        terms: &Terms,
+    ) -> io::Result<Progress> {
+        let (began, bytes) = (Instant::now(), message.remaining().min(CHUNK_BYTES));
+        let landing = match message.operand == Some(message.data.address) {
+            true => self.bounce.as_mut_ptr(),
+            false => message.cursor(),
+        };
+        // SAFETY: `landing` has room for `bytes`, and is equal to or disjoint from the destination.
+        let progress = unsafe {
+            sys::read_process(self.pid, address + message.moved, landing, bytes)?;
+            match message.operand {
+                Some(_) => message.absorb(landing, bytes, terms),
+                None => message.advance(bytes),
+            }
+        };
+        self.direct.note(began, bytes);
+        Ok(progress)
+    }
+}
+
+/// Nanoseconds per byte, of late.
+pub(super) struct Pace(f32);
+
+impl Pace {
+    /// Rises only by steps, since one slow copy may just have been interrupted.
+    pub fn note(&mut self, began: Instant, bytes: usize) {
+        if bytes >= SAMPLE_BYTES {
+            let pace = began.elapsed().as_nanos().max(1) as f32 / bytes as f32;
+            self.0 = pace.min(1.5 * self.0);
+        }
+    }
+}
