@@ -16,9 +16,11 @@ const CACHED_MAX: usize = 256;
 
 pub(crate) struct Schedules {
     catalog: Arc<dyn Catalog>,
-    /// `None` where the algorithm needs real counts.
-    checked: Mutex<FxHashMap<(Choice, Case), Option<Arc<Verified>>>>,
+    checked: Mutex<FxHashMap<(Choice, Case), Found>>,
 }
+
+/// `None` where the algorithm needs real counts.
+type Found = Option<Arc<Verified>>;
 
 impl Schedules {
     pub fn new(catalog: Arc<dyn Catalog>) -> Self {
@@ -63,7 +65,7 @@ impl Schedules {
         (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
-    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Option<Arc<Verified>>, Error> {
+    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Found, Error> {
         // Held throughout, so that ranks which are threads do the work once between them.
         let mut checked = lock(&self.checked);
         let key = (choice.clone(), case.clone());

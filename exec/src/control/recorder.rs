@@ -148,7 +148,7 @@ impl Recorder {
         let caller = caller.unwrap_or_default();
         let (input_len, output_len) = (entry.record.input_len, entry.record.output_len);
         let (name, input_len, output_len) = match entry.record.peers {
-            [None, None] => (signature.torch_name().into(), input_len, output_len),
+            [None, None] => (signature.torch_name(), input_len, output_len),
             [Some(to), None] => (format!("send {caller}->{}", to.0), input_len, input_len),
             [None, Some(from)] => (format!("recv {caller}<-{}", from.0), output_len, output_len),
             [Some(to), Some(from)] => {

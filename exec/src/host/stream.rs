@@ -93,10 +93,8 @@ impl Stream {
                 return Ok(Progress::Moved);
             };
             // SAFETY: any bytes are a header.
-            message.open(
-                unsafe { header.as_ptr().cast::<Header>().read_unaligned() },
-                terms,
-            )?;
+            let header = unsafe { header.as_ptr().cast::<Header>().read_unaligned() };
+            message.open(header, terms)?;
             self.consumed += HEADER_BYTES;
         }
         let bytes = self.staged().len().min(message.remaining()) / unit * unit;
