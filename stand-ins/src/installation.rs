@@ -12,6 +12,8 @@ use tempfile::TempDir;
 /// the library path, and the other two inside the wheels of a virtual environment.
 pub struct Installation {
     root: TempDir,
+    /// Compiled kernels, which are kept from one test to the next.
+    cache: PathBuf,
 }
 
 impl Installation {
@@ -26,13 +28,15 @@ impl Installation {
     pub fn new() -> io::Result<Self> {
         let library = env::current_exe()?.with_file_name("libquadrille_stand_ins.so");
         let library = library.canonicalize()?;
+        let cache = library.with_file_name("stand-in-kernels");
+        create_dir_all(&cache)?;
         let root = tempfile::tempdir()?;
         for name in [Self::DRIVER, Self::NCCL, Self::NVRTC] {
             let link = root.path().join(name);
             create_dir_all(link.parent().expect("each name has a folder"))?;
             symlink(&library, link)?;
         }
-        Ok(Self { root })
+        Ok(Self { root, cache })
     }
 
     /// The folder that holds everything. It is removed on drop.
@@ -45,7 +49,7 @@ impl Installation {
         [
             ("LD_LIBRARY_PATH", self.root().join("driver")),
             ("VIRTUAL_ENV", self.root().join("venv")),
-            ("STAND_IN_CACHE", self.root().to_owned()),
+            ("STAND_IN_CACHE", self.cache.clone()),
         ]
     }
 

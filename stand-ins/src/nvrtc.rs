@@ -16,6 +16,18 @@ const COMPILATION: c_int = 6;
 
 const ARCHITECTURES: [c_int; 5] = [75, 80, 86, 89, 90];
 
+const HOST: &str = include_str!("host.c");
+const FLAGS: [&str; 7] = [
+    "host.c",
+    "-O1",
+    "-shared",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    // A GPU faults on a misaligned load, and signed overflow is undefined there too.
+    "-fsanitize=alignment,signed-integer-overflow",
+    "-fsanitize-undefined-trap-on-error",
+];
+
 struct Program {
     source: String,
     /// What `cuModuleLoadData` takes, or the compiler's complaints.
@@ -45,10 +57,10 @@ unsafe fn copy_out(into: *mut c_char, text: &str) -> Outcome {
     Ok(())
 }
 
-/// Builds a shared object, once for all the processes that share `STAND_IN_CACHE`.
+/// Builds a shared object, unless it is in the folder `STAND_IN_CACHE` already.
 fn compile(source: &str) -> io::Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
-    source.hash(&mut hasher);
+    (source, HOST, FLAGS).hash(&mut hasher);
     let cache = env::var_os("STAND_IN_CACHE").unwrap_or_else(|| broken("STAND_IN_CACHE is unset"));
     let cache = PathBuf::from(cache);
     let object = cache.join(format!("{:x}.so", hasher.finish()));
@@ -58,12 +70,9 @@ fn compile(source: &str) -> io::Result<PathBuf> {
     if !object.exists() {
         let folder = tempfile::tempdir_in(cache)?;
         fs::write(folder.path().join("source.cu"), source)?;
-        fs::write(folder.path().join("host.c"), include_str!("host.c"))?;
+        fs::write(folder.path().join("host.c"), HOST)?;
         let output = Command::new("cc")
-            .args(["-O1", "-shared", "-fPIC", "-fno-strict-aliasing", "host.c"])
-            // A GPU faults on a misaligned load, and signed overflow is undefined there too.
-            .arg("-fsanitize=alignment,signed-integer-overflow")
-            .arg("-fsanitize-undefined-trap-on-error")
+            .args(FLAGS)
             .current_dir(&folder)
             .output()?;
         if !output.status.success() {

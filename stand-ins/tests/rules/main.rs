@@ -1,7 +1,7 @@
 //! Each rule of the stand-ins, kept by one caller and broken by another that differs in one thing.
 //! The callers go through cudarc's own wrappers, not the product.
 
-#![allow(unsafe_code)]
+#![allow(unsafe_code, clippy::macro_metavars_in_unsafe)]
 
 mod caller;
 mod driver;
