@@ -26,7 +26,7 @@ pub use call::Call;
 pub use communicator::{Aborter, Communicator, Request};
 pub use element::{DataType, Element, ReduceOp};
 pub use error::{Error, ErrorKind};
-pub use gpu::{DeviceMemory, Probe, probe};
+pub use gpu::{DeviceMemory, KernelBandwidth, Probe, kernel_bandwidth, probe};
 pub use half::{bf16, f16};
 pub use host::reduce;
 pub use join::Launch;

@@ -1,52 +1,24 @@
-//! The GPU back ends.
+//! The GPU back ends. `nccl` has a process for each GPU; `cuda` has all its ranks on one.
+//!
+//! Nothing here is linked to CUDA: every library is looked for when it is first needed.
 
-use crate::control::{Group, Watch};
-use crate::transport::Transport;
-use crate::{Error, ErrorKind};
+mod bandwidth;
+mod compiler;
+mod device;
+mod driver;
+mod graph;
+mod job;
+mod kernels;
+mod library;
+mod memory;
+mod nccl;
+mod one_card;
+mod probe;
+mod queue;
+mod stream;
 
-fn missing() -> Error {
-    Error::new(ErrorKind::NotSupported, "this build has no GPU back end")
-}
-
-pub(crate) fn open_nccl(_: &Group, _: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    Err(missing())
-}
-
-pub(crate) fn open_cuda(_: &Group, _: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    Err(missing())
-}
-
-/// Memory on a GPU.
-pub enum DeviceMemory {}
-
-#[allow(missing_docs)]
-impl DeviceMemory {
-    pub fn new(_device: usize, _bytes: usize) -> Result<Self, Error> {
-        Err(missing())
-    }
-    pub fn address(&self) -> usize {
-        match *self {}
-    }
-    pub fn bytes(&self) -> usize {
-        match *self {}
-    }
-    pub fn upload(&mut self, _: &[u8]) -> Result<(), Error> {
-        match *self {}
-    }
-    pub fn download(&self, _: &mut [u8]) -> Result<(), Error> {
-        match *self {}
-    }
-}
-
-/// What was found of one thing that the GPU back ends need.
-pub struct Probe {
-    /// The thing.
-    pub name: &'static str,
-    /// What was found, or why not.
-    pub found: Result<String, String>,
-}
-
-/// Looks for all that the GPU back ends need.
-pub fn probe() -> Vec<Probe> {
-    Vec::new()
-}
+pub use bandwidth::{KernelBandwidth, kernel_bandwidth};
+pub use memory::DeviceMemory;
+pub(crate) use nccl::open as open_nccl;
+pub(crate) use one_card::open as open_cuda;
+pub use probe::{Probe, probe};

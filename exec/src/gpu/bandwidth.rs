@@ -1,0 +1,78 @@
+//! Times the reduce kernels beside the driver's own copy.
+
+use std::time::Instant;
+
+use super::device::Device;
+use super::job::{Job, SOURCES_MAX};
+use super::kernels::Kernels;
+use super::memory::{Block, copy};
+use super::stream::OwnStream;
+use crate::engine::Span;
+use crate::{DataType, Error, ReduceOp};
+
+/// How fast one kernel sums. Both rates count the bytes read and the bytes written.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct KernelBandwidth {
+    /// The type of the elements.
+    pub data_type: DataType,
+    /// How many buffers are summed in one pass.
+    pub sources: usize,
+    /// The kernel's bytes a second.
+    pub kernel: f64,
+    /// The bytes a second of a copy within the GPU, between the same buffers.
+    pub copy: f64,
+}
+
+/// Measures the kernels on one GPU, using nine buffers of `bytes` each. To measure the GPU's memory
+/// and not its cache, they should be 256 MiB or so.
+pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>, Error> {
+    const BATCHES: usize = 3;
+    const LAUNCHES: usize = 10;
+    let bytes = (bytes / 16).max(1) * 16;
+    let gpu = Device::open(device)?.bind()?;
+    let blocks: Vec<_> = (0..=SOURCES_MAX)
+        .map(|_| Block::new(&gpu, bytes))
+        .collect::<Result<_, _>>()?;
+    let spans: Vec<_> = blocks
+        .iter()
+        .map(|block| Span {
+            address: block.address(),
+            bytes,
+        })
+        .collect();
+    let (into, from, own) = (spans[0], &spans[1..], OwnStream::new(&gpu)?);
+    let stream = own.get();
+    let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<(), Error>| {
+        (0..BATCHES).try_fold(0.0, |best: f64, _| {
+            let start = Instant::now();
+            let launched = (0..LAUNCHES).try_for_each(|_| launch());
+            launched.and(stream.synchronize(&gpu))?;
+            Ok::<_, Error>(
+                best.max((LAUNCHES * buffers * bytes) as f64 / start.elapsed().as_secs_f64()),
+            )
+        })
+    };
+    let copy = best_rate(2, &|| copy(&gpu, stream, from[0], into))?;
+    let mut rows = Vec::new();
+    for data_type in [
+        DataType::F32,
+        DataType::F64,
+        DataType::F16,
+        DataType::Bf16,
+        DataType::I8,
+    ] {
+        let kernels = Kernels::load(&gpu, data_type, ReduceOp::Sum)?;
+        for sources in [2, 4, SOURCES_MAX] {
+            let job = Job::new(&from[..sources], into);
+            let kernel = best_rate(sources + 1, &|| kernels.launch(&gpu, stream, &job))?;
+            rows.push(KernelBandwidth {
+                data_type,
+                sources,
+                kernel,
+                copy,
+            });
+        }
+    }
+    Ok(rows)
+}

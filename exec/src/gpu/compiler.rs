@@ -1,0 +1,268 @@
+//! Compiles `kernels.cu` with NVRTC, for the GPU that is there.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_int};
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::OnceLock;
+
+use cudarc::nvrtc::sys::{self, nvrtcProgram};
+
+use super::driver::Driver;
+use super::library::{Found, Status, find, functions, missing, symbol, text};
+use crate::{DataType, Error, ErrorKind, ReduceOp};
+
+functions! {
+    struct Nvrtc: sys, explain;
+    fn nvrtcVersion(major: *mut c_int, minor: *mut c_int);
+    fn nvrtcGetNumSupportedArchs(count: *mut c_int);
+    fn nvrtcGetSupportedArchs(architectures: *mut c_int);
+    fn nvrtcCreateProgram(
+        program: *mut nvrtcProgram,
+        source: *const c_char,
+        name: *const c_char,
+        header_count: c_int,
+        headers: *const *const c_char,
+        header_names: *const *const c_char,
+    );
+    fn nvrtcDestroyProgram(program: *mut nvrtcProgram);
+    fn nvrtcCompileProgram(program: nvrtcProgram, count: c_int, options: *const *const c_char);
+    fn nvrtcGetProgramLogSize(program: nvrtcProgram, bytes: *mut usize);
+    fn nvrtcGetProgramLog(program: nvrtcProgram, log: *mut c_char);
+    fn nvrtcGetCUBINSize(program: nvrtcProgram, bytes: *mut usize);
+    fn nvrtcGetCUBIN(program: nvrtcProgram, cubin: *mut c_char);
+    fn nvrtcGetPTXSize(program: nvrtcProgram, bytes: *mut usize);
+    fn nvrtcGetPTX(program: nvrtcProgram, ptx: *mut c_char);
+}
+
+pub struct Compiler {
+    nvrtc: Nvrtc,
+    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    pub path: PathBuf,
+}
+
+impl Compiler {
+    /// The NVRTC of this process: the newest major version whose output the driver can load.
+    pub fn get() -> Result<&'static Self, Error> {
+        static COMPILER: OnceLock<Result<Compiler, Error>> = OnceLock::new();
+        let load = || {
+            let newest = Driver::get().map_or(Ok((13, 0)), Driver::version)?.0;
+            let names: Vec<_> = (12..=newest)
+                .rev()
+                .map(|major| format!("libnvrtc.so.{major}"))
+                .collect();
+            let wheel = if newest == 12 {
+                "nvidia-cuda-nvrtc-cu12"
+            } else {
+                "nvidia-cuda-nvrtc"
+            };
+            let Found { library, path } = find("QUADRILLE_NVRTC", &names, wheel)?;
+            // SAFETY: this is the function's signature, with its enum as an integer.
+            let describe = unsafe { symbol(library, "nvrtcGetErrorString") }?;
+            Ok(Self {
+                nvrtc: Nvrtc::bind(library)?,
+                describe,
+                path,
+            })
+        };
+        COMPILER.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    pub fn version(&self) -> Result<(c_int, c_int), Error> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { self.nvrtc.nvrtcVersion(&mut major, &mut minor) }?;
+        Ok((major, minor))
+    }
+
+    /// An image for `cuModuleLoadData`. It is machine code where NVRTC knows the architecture,
+    /// because a driver refuses PTX from an NVRTC that is even one minor version newer.
+    pub fn compile(
+        &self,
+        data_type: DataType,
+        op: ReduceOp,
+        architecture: c_int,
+    ) -> Result<Vec<u8>, Error> {
+        let known = self
+            .architectures()?
+            .into_iter()
+            .filter(|&known| known <= architecture)
+            .max();
+        let Some(known) = known else {
+            let path = self.path.display();
+            let advice = "set QUADRILLE_NVRTC to an older one";
+            return Err(missing(format!(
+                "{path} cannot compile for sm_{architecture}: {advice}"
+            )));
+        };
+        let (kind, size, get): (_, GetSize, Get) = if known == architecture {
+            ("sm", Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN)
+        } else {
+            ("compute", Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX)
+        };
+        let option = c_string(format!("--gpu-architecture={kind}_{known}"));
+        let program = Program::new(&self.nvrtc, c_string(source(data_type, op)))?;
+        // SAFETY: there is one option, and it is a C string.
+        if let Err(code) = unsafe {
+            self.nvrtc
+                .nvrtcCompileProgram(program.handle, 1, &option.as_ptr())
+        } {
+            let log = program.fetch(Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog)?;
+            let message = format!("{}\n{}", Error::from(code), String::from_utf8_lossy(&log));
+            return Err(
+                Error::new(ErrorKind::Cuda, message.trim_end_matches(['\0', '\n']))
+                    .with_code(code.code),
+            );
+        }
+        program.fetch(size, get)
+    }
+
+    fn architectures(&self) -> Result<Vec<c_int>, Error> {
+        let mut count = 0;
+        // SAFETY: the list is as long as NVRTC says that it must be.
+        unsafe {
+            self.nvrtc.nvrtcGetNumSupportedArchs(&mut count)?;
+            let mut architectures = vec![0; count as usize];
+            self.nvrtc
+                .nvrtcGetSupportedArchs(architectures.as_mut_ptr())?;
+            Ok(architectures)
+        }
+    }
+}
+
+fn source(data_type: DataType, op: ReduceOp) -> String {
+    let narrow = ("INTEGER", "UNSIGNED unsigned");
+    let wide = ("INTEGER", "UNSIGNED unsigned long long");
+    let (element, (family, detail)) = match data_type {
+        DataType::I8 => ("signed char", narrow),
+        DataType::U8 => ("unsigned char", narrow),
+        DataType::I16 => ("short", narrow),
+        DataType::U16 => ("unsigned short", narrow),
+        DataType::I32 => ("int", narrow),
+        DataType::U32 => ("unsigned", narrow),
+        DataType::I64 => ("long long", wide),
+        DataType::U64 => ("unsigned long long", wide),
+        DataType::F16 => ("unsigned short", ("F16", "QUIET_NAN 0x7e00")),
+        DataType::Bf16 => ("unsigned short", ("BF16", "QUIET_NAN 0x7fc0")),
+        DataType::F32 => ("unsigned", ("F32", "QUIET_NAN 0x7fc00000")),
+        DataType::F64 => (
+            "unsigned long long",
+            ("F64", "QUIET_NAN 0x7ff8000000000000"),
+        ),
+    };
+    let op = op.combining().name().to_uppercase();
+    let macros = [&format!("ELEMENT {element}"), family, detail, &op];
+    macros.map(|text| format!("#define {text}\n")).concat()
+        + "#line 1\n"
+        + include_str!("kernels.cu")
+}
+
+fn c_string(text: String) -> CString {
+    CString::new(text).expect("our own text has no zero byte")
+}
+
+type GetSize = unsafe fn(&Nvrtc, nvrtcProgram, *mut usize) -> Status;
+type Get = unsafe fn(&Nvrtc, nvrtcProgram, *mut c_char) -> Status;
+
+struct Program<'a> {
+    nvrtc: &'a Nvrtc,
+    handle: nvrtcProgram,
+}
+
+impl<'a> Program<'a> {
+    fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self, Error> {
+        let (mut handle, name, none) = (ptr::null_mut(), c"kernels.cu", ptr::null());
+        // SAFETY: NVRTC copies the two C strings, and there are no headers.
+        unsafe {
+            nvrtc.nvrtcCreateProgram(&mut handle, source.as_ptr(), name.as_ptr(), 0, none, none)
+        }?;
+        Ok(Self { nvrtc, handle })
+    }
+
+    fn fetch(&self, size: GetSize, get: Get) -> Result<Vec<u8>, Error> {
+        let mut len = 0;
+        // SAFETY: the buffer is as long as NVRTC says that it must be.
+        unsafe {
+            size(self.nvrtc, self.handle, &mut len)?;
+            let mut bytes = vec![0_u8; len];
+            get(self.nvrtc, self.handle, bytes.as_mut_ptr().cast())?;
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is the program's last use.
+        let _ = unsafe { self.nvrtc.nvrtcDestroyProgram(&mut self.handle) };
+    }
+}
+
+fn explain(call: &str, code: c_int) -> Error {
+    // SAFETY: NVRTC returns a static string for any code.
+    let meaning = Compiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
+    let message = format!(
+        "{call} failed with NVRTC error {code}: {}",
+        meaning.unwrap_or_default()
+    );
+    Error::new(ErrorKind::Cuda, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn every_kernel() -> impl Iterator<Item = (DataType, ReduceOp)> {
+        let ops = ReduceOp::ALL.iter().filter(|op| **op == op.combining());
+        ops.flat_map(|&op| DataType::ALL.iter().map(move |&data_type| (data_type, op)))
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn real_nvrtc_makes_machine_code_for_every_kernel() {
+        let compiler = Compiler::get().unwrap();
+        let known = compiler.architectures().unwrap();
+        for architecture in [known[0], 90] {
+            for (data_type, op) in every_kernel() {
+                let cubin = compiler.compile(data_type, op, architecture).unwrap();
+                assert!(
+                    cubin.starts_with(b"\x7fELF"),
+                    "{data_type} {op} sm_{architecture}"
+                );
+            }
+        }
+        let too_old = compiler
+            .compile(DataType::F32, ReduceOp::Sum, 20)
+            .unwrap_err();
+        assert_eq!(too_old.kind(), ErrorKind::NotSupported);
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn real_nvrtc_gives_a_newer_gpu_ptx_with_wide_loads_and_no_local_memory() {
+        for (data_type, op) in every_kernel() {
+            let ptx = Compiler::get()
+                .unwrap()
+                .compile(data_type, op, 990)
+                .unwrap();
+            let ptx = String::from_utf8(ptx).unwrap();
+            let wide = |access: &str| {
+                let widths = [
+                    ".v4.u32", ".v4.b32", ".v4.f32", ".v2.u64", ".v2.b64", ".v2.f64",
+                ];
+                let lines = ptx.lines().filter(|line| line.contains(access));
+                lines
+                    .filter(|line| widths.iter().any(|width| line.contains(width)))
+                    .count()
+            };
+            assert_eq!(
+                (wide("ld.global"), wide("st.global")),
+                (8, 1),
+                "{data_type} {op}"
+            );
+            assert!(!ptx.contains(".local"), "{data_type} {op}");
+            assert!(ptx.contains(".entry reduce(") && ptx.contains(".entry divide("));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One GPU's primary context, and the handles that live in it.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUpointer_attribute};
+
+use super::driver::Driver;
+use super::library::{Status, missing, text};
+use crate::Error;
+use crate::transport::Work;
+
+/// A reference to a GPU's primary context, which is the one that NCCL and PyTorch use.
+pub struct Device {
+    pub driver: &'static Driver,
+    pub ordinal: usize,
+    handle: CUdevice,
+    context: Shared<CUcontext>,
+}
+
+/// Set when work on a GPU could not be stopped. To free anything would then block for ever.
+static WEDGED: AtomicBool = AtomicBool::new(false);
+
+/// Gives up on freeing the GPU resources of this process.
+pub fn abandon() {
+    WEDGED.store(true, Ordering::Relaxed);
+}
+
+impl Device {
+    pub fn open(ordinal: usize) -> Result<Arc<Self>, Error> {
+        let driver = Driver::get()?;
+        let (handle, mut context) = (handle(driver, ordinal)?, ptr::null_mut());
+        // SAFETY: the pointer is to a local.
+        unsafe { driver.cuDevicePrimaryCtxRetain(&mut context, handle) }?;
+        Ok(Arc::new(Self {
+            driver,
+            ordinal,
+            handle,
+            context: Shared(context),
+        }))
+    }
+
+    /// Makes the context current. The thread gets its own back when the result is dropped.
+    pub fn bind(self: &Arc<Self>) -> Result<Bound, Error> {
+        // SAFETY: the context is retained.
+        unsafe { self.driver.cuCtxPushCurrent_v2(self.context.0) }?;
+        Ok(Bound {
+            device: self.clone(),
+            thread: PhantomData,
+        })
+    }
+
+    /// The compute capability, such as 90 for sm_90.
+    pub fn architecture(&self) -> Result<c_int, Error> {
+        architecture(self.driver, self.handle)
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if !WEDGED.load(Ordering::Relaxed) {
+            // SAFETY: this undoes the retain in `open`, and every handle holds its device.
+            let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.handle) };
+        }
+    }
+}
+
+/// A GPU's name and architecture. This makes no context, so it takes none of the GPU's memory.
+pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
+    let (device, mut name) = (handle(driver, ordinal)?, [0; 256]);
+    // SAFETY: the last byte is not offered, so the name is a C string.
+    let name = unsafe {
+        driver.cuDeviceGetName(name.as_mut_ptr(), 255, device)?;
+        text(name.as_ptr())
+    };
+    Ok(format!("{name} (sm_{})", architecture(driver, device)?))
+}
+
+fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice, Error> {
+    let (count, mut device) = (driver.device_count()?, 0);
+    if ordinal >= count {
+        return Err(missing(format!(
+            "there is no GPU {ordinal}: {count} are visible"
+        )));
+    }
+    // SAFETY: the pointer is to a local.
+    unsafe { driver.cuDeviceGet(&mut device, ordinal as c_int) }?;
+    Ok(device)
+}
+
+fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int, Error> {
+    use CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the pointers are to locals.
+    unsafe {
+        driver.cuDeviceGetAttribute(&mut major, MAJOR, device)?;
+        driver.cuDeviceGetAttribute(&mut minor, MINOR, device)?;
+    }
+    Ok(major * 10 + minor)
+}
+
+/// Proof that a device's context is current on this thread.
+pub struct Bound {
+    pub device: Arc<Device>,
+    thread: PhantomData<*const ()>,
+}
+
+impl Bound {
+    pub fn driver(&self) -> &'static Driver {
+        self.device.driver
+    }
+
+    /// Takes charge of a handle that has just been made.
+    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> Status) -> Owned<T> {
+        Owned {
+            handle: Shared(handle),
+            free,
+            device: self.device.clone(),
+        }
+    }
+
+    /// Refuses buffers that a kernel would fault on, since a fault ruins the whole context.
+    pub fn check_buffers(
+        &self,
+        work: &Work,
+        input_len: usize,
+        output_len: usize,
+    ) -> Result<(), Error> {
+        let buffers = [
+            ("input", work.input, input_len),
+            ("output", work.output, output_len),
+        ];
+        let mut used = buffers.into_iter().filter(|&(.., len)| len > 0);
+        used.try_for_each(|(what, address, _)| {
+            self.check_address(what, address, work.data_type.bytes())
+        })
+    }
+
+    fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<(), Error> {
+        let (mut owner, ordinal): (c_int, _) = (-1, self.device.ordinal);
+        let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+        let value = (&raw mut owner).cast::<c_void>();
+        // SAFETY: this attribute is an `int`, and the address is only looked up.
+        let status = unsafe {
+            self.driver()
+                .cuPointerGetAttribute(value, attribute, address as u64)
+        };
+        let fault = match status {
+            Err(code) if code.code != 1 => return Err(code.into()),
+            Err(_) => "is not in a GPU's memory".to_owned(),
+            Ok(()) if owner as usize != ordinal => format!("is on GPU {owner}, not GPU {ordinal}"),
+            Ok(()) if !address.is_multiple_of(alignment) => {
+                "is not aligned for its type".to_owned()
+            }
+            Ok(()) => return Ok(()),
+        };
+        Err(Error::invalid(format!(
+            "the {what} at {address:#x} {fault}"
+        )))
+    }
+}
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        let mut popped = ptr::null_mut();
+        // SAFETY: this undoes the push in `bind`, on the same thread.
+        let _ = unsafe { self.driver().cuCtxPopCurrent_v2(&mut popped) };
+    }
+}
+
+/// A driver handle that is freed once, in its own context.
+pub struct Owned<T: Copy> {
+    handle: Shared<T>,
+    free: unsafe fn(&Driver, T) -> Status,
+    pub device: Arc<Device>,
+}
+
+impl<T: Copy> Owned<T> {
+    pub fn get(&self) -> T {
+        self.handle.0
+    }
+}
+
+impl<T: Copy> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if !WEDGED.load(Ordering::Relaxed)
+            && let Ok(gpu) = self.device.bind()
+        {
+            // SAFETY: `free` is the handle's own destructor, and this is its last use.
+            let _ = unsafe { (self.free)(gpu.driver(), self.handle.0) };
+        }
+    }
+}
+
+/// One of CUDA's or NCCL's opaque pointers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Shared<T: Copy>(pub T);
+
+// SAFETY: we never read through such a pointer, and the libraries accept it from any thread.
+unsafe impl<T: Copy> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: Copy> Sync for Shared<T> {}

@@ -1,0 +1,92 @@
+//! CUDA graphs, captured from a stream or built node by node.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstreamCaptureMode};
+
+use super::device::{Bound, Owned};
+use super::driver::Driver;
+use super::job::Job;
+use super::kernels::Kernels;
+use super::stream::Stream;
+use crate::Error;
+
+/// How many graphs a communicator keeps before it starts afresh.
+pub const GRAPHS_MAX: usize = 128;
+
+pub type Node = CUgraphNode;
+
+/// A graph that cannot be launched yet.
+pub struct Draft(Owned<CUgraph>);
+
+impl Draft {
+    pub fn new(gpu: &Bound) -> Result<Self, Error> {
+        let mut graph = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
+        Ok(Self(gpu.own(graph, Driver::cuGraphDestroy)))
+    }
+
+    /// Records what `issue` puts on `stream`. The capture ends whether or not that succeeds.
+    pub fn capture(
+        gpu: &Bound,
+        stream: Stream,
+        issue: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        // The other modes restrict what NCCL's threads and the caller's may do meanwhile.
+        let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the stream is alive.
+        unsafe { gpu.driver().cuStreamBeginCapture_v2(stream.raw(), mode) }?;
+        let (issued, mut graph) = (issue(), ptr::null_mut());
+        // SAFETY: the stream is alive, and the pointer is to a local.
+        let ended = unsafe { gpu.driver().cuStreamEndCapture(stream.raw(), &mut graph) };
+        let draft = ended.map(|()| Self(gpu.own(graph, Driver::cuGraphDestroy)));
+        issued.and(draft.map_err(Error::from))
+    }
+
+    /// Adds a job, or with none a node that only orders others. No node is twice in `after`.
+    pub fn add(
+        &self,
+        gpu: &Bound,
+        after: &[Node],
+        job: Option<(&Kernels, &Job)>,
+    ) -> Result<Node, Error> {
+        let (driver, graph, mut node) = (gpu.driver(), self.0.get(), ptr::null_mut());
+        let (count, after) = (
+            after.len(),
+            after.first().map_or(ptr::null(), |_| after.as_ptr()),
+        );
+        // SAFETY: the nodes are this graph's, and the driver copies the kernel's argument.
+        unsafe {
+            match job {
+                Some((kernels, job)) => kernels.with_parameters(job, |kernel| {
+                    driver.cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel)
+                }),
+                None => driver.cuGraphAddEmptyNode(&mut node, graph, after, count),
+            }
+        }?;
+        Ok(node)
+    }
+
+    pub fn instantiate(self, gpu: &Bound) -> Result<Graph, Error> {
+        let mut executable = ptr::null_mut();
+        // SAFETY: the graph is alive, and the pointer is to a local.
+        unsafe {
+            gpu.driver()
+                .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
+        }?;
+        Ok(Graph(gpu.own(executable, Driver::cuGraphExecDestroy)))
+    }
+}
+
+/// A graph that is ready to run. It may be dropped while it runs, but its memory may not.
+pub struct Graph(Owned<CUgraphExec>);
+
+impl Graph {
+    pub fn launch(&self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+        // SAFETY: graphs are found by the addresses in them, so those are the present call's.
+        Ok(unsafe { gpu.driver().cuGraphLaunch(self.0.get(), stream.raw()) }?)
+    }
+}

@@ -1,0 +1,103 @@
+//! The local steps of a plan, as kernel arguments. Reductions into one place are fused.
+
+use crate::engine::Span;
+
+/// As in `kernels.cu`.
+pub const SOURCES_MAX: usize = 8;
+
+/// One pass over memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Job {
+    pub into: Span,
+    from: [usize; SOURCES_MAX],
+    source_count: usize,
+    /// Set for a division, which has no sources.
+    pub divisor: Option<usize>,
+}
+
+impl Job {
+    /// Reduces the sources from left to right. With one source this is a copy.
+    pub fn new(sources: &[Span], into: Span) -> Self {
+        let from = std::array::from_fn(|index| sources.get(index).map_or(0, |span| span.address));
+        Self {
+            into,
+            from,
+            source_count: sources.len(),
+            divisor: None,
+        }
+    }
+
+    pub fn divide(data: Span, divisor: usize) -> Self {
+        Self {
+            divisor: Some(divisor),
+            ..Self::new(&[], data)
+        }
+    }
+
+    pub fn sources(&self) -> &[usize] {
+        &self.from[..self.source_count]
+    }
+
+    /// Takes over `next` if that only folds one more source into this job's result. Which side the
+    /// source is on does not matter, because every operator commutes bit for bit.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let total = self.into.address;
+        let source = match *next.sources() {
+            [left, right] if left == total && right != total => right,
+            [left, right] if right == total && left != total => left,
+            _ => return false,
+        };
+        let fits = next.into == self.into && (1..SOURCES_MAX).contains(&self.source_count);
+        if fits {
+            self.from[self.source_count] = source;
+            self.source_count += 1;
+        }
+        fits
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(address: usize) -> Span {
+        Span { address, bytes: 16 }
+    }
+
+    fn reduce(left: usize, right: usize, into: usize) -> Job {
+        Job::new(&[at(left), at(right)], at(into))
+    }
+
+    #[test]
+    fn a_chain_fuses_until_the_kernel_is_full() {
+        let mut job = Job::new(&[at(100)], at(0));
+        for source in 2..=8 {
+            let (left, right) = if source % 2 == 0 {
+                (0, source * 100)
+            } else {
+                (source * 100, 0)
+            };
+            assert!(job.absorb(&reduce(left, right, 0)));
+        }
+        assert_eq!(job.sources(), [100, 200, 300, 400, 500, 600, 700, 800]);
+        assert!(!job.absorb(&reduce(0, 900, 0)));
+    }
+
+    #[test]
+    fn nothing_else_fuses() {
+        let first = reduce(100, 200, 0);
+        let half = |address| Span { address, bytes: 8 };
+        for next in [
+            reduce(0, 0, 0),
+            reduce(0, 300, 400),
+            reduce(300, 400, 0),
+            Job::new(&[at(300)], at(0)),
+            Job::new(&[half(0), half(300)], half(0)),
+            Job::divide(at(0), 2),
+        ] {
+            let mut job = first;
+            assert!(!job.absorb(&next) && job == first, "{next:?}");
+        }
+        assert!(!Job::divide(at(0), 2).absorb(&reduce(0, 100, 0)));
+    }
+}

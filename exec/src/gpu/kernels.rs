@@ -1,0 +1,161 @@
+//! Loads and launches the kernels.
+
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUmodule};
+
+use super::compiler::Compiler;
+use super::device::{Bound, Owned, Shared};
+use super::driver::Driver;
+use super::job::{Job, SOURCES_MAX};
+use super::stream::Stream;
+use crate::control::lock;
+use crate::{DataType, Error, ReduceOp};
+
+const THREADS_PER_BLOCK: usize = 256;
+const PACK_BYTES: usize = 16;
+const BLOCKS_MAX: usize = 1 << 30;
+
+/// The kernels of one type and operator.
+pub struct Kernels {
+    _module: Owned<CUmodule>,
+    reduce: Shared<CUfunction>,
+    divide: Shared<CUfunction>,
+    element_bytes: usize,
+}
+
+/// `Job` in `kernels.cu`.
+#[repr(C)]
+struct Argument {
+    into: u64,
+    from: [u64; SOURCES_MAX],
+    count: u64,
+    sources: u32,
+    divisor: u32,
+}
+
+impl Kernels {
+    /// Can wait for the whole GPU.
+    pub fn load(gpu: &Bound, data_type: DataType, op: ReduceOp) -> Result<Self, Error> {
+        let image = Compiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
+        let mut module = ptr::null_mut();
+        // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
+        unsafe {
+            gpu.driver()
+                .cuModuleLoadData(&mut module, image.as_ptr().cast())
+        }?;
+        let module = gpu.own(module, Driver::cuModuleUnload);
+        // Asking for a function also loads its code, so that no launch has to.
+        let function = |name: &CStr| {
+            let mut function = ptr::null_mut();
+            // SAFETY: the module is loaded, and the name is a C string.
+            unsafe {
+                gpu.driver()
+                    .cuModuleGetFunction(&mut function, module.get(), name.as_ptr())
+            }
+            .map(|()| Shared(function))
+        };
+        let (reduce, divide) = (function(c"reduce")?, function(c"divide")?);
+        Ok(Self {
+            _module: module,
+            reduce,
+            divide,
+            element_bytes: data_type.bytes(),
+        })
+    }
+
+    pub fn launch(&self, gpu: &Bound, stream: Stream, job: &Job) -> Result<(), Error> {
+        // SAFETY: the argument matches the kernel, and its spans last until their call ends.
+        self.with_parameters(job, |p| unsafe {
+            let (grid, block, stream) = (p.gridDimX, p.blockDimX, stream.raw());
+            Ok(gpu.driver().cuLaunchKernel(
+                p.func,
+                grid,
+                1,
+                1,
+                block,
+                1,
+                1,
+                0,
+                stream,
+                p.kernelParams,
+                p.extra,
+            )?)
+        })
+    }
+
+    /// Lends out a description of the launch that would do `job`.
+    pub fn with_parameters<T>(
+        &self,
+        job: &Job,
+        use_them: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T,
+    ) -> T {
+        let sources = job.sources();
+        let mut argument = Argument {
+            into: job.into.address as u64,
+            from: std::array::from_fn(|index| sources.get(index).map_or(0, |&from| from as u64)),
+            count: (job.into.bytes / self.element_bytes) as u64,
+            sources: sources.len() as u32,
+            divisor: job.divisor.unwrap_or(1) as u32,
+        };
+        let mut arguments = [(&raw mut argument).cast()];
+        // One thread for each pack. Where packs do not fit, the threads loop.
+        let blocks = job
+            .into
+            .bytes
+            .div_ceil(PACK_BYTES * THREADS_PER_BLOCK)
+            .clamp(1, BLOCKS_MAX);
+        use_them(&CUDA_KERNEL_NODE_PARAMS {
+            func: if job.divisor.is_some() {
+                self.divide.0
+            } else {
+                self.reduce.0
+            },
+            gridDimX: blocks as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: THREADS_PER_BLOCK as u32,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: arguments.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        })
+    }
+}
+
+/// The kernels that have been needed so far on one GPU.
+#[derive(Default)]
+pub struct KernelCache(Mutex<HashMap<(DataType, ReduceOp), Arc<Kernels>>>);
+
+impl KernelCache {
+    /// `quiesce` is called first if the kernels have to be loaded.
+    pub fn get(
+        &self,
+        gpu: &Bound,
+        data_type: DataType,
+        op: ReduceOp,
+        quiesce: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Arc<Kernels>, Error> {
+        let key = (data_type, op.combining());
+        if let Some(kernels) = lock(&self.0).get(&key) {
+            return Ok(kernels.clone());
+        }
+        quiesce()?;
+        let mut loaded = lock(&self.0);
+        // Another thread may have got here first.
+        if let Some(kernels) = loaded.get(&key) {
+            return Ok(kernels.clone());
+        }
+        let kernels = Arc::new(Kernels::load(gpu, data_type, op)?);
+        loaded.insert(key, kernels.clone());
+        Ok(kernels)
+    }
+}

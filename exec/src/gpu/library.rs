@@ -1,0 +1,219 @@
+//! Finds NVIDIA's libraries, and binds their functions.
+//!
+//! cudarc supplies the types and signatures. Its own wrappers are not called: they panic when a
+//! symbol is missing, turn result codes into enums that a newer library can overflow, and cannot
+//! open a library inside a Python wheel.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use libloading::Library;
+use libloading::os::unix;
+
+use crate::{Error, ErrorKind};
+
+/// Declares a table of a library's functions, all resolved at once. Each signature is checked
+/// against the function of that name in the cudarc module `$bindings`.
+macro_rules! functions {
+    (
+        $(#[$doc:meta])* struct $table:ident: $bindings:ident, $explain:path;
+        $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)+
+    ) => {
+        $(#[$doc])*
+        #[allow(non_snake_case)]
+        pub struct $table {
+            $($name: unsafe extern "C" fn($($type),*) -> std::ffi::c_int,)+
+        }
+
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        impl $table {
+            fn bind(library: &'static libloading::Library) -> Result<Self, $crate::Error> {
+                $(let _: unsafe fn($($type),*) -> _ = $bindings::$name;)+
+                // SAFETY: each field has the signature of the C function that it is named after.
+                unsafe { Ok(Self { $($name: $crate::gpu::library::symbol(library, stringify!($name))?,)+ }) }
+            }
+
+            $(pub unsafe fn $name(&self, $($argument: $type),*) -> $crate::gpu::library::Status {
+                // SAFETY: the caller keeps the C function's contract.
+                match unsafe { (self.$name)($($argument),*) } {
+                    0 => Ok(()),
+                    code => Err($crate::gpu::library::Code { call: stringify!($name), code, explain: $explain }),
+                }
+            })+
+        }
+    };
+}
+pub(super) use functions;
+
+pub type Status = Result<(), Code>;
+
+/// A result other than success. It costs nothing until it is made an [`Error`], since some codes
+/// only mean "not yet".
+#[derive(Clone, Copy)]
+pub struct Code {
+    pub call: &'static str,
+    pub code: c_int,
+    pub explain: fn(&str, c_int) -> Error,
+}
+
+impl From<Code> for Error {
+    fn from(
+        Code {
+            call,
+            code,
+            explain,
+        }: Code,
+    ) -> Self {
+        explain(call, code).with_code(code)
+    }
+}
+
+/// # Safety
+/// `F` is the type of the function called `name`.
+pub unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, Error> {
+    // SAFETY: as the caller promises; the library is never unloaded.
+    match unsafe { library.get::<F>(name) } {
+        Ok(function) => Ok(*function),
+        Err(_) => Err(missing(format!(
+            "the library is too old: it has no `{name}`"
+        ))),
+    }
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn text(text: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    text.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub fn missing(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::NotSupported, message)
+}
+
+/// A library that stays loaded, and where it came from.
+pub struct Found {
+    pub library: &'static Library,
+    pub path: PathBuf,
+}
+
+/// Opens the file that `variable` names, or else the first of `names` to be found. A copy that the
+/// process has loaded already, such as PyTorch's, comes before all others.
+pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Found, Error> {
+    if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
+        return open(path.into())
+            .map_err(|why| missing(format!("{variable} cannot be opened: {why}")));
+    }
+    let loaded = |name: &String| {
+        // SAFETY: this loads nothing, so it runs no initialiser.
+        unsafe { unix::Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_LAZY) }.is_ok()
+    };
+    let in_folders = |folders: Vec<PathBuf>| -> Vec<PathBuf> {
+        let paths = names
+            .iter()
+            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        paths.filter(|path| path.is_file()).collect()
+    };
+    let places: [&dyn Fn() -> Vec<PathBuf>; 4] = [
+        &|| {
+            names
+                .iter()
+                .filter(|name| loaded(name))
+                .map(PathBuf::from)
+                .collect()
+        },
+        &|| in_folders(environment_folders()),
+        &|| names.iter().map(PathBuf::from).collect(),
+        &|| in_folders(fallback_folders()),
+    ];
+    let mut refusals = String::new();
+    for path in places.iter().flat_map(|place| place()) {
+        let exists = path.is_absolute();
+        match open(path) {
+            Ok(found) => return Ok(found),
+            Err(why) if exists => refusals += &format!(" ({why})"),
+            Err(_) => {}
+        }
+    }
+    Err(missing(format!(
+        "{} was not found{refusals}: `pip install {wheel}`, or set {variable} to its path",
+        names.join(" or ")
+    )))
+}
+
+fn open(path: PathBuf) -> Result<Found, String> {
+    // NVRTC asks the loader for this by name alone, which finds it in a wheel only if it is loaded.
+    if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
+        && let Some(major) = name.to_string_lossy().strip_prefix("libnvrtc.so.")
+    {
+        for companion in entries(folder, &format!("libnvrtc-builtins.so.{major}.")) {
+            open(companion)?;
+        }
+    }
+    // SAFETY: the initialisers of NVIDIA's libraries have no preconditions.
+    match unsafe { Library::new(&path) } {
+        Ok(library) => Ok(Found {
+            library: Box::leak(Box::new(library)),
+            path,
+        }),
+        Err(error) => Err(std::error::Error::source(&error)
+            .unwrap_or(&error)
+            .to_string()),
+    }
+}
+
+/// The library path, then the wheels of the active Python environment.
+fn environment_folders() -> Vec<PathBuf> {
+    let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut folders: Vec<_> = env::split_paths(&library_path).collect();
+    for prefix in ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .map(env::var_os)
+        .into_iter()
+        .flatten()
+    {
+        let lib = Path::new(&prefix).join("lib");
+        for python in entries(&lib, "python3") {
+            folders.extend(wheel_folders(&python.join("site-packages")));
+        }
+        folders.push(lib);
+    }
+    folders.retain(|folder| folder.is_absolute());
+    folders
+}
+
+/// The wheels that `python3` can import, then the CUDA toolkit.
+fn fallback_folders() -> Vec<PathBuf> {
+    let python = Command::new("python3")
+        .args(["-c", "import sys; print(*sys.path, sep='\\n')"])
+        .stdin(Stdio::null())
+        .output();
+    let listing = python.map(|output| output.stdout).unwrap_or_default();
+    let listing = String::from_utf8_lossy(&listing);
+    let sites = listing
+        .lines()
+        .map(Path::new)
+        .filter(|site| site.is_absolute());
+    let toolkit = env::var_os("CUDA_HOME").unwrap_or("/usr/local/cuda".into());
+    sites
+        .flat_map(wheel_folders)
+        .chain([Path::new(&toolkit).join("lib64")])
+        .collect()
+}
+
+fn wheel_folders(site: &Path) -> Vec<PathBuf> {
+    let packages = entries(&site.join("nvidia"), "");
+    packages.iter().map(|package| package.join("lib")).collect()
+}
+
+fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let matching = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    let mut paths: Vec<_> = matching.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}

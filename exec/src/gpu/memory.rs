@@ -1,0 +1,195 @@
+//! Memory on a GPU.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex};
+
+use cudarc::driver::sys::CUdeviceptr;
+
+use super::device::{Bound, Device, Owned};
+use super::driver::Driver;
+use super::queue::outwait;
+use super::stream::{OwnStream, Stream};
+use crate::Error;
+use crate::control::lock;
+use crate::engine::Span;
+
+/// A buffer on a GPU, for programs that have no CUDA allocator of their own.
+///
+/// Making one and copying to or from it can wait for the whole GPU, and so for calls in flight.
+/// If it is dropped while there are any, it is freed when they have ended.
+pub struct DeviceMemory {
+    block: ManuallyDrop<Block>,
+    stream: OwnStream,
+}
+
+impl DeviceMemory {
+    /// Allocates `bytes` on the GPU with the given ordinal. The contents are undefined.
+    pub fn new(device: usize, bytes: usize) -> Result<Self, Error> {
+        let gpu = Device::open(device)?.bind()?;
+        Ok(Self {
+            stream: OwnStream::new(&gpu)?,
+            block: ManuallyDrop::new(Block::new(&gpu, bytes)?),
+        })
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> usize {
+        self.block.address()
+    }
+
+    /// The size of the buffer.
+    pub fn bytes(&self) -> usize {
+        self.block.bytes
+    }
+
+    /// Copies `from` to the start of the buffer, and returns when it is there.
+    pub fn upload(&mut self, from: &[u8]) -> Result<(), Error> {
+        let (into, bytes) = (self.block.allocation.get(), from.len());
+        // SAFETY: `transfer` checks the length, and waits for the copy.
+        self.transfer(bytes, |driver, stream| unsafe {
+            Ok(driver.cuMemcpyHtoDAsync_v2(into, from.as_ptr().cast(), bytes, stream.raw())?)
+        })
+    }
+
+    /// Fills `into` from the start of the buffer.
+    pub fn download(&self, into: &mut [u8]) -> Result<(), Error> {
+        let (from, bytes) = (self.block.allocation.get(), into.len());
+        // SAFETY: `transfer` checks the length, and waits for the copy.
+        self.transfer(bytes, |driver, stream| unsafe {
+            Ok(driver.cuMemcpyDtoHAsync_v2(into.as_mut_ptr().cast(), from, bytes, stream.raw())?)
+        })
+    }
+
+    fn transfer(
+        &self,
+        bytes: usize,
+        copy: impl FnOnce(&Driver, Stream) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if bytes > self.block.bytes {
+            let size = self.block.bytes;
+            return Err(Error::invalid(format!(
+                "{bytes} bytes do not fit a buffer of {size}"
+            )));
+        }
+        if bytes == 0 {
+            return Ok(());
+        }
+        let (gpu, stream) = (self.block.allocation.device.bind()?, self.stream.get());
+        copy(gpu.driver(), stream)?;
+        // The host's memory is only borrowed, so even a failure must outlast the copy.
+        stream
+            .synchronize(&gpu)
+            .inspect_err(|_| outwait(|| stream.is_idle(&gpu)))
+    }
+}
+
+impl fmt::Debug for DeviceMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "DeviceMemory({} bytes at {:#x})",
+            self.block.bytes,
+            self.address()
+        )
+    }
+}
+
+/// Freeing waits for the whole GPU, and a request's buffers can be dropped by the very thread that
+/// watches later calls for failures.
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        let mut activity = lock(&ACTIVITY);
+        // SAFETY: the field is not used again.
+        activity
+            .unfreed
+            .push(unsafe { ManuallyDrop::take(&mut self.block) });
+        activity.free_if_idle();
+    }
+}
+
+static ACTIVITY: Mutex<Activity> = Mutex::new(Activity {
+    busy_queues: 0,
+    unfreed: Vec::new(),
+});
+
+struct Activity {
+    busy_queues: usize,
+    unfreed: Vec<Block>,
+}
+
+impl Activity {
+    fn free_if_idle(&mut self) {
+        if self.busy_queues == 0 {
+            self.unfreed.clear();
+        }
+    }
+}
+
+/// While one of these exists, no [`DeviceMemory`] is freed.
+pub struct Busy(());
+
+impl Busy {
+    pub fn new() -> Self {
+        lock(&ACTIVITY).busy_queues += 1;
+        Self(())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut activity = lock(&ACTIVITY);
+        activity.busy_queues -= 1;
+        activity.free_if_idle();
+    }
+}
+
+/// One allocation, aligned to at least 256 bytes.
+pub struct Block {
+    allocation: Owned<CUdeviceptr>,
+    bytes: usize,
+}
+
+impl Block {
+    pub fn new(gpu: &Bound, bytes: usize) -> Result<Self, Error> {
+        let mut address = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { gpu.driver().cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
+        Ok(Self {
+            allocation: gpu.own(address, Driver::cuMemFree_v2),
+            bytes,
+        })
+    }
+
+    pub fn address(&self) -> usize {
+        self.allocation.get() as usize
+    }
+}
+
+/// A communicator's scratch memory. It only grows; a graph keeps the block that it was built on.
+#[derive(Default)]
+pub struct Scratch(Option<Arc<Block>>);
+
+impl Scratch {
+    pub fn holding(&self, bytes: usize) -> Option<Arc<Block>> {
+        self.0.clone().filter(|block| block.bytes >= bytes)
+    }
+
+    /// Work that uses the old block must have finished, unless it holds the block itself.
+    pub fn grow(&mut self, gpu: &Bound, bytes: usize) -> Result<Arc<Block>, Error> {
+        let old_bytes = self.0.take().map_or(0, |block| block.bytes);
+        let block = Block::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
+        Ok(self.0.insert(Arc::new(block)).clone())
+    }
+}
+
+pub fn copy(gpu: &Bound, stream: Stream, from: Span, into: Span) -> Result<(), Error> {
+    let (from, bytes, into) = (from.address as u64, from.bytes, into.address as u64);
+    // SAFETY: spans lie in buffers that last until their call ends.
+    Ok(unsafe {
+        gpu.driver()
+            .cuMemcpyDtoDAsync_v2(into, from, bytes, stream.raw())
+    }?)
+}

@@ -1,0 +1,231 @@
+//! The functions of NCCL that we use. All are in NCCL 2.18 and later.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::PathBuf;
+use std::ptr;
+use std::sync::OnceLock;
+
+use cudarc::nccl::sys::{
+    self, cudaStream_t, ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclResult_t,
+    ncclUniqueId,
+};
+
+use crate::gpu::driver::Driver;
+use crate::gpu::library::{Found, find, functions, missing, symbol, text};
+use crate::{Error, ErrorKind};
+
+functions! {
+    struct Functions: sys, explain;
+    fn ncclGetVersion(version: *mut c_int);
+    fn ncclGetUniqueId(id: *mut ncclUniqueId);
+    fn ncclCommInitRankConfig(
+        comm: *mut ncclComm_t,
+        size: c_int,
+        id: ncclUniqueId,
+        rank: c_int,
+        config: *mut ncclConfig_t,
+    );
+    fn ncclCommSplit(
+        parent: ncclComm_t,
+        color: c_int,
+        key: c_int,
+        child: *mut ncclComm_t,
+        config: *mut ncclConfig_t,
+    );
+    fn ncclCommGetAsyncError(comm: ncclComm_t, state: *mut ncclResult_t);
+    fn ncclCommFinalize(comm: ncclComm_t);
+    fn ncclCommDestroy(comm: ncclComm_t);
+    fn ncclCommAbort(comm: ncclComm_t);
+    fn ncclGroupStart();
+    fn ncclGroupEnd();
+    fn ncclSend(
+        from: *const c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        peer: c_int,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclRecv(
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        peer: c_int,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclAllReduce(
+        from: *const c_void,
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        op: ncclRedOp_t,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclReduce(
+        from: *const c_void,
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        op: ncclRedOp_t,
+        root: c_int,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclReduceScatter(
+        from: *const c_void,
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        op: ncclRedOp_t,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclAllGather(
+        from: *const c_void,
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+    fn ncclBroadcast(
+        from: *const c_void,
+        into: *mut c_void,
+        count: usize,
+        data_type: ncclDataType_t,
+        root: c_int,
+        comm: ncclComm_t,
+        stream: cudaStream_t,
+    );
+}
+
+pub struct Nccl {
+    pub functions: Functions,
+    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    last_warning: unsafe extern "C" fn(ncclComm_t) -> *const c_char,
+    pub path: PathBuf,
+}
+
+impl Nccl {
+    /// The NCCL of this process, loaded at first use.
+    pub fn get() -> Result<&'static Self, Error> {
+        static NCCL: OnceLock<Result<Nccl, Error>> = OnceLock::new();
+        let load = || {
+            let cuda = Driver::get()
+                .and_then(Driver::version)
+                .map_or(13, |version| version.0);
+            let wheel = format!("nvidia-nccl-cu{cuda}");
+            let Found { library, path } = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
+            let too_old = |error| {
+                missing(format!(
+                    "{} is not NCCL 2.18 or later; {error}",
+                    path.display()
+                ))
+            };
+            let functions = Functions::bind(library).map_err(too_old)?;
+            // SAFETY: these are the functions' signatures, with the enum as an integer.
+            let (describe, last_warning) = unsafe {
+                (
+                    symbol(library, "ncclGetErrorString")?,
+                    symbol(library, "ncclGetLastError")?,
+                )
+            };
+            Ok(Self {
+                functions,
+                describe,
+                last_warning,
+                path,
+            })
+        };
+        NCCL.get_or_init(load).as_ref().map_err(Error::clone)
+    }
+
+    /// Such as `2.28.9`.
+    pub fn version(&self) -> Result<String, Error> {
+        let mut code = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { self.functions.ncclGetVersion(&mut code) }?;
+        Ok(format!(
+            "{}.{}.{}",
+            code / 10_000,
+            code / 100 % 100,
+            code % 100
+        ))
+    }
+
+    /// Starts NCCL's rendezvous in this process, and returns its address.
+    pub fn unique_id(&self) -> Result<Vec<u8>, Error> {
+        let mut id = ncclUniqueId { internal: [0; 128] };
+        // SAFETY: the pointer is to a local.
+        unsafe { self.functions.ncclGetUniqueId(&mut id) }?;
+        Ok(id
+            .internal
+            .iter()
+            .map(|byte| byte.to_ne_bytes()[0])
+            .collect())
+    }
+}
+
+/// `NCCL_CONFIG_INITIALIZER`, but not blocking.
+pub fn non_blocking() -> ncclConfig_t {
+    const UNSET: c_int = c_int::MIN;
+    ncclConfig_t {
+        size: size_of::<ncclConfig_t>(),
+        magic: 0xcafe_beef,
+        // The version of this layout, never the library's: NCCL resets the fields that came later.
+        version: 23_000,
+        blocking: 0,
+        cgaClusterSize: UNSET,
+        minCTAs: UNSET,
+        maxCTAs: UNSET,
+        netName: ptr::null(),
+        splitShare: UNSET,
+        trafficClass: UNSET,
+        commName: ptr::null(),
+        collnetEnable: UNSET,
+        CTAPolicy: UNSET,
+        shrinkShare: UNSET,
+        nvlsCTAs: UNSET,
+        nChannelsPerNetPeer: UNSET,
+        nvlinkCentricSched: UNSET,
+        graphUsageMode: UNSET,
+        numRmaCtx: UNSET,
+        maxP2pPeers: UNSET,
+    }
+}
+
+pub fn explain(call: &str, code: c_int) -> Error {
+    // SAFETY: both return strings that NCCL owns, and the second ignores its argument.
+    let texts = Nccl::get().map(|nccl| unsafe {
+        (
+            text((nccl.describe)(code)),
+            text((nccl.last_warning)(ptr::null_mut())),
+        )
+    });
+    let (meaning, warning) = texts.unwrap_or_default();
+    let mut message = format!("{call} failed with NCCL error {code}: {meaning}");
+    if !warning.is_empty() {
+        message += &format!("; last warning: {}", warning.trim_end());
+    }
+    Error::new(ErrorKind::Nccl, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs NCCL"]
+    fn real_nccl_has_every_function_and_explains_its_errors() {
+        let nccl = Nccl::get().unwrap();
+        assert!(nccl.version().unwrap().starts_with("2."));
+        // SAFETY: the call takes no arguments.
+        let error = Error::from(unsafe { nccl.functions.ncclGroupEnd() }.unwrap_err());
+        assert_eq!((error.kind(), error.code()), (ErrorKind::Nccl, Some(5)));
+        assert!(error.message().contains("invalid usage"), "{error}");
+    }
+}

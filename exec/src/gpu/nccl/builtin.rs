@@ -1,0 +1,219 @@
+//! `COLLECTIVE/nccl`: NCCL's own collectives.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+
+use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
+use quadrille_schedule::{Collective, Counts, Rank};
+use quadrille_schedule::{Memory, Motion, Plan, Region, Step, Transfer};
+
+use super::comm::Comm;
+use crate::control::Watch;
+use crate::engine::Span;
+use crate::gpu::library::missing;
+use crate::gpu::stream::Stream;
+use crate::transport::Work;
+use crate::{DataType, Error, ReduceOp};
+
+pub enum Builtin {
+    Call(Call),
+    /// Only NCCL 2.28 and later have a function for this, which is itself one group of sends and
+    /// receives.
+    Exchange(Plan),
+}
+
+/// One call of an NCCL collective.
+pub struct Call {
+    collective: Collective,
+    count: usize,
+    data_type: ncclDataType_t,
+    op: ncclRedOp_t,
+    root: c_int,
+    pub input_len: usize,
+    pub output_len: usize,
+}
+
+impl Builtin {
+    pub fn new(
+        collective: Collective,
+        counts: &Counts,
+        root: Rank,
+        me: Rank,
+        work: &Work,
+    ) -> Result<Self, Error> {
+        let unknown = || missing(format!("NCCL has no {collective}"));
+        let &Counts::Uniform(count) = counts else {
+            return Err(unknown());
+        };
+        let (count, ranks) = (count as usize, work.ranks);
+        let at_root = if me == root { count } else { 0 };
+        let (input_len, output_len) = match collective {
+            Collective::Allreduce => (count, count),
+            Collective::Reduce => (count, at_root),
+            Collective::ReduceScatter => (count * ranks, count),
+            Collective::Allgather => (count, count * ranks),
+            Collective::Broadcast => (at_root, count),
+            Collective::Barrier => (0, 0),
+            Collective::Alltoall if work.input == work.output && count > 0 && ranks > 1 => {
+                return Err(missing("NCCL has no alltoall in place"));
+            }
+            Collective::Alltoall | Collective::Gather | Collective::Scatter => {
+                return Ok(Self::Exchange(exchange(collective, count, root, me, ranks)));
+            }
+            _ => return Err(unknown()),
+        };
+        let (count, data_type) = match collective {
+            Collective::Barrier => (1, ncclDataType_t::ncclUint8),
+            Collective::Allgather | Collective::Broadcast => {
+                (count * work.data_type.bytes(), ncclDataType_t::ncclUint8)
+            }
+            _ => (count, data_type(work.data_type)?),
+        };
+        // NCCL's average scales each term first. Ours divides the sum, on every back end.
+        let op = match work.op {
+            ReduceOp::Sum | ReduceOp::Avg => ncclRedOp_t::ncclSum,
+            ReduceOp::Prod => ncclRedOp_t::ncclProd,
+            ReduceOp::Min => ncclRedOp_t::ncclMin,
+            ReduceOp::Max => ncclRedOp_t::ncclMax,
+        };
+        Ok(Self::Call(Call {
+            collective,
+            count,
+            data_type,
+            op,
+            root: root.0 as c_int,
+            input_len,
+            output_len,
+        }))
+    }
+}
+
+impl Call {
+    /// The part of the output that has to be divided afterwards.
+    pub fn average(&self, work: &Work) -> Option<Span> {
+        let sums = matches!(
+            self.collective,
+            Collective::Allreduce | Collective::Reduce | Collective::ReduceScatter
+        );
+        let output = Span {
+            address: work.output,
+            bytes: self.output_len * work.data_type.bytes(),
+        };
+        (sums && work.op == ReduceOp::Avg && self.output_len > 0).then_some(output)
+    }
+
+    /// A barrier reduces the byte at `scratch`, which also stands in for a buffer that a rank lacks.
+    pub fn issue(
+        &self,
+        comm: &Comm,
+        work: &Work,
+        scratch: usize,
+        stream: Stream,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        let Self {
+            count,
+            data_type,
+            op,
+            root,
+            ..
+        } = *self;
+        if count == 0 {
+            return Ok(());
+        }
+        let (from, into) = match (self.input_len, self.output_len) {
+            (0, 0) => (scratch, scratch),
+            (0, _) => (work.output, work.output),
+            (_, 0) => (work.input, work.input),
+            _ => (work.input, work.output),
+        };
+        let (from, into) = (from as *const c_void, into as *mut c_void);
+        let (nccl, raw, stream) = (comm.nccl, comm.raw(), stream.raw().cast());
+        // SAFETY: the buffers have the collective's sizes, and last until the call ends.
+        comm.group(watch, || unsafe {
+            match self.collective {
+                Collective::Reduce => {
+                    nccl.ncclReduce(from, into, count, data_type, op, root, raw, stream)
+                }
+                Collective::ReduceScatter => {
+                    nccl.ncclReduceScatter(from, into, count, data_type, op, raw, stream)
+                }
+                Collective::Allgather => {
+                    nccl.ncclAllGather(from, into, count, data_type, raw, stream)
+                }
+                Collective::Broadcast => {
+                    nccl.ncclBroadcast(from, into, count, data_type, root, raw, stream)
+                }
+                _ => nccl.ncclAllReduce(from, into, count, data_type, op, raw, stream),
+            }
+        })
+    }
+}
+
+fn data_type(data_type: DataType) -> Result<ncclDataType_t, Error> {
+    Ok(match data_type {
+        DataType::I8 => ncclDataType_t::ncclInt8,
+        DataType::U8 => ncclDataType_t::ncclUint8,
+        DataType::I32 => ncclDataType_t::ncclInt32,
+        DataType::U32 => ncclDataType_t::ncclUint32,
+        DataType::I64 => ncclDataType_t::ncclInt64,
+        DataType::U64 => ncclDataType_t::ncclUint64,
+        DataType::F16 => ncclDataType_t::ncclFloat16,
+        DataType::Bf16 => ncclDataType_t::ncclBfloat16,
+        DataType::F32 => ncclDataType_t::ncclFloat32,
+        DataType::F64 => ncclDataType_t::ncclFloat64,
+        DataType::I16 | DataType::U16 => {
+            return Err(missing(format!("NCCL cannot reduce {data_type}")));
+        }
+    })
+}
+
+/// An alltoall, gather or scatter in one round.
+fn exchange(collective: Collective, count: usize, root: Rank, me: Rank, ranks: usize) -> Plan {
+    let gives = |rank| collective != Collective::Scatter || rank == root;
+    let takes = |rank| collective != Collective::Gather || rank == root;
+    let parts = |only_one| if only_one { 1 } else { ranks };
+    let input_parts = parts(collective == Collective::Gather);
+    let output_parts = parts(collective == Collective::Scatter);
+    let part = |memory, parts, peer: Rank| Region {
+        memory,
+        start: peer.index() % parts * count,
+        len: count,
+    };
+    let (input, output) = (
+        |peer| part(Memory::Input, input_parts, peer),
+        |peer| part(Memory::Output, output_parts, peer),
+    );
+
+    let mut transfers = Vec::new();
+    for peer in (0..ranks as u32)
+        .map(Rank)
+        .filter(|&peer| peer != me && count > 0)
+    {
+        let send = (gives(me) && takes(peer)).then(|| Motion::Send(input(peer)));
+        let recv = (takes(me) && gives(peer)).then(|| Motion::Recv(output(peer)));
+        let motions = send.into_iter().chain(recv);
+        transfers.extend(motions.map(|motion| Transfer {
+            peer,
+            peer_in_communicator: peer.0,
+            motion,
+        }));
+    }
+    let own_part = (gives(me) && takes(me)).then(|| Step::Copy {
+        from: input(me),
+        into: output(me),
+    });
+    let round = (!transfers.is_empty()).then_some(Step::Round {
+        communicator: 0,
+        transfers,
+    });
+    Plan {
+        steps: own_part.into_iter().chain(round).collect(),
+        splits: Vec::new(),
+        input_len: if gives(me) { input_parts * count } else { 0 },
+        output_len: if takes(me) { output_parts * count } else { 0 },
+        scratch_len: 0,
+        overlap: None,
+    }
+}

@@ -1,0 +1,265 @@
+//! One non-blocking NCCL communicator, and the ways in which it ends.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclDataType_t, ncclResult_t, ncclUniqueId};
+
+use super::api::{Functions, Nccl, explain, non_blocking};
+use crate::Error;
+use crate::control::Watch;
+use crate::engine::Span;
+use crate::gpu::device::Device;
+use crate::gpu::library::{Code, Status};
+use crate::gpu::stream::Stream;
+
+const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
+
+/// It must end in [`Comm::abort`] or [`Comm::destroy`].
+pub struct Comm {
+    pub nccl: &'static Functions,
+    /// NCCL writes a child's handle from a thread of its own, so the place must not move.
+    slot: Arc<AtomicPtr<ncclComm>>,
+    /// The parent's slot, until the split that makes this communicator has ended.
+    born_of: Option<Arc<AtomicPtr<ncclComm>>>,
+}
+
+impl Comm {
+    /// A place for a communicator, so that one whose creation fails can still be aborted.
+    pub fn empty(nccl: &'static Nccl) -> Self {
+        Self {
+            nccl: &nccl.functions,
+            slot: Arc::default(),
+            born_of: None,
+        }
+    }
+
+    pub fn raw(&self) -> ncclComm_t {
+        self.slot.load(Ordering::Acquire)
+    }
+
+    /// Joins the communicator with this id, on the current device.
+    pub fn init(
+        &self,
+        id: [u8; 128],
+        rank: u32,
+        size: usize,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        let id = ncclUniqueId {
+            internal: id.map(|byte| c_char::from_ne_bytes([byte])),
+        };
+        let (slot, rank, size) = (self.slot.as_ptr(), rank as c_int, size as c_int);
+        // SAFETY: the slot outlives the communicator, and NCCL copies the configuration.
+        let started = unsafe {
+            self.nccl
+                .ncclCommInitRankConfig(slot, size, id, rank, &mut non_blocking())
+        };
+        self.finish("ncclCommInitRankConfig", started, watch)
+    }
+
+    /// Makes `child`, which stays empty without a colour. Nothing may be in flight on `self`.
+    pub fn split(
+        &self,
+        child: &mut Self,
+        color: Option<i32>,
+        key: i32,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        child.born_of = Some(self.slot.clone());
+        let (color, slot) = (color.unwrap_or(-1), child.slot.as_ptr());
+        // SAFETY: the slot lasts until the split has ended or the parent has been aborted.
+        let started = unsafe {
+            self.nccl
+                .ncclCommSplit(self.raw(), color, key, slot, ptr::null_mut())
+        };
+        self.finish("ncclCommSplit", started, watch)?;
+        child.born_of = None;
+        Ok(())
+    }
+
+    /// Issues one group, and returns when its kernel is on the stream.
+    pub fn group(&self, watch: &mut Watch, calls: impl FnOnce() -> Status) -> Result<(), Error> {
+        // SAFETY: the group is closed on the thread that opened it, whatever happens inside.
+        let ended = unsafe {
+            self.nccl.ncclGroupStart()?;
+            let called = begun(calls());
+            called.and(self.nccl.ncclGroupEnd())
+        };
+        self.finish("ncclGroupEnd", ended, watch)
+    }
+
+    pub fn send(&self, from: Span, peer: u32, stream: Stream) -> Status {
+        let (at, bytes) = (from.address as *const _, ncclDataType_t::ncclUint8);
+        // SAFETY: spans lie in buffers that last until their call ends.
+        begun(unsafe {
+            self.nccl.ncclSend(
+                at,
+                from.bytes,
+                bytes,
+                peer as c_int,
+                self.raw(),
+                stream.raw().cast(),
+            )
+        })
+    }
+
+    pub fn recv(&self, into: Span, peer: u32, stream: Stream) -> Status {
+        let (at, bytes) = (into.address as *mut _, ncclDataType_t::ncclUint8);
+        // SAFETY: spans lie in buffers that last until their call ends.
+        begun(unsafe {
+            self.nccl.ncclRecv(
+                at,
+                into.bytes,
+                bytes,
+                peer as c_int,
+                self.raw(),
+                stream.raw().cast(),
+            )
+        })
+    }
+
+    /// Waits for a call that has been started. A split says "success" while it is still in
+    /// progress, so the state is polled whatever the call returned.
+    fn finish(&self, call: &'static str, started: Status, watch: &mut Watch) -> Result<(), Error> {
+        let mut state = begun(started);
+        while state.is_ok() {
+            match self.state(call) {
+                Ok(()) => return Ok(()),
+                Err(Code {
+                    code: IN_PROGRESS, ..
+                }) => watch.pause(None)?,
+                failed => state = failed,
+            }
+        }
+        state.map_err(|code| attribute(code, watch))
+    }
+
+    /// The asynchronous error, which is put down to `call`.
+    pub fn state(&self, call: &'static str) -> Status {
+        let mut code: c_int = 0;
+        if !self.raw().is_null() {
+            // SAFETY: the communicator is alive, and the result is an enum of this size.
+            unsafe {
+                self.nccl
+                    .ncclCommGetAsyncError(self.raw(), (&raw mut code).cast())
+            }?;
+        }
+        if code == 0 {
+            Ok(())
+        } else {
+            Err(Code {
+                call,
+                code,
+                explain,
+            })
+        }
+    }
+
+    /// Gives a call that was given up a moment to get out of the stream.
+    pub fn linger(&self) {
+        let (start, limit) = (Instant::now(), Duration::from_millis(500));
+        while matches!(
+            self.state(""),
+            Err(Code {
+                code: IN_PROGRESS,
+                ..
+            })
+        ) && start.elapsed() < limit
+        {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    pub fn finalize(&self, watch: &mut Watch) -> Result<(), Error> {
+        if self.raw().is_null() {
+            return Ok(());
+        }
+        // SAFETY: the communicator is alive.
+        self.finish(
+            "ncclCommFinalize",
+            unsafe { self.nccl.ncclCommFinalize(self.raw()) },
+            watch,
+        )
+    }
+
+    /// Frees finalized communicators. Each can wait for its peers on this host to do the same.
+    pub fn destroy(comms: Vec<Self>, device: &Arc<Device>) -> Vec<JoinHandle<()>> {
+        Self::end(comms, device, Functions::ncclCommDestroy)
+    }
+
+    /// Stops communicators' kernels and frees them. An abort waits for the communicator's own
+    /// kernels, which can be queued behind another's, so all are aborted at once.
+    pub fn abort(comms: Vec<Self>, device: &Arc<Device>) -> Vec<JoinHandle<()>> {
+        Self::end(comms, device, Functions::ncclCommAbort)
+    }
+
+    fn end(
+        comms: Vec<Self>,
+        device: &Arc<Device>,
+        end: unsafe fn(&Functions, ncclComm_t) -> Status,
+    ) -> Vec<JoinHandle<()>> {
+        let (unborn, born): (Vec<_>, Vec<_>) =
+            comms.into_iter().partition(|comm| comm.born_of.is_some());
+        let spawn = |comm: Self| {
+            // A half-made child has a handle only once its parent has ended.
+            let is_child = |child: &&Self| {
+                child
+                    .born_of
+                    .as_ref()
+                    .is_some_and(|slot| Arc::ptr_eq(slot, &comm.slot))
+            };
+            let mut slots = vec![comm.slot.clone()];
+            slots.extend(
+                unborn
+                    .iter()
+                    .filter(is_child)
+                    .map(|child| child.slot.clone()),
+            );
+            let (nccl, device) = (comm.nccl, device.clone());
+            thread::Builder::new()
+                .name("quadrille-nccl-end".into())
+                .spawn(move || {
+                    // Without a current context NCCL would make one on GPU 0.
+                    let _gpu = device.bind();
+                    let handles = slots
+                        .iter()
+                        .map(|slot| slot.swap(ptr::null_mut(), Ordering::AcqRel));
+                    for handle in handles.filter(|handle| !handle.is_null()) {
+                        // SAFETY: the handle was taken out of its slot, so this is its last use.
+                        let _ = unsafe { end(nccl, handle) };
+                    }
+                })
+        };
+        born.into_iter().map(spawn).filter_map(Result::ok).collect()
+    }
+}
+
+fn begun(status: Status) -> Status {
+    status.or_else(|code| {
+        if code.code == IN_PROGRESS {
+            Ok(())
+        } else {
+            Err(code)
+        }
+    })
+}
+
+/// Some codes are what a rank sees when the fault is a peer's.
+pub fn attribute(code: Code, watch: &mut Watch) -> Error {
+    let second_hand = [ncclResult_t::ncclSystemError, ncclResult_t::ncclRemoteError];
+    if second_hand
+        .iter()
+        .any(|&result| result as c_int == code.code)
+    {
+        watch.blame_elsewhere(code.into())
+    } else {
+        code.into()
+    }
+}

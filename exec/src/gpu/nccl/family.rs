@@ -1,0 +1,123 @@
+//! A communicator and all that were split from it. They share a GPU, so a stuck kernel of one
+//! blocks the others' allocations and aborts: they go quiet together, and are aborted together.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
+
+use super::comm::{Comm, attribute};
+use super::network::Network;
+use crate::Error;
+use crate::control::Watch;
+use crate::control::lock;
+use crate::gpu::device::{Bound, Device};
+use crate::gpu::graph::Graph;
+use crate::gpu::kernels::KernelCache;
+use crate::gpu::queue::{Queue, outwait};
+use crate::gpu::stream::OwnStream;
+
+pub struct Family {
+    pub device: Arc<Device>,
+    pub kernels: KernelCache,
+    members: Mutex<Vec<Weak<Member>>>,
+    /// Held throughout an abort, so that a second one returns no sooner than the first.
+    aborting: Mutex<()>,
+}
+
+/// The part of a transport that its relatives can reach.
+pub struct Member {
+    /// For warming up and capturing.
+    pub stream: OwnStream,
+    /// Never held while waiting for a peer.
+    pub queue: Mutex<Queue>,
+    /// `None` once it has been aborted.
+    pub live: Mutex<Option<Live>>,
+}
+
+#[derive(Default)]
+pub struct Live {
+    pub network: Network,
+    /// By the work's identity and its two addresses.
+    pub graphs: HashMap<(u64, usize, usize), Graph>,
+}
+
+impl Family {
+    pub fn new(device: Arc<Device>) -> Arc<Self> {
+        let (kernels, members, aborting) = Default::default();
+        Arc::new(Self {
+            device,
+            kernels,
+            members,
+            aborting,
+        })
+    }
+
+    /// Adds a member that has no communicator yet.
+    pub fn adopt(&self, gpu: &Bound) -> Result<Arc<Member>, Error> {
+        let (stream, live) = (OwnStream::new(gpu)?, Mutex::new(Some(Live::default())));
+        let member = Arc::new(Member {
+            stream,
+            queue: Mutex::default(),
+            live,
+        });
+        let mut members = lock(&self.members);
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::downgrade(&member));
+        Ok(member)
+    }
+
+    fn members(&self) -> Vec<Arc<Member>> {
+        lock(&self.members)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// Waits for every call in flight. This comes before each driver call that can wait for the
+    /// whole GPU, since that wait has no deadline.
+    pub fn quiesce(&self, gpu: &Bound, network: &Network, watch: &mut Watch) -> Result<(), Error> {
+        let members = self.members();
+        members.iter().try_for_each(|member| {
+            wait(network, watch, || {
+                Ok(lock(&member.queue).unfinished(gpu)? == 0)
+            })
+        })
+    }
+
+    /// On return no kernel of the family is running.
+    pub fn abort(&self) {
+        let _only_one = lock(&self.aborting);
+        let members = self.members();
+        let mut comms = Vec::new();
+        for live in members
+            .iter()
+            .filter_map(|member| lock(&member.live).take())
+        {
+            // An abort waits until no graph refers to the communicator.
+            drop(live.graphs);
+            comms.extend(live.network.comms);
+        }
+        let aborts = Comm::abort(comms, &self.device);
+        outwait(|| Ok(aborts.iter().all(JoinHandle::is_finished)));
+        for member in members {
+            outwait(|| {
+                let gpu = self.device.bind()?;
+                Ok(lock(&member.queue).is_dry(&gpu)? && member.stream.get().is_idle(&gpu)?)
+            });
+            *lock(&member.queue) = Queue::default();
+        }
+    }
+}
+
+/// Polls the GPU, NCCL's asynchronous errors and the deadline.
+pub fn wait(
+    network: &Network,
+    watch: &mut Watch,
+    mut is_over: impl FnMut() -> Result<bool, Error>,
+) -> Result<(), Error> {
+    while !is_over()? {
+        network.health().map_err(|code| attribute(code, watch))?;
+        watch.pause(None)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! Puts a plan on a stream.
+
+use quadrille_schedule::{Motion, Plan, Step, Transfer};
+
+use super::network::Network;
+use crate::control::Watch;
+use crate::engine::{self, Addresses, Span, Stepper};
+use crate::gpu::device::Bound;
+use crate::gpu::job::Job;
+use crate::gpu::kernels::Kernels;
+use crate::gpu::memory::copy;
+use crate::gpu::stream::Stream;
+use crate::transport::Work;
+use crate::{DataType, Error};
+
+const PACK_BYTES: usize = 16;
+
+/// The scratch memory that [`issue`] needs: the plan's own, then the staging area of one round.
+pub fn scratch_bytes(plan: &Plan, data_type: DataType) -> usize {
+    let staging_bytes = |step: &Step| match step {
+        Step::Round { transfers, .. } => transfers
+            .iter()
+            .map(|transfer| room(transfer, data_type))
+            .sum(),
+        _ => 0,
+    };
+    staging_offset(plan, data_type) + plan.steps.iter().map(staging_bytes).max().unwrap_or(0)
+}
+
+fn staging_offset(plan: &Plan, data_type: DataType) -> usize {
+    (plan.scratch_len * data_type.bytes()).next_multiple_of(256)
+}
+
+/// A transfer's share of the staging area.
+fn room(transfer: &Transfer, data_type: DataType) -> usize {
+    match transfer.motion {
+        Motion::Send(region) | Motion::Recv(region) if region.len > 0 => 0,
+        Motion::Send(region) | Motion::Recv(region) | Motion::RecvReduce { into: region, .. } => {
+            (region.len * data_type.bytes()).next_multiple_of(PACK_BYTES) + PACK_BYTES
+        }
+    }
+}
+
+/// What has been made ready for a plan.
+pub struct Means<'a> {
+    pub gpu: &'a Bound,
+    pub network: &'a Network,
+    /// The index in `network` of each of the plan's communicators.
+    pub communicators: &'a [usize],
+    /// Present if the plan does any arithmetic.
+    pub kernels: Option<&'a Kernels>,
+    pub scratch: usize,
+}
+
+pub fn issue(
+    plan: &Plan,
+    work: &Work,
+    means: &Means,
+    stream: Stream,
+    watch: &mut Watch,
+) -> Result<(), Error> {
+    let staging = means.scratch + staging_offset(plan, work.data_type);
+    let mut issuer = Issuer {
+        means,
+        stream,
+        watch,
+        data_type: work.data_type,
+        staging,
+        held: None,
+    };
+    engine::step(plan, work, means.scratch, &mut issuer)?;
+    issuer.flush()
+}
+
+struct Issuer<'a, 'w> {
+    means: &'a Means<'a>,
+    stream: Stream,
+    watch: &'a mut Watch<'w>,
+    data_type: DataType,
+    staging: usize,
+    /// The latest job, kept back in case the next one fuses with it.
+    held: Option<Job>,
+}
+
+impl Issuer<'_, '_> {
+    fn push(&mut self, job: Job) -> Result<(), Error> {
+        if !self.held.as_mut().is_some_and(|held| held.absorb(&job)) {
+            self.flush()?;
+            self.held = Some(job);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        let (Some(job), Means { gpu, kernels, .. }) = (self.held.take(), self.means) else {
+            return Ok(());
+        };
+        match *job.sources() {
+            [address] => copy(
+                gpu,
+                self.stream,
+                Span {
+                    address,
+                    ..job.into
+                },
+                job.into,
+            ),
+            _ => kernels
+                .expect("loaded for every plan with arithmetic")
+                .launch(gpu, self.stream, &job),
+        }
+    }
+}
+
+/// The memory that NCCL reads or writes for each transfer of a round.
+fn wires<'a>(
+    transfers: &'a [Transfer],
+    at: &'a Addresses,
+    data_type: DataType,
+    staging: usize,
+) -> impl Iterator<Item = (&'a Transfer, Span)> {
+    transfers.iter().scan(staging, move |next, transfer| {
+        let address = *next;
+        *next += room(transfer, data_type);
+        let wire = match transfer.motion {
+            Motion::Send(region) | Motion::Recv(region) if region.len > 0 => at.span(region),
+            Motion::RecvReduce { into, .. } if into.len > 0 => {
+                // As far from a boundary as the result is, so that the kernel can use wide loads.
+                let into = at.span(into);
+                Span {
+                    address: address + into.address % PACK_BYTES,
+                    ..into
+                }
+            }
+            // NCCL's versions differ over empty messages, and a token has to arrive.
+            _ => Span { address, bytes: 1 },
+        };
+        Some((transfer, wire))
+    })
+}
+
+impl Stepper for Issuer<'_, '_> {
+    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
+        if from == into {
+            Ok(())
+        } else {
+            self.push(Job::new(&[from], into))
+        }
+    }
+
+    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
+        self.push(Job::new(&[left, right], into))
+    }
+
+    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error> {
+        self.push(Job::divide(data, divisor))
+    }
+
+    fn round(
+        &mut self,
+        communicator: usize,
+        transfers: &[Transfer],
+        at: &Addresses,
+    ) -> Result<(), Error> {
+        self.flush()?;
+        let comm = &self.means.network.comms[self.means.communicators[communicator]];
+        let (stream, data_type, staging) = (self.stream, self.data_type, self.staging);
+        comm.group(self.watch, || {
+            wires(transfers, at, data_type, staging).try_for_each(|(transfer, wire)| match transfer
+                .motion
+            {
+                Motion::Send(_) => comm.send(wire, transfer.peer_in_communicator, stream),
+                _ => comm.recv(wire, transfer.peer_in_communicator, stream),
+            })
+        })?;
+        for (transfer, wire) in wires(transfers, at, data_type, staging) {
+            if let Motion::RecvReduce { into, with, .. } = transfer.motion
+                && into.len > 0
+            {
+                self.reduce(at.span(with), wire, at.span(into))?;
+            }
+        }
+        Ok(())
+    }
+}

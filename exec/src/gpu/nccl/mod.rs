@@ -1,0 +1,12 @@
+//! The `nccl` back end: each round of a plan is one NCCL group, and our own kernels reduce.
+
+mod api;
+mod builtin;
+mod comm;
+mod family;
+mod issue;
+mod network;
+mod transport;
+
+pub use api::Nccl;
+pub(crate) use transport::open;

@@ -1,0 +1,121 @@
+//! The NCCL communicators behind one of ours: its own, and those that its plans have split off.
+
+use std::collections::{HashMap, HashSet};
+
+use quadrille_schedule::{Motion, Plan, Step};
+
+use super::api::Nccl;
+use super::comm::Comm;
+use crate::Error;
+use crate::control::Watch;
+use crate::engine::Span;
+use crate::gpu::library::Status;
+use crate::gpu::stream::Stream;
+
+/// One direction between this rank and a peer of one communicator.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edge {
+    comm: usize,
+    peer: u32,
+    outgoing: bool,
+}
+
+#[derive(Default)]
+pub struct Network {
+    /// The first is the caller's.
+    pub comms: Vec<Comm>,
+    /// By parent and fingerprint.
+    children: HashMap<(usize, u64), usize>,
+    connected: HashSet<Edge>,
+}
+
+impl Network {
+    /// Splits `parent`, and returns the child's index. It is listed even if the split fails.
+    pub fn split(
+        &mut self,
+        parent: usize,
+        color: Option<i32>,
+        key: i32,
+        watch: &mut Watch,
+    ) -> Result<usize, Error> {
+        let mut child = Comm::empty(Nccl::get()?);
+        let outcome = self.comms[parent].split(&mut child, color, key, watch);
+        self.comms.push(child);
+        outcome.map(|()| self.comms.len() - 1)
+    }
+
+    /// The index here of each of the plan's communicators. `quiesce` is called before any is made.
+    pub fn communicators(
+        &mut self,
+        plan: &Plan,
+        watch: &mut Watch,
+        quiesce: impl Fn(&Self, &mut Watch) -> Result<(), Error>,
+    ) -> Result<Vec<usize>, Error> {
+        let mut indices = vec![0];
+        for split in &plan.splits {
+            let key = (indices[split.parent], split.fingerprint);
+            if !self.children.contains_key(&key) {
+                quiesce(self, watch)?;
+                let child = self.split(key.0, split.color, split.key, watch)?;
+                self.children.insert(key, child);
+            }
+            indices.push(self.children[&key]);
+        }
+        Ok(indices)
+    }
+
+    /// The plan's edges that have never been used, in the order in which their communicators were
+    /// made. Both ends of an edge find it new in the same call.
+    pub fn new_edges(&mut self, plan: &Plan, communicators: &[usize]) -> Vec<Edge> {
+        let mut edges = Vec::new();
+        for step in &plan.steps {
+            let Step::Round {
+                communicator,
+                transfers,
+            } = step
+            else {
+                continue;
+            };
+            let used = transfers.iter().map(|transfer| Edge {
+                comm: communicators[*communicator],
+                peer: transfer.peer_in_communicator,
+                outgoing: matches!(transfer.motion, Motion::Send(_)),
+            });
+            edges.extend(used.filter(|&edge| self.connected.insert(edge)));
+        }
+        edges.sort_unstable();
+        edges
+    }
+
+    /// NCCL connects an edge at its first use, by a handshake between the hosts. One byte over each
+    /// gets all that done at once, outside any capture. `memory` has a byte for each edge.
+    pub fn warm_up(
+        &self,
+        edges: &[Edge],
+        memory: usize,
+        stream: Stream,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        for edges in edges.chunk_by(|a, b| a.comm == b.comm) {
+            let comm = &self.comms[edges[0].comm];
+            comm.group(watch, || {
+                edges.iter().zip(memory..).try_for_each(|(edge, address)| {
+                    let transfer = if edge.outgoing {
+                        Comm::send
+                    } else {
+                        Comm::recv
+                    };
+                    transfer(comm, Span { address, bytes: 1 }, edge.peer, stream)
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The first asynchronous error of any communicator.
+    pub fn health(&self) -> Status {
+        self.comms
+            .iter()
+            .try_for_each(|comm| comm.state("an NCCL operation"))
+    }
+}

@@ -1,0 +1,59 @@
+//! What this machine has of the things that the GPU back ends need.
+
+use super::compiler::Compiler;
+use super::device::describe;
+use super::driver::Driver;
+use super::nccl::Nccl;
+use crate::Error;
+
+/// One thing that was looked for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Probe {
+    /// `driver`, `devices`, `nvrtc` or `nccl`. The `cuda` back end needs the first three.
+    pub name: &'static str,
+    /// A description of it, or why it cannot be used.
+    pub found: Result<String, String>,
+}
+
+/// Looks for the CUDA driver, GPUs, NVRTC and NCCL, as the back ends would.
+pub fn probe() -> Vec<Probe> {
+    let findings = [
+        ("driver", driver()),
+        ("devices", devices()),
+        ("nvrtc", nvrtc()),
+        ("nccl", nccl()),
+    ];
+    let probe = |(name, found): (_, Result<_, Error>)| Probe {
+        name,
+        found: found.map_err(|error| error.to_string()),
+    };
+    findings.map(probe).into()
+}
+
+fn driver() -> Result<String, Error> {
+    let (major, minor) = Driver::get()?.version()?;
+    Ok(format!("CUDA {major}.{minor}"))
+}
+
+fn devices() -> Result<String, Error> {
+    let driver = Driver::get()?;
+    let names = (0..driver.device_count()?).map(|ordinal| describe(driver, ordinal));
+    let names: Vec<_> = names.collect::<Result<_, _>>()?;
+    let runs: Vec<_> = names
+        .chunk_by(|a, b| a == b)
+        .map(|run| format!("{} x {}", run.len(), run[0]))
+        .collect();
+    Ok(runs.join(", "))
+}
+
+fn nvrtc() -> Result<String, Error> {
+    let compiler = Compiler::get()?;
+    let (major, minor) = compiler.version()?;
+    Ok(format!("{major}.{minor} ({})", compiler.path.display()))
+}
+
+fn nccl() -> Result<String, Error> {
+    let nccl = Nccl::get()?;
+    Ok(format!("{} ({})", nccl.version()?, nccl.path.display()))
+}

@@ -1,0 +1,74 @@
+//! The calls of one communicator that are on the GPU.
+
+use std::collections::VecDeque;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::device::{self, Bound};
+use super::memory::Busy;
+use super::stream::{Event, Stream};
+use crate::Error;
+
+/// How long an abort or a shutdown may take before its resources are left behind.
+pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
+
+/// Calls run on their callers' streams, but one after another, since they share scratch memory.
+#[derive(Default)]
+pub struct Queue {
+    /// The end of each unfinished call, oldest first.
+    ends: VecDeque<Event>,
+    spare: Vec<Event>,
+    /// The stream of a call that is being issued, or that failed half way.
+    open: Option<Stream>,
+    busy: Option<Busy>,
+}
+
+impl Queue {
+    pub fn begin(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+        self.open = Some(stream);
+        self.busy.get_or_insert_with(Busy::new);
+        self.ends
+            .back()
+            .map_or(Ok(()), |end| stream.wait_for(gpu, end))
+    }
+
+    pub fn end(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+        let end = self.spare.pop().map_or_else(|| Event::new(gpu), Ok)?;
+        end.record(gpu, stream)?;
+        self.ends.push_back(end);
+        self.open = None;
+        Ok(())
+    }
+
+    pub fn unfinished(&mut self, gpu: &Bound) -> Result<usize, Error> {
+        while let Some(end) = self.ends.front()
+            && end.is_reached(gpu)?
+        {
+            self.spare.extend(self.ends.pop_front());
+        }
+        if self.ends.is_empty() && self.open.is_none() {
+            self.busy = None;
+        }
+        Ok(self.ends.len())
+    }
+
+    /// Whether the GPU has let go of the callers' buffers, even those of a call that failed.
+    pub fn is_dry(&mut self, gpu: &Bound) -> Result<bool, Error> {
+        Ok(self.unfinished(gpu)? == 0
+            && self.open.map_or(Ok(true), |stream| stream.is_idle(gpu))?)
+    }
+}
+
+/// Polls for the end of work that nothing should be holding up any more.
+pub fn outwait(mut is_over: impl FnMut() -> Result<bool, Error>) {
+    let (start, mut errors) = (Instant::now(), 0);
+    // An error that keeps coming back means that the context is dead, and then so is its work.
+    while errors < 3 {
+        match is_over() {
+            Ok(true) => return,
+            Ok(false) if start.elapsed() > TEARDOWN_LIMIT => return device::abandon(),
+            Ok(false) => thread::sleep(Duration::from_micros(200)),
+            Err(_) => errors += 1,
+        }
+    }
+}

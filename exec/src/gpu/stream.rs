@@ -1,0 +1,103 @@
+//! Streams and events.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
+
+use super::device::{Bound, Owned};
+use super::driver::{Driver, is_done};
+use super::library::missing;
+use crate::Error;
+
+/// A stream that somebody else keeps alive: the caller, or an [`OwnStream`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Stream(usize);
+
+impl Stream {
+    /// Accepts the caller's stream, unless a call on it could not be watched.
+    pub fn of_caller(gpu: &Bound, handle: usize) -> Result<Self, Error> {
+        const PER_THREAD: usize = 2;
+        if handle == PER_THREAD {
+            // NCCL would launch from a thread of its own, and so on another stream.
+            return Err(missing("the per-thread default stream cannot be used"));
+        }
+        let (stream, mut capturing) = (Self(handle), 0_u32);
+        // SAFETY: the caller's stream is valid, and the status is a 32-bit enum.
+        unsafe {
+            gpu.driver()
+                .cuStreamIsCapturing(stream.raw(), (&raw mut capturing).cast())
+        }?;
+        if capturing != 0 {
+            return Err(missing(
+                "the stream is being captured; ask for graphs in the options instead",
+            ));
+        }
+        Ok(stream)
+    }
+
+    pub fn raw(self) -> CUstream {
+        self.0 as CUstream
+    }
+
+    pub fn is_idle(self, gpu: &Bound) -> Result<bool, Error> {
+        // SAFETY: the stream is alive.
+        is_done(unsafe { gpu.driver().cuStreamQuery(self.raw()) })
+    }
+
+    /// Blocks, so it is not for a stream that can hold NCCL's kernels.
+    pub fn synchronize(self, gpu: &Bound) -> Result<(), Error> {
+        // SAFETY: the stream is alive.
+        Ok(unsafe { gpu.driver().cuStreamSynchronize(self.raw()) }?)
+    }
+
+    /// Holds later work back until the event's latest recording has been reached.
+    pub fn wait_for(self, gpu: &Bound, event: &Event) -> Result<(), Error> {
+        // SAFETY: both handles are alive.
+        Ok(unsafe { gpu.driver().cuStreamWaitEvent(self.raw(), event.0.get(), 0) }?)
+    }
+}
+
+/// A stream of ours. It does not wait for the default stream.
+pub struct OwnStream(Owned<CUstream>);
+
+impl OwnStream {
+    pub fn new(gpu: &Bound) -> Result<Self, Error> {
+        let (mut stream, flags) = (
+            ptr::null_mut(),
+            CUstream_flags::CU_STREAM_NON_BLOCKING as u32,
+        );
+        // SAFETY: the pointer is to a local.
+        unsafe { gpu.driver().cuStreamCreate(&mut stream, flags) }?;
+        Ok(Self(gpu.own(stream, Driver::cuStreamDestroy_v2)))
+    }
+
+    pub fn get(&self) -> Stream {
+        Stream(self.0.get() as usize)
+    }
+}
+
+pub struct Event(Owned<CUevent>);
+
+impl Event {
+    pub fn new(gpu: &Bound) -> Result<Self, Error> {
+        let (mut event, flags) = (
+            ptr::null_mut(),
+            CUevent_flags::CU_EVENT_DISABLE_TIMING as u32,
+        );
+        // SAFETY: the pointer is to a local.
+        unsafe { gpu.driver().cuEventCreate(&mut event, flags) }?;
+        Ok(Self(gpu.own(event, Driver::cuEventDestroy_v2)))
+    }
+
+    pub fn record(&self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+        // SAFETY: both handles are alive.
+        Ok(unsafe { gpu.driver().cuEventRecord(self.0.get(), stream.raw()) }?)
+    }
+
+    pub fn is_reached(&self, gpu: &Bound) -> Result<bool, Error> {
+        // SAFETY: the event is alive.
+        is_done(unsafe { gpu.driver().cuEventQuery(self.0.get()) })
+    }
+}
