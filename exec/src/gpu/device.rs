@@ -55,6 +55,17 @@ impl Device {
         })
     }
 
+    /// Tells this GPU from every other, on any host.
+    pub fn uuid(&self) -> Result<[u8; 16], Error> {
+        let mut uuid = [0_u8; 16];
+        // SAFETY: a `CUuuid` is 16 bytes.
+        unsafe {
+            self.driver
+                .cuDeviceGetUuid_v2((&raw mut uuid).cast(), self.handle)
+        }?;
+        Ok(uuid)
+    }
+
     /// The compute capability, such as 90 for sm_90.
     pub fn architecture(&self) -> Result<c_int, Error> {
         architecture(self.driver, self.handle)

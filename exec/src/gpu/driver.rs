@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{
     self, CUDA_KERNEL_NODE_PARAMS, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent,
     CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule, CUpointer_attribute, CUstream,
-    CUstreamCaptureMode, CUstreamCaptureStatus,
+    CUstreamCaptureMode, CUstreamCaptureStatus, CUuuid,
 };
 
 use super::library::{Code, Status, functions, missing, symbol, text};
@@ -22,6 +22,7 @@ functions! {
     fn cuDeviceGetCount(count: *mut c_int);
     fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     fn cuDeviceGetName(name: *mut c_char, capacity: c_int, device: CUdevice);
+    fn cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     fn cuDevicePrimaryCtxRelease_v2(device: CUdevice);

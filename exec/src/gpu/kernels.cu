@@ -145,6 +145,8 @@ KERNEL reduce(const Job job) {
     if (head > job.count) head = job.count;
     const Index packs = (job.count - head) / LANES;
 
+    // The grid has a thread for each pack, so unrolling would only cost registers.
+#pragma unroll 1
     for (Index pack = first; pack < packs; pack += stride) reduce_pack(&job, head + pack * LANES);
     for (Index rest = first; rest < job.count - packs * LANES; rest += stride)
         reduce_element(&job, rest < head ? rest : rest + packs * LANES);

@@ -4,6 +4,7 @@ mod api;
 mod builtin;
 mod comm;
 mod family;
+mod hello;
 mod issue;
 mod network;
 mod transport;

@@ -11,6 +11,7 @@ use super::api::Nccl;
 use super::builtin::{Builtin, Call};
 use super::comm::{Comm, attribute};
 use super::family::{Family, Live, Member, wait};
+use super::hello::agree;
 use super::issue::{Means, issue, scratch_bytes};
 use super::network::Network;
 use crate::control::lock;
@@ -20,7 +21,6 @@ use crate::gpu::driver::Driver;
 use crate::gpu::graph::{Draft, GRAPHS_MAX, Graph};
 use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
-use crate::gpu::library::missing;
 use crate::gpu::memory::{Block, Scratch};
 use crate::gpu::queue::TEARDOWN_LIMIT;
 use crate::gpu::stream::Stream;
@@ -37,20 +37,7 @@ pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport
     let family = Family::new(gpu.device.clone());
     let transport = NcclTransport::new(group, &family, &gpu)?;
 
-    let id = (group.rank().0 == 0)
-        .then(|| nccl.unique_id())
-        .transpose()?;
-    let hellos = group.allgather(&(nccl.version()?, id), watch)?;
-    let (version, id) = &hellos[0];
-    if let Some(other) = hellos.iter().position(|hello| hello.0 != *version) {
-        let theirs = &hellos[other].0;
-        return Err(missing(format!(
-            "rank 0 has NCCL {version}, but rank {other} has {theirs}"
-        )));
-    }
-    let id = id.as_deref().and_then(|id| id.try_into().ok());
-    let id = id.ok_or_else(|| Error::new(ErrorKind::Nccl, "rank 0 sent no NCCL id"))?;
-
+    let id = agree(group, nccl, &gpu.device, watch)?;
     let comm = Comm::empty(nccl);
     let joined = comm.init(id, group.rank().0, group.size(), watch);
     transport.install(comm);

@@ -23,21 +23,13 @@ use crate::control::{Group, Watch};
 use crate::transport::{Program, Transport, Work};
 
 pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    let table = Table::of(group)?;
     let seats = group.allgather(&(std::process::id(), group.device().unwrap_or(0)), watch)?;
     if seats.iter().any(|seat| *seat != seats[0]) {
         return Err(missing(
             "the `cuda` back end needs all its ranks in one process and on one GPU",
         ));
     }
-    let (scratch, scripts, queue) = Default::default();
-    Ok(Box::new(OneCard {
-        rank: group.rank().index(),
-        table,
-        scratch,
-        scripts,
-        queue,
-    }))
+    OneCard::seat(group)
 }
 
 struct OneCard {
@@ -50,6 +42,18 @@ struct OneCard {
 }
 
 impl OneCard {
+    fn seat(group: &Group) -> Result<Box<dyn Transport>, Error> {
+        let (rank, table) = (group.rank().index(), Table::of(group)?);
+        let (scratch, scripts, queue) = Default::default();
+        Ok(Box::new(Self {
+            rank,
+            table,
+            scratch,
+            scripts,
+            queue,
+        }))
+    }
+
     fn script(&mut self, gpu: &Bound, work: &Work) -> Result<Arc<Script>, Error> {
         let Program::Plan(plan) = work.program else {
             return Err(missing("NCCL's own collectives need the `nccl` back end"));
@@ -94,9 +98,9 @@ impl Transport for OneCard {
     fn split(
         &mut self,
         child: Option<(i32, &Group)>,
-        watch: &mut Watch,
+        _watch: &mut Watch,
     ) -> Result<Option<Box<dyn Transport>>, Error> {
-        child.map(|(_, group)| open(group, watch)).transpose()
+        child.map(|(_, group)| Self::seat(group)).transpose()
     }
 
     /// A graph that has been launched waits for no rank, so it only has to be outlasted.

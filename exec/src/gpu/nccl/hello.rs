@@ -1,0 +1,57 @@
+//! What ranks tell each other before NCCL starts.
+
+use std::collections::HashMap;
+use std::env;
+
+use serde::{Deserialize, Serialize};
+
+use super::api::Nccl;
+use crate::control::{Group, Watch};
+use crate::gpu::device::Device;
+use crate::gpu::library::missing;
+use crate::{Error, ErrorKind};
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    version: String,
+    /// The GPU, and the host that NCCL is told it is on; `None` if NCCL is told to allow sharing.
+    place: Option<([u8; 16], Option<String>)>,
+    /// Only rank 0 has one.
+    id: Option<Vec<u8>>,
+}
+
+/// Returns the id of a new communicator. NCCL's own errors for ranks that cannot work together name
+/// neither the ranks nor the cure, so those are looked for here.
+pub fn agree(
+    group: &Group,
+    nccl: &Nccl,
+    device: &Device,
+    watch: &mut Watch,
+) -> Result<[u8; 128], Error> {
+    let may_share = env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value != "0");
+    let hello = Hello {
+        version: nccl.version()?,
+        place: (!may_share).then_some((device.uuid()?, env::var("NCCL_HOSTID").ok())),
+        id: (group.rank().0 == 0)
+            .then(|| nccl.unique_id())
+            .transpose()?,
+    };
+    let hellos = group.allgather(&hello, watch)?;
+    let (first, mut places) = (&hellos[0], HashMap::new());
+    for (rank, Hello { version, place, .. }) in hellos.iter().enumerate() {
+        if *version != first.version {
+            let ours = &first.version;
+            return Err(missing(format!(
+                "rank 0 has NCCL {ours}, but rank {rank} has {version}"
+            )));
+        }
+        if let Some(other) = place.as_ref().and_then(|place| places.insert(place, rank)) {
+            return Err(missing(format!(
+                "ranks {other} and {rank} share a GPU, which NCCL does not allow: use one rank for \
+                 each GPU, or the `cuda` back end"
+            )));
+        }
+    }
+    let id = first.id.as_deref().and_then(|id| id.try_into().ok());
+    id.ok_or_else(|| Error::new(ErrorKind::Nccl, "rank 0 sent no NCCL id"))
+}

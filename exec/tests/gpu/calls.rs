@@ -1,0 +1,183 @@
+//! Splits, point-to-point calls, graphs and the steady state.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use quadrille_exec::{Backend, Buffers, Call, DataType};
+use quadrille_schedule::Rank;
+
+use crate::job::{self, allreduce, download, in_place, refill, sum_of_ranks, upload, uses};
+
+#[test]
+fn each_process_takes_the_gpu_of_its_local_rank() {
+    job::ranks(&job::options(Backend::Nccl), 3, |comm| {
+        assert_eq!(comm.device(), Some(comm.rank().index()));
+    });
+}
+
+#[test]
+fn children_work_beside_their_parent_and_outlive_it() {
+    job::on_both(5, |mut comm| {
+        let rank = comm.rank().0;
+        let mut child = comm
+            .split((rank < 4).then_some(rank % 2), -(rank as i32))
+            .unwrap();
+        assert_eq!(sum_of_ranks(&mut comm, "ring").unwrap(), 10);
+        drop(comm);
+        if let Some(child) = &mut child {
+            assert_eq!(child.rank().0, 1 - rank / 2);
+            assert_eq!(
+                sum_of_ranks(child, "ring").unwrap(),
+                [2, 4][rank as usize % 2]
+            );
+        }
+    });
+}
+
+#[test]
+fn a_schedules_splits_are_nccls_and_are_made_once() {
+    job::ranks(&job::options(Backend::Nccl), 4, |mut comm| {
+        for count in [5, 50, 500] {
+            let mut memory = upload(&comm, &vec![1; count]);
+            comm.run(&allreduce("two_level", count as u64), in_place(&mut memory))
+                .unwrap();
+            assert_eq!(download(&memory), vec![4; count]);
+            assert_eq!(uses("ncclCommSplit"), 2);
+        }
+    });
+}
+
+#[test]
+fn point_to_point_calls_involve_only_their_peers() {
+    job::on_both(3, |mut comm| {
+        let rank = comm.rank().0;
+        let (input, mut output) = (upload(&comm, &[rank as i32; 4]), upload(&comm, &[-1; 4]));
+        let mut run = |call: Call| {
+            comm.run(
+                &call,
+                Buffers::device(DataType::I32, Some(&input), &mut output),
+            )
+            .unwrap();
+            download(&output)[3]
+        };
+        if rank == 1 {
+            assert_eq!([2, 0].map(|from| run(Call::recv(Rank(from), 4))), [2, 0]);
+        } else {
+            run(Call::send(Rank(1), 4));
+        }
+        let (right, left) = (Rank((rank + 1) % 3), Rank((rank + 2) % 3));
+        assert_eq!(run(Call::send_recv(right, 4, left, 4)), left.0 as i32);
+    });
+}
+
+#[test]
+fn a_graph_is_captured_once_and_replayed_on_new_data() {
+    let mut options = job::options(Backend::Nccl);
+    options.graphs = true;
+    job::ranks(&options, 3, |mut comm| {
+        let (mut memory, mut groups) = (upload(&comm, &[0; 9]), None);
+        for value in 1..=5 {
+            refill(&mut memory, &[value; 9]);
+            comm.run(&allreduce("ring", 9), in_place(&mut memory))
+                .unwrap();
+            assert_eq!(download(&memory), [3 * value; 9]);
+            assert_eq!(
+                uses("ncclGroupEnd"),
+                *groups.get_or_insert(uses("ncclGroupEnd"))
+            );
+        }
+        assert_eq!((uses("cuStreamEndCapture"), uses("cuGraphLaunch")), (1, 5));
+    });
+}
+
+#[test]
+fn graphs_survive_growing_scratch_and_a_full_cache() {
+    for backend in [Backend::Nccl, Backend::Cuda] {
+        let mut options = job::options(backend);
+        options.graphs = true;
+        job::ranks(&options, 2, |mut comm| {
+            let mut memory = upload(&comm, &[0; 1400]);
+            for count in (10..1400).step_by(10).flat_map(|count| [count, 10]) {
+                refill(&mut memory, &vec![count as i32; count]);
+                comm.run(
+                    &allreduce("recursive_doubling", count as u64),
+                    in_place(&mut memory),
+                )
+                .unwrap();
+                assert_eq!(download(&memory)[..count], vec![2 * count as i32; count]);
+            }
+        });
+    }
+}
+
+#[test]
+fn all_ranks_of_a_call_on_one_card_are_one_graph() {
+    job::processes(Backend::Cuda, 1, || {
+        job::threads(&job::options(Backend::Cuda), 6, |mut comm| {
+            let mut memory = upload(&comm, &[1; 9]);
+            comm.repeat(&allreduce("ring", 9), in_place(&mut memory), 3)
+                .unwrap();
+            assert_eq!(download(&memory), [216; 9]);
+        });
+        let calls = [
+            "cuGraphInstantiateWithFlags",
+            "cuGraphLaunch",
+            "cuLaunchKernel",
+        ];
+        assert_eq!(calls.map(uses), [1, 3, 0]);
+    });
+}
+
+/// The algorithm makes four reductions into scratch, and a fifth into the output.
+#[test]
+fn reductions_into_one_place_are_one_kernel() {
+    job::ranks(&job::options(Backend::Nccl), 6, |mut comm| {
+        let mut memory = upload(&comm, &[1; 60]);
+        comm.run(&allreduce("direct", 60), in_place(&mut memory))
+            .unwrap();
+        assert_eq!(
+            (download(&memory), uses("cuLaunchKernel")),
+            (vec![6; 60], 2)
+        );
+    });
+}
+
+#[test]
+fn a_call_in_the_steady_state_allocates_nothing() {
+    job::on_both(2, |mut comm| {
+        let (call, mut memory) = (allreduce("ring", 9), upload(&comm, &[0; 9]));
+        let allocations = |_| {
+            let before = ALLOCATIONS.get();
+            comm.run(&call, in_place(&mut memory)).unwrap();
+            ALLOCATIONS.get() - before
+        };
+        // A call that has to wait for long may allocate, to tell the other ranks.
+        let counts: Vec<_> = (0..50).map(allocations).collect();
+        let clean = counts.iter().filter(|&&count| count == 0).count();
+        assert!(counts[0] > 0 && clean >= 45, "{counts:?}");
+    });
+}
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The stand-ins have an allocator of their own, so this counts only the product.
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: as the caller promises.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as the caller promises.
+        unsafe { System.dealloc(block, layout) }
+    }
+}

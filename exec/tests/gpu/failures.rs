@@ -1,0 +1,177 @@
+//! No rank waits for ever, and none succeeds with wrong data.
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use quadrille_exec::{Backend, Buffers, Call, Communicator, DataType, DeviceMemory, ErrorKind};
+use quadrille_schedule::Rank;
+
+use crate::job::{self, OnStream, allreduce, download, in_place, sum_of_ranks, upload, uses};
+
+fn wait_until(done: impl Fn() -> bool) {
+    while !done() {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Rank 2 stays away while the others have work stuck on a parent and, behind it, on a child.
+fn absentee(mut comm: Communicator) {
+    let mut child = comm.split(Some(0), 0).unwrap().unwrap();
+    let mut memories = [(); 2].map(|()| upload(&comm, &[1; 5]));
+    for (comm, memory) in [&mut comm, &mut child].into_iter().zip(&mut memories) {
+        comm.run(&allreduce("ring", 5), in_place(memory)).unwrap();
+    }
+    if comm.rank().0 == 2 {
+        return wait_until(|| comm.failure().is_some());
+    }
+    let posts = [&mut comm, &mut child].into_iter().zip(memories);
+    let requests: Vec<_> = posts
+        .map(|(comm, memory)| comm.post(&allreduce("ring", 5), OnStream(memory, 0)))
+        .collect();
+    for request in requests {
+        let error = request.wait().err().unwrap();
+        assert_eq!(
+            (error.kind(), error.rank()),
+            (ErrorKind::Timeout, Some(Rank(2))),
+            "{error}"
+        );
+    }
+    drop(child);
+    let mut shrunk = comm.shrink().unwrap();
+    assert_eq!(sum_of_ranks(&mut shrunk, "ring").unwrap(), 1);
+}
+
+fn absentee_on(backend: Backend, graphs: bool) {
+    let mut options = job::options(backend);
+    (options.graphs, options.timeout) = (graphs, Duration::from_secs(4));
+    job::ranks(&options, 3, absentee);
+}
+
+#[test]
+fn an_absent_rank_is_named_and_the_rest_go_on() {
+    absentee_on(Backend::Nccl, false);
+}
+
+#[test]
+fn likewise_with_graphs_in_flight() {
+    absentee_on(Backend::Nccl, true);
+}
+
+#[test]
+fn likewise_on_one_card() {
+    absentee_on(Backend::Cuda, false);
+}
+
+/// Rank 1 relays from rank 0 to rank 2. Its abort frees the stuck receive, and the send behind it
+/// then delivers whatever was in the buffer.
+#[test]
+fn what_an_aborted_rank_still_sends_is_no_success() {
+    job::ranks(&job::options(Backend::Nccl), 3, |mut comm| {
+        let (rank, mut memory) = (comm.rank().0, upload(&comm, &[comm.rank().0 as i32]));
+        let recv = (rank > 0).then(|| Call::recv(Rank(rank - 1), 1));
+        let send = (rank < 2).then(|| Call::send(Rank(rank + 1), 1));
+        let other = upload(&comm, &[-1]);
+        for call in recv.iter().chain(&send) {
+            comm.run(call, in_place(&mut memory)).unwrap();
+        }
+        let listening = job::folder().join("listening");
+        match (recv, send) {
+            (Some(recv), Some(send)) => {
+                let requests = [
+                    comm.post(&recv, OnStream(memory, 0)),
+                    comm.post(&send, OnStream(other, 0)),
+                ];
+                wait_until(|| listening.exists());
+                comm.abort("gives up");
+                assert!(requests.into_iter().all(|request| request.wait().is_err()));
+            }
+            (Some(recv), None) => {
+                let request = comm.post(&recv, OnStream(other, 0));
+                fs::write(listening, "").unwrap();
+                assert_eq!(request.wait().err().unwrap().rank(), Some(Rank(1)));
+            }
+            _ => wait_until(|| comm.failure().is_some()),
+        }
+    });
+}
+
+#[test]
+fn memory_dropped_during_a_call_is_freed_after_it() {
+    job::ranks(&job::options(Backend::Nccl), 2, |mut comm| {
+        sum_of_ranks(&mut comm, "ring").unwrap();
+        let (memory, spare) = (upload(&comm, &[1; 5]), upload(&comm, &[0]));
+        let (dropped, freed) = (job::folder().join("dropped"), uses("cuMemFree_v2"));
+        wait_until(|| comm.rank().0 == 0 || dropped.exists());
+        let request = comm.post(&allreduce("ring", 5), OnStream(memory, 0));
+        drop(spare);
+        fs::write(dropped, "").unwrap();
+        let ended = request.wait().unwrap();
+        assert_eq!(
+            (download(&ended.0), uses("cuMemFree_v2")),
+            (vec![2; 5], freed + 1)
+        );
+    });
+}
+
+fn refusal(mut comm: Communicator, address: usize) -> String {
+    // SAFETY: none; the call must refuse the address before it uses it.
+    let buffers = unsafe { Buffers::from_raw(DataType::I32, None, (address, 4), Some(0)) };
+    let error = comm.run(&allreduce("ring", 1), buffers).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    error.to_string()
+}
+
+#[test]
+fn host_memory_is_refused() {
+    job::on_both(1, |comm| {
+        assert!(refusal(comm, [0_i32].as_ptr() as usize).contains("not in a GPU's memory"))
+    });
+}
+
+#[test]
+fn another_gpus_memory_is_refused() {
+    job::on_both(1, |comm| {
+        let memory = DeviceMemory::new(3, 4).unwrap();
+        assert!(refusal(comm, memory.address()).contains("is on GPU 3, not GPU 0"));
+    });
+}
+
+#[test]
+fn a_misaligned_buffer_is_refused() {
+    job::on_both(1, |comm| {
+        let memory = DeviceMemory::new(0, 8).unwrap();
+        assert!(refusal(comm, memory.address() + 2).contains("not aligned"));
+    });
+}
+
+#[test]
+fn ranks_that_disagree_are_told_before_nccl_is_called() {
+    let mut options = job::options(Backend::Nccl);
+    options.compare_calls = true;
+    job::ranks(&options, 3, |mut comm| {
+        let (count, mut memory) = (
+            if comm.rank().0 == 1 { 8 } else { 9 },
+            upload(&comm, &[0; 9]),
+        );
+        let error = comm
+            .run(&allreduce("ring", count), in_place(&mut memory))
+            .unwrap_err();
+        assert_eq!(
+            (error.kind(), error.rank()),
+            (ErrorKind::Mismatch, Some(Rank(1))),
+            "{error}"
+        );
+        assert_eq!(uses("ncclSend"), 0);
+    });
+}
+
+#[test]
+fn one_card_sees_unequal_messages_by_itself() {
+    job::ranks(&job::options(Backend::Cuda), 2, |mut comm| {
+        let (count, mut memory) = (8 + u64::from(comm.rank().0), upload(&comm, &[0; 9]));
+        let error = comm
+            .run(&allreduce("ring", count), in_place(&mut memory))
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+    });
+}
