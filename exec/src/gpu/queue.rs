@@ -33,6 +33,9 @@ impl Queue {
     }
 
     pub fn end(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+        if self.spare.is_empty() {
+            self.unfinished(gpu)?;
+        }
         let end = self.spare.pop().map_or_else(|| Event::new(gpu), Ok)?;
         end.record(gpu, stream)?;
         self.ends.push_back(end);

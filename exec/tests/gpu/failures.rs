@@ -62,6 +62,24 @@ fn likewise_on_one_card() {
     absentee_on(Backend::Cuda, false);
 }
 
+#[test]
+fn the_deadline_reaches_a_rank_with_thousands_of_launches_to_make() {
+    let mut options = job::options(Backend::Nccl);
+    options.timeout = Duration::from_secs(4);
+    job::ranks(&options, 2, |mut comm| {
+        let (call, mut memory) = (allreduce("ring", 5), upload(&comm, &[0; 5]));
+        comm.repeat(&call, in_place(&mut memory), 300).unwrap();
+        if comm.rank().0 == 1 {
+            return wait_until(|| comm.failure().is_some());
+        }
+        let error = comm.repeat(&call, in_place(&mut memory), 1000).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.rank()),
+            (ErrorKind::Timeout, Some(Rank(1)))
+        );
+    });
+}
+
 /// Rank 1 relays from rank 0 to rank 2. Its abort frees the stuck receive, and the send behind it
 /// then delivers whatever was in the buffer.
 #[test]

@@ -86,11 +86,15 @@ entry_points! {
     }
 
     fn cuDeviceGetName(name: *mut c_char, capacity: c_int, device: Device) {
-        let text = format!("Stand-in GPU {}\0", known(device)?);
+        let text = known(device).map(|_| "Stand-in GPU\0")?;
         require!(text.len() <= capacity as usize, "no room for the device's name");
         // SAFETY: the caller gives `capacity` bytes.
         unsafe { name.copy_from(text.as_ptr().cast(), text.len()) };
         Ok(())
+    }
+
+    fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Device) {
+        put(uuid, [known(device)? as u8; 16])
     }
 
     fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: Device) {

@@ -16,6 +16,9 @@ const NOT_READY: c_int = 600;
 /// How long work that nobody asks about waits before it starts.
 const DELAY: Duration = Duration::from_millis(20);
 
+/// How much unfinished work a stream takes.
+const DEPTH: usize = 512;
+
 static STREAMS: Mutex<Vec<Weak<Stream>>> = Mutex::new(Vec::new());
 static DEFAULT_STREAMS: Mutex<BTreeMap<Device, Arc<Stream>>> = Mutex::new(BTreeMap::new());
 
@@ -104,6 +107,10 @@ impl Stream {
         if let Some(captured) = &mut state.capture {
             return captured.push(work);
         }
+        require!(
+            state.queue.len() < DEPTH || state.queue.iter().all(|entry| entry.0.groups.is_empty()),
+            "a launch can block: the stream's queue is full, and has NCCL work in it"
+        );
         for unfinished in &work.groups {
             unfinished.fetch_add(1, Ordering::SeqCst);
         }

@@ -98,6 +98,12 @@ rules! {
         let memory = made!(cuda::cuMemAlloc_v2, 8);
         ok!(cuda::cuMemFree_v2(memory))
     };
+    launches_do_not_pile_up_behind_a_group: 2, Told("queue is full"), |c, wrong| {
+        if wrong && c.rank == 1 { thread::sleep(Duration::MAX) }
+        c.swap();
+        if !wrong { c.wait() }
+        (0..600).for_each(|_| c.copy(c.memory, c.memory + 8, 1))
+    };
     a_communicator_does_not_block: 1, Told("cannot be aborted"), |c, wrong| {
         c.join(ncclConfig_t { blocking: wrong.into(), ..config() })
     };

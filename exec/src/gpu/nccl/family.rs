@@ -2,6 +2,7 @@
 //! blocks the others' allocations and aborts: they go quiet together, and are aborted together.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
@@ -14,11 +15,14 @@ use crate::gpu::device::{Bound, Device};
 use crate::gpu::graph::Graph;
 use crate::gpu::kernels::KernelCache;
 use crate::gpu::queue::{Queue, outwait};
-use crate::gpu::stream::OwnStream;
+use crate::gpu::stream::{OwnStream, Stream};
 
 pub struct Family {
     pub device: Arc<Device>,
     pub kernels: KernelCache,
+    issued: AtomicUsize,
+    /// The end of each stretch of work that the GPU has not passed.
+    milestones: Mutex<Queue>,
     members: Mutex<Vec<Weak<Member>>>,
     /// Held throughout an abort, so that a second one returns no sooner than the first.
     aborting: Mutex<()>,
@@ -43,10 +47,12 @@ pub struct Live {
 
 impl Family {
     pub fn new(device: Arc<Device>) -> Arc<Self> {
-        let (kernels, members, aborting) = Default::default();
+        let (kernels, issued, milestones, members, aborting) = Default::default();
         Arc::new(Self {
             device,
             kernels,
+            issued,
+            milestones,
             members,
             aborting,
         })
@@ -81,6 +87,25 @@ impl Family {
             wait(network, watch, || {
                 Ok(lock(&member.queue).unfinished(gpu)? == 0)
             })
+        })
+    }
+
+    /// Comes before each launch. A launch blocks when the driver's queue is full, which behind a
+    /// stuck kernel is for ever, so the host is held to two stretches ahead of the GPU.
+    pub fn pace(
+        &self,
+        gpu: &Bound,
+        network: &Network,
+        stream: Stream,
+        watch: &mut Watch,
+    ) -> Result<(), Error> {
+        const STRETCH: usize = 64;
+        if self.issued.fetch_add(1, Ordering::Relaxed) % STRETCH < STRETCH - 1 {
+            return Ok(());
+        }
+        lock(&self.milestones).end(gpu, stream)?;
+        wait(network, watch, || {
+            Ok(lock(&self.milestones).unfinished(gpu)? < 2)
         })
     }
 

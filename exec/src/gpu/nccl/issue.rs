@@ -2,6 +2,7 @@
 
 use quadrille_schedule::{Motion, Plan, Step, Transfer};
 
+use super::family::Family;
 use super::network::Network;
 use crate::control::Watch;
 use crate::engine::{self, Addresses, Span, Stepper};
@@ -42,6 +43,7 @@ fn room(transfer: &Transfer, data_type: DataType) -> usize {
 }
 
 /// What has been made ready for a plan.
+#[derive(Clone, Copy)]
 pub struct Means<'a> {
     pub gpu: &'a Bound,
     pub network: &'a Network,
@@ -50,6 +52,8 @@ pub struct Means<'a> {
     /// Present if the plan does any arithmetic.
     pub kernels: Option<&'a Kernels>,
     pub scratch: usize,
+    /// Absent in a capture, which launches nothing.
+    pub pacer: Option<&'a Family>,
 }
 
 pub fn issue(
@@ -91,10 +95,23 @@ impl Issuer<'_, '_> {
         Ok(())
     }
 
+    fn pace(&mut self) -> Result<(), Error> {
+        let Means {
+            gpu,
+            network,
+            pacer,
+            ..
+        } = *self.means;
+        pacer.map_or(Ok(()), |family| {
+            family.pace(gpu, network, self.stream, self.watch)
+        })
+    }
+
     fn flush(&mut self) -> Result<(), Error> {
         let (Some(job), Means { gpu, kernels, .. }) = (self.held.take(), self.means) else {
             return Ok(());
         };
+        self.pace()?;
         match *job.sources() {
             [address] => copy(
                 gpu,
@@ -163,6 +180,7 @@ impl Stepper for Issuer<'_, '_> {
         at: &Addresses,
     ) -> Result<(), Error> {
         self.flush()?;
+        self.pace()?;
         let comm = &self.means.network.comms[self.means.communicators[communicator]];
         let (stream, data_type, staging) = (self.stream, self.data_type, self.staging);
         comm.group(self.watch, || {

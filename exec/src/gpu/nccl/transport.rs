@@ -193,7 +193,13 @@ impl NcclTransport {
         watch: &mut Watch,
     ) -> Result<Graph, Error> {
         self.family.quiesce(means.gpu, means.network, watch)?;
-        let stream = self.member.stream.get();
+        let (stream, means) = (
+            self.member.stream.get(),
+            &Means {
+                pacer: None,
+                ..*means
+            },
+        );
         let draft = Draft::capture(means.gpu, stream, || {
             // The capture must not end while NCCL's thread is still adding to it.
             issue(plan, work, means, stream, watch)
@@ -250,6 +256,7 @@ impl Transport for NcclTransport {
             communicators,
             kernels,
             scratch: scratch.address(),
+            pacer: Some(&self.family),
         };
 
         let key = (work.id, work.input, work.output);
@@ -267,6 +274,7 @@ impl Transport for NcclTransport {
             self.pinned.push(scratch);
         }
 
+        self.family.pace(gpu, network, stream, watch)?;
         lock(&member.queue).begin(gpu, stream)?;
         match (graphs.get(&key), task) {
             (Some(graph), _) => graph.launch(gpu, stream)?,
