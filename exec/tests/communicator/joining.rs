@@ -1,0 +1,90 @@
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Barrier, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
+use quadrille_schedule::Rank;
+
+use crate::{options, sum};
+
+fn join_and_sum(launch: &Launch, options: &Options) -> Result<u32, Error> {
+    sum(&mut Communicator::join(launch, options)?, 21)
+}
+
+fn local(rank: u32, size: usize, name: &str) -> Launch {
+    Launch::new(Rank(rank), size, format!("{name} {}", std::process::id()))
+}
+
+#[test]
+fn strays_and_wrong_tokens_neither_join_nor_disturb_a_job() {
+    let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let launch = |rank, token| {
+        let mut launch = Launch::new(Rank(rank), 2, token);
+        launch.address = Some(free.to_string());
+        launch
+    };
+    let options = options(Backend::Tcp);
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| join_and_sum(&launch(0, "right"), &options));
+        let refusal = join_and_sum(&launch(1, "wrong"), &options).unwrap_err();
+        assert!(refusal.message().contains("token"), "{refusal}");
+        let silent = Vec::from_iter((0..80).map(|_| TcpStream::connect(free).unwrap()));
+        TcpStream::connect(free)
+            .unwrap()
+            .write_all(&[0xff; 1000])
+            .unwrap();
+        assert_eq!(join_and_sum(&launch(1, "right"), &options).unwrap(), 42);
+        assert_eq!(hub.join().unwrap().unwrap(), 42);
+        drop(silent);
+    });
+}
+
+#[test]
+fn a_rank_that_never_joins_is_named() {
+    let mut options = options(Backend::Shm);
+    options.timeout = Duration::from_millis(100);
+    for (me, missing) in [(0, 1), (1, 0)] {
+        let error = join_and_sum(&local(me, 2, "alone"), &options).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.rank()),
+            (ErrorKind::Timeout, Some(Rank(missing)))
+        );
+    }
+}
+
+#[test]
+fn ranks_must_agree_on_the_back_end() {
+    thread::scope(|scope| {
+        for (rank, backend) in [(0, Backend::Shm), (1, Backend::Tcp)] {
+            scope.spawn(move || {
+                let error = join_and_sum(&local(rank, 2, "mixed"), &options(backend)).unwrap_err();
+                assert_eq!(
+                    (error.kind(), error.rank()),
+                    (ErrorKind::Mismatch, Some(Rank(1)))
+                );
+            });
+        }
+    });
+}
+
+#[test]
+fn ranks_can_meet_through_a_store_of_the_callers() {
+    let (store, filled) = (Mutex::new(vec![String::new(); 3]), Barrier::new(3));
+    let rank = |rank: u32| {
+        let exchange = |mine| {
+            store.lock().unwrap()[rank as usize] = mine;
+            filled.wait();
+            Ok(store.lock().unwrap().clone())
+        };
+        let ip = Ipv4Addr::LOCALHOST.into();
+        let launch = local(rank, 3, "store");
+        let mut comm = Communicator::join_through(&launch, ip, exchange, &options(Backend::Shm));
+        assert_eq!(sum(comm.as_mut().unwrap(), rank).unwrap(), 3);
+    };
+    thread::scope(|scope| (0..3).for_each(|number| drop(scope.spawn(move || rank(number)))));
+}
