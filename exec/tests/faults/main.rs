@@ -9,11 +9,12 @@ mod scenario;
 
 use std::ops::Range;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 use std::{env, fs, thread};
 
+use quadrille_stand_ins::Installation;
 use scenario::{Fault, Note, Scenario};
 
 /// Every back end with every fault, twice.
@@ -65,11 +66,11 @@ fn no_fault_causes_a_hang_a_wrong_success_or_a_leak() {
 
 /// Returns how long after the fault, or after the deadline for a stall, the last rank knew.
 fn run(scenario: &Scenario) -> Duration {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
+    let gpus = Installation::new().unwrap();
+    let folder = gpus.root();
     let mut ranks = Ranks(
         (0..scenario.ranks)
-            .map(|rank| start(scenario, rank, folder))
+            .map(|rank| start(scenario, rank, &gpus))
             .collect(),
     );
     let notes = || Vec::from_iter((0..scenario.ranks).map(|rank| Note::read(folder, rank)));
@@ -101,9 +102,11 @@ fn run(scenario: &Scenario) -> Duration {
     judge::judge(scenario, &notes(), folder)
 }
 
-fn start(scenario: &Scenario, rank: u32, folder: &Path) -> Child {
+/// On `nccl` the process meets the stand-ins, which fail it if it leaks anything of theirs.
+fn start(scenario: &Scenario, rank: u32, gpus: &Installation) -> Child {
+    let folder = gpus.root();
     let log = fs::File::create(folder.join(format!("log_{rank}"))).unwrap();
-    Command::new(env::current_exe().unwrap())
+    gpus.command(env::current_exe().unwrap())
         .arg("--nocapture")
         .env("FAULT_FOLDER", folder)
         .env("FAULT_SEED", scenario.seed.to_string())

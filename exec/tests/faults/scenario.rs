@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
 pub const FAULTS: [Fault; 4] = [Fault::Kill, Fault::Stop, Fault::Error, Fault::Cut];
-const BACKENDS: [Backend; 2] = [Backend::Shm, Backend::Tcp];
+const BACKENDS: [Backend; 3] = [Backend::Shm, Backend::Tcp, Backend::Nccl];
 /// This many seeds in a row cover every back end with every fault.
 pub const KINDS: u64 = (FAULTS.len() * BACKENDS.len()) as u64;
 

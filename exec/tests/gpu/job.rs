@@ -41,15 +41,20 @@ pub fn processes(backend: Backend, count: usize, body: impl FnOnce()) {
         );
         command.stdout(Stdio::null()).spawn().unwrap()
     };
-    let children: Vec<_> = (0..count).map(start).collect();
-    let statuses: Vec<_> = children
-        .into_iter()
-        .map(|mut child| child.wait().unwrap())
-        .collect();
-    assert!(
-        statuses.iter().all(|status| status.success()),
-        "{backend}: {statuses:?}"
-    );
+    let mut running: Vec<_> = (0..count).map(start).collect();
+    while !running.is_empty() {
+        thread::sleep(Duration::from_millis(2));
+        let mut failure = None;
+        running.retain_mut(|child| {
+            let status = child.try_wait().unwrap();
+            failure = failure.or(status.filter(|status| !status.success()));
+            status.is_none()
+        });
+        if let Some(status) = failure {
+            running.iter_mut().for_each(|child| child.kill().unwrap());
+            panic!("a process on {backend} ended with {status}");
+        }
+    }
     assert!(
         gpus.root().join("0").exists(),
         "the test did not reach the stand-ins"
