@@ -1,2 +1,57 @@
-//! Q
-fn main() {}
+//! The `quadrille` command: arguments in, reports out.
+
+mod check;
+mod list;
+mod new;
+mod report;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Write a collective algorithm once, check it, and run it on CPUs or through NCCL.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 ok, 1 a fault was found, 2 bad usage or unreadable input, 3 unknown."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check an algorithm for hangs, races and wrong results, in one case or in a sweep of many
+    Check(Box<check::Args>),
+    /// List the library's algorithms
+    List(list::Args),
+    /// Write a starter file for a new algorithm
+    New(new::Args),
+}
+
+/// How a command that understood its input ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    Ok = 0,
+    Fault = 1,
+    Unknown = 3,
+}
+
+const BAD_INPUT: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Check(args) => check::main(&args),
+        Command::List(args) => list::main(&args),
+        Command::New(args) => new::main(&args),
+    };
+    match result {
+        Ok(status) => ExitCode::from(status as u8),
+        Err(error) => {
+            report::print_error(&error);
+            ExitCode::from(BAD_INPUT)
+        }
+    }
+}

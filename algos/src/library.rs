@@ -46,12 +46,6 @@ impl Library {
         Ok(Algorithm::new(script)?.description().clone())
     }
 
-    /// What the algorithm's preconditions look at in `case`, whether or not they hold.
-    pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
-        self.algorithm(&choice.name)?
-            .precondition_reads(choice, case)
-    }
-
     /// This library, except that the algorithm `name` lacks entry `index` of its
     /// [`requires`](Description::requires). It shows whether that precondition is needed.
     pub fn waiving(&self, name: &str, index: usize) -> Result<Self, BuildError> {
@@ -81,6 +75,11 @@ impl Catalog for Library {
             .as_ref()
             .filter(|(name, _)| *name == algorithm.description().name);
         algorithm.draft(choice, case, waived.map(|&(_, index)| index))
+    }
+
+    fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
+        self.algorithm(&choice.name)?
+            .precondition_reads(choice, case)
     }
 
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{BuildError, Case, Draft, Schedule};
+use crate::{BuildError, Case, Draft, Reads, Schedule};
 
 /// Makes schedules on demand. The algorithm library implements it.
 pub trait Catalog: Send + Sync {
@@ -16,6 +16,14 @@ pub trait Catalog: Send + Sync {
     ///
     /// Unless the operator is `commutative`, they must keep the order of operands.
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError>;
+
+    /// What the chosen algorithm's preconditions look at in `case`, whether or not they hold.
+    fn precondition_reads(&self, _choice: &Choice, _case: &Case) -> Result<Reads, BuildError> {
+        Ok(Reads {
+            layout: true,
+            placement: true,
+        })
+    }
 
     /// Whether [`select`](Self::select) can depend on which ranks share a node.
     fn selection_reads_layout(&self, _case: &Case) -> bool {

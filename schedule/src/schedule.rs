@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::meeting::Meetings;
 use crate::{
-    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Link, Location,
-    Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape, Site, Slice,
-    SliceId, Source,
+    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Layout, Link,
+    Location, Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape, Site,
+    Slice, SliceId, Source,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -315,6 +315,22 @@ impl Draft {
     /// The call that this draft is for.
     pub fn case(&self) -> &Case {
         &self.0.case
+    }
+
+    /// The same operations in another layout of as many ranks, if nothing in them can depend on it.
+    pub fn relocated(&self, layout: &Layout) -> Option<Self> {
+        let reusable = !self.0.spec().reads.layout
+            && self.0.meetings().is_empty()
+            && layout.ranks() == self.case().ranks();
+        reusable.then(|| {
+            Self(Schedule {
+                case: Case {
+                    layout: layout.clone(),
+                    ..self.0.case.clone()
+                },
+                ..self.0.clone()
+            })
+        })
     }
 
     /// The same operations under another placement, unless the algorithm looked at its placement.

@@ -3,16 +3,21 @@
 //! This crate reads no files, no clock and no GPU, and does not know the language.
 
 mod check;
+mod faults;
 mod finding;
 mod msccl;
 mod ruler;
+mod sweep;
 mod values;
 mod verify;
 mod walk;
 mod words;
 
 pub use check::check;
+pub use check::order::{Runtime, check_order};
+pub use faults::{Policy, check_faults};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};
+pub use sweep::{Coverage, Outcome, Sweep, Trial, missing_precondition, sweep};
 pub use verify::{Verified, verify};
 pub use words::rank_list;

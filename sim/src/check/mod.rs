@@ -5,6 +5,7 @@ pub(crate) mod deadlock;
 mod lanes;
 mod meetings;
 mod messages;
+pub(crate) mod order;
 mod races;
 mod rejections;
 pub(crate) mod rounds;
@@ -22,6 +23,14 @@ use crate::{Kind, Report, words};
 /// Decides whether `schedule` and its sub-collectives are right in their case: for all interleavings
 /// and, unless the case has real counts, for all element counts.
 pub fn check(schedule: &Schedule) -> Report {
+    check_reusing(schedule, &check)
+}
+
+/// As [`check`], with sub-collectives left to `check_callee`, which may remember them.
+pub(crate) fn check_reusing(
+    schedule: &Schedule,
+    check_callee: &dyn Fn(&Schedule) -> Report,
+) -> Report {
     let mut findings = Findings::new(schedule);
     let undecided = check_own_operations(schedule, &mut findings)
         .err()
@@ -31,7 +40,7 @@ pub fn check(schedule: &Schedule) -> Report {
         findings: findings.finish(),
         undecided,
     };
-    check_callees(schedule, &mut report);
+    check_callees(schedule, check_callee, &mut report);
     report
 }
 
@@ -98,7 +107,7 @@ fn progress<O: Observer>(
 }
 
 /// Checks each distinct sub-collective once; the caller relied only on its contract.
-fn check_callees(schedule: &Schedule, report: &mut Report) {
+fn check_callees(schedule: &Schedule, check: &dyn Fn(&Schedule) -> Report, report: &mut Report) {
     for (callee, index) in schedule.callees().iter().zip(0..) {
         let reports = callee
             .alternatives

@@ -1,0 +1,99 @@
+//! Evaluates and checks each sub-collective once for a whole sweep.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use quadrille_schedule::{
+    BuildError, Case, Catalog, Choice, Draft, Layout, Placement, Reads, Schedule, Selected,
+};
+use rustc_hash::FxHashMap;
+
+use crate::Report;
+use crate::check::check_reusing;
+
+/// Larger sub-collectives are seldom asked for twice, and would fill the memory.
+const CACHED_RANKS_MAX: u32 = 64;
+
+pub(super) struct Cache<'a> {
+    catalog: &'a dyn Catalog,
+    /// Drafts that are the same in every layout, under their case on a single node.
+    drafts: Mutex<FxHashMap<(Choice, Case), Draft>>,
+    /// By the address of their operations, which the schedule in the entry keeps from being reused.
+    reports: Mutex<FxHashMap<(usize, Placement), (Schedule, Report)>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<'a> Cache<'a> {
+    pub fn new(catalog: &'a dyn Catalog) -> Self {
+        Self {
+            catalog,
+            drafts: Mutex::default(),
+            reports: Mutex::default(),
+        }
+    }
+
+    pub fn inner(&self) -> &dyn Catalog {
+        self.catalog
+    }
+
+    pub fn check(&self, schedule: &Schedule) -> Report {
+        let key = (
+            schedule.programs().as_ptr().addr(),
+            schedule.case().placement,
+        );
+        if let Some((_, report)) = lock(&self.reports).get(&key) {
+            return report.clone();
+        }
+        let report = check_reusing(schedule, &|callee| self.check(callee));
+        if schedule.case().ranks() <= CACHED_RANKS_MAX
+            && schedule.meetings().is_empty()
+            && !schedule.reads().layout
+        {
+            lock(&self.reports).insert(key, (schedule.clone(), report.clone()));
+        }
+        report
+    }
+}
+
+impl Catalog for Cache<'_> {
+    fn draft(&self, choice: &Choice, case: &Case) -> Result<Draft, BuildError> {
+        let Some(layout) = Layout::single_node(case.ranks().into())
+            .ok()
+            .filter(|_| case.ranks() <= CACHED_RANKS_MAX)
+        else {
+            return self.catalog.draft(choice, case);
+        };
+        let key = (
+            choice.clone(),
+            Case {
+                layout: layout.clone(),
+                ..case.clone()
+            },
+        );
+        if let Some(draft) = lock(&self.drafts)
+            .get(&key)
+            .and_then(|draft| draft.relocated(&case.layout))
+        {
+            return Ok(draft);
+        }
+        let draft = self.catalog.draft(choice, case)?;
+        if let Some(anywhere) = draft.relocated(&layout) {
+            lock(&self.drafts).insert(key, anywhere);
+        }
+        Ok(draft)
+    }
+
+    fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError> {
+        self.catalog.select(case, commutative)
+    }
+
+    fn selection_reads_layout(&self, case: &Case) -> bool {
+        self.catalog.selection_reads_layout(case)
+    }
+
+    fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
+        self.catalog.precondition_reads(choice, case)
+    }
+}

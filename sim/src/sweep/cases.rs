@@ -1,0 +1,166 @@
+//! Which cases a sweep covers.
+
+use itertools::Itertools;
+use quadrille_schedule::{Case, Choice, Collective, Counts, Layout, Lengths, Placement, Rank};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::layouts::{self, EXHAUSTIVE_RANKS};
+use super::{Sweep, Trial};
+
+/// Primes, powers of two and three with their neighbours, and counts with several divisors.
+const AWKWARD_RANKS: [u32; 15] = [9, 10, 11, 12, 13, 15, 16, 17, 24, 27, 31, 32, 33, 63, 64];
+/// Above this, only the first root, form and value of each parameter are checked.
+const VARIED_RANKS: u32 = 64;
+
+/// The cases of one number of ranks.
+pub(super) struct Stage<'a> {
+    pub ranks: u32,
+    /// A case that the algorithm names.
+    named: Option<&'a Case>,
+}
+
+pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
+    if let Some(layout) = &sweep.layout {
+        return vec![Stage {
+            ranks: layout.ranks(),
+            named: None,
+        }];
+    }
+    let usual = (1..=EXHAUSTIVE_RANKS)
+        .chain(AWKWARD_RANKS)
+        .map(|ranks| Stage { ranks, named: None });
+    let named = sweep.further.iter().map(|case| Stage {
+        ranks: case.ranks(),
+        named: Some(case),
+    });
+    let has_root = |stage: &Stage<'_>| sweep.root.is_none_or(|root| root.0 < stage.ranks);
+    usual
+        .chain(named)
+        .filter(has_root)
+        .sorted_by_key(|stage| stage.ranks)
+        .collect()
+}
+
+impl Stage<'_> {
+    /// At least one layout, the simplest first.
+    pub fn layouts(&self, sweep: &Sweep) -> Vec<Layout> {
+        match sweep
+            .layout
+            .as_ref()
+            .or(self.named.map(|case| &case.layout))
+        {
+            Some(layout) => vec![layouts::with_plain_levels(layout, &sweep.levels)],
+            None => layouts::varied(self.ranks, &sweep.levels),
+        }
+    }
+
+    /// Every form, set of parameters and root, in a layout that the caller replaces.
+    pub fn trials(&self, sweep: &Sweep) -> Vec<Trial> {
+        let Ok(layout) = Layout::single_node(1) else {
+            return Vec::new();
+        };
+        let taken = if self.ranks > VARIED_RANKS {
+            1
+        } else {
+            usize::MAX
+        };
+        let values = sweep.parameters.iter().map(|(name, values)| {
+            values
+                .iter()
+                .take(taken)
+                .map(move |value| (name.clone(), value.clone()))
+        });
+        let choices = values.multi_cartesian_product().map(|params| {
+            let mut choice: Choice = sweep.choice.clone();
+            choice.params.extend(params);
+            choice
+        });
+        let named_counts = self.named.and_then(|case| match &case.lengths {
+            Lengths::Exact(counts) => Some(counts),
+            _ => None,
+        });
+        let counts = sweep.counts.as_ref().or(named_counts);
+        let fits = |collective: &Collective| {
+            matches!(counts, None | Some(Counts::Uniform(_)))
+                || Some(collective) == sweep.collectives.last()
+        };
+        let collectives = sweep.collectives.iter().copied().filter(fits).take(taken);
+        let mut trials = Vec::new();
+        for (collective, choice) in collectives.cartesian_product(choices.collect_vec()) {
+            for root in self.roots(sweep, collective) {
+                let mut case = Case {
+                    root,
+                    ..Case::new(collective, layout.clone())
+                };
+                case.lengths = counts.cloned().map_or(case.lengths, Lengths::Exact);
+                trials.push(Trial {
+                    choice: choice.clone(),
+                    case,
+                });
+            }
+        }
+        trials
+    }
+
+    fn roots(&self, sweep: &Sweep, collective: Collective) -> Vec<Rank> {
+        match (sweep.root, self.ranks) {
+            _ if !collective.has_root() => vec![Rank(0)],
+            (Some(root), _) => vec![root],
+            (None, ranks @ ..=EXHAUSTIVE_RANKS) => (0..ranks).map(Rank).collect(),
+            (None, ranks @ ..=VARIED_RANKS) => [0, 1, ranks / 2, ranks - 1].map(Rank).into(),
+            (None, _) => vec![self.named.map_or(Rank(0), |case| case.root)],
+        }
+    }
+}
+
+pub(super) fn placements(
+    sweep: &Sweep,
+    collective: Collective,
+) -> impl Iterator<Item = Placement> + use<> {
+    let only = sweep.placement;
+    let exists = move |&placement: &Placement| {
+        placement == Placement::OutOfPlace || collective.has_in_place_form()
+    };
+    [Placement::OutOfPlace, Placement::InPlace]
+        .into_iter()
+        .filter(exists)
+        .filter(move |&placement| only.is_none_or(|only| only == placement))
+}
+
+/// Counts for an algorithm that reads them: none, fewer than the ranks, not divisible, and large.
+pub(super) fn awkward_counts(case: &Case) -> Vec<Counts> {
+    let ranks = u64::from(case.ranks());
+    if !case.collective.is_uneven() {
+        let counts = [
+            0,
+            1,
+            2,
+            7,
+            ranks - 1,
+            ranks,
+            ranks + 1,
+            2 * ranks + 1,
+            1000,
+            65_537,
+        ];
+        return counts
+            .into_iter()
+            .sorted()
+            .dedup()
+            .map(Counts::Uniform)
+            .collect();
+    }
+    let mut random = StdRng::seed_from_u64(ranks);
+    let drawn = [0, 1, 1, 1, 3, 3, 20, 1000].map(|largest| {
+        (0..case.count_total())
+            .map(|_| random.random_range(0..=largest))
+            .collect()
+    });
+    let wrap = if case.collective == Collective::Alltoallv {
+        Counts::PerPair
+    } else {
+        Counts::PerRank
+    };
+    drawn.into_iter().map(wrap).unique().collect()
+}

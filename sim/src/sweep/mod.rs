@@ -1,0 +1,361 @@
+//! Checks an algorithm in many cases, smallest first.
+
+mod cache;
+mod cases;
+mod conditions;
+mod layouts;
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use quadrille_schedule::{
+    BuildError, Case, Catalog, Choice, Collective, Counts, Draft, Layout, Lengths, Param,
+    Placement, Rank, Schedule,
+};
+use rayon::prelude::*;
+
+use crate::check::check_reusing;
+use crate::{Policy, Report, Runtime, Verdict};
+use cache::Cache;
+pub use conditions::missing_precondition;
+
+/// The cases to check an algorithm in. Whatever is left open is varied.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// The algorithm, and the parameters that are not varied.
+    pub choice: Choice,
+    /// The forms that it claims to implement.
+    pub collectives: Vec<Collective>,
+    /// The parameters that are varied, each with its default first.
+    pub parameters: Vec<(String, Vec<Param>)>,
+    /// The levels besides `node` that it needs in a layout.
+    pub levels: Vec<String>,
+    /// The only layout, and so the only number of ranks.
+    pub layout: Option<Layout>,
+    /// The only root.
+    pub root: Option<Rank>,
+    /// The only placement.
+    pub placement: Option<Placement>,
+    /// Real counts in place of all counts.
+    pub counts: Option<Counts>,
+    /// Cases to check after the usual ones, such as a production size.
+    pub further: Vec<Case>,
+    /// Only every `.1`th case is checked, from number `.0` on, counted from 0.
+    pub shard: (usize, usize),
+    /// Also fails each rank at each step, under this policy.
+    pub faults: Option<Policy>,
+    /// Whose rules of order a program must keep.
+    pub runtime: Runtime,
+}
+
+/// What a sweep found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The errors of the smallest failing case, after each warning from its smallest case.
+    pub report: Report,
+    /// For each finding, the case that shows it.
+    pub trials: Vec<Trial>,
+    /// What was checked.
+    pub coverage: Coverage,
+}
+
+/// One algorithm in one case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trial {
+    /// The algorithm with its parameters.
+    pub choice: Choice,
+    /// The case.
+    pub case: Case,
+}
+
+/// What a sweep checked. It is no proof for any other case.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Cases checked.
+    pub cases: u64,
+    /// Cases that a precondition ruled out.
+    pub excluded: u64,
+    /// The numbers of ranks of the checked cases.
+    pub rank_counts: BTreeSet<u32>,
+    /// Their placements.
+    pub placements: BTreeSet<Placement>,
+    /// Their roots.
+    pub roots: BTreeSet<Rank>,
+    /// Whether the algorithm looked at the layout. If not, one layout stands for all.
+    pub reads_layout: bool,
+    /// Whether real counts were used, so that nothing is known of other counts.
+    pub real_counts: bool,
+    /// The even ones among those counts.
+    pub counts: BTreeSet<u64>,
+    /// What the count must be a multiple of, at most.
+    pub granule: u32,
+}
+
+impl Sweep {
+    /// The default sweep of an algorithm that has no parameters. A `v` form implies the even one.
+    pub fn new(choice: Choice, implements: Collective) -> Self {
+        let mut collectives = vec![implements.even(), implements];
+        collectives.dedup();
+        Self {
+            choice,
+            collectives,
+            parameters: Vec::new(),
+            levels: Vec::new(),
+            layout: None,
+            root: None,
+            placement: None,
+            counts: None,
+            further: Vec::new(),
+            shard: (0, 1),
+            faults: None,
+            runtime: Runtime::Mpi,
+        }
+    }
+}
+
+/// Runs `sweep` up to its first failing case. `progress` is told each number of ranks as it begins.
+pub fn sweep(
+    catalog: &dyn Catalog,
+    sweep: &Sweep,
+    progress: &dyn Fn(u32),
+) -> Result<Outcome, BuildError> {
+    Sweeper {
+        catalog: Cache::new(catalog),
+        sweep,
+        admits: &|_| true,
+    }
+    .run(u32::MAX, progress)
+}
+
+struct Sweeper<'a> {
+    catalog: Cache<'a>,
+    sweep: &'a Sweep,
+    admits: &'a (dyn Fn(&Case) -> bool + Sync),
+}
+
+/// What came of one choice, layout and root, in each placement and for all counts.
+#[derive(Default)]
+struct Tried {
+    reports: Vec<(Trial, Report)>,
+    coverage: Coverage,
+    /// Why a case was excluded.
+    refusal: Option<String>,
+}
+
+impl Sweeper<'_> {
+    fn run(&self, ranks_max: u32, progress: &dyn Fn(u32)) -> Result<Outcome, BuildError> {
+        let (mut outcome, mut refusal, mut any_met) = (Outcome::default(), None, false);
+        let mut numbered = 0;
+        for stage in cases::stages(self.sweep)
+            .into_iter()
+            .filter(|stage| stage.ranks <= ranks_max)
+        {
+            progress(stage.ranks);
+            let (layouts, bases) = (stage.layouts(self.sweep), stage.trials(self.sweep));
+            // The first layout shows whether the others can differ from it, so every shard tries it.
+            let firsts = self.try_all(bases.iter().map(|base| (base, &layouts[0])).collect())?;
+            any_met |= firsts.iter().any(|tried| tried.coverage.cases > 0);
+            let (shard, shards) = self.sweep.shard;
+            let is_ours =
+                |base: usize, layout: usize| (numbered + base + layout) % shards.max(1) == shard;
+            let varied = |&(_, base): &(usize, usize)| {
+                firsts
+                    .get(base)
+                    .is_some_and(|first| first.coverage.reads_layout)
+            };
+            let others = itertools::iproduct!(1..layouts.len(), 0..bases.len()).filter(varied);
+            let others: Vec<_> = others
+                .filter(|&(layout, base)| is_ours(base, layout))
+                .map(|(layout, base)| (&bases[base], &layouts[layout]))
+                .collect();
+            let failed = firsts.last().is_some_and(Tried::fails);
+            let ours = firsts
+                .into_iter()
+                .enumerate()
+                .filter(|(base, tried)| is_ours(*base, 0) || tried.fails());
+            for tried in ours.map(|(_, tried)| tried).chain(if failed {
+                Vec::new()
+            } else {
+                self.try_all(others)?
+            }) {
+                refusal = refusal.or(tried.refusal);
+                outcome.coverage.add(tried.coverage);
+                tried
+                    .reports
+                    .into_iter()
+                    .for_each(|(trial, report)| outcome.add(&trial, report));
+            }
+            numbered += bases.len();
+            if outcome.report.verdict() == Verdict::Fail {
+                break;
+            }
+        }
+        if !any_met && outcome.coverage.cases == 0 {
+            let why = refusal.map(|why| format!(": {why}")).unwrap_or_default();
+            outcome.report.undecided.push(format!(
+                "nothing was checked, because no case met the preconditions{why}"
+            ));
+        }
+        Ok(outcome)
+    }
+
+    /// Tries each in parallel, and returns the results up to the first that fails.
+    fn try_all(&self, work: Vec<(&Trial, &Layout)>) -> Result<Vec<Tried>, BuildError> {
+        let first_failed = AtomicUsize::new(usize::MAX);
+        let attempt = |(index, &(base, layout)): (usize, &(&Trial, &Layout))| {
+            (index < first_failed.load(Ordering::Relaxed)).then(|| {
+                let tried = self.try_counts(
+                    &base.choice,
+                    Case {
+                        layout: layout.clone(),
+                        ..base.case.clone()
+                    },
+                );
+                if tried.as_ref().map_or(true, Tried::fails) {
+                    first_failed.fetch_min(index, Ordering::Relaxed);
+                }
+                tried
+            })
+        };
+        let results: Vec<_> = work
+            .par_iter()
+            .enumerate()
+            .with_max_len(16)
+            .map(attempt)
+            .collect();
+        results
+            .into_iter()
+            .take(first_failed.into_inner().saturating_add(1))
+            .flatten()
+            .collect()
+    }
+
+    fn try_counts(&self, choice: &Choice, case: Case) -> Result<Tried, BuildError> {
+        let mut tried = Tried::default();
+        match self.try_placements(choice, &case, &mut tried) {
+            Err(BuildError::NeedsCounts) => {
+                for counts in cases::awkward_counts(&case) {
+                    self.try_placements(
+                        choice,
+                        &Case {
+                            lengths: Lengths::Exact(counts),
+                            ..case.clone()
+                        },
+                        &mut tried,
+                    )?;
+                    if tried.fails() {
+                        break;
+                    }
+                }
+            }
+            result => result?,
+        }
+        Ok(tried)
+    }
+
+    fn try_placements(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        tried: &mut Tried,
+    ) -> Result<(), BuildError> {
+        let mut shared: Option<Draft> = None;
+        for placement in cases::placements(self.sweep, case.collective) {
+            let case = Case {
+                placement,
+                ..case.clone()
+            };
+            if !(self.admits)(&case) {
+                tried.coverage.reads_layout = true;
+                continue;
+            }
+            let reused = shared.take().and_then(|draft| draft.placed(placement));
+            let draft = match reused.map_or_else(|| self.catalog.inner().draft(choice, &case), Ok) {
+                Err(BuildError::Precondition(why)) => {
+                    tried.coverage.excluded += 1;
+                    tried.coverage.reads_layout |=
+                        self.catalog.precondition_reads(choice, &case)?.layout;
+                    tried.refusal.get_or_insert(why);
+                    continue;
+                }
+                draft => shared.insert(draft?),
+            };
+            let schedule = draft.link(&self.catalog)?;
+            tried.coverage.count(&schedule);
+            let report = self.judge(&schedule);
+            if report != Report::default() {
+                tried.reports.push((
+                    Trial {
+                        choice: choice.clone(),
+                        case,
+                    },
+                    report,
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, schedule: &Schedule) -> Report {
+        let mut report = check_reusing(schedule, &|callee| self.catalog.check(callee));
+        if report.verdict() == Verdict::Ok {
+            report.merge(crate::check_order(schedule, self.sweep.runtime));
+        }
+        if let Some(policy) = self
+            .sweep
+            .faults
+            .filter(|_| report.verdict() == Verdict::Ok)
+        {
+            report.merge(crate::check_faults(schedule, policy));
+        }
+        report
+    }
+}
+
+impl Tried {
+    fn fails(&self) -> bool {
+        self.reports
+            .iter()
+            .any(|(_, report)| report.verdict() == Verdict::Fail)
+    }
+}
+
+impl Outcome {
+    fn add(&mut self, trial: &Trial, report: Report) {
+        self.report.merge(report);
+        self.trials
+            .resize(self.report.findings.len(), trial.clone());
+    }
+}
+
+impl Coverage {
+    /// Adds one checked schedule.
+    pub fn count(&mut self, schedule: &Schedule) {
+        let case = schedule.case();
+        self.cases += 1;
+        self.rank_counts.insert(case.ranks());
+        self.placements.insert(case.placement);
+        self.roots.insert(case.root);
+        self.reads_layout |= schedule.reads().layout;
+        self.granule = self.granule.max(case.granule());
+        self.real_counts |= matches!(case.lengths, Lengths::Exact(_));
+        if let Lengths::Exact(Counts::Uniform(count)) = case.lengths {
+            self.counts.insert(count);
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.cases += other.cases;
+        self.excluded += other.excluded;
+        self.rank_counts.extend(other.rank_counts);
+        self.placements.extend(other.placements);
+        self.roots.extend(other.roots);
+        self.reads_layout |= other.reads_layout;
+        self.real_counts |= other.real_counts;
+        self.counts.extend(other.counts);
+        self.granule = self.granule.max(other.granule);
+    }
+}

@@ -1,0 +1,131 @@
+//! Says in words what a check covered.
+
+use itertools::Itertools;
+use quadrille_schedule::{Collective, msccl};
+use quadrille_sim::{Coverage, Outcome, Sweep, Verdict};
+
+pub(super) fn of_file(file: &msccl::File, coverage: &Coverage) -> Vec<String> {
+    let sizes = match (*file.bytes().start(), *file.bytes().end()) {
+        (start, u64::MAX) => format!("every size from {start} bytes"),
+        (start, end) => format!("every size from {start} to {end} bytes"),
+    };
+    let root = coverage
+        .roots
+        .first()
+        .filter(|_| file.collective().has_root())
+        .map(|root| format!(" with root {root}"));
+    let (collective, ranks, root) = (file.collective(), file.ranks(), root.unwrap_or_default());
+    let mut lines = vec![format!(
+        "checked {collective} on {ranks} ranks{root}, {}: every interleaving, {sizes}",
+        placements(coverage)
+    )];
+    lines.extend(no_contract(file.collective()));
+    lines
+}
+
+pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
+    let coverage = &outcome.coverage;
+    if coverage.cases == 0 {
+        return Vec::from_iter((sweep.shard.1 > 1).then(|| "this shard holds no case".to_owned()));
+    }
+    let stopped = if outcome.report.verdict() == Verdict::Fail && sweep.layout.is_none() {
+        ", up to the first that fails"
+    } else {
+        ""
+    };
+    let shard = if sweep.shard.1 > 1 {
+        format!(" of shard {}/{}", sweep.shard.0 + 1, sweep.shard.1)
+    } else {
+        String::new()
+    };
+    let mut aspects = vec![sweep.collectives.iter().join(" and "), placements(coverage)];
+    aspects.extend(roots(sweep, coverage));
+    aspects.extend(sweep.parameters.iter().map(
+        |(name, values)| match coverage.rank_counts.first() {
+            Some(..=64) => format!("{name} in {}", values.iter().join(", ")),
+            _ => format!("the default {name}"),
+        },
+    ));
+    let cases = if coverage.cases == 1 {
+        "1 case".to_owned()
+    } else {
+        format!("{} cases", coverage.cases)
+    };
+    let mut lines = vec![
+        format!(
+            "checked {cases}{shard} on {} ranks{stopped}: {}",
+            rank_counts(coverage),
+            aspects.join("; ")
+        ),
+        format!("each for every interleaving and {}", counts(coverage)),
+        layouts(sweep, coverage),
+    ];
+    lines.extend(
+        (coverage.excluded > 0)
+            .then(|| format!("preconditions ruled out {} more", coverage.excluded)),
+    );
+    lines.extend(no_contract(sweep.collectives[0]));
+    lines
+}
+
+fn placements(coverage: &Coverage) -> String {
+    coverage.placements.iter().join(" and ")
+}
+
+fn rank_counts(coverage: &Coverage) -> String {
+    let runs = coverage
+        .rank_counts
+        .iter()
+        .map(|&ranks| (ranks, ranks))
+        .coalesce(|a, b| {
+            if a.1 + 1 == b.0 {
+                Ok((a.0, b.1))
+            } else {
+                Err((a, b))
+            }
+        });
+    runs.map(|(first, last)| {
+        if first == last {
+            first.to_string()
+        } else {
+            format!("{first}-{last}")
+        }
+    })
+    .join(", ")
+}
+
+fn roots(sweep: &Sweep, coverage: &Coverage) -> Option<String> {
+    sweep.collectives[0]
+        .has_root()
+        .then(|| match sweep.root.is_some() || sweep.layout.is_some() {
+            true => format!("root {}", coverage.roots.iter().join(", ")),
+            false => "every root up to 8 ranks, four above".to_owned(),
+        })
+}
+
+fn counts(coverage: &Coverage) -> String {
+    match (coverage.real_counts, coverage.counts.len()) {
+        (false, _) if coverage.granule > 1 => {
+            "every element count that the ranks divide".to_owned()
+        }
+        (false, _) => "every element count".to_owned(),
+        (true, 1..=12) => format!(
+            "ONLY the real counts tried: {}",
+            coverage.counts.iter().join(", ")
+        ),
+        (true, _) => "ONLY the real counts tried; --count tries others".to_owned(),
+    }
+}
+
+fn layouts(sweep: &Sweep, coverage: &Coverage) -> String {
+    match sweep.layout.as_ref().map(|layout| layout.nodes().unit_sizes().len()) {
+        _ if !coverage.reads_layout => "in every layout, since the algorithm does not look at it".to_owned(),
+        None => "in every layout up to 8 ranks; in block, round-robin, unequal and random ones above".to_owned(),
+        Some(1) => "ONLY on one node, though the algorithm reads the layout; leave out --ranks to sweep all".to_owned(),
+        Some(nodes) => format!("in the given layout of {nodes} nodes"),
+    }
+}
+
+fn no_contract(collective: Collective) -> Option<String> {
+    (collective == Collective::Custom).then(|| "a program promises no result, so only its stated expectations were held against its data".to_owned())
+}

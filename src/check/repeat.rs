@@ -1,0 +1,57 @@
+//! The command that repeats one case of a sweep.
+
+use quadrille_schedule::{Lengths, Placement};
+use quadrille_sim::{Sweep, Trial};
+
+use super::Args;
+
+/// `word` as a shell would need it.
+pub fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_alphanumeric() || "_-./,=:+".contains(c);
+    match word.chars().all(is_plain) && !word.is_empty() {
+        true => word.to_owned(),
+        false => {
+            shlex::try_quote(word).map_or_else(|_| word.escape_default().to_string(), Into::into)
+        }
+    }
+}
+
+pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial) -> String {
+    let mut words = vec![
+        "quadrille".to_owned(),
+        "check".to_owned(),
+        args.target.algorithm.clone(),
+    ];
+    let mut flag = |name: &str, value: Option<String>| {
+        words.extend([format!("--{name}")].into_iter().chain(value))
+    };
+    let nodes = case.layout.nodes();
+    flag("ranks", Some(case.ranks().to_string()));
+    let sizes = nodes.unit_sizes();
+    if sizes.len() > 1 && case.ranks() > 16 && nodes.is_consecutive() && nodes.is_balanced() {
+        flag("ranks-per-node", Some(sizes[0].to_string()));
+    } else if sizes.len() > 1 {
+        flag("layout", Some(nodes.to_string()));
+    }
+    case.layout
+        .levels()
+        .skip(1)
+        .for_each(|level| flag("level", Some(format!("{}={level}", level.name()))));
+    if case.collective.has_root() {
+        flag("root", Some(case.root.to_string()));
+    }
+    choice
+        .params
+        .iter()
+        .for_each(|(name, value)| flag("set", Some(format!("{name}={value}"))));
+    if sweep.collectives.len() > 1 || args.collective.is_some() {
+        flag("collective", Some(case.collective.to_string()));
+    }
+    if let Lengths::Exact(counts) = &case.lengths {
+        flag("count", Some(counts.to_string()));
+    }
+    if case.placement == Placement::InPlace {
+        flag("in-place", None);
+    }
+    itertools::join(words.iter().map(|word| quote(word)), " ")
+}

@@ -1,0 +1,31 @@
+//! The JSON form of a report.
+
+use quadrille_sim::{Finding, Label, Report, Severity, Verdict};
+use serde_json::{Value, json};
+
+pub fn to_json(report: &Report, verdict: Verdict) -> Value {
+    json!({
+        "version": 1,
+        "verdict": super::verdict_name(verdict),
+        "findings": report.findings.iter().map(finding).collect::<Value>(),
+        "undecided": report.undecided,
+    })
+}
+
+fn finding(finding: &Finding) -> Value {
+    json!({
+        "kind": finding.kind.name(),
+        "severity": if finding.severity == Severity::Error { "error" } else { "warning" },
+        "message": finding.message,
+        "ranks": finding.ranks.iter().map(|rank| rank.0).collect::<Value>(),
+        "culprits": [],
+        "labels": finding.labels.iter().map(label).collect::<Value>(),
+        "notes": finding.notes,
+        "help": finding.help,
+    })
+}
+
+fn label(label: &Label) -> Value {
+    let (line, column) = label.location.line_and_column();
+    json!({ "file": label.location.file(), "line": line, "column": column, "text": label.text })
+}

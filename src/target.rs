@@ -1,0 +1,175 @@
+//! The arguments that name an algorithm and its case, which several commands share.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use quadrille_algos::{Description, Library};
+use quadrille_schedule::limits::XML_BYTES_MAX;
+use quadrille_schedule::{Choice, Collective, Layout, Param, Placement, Rank, msccl};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct TargetArgs {
+    /// A library name such as allreduce/ring, COLLECTIVE/auto, a .star file or an MSCCL .xml file
+    #[arg(value_name = "ALGO")]
+    pub algorithm: String,
+    /// The number of ranks
+    #[arg(long, value_name = "N")]
+    pub ranks: Option<u64>,
+    /// Each rank's node, such as 0,1,1,0
+    #[arg(long, value_name = "NODES", conflicts_with = "ranks_per_node")]
+    pub layout: Option<String>,
+    /// Fill nodes with this many consecutive ranks
+    #[arg(long, value_name = "N", requires = "ranks")]
+    pub ranks_per_node: Option<u64>,
+    /// Each rank's unit at a further level, such as socket=0,0,1,1
+    #[arg(long = "level", value_name = "NAME=UNITS", value_parser = assignment)]
+    pub levels: Vec<(String, String)>,
+    /// The root of a collective that has one
+    #[arg(long, short = 'r', value_name = "RANK")]
+    pub root: Option<u32>,
+    /// Set a parameter of the algorithm, such as radix=4
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub params: Vec<(String, String)>,
+    /// Only calls whose input and output share memory
+    #[arg(long, conflicts_with = "out_of_place")]
+    pub in_place: bool,
+    /// Only calls whose input and output are separate
+    #[arg(long)]
+    pub out_of_place: bool,
+}
+
+/// What `ALGO` names.
+pub enum Target {
+    Script(Box<Script>),
+    Msccl(msccl::File),
+}
+
+/// An algorithm in the language.
+pub struct Script {
+    pub library: Library,
+    pub choice: Choice,
+    pub description: Description,
+    /// The form that the name asks for, if it does: `allgatherv/ring` means only the `v` form.
+    pub form: Option<Collective>,
+}
+
+fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// The items of a list such as `0,1,1,0`, `0, 1, 1, 0` or `[0 1 1 0]`.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ', '[', ']'])
+        .filter(|item| !item.is_empty())
+}
+
+pub fn has_extension(path: &str, extension: &str) -> bool {
+    Path::new(path)
+        .extension()
+        .is_some_and(|actual| actual.eq_ignore_ascii_case(extension))
+}
+
+/// A text file's contents, up to a little past `bytes_max`, so that its reader can refuse it.
+pub fn read_text(path: &str, bytes_max: u64) -> Result<String> {
+    let mut text = String::new();
+    let read =
+        fs::File::open(path).and_then(|file| file.take(bytes_max + 4).read_to_string(&mut text));
+    read.with_context(|| format!("cannot read {path}"))?;
+    Ok(text)
+}
+
+impl TargetArgs {
+    pub fn load(&self) -> Result<Target> {
+        if has_extension(&self.algorithm, "xml") {
+            return self.load_msccl().map(Target::Msccl);
+        }
+        let library = self.library()?;
+        let description = library.describe(&self.algorithm)?;
+        let params = self
+            .params
+            .iter()
+            .map(|(name, value)| (name.clone(), Param::from(value.as_str())))
+            .collect();
+        let prefix = self
+            .algorithm
+            .split_once('/')
+            .filter(|_| !has_extension(&self.algorithm, "star"));
+        let form = prefix
+            .and_then(|(collective, _)| collective.parse().ok())
+            .filter(|form: &Collective| form.is_uneven());
+        let choice = Choice {
+            name: description.name.clone(),
+            params,
+        };
+        Ok(Target::Script(Box::new(Script {
+            library,
+            choice,
+            description,
+            form,
+        })))
+    }
+
+    pub fn library(&self) -> Result<Library> {
+        Ok(Library::new())
+    }
+
+    fn load_msccl(&self) -> Result<msccl::File> {
+        let path = &self.algorithm;
+        let file = msccl::File::parse(path, &read_text(path, XML_BYTES_MAX)?)?;
+        ensure!(self.params.is_empty(), "{path} has no parameters to set");
+        if let Some(layout) = self
+            .layout()?
+            .filter(|layout| layout.ranks() != file.ranks())
+        {
+            bail!(
+                "{path} is for {} ranks, not {}",
+                file.ranks(),
+                layout.ranks()
+            );
+        }
+        if let Some(placement) = self
+            .placement()
+            .filter(|placement| !file.placements().contains(placement))
+        {
+            bail!("{path} is not for calls {placement}");
+        }
+        Ok(file)
+    }
+
+    /// The layout, if the arguments give a number of ranks in any way.
+    pub fn layout(&self) -> Result<Option<Layout>> {
+        let mut layout = match (&self.layout, self.ranks) {
+            (Some(nodes), _) => Layout::from_nodes(items(nodes))?,
+            (None, Some(ranks)) => Layout::blocks(ranks, self.ranks_per_node.unwrap_or(u64::MAX))?,
+            (None, None) if self.levels.is_empty() => return Ok(None),
+            (None, None) => bail!("--level needs --ranks or --layout"),
+        };
+        if let Some(ranks) = self
+            .ranks
+            .filter(|&ranks| ranks != u64::from(layout.ranks()))
+        {
+            bail!(
+                "--layout lists {} ranks, but --ranks is {ranks}",
+                layout.ranks()
+            );
+        }
+        for (name, units) in &self.levels {
+            layout = layout.with_level(name, items(units))?;
+        }
+        Ok(Some(layout))
+    }
+
+    pub fn root(&self) -> Option<Rank> {
+        self.root.map(Rank)
+    }
+
+    /// The only placement wanted, if there is one.
+    pub fn placement(&self) -> Option<Placement> {
+        self.in_place
+            .then_some(Placement::InPlace)
+            .or(self.out_of_place.then_some(Placement::OutOfPlace))
+    }
+}
