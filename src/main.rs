@@ -1,9 +1,11 @@
 //! The `quadrille` command: arguments in, reports out.
 
 mod check;
+mod doctor;
 mod list;
 mod new;
 mod report;
+mod run;
 mod target;
 
 use std::process::ExitCode;
@@ -25,10 +27,14 @@ struct Cli {
 enum Command {
     /// Check an algorithm for hangs, races and wrong results, in one case or in a sweep of many
     Check(Box<check::Args>),
+    /// Check an algorithm, execute it, validate every result, and print its timings
+    Run(Box<run::Args>),
     /// List the library's algorithms
     List(list::Args),
     /// Write a starter file for a new algorithm
     New(new::Args),
+    /// Say which back ends work here, and why not
+    Doctor(doctor::Args),
 }
 
 /// How a command that understood its input ends.
@@ -44,6 +50,8 @@ const BAD_INPUT: u8 = 2;
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Check(args) => check::main(&args),
+        Command::Run(args) => run::main(&args),
+        Command::Doctor(args) => doctor::main(&args),
         Command::List(args) => list::main(&args),
         Command::New(args) => new::main(&args),
     };

@@ -1,0 +1,121 @@
+//! The flags of `run`. The short ones are those of nccl-tests.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use quadrille_exec::{Backend, DataType, ReduceOp};
+use quadrille_schedule::Collective;
+
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub target: TargetArgs,
+    /// The form to run, for an algorithm that has an even and a `v` form
+    #[arg(long, value_name = "NAME")]
+    pub collective: Option<Collective>,
+    /// threads, shm, tcp, cuda or nccl [default: threads, or shm under a launcher]
+    #[arg(long)]
+    pub backend: Option<Backend>,
+    /// The smallest size, such as 8, 64K or 1G [default: 8]
+    #[arg(short = 'b', long, value_name = "BYTES", value_parser = size)]
+    pub minbytes: Option<u64>,
+    /// The largest size [default: 1M, or the smallest if that is larger]
+    #[arg(short = 'e', long, value_name = "BYTES", value_parser = size)]
+    pub maxbytes: Option<u64>,
+    /// Multiply the size by this from row to row
+    #[arg(short = 'f', long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(2..))]
+    pub stepfactor: u64,
+    /// Add this to the size from row to row instead
+    #[arg(short = 'i', long, value_name = "BYTES", value_parser = size, conflicts_with = "stepfactor")]
+    pub stepbytes: Option<u64>,
+    /// Exact element counts per part instead of sizes; for a `v` form, one list of all its counts
+    #[arg(long, value_name = "N", value_delimiter = ',', conflicts_with_all = ["minbytes", "maxbytes"])]
+    pub count: Vec<u64>,
+    /// Timed calls per size; 0 only validates
+    #[arg(short = 'n', long, default_value_t = 20)]
+    pub iters: u32,
+    /// Untimed calls before those
+    #[arg(short = 'w', long, alias = "warmup_iters", default_value_t = 1)]
+    pub warmup_iters: u32,
+    /// The element type, or `all`
+    #[arg(short = 'd', long, value_name = "TYPE", default_value = "float")]
+    pub datatype: OneOrAll<DataType>,
+    /// sum, prod, min, max, avg or all
+    #[arg(short = 'o', long, default_value = "sum")]
+    pub op: OneOrAll<ReduceOp>,
+    /// Validated calls per size
+    #[arg(short = 'c', long, value_name = "N", default_value_t = 1)]
+    pub check: u32,
+    /// How the ranks' times are combined
+    #[arg(short = 'a', long, default_value = "mean")]
+    pub average: Average,
+    /// Above 0, replay each call as a CUDA graph
+    #[arg(short = 'G', long = "cudagraph", value_name = "N", default_value_t = 0)]
+    pub graphs: u32,
+    /// GPUs per rank, which is always 1
+    #[arg(short = 'g', long, hide = true, value_parser = clap::value_parser!(u32).range(1..=1))]
+    ngpus: Option<u32>,
+    /// How long a rank waits for another
+    #[arg(short = 'T', long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    pub timeout: Duration,
+    /// Compare the arguments of every call on all ranks first
+    #[arg(long)]
+    pub compare_calls: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Marks the ranks that `run` starts itself
+    #[arg(long, hide = true)]
+    pub launched: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Average {
+    #[value(alias = "0")]
+    Rank0,
+    #[value(alias = "1")]
+    Mean,
+    #[value(alias = "2")]
+    Min,
+    #[value(alias = "3")]
+    Max,
+}
+
+#[derive(Clone, Copy)]
+pub struct OneOrAll<T>(Option<T>);
+
+impl<T: Copy> OneOrAll<T> {
+    pub fn among(self, all: &[T]) -> Vec<T> {
+        self.0.map_or_else(|| all.to_vec(), |one| vec![one])
+    }
+
+    pub fn is_all(self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<T: FromStr> FromStr for OneOrAll<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        let one = (!text.eq_ignore_ascii_case("all")).then(|| text.parse());
+        one.transpose().map(Self)
+    }
+}
+
+/// Units are powers of 1024, as in nccl-tests.
+fn size(text: &str) -> Result<u64> {
+    Ok(parse_size::Config::new()
+        .with_binary()
+        .parse_size(text.trim())?)
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = Duration::try_from_secs_f64(text.parse()?).context("not a duration")?;
+    ensure!(!duration.is_zero(), "it must be above 0");
+    Ok(duration)
+}

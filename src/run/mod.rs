@@ -1,0 +1,167 @@
+//! `quadrille run`: checks a schedule, executes it, validates every result, and prints timings.
+
+mod args;
+mod measure;
+mod memory;
+mod points;
+mod processes;
+mod reference;
+mod subject;
+mod table;
+
+pub use args::Args;
+
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Result, ensure};
+use quadrille_exec::{Backend, Communicator, ErrorKind, Launch, Options};
+use quadrille_schedule::{Layout, Rank};
+use quadrille_sim::Report;
+
+use self::subject::{Subject, Trial};
+use self::table::Table;
+use crate::{Status, report};
+
+/// Ranks on one host. Every pair of them has a queue and a control link.
+const LOCAL_RANKS_MAX: u32 = 512;
+const DEFAULT_RANKS: u32 = 4;
+
+pub fn main(args: &Args) -> Result<Status> {
+    let (subject, given) = (Subject::open(args)?, args.target.layout()?);
+    let launch = match args.launched || given.is_none() {
+        true => Launch::from_env()?,
+        false => None,
+    };
+    let mut options = Options::new(Arc::new(args.target.library()?));
+    options.timeout = args.timeout;
+    options.graphs = args.graphs > 0;
+    options.compare_calls = args.compare_calls;
+    options.backend = args.backend.unwrap_or(match (&subject, &launch) {
+        (Subject::Builtin(_), _) => Backend::Nccl,
+        (_, Some(_)) => Backend::Shm,
+        (_, None) => Backend::Threads,
+    });
+    if let Some(launch) = launch {
+        return conclude(run_launched(args, &subject, &launch, given, options));
+    }
+
+    let default = || Layout::single_node(subject.ranks().unwrap_or(DEFAULT_RANKS).into());
+    let layout = given.map_or_else(default, Ok)?;
+    let ranks = layout.ranks();
+    ensure!(
+        ranks <= LOCAL_RANKS_MAX,
+        "`run` starts at most {LOCAL_RANKS_MAX} ranks, not {ranks}"
+    );
+    match (subject.trials(args, &layout, ranks)?, options.backend) {
+        (Err(report), _) => Ok(refuse(args, &report)),
+        (Ok(trials), Backend::Threads | Backend::Cuda) => {
+            conclude(run_threads(args, &trials, &layout, &options))
+        }
+        (Ok(_), _) => processes::run(ranks),
+    }
+}
+
+fn run_threads(
+    args: &Args,
+    trials: &[Trial],
+    layout: &Layout,
+    options: &Options,
+) -> Result<Status> {
+    let comms = Communicator::threads(layout, options)?;
+    thread::scope(|scope| {
+        let start = |comm| {
+            let rank = move || run_rank(args, trials, comm, options.backend);
+            thread::Builder::new().spawn_scoped(scope, rank)
+        };
+        let mut threads = comms
+            .into_iter()
+            .map(start)
+            .collect::<Result<Vec<_>, _>>()?;
+        // Every rank learns of every error and wrong result, so rank 0 speaks for all.
+        threads.swap_remove(0).join().expect("rank 0 panicked")
+    })
+}
+
+/// One rank of a job of processes. Unless it was `given`, the layout shows once all have joined.
+fn run_launched(
+    args: &Args,
+    subject: &Subject,
+    launch: &Launch,
+    given: Option<Layout>,
+    mut options: Options,
+) -> Result<Status> {
+    if args.launched {
+        processes::exit_with_parent();
+    }
+    let given = given.filter(|layout| layout.ranks() as usize == launch.size);
+    options.node = given
+        .as_ref()
+        .map_or(0, |layout| layout.node_of(launch.rank));
+    let comm = Communicator::join(launch, &options)?;
+    let layout = given.unwrap_or_else(|| comm.layout().clone());
+    let nodes = (0..layout.ranks()).map(|rank| layout.node_of(Rank(rank)));
+    let neighbours = nodes.filter(|&node| node == layout.node_of(launch.rank));
+    match subject.trials(args, &layout, neighbours.count() as u32)? {
+        Ok(trials) => run_rank(args, &trials, comm, options.backend),
+        Err(report) if launch.rank == Rank(0) => Ok(refuse(args, &report)),
+        Err(report) => Ok(report.verdict().into()),
+    }
+}
+
+fn run_rank(
+    args: &Args,
+    trials: &[Trial],
+    mut comm: Communicator,
+    backend: Backend,
+) -> Result<Status> {
+    let begin = || Table::begin(&args.target.algorithm, comm.layout(), backend, args.json);
+    let mut table = (comm.rank() == Rank(0)).then(begin);
+    let mut wrong = 0;
+    for trial in trials {
+        let results = measure::measure(&mut comm, trial, args);
+        let results = results.inspect_err(|error| comm.abort(&format!("{error:#}")))?;
+        wrong += results
+            .iter()
+            .flatten()
+            .filter_map(|result| result.wrong)
+            .sum::<u64>();
+        table
+            .iter_mut()
+            .for_each(|table| table.row(&trial.problem, results));
+    }
+    table.into_iter().for_each(|table| table.end(wrong));
+    Ok(if wrong == 0 {
+        Status::Ok
+    } else {
+        Status::Fault
+    })
+}
+
+fn refuse(args: &Args, failed: &Report) -> Status {
+    let verdict = failed.verdict();
+    if args.json {
+        let mut object = report::to_json(failed, verdict);
+        object["rows"] = serde_json::json!([]);
+        report::print(object);
+    } else {
+        let (findings, name) = (report::render_findings(failed), &args.target.algorithm);
+        report::print(format_args!(
+            "{findings}not run: {name} did not pass the check"
+        ));
+    }
+    verdict.into()
+}
+
+/// A job that fails is a fault that was found, unless it was asked for something it cannot do.
+fn conclude(outcome: Result<Status>) -> Result<Status> {
+    outcome.or_else(
+        |error| match error.downcast_ref().map(quadrille_exec::Error::kind) {
+            None | Some(ErrorKind::InvalidArgument | ErrorKind::NotSupported) => Err(error),
+            Some(_) => {
+                report::print_error(&error);
+                Ok(Status::Fault)
+            }
+        },
+    )
+}

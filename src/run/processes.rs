@@ -1,0 +1,82 @@
+//! Starts the ranks of a local job as copies of this process.
+
+use std::io::Read;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, io, process, thread};
+
+use anyhow::{Context, Result, bail};
+
+use crate::Status;
+
+/// How long the other ranks have to notice that one has failed. A frozen one never does.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub fn run(ranks: u32) -> Result<Status> {
+    let token = format!("{:032x}", rand::random::<u128>());
+    let mut children = Ranks(Vec::new());
+    for rank in 0..ranks {
+        let child = Command::new(env::current_exe()?)
+            .args(env::args_os().skip(1))
+            .arg("--launched")
+            .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
+            .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, ranks.to_string())))
+            .env("QUADRILLE_TOKEN", &token)
+            .env_remove("QUADRILLE_ADDRESS")
+            .stdin(Stdio::piped())
+            .spawn();
+        children
+            .0
+            .push(child.with_context(|| format!("cannot start rank {rank}"))?);
+    }
+    let mut failed_at = None;
+    loop {
+        let ends = children.0.iter_mut().map(Child::try_wait);
+        let ends = ends.collect::<io::Result<Vec<_>>>()?;
+        if ends.iter().flatten().any(|end| !end.success()) {
+            failed_at.get_or_insert_with(Instant::now);
+        }
+        if ends.iter().all(Option::is_some) || failed_at.is_some_and(|at| at.elapsed() > GRACE) {
+            return verdict(&ends);
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// In a rank that [`run`] started: its standard input closes when `run` is killed.
+pub fn exit_with_parent() {
+    thread::spawn(|| {
+        let _ = io::stdin().read(&mut [0]);
+        process::exit(1);
+    });
+}
+
+fn verdict(ends: &[Option<ExitStatus>]) -> Result<Status> {
+    for (rank, end) in ends.iter().enumerate() {
+        match end {
+            None => eprintln!("error: rank {rank} did not stop, and is killed"),
+            Some(end) if !matches!(end.code(), Some(0..=2)) => {
+                eprintln!("error: rank {rank} ended with {end}")
+            }
+            Some(_) => {}
+        }
+    }
+    let mut codes = ends.iter().map(|end| end.and_then(|end| end.code()));
+    match codes.clone().all(|code| code == Some(0)) {
+        true => Ok(Status::Ok),
+        false if codes.any(|code| code == Some(2)) => bail!("the ranks cannot run this"),
+        false => Ok(Status::Fault),
+    }
+}
+
+/// Leaves no rank behind, however `run` ends.
+struct Ranks(Vec<Child>);
+
+impl Drop for Ranks {
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}

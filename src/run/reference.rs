@@ -1,0 +1,311 @@
+//! What the inputs are and what the outputs must be, worked out without any schedule or kernel.
+
+use std::ops::Range;
+
+use quadrille_exec::{DataType, ReduceOp, bf16, f16};
+use quadrille_schedule::{Collective, Counts, Extent, Rank};
+
+/// Data repeats after this many elements, so that filling and comparing run at the speed of memory.
+/// A prime, so that no block or chunk is likely to be displaced by a multiple of it.
+const PERIOD: usize = 4099;
+
+/// One call, on all ranks.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub collective: Collective,
+    pub ranks: u32,
+    pub root: Rank,
+    pub counts: Counts,
+    pub data_type: DataType,
+    pub op: ReduceOp,
+}
+
+/// What one of a rank's buffers holds.
+pub struct Contents {
+    parts: Vec<Part>,
+    width: usize,
+}
+
+struct Part {
+    bytes: Range<usize>,
+    /// Repeats to fill the part. Empty if the part may hold anything.
+    pattern: Vec<u8>,
+}
+
+impl Problem {
+    pub fn input(&self, rank: Rank) -> Contents {
+        self.contents(self.input_counts(rank), |part, index| {
+            Some(self.contribution(rank.0, part, index))
+        })
+    }
+
+    pub fn output(&self, rank: Rank) -> Contents {
+        self.contents(self.output_counts(rank), |part, index| {
+            let (sources, from) = self.collective.sources(self.ranks, self.root, rank, part);
+            let values = sources.map(|source| self.contribution(source, from, index));
+            let result = values.reduce(|left, right| self.combine(left, right))?;
+            Some(self.finish(result))
+        })
+    }
+
+    /// The elements in each part of a rank's input.
+    pub fn input_counts(&self, rank: Rank) -> Vec<u64> {
+        let extent = self.collective.input(rank == self.root);
+        self.part_counts(extent, rank, |peer| [rank.0, peer])
+    }
+
+    pub fn output_counts(&self, rank: Rank) -> Vec<u64> {
+        let extent = self.collective.output(rank == self.root);
+        self.part_counts(extent, rank, |peer| [peer, rank.0])
+    }
+
+    fn part_counts(&self, extent: Extent, rank: Rank, pair: impl Fn(u32) -> [u32; 2]) -> Vec<u64> {
+        let parts = match extent {
+            Extent::Absent => 0..0,
+            Extent::One => rank.0..rank.0 + 1,
+            Extent::All => 0..self.ranks,
+        };
+        let number = |part| match (self.collective, pair(part).map(u64::from)) {
+            (Collective::Alltoallv, [from, to]) => from * u64::from(self.ranks) + to,
+            _ => u64::from(part),
+        };
+        let count = |part| self.counts.get(number(part)).unwrap_or(0);
+        parts.map(count).collect()
+    }
+
+    fn contents(&self, counts: Vec<u64>, value: impl Fn(u32, usize) -> Option<Value>) -> Contents {
+        let (width, mut end) = (self.data_type.bytes(), 0);
+        let part = |(part, count): (u32, u64)| {
+            let values = (0..PERIOD.min(count as usize)).map_while(|index| value(part, index));
+            let bytes = values.flat_map(|value| self.encode(value).into_iter().take(width));
+            let start = end;
+            end += count as usize * width;
+            Part {
+                bytes: start..end,
+                pattern: bytes.collect(),
+            }
+        };
+        let parts = (0..).zip(counts).map(part).collect();
+        Contents { parts, width }
+    }
+
+    /// Values are chosen so that every partial result, in any order, is exact in the type.
+    fn contribution(&self, rank: u32, part: u32, index: usize) -> Value {
+        let random = scramble(u64::from(rank) << 40 | u64::from(part) << 16 | index as u64);
+        let Some(precision) = precision(self.data_type) else {
+            // An even factor would soon turn every wrapped product into zero.
+            let odd = u64::from(self.op == ReduceOp::Prod);
+            return Value::Integer(self.wrap((random | odd).into()));
+        };
+        // With more ranks than the type can count, they take turns at having any effect.
+        let has_turn =
+            |room: u32| (rank as usize + index).is_multiple_of(self.ranks.div_ceil(room) as usize);
+        let sign = if random >> 63 == 0 { 1.0 } else { -1.0 };
+        let exact_max = 1 << precision;
+        Value::Real(match self.op {
+            _ if !self.collective.reduces() => sign * (1 + random % exact_max) as f64,
+            ReduceOp::Prod if has_turn(12) => sign * [0.5, 2.0][random as usize % 2],
+            ReduceOp::Prod => sign,
+            ReduceOp::Min | ReduceOp::Max => sign * (1 + random % exact_max) as f64,
+            _ if has_turn(exact_max as u32 / 4) => {
+                (1 + random % (exact_max / u64::from(self.ranks)).max(4)) as f64
+            }
+            _ => 0.0,
+        })
+    }
+
+    fn combine(&self, left: Value, right: Value) -> Value {
+        match (left, right) {
+            (Value::Integer(a), Value::Integer(b)) => Value::Integer(match self.op {
+                ReduceOp::Prod => self.wrap(a.wrapping_mul(b)),
+                ReduceOp::Min => a.min(b),
+                ReduceOp::Max => a.max(b),
+                _ => self.wrap(a + b),
+            }),
+            (Value::Real(a), Value::Real(b)) => Value::Real(match self.op {
+                ReduceOp::Prod => a * b,
+                ReduceOp::Min => a.min(b),
+                ReduceOp::Max => a.max(b),
+                _ => a + b,
+            }),
+            _ => unreachable!("one problem has one type"),
+        }
+    }
+
+    fn finish(&self, result: Value) -> Value {
+        match result {
+            _ if self.op != ReduceOp::Avg => result,
+            Value::Integer(sum) => Value::Integer(sum / i128::from(self.ranks)),
+            Value::Real(sum) => Value::Real(sum / f64::from(self.ranks)),
+        }
+    }
+
+    /// Into the range of the integer type.
+    fn wrap(&self, value: i128) -> i128 {
+        use DataType::{I8, I16, I32, I64};
+        let unused = 128 - 8 * self.data_type.bytes();
+        match self.data_type {
+            I8 | I16 | I32 | I64 => value << unused >> unused,
+            _ => ((value as u128) << unused >> unused) as i128,
+        }
+    }
+
+    /// The element is the first bytes.
+    fn encode(&self, value: Value) -> [u8; 8] {
+        let bits = match (value, self.data_type) {
+            (Value::Integer(value), _) => value as u64,
+            (Value::Real(value), DataType::F16) => f16::from_f32(value as f32).to_bits().into(),
+            (Value::Real(value), DataType::Bf16) => bf16::from_f32(value as f32).to_bits().into(),
+            (Value::Real(value), DataType::F32) => (value as f32).to_bits().into(),
+            (Value::Real(value), _) => value.to_bits(),
+        };
+        bits.to_le_bytes()
+    }
+}
+
+impl Contents {
+    pub fn bytes(&self) -> usize {
+        self.parts.last().map_or(0, |part| part.bytes.end)
+    }
+
+    /// Where a part starts.
+    pub fn offset(&self, part: usize) -> usize {
+        self.parts[part].bytes.start
+    }
+
+    pub fn part_count(&self) -> usize {
+        self.parts.len()
+    }
+
+    pub fn write(&self, buffer: &mut [u8]) {
+        self.promised()
+            .for_each(|part| tile(&mut buffer[part.bytes.clone()], &part.pattern));
+    }
+
+    /// Makes every element wrong, so that one that is never written cannot pass.
+    pub fn poison(&self, buffer: &mut [u8]) {
+        for part in self.promised() {
+            let opposite: Vec<u8> = part.pattern.iter().map(|byte| !byte).collect();
+            tile(&mut buffer[part.bytes.clone()], &opposite);
+        }
+    }
+
+    /// The elements whose bits, read as a number, are further than `slack` from the right ones.
+    pub fn count_wrong(&self, buffer: &[u8], slack: u64) -> u64 {
+        let number =
+            |bytes: &[u8]| (bytes.iter().rev()).fold(0, |high, &low| high << 8 | u64::from(low));
+        let mut wrong = 0;
+        for part in self.promised() {
+            let periods = buffer[part.bytes.clone()].chunks(part.pattern.len());
+            for period in periods.filter(|period| !part.pattern.starts_with(period)) {
+                let pairs = period
+                    .chunks(self.width)
+                    .zip(part.pattern.chunks(self.width));
+                wrong += pairs
+                    .filter(|(a, b)| number(a).abs_diff(number(b)) > slack)
+                    .count();
+            }
+        }
+        wrong as u64
+    }
+
+    fn promised(&self) -> impl Iterator<Item = &Part> {
+        self.parts.iter().filter(|part| !part.pattern.is_empty())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Value {
+    Integer(i128),
+    Real(f64),
+}
+
+/// The bits of a floating-point type's whole numbers that inputs use; `None` for an integer type.
+pub fn precision(data_type: DataType) -> Option<u32> {
+    match data_type {
+        DataType::Bf16 => Some(8),
+        DataType::F16 => Some(11),
+        DataType::F32 | DataType::F64 => Some(24),
+        _ => None,
+    }
+}
+
+fn tile(buffer: &mut [u8], pattern: &[u8]) {
+    for period in buffer.chunks_mut(pattern.len()) {
+        period.copy_from_slice(&pattern[..period.len()]);
+    }
+}
+
+/// SplitMix64: random-looking bits that any rank can work out for any other.
+pub fn scramble(seed: u64) -> u64 {
+    let mut bits = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COUNT: usize = 10_000;
+
+    fn problem(collective: Collective, data_type: DataType) -> Problem {
+        Problem {
+            collective,
+            ranks: 3,
+            root: Rank(0),
+            counts: Counts::Uniform(COUNT as u64),
+            data_type,
+            op: ReduceOp::Sum,
+        }
+    }
+
+    fn bytes(contents: &Contents) -> Vec<u8> {
+        let mut buffer = vec![0; contents.bytes()];
+        contents.write(&mut buffer);
+        buffer
+    }
+
+    #[test]
+    fn a_sum_passes_only_with_each_rank_once() {
+        let problem = problem(Collective::Allreduce, DataType::Bf16);
+        let inputs = [0, 1, 2].map(|rank| bytes(&problem.input(Rank(rank))));
+        let wrong = |terms: &[usize]| {
+            let element = |input: &[u8], at: usize| bf16::from_le_bytes([input[at], input[at + 1]]);
+            let sum = |at| {
+                terms
+                    .iter()
+                    .map(|&rank| element(&inputs[rank], at))
+                    .sum::<bf16>()
+            };
+            let sums = (0..COUNT).flat_map(|index| sum(2 * index).to_le_bytes());
+            problem
+                .output(Rank(1))
+                .count_wrong(&Vec::from_iter(sums), 0) as usize
+        };
+        assert_eq!([wrong(&[0, 1, 2]), wrong(&[2, 0, 1])], [0, 0]);
+        assert_eq!([wrong(&[0, 1]), wrong(&[0, 1, 2, 2])], [COUNT, COUNT]);
+        assert!(wrong(&[0, 1, 1]) > COUNT * 9 / 10);
+    }
+
+    #[test]
+    fn misplaced_unwritten_and_damaged_data_is_counted() {
+        for &data_type in DataType::ALL {
+            let problem = problem(Collective::Allgather, data_type);
+            let expected = problem.output(Rank(0));
+            let gather =
+                |order: [u32; 3]| order.map(|rank| bytes(&problem.input(Rank(rank)))).concat();
+            let wrong = |buffer: &[u8]| expected.count_wrong(buffer, 0) as usize;
+            let mut buffer = gather([0, 1, 2]);
+            assert_eq!(wrong(&buffer), 0);
+            *buffer.last_mut().unwrap() ^= 1;
+            assert_eq!(wrong(&buffer), 1);
+            buffer.rotate_left(data_type.bytes());
+            assert!(wrong(&buffer) > COUNT * 29 / 10);
+            assert!(wrong(&gather([0, 2, 1])) > COUNT * 19 / 10);
+            expected.poison(&mut buffer);
+            assert_eq!(wrong(&buffer), 3 * COUNT);
+        }
+    }
+}

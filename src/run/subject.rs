@@ -1,0 +1,237 @@
+//! What is to be run, and the check that it must pass first.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use quadrille_exec::Call;
+use quadrille_schedule::{
+    BuildError, Case, Choice, Collective, Layout, Lengths, Placement, Schedule, instantiate, msccl,
+};
+use quadrille_sim::{Report, Verdict, Verified, check_msccl, verify};
+
+use super::measure::PLACEMENTS;
+use super::reference::Problem;
+use super::{Args, points};
+use crate::target::{Script, Target};
+
+pub enum Subject {
+    Script(Box<Script>),
+    Msccl(msccl::File),
+    /// `COLLECTIVE/auto`, which the communicator selects and checks for each size.
+    Auto(Collective),
+    /// `COLLECTIVE/nccl`.
+    Builtin(Collective),
+}
+
+/// One row of the table.
+pub struct Trial {
+    pub problem: Problem,
+    /// Out of place and in place, where the schedule has them.
+    pub calls: [Option<Call>; 2],
+    pub builtin: bool,
+}
+
+/// The report of a check that failed.
+pub type Checked<T> = Result<T, Report>;
+
+type Schedules = [Option<Arc<Verified>>; 2];
+
+impl Subject {
+    pub fn open(args: &Args) -> Result<Self> {
+        let name = &args.target.algorithm;
+        if let Some((collective, kind @ ("auto" | "nccl"))) = name.split_once('/') {
+            ensure!(
+                args.target.params.is_empty(),
+                "`{name}` has no parameters to set"
+            );
+            return Ok(match kind {
+                "auto" => Self::Auto(collective.parse()?),
+                _ => Self::Builtin(collective.parse()?),
+            });
+        }
+        Ok(match args.target.load()? {
+            Target::Script(script) => Self::Script(script),
+            Target::Msccl(file) => Self::Msccl(file),
+        })
+    }
+
+    /// The number of ranks, if the schedule is for only one.
+    pub fn ranks(&self) -> Option<u32> {
+        match self {
+            Self::Msccl(file) => Some(file.ranks()),
+            _ => None,
+        }
+    }
+
+    /// Checks the schedule for every row. `local_ranks` of the ranks are on this host.
+    pub fn trials(
+        &self,
+        args: &Args,
+        layout: &Layout,
+        local_ranks: u32,
+    ) -> Result<Checked<Vec<Trial>>> {
+        let case = self.case(args, layout)?;
+        let (case, general) = match self {
+            Self::Msccl(file) => match of_file(file, args)? {
+                Ok(schedules) => {
+                    let first = schedules
+                        .iter()
+                        .flatten()
+                        .next()
+                        .expect("a file has a placement");
+                    (first.case().clone(), Some(schedules))
+                }
+                Err(report) => return Ok(Err(report)),
+            },
+            Self::Script(script) => match of_script(script, &case, args) {
+                Err(BuildError::NeedsCounts) => (case, None),
+                checked => match checked? {
+                    Ok(schedules) => (case, Some(schedules)),
+                    Err(report) => return Ok(Err(report)),
+                },
+            },
+            Self::Auto(_) | Self::Builtin(_) => (case, None),
+        };
+        let mut trials = Vec::new();
+        for problem in points::problems(args, &case, local_ranks)? {
+            let call = Call::new(case.collective, problem.counts.clone());
+            let call = call.op(problem.op).root(problem.root);
+            let using = |schedules: Schedules| schedules.map(|it| Some(call.clone().schedule(it?)));
+            let calls = match (self, &general) {
+                (_, Some(schedules)) => using(schedules.clone()),
+                (Self::Script(script), None) => {
+                    let lengths = Lengths::Exact(problem.counts.clone());
+                    match of_script(
+                        script,
+                        &Case {
+                            lengths,
+                            ..case.clone()
+                        },
+                        args,
+                    )? {
+                        Ok(schedules) => using(schedules),
+                        Err(report) => return Ok(Err(report)),
+                    }
+                }
+                _ => self.named_calls(&call, case.collective, args),
+            };
+            let builtin = matches!(self, Self::Builtin(_));
+            ensure!(
+                calls.iter().any(Option::is_some),
+                "{} has no in-place form",
+                args.target.algorithm
+            );
+            trials.push(Trial {
+                problem,
+                calls,
+                builtin,
+            });
+        }
+        Ok(Ok(trials))
+    }
+
+    fn case(&self, args: &Args, layout: &Layout) -> Result<Case> {
+        let collective = match self {
+            Self::Script(script) => {
+                let implements = script.description.implements;
+                let form = args.collective.or(script.form).unwrap_or(implements.even());
+                ensure!(
+                    [implements, implements.even()].contains(&form),
+                    "`{}` is not for {form}",
+                    script.choice.name
+                );
+                form
+            }
+            Self::Msccl(file) => file.collective(),
+            Self::Auto(collective) | Self::Builtin(collective) => *collective,
+        };
+        let (name, ranks) = (&args.target.algorithm, layout.ranks());
+        if let Some(other) = args.collective.filter(|&wanted| wanted != collective) {
+            bail!("{name} is for {collective}, not {other}");
+        }
+        if let Some(fixed) = self.ranks().filter(|&fixed| fixed != ranks) {
+            bail!("{name} is for {fixed} ranks, not {ranks}");
+        }
+        let root = args
+            .target
+            .root()
+            .filter(|_| collective.has_root())
+            .unwrap_or_default();
+        ensure!(
+            root.0 < ranks,
+            "root {root} is not one of the {ranks} ranks"
+        );
+        Ok(Case {
+            root,
+            ..Case::new(collective, layout.clone())
+        })
+    }
+
+    fn named_calls(&self, call: &Call, collective: Collective, args: &Args) -> [Option<Call>; 2] {
+        let builtin = matches!(self, Self::Builtin(_));
+        PLACEMENTS.map(|placement| {
+            // NCCL's own alltoall cannot work in place.
+            let lacking =
+                builtin && collective == Collective::Alltoall && placement == Placement::InPlace;
+            let named = || {
+                call.clone()
+                    .algorithm(Choice::named(&args.target.algorithm))
+            };
+            (is_wanted(args, collective, placement) && !lacking).then(named)
+        })
+    }
+}
+
+fn is_wanted(args: &Args, collective: Collective, placement: Placement) -> bool {
+    let exists = placement == Placement::OutOfPlace || collective.has_in_place_form();
+    exists
+        && args
+            .target
+            .placement()
+            .is_none_or(|wanted| wanted == placement)
+}
+
+/// A placement that the algorithm's preconditions rule out is left out, unless all are.
+fn of_script(script: &Script, case: &Case, args: &Args) -> Result<Checked<Schedules>, BuildError> {
+    let (mut schedules, mut unmet) = (Vec::new(), None);
+    for placement in PLACEMENTS
+        .into_iter()
+        .filter(|&it| is_wanted(args, case.collective, it))
+    {
+        match instantiate(
+            &script.library,
+            &script.choice,
+            &Case {
+                placement,
+                ..case.clone()
+            },
+        ) {
+            Err(error @ BuildError::Precondition(_)) => unmet = unmet.or(Some(error)),
+            built => schedules.push(built?),
+        }
+    }
+    match unmet {
+        Some(error) if schedules.is_empty() => Err(error),
+        _ => Ok(verify_all(&schedules)),
+    }
+}
+
+fn of_file(file: &msccl::File, args: &Args) -> Result<Checked<Schedules>> {
+    let mut checked = check_msccl(file, args.target.root())?;
+    if checked.report.verdict() != Verdict::Ok {
+        return Ok(Err(checked.report));
+    }
+    checked
+        .schedules
+        .retain(|it| is_wanted(args, file.collective(), it.case().placement));
+    Ok(verify_all(&checked.schedules))
+}
+
+fn verify_all(schedules: &[Schedule]) -> Checked<Schedules> {
+    let mut verified = [None, None];
+    for schedule in schedules {
+        let in_place = schedule.case().placement == Placement::InPlace;
+        verified[usize::from(in_place)] = Some(Arc::new(verify(schedule)?));
+    }
+    Ok(verified)
+}

@@ -1,0 +1,146 @@
+//! Prints results as nccl-tests does, or as JSON.
+
+use quadrille_exec::Backend;
+use quadrille_schedule::{Collective, Extent, Layout, Rank};
+use serde::Serialize;
+use serde_json::json;
+
+use super::measure::Measurement;
+use super::reference::Problem;
+use crate::report::print;
+
+const HEADER: &str = "\
+#
+#                                                              out-of-place                       in-place
+#       size         count      type   redop    root     time   algbw   busbw  #wrong     time   algbw   busbw  #wrong
+#        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)";
+
+pub struct Table {
+    algorithm: String,
+    json: bool,
+    rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    algorithm: String,
+    bytes: u64,
+    count: u64,
+    r#type: &'static str,
+    op: Option<&'static str>,
+    in_place: bool,
+    time_us: Option<f64>,
+    algbw: Option<f64>,
+    busbw: Option<f64>,
+    wrong: Option<u64>,
+}
+
+impl Table {
+    pub fn begin(algorithm: &str, layout: &Layout, backend: Backend, json: bool) -> Self {
+        if !json {
+            let ranks = layout.ranks();
+            let nodes = (0..ranks)
+                .map(|rank| layout.node_of(Rank(rank)) + 1)
+                .max()
+                .unwrap_or(1);
+            print(format_args!(
+                "# {algorithm}: ranks {ranks}, nodes {nodes}, back end {backend}\n{HEADER}"
+            ));
+        }
+        Self {
+            algorithm: algorithm.to_owned(),
+            json,
+            rows: Vec::new(),
+        }
+    }
+
+    /// Takes the results out of place and in place.
+    pub fn row(&mut self, problem: &Problem, results: [Option<Measurement>; 2]) {
+        let (collective, (bytes, count)) = (problem.collective, size(problem));
+        let op = collective.reduces().then_some(problem.op.name());
+        let root = if collective.has_root() {
+            problem.root.0.into()
+        } else {
+            -1_i64
+        };
+        let (data_type, op_name) = (problem.data_type, op.unwrap_or("none"));
+        let mut line = format!("{bytes:12}  {count:12}  {data_type:>8}  {op_name:>6}  {root:6}");
+        for (result, in_place) in results.into_iter().zip([false, true]) {
+            let (seconds, wrong) = result.map_or((None, None), |it| (it.seconds, it.wrong));
+            let time_us = seconds.map(|seconds| seconds * 1e6);
+            let algbw = seconds.map(|seconds| bytes as f64 / seconds / 1e9);
+            let busbw = algbw.map(|algbw| algbw * bus_factor(collective, problem.ranks));
+            let [time, algbw_text, busbw_text] =
+                [time_us, algbw, busbw].map(|value| value.map_or("N/A".into(), decimal));
+            let wrong_text = wrong.map_or("N/A".into(), |wrong| wrong.to_string());
+            line += &format!("  {time:>7}  {algbw_text:>6}  {busbw_text:>6}  {wrong_text:>6}");
+            self.rows.extend(result.map(|_| Row {
+                algorithm: self.algorithm.clone(),
+                bytes,
+                count,
+                r#type: data_type.name(),
+                op,
+                in_place,
+                time_us,
+                algbw,
+                busbw,
+                wrong,
+            }));
+        }
+        if !self.json {
+            print(line);
+        }
+    }
+
+    pub fn end(self, wrong: u64) {
+        if self.json {
+            return print(json!({"version": 1, "rows": self.rows}));
+        }
+        let verdict = match wrong {
+            0 if self.rows.iter().all(|row| row.wrong.is_none()) => "not validated",
+            0 => "OK",
+            _ => "FAILED",
+        };
+        print(format_args!("# Out of bounds values : {wrong} {verdict}"));
+        let rates: Vec<f64> = self.rows.iter().filter_map(|row| row.busbw).collect();
+        if !rates.is_empty() {
+            let mean = rates.iter().sum::<f64>() / rates.len() as f64;
+            print(format_args!("# Avg bus bandwidth    : {mean:.4}"));
+        }
+    }
+}
+
+/// The bytes of the larger buffer, and the elements in a part; means, where those differ.
+fn size(problem: &Problem) -> (u64, u64) {
+    let (collective, ranks) = (problem.collective, u64::from(problem.ranks));
+    let lists = if collective == Collective::Alltoallv {
+        ranks
+    } else {
+        1
+    };
+    let whole = [collective.input(true), collective.output(true)].contains(&Extent::All);
+    let parts = if whole { ranks } else { 1 };
+    let total: u64 = (0..lists * parts)
+        .filter_map(|index| problem.counts.get(index))
+        .sum();
+    (
+        total * problem.data_type.bytes() as u64 / lists,
+        total / lists / parts,
+    )
+}
+
+/// From the rate that the caller sees to the least that the busiest link must carry.
+fn bus_factor(collective: Collective, ranks: u32) -> f64 {
+    use Collective::{Allgather, Allreduce, Alltoall, Gather, ReduceScatter, Scatter};
+    let others = f64::from(ranks - 1) / f64::from(ranks);
+    match collective.even() {
+        Allreduce => 2.0 * others,
+        Allgather | ReduceScatter | Alltoall | Gather | Scatter => others,
+        _ => 1.0,
+    }
+}
+
+fn decimal(value: f64) -> String {
+    let places = usize::from(value < 10_000.0) + usize::from(value < 100.0);
+    format!("{value:.places$}")
+}

@@ -1,0 +1,111 @@
+//! Ranks as processes.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+
+use crate::{command, outcome, right_rows, run};
+
+#[test]
+fn run_starts_its_own_ranks() {
+    for case in [
+        "--ranks 3 --backend shm",
+        "--ranks 3 --backend tcp",
+        "--layout 0,1,1,0 --backend shm",
+    ] {
+        for algorithm in ["allreduce/auto -o avg", "alltoallv/pairwise"] {
+            run(&format!("{algorithm} {case} -b 8 -e 2M -f 64 -n 2"));
+        }
+    }
+}
+
+fn launch(token: &str, arguments: [&str; 2]) -> [Child; 2] {
+    [0, 1].map(|rank| {
+        let mut command = command(&format!("run {} --json", arguments[rank]));
+        command
+            .env("RANK", rank.to_string())
+            .envs([("WORLD_SIZE", "2"), ("LOCAL_WORLD_SIZE", "2")]);
+        command.env("QUADRILLE_TOKEN", format!("{token} {}", std::process::id()));
+        command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
+    })
+}
+
+#[test]
+fn under_a_launcher_only_rank_zero_prints() {
+    let ranks = launch("prints", ["allreduce/ring --count 9"; 2]);
+    let [first, second] = ranks.map(|rank| outcome(rank.wait_with_output().unwrap()));
+    assert_eq!(right_rows(first).len(), 2);
+    assert_eq!(second, (Some(0), String::new()));
+}
+
+#[test]
+fn ranks_that_were_given_different_flags_say_so() {
+    for rank in launch(
+        "differ",
+        [
+            "allreduce/ring --count 8",
+            "allreduce/ring --count 8 -o max",
+        ],
+    ) {
+        let (status, text) = outcome(rank.wait_with_output().unwrap());
+        assert!(status == Some(1) && text.contains("operator"), "{text}");
+    }
+}
+
+/// A job that is under way and would go on for long, and the process ids of its ranks.
+fn endless() -> (Child, Vec<String>) {
+    let mut command = command("run allreduce/ring --ranks 3 --backend shm --count 9 -n 4000000000");
+    let mut parent = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(parent.stdout.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    let parent_id = parent.id().to_string();
+    let rank = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        (fields.nth(1)? == parent_id).then(|| entry.file_name().into_string().ok())?
+    };
+    let ranks = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(rank)
+        .collect();
+    (parent, ranks)
+}
+
+#[test]
+fn a_killed_rank_is_named() {
+    let (parent, ranks) = endless();
+    let environment = std::fs::read_to_string(format!("/proc/{}/environ", ranks[1])).unwrap();
+    let rank = environment
+        .split('\0')
+        .find_map(|pair| pair.strip_prefix("RANK="))
+        .unwrap();
+    Command::new("sh")
+        .args(["-c", &format!("kill -KILL {}", ranks[1])])
+        .status()
+        .unwrap();
+    let (status, text) = outcome(parent.wait_with_output().unwrap());
+    assert_eq!(
+        (status, text.matches(&format!("rank {rank}: died")).count()),
+        (Some(1), 2),
+        "{text}"
+    );
+}
+
+#[test]
+fn ranks_end_when_run_is_killed() {
+    let (mut parent, ranks) = endless();
+    assert_eq!(ranks.len(), 3);
+    parent.kill().unwrap();
+    parent.wait().unwrap();
+    // The pipe ends only when every rank has let go of it.
+    parent.stderr.unwrap().read_to_end(&mut Vec::new()).unwrap();
+}
