@@ -45,6 +45,10 @@ enum Status {
     Unknown = 3,
 }
 
+/// Evaluating a million ranks is mostly small allocations on several threads.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
