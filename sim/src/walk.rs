@@ -58,7 +58,7 @@ pub(crate) fn walk(
     observer: &mut impl Observer,
 ) -> Vec<Blocked> {
     let mut walk = Walk::new(schedule, buffering);
-    while let Some(lane) = walk.runnable.pop() {
+    while let Some(lane) = walk.agenda.next() {
         walk.advance(lane as usize, observer);
     }
     (0..walk.lanes.len())
@@ -73,7 +73,7 @@ struct Walk<'a> {
     lanes: Vec<Lane>,
     /// Each rank's first lane; empty if all ranks have one lane.
     first_lanes: Vec<u32>,
-    runnable: Vec<u32>,
+    agenda: Agenda,
     meetings: Vec<Gathering>,
 }
 
@@ -85,6 +85,32 @@ struct Lane {
     settled: u32,
     /// The lanes that wait for one of this lane's operations, earliest operation first.
     sleepers: BinaryHeap<Reverse<(u32, u32)>>,
+}
+
+/// The lanes that can move. Any order is right; this one keeps large runs in the processor's caches.
+struct Agenda {
+    current: u32,
+    /// A stack.
+    now: Vec<u32>,
+    later: Vec<u32>,
+}
+
+impl Agenda {
+    /// Lanes this close were handled recently or lie next in memory.
+    const NEAR: u32 = 256;
+
+    fn wake(&mut self, lane: u32) {
+        if lane.abs_diff(self.current) < Self::NEAR { &mut self.now } else { &mut self.later }.push(lane);
+    }
+
+    fn next(&mut self) -> Option<u32> {
+        if self.now.is_empty() {
+            std::mem::swap(&mut self.now, &mut self.later);
+            self.now.sort_unstable_by_key(|&lane| Reverse(lane));
+        }
+        self.current = self.now.pop()?;
+        Some(self.current)
+    }
 }
 
 struct Gathering {
@@ -118,7 +144,7 @@ impl<'a> Walk<'a> {
             schedule,
             matching: schedule.matching(),
             buffering,
-            runnable: (0..lanes.len() as u32).rev().collect(),
+            agenda: Agenda { current: 0, now: (0..lanes.len() as u32).rev().collect(), later: Vec::new() },
             lanes,
             first_lanes,
             meetings: schedule.meetings().iter().map(gathering).collect(),
@@ -159,7 +185,7 @@ impl<'a> Walk<'a> {
             sleepers.peek().filter(|Reverse((index, _))| index < next)
         {
             sleepers.pop();
-            self.runnable.push(sleeper);
+            self.agenda.wake(sleeper);
         }
     }
 
@@ -167,8 +193,7 @@ impl<'a> Walk<'a> {
         let gathering = &mut self.meetings[meeting.index()];
         gathering.missing -= 1;
         if gathering.missing == 0 {
-            self.runnable
-                .extend(std::mem::take(&mut gathering.sleepers));
+            self.agenda.later.append(&mut gathering.sleepers);
             observer.meet(meeting);
         }
     }

@@ -1,7 +1,7 @@
 //! Whether a barrier synchronises: every rank's entry must happen before every rank's exit.
 
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use quadrille_schedule::{Action, Collective, Join, MeetingId, OpRef, Rank, Schedule};
@@ -12,7 +12,7 @@ use crate::walk::Observer;
 use crate::{Finding, Kind, words};
 
 /// Ranks that are known to have entered, as ordered and separate ranges.
-type Entered = Rc<[Range<u32>]>;
+type Entered = Arc<[Range<u32>]>;
 
 /// What each rank has learnt. Only a message's arrival teaches anything: its sender may not have
 /// waited, and a collective other than a barrier need not synchronise.
@@ -89,7 +89,7 @@ impl Observer for Arrivals<'_> {
             let distinct = attendees
                 .iter()
                 .filter_map(|(_, at)| self.carried.get(at))
-                .unique_by(|set| Rc::as_ptr(set));
+                .unique_by(|set| Arc::as_ptr(set));
             let all = union(distinct);
             self.carried
                 .extend(attendees.iter().map(|&(_, at)| (at, all.clone())));

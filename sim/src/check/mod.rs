@@ -1,5 +1,6 @@
 //! Checks one schedule: one file for each property.
 
+pub(crate) mod aliasing;
 mod barrier;
 pub(crate) mod deadlock;
 mod lanes;
@@ -59,11 +60,11 @@ fn check_own_operations(schedule: &Schedule, findings: &mut Findings<'_>) -> Res
     let data_can_flow = !findings.has_error();
     races::check(&ruler, findings)?;
     if !data_can_flow {
-        progress(schedule, findings, || ());
+        progress(schedule, findings, ());
     } else if schedule.case().collective == Collective::Barrier {
-        progress(schedule, findings, || barrier::Arrivals::new(schedule))
+        progress(schedule, findings, barrier::Arrivals::new(schedule))
             .inspect(|arrivals| arrivals.check(findings));
-    } else if let Some(values) = progress(schedule, findings, || Values::new(&ruler)) {
+    } else if let Some(values) = progress(schedule, findings, Values::new(&ruler)) {
         lanes::check(&ruler, findings)?;
         values.check(findings)?;
     }
@@ -78,32 +79,22 @@ pub(crate) fn check_messages(schedule: &Schedule, findings: &mut Findings<'_>) {
         .for_each(|ruler| sizes::check(ruler, findings));
 }
 
-/// Reports hangs, and returns the observer of a run that finished, if one does.
-fn progress<O: Observer>(
-    schedule: &Schedule,
-    findings: &mut Findings<'_>,
-    observer: impl Fn() -> O,
-) -> Option<O> {
+/// Reports hangs, and returns `observer` if the run that it watched finished.
+fn progress<O: Observer + Send>(schedule: &Schedule, findings: &mut Findings<'_>, mut observer: O) -> Option<O> {
     let spec = schedule.spec();
     // How an imported file's queues fill depends on the size of the call, which is not judged here.
-    let tolerant =
-        spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
-    let mut unbuffered = Vec::new();
-    if !tolerant {
-        let mut watching = observer();
-        unbuffered = walk(schedule, Buffering::Rendezvous, &mut watching);
-        if unbuffered.is_empty() {
-            return Some(watching);
-        }
-    }
-    let mut watching = observer();
-    let blocked = walk(schedule, Buffering::Unlimited, &mut watching);
+    let tolerant = spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
+    // The observer gets the buffered run, in which a lane can take many steps at a time.
+    let (blocked, unbuffered) = rayon::join(
+        || walk(schedule, Buffering::Unlimited, &mut observer),
+        || if tolerant { Vec::new() } else { walk(schedule, Buffering::Rendezvous, &mut ()) },
+    );
     if !blocked.is_empty() {
         deadlock::report(schedule, &blocked, Buffering::Unlimited, findings);
         return None;
     }
     deadlock::report(schedule, &unbuffered, Buffering::Rendezvous, findings);
-    Some(watching)
+    Some(observer)
 }
 
 /// Checks each distinct sub-collective once; the caller relied only on its contract.

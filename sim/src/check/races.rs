@@ -79,7 +79,12 @@ pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut 
             add(span(read), false);
             add(span(into), true);
         }
-        Action::Reduce { .. } | Action::Join(_) | Action::Expect(_) => {
+        Action::Reduce { left, right, into } => {
+            add(span(left), false);
+            add(span(right), false);
+            add(span(into), true);
+        }
+        Action::Join(_) | Action::Expect(_) => {
             let (reads, writes) = ruler.schedule.accesses(at);
             reads
                 .into_iter()

@@ -14,7 +14,7 @@ use quadrille_schedule::{
 };
 use rayon::prelude::*;
 
-use crate::check::check_reusing;
+use crate::check::{aliasing, check_reusing};
 use crate::{Policy, Report, Runtime, Verdict};
 use cache::Cache;
 pub use conditions::missing_precondition;
@@ -263,6 +263,7 @@ impl Sweeper<'_> {
         tried: &mut Tried,
     ) -> Result<(), BuildError> {
         let mut shared: Option<Draft> = None;
+        let mut passed: Option<Schedule> = None;
         for placement in cases::placements(self.sweep, case.collective) {
             let case = Case {
                 placement,
@@ -285,7 +286,8 @@ impl Sweeper<'_> {
             };
             let schedule = draft.link(&self.catalog)?;
             tried.coverage.count(&schedule);
-            let report = self.judge(&schedule);
+            let report = self.judge(&schedule, passed.as_ref());
+            passed = (report == Report::default()).then_some(schedule);
             if report != Report::default() {
                 tried.reports.push((
                     Trial {
@@ -299,8 +301,12 @@ impl Sweeper<'_> {
         Ok(())
     }
 
-    fn judge(&self, schedule: &Schedule) -> Report {
-        let mut report = check_reusing(schedule, &|callee| self.catalog.check(callee));
+    /// `passed` is the same algorithm in the other placement, if that had no finding.
+    fn judge(&self, schedule: &Schedule, passed: Option<&Schedule>) -> Report {
+        let mut report = match passed.is_some_and(|passed| aliasing::changes_nothing(passed, schedule)) {
+            true => Report::default(),
+            false => check_reusing(schedule, &|callee| self.catalog.check(callee)),
+        };
         if report.verdict() == Verdict::Ok {
             report.merge(crate::check_order(schedule, self.sweep.runtime));
         }

@@ -4,18 +4,20 @@ mod calls;
 mod census;
 mod contract;
 mod memory;
+mod outbox;
 mod terms;
 
 use std::ops::Range;
 
 use quadrille_schedule::{Action, Buffer, MeetingId, OpRef, Rank, Schedule};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::finding::Findings;
 use crate::ruler::Ruler;
 use crate::walk::Observer;
 use crate::{Finding, Kind, words};
 use memory::{Data, Memory, Piece, push};
+use outbox::Outbox;
 use terms::{Bracketing, Term, Terms};
 
 /// Pieces of data that may be moved in one run before the checker gives up.
@@ -30,7 +32,7 @@ pub(crate) struct Values<'a> {
     /// Where each rank's input starts when all are laid end to end, and where the last ends.
     input_starts: Vec<u64>,
     /// What each send carries, until it is received.
-    in_flight: FxHashMap<OpRef, Data>,
+    outboxes: Vec<Outbox>,
     bracketings: calls::Bracketings,
     undefined_reads: Vec<OpRef>,
     /// The ranks and places of `undefined_reads`.
@@ -67,7 +69,7 @@ impl<'a> Values<'a> {
             memories,
             terms: Terms::new(schedule.case().ranks(), schedule.spec().commutative),
             input_starts,
-            in_flight: FxHashMap::default(),
+            outboxes: vec![Outbox::default(); schedule.programs().len()],
             bracketings: calls::Bracketings::default(),
             undefined_reads: Vec::new(),
             reported: FxHashSet::default(),
@@ -183,7 +185,7 @@ impl Observer for Values<'_> {
             // With no race, the data stays as it is until the send is awaited.
             Action::Send { data, .. } => {
                 let data = self.read(at, span(data));
-                self.in_flight.insert(at, data);
+                self.outboxes[at.rank.index()].put(at.index, data);
             }
             Action::Copy { from, into } if span(from) != span(into) => {
                 let data = self.read(at, span(from));
@@ -219,7 +221,7 @@ impl Observer for Values<'_> {
             .matching()
             .partner(at)
             .map(|index| OpRef { rank: peer, index });
-        let Some(mut data) = send.and_then(|send| self.in_flight.remove(&send)) else {
+        let Some(mut data) = send.and_then(|send| self.outboxes[peer.index()].take(send.index)) else {
             return;
         };
         if let Some(side) = incoming {

@@ -75,11 +75,23 @@ pub(super) struct MixUp {
     pub operands: [Piece; 2],
 }
 
+/// With its newer operand, this identifies a term.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    /// The bracketing of a reduction, or the divisor of a quotient.
+    tag: u32,
+    older: Term,
+    newer_is_left: bool,
+}
+
 pub(super) struct Terms {
     pub ranks: u32,
     commutative: bool,
     nodes: Vec<Node>,
-    known: FxHashMap<(u32, Term, Term), Term>,
+    /// For each term, the first one made with it as the newer operand. Most terms are used only once,
+    /// so this spares a large run almost every visit to a hash table.
+    first_uses: Vec<Option<(Key, Term)>>,
+    other_uses: FxHashMap<(Term, Key), Term>,
     origins: Vec<OpRef>,
     pub mix_ups: Vec<MixUp>,
 }
@@ -90,7 +102,7 @@ impl Terms {
             ranks,
             commutative,
             nodes: Vec::new(),
-            known: FxHashMap::default(),
+            first_uses: vec![None; (FIRST_CONTRIBUTION + ranks) as usize], other_uses: FxHashMap::default(),
             origins: Vec::new(),
             mix_ups: Vec::new(),
         }
@@ -130,7 +142,7 @@ impl Terms {
 
     /// The term of `left op right`, whose terms are operands or spoilt.
     pub fn reduce(&mut self, at: OpRef, bracketing: Bracketing, left: Piece, right: Piece) -> Term {
-        let (mut a, mut b) = (left.term, right.term);
+        let (a, b) = (left.term, right.term);
         if a == Term::SPOILT || b == Term::SPOILT {
             return Term::SPOILT;
         }
@@ -174,10 +186,9 @@ impl Terms {
             last: y.last,
         };
         // A commutative operator gives the same bits whichever side an operand is on.
-        if self.commutative && bracketing == Bracketing::PLAIN && b < a {
-            (a, b) = (b, a);
-        }
-        self.intern(at, (bracketing.id, a, b), node)
+        let sides_matter = !self.commutative || bracketing != Bracketing::PLAIN;
+        let key = Key { tag: bracketing.id, older: a.min(b), newer_is_left: sides_matter && a > b };
+        self.intern(at, a.max(b), key, node)
     }
 
     /// The term of `dividend / divisor`.
@@ -190,12 +201,15 @@ impl Terms {
             count: 0,
             ..self.node(dividend)
         };
-        self.intern(at, (divisor, dividend, Term::UNDEFINED), node)
+        self.intern(at, dividend, Key { tag: divisor, older: Term::UNDEFINED, newer_is_left: true }, node)
     }
 
-    fn intern(&mut self, at: OpRef, key: (u32, Term, Term), node: Node) -> Term {
+    fn intern(&mut self, at: OpRef, newer: Term, key: Key, node: Node) -> Term {
         let next = Term(FIRST_CONTRIBUTION + self.ranks + self.nodes.len() as u32);
-        let term = *self.known.entry(key).or_insert(next);
+        let term = match *self.first_uses[newer.0 as usize].get_or_insert((key, next)) {
+            (first, term) if first == key => term,
+            _ => *self.other_uses.entry((newer, key)).or_insert(next),
+        };
         if term == next {
             self.add(at, node)
         } else {
@@ -207,6 +221,7 @@ impl Terms {
         self.origins
             .extend((self.nodes.len() < ORIGINS_MAX).then_some(at));
         self.nodes.push(node);
+        self.first_uses.push(None);
         Term(FIRST_CONTRIBUTION + self.ranks + self.nodes.len() as u32 - 1)
     }
 }
