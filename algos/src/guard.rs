@@ -1,6 +1,7 @@
 //! Puts checks on memory into a user's text.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use starlark::codemap::Pos;
 use starlark::syntax::AstModule;
@@ -37,7 +38,7 @@ pub(crate) fn parse_guarded(name: &str, text: &str) -> starlark::Result<(AstModu
 
 /// Where guards were put into a text.
 #[derive(Debug, Default)]
-pub(crate) struct Insertions(Vec<std::ops::Range<usize>>);
+pub(crate) struct Insertions(Vec<Range<usize>>);
 
 impl Insertions {
     /// The offset in the user's text of a position in the guarded one.
@@ -52,9 +53,9 @@ impl Insertions {
 }
 
 /// Methods that grow a value by the size of their argument.
-const GROWING_METHODS: [&str; 4] = ["extend", "join", "format", "replace"];
+const GROWING_METHODS: [&str; 3] = ["extend", "join", "replace"];
 /// Functions whose result is as large as their argument.
-const COPYING_FUNCTIONS: [&str; 9] = [
+const COPYING_FUNCTIONS: [&str; 8] = [
     "list",
     "tuple",
     "dict",
@@ -63,49 +64,64 @@ const COPYING_FUNCTIONS: [&str; 9] = [
     "reversed",
     "enumerate",
     "zip",
-    "str",
 ];
+/// Functions and methods that turn their arguments into text.
+const PRINTING: [&str; 5] = ["str", "repr", "print", "fail", "format"];
 
 /// Adds to `wanted` the texts to insert, and their offsets.
 fn find_growth(node: Visit<AstNoPayload>, text: &str, wanted: &mut Vec<(usize, String)>) {
-    let guard = match &node {
+    let mut wrap = |opening: &str, expr: &AstExpr| {
+        let Range { start, end } = offsets(expr.span);
+        wanted.extend([(start, format!("{opening}(")), (end, "))".into())]);
+    };
+    match &node {
         Visit::Stmt(statement) => match &statement.node {
             StmtP::AssignModify(target, AssignOp::Multiply, factor) => {
                 // A target with a call in it must not be evaluated twice.
                 let target = &text[offsets(target.span)];
-                (!target.contains(['(', ')'])).then(|| (&**factor, format!("_factor({target}, (")))
+                if !target.contains(['(', ')']) {
+                    wrap(&format!("_factor({target}, "), factor);
+                }
             }
             StmtP::AssignModify(_, AssignOp::Add, term) if !is_number(term) => {
-                Some((&**term, "_grown((".into()))
+                wrap("_grown(", term)
             }
-            _ => None,
+            _ => {}
         },
-        Visit::Expr(expr) => growing_part(expr).map(|part| (part, "_grown((".into())),
-    };
-    if let Some((expr, opening)) = guard {
-        wanted.extend([
-            (offsets(expr.span).start, opening),
-            (offsets(expr.span).end, "))".into()),
-        ]);
+        Visit::Expr(expr) => match &expr.node {
+            ExprP::Op(_, BinOp::Add, _) | ExprP::Slice(..) if !is_number(expr) => {
+                wrap("_grown(", expr)
+            }
+            ExprP::Op(_, BinOp::Percent, values) if !is_number(expr) => wrap("_shown(", values),
+            ExprP::Call(callee, arguments) => {
+                let arguments = arguments.args.iter().map(|argument| argument.expr());
+                match last_name(callee) {
+                    name if COPYING_FUNCTIONS.contains(&name) => wrap("_grown(", expr),
+                    name if GROWING_METHODS.contains(&name) => {
+                        arguments.for_each(|argument| wrap("_grown(", argument))
+                    }
+                    name if PRINTING.contains(&name) => {
+                        arguments.for_each(|argument| wrap("_shown(", argument))
+                    }
+                    _ => {}
+                }
+            }
+            ExprP::FString(string) => string
+                .expressions
+                .iter()
+                .for_each(|part| wrap("_shown(", part)),
+            _ => {}
+        },
     }
     node.visit_children(|child| find_growth(child, text, wanted));
 }
 
-/// The part of `expr` after which to look at the heap, if it can make a large value.
-fn growing_part(expr: &AstExpr) -> Option<&AstExpr> {
-    match &expr.node {
-        ExprP::Op(_, BinOp::Add | BinOp::Percent, _) if !is_number(expr) => Some(expr),
-        ExprP::Slice(..) => Some(expr),
-        ExprP::Call(callee, arguments) => match &callee.node {
-            ExprP::Identifier(function) if COPYING_FUNCTIONS.contains(&function.ident.as_str()) => {
-                Some(expr)
-            }
-            ExprP::Dot(_, method) if GROWING_METHODS.contains(&method.as_str()) => {
-                arguments.args.first().map(|argument| argument.expr())
-            }
-            _ => None,
-        },
-        _ => None,
+/// The name of the function or method that `callee` is, if it has one.
+fn last_name(callee: &AstExpr) -> &str {
+    match &callee.node {
+        ExprP::Identifier(function) => &function.ident,
+        ExprP::Dot(_, method) => method,
+        _ => "",
     }
 }
 

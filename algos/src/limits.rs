@@ -4,7 +4,11 @@ use std::cell::Cell;
 
 use starlark::environment::{GlobalsBuilder, Module};
 use starlark::eval::Evaluator;
+use starlark::values::dict::DictRef;
+use starlark::values::list::ListRef;
 use starlark::values::range::Range;
+use starlark::values::structs::StructRef;
+use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 use starlark::{ErrorKind, starlark_module};
 
@@ -128,6 +132,17 @@ pub(crate) fn guards(builder: &mut GlobalsBuilder) {
         Ok(right)
     }
 
+    fn _shown<'v>(
+        #[starlark(require = pos)] value: Value<'v>,
+        heap: Heap<'v>,
+    ) -> anyhow::Result<Value<'v>> {
+        if value.unpack_i32().is_none() {
+            check_heap(heap)?;
+            check_printable(value)?;
+        }
+        Ok(value)
+    }
+
     fn _grown<'v>(
         #[starlark(require = pos)] value: Value<'v>,
         heap: Heap<'v>,
@@ -172,4 +187,32 @@ fn check_product<'v>(left: Value<'v>, right: Value<'v>, heap: Heap<'v>) -> anyho
 
 fn heap_is_full() -> String {
     format!("values are past the limit of {} MiB", HEAP_BYTES_MAX >> 20)
+}
+
+/// Starlark turns a value into text by recursion, and repeats the parts that it shares.
+fn check_printable(value: Value) -> anyhow::Result<()> {
+    let (mut pending, mut length) = (vec![(value, 0)], 0);
+    while let Some((value, depth)) = pending.pop() {
+        anyhow::ensure!(
+            depth <= NESTING_MAX,
+            "this value is nested more deeply than the limit of {NESTING_MAX}"
+        );
+        let known = pending.len();
+        let mut add = |part| pending.push((part, depth + 1));
+        let items = ListRef::from_value(value)
+            .map(ListRef::content)
+            .or(TupleRef::from_value(value).map(TupleRef::content));
+        items.into_iter().flatten().copied().for_each(&mut add);
+        DictRef::from_value(value)
+            .iter()
+            .flat_map(|dict| dict.values())
+            .for_each(&mut add);
+        StructRef::from_value(value)
+            .iter()
+            .flat_map(StructRef::iter)
+            .for_each(|(_, field)| add(field));
+        length += pending.len() - known + value.unpack_str().map_or(0, str::len);
+        check_length("text", length as i64)?;
+    }
+    Ok(())
 }

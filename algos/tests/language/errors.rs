@@ -105,11 +105,11 @@ fn places_are_those_of_the_users_text_despite_guards() {
 #[test]
 fn guards_do_not_change_results() {
     let body = "a, b = [1], 3\na += (a + a)\na *= (b) - (1)\nb *= b + b\na.extend((7, 8))\n\
-                fail(a, b, ((a[:1]) + a[-1:]) * 2, '%s-%s' % (b, 'x' + 'y'), ','.join(['p'] + ['q']), ((b), 1) + (2,))";
+                fail(a, b, ((a[:1]) + a[-1:]) * 2, '%s-%s' % (b, 'x' + 'y'), ','.join(['p'] + ['q']), ((b), 1) + (2,), f'{b}!')";
     check(&[(
         body,
         "7:5",
-        "[1, 1, 1, 1, 1, 1, 7, 8] 18 [1, 8, 1, 8] 18-xy p,q (18, 1, 2)",
+        "[1, 1, 1, 1, 1, 1, 7, 8] 18 [1, 8, 1, 8] 18-xy p,q (18, 1, 2) 18!",
     )]);
 }
 
@@ -204,4 +204,25 @@ fn long_flat_text_and_nesting_within_the_limit_are_fine() {
     ] {
         schedule(&program(&body), 2).unwrap();
     }
+}
+
+#[test]
+fn deep_values_do_not_overflow_the_stack() {
+    let deep = "x, y = [], []\nfor i in range(300000):\n    x, y = [x], [y]\n";
+    for usage in [
+        "str(x)",
+        "print(1, x)",
+        "'%s' % x",
+        "f'{x}'",
+        "'{}'.format(struct(a = {1: x}))",
+    ] {
+        check(&[(&format!("{deep}{usage}"), "5:", "nested more deeply")]);
+    }
+    check(&[(&format!("{deep}x == y"), "5:", "recursion")]);
+    check(&[(
+        "x = []\nfor i in range(64):\n    x = [x, x]\nfail(x)",
+        "5:",
+        "the limit is",
+    )]);
+    schedule(&format!("{deep}{}", program("pass")), 1).unwrap();
 }
