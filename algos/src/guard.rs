@@ -15,12 +15,8 @@ use crate::parse::{check_brackets_and_depth, offsets, parse};
 /// A syntax tree cannot be edited from outside Starlark, so most guards go into the text.
 pub(crate) fn parse_guarded(name: &str, text: &str) -> starlark::Result<(AstModule, Insertions)> {
     check_brackets_and_depth(name, text)?;
-    let mut wanted = Vec::new();
-    find_growth(
-        Visit::Stmt(parse(name, text)?.statement()),
-        text,
-        &mut wanted,
-    );
+    let (module, mut text, mut wanted) = (parse(name, text)?, text.to_owned(), Vec::new());
+    find_growth(Visit::Stmt(module.statement()), &mut text, &mut wanted);
     wanted.sort_by_key(|(offset, _)| *offset);
 
     let (mut guarded, mut insertions, mut copied) = (String::new(), Vec::new(), 0);
@@ -32,7 +28,10 @@ pub(crate) fn parse_guarded(name: &str, text: &str) -> starlark::Result<(AstModu
     }
     guarded.push_str(&text[copied..]);
     let mut module = parse(name, &guarded)?;
-    module.replace_binary_operators(&HashMap::from([("*".into(), "_multiply".into())]));
+    module.replace_binary_operators(&HashMap::from(
+        [("*", "_multiply"), ("<<", "_shift")]
+            .map(|(operator, guard)| (operator.into(), guard.into())),
+    ));
     Ok((module, Insertions(insertions)))
 }
 
@@ -68,8 +67,8 @@ const COPYING_FUNCTIONS: [&str; 8] = [
 /// Functions and methods that turn their arguments into text.
 const PRINTING: [&str; 5] = ["str", "repr", "print", "fail", "format"];
 
-/// Adds to `wanted` the texts to insert, and their offsets.
-fn find_growth(node: Visit<AstNoPayload>, text: &str, wanted: &mut Vec<(usize, String)>) {
+/// Adds to `wanted` the texts to insert, and their offsets. Changes to `text` keep its length.
+fn find_growth(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(usize, String)>) {
     let mut wrap = |opening: &str, expr: &AstExpr| {
         let Range { start, end } = offsets(expr.span);
         wanted.extend([(start, format!("{opening}(")), (end, "))".into())]);
@@ -81,6 +80,13 @@ fn find_growth(node: Visit<AstNoPayload>, text: &str, wanted: &mut Vec<(usize, S
                 let target = &text[offsets(target.span)];
                 if !target.contains(['(', ')']) {
                     wrap(&format!("_factor({target}, "), factor);
+                }
+            }
+            StmtP::AssignModify(target, AssignOp::LeftShift, bits) => {
+                wrap("_shift(1, ", bits);
+                let after_target = offsets(target.span).end;
+                if let Some(gap) = text[after_target..].find("<<=") {
+                    text.replace_range(after_target + gap..after_target + gap + 2, " *");
                 }
             }
             StmtP::AssignModify(_, AssignOp::Add, term) if !is_number(term) => {

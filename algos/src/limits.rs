@@ -123,6 +123,19 @@ pub(crate) fn guards(builder: &mut GlobalsBuilder) {
         left.mul(right, heap)
     }
 
+    /// Starlark 0.14 loses the high bits of a small shift, so that `1 << 31` is negative.
+    #[starlark(speculative_exec_safe)]
+    fn _shift<'v>(
+        #[starlark(require = pos)] value: Value<'v>,
+        #[starlark(require = pos)] bits: Value<'v>,
+        heap: Heap<'v>,
+    ) -> starlark::Result<Value<'v>> {
+        match (value.unpack_i32(), bits.unpack_i32()) {
+            (Some(value), Some(bits @ 0..32)) => Ok(heap.alloc(i64::from(value) << bits)),
+            _ => value.left_shift(bits, heap),
+        }
+    }
+
     fn _factor<'v>(
         #[starlark(require = pos)] left: Value<'v>,
         #[starlark(require = pos)] right: Value<'v>,

@@ -4,8 +4,11 @@
 def multi_leader(comm, input, output):
     node = comm.split(color = comm.node, key = comm.rank)
     rail = comm.split(color = node.rank, key = comm.node)
-    of_node = output.chunks(rail.size)[rail.rank]
+    of_node = comm.scratch(blocks = range(node.size))
     node.allgather(input, of_node)
+
+    # This takes a node's blocks to be neighbours in the output.
+    copy(of_node, output.chunks(rail.size)[rail.rank])
     share = [part.chunks(node.size) for part in output.chunks(rail.size)]
 
     # Every rank is a leader, and carries its share of each node's data across the network.

@@ -4,7 +4,7 @@
 def hash64(ranks):
     """FNV-1a, standing in for the report's hash: any that fills 64 bits has the fault."""
     value = 0xcbf29ce484222325
-    for byte in "_".join([str(rank) for rank in ranks]).codepoints():
+    for byte in str(list(ranks)).codepoints():
         value = (value ^ byte) * 0x100000001b3 % (1 << 64)
     return value
 

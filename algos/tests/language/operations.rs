@@ -246,3 +246,15 @@ fn places_are_the_same_in_large_cases() {
         );
     }
 }
+
+#[test]
+fn shifts_keep_their_high_bits() {
+    assert_shows(
+        "1 << 31, comm.rank << 30, -1 << 31, 1 << 64",
+        "(2147483648, 3221225472, -2147483648, 18446744073709551616)",
+    );
+    assert_fails(
+        schedule(&program("x = [3]\nx[0] <<= 29 + 1\nfail(x)"), 1),
+        &["4:5", "[3221225472]"],
+    );
+}
