@@ -24,6 +24,10 @@
 //! ```
 
 pub use quadrille_algos::{Description, Library};
+pub use quadrille_exec::{
+    Aborter, Backend, Buffers, Call, Communicator, DataType, DeviceMemory, Element, Error,
+    ErrorKind, Launch, Options, OwnedBuffers, ReduceOp, Request, bf16, f16,
+};
 pub use quadrille_schedule::msccl::File as MscclFile;
 pub use quadrille_schedule::{
     Allowances, Arguments, BuildError, Case, Catalog, Choice, Collective, Comm, Counts, Draft,

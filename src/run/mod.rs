@@ -120,7 +120,15 @@ fn run_rank(
     let mut wrong = 0;
     for trial in trials {
         let results = measure::measure(&mut comm, trial, args);
-        let results = results.inspect_err(|error| comm.abort(&format!("{error:#}")))?;
+        let results = results.inspect_err(|error| {
+            comm.abort(&format!("{error:#}"));
+            if comm.rank() == Rank(0) {
+                eprintln!(
+                    "note: flight records are in {}",
+                    comm.dump_folder().display()
+                );
+            }
+        })?;
         wrong += results
             .iter()
             .flatten()

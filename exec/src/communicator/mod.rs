@@ -7,6 +7,7 @@ mod request;
 pub use request::Request;
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 
@@ -111,6 +112,11 @@ impl Communicator {
     /// The job's failure, if this rank has heard of one.
     pub fn failure(&self) -> Option<Error> {
         self.lane.group.failure().cloned()
+    }
+
+    /// Where this rank writes its flight record if the job fails.
+    pub fn dump_folder(&self) -> &Path {
+        self.lane.group.dump_folder()
     }
 
     /// Makes a call on this thread, and returns when it has ended. This is the quickest way.

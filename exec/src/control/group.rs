@@ -1,6 +1,7 @@
 //! The members of one communicator, and what they can do together without a data path.
 
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -120,6 +121,10 @@ impl Group {
         &self.service().options
     }
 
+    pub fn dump_folder(&self) -> &Path {
+        &self.node().dump_folder
+    }
+
     pub fn backend(&self) -> Backend {
         self.options().backend
     }
@@ -206,17 +211,10 @@ impl Group {
         self.failure().cloned()
     }
 
-    /// Gives the other members a moment to confirm that they know of the job's failure.
+    /// Gives the job's other ranks a moment to confirm that they know of its failure.
     pub fn await_acknowledgements(&self) {
-        let (node, job) = (self.node(), self.job_id());
-        node.wait_until(node::ACKNOWLEDGEMENT, |state| {
-            let knows = |rank: &Rank| {
-                *rank == node.me
-                    || state.gone.contains(rank)
-                    || state.informed.contains(&(job, *rank))
-            };
-            self.members().iter().all(knows)
-        });
+        let job = self.job_id();
+        (self.node()).wait_until(node::ACKNOWLEDGEMENT, |state| state.is_acknowledged(job));
     }
 
     /// Notes that a call has succeeded, and so have all before it.

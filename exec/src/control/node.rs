@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Action, Event, Message, Monitor, Status, Timer};
+use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, Timer};
 
 use super::group::Roster;
 use super::lock;
@@ -34,7 +34,7 @@ pub(super) struct Node {
     pub changed: Condvar,
     pub recorder: Mutex<Recorder>,
     outbox: Box<dyn Outbox>,
-    dump_folder: PathBuf,
+    pub dump_folder: PathBuf,
     abort_on_error: bool,
 }
 
@@ -45,8 +45,6 @@ pub(super) struct State {
     pub groups: BTreeMap<u64, GroupState>,
     /// Ranks that said goodbye, or whose link broke.
     pub gone: BTreeSet<Rank>,
-    /// Ranks that are known to know that a job has failed.
-    pub informed: BTreeSet<(u64, Rank)>,
     lost: Vec<Rank>,
     /// Whatever arrived before this has been delivered.
     served_at: Option<Instant>,
@@ -61,6 +59,8 @@ pub(super) enum Job {
         error: Arc<OnceLock<Error>>,
         /// The group whose deadline passed.
         late_group: u64,
+        /// The peers that are not yet known to know of a failure.
+        uninformed: BTreeSet<Rank>,
     },
     Over,
 }
@@ -84,6 +84,24 @@ pub(super) struct Wait {
 }
 
 impl State {
+    /// Whether all who could still trust a result know that the job has failed.
+    pub fn is_acknowledged(&self, job: u64) -> bool {
+        let Some(Job::Running {
+            monitor,
+            uninformed,
+            ..
+        }) = self.jobs.get(&job)
+        else {
+            return true;
+        };
+        let frozen = monitor
+            .failure()
+            .filter(|failure| matches!(failure.cause, Cause::Frozen));
+        let is_out =
+            |rank: &Rank| self.gone.contains(rank) || frozen.is_some_and(|it| it.culprit == *rank);
+        uninformed.iter().all(is_out)
+    }
+
     pub fn is_current(&self) -> bool {
         (self.served_at).is_some_and(|time| time.elapsed() < ACKNOWLEDGEMENT / 2)
     }
@@ -122,6 +140,7 @@ impl Node {
             monitor: Monitor::new(self.me, members.iter().copied()),
             error: error.clone(),
             late_group: 0,
+            uninformed: (members.iter().copied().filter(|&rank| rank != self.me)).collect(),
         };
         let state = &mut *lock(&self.state);
         if let Some(Job::Early(notes)) = state.jobs.insert(job, running) {
@@ -184,6 +203,7 @@ impl Node {
             monitor,
             error,
             late_group,
+            ..
         }) = state.jobs.get_mut(&job)
         else {
             return;
@@ -227,8 +247,10 @@ impl Node {
         }
         match note {
             JobNote::Monitor(message) => {
-                if matches!(message, Message::Abort(_)) {
-                    state.informed.insert((job, from));
+                if let (Message::Abort(_), Some(Job::Running { uninformed, .. })) =
+                    (&message, state.jobs.get_mut(&job))
+                {
+                    uninformed.remove(&from);
                 }
                 self.step(state, job, Event::Received(message));
             }

@@ -1,6 +1,8 @@
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
 use std::sync::Barrier;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use quadrille_exec::{Backend, Buffers, Call, Communicator, Error, ErrorKind, ReduceOp};
 use quadrille_schedule::Collective::{Allgather, Allreduce, Broadcast};
@@ -253,4 +255,24 @@ fn a_failure_leaves_a_flight_record_of_the_latest_calls() {
             "301 quadrille:all_gather [[4]] [Float] scheduled"
         ]
     );
+}
+
+#[test]
+fn an_option_aborts_the_process_on_error() {
+    const NAME: &str = "failures::an_option_aborts_the_process_on_error";
+    if env::var_os(NAME).is_some() {
+        let mut options = options(Backend::Shm);
+        options.abort_on_error = true;
+        job(1, &options, |mut comm| bad_call(&mut comm));
+        return;
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    child.current_dir(env!("CARGO_TARGET_TMPDIR"));
+    let output = child
+        .args([NAME, "--nocapture"])
+        .env(NAME, "child")
+        .output()
+        .unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("peer 99"));
 }
