@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use quadrille_algos::Library;
-use quadrille_exec::{Backend, Call, Communicator, Launch, Options, Probe, probe};
+use quadrille_exec::{
+    Backend, Call, Communicator, KernelBandwidth, Launch, Options, Probe, kernel_bandwidth, probe,
+};
 use quadrille_schedule::{Collective, Layout};
 use serde_json::{Value, json};
 
@@ -16,6 +18,9 @@ pub struct Args {
     /// Exit with status 2 unless this back end works
     #[arg(long)]
     backend: Option<Backend>,
+    /// Instead, time the reduce kernels on GPU 0, with buffers of this size, such as 256M
+    #[arg(long, value_name = "BYTES", value_parser = crate::run::size, conflicts_with = "backend")]
+    kernels: Option<u64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -24,6 +29,9 @@ pub struct Args {
 type Line = (String, Result<String, String>);
 
 pub fn main(args: &Args) -> Result<Status> {
+    if let Some(bytes) = args.kernels {
+        return time_kernels(bytes, args.json);
+    }
     let probes = probe();
     let tried = |backend| try_on_host(backend).map_err(|error| format!("{error:#}"));
     let backends = [
@@ -70,6 +78,29 @@ pub fn main(args: &Args) -> Result<Status> {
         Some((backend, Err(why))) => bail!("the `{backend}` back end cannot run here: {why}"),
         _ => Ok(Status::Ok),
     }
+}
+
+fn time_kernels(bytes: u64, json: bool) -> Result<Status> {
+    let rows = kernel_bandwidth(0, bytes.try_into()?)?;
+    if json {
+        let object = |row: &KernelBandwidth| {
+            let (name, kernel, copy) = (row.data_type.name(), row.kernel / 1e9, row.copy / 1e9);
+            json!({"type": name, "sources": row.sources, "kernel_gbps": kernel, "copy_gbps": copy})
+        };
+        report::print(json!({"version": 1, "rows": Vec::from_iter(rows.iter().map(object))}));
+        return Ok(Status::Ok);
+    }
+    report::print("    type  sources  sum GB/s  copy GB/s  % of copy (target 85)");
+    for row in rows {
+        let (kernel, copy) = (row.kernel / 1e9, row.copy / 1e9);
+        report::print(format_args!(
+            "{:>8}  {:7}  {kernel:8.1}  {copy:9.1}  {:9.0}",
+            row.data_type,
+            row.sources,
+            100.0 * kernel / copy
+        ));
+    }
+    Ok(Status::Ok)
 }
 
 fn try_on_host(backend: Backend) -> Result<String> {

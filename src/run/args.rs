@@ -108,7 +108,7 @@ impl<T: FromStr> FromStr for OneOrAll<T> {
 }
 
 /// Units are powers of 1024, as in nccl-tests.
-fn size(text: &str) -> Result<u64> {
+pub fn size(text: &str) -> Result<u64> {
     Ok(parse_size::Config::new()
         .with_binary()
         .parse_size(text.trim())?)

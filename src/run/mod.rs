@@ -9,7 +9,7 @@ mod reference;
 mod subject;
 mod table;
 
-pub use args::Args;
+pub use args::{Args, size};
 
 use std::sync::Arc;
 use std::thread;
