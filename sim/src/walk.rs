@@ -100,7 +100,12 @@ impl Agenda {
     const NEAR: u32 = 256;
 
     fn wake(&mut self, lane: u32) {
-        if lane.abs_diff(self.current) < Self::NEAR { &mut self.now } else { &mut self.later }.push(lane);
+        if lane.abs_diff(self.current) < Self::NEAR {
+            &mut self.now
+        } else {
+            &mut self.later
+        }
+        .push(lane);
     }
 
     fn next(&mut self) -> Option<u32> {
@@ -144,7 +149,11 @@ impl<'a> Walk<'a> {
             schedule,
             matching: schedule.matching(),
             buffering,
-            agenda: Agenda { current: 0, now: (0..lanes.len() as u32).rev().collect(), later: Vec::new() },
+            agenda: Agenda {
+                current: 0,
+                now: (0..lanes.len() as u32).rev().collect(),
+                later: Vec::new(),
+            },
             lanes,
             first_lanes,
             meetings: schedule.meetings().iter().map(gathering).collect(),

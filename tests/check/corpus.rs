@@ -7,10 +7,19 @@ use crate::quadrille_in;
 #[test]
 #[ignore = "needs QUADRILLE_CORPUS"]
 fn every_msccl_file_gets_its_verdict_and_every_right_one_runs() {
-    let folder = PathBuf::from(std::env::var_os("QUADRILLE_CORPUS").expect("QUADRILLE_CORPUS is set")).join("msccl");
+    let folder =
+        PathBuf::from(std::env::var_os("QUADRILLE_CORPUS").expect("QUADRILLE_CORPUS is set"))
+            .join("msccl");
     let table = std::fs::read_to_string(folder.join("SOURCES.tsv")).unwrap();
-    let mut rows = table.lines().map(|line| line.split('\t').collect::<Vec<_>>());
-    let verdict = rows.next().unwrap().iter().position(|&column| column == "verdict").unwrap();
+    let mut rows = table
+        .lines()
+        .map(|line| line.split('\t').collect::<Vec<_>>());
+    let verdict = rows
+        .next()
+        .unwrap()
+        .iter()
+        .position(|&column| column == "verdict")
+        .unwrap();
     assert!(rows.clone().count() > 0);
     for row in rows {
         let (status, kinds) = match row[verdict] {
@@ -21,12 +30,27 @@ fn every_msccl_file_gets_its_verdict_and_every_right_one_runs() {
             errors => (1, errors.to_owned()),
         };
         let checked = quadrille_in(&folder, &["check", row[0], "--json"]);
-        assert_eq!((checked.status, checked.kinds()), (status, kinds), "{}", row[0]);
-        let ran = quadrille_in(&folder, &["run", row[0], "-b", "1K", "-e", "256K", "-f", "16", "-n", "1", "--json"]);
+        assert_eq!(
+            (checked.status, checked.kinds()),
+            (status, kinds),
+            "{}",
+            row[0]
+        );
+        let ran = quadrille_in(
+            &folder,
+            &[
+                "run", row[0], "-b", "1K", "-e", "256K", "-f", "16", "-n", "1", "--json",
+            ],
+        );
         assert_eq!(ran.status, status, "{}: {}", row[0], ran.stderr);
         if status == 0 {
             let rows = ran.json()["rows"].as_array().unwrap().clone();
-            assert!(rows.iter().any(|row| row["bytes"] != 0) && rows.iter().all(|row| row["wrong"] == 0), "{}", row[0]);
+            assert!(
+                rows.iter().any(|row| row["bytes"] != 0)
+                    && rows.iter().all(|row| row["wrong"] == 0),
+                "{}",
+                row[0]
+            );
         }
     }
 }

@@ -4,7 +4,11 @@ use crate::{Ran, with_file};
 
 /// Checks `body` as `def f(comm, input, output)` on three ranks.
 fn check(declaration: &str, body: &str, flags: &str) -> Ran {
-    let parameters = if declaration.contains("barrier") { "comm" } else { "comm, input, output" };
+    let parameters = if declaration.contains("barrier") {
+        "comm"
+    } else {
+        "comm, input, output"
+    };
     let body = body.replace('\n', "\n    ");
     let text = format!(
         "def f({parameters}):\n    n, me = comm.size, comm.rank\n    right, left = (me + 1) % n, (me - 1) % n\n    {body}\n\n\
@@ -69,7 +73,10 @@ fn each_fault_gets_its_kind_and_right_schedules_get_none() {
         let ran = check(declaration, body, "--json");
         assert_eq!(ran.kinds(), kinds, "{body}\n{}", ran.stdout);
         assert_eq!(ran.status, i32::from(!kinds.is_empty()), "{body}");
-        let message = ran.json()["findings"][0]["message"].as_str().unwrap_or_default().to_owned();
+        let message = ran.json()["findings"][0]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         assert!(message.contains(words), "{body}: {message}");
     }
 }
@@ -78,12 +85,23 @@ fn each_fault_gets_its_kind_and_right_schedules_get_none() {
 fn a_race_that_exists_only_in_place_is_found_there() {
     let body = "chunk = output.chunks(n)\nsends = [comm.isend(input.chunks(n)[peer], peer) for peer in range(n)]\n\
                 wait(sends, [comm.irecv(chunk[peer], peer) for peer in range(n)])";
-    assert_eq!(check(r#""alltoall""#, body, "--out-of-place --json").kinds(), "");
-    assert!(check(r#""alltoall""#, body, "--json").kinds().starts_with("race"));
+    assert_eq!(
+        check(r#""alltoall""#, body, "--out-of-place --json").kinds(),
+        ""
+    );
+    assert!(
+        check(r#""alltoall""#, body, "--json")
+            .kinds()
+            .starts_with("race")
+    );
 }
 
 #[test]
 fn ranks_that_fail_alike_are_one_finding_that_reads_like_a_compiler_error() {
-    let ran = check(BARRIER, "comm.recv(source = left)\ncomm.send(to = right)", "");
+    let ran = check(
+        BARRIER,
+        "comm.recv(source = left)\ncomm.send(to = right)",
+        "",
+    );
     insta::assert_snapshot!(ran.stdout);
 }

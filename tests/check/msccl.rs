@@ -17,18 +17,35 @@ pub fn edited(old: &str, new: &str) -> String {
 #[test]
 fn a_hang_is_an_error_only_within_the_declared_sizes() {
     let up_to = |bytes: u64| check(&edited("1048576", &bytes.to_string()));
-    assert_eq!((up_to(4 << 20).status, up_to(4 << 20).kinds().as_str()), (0, "needs-buffering?"));
+    assert_eq!(
+        (up_to(4 << 20).status, up_to(4 << 20).kinds().as_str()),
+        (0, "needs-buffering?")
+    );
     for ran in [up_to((4 << 20) + 4), up_to(0)] {
         assert_eq!((ran.status, ran.kinds().as_str()), (1, "deadlock"));
-        assert!(ran.stdout.contains("in calls above 4194304 bytes"), "{}", ran.stdout);
+        assert!(
+            ran.stdout.contains("in calls above 4194304 bytes"),
+            "{}",
+            ran.stdout
+        );
     }
     assert_eq!(check(&edited("Simple", "LL")).kinds(), "");
-    assert_eq!(with_file("pair.xml", PAIR, "check pair.xml --strict").status, 1);
+    assert_eq!(
+        with_file("pair.xml", PAIR, "check pair.xml --strict").status,
+        1
+    );
 }
 
 #[test]
 fn the_classic_dialect_is_used_up_to_128_mib_unless_it_says_otherwise() {
-    assert_eq!(check(&edited(r#" outofplace="0" minBytes="0" maxBytes="1048576""#, "")).kinds(), "deadlock");
+    assert_eq!(
+        check(&edited(
+            r#" outofplace="0" minBytes="0" maxBytes="1048576""#,
+            ""
+        ))
+        .kinds(),
+        "deadlock"
+    );
 }
 
 #[test]
@@ -39,8 +56,16 @@ fn each_edit_gets_its_kind() {
         (r#"hasdep="1""#, r#"hasdep="0""#, "deadlock"),
         (r#"depid="0" deps="1""#, r#"depid="7" deps="1""#, "deadlock"),
         (r#"type="rrc""#, r#"type="r""#, "wrong-result"),
-        (r#"type="re" srcbuf="s" srcoff="0""#, r#"type="re" srcbuf="s" srcoff="1""#, "out-of-bounds"),
-        (r#"dstoff="0" cnt="4""#, r#"dstoff="0" cnt="3""#, "size-mismatch"),
+        (
+            r#"type="re" srcbuf="s" srcoff="0""#,
+            r#"type="re" srcbuf="s" srcoff="1""#,
+            "out-of-bounds",
+        ),
+        (
+            r#"dstoff="0" cnt="4""#,
+            r#"dstoff="0" cnt="3""#,
+            "size-mismatch",
+        ),
         (r#"send="1""#, r#"send="2""#, "invalid-peer"),
         (r#"send="1""#, r#"send="-1""#, "invalid-peer"),
         (r#"recv="0" chan="0""#, r#"recv="0" chan="1""#, "unmatched"),
@@ -48,18 +73,29 @@ fn each_edit_gets_its_kind() {
         (r#"outofplace="0""#, r#"outofplace="1""#, "wrong-result"),
     ] {
         let ran = check(&edited(old, new));
-        assert!(ran.status == 1 && ran.kinds().split('+').any(|found| found == kind), "{new}: {}", ran.stdout);
+        assert!(
+            ran.status == 1 && ran.kinds().split('+').any(|found| found == kind),
+            "{new}: {}",
+            ran.stdout
+        );
     }
 }
 
 #[test]
 fn waiting_for_a_silent_step_ends_when_a_later_one_announces() {
-    assert_eq!(check(&edited(r#"depid="0" deps="1""#, r#"depid="0" deps="0""#)).kinds(), "needs-buffering?");
+    assert_eq!(
+        check(&edited(r#"depid="0" deps="1""#, r#"depid="0" deps="0""#)).kinds(),
+        "needs-buffering?"
+    );
 }
 
 #[test]
 fn the_root_is_read_from_the_steps() {
-    let step = |kind| format!(r#"<step s="0" type="{kind}" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/>"#);
+    let step = |kind| {
+        format!(
+            r#"<step s="0" type="{kind}" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/>"#
+        )
+    };
     let text = format!(
         r#"<algo proto="LL" nchunksperloop="1" ngpus="2" coll="broadcast" inplace="1">
            <gpu id="0" s_chunks="0"><tb id="0" send="-1" recv="1" chan="0">{}</tb></gpu>
@@ -67,7 +103,11 @@ fn the_root_is_read_from_the_steps() {
         step("r"),
         step("s")
     );
-    assert!(with_file("b.xml", &text, "check b.xml").stdout.contains("ok: b.xml\n  checked broadcast on 2 ranks with root 1"));
+    assert!(
+        with_file("b.xml", &text, "check b.xml")
+            .stdout
+            .contains("ok: b.xml\n  checked broadcast on 2 ranks with root 1")
+    );
     assert_eq!(with_file("b.xml", &text, "check b.xml --root 0").status, 1);
 }
 
@@ -76,11 +116,17 @@ fn files_as_people_save_them_read_like_the_clean_one() {
     for text in [
         format!("\u{feff}{}", PAIR.replace('\n', "\r\n")),
         format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!-- a <step> -->\n\n{PAIR}"),
-        PAIR.replace('"', "'").replace("  ", "\t").replace(" cnt=", "\n cnt = "),
+        PAIR.replace('"', "'")
+            .replace("  ", "\t")
+            .replace(" cnt=", "\n cnt = "),
         PAIR.to_uppercase(),
         edited("</gpu>", r#"<copy i_off="0" o_off="0"/></gpu>"#).replace("allreduce", "AllReduce"),
     ] {
         assert_eq!(check(&text).kinds(), "needs-buffering?", "{text}");
-        assert_eq!(check(&text.replace("1048576", "0")).kinds(), "deadlock", "{text}");
+        assert_eq!(
+            check(&text.replace("1048576", "0")).kinds(),
+            "deadlock",
+            "{text}"
+        );
     }
 }

@@ -12,16 +12,34 @@ algorithm(f, implements = "allgather", requires = [out_of_place, REQUIRES])
 "#;
 
 fn by_node(requires: &str, flags: &str) -> crate::Ran {
-    with_file("f.star", &BY_NODE.replace("REQUIRES", requires), &format!("check f.star --json {flags}"))
+    with_file(
+        "f.star",
+        &BY_NODE.replace("REQUIRES", requires),
+        &format!("check f.star --json {flags}"),
+    )
 }
 
 #[test]
 fn the_smallest_failing_layout_comes_with_a_command_that_repeats_it() {
     let json = by_node("balanced", "").json();
-    assert_eq!(json["findings"][0]["repeat"], "quadrille check f.star --ranks 4 --layout 0,1,0,1");
-    assert!(json["remarks"][0].as_str().unwrap().contains("with `consecutive` added"));
-    assert_eq!(by_node("balanced", "--ranks 4 --layout 0,1,0,1").kinds(), "wrong-result");
-    assert_eq!(by_node("balanced", "--ranks 4 --ranks-per-node 2").kinds(), "");
+    assert_eq!(
+        json["findings"][0]["repeat"],
+        "quadrille check f.star --ranks 4 --layout 0,1,0,1"
+    );
+    assert!(
+        json["remarks"][0]
+            .as_str()
+            .unwrap()
+            .contains("with `consecutive` added")
+    );
+    assert_eq!(
+        by_node("balanced", "--ranks 4 --layout 0,1,0,1").kinds(),
+        "wrong-result"
+    );
+    assert_eq!(
+        by_node("balanced", "--ranks 4 --ranks-per-node 2").kinds(),
+        ""
+    );
 }
 
 #[test]
@@ -29,19 +47,34 @@ fn a_needless_precondition_is_told_from_a_needed_one() {
     let json = by_node("consecutive, even", "--loosen").json();
     assert_eq!(json["verdict"], "ok");
     assert_eq!(json["remarks"][1], "`consecutive` is needed");
-    assert!(json["remarks"][2].as_str().unwrap().starts_with("`even` looks stronger than needed"));
+    assert!(
+        json["remarks"][2]
+            .as_str()
+            .unwrap()
+            .starts_with("`even` looks stronger than needed")
+    );
 }
 
 #[test]
 fn a_sweep_in_which_no_case_meets_the_precondition_is_not_ok() {
     let ran = by_node("in_place", "");
-    assert_eq!((ran.status, ran.json()["verdict"].as_str()), (3, Some("unknown")));
-    assert_eq!(quadrille("check allreduce/two_level --layout 0,0,1").status, 3);
+    assert_eq!(
+        (ran.status, ran.json()["verdict"].as_str()),
+        (3, Some("unknown"))
+    );
+    assert_eq!(
+        quadrille("check allreduce/two_level --layout 0,0,1").status,
+        3
+    );
 }
 
 #[test]
 fn shards_share_the_cases_out() {
-    let cases = |flags: &str| by_node("consecutive", flags).json()["covered"]["cases"].as_u64().unwrap();
+    let cases = |flags: &str| {
+        by_node("consecutive", flags).json()["covered"]["cases"]
+            .as_u64()
+            .unwrap()
+    };
     let shares = ["1/3", "2/3", "3/3"].map(|shard| cases(&format!("--shard {shard}")));
     assert!(shares.iter().all(|&share| share > 0));
     assert_eq!(shares.iter().sum::<u64>(), cases(""));
@@ -50,15 +83,28 @@ fn shards_share_the_cases_out() {
 #[test]
 fn layouts_are_skipped_for_an_algorithm_that_never_reads_them() {
     // 23 numbers of ranks in two placements.
-    assert_eq!(quadrille("check allreduce/recursive_doubling --json").json()["covered"]["cases"], 46);
+    assert_eq!(
+        quadrille("check allreduce/recursive_doubling --json").json()["covered"]["cases"],
+        46
+    );
 }
 
 #[test]
 fn a_verdict_that_rests_on_real_counts_says_so() {
     let text = "def f(comm, data):\n    if data.count != 5:\n        comm.allreduce(data)\n\nalgorithm(f, implements = 'allreduce')";
     let tried = with_file("f.star", text, "check f.star --ranks 3");
-    assert!(tried.status == 0 && tried.stdout.contains("ONLY the real counts tried: 0, 1, 2, 3, 4, 7"), "{}", tried.stdout);
-    assert_eq!(with_file("f.star", text, "check f.star --ranks 3 --count 5 --json").kinds(), "wrong-result");
+    assert!(
+        tried.status == 0
+            && tried
+                .stdout
+                .contains("ONLY the real counts tried: 0, 1, 2, 3, 4, 7"),
+        "{}",
+        tried.stdout
+    );
+    assert_eq!(
+        with_file("f.star", text, "check f.star --ranks 3 --count 5 --json").kinds(),
+        "wrong-result"
+    );
 }
 
 #[test]
@@ -71,5 +117,12 @@ fn overlapped_collectives_in_different_orders_hang_under_nccl_but_not_under_mpi(
         with_file("f.star", &text, "check f.star --ranks 2 --json").kinds()
     };
     let crossed = "(groups if comm.rank else reversed(groups))";
-    assert_eq!([program("nccl", "groups"), program("mpi", crossed), program("nccl", crossed)], ["", "", "deadlock"]);
+    assert_eq!(
+        [
+            program("nccl", "groups"),
+            program("mpi", crossed),
+            program("nccl", crossed)
+        ],
+        ["", "", "deadlock"]
+    );
 }

@@ -19,7 +19,9 @@ pub(crate) fn changes_nothing(passed: &Schedule, in_place: &Schedule) -> bool {
         && !passed.spec().is_imported()
         // A call's algorithm depends on its placement.
         && passed.callees().is_empty();
-    let Some(Ok(ruler)) = comparable.then(|| Ruler::new(in_place)) else { return false };
+    let Some(Ok(ruler)) = comparable.then(|| Ruler::new(in_place)) else {
+        return false;
+    };
     let ranks = in_place.programs().par_iter().with_min_len(8).enumerate();
     if ranks.any(|(rank, program)| reads_overwritten_input(&ruler, Rank(rank as u32), program)) {
         return false;
@@ -30,29 +32,41 @@ pub(crate) fn changes_nothing(passed: &Schedule, in_place: &Schedule) -> bool {
 
 fn reads_overwritten_input(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> bool {
     let schedule = ruler.schedule;
-    let is_input = |id| id != quadrille_schedule::SliceId::EMPTY && schedule.slice(id).buffer() == Buffer::INPUT;
+    let is_input = |id| {
+        id != quadrille_schedule::SliceId::EMPTY && schedule.slice(id).buffer() == Buffer::INPUT
+    };
     let may_read_input = |action| match action {
-        Action::Send { data: read, .. } | Action::Recv { with: read, .. } | Action::Copy { from: read, .. } => is_input(read),
+        Action::Send { data: read, .. }
+        | Action::Recv { with: read, .. }
+        | Action::Copy { from: read, .. } => is_input(read),
         Action::Reduce { left, right, .. } => is_input(left) || is_input(right),
         action => matches!(action, Action::Expect(_)),
     };
-    let relevant = program.ops().iter().rposition(|op| may_read_input(op.action)).map_or(0, |last| last + 1);
+    let relevant = program
+        .ops()
+        .iter()
+        .rposition(|op| may_read_input(op.action))
+        .map_or(0, |last| last + 1);
     let mut written = RangeSet::new();
-    ops_of(rank, program).take(relevant).any(|(at, action): (OpRef, _)| {
-        let span = |id| ruler.span_of(rank, id);
-        let stale = |id| is_input(id) && !span(id).is_empty() && written.overlaps(&span(id));
-        let (is_stale, into) = match action {
-            Action::Send { data, .. } => (stale(data), None),
-            Action::Recv { into, with, .. } => (stale(with), Some(into)),
-            Action::Copy { from, into } => (stale(from), (span(from) != span(into)).then_some(into)),
-            Action::Reduce { left, right, into } => (stale(left) || stale(right), Some(into)),
-            Action::Expect(_) => (schedule.accesses(at).0[0].buffer() == Buffer::INPUT, None),
-            _ => (false, None),
-        };
-        let to_output = into.filter(|&into| schedule.slice(into).buffer() == Buffer::OUTPUT);
-        written.extend(to_output.map(span).filter(|span| !span.is_empty()));
-        is_stale
-    })
+    ops_of(rank, program)
+        .take(relevant)
+        .any(|(at, action): (OpRef, _)| {
+            let span = |id| ruler.span_of(rank, id);
+            let stale = |id| is_input(id) && !span(id).is_empty() && written.overlaps(&span(id));
+            let (is_stale, into) = match action {
+                Action::Send { data, .. } => (stale(data), None),
+                Action::Recv { into, with, .. } => (stale(with), Some(into)),
+                Action::Copy { from, into } => {
+                    (stale(from), (span(from) != span(into)).then_some(into))
+                }
+                Action::Reduce { left, right, into } => (stale(left) || stale(right), Some(into)),
+                Action::Expect(_) => (schedule.accesses(at).0[0].buffer() == Buffer::INPUT, None),
+                _ => (false, None),
+            };
+            let to_output = into.filter(|&into| schedule.slice(into).buffer() == Buffer::OUTPUT);
+            written.extend(to_output.map(span).filter(|span| !span.is_empty()));
+            is_stale
+        })
 }
 
 #[cfg(test)]
@@ -76,21 +90,37 @@ mod tests {
                 let buffers = [input, output, rank.scratch_like(&[input])?];
                 (0..6).try_for_each(|_| {
                     let half = random.random_range(0..2);
-                    let from = rank.chunk(buffers[[0, 0, 0, 1, 2][random.random_range(0..5)]], 2, half)?;
-                    let into = rank.chunk(buffers[[1, 1, 2][random.random_range(0..3)]], 2, half)?;
-                    if random.random_bool(0.2) { rank.reduce(from, from, into) } else { rank.copy(from, into) }
+                    let from =
+                        rank.chunk(buffers[[0, 0, 0, 1, 2][random.random_range(0..5)]], 2, half)?;
+                    let into =
+                        rank.chunk(buffers[[1, 1, 2][random.random_range(0..3)]], 2, half)?;
+                    if random.random_bool(0.2) {
+                        rank.reduce(from, from, into)
+                    } else {
+                        rank.copy(from, into)
+                    }
                 })
             });
             let draft = draft.unwrap();
-            let in_place = draft.placed(Placement::InPlace).unwrap().without_calls().unwrap();
+            let in_place = draft
+                .placed(Placement::InPlace)
+                .unwrap()
+                .without_calls()
+                .unwrap();
             let out_of_place = draft.without_calls().unwrap();
             if check(&out_of_place) == Report::default() {
-                let (is_same, passes) = (changes_nothing(&out_of_place, &in_place), check(&in_place) == Report::default());
+                let (is_same, passes) = (
+                    changes_nothing(&out_of_place, &in_place),
+                    check(&in_place) == Report::default(),
+                );
                 assert!(passes || !is_same, "seed {seed}");
                 vouched += u32::from(is_same);
                 failed_in_place += u32::from(!passes);
             }
         }
-        assert!(vouched > 50 && failed_in_place > 50, "{vouched} {failed_in_place}");
+        assert!(
+            vouched > 50 && failed_in_place > 50,
+            "{vouched} {failed_in_place}"
+        );
     }
 }

@@ -80,14 +80,25 @@ pub(crate) fn check_messages(schedule: &Schedule, findings: &mut Findings<'_>) {
 }
 
 /// Reports hangs, and returns `observer` if the run that it watched finished.
-fn progress<O: Observer + Send>(schedule: &Schedule, findings: &mut Findings<'_>, mut observer: O) -> Option<O> {
+fn progress<O: Observer + Send>(
+    schedule: &Schedule,
+    findings: &mut Findings<'_>,
+    mut observer: O,
+) -> Option<O> {
     let spec = schedule.spec();
     // How an imported file's queues fill depends on the size of the call, which is not judged here.
-    let tolerant = spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
+    let tolerant =
+        spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
     // The observer gets the buffered run, in which a lane can take many steps at a time.
     let (blocked, unbuffered) = rayon::join(
         || walk(schedule, Buffering::Unlimited, &mut observer),
-        || if tolerant { Vec::new() } else { walk(schedule, Buffering::Rendezvous, &mut ()) },
+        || {
+            if tolerant {
+                Vec::new()
+            } else {
+                walk(schedule, Buffering::Rendezvous, &mut ())
+            }
+        },
     );
     if !blocked.is_empty() {
         deadlock::report(schedule, &blocked, Buffering::Unlimited, findings);

@@ -303,10 +303,11 @@ impl Sweeper<'_> {
 
     /// `passed` is the same algorithm in the other placement, if that had no finding.
     fn judge(&self, schedule: &Schedule, passed: Option<&Schedule>) -> Report {
-        let mut report = match passed.is_some_and(|passed| aliasing::changes_nothing(passed, schedule)) {
-            true => Report::default(),
-            false => check_reusing(schedule, &|callee| self.catalog.check(callee)),
-        };
+        let mut report =
+            match passed.is_some_and(|passed| aliasing::changes_nothing(passed, schedule)) {
+                true => Report::default(),
+                false => check_reusing(schedule, &|callee| self.catalog.check(callee)),
+            };
         if report.verdict() == Verdict::Ok {
             report.merge(crate::check_order(schedule, self.sweep.runtime));
         }

@@ -274,7 +274,8 @@ fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
         _ => finding,
     };
     match breach.kind {
-        Kind::WrongResult if promised != contents(values, found) => finding.note(format!("expected {promised}"))
+        Kind::WrongResult if promised != contents(values, found) => finding
+            .note(format!("expected {promised}"))
             .note(format!("found {}", contents(values, found))),
         _ => finding,
     }

@@ -221,7 +221,8 @@ impl Observer for Values<'_> {
             .matching()
             .partner(at)
             .map(|index| OpRef { rank: peer, index });
-        let Some(mut data) = send.and_then(|send| self.outboxes[peer.index()].take(send.index)) else {
+        let Some(mut data) = send.and_then(|send| self.outboxes[peer.index()].take(send.index))
+        else {
             return;
         };
         if let Some(side) = incoming {

@@ -18,8 +18,17 @@ impl Outbox {
     }
 
     pub fn take(&mut self, send: u32) -> Option<Data> {
-        let place = if self.0.front()?.0 == send { 0 } else { self.place(send) };
-        let data = self.0.get_mut(place).filter(|(index, _)| *index == send)?.1.take();
+        let place = if self.0.front()?.0 == send {
+            0
+        } else {
+            self.place(send)
+        };
+        let data = self
+            .0
+            .get_mut(place)
+            .filter(|(index, _)| *index == send)?
+            .1
+            .take();
         while self.0.front().is_some_and(|(_, data)| data.is_none()) {
             self.0.pop_front();
         }

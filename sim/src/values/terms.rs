@@ -102,7 +102,8 @@ impl Terms {
             ranks,
             commutative,
             nodes: Vec::new(),
-            first_uses: vec![None; (FIRST_CONTRIBUTION + ranks) as usize], other_uses: FxHashMap::default(),
+            first_uses: vec![None; (FIRST_CONTRIBUTION + ranks) as usize],
+            other_uses: FxHashMap::default(),
             origins: Vec::new(),
             mix_ups: Vec::new(),
         }
@@ -187,7 +188,11 @@ impl Terms {
         };
         // A commutative operator gives the same bits whichever side an operand is on.
         let sides_matter = !self.commutative || bracketing != Bracketing::PLAIN;
-        let key = Key { tag: bracketing.id, older: a.min(b), newer_is_left: sides_matter && a > b };
+        let key = Key {
+            tag: bracketing.id,
+            older: a.min(b),
+            newer_is_left: sides_matter && a > b,
+        };
         self.intern(at, a.max(b), key, node)
     }
 
@@ -201,7 +206,16 @@ impl Terms {
             count: 0,
             ..self.node(dividend)
         };
-        self.intern(at, dividend, Key { tag: divisor, older: Term::UNDEFINED, newer_is_left: true }, node)
+        self.intern(
+            at,
+            dividend,
+            Key {
+                tag: divisor,
+                older: Term::UNDEFINED,
+                newer_is_left: true,
+            },
+            node,
+        )
     }
 
     fn intern(&mut self, at: OpRef, newer: Term, key: Key, node: Node) -> Term {
