@@ -20,6 +20,7 @@ mod schedules;
 mod signature;
 mod sys;
 mod transport;
+mod unchecked;
 
 pub use buffers::{Buffers, OwnedBuffers};
 pub use call::Call;
@@ -31,3 +32,4 @@ pub use half::{bf16, f16};
 pub use host::reduce;
 pub use join::Launch;
 pub use options::{Backend, Options};
+pub use unchecked::Unchecked;

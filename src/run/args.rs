@@ -59,12 +59,16 @@ pub struct Args {
     /// GPUs per rank, which is always 1
     #[arg(short = 'g', long, hide = true, value_parser = clap::value_parser!(u32).range(1..=1))]
     ngpus: Option<u32>,
-    /// How long a rank waits for another
+    /// How long a rank waits for another; 2 by default with --unchecked
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    #[arg(default_value_if("unchecked", "true", "2"))]
     pub timeout: Duration,
     /// Compare the arguments of every call on all ranks first
     #[arg(long)]
     pub compare_calls: bool,
+    /// Skip the check and execute the schedule as written, on threads, to reproduce a fault
+    #[arg(long, conflicts_with_all = ["datatype", "op", "graphs"])]
+    pub unchecked: bool,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -8,6 +8,7 @@ mod processes;
 mod reference;
 mod subject;
 mod table;
+mod unchecked;
 
 pub use args::{Args, size};
 
@@ -28,6 +29,9 @@ const LOCAL_RANKS_MAX: u32 = 512;
 const DEFAULT_RANKS: u32 = 4;
 
 pub fn main(args: &Args) -> Result<Status> {
+    if args.unchecked {
+        return unchecked::main(args);
+    }
     let (subject, given) = (Subject::open(args)?, args.target.layout()?);
     let launch = match args.launched || given.is_none() {
         true => Launch::from_env()?,

@@ -2,6 +2,7 @@
 
 mod library;
 mod processes;
+mod unchecked;
 mod usage;
 
 use std::process::{Command, Output};

@@ -1,0 +1,119 @@
+//! One call of one schedule: the outermost, or a sub-collective on one group.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use quadrille_schedule::{Counts, OpRef, Rank, Schedule, Slice};
+use quadrille_sim::Runtime;
+
+use super::Unchecked;
+use super::crew::Crew;
+use super::meeting::Arrivals;
+use super::memory::{Region, within_limit};
+use super::messages::Queues;
+use crate::Error;
+
+pub(super) struct Frame {
+    pub crew: Arc<Crew>,
+    pub schedule: Schedule,
+    pub counts: Counts,
+    /// For each rank of this schedule, its rank in the outermost one.
+    pub world_ranks: Vec<Rank>,
+    /// Whose rules the ranks keep. `None` in a sub-collective.
+    pub runtime: Option<Runtime>,
+    pub queues: Queues,
+    pub arrivals: Arrivals,
+    /// Each rank's input, output and scratch.
+    buffers: Vec<Vec<Region>>,
+    unfinished: AtomicU32,
+}
+
+/// An operation of a running frame.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub frame: Arc<Frame>,
+    pub at: OpRef,
+}
+
+/// The length of a block, by the number of its count.
+pub(super) fn block_lengths(schedule: &Schedule, counts: &Counts) -> impl Fn(u64) -> Option<u64> {
+    |index| Some(counts.get(index)? / u64::from(schedule.case().granule()))
+}
+
+impl Frame {
+    pub fn outermost(
+        crew: &Arc<Crew>,
+        call: &Unchecked<'_>,
+        operands: &[[Region; 2]],
+    ) -> Result<Arc<Self>, Error> {
+        let ranks = (0..call.schedule.case().ranks()).map(Rank).collect();
+        let frame = Self::new(crew, call.schedule, call.counts.clone(), ranks, operands)?;
+        let runtime = Some(call.runtime);
+        Ok(Arc::new(Self { runtime, ..frame }))
+    }
+
+    /// `operands` are each rank's input and output.
+    pub fn new(
+        crew: &Arc<Crew>,
+        schedule: &Schedule,
+        counts: Counts,
+        world_ranks: Vec<Rank>,
+        operands: &[[Region; 2]],
+    ) -> Result<Self, Error> {
+        let ranks = || (0..schedule.case().ranks()).map(Rank);
+        let lens = |rank| {
+            let lengths = block_lengths(schedule, &counts);
+            let buffers = schedule.program(rank).buffers();
+            buffers.map(move |buffer| schedule.buffer_shape(rank, buffer).elements(&lengths))
+        };
+        within_limit((ranks().flat_map(&lens)).try_fold(0, |sum, len| len?.checked_add(sum)))?;
+        let mut buffers = Vec::new();
+        for (rank, operands) in ranks().zip(operands) {
+            let mut own = operands.to_vec();
+            if schedule.spec().allows.writes_input && !schedule.case().input_is_writable(rank) {
+                own[0] = Region::holding(own[0].read());
+            }
+            for len in lens(rank).skip(operands.len()) {
+                own.push(Region::undefined(len)?);
+            }
+            buffers.push(own);
+        }
+        Ok(Self {
+            crew: crew.clone(),
+            schedule: schedule.clone(),
+            counts,
+            world_ranks,
+            runtime: None,
+            queues: Queues::default(),
+            arrivals: Arrivals::default(),
+            buffers,
+            unfinished: schedule.case().ranks().into(),
+        })
+    }
+
+    pub fn region(&self, rank: Rank, slice: Slice) -> Region {
+        if slice.is_empty() {
+            return Region::default();
+        }
+        let shape = self.schedule.buffer_shape(rank, slice.buffer());
+        let lengths = block_lengths(&self.schedule, &self.counts);
+        self.buffers[rank.index()][slice.buffer().index()].slice(&shape, slice, &lengths)
+    }
+
+    pub fn place(self: &Arc<Self>, at: OpRef) -> Place {
+        let frame = self.clone();
+        Place { frame, at }
+    }
+
+    /// Notes that a rank has finished, and says whether it was the last.
+    pub fn leave(&self) -> bool {
+        self.unfinished.fetch_sub(1, Ordering::AcqRel) == 1
+    }
+}
+
+impl Place {
+    /// Among the ranks of the outermost schedule.
+    pub fn rank(&self) -> Rank {
+        self.frame.world_ranks[self.at.rank.index()]
+    }
+}

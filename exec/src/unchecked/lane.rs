@@ -1,0 +1,205 @@
+//! A thread that performs one lane's operations in order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use quadrille_schedule::{Action, Buffer, OpRef, Rank, SliceId};
+use quadrille_sim::Runtime;
+
+use super::crew::{Halt, Signal};
+use super::frame::Frame;
+use super::memory::Region;
+use super::messages::End;
+use super::{meeting, symptoms};
+
+/// Starts a rank's part in `frame`. At its end, the output is divided by `divisor`, if there is one.
+pub(super) fn start(frame: &Arc<Frame>, rank: Rank, finished: Signal, divisor: Option<u32>) {
+    let (crew, frame) = (&frame.crew, frame.clone());
+    crew.spawn(move || {
+        run_lanes(&frame, rank)?;
+        if let Some(divisor) = divisor {
+            let shape = frame.schedule.buffer_shape(rank, Buffer::OUTPUT);
+            (frame.region(rank, shape.whole(Buffer::OUTPUT))).divide(divisor);
+        }
+        if frame.leave() {
+            for at in frame.queues.undelivered() {
+                frame.crew.report(symptoms::undelivered(&frame.place(at)));
+            }
+        }
+        frame.crew.raise(&finished);
+        Ok(())
+    });
+}
+
+fn run_lanes(frame: &Arc<Frame>, rank: Rank) -> Result<(), Halt> {
+    let program = frame.schedule.program(rank);
+    let awaited = program.ops().iter().filter_map(|op| match op.action {
+        Action::After(index) => Some((index?, Signal::default())),
+        _ => None,
+    });
+    let milestones = Arc::new(awaited.collect::<HashMap<_, _>>());
+    let new_lane = || Lane {
+        frame: frame.clone(),
+        rank,
+        milestones: milestones.clone(),
+        requests: BTreeMap::new(),
+        issued: Vec::new(),
+    };
+    let start_other = |number| {
+        let (lane, ended) = (new_lane(), Signal::default());
+        let (crew, signal) = (frame.crew.clone(), ended.clone());
+        (frame.crew).spawn(move || lane.run(number).map(|()| crew.raise(&signal)));
+        ended
+    };
+    let others: Vec<_> = (1..program.lane_count()).map(start_other).collect();
+    new_lane().run(0)?;
+    (others.iter()).try_for_each(|ended| frame.crew.wait(ended, None))
+}
+
+struct Lane {
+    frame: Arc<Frame>,
+    rank: Rank,
+    /// The ends of the operations that another lane of this rank waits for.
+    milestones: Arc<HashMap<u32, Signal>>,
+    /// Those not yet awaited, by the operation that posted them.
+    requests: BTreeMap<u32, Signal>,
+    /// Under NCCL's rules, the call or group of messages that must end before the next begins.
+    issued: Vec<(u32, Signal)>,
+}
+
+impl Lane {
+    fn run(mut self, number: usize) -> Result<(), Halt> {
+        let frame = self.frame.clone();
+        let (program, mut in_group) = (frame.schedule.program(self.rank), false);
+        for index in program.lane(number) {
+            let action = program.ops()[index as usize].action;
+            let is_message = matches!(action, Action::Send { .. } | Action::Recv { .. });
+            if action.is_request() && !(in_group && is_message) {
+                for (earlier, ended) in std::mem::take(&mut self.issued) {
+                    self.wait(earlier, &ended)?;
+                }
+            }
+            in_group = is_message;
+            if let Some(request) = self.perform(self.at(index), action)? {
+                if frame.runtime == Some(Runtime::Nccl) {
+                    self.issued.push((index, request.clone()));
+                }
+                self.requests.insert(index, request);
+            }
+            if let Some(milestone) = self.milestones.get(&index) {
+                frame.crew.raise(milestone);
+            }
+        }
+        match self.requests.keys().next() {
+            Some(&index) => {
+                let place = frame.place(self.at(index));
+                Err(frame.crew.report(symptoms::never_awaited(&place)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the end of the request that the operation posts, if it posts one.
+    fn perform(&mut self, at: OpRef, action: Action) -> Result<Option<Signal>, Halt> {
+        let (frame, rank) = (&self.frame, self.rank);
+        let (spec, program) = (frame.schedule.spec(), frame.schedule.program(rank));
+        let end = |data, with, delivered: &Signal| End {
+            at,
+            data,
+            with,
+            delivered: delivered.clone(),
+        };
+        let request = action.is_request().then(Signal::default);
+        let ended = || request.clone().unwrap_or_default();
+        match action {
+            Action::Send {
+                context,
+                peer,
+                data,
+            } if spec.allows.needs_buffering || spec.is_imported() => {
+                let copy = Region::holding(self.region(data).read());
+                frame.send((context, rank, peer), end(copy, None, &Signal::default()));
+                frame.crew.raise(&ended());
+            }
+            Action::Send {
+                context,
+                peer,
+                data,
+            } => frame.send(
+                (context, rank, peer),
+                end(self.region(data), None, &ended()),
+            ),
+            Action::Recv {
+                context,
+                peer,
+                into,
+                with,
+                incoming,
+            } => {
+                let (into, with) = (self.region(into), incoming.map(|_| self.region(with)));
+                frame.receive((context, peer, rank), end(into, with, &ended()));
+            }
+            Action::Join(join) => meeting::arrive(frame, rank, join, ended()),
+            Action::Wait { first, count } => {
+                for index in first..first + count {
+                    if let Some(ended) = self.requests.remove(&index) {
+                        self.wait(index, &ended)?;
+                    }
+                }
+            }
+            Action::Copy { from, into } => self.store(at, into, from, None)?,
+            Action::Reduce { left, right, into } => self.store(at, into, left, Some(right))?,
+            Action::After(index) => {
+                let milestone = index.map(|index| self.milestones[&index].clone());
+                self.wait(at.index, &milestone.unwrap_or_default())?;
+            }
+            Action::AwaitRoom { context, peer } => {
+                let depth = spec.queue_depth.unwrap_or(u32::MAX);
+                if let Some(room) = frame.queues.room((context, rank, peer), depth) {
+                    self.wait(at.index, &room)?;
+                }
+            }
+            Action::Expect(index) => {
+                let expectation = &program.expectations()[index as usize];
+                let (data, ranks) = (
+                    frame.region(rank, expectation.data),
+                    &expectation.contributors,
+                );
+                // Inside a sub-collective, the inputs are no longer one rank's each.
+                let wrong = frame.runtime.map_or(0, |_| data.count_unexpected(ranks));
+                if wrong > 0 {
+                    (frame.crew).report(symptoms::unexpected(&frame.place(at), wrong, ranks));
+                }
+            }
+            Action::Reject => return Err(frame.crew.report(symptoms::invalid(&frame.place(at)))),
+        }
+        Ok(request)
+    }
+
+    fn store(
+        &self,
+        at: OpRef,
+        into: SliceId,
+        first: SliceId,
+        second: Option<SliceId>,
+    ) -> Result<(), Halt> {
+        let (into, second) = (self.region(into), second.map(|id| self.region(id)));
+        (into.store(&self.region(first), second.as_ref())).map_err(|len| {
+            let fault = symptoms::unequal_operands(&self.frame.place(at), [len, into.len()]);
+            self.frame.crew.report(fault)
+        })
+    }
+
+    fn wait(&self, index: u32, signal: &Signal) -> Result<(), Halt> {
+        (self.frame.crew).wait(signal, Some(self.frame.place(self.at(index))))
+    }
+
+    fn region(&self, id: SliceId) -> Region {
+        self.frame.region(self.rank, self.frame.schedule.slice(id))
+    }
+
+    fn at(&self, index: u32) -> OpRef {
+        let rank = self.rank;
+        OpRef { rank, index }
+    }
+}

@@ -1,0 +1,178 @@
+//! Calls, splits and creations of groups: the last member to come compares them all and starts them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use quadrille_schedule::{
+    Call, Callee, Counts, Extent, Join, Link, Meeting, MeetingId, Rank, Slice,
+};
+use quadrille_sim::{Finding, Kind};
+
+use super::crew::Signal;
+use super::frame::{Frame, Place};
+use super::{lane, symptoms};
+use crate::Error;
+
+/// For each meeting that has not begun, the requests of those who have come, by their ranks in the group.
+#[derive(Default)]
+pub(super) struct Arrivals(Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>);
+
+pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal) {
+    let (id, member) = frame.schedule.meeting_of(rank, join);
+    let meeting = &frame.schedule.meetings()[id.index()];
+    let mut arrivals = frame.arrivals.0.lock().unwrap();
+    let present = arrivals.entry(id).or_default();
+    present.insert(member, request);
+    if present.len() < meeting.group.size() as usize {
+        return;
+    }
+    let requests = arrivals.remove(&id).unwrap_or_default().into_values();
+    drop(arrivals);
+    let places: Vec<_> = (meeting.attendees.iter().map(|&(_, at)| frame.place(at))).collect();
+    if let Some(fault) = disagreement(&places) {
+        frame.crew.report(fault);
+        return;
+    }
+    let Some(calls) = frame.schedule.calls(meeting) else {
+        return requests.for_each(|request| frame.crew.raise(&request));
+    };
+    let fault = match (unequal_parts(&places, &calls), frame.schedule.callee(id)) {
+        (Some(fault), _) => fault,
+        (None, Some(callee)) => {
+            let begun = begin(frame, meeting, &calls, callee, requests);
+            return begun.unwrap_or_else(|error| _ = frame.crew.fail(error));
+        }
+        (None, None) => match frame.schedule.link(id) {
+            Link::Refused(why) => symptoms::refused(&places, why),
+            _ => symptoms::refused(&places, "its sizes overflow"),
+        },
+    };
+    frame.crew.report(fault);
+}
+
+/// The members that have not come to the meeting that `place` waits in, as outermost ranks.
+pub(super) fn absentees(Place { frame, at }: &Place) -> Vec<Rank> {
+    let arrivals = frame.arrivals.0.lock().unwrap();
+    let id = frame.schedule.meeting_at(*at);
+    let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
+        return Vec::new();
+    };
+    let members = (0..).zip(frame.schedule.meetings()[id.index()].group.members().iter());
+    let absent = members.filter(|(member, _)| !present.contains_key(member));
+    let mut absent: Vec<_> = (absent.map(|(_, rank)| frame.world_ranks[rank.index()])).collect();
+    absent.sort_unstable();
+    absent
+}
+
+fn disagreement(places: &[Place]) -> Option<Finding> {
+    let schedule = &places[0].frame.schedule;
+    let compare = |kind, what, view: &dyn Fn(&Join, u32) -> Option<String>| {
+        let view = |(place, member): (&Place, u32)| view(schedule.join(place.at)?, member);
+        let views: Vec<_> = places.iter().zip(0..).map(view).collect();
+        let first = views.iter().flatten().next();
+        let differ = views.iter().flatten().any(|view| Some(view) != first);
+        differ.then(|| symptoms::disagreement(kind, what, places, views))
+    };
+    let compare_calls = |kind, what, view: &dyn Fn(&Call, u32) -> Option<String>| {
+        compare(kind, what, &|join, member| match join {
+            Join::Call(call) => view(call, member),
+            _ => None,
+        })
+    };
+    let splits = |place: &Place| matches!(schedule.join(place.at), Some(Join::Split { .. }));
+    let kind = match places.iter().any(splits) {
+        true => Kind::SplitMismatch,
+        false => Kind::OpMismatch,
+    };
+    let root = |call: &Call, _| Some(format!("root {}", call.root));
+    let algorithm = |call: &Call, _| {
+        let choice = call.algorithm.as_ref();
+        Some(choice.map_or("any algorithm".into(), |choice| format!("`{choice}`")))
+    };
+    let operator = |call: &Call, _| Some(if call.average { "average" } else { "sum" }.into());
+    let placement = |call: &Call, member| Some(schedule.placement_of(call, member)?.to_string());
+    compare(kind, "calls", &|join, _| Some(symptoms::name(join).into()))
+        .or_else(|| compare_calls(Kind::RootMismatch, "roots", &root))
+        .or_else(|| compare_calls(Kind::OpMismatch, "algorithms", &algorithm))
+        .or_else(|| compare_calls(Kind::OpMismatch, "operators", &operator))
+        .or_else(|| compare_calls(Kind::OpMismatch, "placements", &placement))
+}
+
+/// A part of one member's output that is not as long as a part of an input that goes into it.
+fn unequal_parts(places: &[Place], calls: &[&Call]) -> Option<Finding> {
+    let (collective, root, size) = (calls[0].collective, calls[0].root, calls.len() as u32);
+    let parts = |member: usize, whole: Slice, extent| -> Vec<usize> {
+        let Place { frame, at } = &places[member];
+        let count = match extent {
+            Extent::Absent => 0,
+            Extent::One => 1,
+            Extent::All => size,
+        };
+        let part = |index| whole.chunk(count, index).unwrap_or(Slice::EMPTY);
+        ((0..count).map(|index| frame.region(at.rank, part(index)).len())).collect()
+    };
+    let is_root = |member| member == root as usize;
+    let inputs: Vec<_> = (0..calls.len())
+        .map(|member| {
+            parts(
+                member,
+                calls[member].input,
+                collective.input(is_root(member)),
+            )
+        })
+        .collect();
+    for (member, call) in calls.iter().enumerate() {
+        let outputs = parts(member, call.output, collective.output(is_root(member)));
+        for (len, part) in outputs.into_iter().zip(0..) {
+            let (sources, from) = collective.sources(size, Rank(root), Rank(member as u32), part);
+            let mut given = sources.map(|source| (source, inputs[source as usize][from as usize]));
+            if let Some((source, other)) = given.find(|&(_, other)| other != len) {
+                let (giver, taker) = (places[source as usize].clone(), places[member].clone());
+                return Some(symptoms::unequal_ends(&[(giver, other), (taker, len)]));
+            }
+        }
+    }
+    None
+}
+
+fn begin(
+    frame: &Frame,
+    meeting: &Meeting,
+    calls: &[&Call],
+    callee: &Callee,
+    requests: impl Iterator<Item = Signal>,
+) -> Result<(), Error> {
+    let count = |index| {
+        let slice = frame.schedule.count_slice(meeting, index);
+        slice.map_or(0, |(rank, slice)| frame.region(rank, slice).len() as u64)
+    };
+    let counts = match callee.case().count_total() {
+        1 => Counts::Uniform(count(0)),
+        total => Counts::PerRank((0..total).map(count).collect()),
+    };
+    let bytes =
+        (callee.case()).selection_bytes(&|index| counts.get(index), size_of::<f32>() as u64);
+    let alternatives = &callee.alternatives;
+    let chosen = alternatives.partition_point(|it| it.bytes_min <= bytes.unwrap_or(u64::MAX)) - 1;
+    let members = meeting.group.members().iter();
+    let operands: Vec<_> = (members.clone().zip(calls))
+        .map(|(rank, call)| [call.input, call.output].map(|slice| frame.region(rank, slice)))
+        .collect();
+    let world_ranks = members
+        .map(|rank| frame.world_ranks[rank.index()])
+        .collect();
+    let schedule = &alternatives[chosen].schedule;
+    let inner = Arc::new(Frame::new(
+        &frame.crew,
+        schedule,
+        counts,
+        world_ranks,
+        &operands,
+    )?);
+    // A sub-collective serves sums too, so only its caller says whether to divide.
+    let divisor = (calls[0].average && frame.runtime.is_some()).then_some(meeting.group.size());
+    for (request, member) in requests.zip(0..) {
+        lane::start(&inner, Rank(member), request, divisor);
+    }
+    Ok(())
+}
