@@ -1,5 +1,8 @@
 //! Which receive takes which send. With no wildcards this does not depend on timing.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use rayon::prelude::*;
 
 use crate::{Action, ContextId, OpRef, Program, Rank};
@@ -7,7 +10,10 @@ use crate::{Action, ContextId, OpRef, Program, Rank};
 /// The other end of every message.
 #[derive(Debug)]
 pub struct Matching {
-    partners: Vec<Box<[u32]>>,
+    /// For each rank's operations in turn. A sender fills in both ends, so that each is sought once.
+    partners: Box<[AtomicU32]>,
+    /// Where each rank's start.
+    starts: Box<[usize]>,
 }
 
 const NONE: u32 = u32::MAX;
@@ -16,117 +22,129 @@ const NOT_NEEDED: u32 = u32::MAX - 1;
 /// One end of a message, ordered so that each connection's ends are together, first in first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct End {
-    /// The peer, with the top bit set for a receive.
-    peer: u32,
-    context: ContextId,
+    connection: (Rank, ContextId),
     index: u32,
 }
 
-const RECEIVE: u32 = 1 << 31;
-
 impl Matching {
     pub(crate) fn new(programs: &[Program], queue_depth: Option<u32>) -> Self {
-        let ends: Vec<Box<[End]>> = programs
-            .par_iter()
-            .with_min_len(8)
-            .map(sorted_ends)
-            .collect();
-        let partners_of = |(rank, program): (usize, &Program)| {
-            let mut partners = vec![NONE; program.ops.len()].into_boxed_slice();
-            for mine in ends[rank].chunk_by(|a, b| (a.peer, a.context) == (b.peer, b.context)) {
-                let End { peer, context, .. } = mine[0];
-                let seen_from_peer = rank as u32 | (!peer & RECEIVE);
-                let theirs = connection(&ends[(peer & !RECEIVE) as usize], seen_from_peer, context);
-                for (end, other) in mine.iter().zip(theirs) {
-                    partners[end.index as usize] = other.index;
-                }
-            }
-            if let Some(depth) = queue_depth {
-                find_room(
-                    program,
-                    Rank(rank as u32),
-                    &ends,
-                    depth as usize,
-                    &mut partners,
-                );
-            }
-            partners
+        let mut total = 0;
+        let start = |program: &Program| {
+            total += program.ops.len();
+            total - program.ops.len()
         };
-        Self {
-            partners: programs
-                .par_iter()
-                .with_min_len(8)
-                .enumerate()
-                .map(partners_of)
-                .collect(),
-        }
+        let starts = programs.iter().map(start).collect();
+        let partners: Vec<_> = (0..total)
+            .into_par_iter()
+            .with_min_len(1 << 16)
+            .map(|_| AtomicU32::new(NONE))
+            .collect();
+        let matching = Self {
+            partners: partners.into(),
+            starts,
+        };
+        let ranks = || programs.par_iter().with_min_len(8);
+        let receives: Vec<Box<[End]>> = ranks()
+            .map_init(Vec::new, |ends, program| {
+                sorted_ends(program, ends, |action| match action {
+                    Action::Recv { context, peer, .. } => Some((peer, context)),
+                    _ => None,
+                })
+                .into()
+            })
+            .collect();
+        ranks()
+            .enumerate()
+            .for_each_init(Vec::new, |ends, (rank, program)| {
+                let sends = sorted_ends(program, ends, |action| match action {
+                    Action::Send { context, peer, .. } => Some((peer, context)),
+                    _ => None,
+                });
+                let rank = Rank(rank as u32);
+                matching.pair(rank, sends, &receives);
+                if let Some(depth) = queue_depth {
+                    matching.find_room(rank, program, sends, &receives, depth as usize);
+                }
+            });
+        matching
     }
 
     /// For a send or a receive, the index of the other end among its peer's operations.
+    #[inline]
     pub fn partner(&self, at: OpRef) -> Option<u32> {
-        Some(self.partners[at.rank.index()][at.index as usize]).filter(|&index| index < NOT_NEEDED)
+        Some(self.slot(at.rank, at.index).load(Relaxed)).filter(|&index| index < NOT_NEEDED)
     }
 
     /// For an [`Action::AwaitRoom`], whether the queue has room whatever the peer does. If not,
     /// [`partner`](Self::partner) is the receive that makes room.
     pub fn has_room(&self, at: OpRef) -> bool {
-        self.partners[at.rank.index()][at.index as usize] == NOT_NEEDED
+        self.slot(at.rank, at.index).load(Relaxed) == NOT_NEEDED
+    }
+
+    #[inline]
+    fn slot(&self, rank: Rank, index: u32) -> &AtomicU32 {
+        &self.partners[self.starts[rank.index()] + index as usize]
+    }
+
+    fn pair(&self, rank: Rank, sends: &[End], receives: &[Box<[End]>]) {
+        for sends in sends.chunk_by(|a, b| a.connection == b.connection) {
+            let (peer, context) = sends[0].connection;
+            let theirs = from_start(&receives[peer.index()], (rank, context));
+            for (send, receive) in sends
+                .iter()
+                .zip(theirs)
+                .take_while(|(_, end)| end.connection == (rank, context))
+            {
+                self.slot(rank, send.index).store(receive.index, Relaxed);
+                self.slot(peer, receive.index).store(send.index, Relaxed);
+            }
+        }
+    }
+
+    /// Send number `k` of a connection has room once receive number `k - depth` is done.
+    fn find_room(
+        &self,
+        rank: Rank,
+        program: &Program,
+        sends: &[End],
+        receives: &[Box<[End]>],
+        depth: usize,
+    ) {
+        for (op, index) in program.ops.iter().zip(0..) {
+            if let Action::AwaitRoom { context, peer } = op.action {
+                let connection = (peer, context);
+                let sent = from_start(sends, connection)
+                    .partition_point(|end| *end < End { connection, index });
+                let makes_room = sent.checked_sub(depth).map_or(NOT_NEEDED, |earlier| {
+                    let receive = from_start(&receives[peer.index()], (rank, context)).get(earlier);
+                    receive
+                        .filter(|end| end.connection == (rank, context))
+                        .map_or(NONE, |end| end.index)
+                });
+                self.slot(rank, index).store(makes_room, Relaxed);
+            }
+        }
     }
 }
 
-fn sorted_ends(program: &Program) -> Box<[End]> {
-    let end = |(op, index): (&crate::Op, u32)| match op.action {
-        Action::Send { context, peer, .. } => Some(End {
-            peer: peer.0,
-            context,
+fn sorted_ends<'a>(
+    program: &Program,
+    ends: &'a mut Vec<End>,
+    connection: impl Fn(Action) -> Option<(Rank, ContextId)>,
+) -> &'a [End] {
+    let end = |(op, index): (&crate::Op, u32)| {
+        Some(End {
+            connection: connection(op.action)?,
             index,
-        }),
-        Action::Recv { context, peer, .. } => Some(End {
-            peer: peer.0 | RECEIVE,
-            context,
-            index,
-        }),
-        _ => None,
+        })
     };
-    let mut ends: Box<[End]> = program.ops.iter().zip(0..).filter_map(end).collect();
+    ends.clear();
+    ends.extend(program.ops.iter().zip(0..).filter_map(end));
     ends.sort_unstable();
     ends
 }
 
-fn connection(ends: &[End], peer: u32, context: ContextId) -> impl Iterator<Item = &End> {
-    let first = ends.partition_point(|end| (end.peer, end.context) < (peer, context));
-    ends[first..]
-        .iter()
-        .take_while(move |end| (end.peer, end.context) == (peer, context))
-}
-
-/// Send number `k` of a connection has room once receive number `k - depth` is done.
-fn find_room(
-    program: &Program,
-    rank: Rank,
-    ends: &[Box<[End]>],
-    depth: usize,
-    partners: &mut [u32],
-) {
-    for (op, index) in program.ops.iter().zip(0..) {
-        if let Action::AwaitRoom { context, peer } = op.action {
-            let place = |of: Rank, peer, index| {
-                ends[of.index()].partition_point(|end| {
-                    *end < End {
-                        peer,
-                        context,
-                        index,
-                    }
-                })
-            };
-            let sent = place(rank, peer.0, index) - place(rank, peer.0, 0);
-            let receives = place(peer, rank.0 | RECEIVE, 0)..place(peer, rank.0 | RECEIVE, NONE);
-            partners[index as usize] = match sent.checked_sub(depth) {
-                None => NOT_NEEDED,
-                Some(earlier) => ends[peer.index()][receives]
-                    .get(earlier)
-                    .map_or(NONE, |end| end.index),
-            };
-        }
-    }
+/// The ends from the first of `connection` on.
+fn from_start(ends: &[End], connection: (Rank, ContextId)) -> &[End] {
+    &ends[ends.partition_point(|end| end.connection < connection)..]
 }

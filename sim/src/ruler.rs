@@ -162,6 +162,7 @@ impl<'a> Ruler<'a> {
     }
 
     /// Whether data can move between two slices: they are equally long, and cut alike, for all counts.
+    #[inline]
     pub fn same_length(&self, (rank_a, a): (Rank, Slice), (rank_b, b): (Rank, Slice)) -> bool {
         let geometry = |slice: Slice| {
             (

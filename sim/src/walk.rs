@@ -3,10 +3,14 @@
 //! With no wildcards, one operation never disables another. So every interleaving ends in the same
 //! state, and this one run decides deadlock for all of them.
 
+mod agenda;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use quadrille_schedule::{Action, Matching, MeetingId, OpRef, Rank, Schedule};
+
+use agenda::Agenda;
 
 /// When a send ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +62,8 @@ pub(crate) fn walk(
     observer: &mut impl Observer,
 ) -> Vec<Blocked> {
     let mut walk = Walk::new(schedule, buffering);
-    while let Some(lane) = walk.agenda.next() {
-        walk.advance(lane as usize, observer);
+    while let Some(lane) = walk.agenda.take() {
+        walk.advance(lane, observer);
     }
     (0..walk.lanes.len())
         .filter_map(|lane| walk.blocker(lane))
@@ -83,38 +87,35 @@ struct Lane {
     end: u32,
     /// How many requests of the current wait are known to have ended.
     settled: u32,
-    /// The lanes that wait for one of this lane's operations, earliest operation first.
-    sleepers: BinaryHeap<Reverse<(u32, u32)>>,
+    sleepers: Sleepers,
 }
 
-/// The lanes that can move. Any order is right; this one keeps large runs in the processor's caches.
-struct Agenda {
-    current: u32,
-    /// A stack.
-    now: Vec<u32>,
-    later: Vec<u32>,
+/// The lanes that wait for one lane's operations, as (operation, lane).
+#[derive(Default)]
+struct Sleepers {
+    /// Most lanes have one sleeper at a time, and need no heap.
+    one: Option<(u32, u32)>,
+    others: BinaryHeap<Reverse<(u32, u32)>>,
 }
 
-impl Agenda {
-    /// Lanes this close were handled recently or lie next in memory.
-    const NEAR: u32 = 256;
-
-    fn wake(&mut self, lane: u32) {
-        if lane.abs_diff(self.current) < Self::NEAR {
-            &mut self.now
-        } else {
-            &mut self.later
+impl Sleepers {
+    fn add(&mut self, op: u32, lane: u32) {
+        match self.one {
+            None => self.one = Some((op, lane)),
+            Some(_) => self.others.push(Reverse((op, lane))),
         }
-        .push(lane);
     }
 
-    fn next(&mut self) -> Option<u32> {
-        if self.now.is_empty() {
-            std::mem::swap(&mut self.now, &mut self.later);
-            self.now.sort_unstable_by_key(|&lane| Reverse(lane));
+    fn wake_before(&mut self, next: u32, agenda: &mut Agenda) {
+        if let Some((_, lane)) = self.one.take_if(|(op, _)| *op < next) {
+            agenda.add(lane);
         }
-        self.current = self.now.pop()?;
-        Some(self.current)
+        while let Some(&Reverse((_, lane))) =
+            self.others.peek().filter(|Reverse((op, _))| *op < next)
+        {
+            self.others.pop();
+            agenda.add(lane);
+        }
     }
 }
 
@@ -135,7 +136,7 @@ impl<'a> Walk<'a> {
                 next: ops.start,
                 end: ops.end,
                 settled: 0,
-                sleepers: BinaryHeap::new(),
+                sleepers: Sleepers::default(),
             }));
         }
         if first_lanes.len() == lanes.len() {
@@ -149,11 +150,7 @@ impl<'a> Walk<'a> {
             schedule,
             matching: schedule.matching(),
             buffering,
-            agenda: Agenda {
-                current: 0,
-                now: (0..lanes.len() as u32).rev().collect(),
-                later: Vec::new(),
-            },
+            agenda: Agenda::of_all(lanes.len()),
             lanes,
             first_lanes,
             meetings: schedule.meetings().iter().map(gathering).collect(),
@@ -190,19 +187,17 @@ impl<'a> Walk<'a> {
             self.lanes[lane].next += 1;
         }
         let Lane { next, sleepers, .. } = &mut self.lanes[lane];
-        while let Some(&Reverse((_, sleeper))) =
-            sleepers.peek().filter(|Reverse((index, _))| index < next)
-        {
-            sleepers.pop();
-            self.agenda.wake(sleeper);
-        }
+        sleepers.wake_before(*next, &mut self.agenda);
     }
 
     fn arrive(&mut self, meeting: MeetingId, observer: &mut impl Observer) {
         let gathering = &mut self.meetings[meeting.index()];
         gathering.missing -= 1;
         if gathering.missing == 0 {
-            self.agenda.later.append(&mut gathering.sleepers);
+            gathering
+                .sleepers
+                .drain(..)
+                .for_each(|lane| self.agenda.add(lane));
             observer.meet(meeting);
         }
     }
@@ -211,7 +206,7 @@ impl<'a> Walk<'a> {
         match need {
             Need::Op(at) => {
                 let owner = self.lane_of(at);
-                self.lanes[owner].sleepers.push(Reverse((at.index, lane)));
+                self.lanes[owner].sleepers.add(at.index, lane);
             }
             Need::Meeting(meeting) => self.meetings[meeting.index()].sleepers.push(lane),
             Need::Impossible => {}
@@ -246,6 +241,7 @@ impl<'a> Walk<'a> {
         })
     }
 
+    #[inline]
     fn unmet_need(&self, at: OpRef) -> Option<Need> {
         let on = |rank, index: Option<u32>| {
             index.map_or(Need::Impossible, |index| Need::Op(OpRef { rank, index }))

@@ -58,13 +58,16 @@ fn input_writes(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<OpRef> 
 }
 
 /// Appends what an operation reads and writes.
+#[inline(always)]
 pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut Vec<Access>) {
     let mut add = |span: Range<u64>, writes| {
-        list.extend((!span.is_empty()).then_some(Access {
-            span,
-            op: at.index,
-            writes,
-        }))
+        if !span.is_empty() {
+            list.push(Access {
+                span,
+                op: at.index,
+                writes,
+            });
+        }
     };
     let span = |id: SliceId| ruler.span_of(at.rank, id);
     match action {

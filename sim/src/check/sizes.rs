@@ -23,17 +23,22 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
         (!ruler.same_length((at_a.rank, a), (at_b.rank, b))).then_some([(at_a, a), (at_b, b)])
     };
     let mut mismatches = on_each_rank(schedule, |rank, program| {
+        // Fetched in a loop of their own, so that the cache misses overlap.
+        let destination = |(at, action)| match action {
+            Action::Send { peer, .. } => Some(matching.partner(at).and_then(|index| {
+                let receive = OpRef { rank: peer, index };
+                match schedule.op(receive).action {
+                    Action::Recv { into, .. } => Some((receive, into)),
+                    _ => None,
+                }
+            })),
+            _ => None,
+        };
+        let mut destinations = Vec::with_capacity(program.ops().len());
+        destinations.extend(ops_of(rank, program).filter_map(destination));
+        let mut destinations = destinations.into_iter();
         let mismatches = ops_of(rank, program).filter_map(|(at, action)| match action {
-            Action::Send { peer, data, .. } => {
-                let receive = OpRef {
-                    rank: peer,
-                    index: matching.partner(at)?,
-                };
-                let Action::Recv { into, .. } = schedule.op(receive).action else {
-                    return None;
-                };
-                compare((at, data), (receive, into))
-            }
+            Action::Send { data, .. } => compare((at, data), destinations.next()??),
             Action::Recv {
                 into,
                 with,

@@ -30,6 +30,7 @@ impl Piece {
 }
 
 /// Appends a piece, joining it to the last if it continues that.
+#[inline]
 pub(super) fn push(data: &mut Data, piece: Piece) {
     match data.last_mut() {
         _ if piece.len == 0 => {}
@@ -89,6 +90,7 @@ impl Memory {
         self.pages.partition_point(|page| page.start <= at) - 1
     }
 
+    #[inline]
     pub fn read(&self, span: Range<u64>) -> Data {
         let (mut data, mut page) = (Data::new(), self.page_of(span.start));
         let mut index = self.pages[page]
@@ -111,14 +113,15 @@ impl Memory {
                 }
             });
             let end = next.min(span.end);
-            push(
-                &mut data,
-                Piece {
-                    len: end - at,
-                    term: step.term,
-                    source: at.wrapping_add(step.shift),
-                },
-            );
+            let piece = Piece {
+                len: end - at,
+                term: step.term,
+                source: at.wrapping_add(step.shift),
+            };
+            if (at..end) == span {
+                return Data::from_buf([piece]);
+            }
+            push(&mut data, piece);
             at = end;
         }
         data

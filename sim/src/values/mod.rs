@@ -62,12 +62,21 @@ impl<'a> Values<'a> {
             memory.write(input.start, &[piece]);
             memory
         };
+        let ops: usize = schedule
+            .programs()
+            .iter()
+            .map(|program| program.ops().len())
+            .sum();
         let memories = (0..schedule.case().ranks()).map(initial).collect();
         Self {
             ruler,
             schedule,
             memories,
-            terms: Terms::new(schedule.case().ranks(), schedule.spec().commutative),
+            terms: Terms::new(
+                schedule.case().ranks(),
+                schedule.spec().commutative,
+                ops / 4,
+            ),
             input_starts,
             outboxes: vec![Outbox::default(); schedule.programs().len()],
             bracketings: calls::Bracketings::default(),

@@ -97,12 +97,16 @@ pub(super) struct Terms {
 }
 
 impl Terms {
-    pub fn new(ranks: u32, commutative: bool) -> Self {
+    pub fn new(ranks: u32, commutative: bool, expected: usize) -> Self {
+        // Growing would copy, and pages that are never touched cost nothing.
+        let expected = expected.min(NODES_MAX);
+        let mut first_uses = Vec::with_capacity((FIRST_CONTRIBUTION + ranks) as usize + expected);
+        first_uses.resize((FIRST_CONTRIBUTION + ranks) as usize, None);
         Self {
             ranks,
             commutative,
-            nodes: Vec::new(),
-            first_uses: vec![None; (FIRST_CONTRIBUTION + ranks) as usize],
+            nodes: Vec::with_capacity(expected),
+            first_uses,
             other_uses: FxHashMap::default(),
             origins: Vec::new(),
             mix_ups: Vec::new(),
