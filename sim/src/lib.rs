@@ -15,7 +15,7 @@ mod words;
 
 pub use check::check;
 pub use check::order::{Runtime, check_order};
-pub use faults::{Policy, check_faults};
+pub use faults::{Failure, Fate, Fault, Policy, check_faults, fates};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};
 pub use sweep::{Coverage, Outcome, Sweep, Trial, missing_precondition, sweep};

@@ -64,6 +64,7 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
         (coverage.excluded > 0)
             .then(|| format!("preconditions ruled out {} more", coverage.excluded)),
     );
+    lines.extend(sweep.faults.map(super::faults::covered));
     lines.extend(no_contract(sweep.collectives[0]));
     lines
 }

@@ -1,6 +1,7 @@
 //! `quadrille check`.
 
 mod coverage;
+mod faults;
 mod repeat;
 
 use std::time::Duration;
@@ -27,6 +28,8 @@ pub struct Args {
     /// Only the form with this name, for an algorithm that has an even and a `v` form
     #[arg(long, value_name = "NAME")]
     collective: Option<Collective>,
+    #[command(flatten)]
+    faults: faults::Args,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -79,14 +82,15 @@ fn check_file(args: &Args, file: &msccl::File) -> Result<Checked> {
         args.count.is_none(),
         "an MSCCL file is checked for all the sizes that it declares, so --count does not apply"
     );
-    let checked = check_msccl(file, args.target.root())?;
+    let mut checked = check_msccl(file, args.target.root())?;
+    let faults = args.faults.check_file(&mut checked)?;
     let mut coverage = Coverage::default();
     checked
         .schedules
         .iter()
         .for_each(|schedule| coverage.count(schedule));
     Ok(Checked {
-        covered: coverage::of_file(file, &coverage),
+        covered: [coverage::of_file(file, &coverage), faults].concat(),
         report: checked.report,
         coverage,
         ..Checked::default()
@@ -168,6 +172,7 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
         .map(|list| counts(list, description.implements))
         .transpose()?;
     plan.shard = args.shard.unwrap_or(plan.shard);
+    plan.faults = args.faults.policy(description.on_fault.as_deref())?;
     let is_program = description.implements == Collective::Custom;
     plan.runtime = if description
         .rules

@@ -53,5 +53,9 @@ pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial
     if case.placement == Placement::InPlace {
         flag("in-place", None);
     }
+    if let Some(policy) = sweep.faults {
+        flag("faults", None);
+        flag("policy", Some(policy.to_string()));
+    }
     itertools::join(words.iter().map(|word| quote(word)), " ")
 }

@@ -109,7 +109,11 @@ fn progress<O: Observer + Send>(
 }
 
 /// Checks each distinct sub-collective once; the caller relied only on its contract.
-fn check_callees(schedule: &Schedule, check: &dyn Fn(&Schedule) -> Report, report: &mut Report) {
+pub(crate) fn check_callees(
+    schedule: &Schedule,
+    check: &dyn Fn(&Schedule) -> Report,
+    report: &mut Report,
+) {
     for (callee, index) in schedule.callees().iter().zip(0..) {
         let reports = callee
             .alternatives

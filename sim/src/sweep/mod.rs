@@ -15,6 +15,7 @@ use quadrille_schedule::{
 use rayon::prelude::*;
 
 use crate::check::{aliasing, check_reusing};
+use crate::faults::check_survivors;
 use crate::{Policy, Report, Runtime, Verdict};
 use cache::Cache;
 pub use conditions::missing_precondition;
@@ -286,7 +287,7 @@ impl Sweeper<'_> {
             };
             let schedule = draft.link(&self.catalog)?;
             tried.coverage.count(&schedule);
-            let report = self.judge(&schedule, passed.as_ref());
+            let report = self.judge(choice, &schedule, passed.as_ref());
             passed = (report == Report::default()).then_some(schedule);
             if report != Report::default() {
                 tried.reports.push((
@@ -302,7 +303,7 @@ impl Sweeper<'_> {
     }
 
     /// `passed` is the same algorithm in the other placement, if that had no finding.
-    fn judge(&self, schedule: &Schedule, passed: Option<&Schedule>) -> Report {
+    fn judge(&self, choice: &Choice, schedule: &Schedule, passed: Option<&Schedule>) -> Report {
         let mut report =
             match passed.is_some_and(|passed| aliasing::changes_nothing(passed, schedule)) {
                 true => Report::default(),
@@ -317,6 +318,10 @@ impl Sweeper<'_> {
             .filter(|_| report.verdict() == Verdict::Ok)
         {
             report.merge(crate::check_faults(schedule, policy));
+            if policy == Policy::Shrink {
+                let check = |retry: &Schedule| self.catalog.check(retry);
+                report.merge(check_survivors(&self.catalog, choice, schedule, &check));
+            }
         }
         report
     }

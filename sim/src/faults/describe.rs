@@ -1,0 +1,137 @@
+//! Tells of one harmful fault, and counts those like it.
+
+use itertools::Itertools;
+use quadrille_schedule::{Action, OpRef, Rank, Schedule};
+
+use super::run::Run;
+use super::timeline::other_end;
+use super::{Failure, Fate, Fault, Policy};
+use crate::{Finding, Kind, rank_list, words};
+
+/// Places where ranks hang that a finding points at, at most.
+const PLACES_MAX: usize = 3;
+
+/// The faults that do one kind of harm.
+pub(super) struct Tally {
+    pub harmful: Vec<Fault>,
+    pub tried: usize,
+}
+
+pub(super) fn hang(run: &Run<'_>, tally: &Tally) -> Finding {
+    let schedule = run.timeline.schedule;
+    let mut finding = headline(
+        run,
+        Kind::HangOnFault,
+        Fate::Hang,
+        ["waits", "wait"],
+        "for ever",
+    );
+    let requests = victims(run, Fate::Hang)
+        .filter_map(|rank| run.stops[rank.index()])
+        .map(|stop| stop.at)
+        .unique_by(|&request| schedule.op(request).span);
+    for request in requests.take(PLACES_MAX) {
+        let operation = words::operation(schedule, request);
+        let text = format!("rank {} waits here for its {operation}", request.rank);
+        finding = finding.label(schedule, wait_for(schedule, request), text);
+    }
+    finding.note(tally.summary(schedule)).help(match run.policy {
+        Policy::Mark => "a mark cannot travel on a message that is lost; abort on every rank, as the policy `abort` does",
+        _ => "a rank that returns early must tell the others; abort on every rank, as the policy `abort` does",
+    })
+}
+
+pub(super) fn corruption(run: &Run<'_>, tally: &Tally) -> Finding {
+    let schedule = run.timeline.schedule;
+    let (verbs, rest) = match run.policy {
+        Policy::Shrink => (["repeats", "repeat"], "the call on a spoilt input"),
+        _ => (["returns", "return"], "success with bad data"),
+    };
+    let mut finding = headline(run, Kind::SilentCorruption, Fate::Corrupt, verbs, rest);
+    if let Some(&cause) = run.causes.iter().min().map(|(_, cause)| cause) {
+        let (rank, operation) = (cause.rank, words::operation(schedule, cause));
+        let text = match run.policy {
+            Policy::Shrink => format!("rank {rank}'s {operation} may have overwritten its input"),
+            _ => format!(
+                "rank {rank} returns with this {operation} in flight, and its caller reuses the buffer"
+            ),
+        };
+        finding = finding.label(schedule, cause, text);
+        if let Some(receive) = other_end(schedule, cause).filter(|_| run.policy != Policy::Shrink) {
+            let text = format!("rank {} takes the garbage for data", receive.rank);
+            finding = finding.label(schedule, receive, text);
+        }
+    }
+    finding.note(tally.summary(schedule)).help(match run.policy {
+        Policy::Shrink => "a retry needs the original input: require `out_of_place` and leave the input alone, or keep a copy",
+        _ => "await or cancel every request before returning an error",
+    })
+}
+
+fn victims(run: &Run<'_>, fate: Fate) -> impl Iterator<Item = Rank> {
+    let ranks = run.fates.iter().positions(move |&found| found == fate);
+    ranks.map(|rank| Rank(rank as u32))
+}
+
+fn headline(run: &Run<'_>, kind: Kind, fate: Fate, verbs: [&str; 2], rest: &str) -> Finding {
+    let (schedule, at) = (run.timeline.schedule, run.fault.at);
+    let (rank, operation) = (at.rank, words::operation(schedule, at));
+    let (event, label) = match (run.fault.mode, run.policy) {
+        (Failure::Crash, _) => (
+            format!("rank {rank} crashes before its {operation}"),
+            "crashes here",
+        ),
+        (Failure::Error, policy) => (
+            format!("rank {rank}'s {operation} fails"),
+            match policy {
+                Policy::Mark if run.is_lost(at) => "loses this message, and goes on",
+                Policy::Mark => "gets an error here, and goes on",
+                _ => "gets an error here, and returns",
+            },
+        ),
+    };
+    let verb = verbs[usize::from(victims(run, fate).nth(1).is_some())];
+    let message = format!(
+        "if {event}, {} {verb} {rest}",
+        rank_list(victims(run, fate))
+    );
+    Finding {
+        ranks: victims(run, fate).merge([rank]).dedup().collect(),
+        ..Finding::new(kind, message)
+    }
+    .label(schedule, at, format!("rank {rank} {label}"))
+}
+
+fn wait_for(schedule: &Schedule, request: OpRef) -> OpRef {
+    let names_it = |action| matches!(action, Action::Wait { first, count } if (first..first + count).contains(&request.index));
+    let ops = schedule.program(request.rank).ops();
+    let index = ops.iter().position(|op| names_it(op.action));
+    OpRef {
+        index: index.map_or(request.index, |index| index as u32),
+        ..request
+    }
+}
+
+impl Tally {
+    fn summary(&self, schedule: &Schedule) -> String {
+        let faults = || self.harmful.iter();
+        let crashes = faults()
+            .filter(|fault| fault.mode == Failure::Crash)
+            .count();
+        let places = faults()
+            .unique_by(|fault| schedule.op(fault.at).span)
+            .count();
+        let count = |count: usize, one: &str, many: &str| {
+            format!("{count} {}", if count == 1 { one } else { many })
+        };
+        format!(
+            "this follows {} of the {} faults tried: {} and {}, at {} in the source, on {}",
+            self.harmful.len(),
+            self.tried,
+            count(self.harmful.len() - crashes, "error", "errors"),
+            count(crashes, "crash", "crashes"),
+            count(places, "place", "places"),
+            rank_list(faults().map(|fault| fault.at.rank).sorted().dedup()),
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! What keeps the survivors of a fault from repeating a call.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use quadrille_schedule::{
+    Action, Buffer, BuildError, Callee, Case, Catalog, Choice, Counts, Join, Lengths, Link,
+    Members, OpRef, Rank, Schedule, Slice,
+};
+
+use super::timeline::operations;
+use crate::ruler::Ruler;
+use crate::{Finding, Kind, Report, Severity};
+
+/// If it matters which rank fails, the algorithm is evaluated once for each.
+const DISTINCT_RANKS_MAX: u32 = 256;
+
+pub(super) fn overwrites_input(schedule: &Schedule) -> Result<bool, String> {
+    Ok(overwrites(&Ruler::new(schedule)?).next().is_some())
+}
+
+/// The operations that write where their rank's input is.
+pub(super) fn overwrites(ruler: &Ruler<'_>) -> impl Iterator<Item = OpRef> {
+    let schedule = ruler.schedule;
+    let inputs: Vec<_> = (0..schedule.case().ranks())
+        .map(|rank| ruler.whole(Rank(rank), Buffer::INPUT))
+        .collect();
+    let sparing = schedule.callees().iter().map(spares_input).collect_vec();
+    operations(schedule).filter(move |&at| {
+        let input = &inputs[at.rank.index()];
+        let kept = ruler.span(at.rank, kept(schedule, &sparing, at));
+        let hits = |written: Range<u64>| {
+            let common = written.start.max(input.start)..written.end.min(input.end);
+            !common.is_empty() && (common.start < kept.start || kept.end < common.end)
+        };
+        let is_idle = matches!(schedule.op(at).action, Action::Copy { from, into }
+            if ruler.span_of(at.rank, from) == ruler.span_of(at.rank, into));
+        let written = schedule.accesses(at).1;
+        !is_idle && (written.iter()).any(|&slice| hits(ruler.span(at.rank, slice)))
+    })
+}
+
+/// The memory that a call leaves as it is, even if it is part of its output.
+fn kept(schedule: &Schedule, sparing: &[bool], at: OpRef) -> Slice {
+    let (Action::Join(join), Some(Join::Call(call))) = (schedule.op(at).action, schedule.join(at))
+    else {
+        return Slice::EMPTY;
+    };
+    match *schedule.link(schedule.meeting_of(at.rank, join).0) {
+        Link::Callee(callee) if sparing[callee as usize] => call.input,
+        _ => Slice::EMPTY,
+    }
+}
+
+fn spares_input(callee: &Callee) -> bool {
+    let mut alternatives = callee.alternatives.iter();
+    alternatives.all(|alternative| overwrites_input(&alternative.schedule) == Ok(false))
+}
+
+/// Without its root, a call cannot be repeated, and the others return an error.
+pub(super) fn is_root(case: &Case, rank: Rank) -> bool {
+    case.collective.has_root() && rank == case.root
+}
+
+/// An imported file serves one number of ranks, so no survivors can repeat it.
+pub(super) fn fixed_size(case: &Case) -> Option<Finding> {
+    let failed = losses(case).next()?;
+    let why = format!("the file is written for exactly {} ranks", case.ranks());
+    Some(cannot_repeat(case, failed).note(why))
+}
+
+/// Whether the algorithm of `schedule` accepts the ranks that are left when any one but the root
+/// fails, and passes `check` on them.
+pub(crate) fn check_survivors(
+    catalog: &dyn Catalog,
+    choice: &Choice,
+    schedule: &Schedule,
+    check: &dyn Fn(&Schedule) -> Report,
+) -> Report {
+    let (case, mut report) = (schedule.case(), Report::default());
+    let is_uneven = matches!(
+        case.lengths,
+        Lengths::Exact(Counts::PerRank(_) | Counts::PerPair(_))
+    );
+    let mut candidates = losses(case).collect_vec();
+    if !schedule.reads().layout && !is_uneven {
+        // Only the root's new number can depend on who fails.
+        candidates.dedup_by_key(|failed| *failed < case.root);
+    } else if case.ranks() > DISTINCT_RANKS_MAX {
+        candidates.truncate(1);
+        report.undecided.push(format!(
+            "past the limit of {DISTINCT_RANKS_MAX} ranks, the survivors' call is tried for the loss of only one of them"
+        ));
+    }
+    let cases = (candidates.into_iter())
+        .map(|failed| (failed, without(case, failed)))
+        .unique_by(|(_, case)| case.clone());
+    for (failed, survivors) in cases {
+        let retry = catalog.draft(choice, &survivors);
+        let why = match retry.and_then(|draft| draft.link(catalog)) {
+            Ok(retry) => {
+                let found = check(&retry);
+                report.undecided.extend(found.undecided);
+                let is_error = |finding: &Finding| finding.severity == Severity::Error;
+                let Some(error) = found.findings.into_iter().find(is_error) else {
+                    continue;
+                };
+                format!("among them, numbered anew: {}", error.message)
+            }
+            Err(BuildError::Precondition(why)) => why,
+            Err(error) => {
+                report.undecided.push(format!(
+                    "the call of the {} survivors could not be evaluated: {error}",
+                    survivors.ranks()
+                ));
+                break;
+            }
+        };
+        report.findings.push(cannot_repeat(case, failed).note(why));
+        break;
+    }
+    report
+}
+
+/// The ranks whose failure leaves a call to repeat, last first.
+fn losses(case: &Case) -> impl Iterator<Item = Rank> {
+    let ranks = (0..case.ranks()).rev().map(Rank);
+    ranks.filter(|&rank| case.ranks() > 1 && !is_root(case, rank))
+}
+
+fn cannot_repeat(case: &Case, failed: Rank) -> Finding {
+    let ranks = case.ranks();
+    let message = format!("if rank {failed} of {ranks} fails, the others cannot repeat the call");
+    Finding {
+        ranks: vec![failed],
+        ..Finding::new(Kind::Selection, message)
+    }
+    .help("under the policy `shrink`, use an algorithm that still serves after the loss of a rank")
+}
+
+fn without(case: &Case, failed: Rank) -> Case {
+    let ranks = case.ranks();
+    let left = || (0..ranks).filter(move |&rank| rank != failed.0);
+    let lengths = match &case.lengths {
+        Lengths::Exact(Counts::PerRank(counts)) => Lengths::Exact(Counts::PerRank(
+            left().map(|rank| counts[rank as usize]).collect(),
+        )),
+        Lengths::Exact(Counts::PerPair(counts)) => {
+            let count = |(from, to)| counts[from as usize * ranks as usize + to as usize];
+            let pairs = left().cartesian_product(left());
+            Lengths::Exact(Counts::PerPair(pairs.map(count).collect()))
+        }
+        lengths => lengths.clone(),
+    };
+    Case {
+        layout: case
+            .layout
+            .restrict(&left().map(i64::from).collect::<Members>()),
+        root: Rank(case.root.0 - u32::from(failed < case.root)),
+        lengths,
+        ..case.clone()
+    }
+}

@@ -1,0 +1,145 @@
+//! One run without faults. A fault only takes events away, so their order serves for every fault.
+
+use std::sync::OnceLock;
+
+use quadrille_schedule::{Action, MeetingId, OpRef, Rank, Schedule};
+
+use super::retry;
+use crate::ruler::Ruler;
+use crate::walk::{Buffering, Observer, walk};
+
+/// A longer timeline would take gigabytes, and leave time for only a few faults.
+const OPS_MAX: usize = 1 << 24;
+
+#[derive(Clone, Copy)]
+pub(super) enum Event {
+    /// An operation is performed or posted.
+    Begin(OpRef),
+    /// The wait for a request ends, on a rank that has begun its operations before index `begun`.
+    End { request: OpRef, begun: u32 },
+    /// The last member joins.
+    Meet(MeetingId),
+}
+
+pub(super) struct Timeline<'a> {
+    pub schedule: &'a Schedule,
+    pub ruler: Ruler<'a>,
+    pub events: Vec<Event>,
+    /// For each operation, the places in `events` of its beginning and its end.
+    places: Vec<Vec<[u32; 2]>>,
+    overwrites: OnceLock<Vec<OpRef>>,
+}
+
+pub(super) fn has_lanes(schedule: &Schedule) -> bool {
+    let programs = schedule.programs();
+    programs.iter().any(|program| program.lane_count() > 1)
+}
+
+/// Every operation, rank after rank.
+pub(super) fn operations(schedule: &Schedule) -> impl Iterator<Item = OpRef> {
+    let ranks = schedule.programs().iter().zip((0..).map(Rank));
+    ranks.flat_map(|(program, rank)| {
+        (0..program.ops().len() as u32).map(move |index| OpRef { rank, index })
+    })
+}
+
+/// The other end of a send or a receive.
+pub(super) fn other_end(schedule: &Schedule, at: OpRef) -> Option<OpRef> {
+    let (Action::Send { peer, .. } | Action::Recv { peer, .. }) = schedule.op(at).action else {
+        return None;
+    };
+    let index = schedule.matching().partner(at)?;
+    Some(OpRef { rank: peer, index })
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(schedule: &'a Schedule) -> Result<Self, String> {
+        if schedule.op_count() > OPS_MAX {
+            return Err(format!(
+                "the schedule is past the limit of {OPS_MAX} operations"
+            ));
+        }
+        let programs = schedule.programs();
+        let mut recorder = Recorder {
+            events: Vec::new(),
+            places: (programs.iter())
+                .map(|program| vec![[0; 2]; program.ops().len()])
+                .collect(),
+            begun: vec![0; programs.len()],
+        };
+        let buffering = match schedule.spec().allows.needs_buffering {
+            true => Buffering::Unlimited,
+            false => Buffering::Rendezvous,
+        };
+        if has_lanes(schedule) || !walk(schedule, buffering, &mut recorder).is_empty() {
+            return Err("the schedule does not finish on one lane a rank".to_owned());
+        }
+        Ok(Self {
+            schedule,
+            ruler: Ruler::new(schedule)?,
+            events: recorder.events,
+            places: recorder.places,
+            overwrites: OnceLock::new(),
+        })
+    }
+
+    /// The operations that a fault can strike.
+    pub fn steps(&self) -> impl Iterator<Item = OpRef> {
+        operations(self.schedule).filter(|&at| {
+            let action = self.schedule.op(at).action;
+            action.is_request()
+                || matches!(
+                    action,
+                    Action::Copy { .. } | Action::Reduce { .. } | Action::Wait { .. }
+                )
+        })
+    }
+
+    /// About how many events one fault takes to replay. In a call, each member may hear from each.
+    pub fn cost(&self) -> u64 {
+        let meetings = self.schedule.meetings().iter();
+        let pairs = meetings.map(|meeting| u64::from(meeting.group.size()).pow(2));
+        (self.events.len() + self.places.len()) as u64 + pairs.sum::<u64>()
+    }
+
+    pub fn beginning(&self, at: OpRef) -> u32 {
+        match self.schedule.op(at).action {
+            Action::Wait { first, .. } => self.end(OpRef { index: first, ..at }),
+            _ => self.places[at.rank.index()][at.index as usize][0],
+        }
+    }
+
+    pub fn end(&self, request: OpRef) -> u32 {
+        self.places[request.rank.index()][request.index as usize][1]
+    }
+
+    /// The operations that write where their rank's input is.
+    pub fn overwrites(&self) -> &[OpRef] {
+        (self.overwrites).get_or_init(|| retry::overwrites(&self.ruler).collect())
+    }
+}
+
+struct Recorder {
+    events: Vec<Event>,
+    places: Vec<Vec<[u32; 2]>>,
+    begun: Vec<u32>,
+}
+
+impl Observer for Recorder {
+    fn perform(&mut self, at: OpRef, _: Action) {
+        self.begun[at.rank.index()] = at.index + 1;
+        self.places[at.rank.index()][at.index as usize][0] = self.events.len() as u32;
+        self.events.push(Event::Begin(at));
+    }
+
+    fn complete(&mut self, request: OpRef, _: Action) {
+        let (rank, index) = (request.rank.index(), request.index as usize);
+        self.places[rank][index][1] = self.events.len() as u32;
+        let begun = self.begun[rank];
+        self.events.push(Event::End { request, begun });
+    }
+
+    fn meet(&mut self, meeting: MeetingId) {
+        self.events.push(Event::Meet(meeting));
+    }
+}
