@@ -181,7 +181,7 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
                 .take_while(|_| first_failed.load(Ordering::Relaxed) > index)
             {
                 let evaluated = self
-                    .evaluate(rank, &mut batch.tables)
+                    .evaluate(rank, &mut batch.tables, usize::MAX)
                     .and_then(|done| self.count(done));
                 batch.ranks.push(
                     evaluated
@@ -198,8 +198,14 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
         batches.into_iter().collect()
     }
 
-    fn evaluate(&self, rank: Rank, tables: &mut Tables) -> Result<Evaluated, BuildError> {
+    fn evaluate(
+        &self,
+        rank: Rank,
+        tables: &mut Tables,
+        ops_wanted: usize,
+    ) -> Result<Evaluated, BuildError> {
         let mut builder = RankBuilder::new(self.spec, self.case, rank, self.splits, tables);
+        builder.ops_wanted = ops_wanted;
         // The builder holds the reason for any stop.
         _ = (self.program)(&mut builder);
         builder.finish()
@@ -219,9 +225,11 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
         if ranks <= 4096 {
             return Ok(());
         }
+        let share = OPS_MAX / ranks as usize;
         for rank in [ranks / 3 + 1, ranks / 2 + 1, ranks - 2] {
-            let evaluated = self.evaluate(Rank(rank), &mut Tables::new(self.splits.world()))?;
-            if evaluated.program.ops.len() * ranks as usize <= OPS_MAX {
+            let evaluated =
+                self.evaluate(Rank(rank), &mut Tables::new(self.splits.world()), share + 1)?;
+            if evaluated.program.ops.len() <= share {
                 return Ok(());
             }
         }

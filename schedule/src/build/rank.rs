@@ -21,6 +21,8 @@ pub struct RankBuilder<'a> {
     pub(super) splits: &'a Splits,
     pub(crate) tables: &'a mut Tables,
     ops: Vec<Op>,
+    /// A trial evaluation is cut short at this many operations.
+    pub(super) ops_wanted: usize,
     /// Per operation: whether it is a request that nothing has awaited yet.
     unawaited: Vec<bool>,
     lane_starts: Vec<u32>,
@@ -61,6 +63,7 @@ impl<'a> RankBuilder<'a> {
             splits,
             tables,
             ops: Vec::with_capacity(64),
+            ops_wanted: usize::MAX,
             unawaited: Vec::with_capacity(64),
             lane_starts: Vec::new(),
             scratch: Vec::new(),
@@ -282,6 +285,9 @@ impl<'a> RankBuilder<'a> {
     pub(crate) fn push(&mut self, action: Action) -> Result<u32, Stop> {
         if self.halt.is_some() {
             return Err(Stop(()));
+        }
+        if self.ops.len() >= self.ops_wanted {
+            return Err(self.halt(Halt::Suspended));
         }
         if self.ops.len() >= RANK_OPS_MAX {
             return Err(self.invalid(format!(

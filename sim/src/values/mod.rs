@@ -1,10 +1,12 @@
 //! Follows the data through a run, exactly, a range at a time.
 
+mod breach;
 mod calls;
 mod census;
 mod contract;
 mod memory;
 mod outbox;
+mod same_bits;
 mod terms;
 
 use std::ops::Range;

@@ -1,0 +1,251 @@
+//! Says how an output breaks its promise.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use quadrille_schedule::{Buffer, OpRef, Rank};
+
+use super::Values;
+use super::census::{self, Census};
+use super::contract::{Breach, Promise, divisor};
+use super::memory::Piece;
+use super::terms::{Form, Term};
+use crate::words::{self, rank_ranges};
+use crate::{Finding, Kind};
+
+pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
+    let (
+        schedule,
+        rank,
+        Promise {
+            offsets,
+            contributors,
+            source,
+        },
+    ) = (values.schedule, breach.rank, &breach.promise);
+    let expected_term = if contributors.len() == 1 {
+        Term::INPUT
+    } else {
+        Term::contribution(Rank(0))
+    };
+    let expected = values.operand(Piece {
+        len: breach.piece.len,
+        term: expected_term,
+        source: *source,
+    });
+    let found = values.operand(breach.piece);
+    let len = expected.len.min(found.len);
+    let (expected, found, offsets) = (
+        Piece { len, ..expected },
+        Piece { len, ..found },
+        offsets.start..offsets.start + len,
+    );
+    let place = values.ruler.describe(rank, Buffer::OUTPUT, offsets.clone());
+    let promised = match contributors.len() {
+        1 => contents(values, expected),
+        _ => format!(
+            "{}, reduced over {}",
+            input_units(values, Rank(0), expected),
+            rank_ranges([contributors.clone()])
+        ),
+    };
+    let finding = match (breach.kind, found.term) {
+        (_, Term::UNDEFINED) => Finding::new(
+            Kind::WrongResult,
+            format!("rank {rank} leaves {place} undefined"),
+        )
+        .help(
+            "nothing is copied implicitly: out of place, even a rank's own share must be written",
+        ),
+        (Kind::OperandOrder, term) => disorder(values, term),
+        _ if contributors.len() > 1
+            && found.source == expected.source
+            && mix_up(values, found.term).is_none() =>
+        {
+            let census = Census::take(
+                &values.terms,
+                found.term,
+                std::slice::from_ref(contributors),
+                Some(divisor(values)),
+            );
+            miscount(
+                values,
+                &format!("{place} on rank {rank}"),
+                found.term,
+                &census,
+            )
+        }
+        _ => {
+            let finding = Finding::new(
+                Kind::WrongResult,
+                format!("{place} on rank {rank} holds the wrong data"),
+            );
+            let finding = mix_up(values, found.term)
+                .into_iter()
+                .fold(finding, |finding, at| {
+                    finding.label(schedule, at, "different parts of the input meet here")
+                });
+            finding
+                .help("follow this chunk back: some step names the wrong slice or the wrong peer")
+        }
+    };
+    let finding = match last_writer(values, rank, offsets) {
+        Some(at) if breach.kind == Kind::WrongResult => finding.label(
+            schedule,
+            at,
+            format!(
+                "last written here, by rank {rank}'s {}",
+                words::operation(schedule, at)
+            ),
+        ),
+        _ => finding,
+    };
+    match breach.kind {
+        Kind::WrongResult if promised != contents(values, found) => finding
+            .note(format!("expected {promised}"))
+            .note(format!("found {}", contents(values, found))),
+        _ => finding,
+    }
+}
+
+pub(super) fn miscount(values: &Values<'_>, place: &str, term: Term, census: &Census) -> Finding {
+    let lists = [
+        ("lacks", &census.missing, ""),
+        ("counts", &census.repeated, " more than once"),
+        ("includes", &census.foreign, ""),
+    ];
+    let told = lists.into_iter().filter(|(_, ranks, _)| !ranks.is_empty());
+    let mut faults = told
+        .map(|(verb, ranks, how)| {
+            format!("{verb} the input of {}{how}", rank_ranges(ranks.clone()))
+        })
+        .collect_vec();
+    if let Some((ranks, found)) = census.misweighted.clone().filter(|_| faults.is_empty()) {
+        faults.push(format!(
+            "weighs the input of {} by 1/{found}, not 1/{}",
+            rank_ranges([ranks]),
+            divisor(values)
+        ));
+    }
+    let finding = Finding::new(
+        Kind::WrongResult,
+        format!("{place} {}", faults.join(" and ")),
+    );
+    let repetition = census.repeated.first().and_then(|ranks| {
+        Some((
+            ranks.start,
+            values
+                .terms
+                .origin(census::first_repetition(&values.terms, term, ranks.start)?)?,
+        ))
+    });
+    match repetition {
+        Some((repeated, at)) => finding
+            .label(values.schedule, at, format!("on rank {}, both operands already hold the input of rank {repeated}", at.rank))
+            .help("each contribution must reach the result along exactly one path; a finished sum is copied, not reduced"),
+        None if !census.foreign.is_empty() => finding.help("data has leaked in from outside the intended ranks; check the colours and peers on its way"),
+        None if census.missing.is_empty() => finding.help("an average of averages is right only for equal groups; sum, and divide once"),
+        None => finding.help("a step is missing, or a receive overwrites what it should reduce with"),
+    }
+}
+
+fn disorder(values: &Values<'_>, term: Term) -> Finding {
+    let culprit = census::first_disorder(&values.terms, term);
+    let nodes = census::operands(&values.terms, culprit)
+        .map(|operand| values.terms.node(operand))
+        .collect_vec();
+    let ranks = |index: usize| {
+        nodes
+            .get(index)
+            .map(|node| rank_ranges(Some(node.first..node.last + 1)))
+            .unwrap_or_default()
+    };
+    let (message, label) = match &nodes[..] {
+        [left, right] if left.last + 1 != right.first => (
+            format!(
+                "the input of {} is put directly to the left of that of {}",
+                ranks(0),
+                ranks(1)
+            ),
+            "reduces them in that order",
+        ),
+        _ => (
+            "a sub-collective that is only for commutative operators is used".to_owned(),
+            "calls it",
+        ),
+    };
+    let finding = Finding::new(
+        Kind::OperandOrder,
+        format!("operands are not in rank order: {message}"),
+    );
+    let finding = values
+        .terms
+        .origin(culprit)
+        .into_iter()
+        .fold(finding, |finding, at| {
+            finding.label(values.schedule, at, format!("rank {} {label}", at.rank))
+        });
+    finding.help("keep lower ranks on the left, or declare `requires = [commutative]`")
+}
+
+fn mix_up(values: &Values<'_>, term: Term) -> Option<OpRef> {
+    match term.has_source().then(|| values.terms.node(term).form)? {
+        Form::Mixed(index) => Some(values.terms.mix_ups[index as usize].at),
+        _ => None,
+    }
+}
+
+/// Says what an operand holds.
+fn contents(values: &Values<'_>, piece: Piece) -> String {
+    if !piece.term.has_source() {
+        return "nothing".to_owned();
+    }
+    let node = values.terms.node(piece.term);
+    match node.form {
+        Form::Contribution => format!(
+            "{} of rank {}",
+            input_units(values, Rank(node.first), piece),
+            node.first
+        ),
+        Form::Mixed(index) => {
+            let [left, right] = values.terms.mix_ups[index as usize].operands;
+            let len = left.len.min(right.len);
+            format!(
+                "a reduction of ({}) with ({})",
+                contents(values, Piece { len, ..left }),
+                contents(values, Piece { len, ..right })
+            )
+        }
+        _ => {
+            let present = Census::take(&values.terms, piece.term, &[], None).foreign;
+            format!(
+                "{}, reduced over {}",
+                input_units(values, Rank(present[0].start), piece),
+                rank_ranges(present)
+            )
+        }
+    }
+}
+
+fn input_units(values: &Values<'_>, rank: Rank, piece: Piece) -> String {
+    values
+        .ruler
+        .describe(rank, Buffer::INPUT, piece.source..piece.source + piece.len)
+}
+
+/// The operation that a rank has last among those that write the first of `offsets` of its output.
+fn last_writer(values: &Values<'_>, rank: Rank, offsets: Range<u64>) -> Option<OpRef> {
+    let unit = values.ruler.whole(rank, Buffer::OUTPUT).start + offsets.start;
+    let writes = |&at: &OpRef| {
+        values
+            .schedule
+            .accesses(at)
+            .1
+            .iter()
+            .any(|&slice| values.ruler.span(rank, slice).contains(&unit))
+    };
+    (0..values.schedule.program(rank).ops().len() as u32)
+        .rev()
+        .map(|index| OpRef { rank, index })
+        .find(writes)
+}
