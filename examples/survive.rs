@@ -6,7 +6,7 @@ use std::thread;
 use quadrille::{Buffers, Call, Collective, Communicator, Error, Layout, Library, Options, Rank};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let options = Options::new(Arc::new(Library::new()));
+    let options = Options::new(Arc::new(Library::from_env()?));
     // Under a launcher, each process would call `Communicator::from_env(&options)` instead.
     let comms = Communicator::threads(&Layout::single_node(4)?, &options)?;
     let threads = Vec::from_iter(comms.into_iter().map(|comm| thread::spawn(|| rank(comm))));

@@ -6,6 +6,7 @@ mod list;
 mod new;
 mod report;
 mod run;
+mod selection;
 mod target;
 
 use std::process::ExitCode;

@@ -11,7 +11,7 @@ use quadrille_schedule::{Choice, Collective, Layout, Param, Placement, Rank, msc
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct TargetArgs {
-    /// A library name such as allreduce/ring, COLLECTIVE/auto, a .star file or an MSCCL .xml file
+    /// A library name such as allreduce/ring, COLLECTIVE/auto, a .star file or an MSCCL .xml file; `check` also takes .toml rules
     #[arg(value_name = "ALGO")]
     pub algorithm: String,
     /// The number of ranks
@@ -38,6 +38,12 @@ pub struct TargetArgs {
     /// Only calls whose input and output are separate
     #[arg(long)]
     pub out_of_place: bool,
+    /// Selection rules for `auto` and for sub-collectives [default: $QUADRILLE_RULES]
+    #[arg(long, value_name = "FILE")]
+    pub rules: Option<String>,
+    /// Show why each call gets its algorithm
+    #[arg(long)]
+    pub explain: bool,
 }
 
 /// What `ALGO` names.
@@ -86,7 +92,15 @@ impl TargetArgs {
         if has_extension(&self.algorithm, "xml") {
             return self.load_msccl().map(Target::Msccl);
         }
-        let library = self.library()?;
+        ensure!(
+            !has_extension(&self.algorithm, "toml"),
+            "{0} holds selection rules, not an algorithm: use `COLLECTIVE/auto --rules {0}`",
+            self.algorithm
+        );
+        Ok(Target::Script(Box::new(self.script(self.library()?)?)))
+    }
+
+    pub fn script(&self, library: Library) -> Result<Script> {
         let description = library.describe(&self.algorithm)?;
         let params = self
             .params
@@ -104,16 +118,19 @@ impl TargetArgs {
             name: description.name.clone(),
             params,
         };
-        Ok(Target::Script(Box::new(Script {
+        Ok(Script {
             library,
             choice,
             description,
             form,
-        })))
+        })
     }
 
     pub fn library(&self) -> Result<Library> {
-        Ok(Library::new())
+        Ok(match &self.rules {
+            Some(path) => Library::new().with_rules(path)?,
+            None => Library::from_env()?,
+        })
     }
 
     fn load_msccl(&self) -> Result<msccl::File> {

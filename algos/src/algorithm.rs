@@ -61,6 +61,32 @@ impl Algorithm {
         Ok(self.admit(case, &self.params(choice)?, None)?.reads)
     }
 
+    /// The first precondition that keeps it from being selected, and what the preconditions looked at.
+    pub fn lacks(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        commutative: bool,
+    ) -> Result<(Option<String>, Reads), BuildError> {
+        let Description {
+            requires, levels, ..
+        } = self.description();
+        if requires.is_empty() && levels.is_empty() {
+            return Ok((None, Reads::default()));
+        }
+        let mut admission = self.admit(case, &self.params(choice)?, None)?;
+        admission.reads.layout |= !levels.is_empty();
+        let unmet = admission.unmet.or_else(|| {
+            let reorders = admission.commutative && !commutative && case.collective.reduces();
+            reorders.then(|| Condition::Commutative.meaning().to_owned())
+        });
+        // Only a real count can tell whether `divisible` holds.
+        if unmet.is_none() && admission.divisible && !matches!(case.lengths, Lengths::Exact(_)) {
+            return Err(BuildError::NeedsCounts);
+        }
+        Ok((unmet, admission.reads))
+    }
+
     /// `waived` is the place of a precondition to ignore.
     pub fn draft(
         &self,
@@ -111,7 +137,7 @@ impl Algorithm {
     }
 
     /// A value for every parameter.
-    fn params(&self, choice: &Choice) -> Result<Vec<(String, Param)>, BuildError> {
+    pub fn params(&self, choice: &Choice) -> Result<Vec<(String, Param)>, BuildError> {
         let Description {
             name: algorithm,
             params: declared,

@@ -36,4 +36,5 @@ mod values;
 
 pub use declaration::{Cost, Description, Parameter};
 pub use library::Library;
+pub use select::{Decision, Outcome, Step};
 pub use starter::starter;

@@ -1,13 +1,15 @@
 //! The catalog of algorithms: the embedded ones and the user's files.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use quadrille_schedule::{BuildError, Case, Catalog, Choice, Draft, Reads, Selected};
+use quadrille_schedule::{BuildError, Case, Catalog, Choice, Draft, Reads, Rule, Rules, Selected};
 
 use crate::algorithm::Algorithm;
-use crate::loader::Loader;
+use crate::loader::{self, Loader};
 use crate::names::{self, Address};
-use crate::{Description, select};
+use crate::select::{Selector, auto_collective, describe_auto, draft_auto};
+use crate::{Decision, Description};
 
 /// Finds algorithms by library name or path, and evaluates them. Cheap to clone.
 ///
@@ -15,14 +17,58 @@ use crate::{Description, select};
 #[derive(Clone, Default)]
 pub struct Library {
     loader: Arc<Loader>,
+    pub(crate) selector: Arc<Selector>,
     /// An algorithm's name, and the place in its list of a precondition to ignore.
     waived: Option<(String, usize)>,
 }
 
 impl Library {
-    /// A library that has read nothing yet.
+    /// A library that has read nothing yet, and selects by the built-in rules.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A library that selects by the rules file that `QUADRILLE_RULES` names, if it names one.
+    pub fn from_env() -> Result<Self, BuildError> {
+        match std::env::var_os("QUADRILLE_RULES").filter(|path| !path.is_empty()) {
+            Some(path) => Self::new().with_rules(path),
+            None => Ok(Self::new()),
+        }
+    }
+
+    /// This library, selecting by the rules file at `path` and then by the built-in rules.
+    pub fn with_rules(self, path: impl AsRef<Path>) -> Result<Self, BuildError> {
+        let path = path.as_ref();
+        self.with_rules_text(&path.display().to_string(), &loader::read(path)?)
+    }
+
+    /// As [`with_rules`](Self::with_rules), as if the file at `path` held `text`.
+    pub fn with_rules_text(self, path: &str, text: &str) -> Result<Self, BuildError> {
+        let selector = Arc::new(Selector::new(&self, Rules::parse(path, text)?)?);
+        Ok(Self { selector, ..self })
+    }
+
+    /// The rules that come before the built-in ones.
+    #[doc(hidden)]
+    pub fn rules(&self) -> &Rules {
+        self.selector.own()
+    }
+
+    /// Those of its [`rules`](Self::rules) that have decided no call so far.
+    #[doc(hidden)]
+    pub fn unreached_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.selector.unreached()
+    }
+
+    /// What the rules make of a call. With `nccl`, it may go to NCCL's own collective.
+    #[doc(hidden)]
+    pub fn decide(
+        &self,
+        case: &Case,
+        commutative: bool,
+        nccl: bool,
+    ) -> Result<Decision, BuildError> {
+        self.selector.decide(self, case, commutative, nccl)
     }
 
     /// The names of the embedded algorithms, sorted.
@@ -37,7 +83,10 @@ impl Library {
 
     /// What the algorithm with this library name or path says about itself.
     pub fn describe(&self, name: &str) -> Result<Description, BuildError> {
-        Ok(self.algorithm(name)?.description().clone())
+        match auto_collective(name) {
+            Some(collective) => describe_auto(self, collective),
+            None => Ok(self.algorithm(name)?.description().clone()),
+        }
     }
 
     /// Loads `text` as if it were the file at `path`, which from then on names it.
@@ -51,12 +100,12 @@ impl Library {
     pub fn waiving(&self, name: &str, index: usize) -> Result<Self, BuildError> {
         let waived = Some((self.describe(name)?.name, index));
         Ok(Self {
-            loader: self.loader.clone(),
             waived,
+            ..self.clone()
         })
     }
 
-    fn algorithm(&self, name: &str) -> Result<Algorithm, BuildError> {
+    pub(crate) fn algorithm(&self, name: &str) -> Result<Algorithm, BuildError> {
         let script = match self.loader.defined(name) {
             Some(script) => script,
             None => self.loader.load(&Address::of_algorithm(name)?)?,
@@ -69,6 +118,9 @@ impl Library {
 
 impl Catalog for Library {
     fn draft(&self, choice: &Choice, case: &Case) -> Result<Draft, BuildError> {
+        if let Some(collective) = auto_collective(&choice.name) {
+            return draft_auto(collective, choice, case);
+        }
         let algorithm = self.algorithm(&choice.name)?;
         let waived = self
             .waived
@@ -78,15 +130,29 @@ impl Catalog for Library {
     }
 
     fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
+        if auto_collective(&choice.name).is_some() {
+            return Ok(Reads::default());
+        }
         self.algorithm(&choice.name)?
             .precondition_reads(choice, case)
     }
 
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError> {
-        Ok(select::select(case, commutative))
+        self.decide(case, commutative, false)?.into_selected()
     }
 
-    fn selection_reads_layout(&self, _case: &Case) -> bool {
-        false
+    fn select_with_nccl(&self, case: &Case) -> Result<Vec<Selected>, BuildError> {
+        self.decide(case, true, true)?.into_selected()
+    }
+
+    fn selection_fingerprint(&self) -> u64 {
+        self.rules().fingerprint()
+    }
+
+    fn selection_reads_layout(&self, case: &Case) -> bool {
+        [true, false].into_iter().any(|commutative| {
+            let decision = self.decide(case, commutative, false);
+            decision.ok().is_none_or(|decision| decision.reads_layout)
+        })
     }
 }

@@ -92,7 +92,7 @@ fn key(address: &Address) -> Key {
     }
 }
 
-fn read(path: &Path) -> Result<String, BuildError> {
+pub(crate) fn read(path: &Path) -> Result<String, BuildError> {
     let refuse =
         |why: String| BuildError::invalid(format!("cannot read `{}`: {why}", path.display()));
     let mut bytes = Vec::new();

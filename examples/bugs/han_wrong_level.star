@@ -18,7 +18,8 @@ def allreduce_dynamic(comm, data, level):
     else:
         comm.allreduce(data, algorithm = "recursive_doubling")
 
-def spans_nodes_at_top(case):
-    return case.params["level"] != "global" or case.node_count > 1
+def has_two_levels_at_top(case):
+    """HAN declines a user's communicator on one node, or with one rank a node, but not its own."""
+    return case.params["level"] != "global" or case.node_count in range(2, case.size)
 
-algorithm(allreduce_dynamic, implements = "allreduce", requires = [commutative, spans_nodes_at_top], params = {"level": ["global"]})
+algorithm(allreduce_dynamic, implements = "allreduce", requires = [commutative, has_two_levels_at_top], params = {"level": ["global"]})

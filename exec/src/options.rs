@@ -58,7 +58,10 @@ impl Options {
     pub(crate) fn shared_settings(&self) -> String {
         let (backend, compare, graphs) = (self.backend, self.compare_calls, self.graphs);
         let version = env!("CARGO_PKG_VERSION");
-        format!("version {version}, {backend}, compare_calls={compare}, graphs={graphs}")
+        let rules = self.schedules.selection_fingerprint();
+        format!(
+            "version {version}, {backend}, compare_calls={compare}, graphs={graphs}, selection rules {rules:x}"
+        )
     }
 }
 

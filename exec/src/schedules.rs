@@ -30,15 +30,31 @@ impl Schedules {
         }
     }
 
-    /// What `auto` means for this call.
+    pub fn selection_fingerprint(&self) -> u64 {
+        self.catalog.selection_fingerprint()
+    }
+
+    /// What `auto` means for this call. With `nccl`, that may be NCCL's own collective.
     pub fn select(
         &self,
         case: &Case,
         counts: &Counts,
         element_bytes: usize,
+        nccl: bool,
     ) -> Result<Choice, Error> {
         let bytes = case.selection_bytes(&|index| counts.get(index), element_bytes as u64);
-        let ranges = self.catalog.select(case, true).map_err(unbuildable)?;
+        let select = |case: &Case| match nccl {
+            true => self.catalog.select_with_nccl(case),
+            false => self.catalog.select(case, true),
+        };
+        let ranges = match select(case) {
+            Err(BuildError::NeedsCounts) => select(&Case {
+                lengths: Lengths::Exact(counts.clone()),
+                ..case.clone()
+            }),
+            ranges => ranges,
+        }
+        .map_err(unbuildable)?;
         let mut fitting = ranges.into_iter().filter(|it| Some(it.bytes_min) <= bytes);
         fitting.next_back().map(|it| it.choice).ok_or_else(|| {
             let (collective, ranks) = (case.collective, case.ranks());

@@ -17,6 +17,16 @@ pub trait Catalog: Send + Sync {
     /// Unless the operator is `commutative`, they must keep the order of operands.
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError>;
 
+    /// As [`select`](Self::select), for a call that may be handed whole to `COLLECTIVE/nccl`.
+    fn select_with_nccl(&self, case: &Case) -> Result<Vec<Selected>, BuildError> {
+        self.select(case, true)
+    }
+
+    /// Tells catalogs apart that select differently, so that the ranks of a job can compare theirs.
+    fn selection_fingerprint(&self) -> u64 {
+        0
+    }
+
     /// What the chosen algorithm's preconditions look at in `case`, whether or not they hold.
     fn precondition_reads(&self, _choice: &Choice, _case: &Case) -> Result<Reads, BuildError> {
         Ok(Reads {

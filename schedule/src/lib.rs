@@ -21,6 +21,7 @@ mod op;
 mod plan;
 mod position;
 mod rejection;
+mod rules;
 mod schedule;
 mod shape;
 mod source;
@@ -43,6 +44,7 @@ pub use plan::{
 };
 pub use position::{Buffer, Fraction, Position, Slice};
 pub use rejection::Rejection;
+pub use rules::{Entry, Rule, Rules, Spread};
 pub use schedule::{Allowances, Draft, Program, Reads, Schedule, Spec};
 pub use shape::{Length, Shape};
 pub use source::{Location, Site, Source};

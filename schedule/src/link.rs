@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::limits::CALL_DEPTH_MAX;
+use crate::rules::lacks_levels;
 use crate::{
     BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Lengths,
     Meeting, Placement, Rank, Schedule, Selected, Shape, Slice,
@@ -83,6 +84,15 @@ struct Demand {
     counts: Option<Counts>,
 }
 
+impl Demand {
+    fn exact_case(&self) -> Option<Case> {
+        Some(Case {
+            lengths: Lengths::Exact(self.counts.clone()?),
+            ..self.case.clone()
+        })
+    }
+}
+
 impl Linker<'_> {
     fn link(&mut self, draft: &Draft) -> Result<Schedule, BuildError> {
         let caller = &draft.0;
@@ -123,16 +133,21 @@ impl Linker<'_> {
     }
 
     fn callee(&mut self, demand: &Demand, commutative: bool) -> Result<Callee, BuildError> {
-        let Demand {
-            case, algorithm, ..
-        } = demand;
+        let (algorithm, exact) = (&demand.algorithm, demand.exact_case());
+        let mut case = &demand.case;
         case.validate().map_err(BuildError::Precondition)?;
         let selected = match algorithm {
             Some(choice) => vec![Selected {
                 bytes_min: 0,
                 choice: Choice::clone(choice),
             }],
-            None => self.catalog.select(case, commutative)?,
+            None => match (self.catalog.select(case, commutative), &exact) {
+                (Err(BuildError::NeedsCounts), Some(exact)) => {
+                    case = exact;
+                    self.catalog.select(case, commutative)?
+                }
+                (selected, _) => selected?,
+            },
         };
         if selected.first().is_none_or(|first| first.bytes_min != 0) {
             return Err(BuildError::Precondition(format!(
@@ -142,14 +157,9 @@ impl Linker<'_> {
         }
         let mut alternatives = Vec::new();
         for Selected { bytes_min, choice } in selected {
-            let schedule = match (self.instantiate(&choice, case), &demand.counts) {
-                (Err(BuildError::NeedsCounts), Some(counts)) => self.instantiate(
-                    &choice,
-                    &Case {
-                        lengths: Lengths::Exact(counts.clone()),
-                        ..case.clone()
-                    },
-                )?,
+            let mut instantiate = |case| self.instantiate(&choice, case, algorithm.is_none());
+            let schedule = match (instantiate(case), &exact) {
+                (Err(BuildError::NeedsCounts), Some(exact)) => instantiate(exact)?,
                 (result, _) => result?,
             };
             if schedule.case().granule() > 1 {
@@ -173,7 +183,12 @@ impl Linker<'_> {
         })
     }
 
-    fn instantiate(&mut self, choice: &Choice, case: &Case) -> Result<Schedule, BuildError> {
+    fn instantiate(
+        &mut self,
+        choice: &Choice,
+        case: &Case,
+        is_selected: bool,
+    ) -> Result<Schedule, BuildError> {
         let call = (choice.clone(), case.clone());
         if self.callers.contains(&call) || self.callers.len() >= CALL_DEPTH_MAX {
             let chain = itertools::join(
@@ -188,11 +203,15 @@ impl Linker<'_> {
                 "selection does not end on {ranks} rank(s): {chain}"
             )));
         }
+        let draft = self.catalog.draft(choice, case)?;
+        if is_selected && lacks_levels(&draft.0) {
+            return Err(BuildError::Precondition(format!(
+                "`{choice}` is hierarchical, but its levels do not exist in the layout {}",
+                case.layout.nodes()
+            )));
+        }
         self.callers.push(call);
-        let linked = self
-            .catalog
-            .draft(choice, case)
-            .and_then(|draft| self.link(&draft));
+        let linked = self.link(&draft);
         self.callers.pop();
         linked
     }
@@ -256,6 +275,14 @@ fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
 }
 
 impl Schedule {
+    /// What the members of a meeting call, if all make the same call: the case for all counts, then
+    /// that for the real counts if those are known.
+    pub fn called_cases(&self, meeting: &Meeting) -> Vec<Case> {
+        let cases = |demand: Demand| [Some(demand.case.clone()), demand.exact_case()];
+        let cases = demand(self, meeting).into_iter().flat_map(cases);
+        cases.flatten().collect()
+    }
+
     /// Each member's call, if all members of the meeting make one.
     pub fn calls(&self, meeting: &Meeting) -> Option<Vec<&Call>> {
         let call = |&(_, at): &(u32, _)| match self.join(at)? {

@@ -3,6 +3,7 @@
 mod coverage;
 mod faults;
 mod repeat;
+mod rules;
 
 use std::time::Duration;
 
@@ -10,15 +11,15 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use quadrille_schedule::{Collective, Counts, msccl};
 use quadrille_sim::{
-    Coverage, Outcome, Report, Runtime, Severity, Sweep, Verdict, check_msccl,
+    Coverage, Kind, Outcome, Report, Runtime, Severity, Sweep, Verdict, check_msccl,
     missing_precondition, sweep,
 };
 pub use repeat::quote;
 
-use crate::target::{Script, Target, TargetArgs, items};
-use crate::{Status, report};
+use crate::target::{Script, Target, TargetArgs, has_extension, items};
+use crate::{Status, report, selection};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
@@ -30,6 +31,9 @@ pub struct Args {
     collective: Option<Collective>,
     #[command(flatten)]
     faults: faults::Args,
+    /// Whose rules on the order of calls across groups apply, instead of those that the file declares
+    #[arg(long, value_parser = ["nccl", "mpi"], ignore_case = true)]
+    runtime: Option<String>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -64,9 +68,13 @@ fn shard(text: &str) -> Result<(usize, usize)> {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let checked = match args.target.load()? {
-        Target::Msccl(file) => check_file(args, &file)?,
-        Target::Script(script) => check_script(args, &script)?,
+    let checked = if has_extension(&args.target.algorithm, "toml") {
+        rules::check(args)?
+    } else {
+        match args.target.load()? {
+            Target::Msccl(file) => check_file(args, &file)?,
+            Target::Script(script) => check_script(args, &script)?,
+        }
     };
     let verdict = report::verdict(&checked.report, args.strict);
     if args.json {
@@ -99,6 +107,11 @@ fn check_file(args: &Args, file: &msccl::File) -> Result<Checked> {
 
 fn check_script(args: &Args, script: &Script) -> Result<Checked> {
     let plan = plan_sweep(args, script)?;
+    let explained = args
+        .target
+        .explain
+        .then(|| rules::explanation(script, &plan))
+        .transpose()?;
     let spinner = ProgressBar::new_spinner();
     let progress = |ranks| {
         spinner.set_message(format!("checking {} on {ranks} ranks", script.choice.name));
@@ -106,7 +119,7 @@ fn check_script(args: &Args, script: &Script) -> Result<Checked> {
             spinner.enable_steady_tick(Duration::from_millis(200));
         }
     };
-    let outcome =
+    let mut outcome =
         sweep(&script.library, &plan, &progress).inspect_err(|_| spinner.finish_and_clear())?;
     let mut remarks = Vec::from_iter(weak_precondition(script, &plan, &outcome));
     if args.loosen && outcome.report.verdict() == Verdict::Ok {
@@ -127,6 +140,10 @@ fn check_script(args: &Args, script: &Script) -> Result<Checked> {
         }
     }
     spinner.finish_and_clear();
+    remarks.extend(explained.into_iter().flatten());
+    for (finding, trial) in outcome.report.findings.iter_mut().zip(&outcome.trials) {
+        selection::point_at_rules(&script.library, trial, finding);
+    }
     let commands = outcome
         .trials
         .iter()
@@ -174,10 +191,8 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
     plan.shard = args.shard.unwrap_or(plan.shard);
     plan.faults = args.faults.policy(description.on_fault.as_deref())?;
     let is_program = description.implements == Collective::Custom;
-    plan.runtime = if description
-        .rules
-        .as_deref()
-        .map_or(is_program, |rules| rules == "nccl")
+    plan.runtime = if (args.runtime.as_ref().or(description.rules.as_ref()))
+        .map_or(is_program, |rules| rules.eq_ignore_ascii_case("nccl"))
     {
         Runtime::Nccl
     } else {
@@ -211,7 +226,10 @@ fn weak_precondition(script: &Script, plan: &Sweep, outcome: &Outcome) -> Option
     let (_, failing) = errors
         .into_iter()
         .next()
-        .filter(|_| plan.layout.is_none() && plan.faults.is_none())?;
+        .filter(|_| plan.layout.is_none() && plan.faults.is_none())
+        .filter(|(finding, _)| {
+            finding.kind != Kind::Selection && !selection::is_auto(&script.choice)
+        })?;
     let (name, cases) = missing_precondition(&script.library, plan, &failing.case)?;
     let requires = script.description.requires.join(", ");
     Some(format!(

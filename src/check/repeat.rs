@@ -25,6 +25,12 @@ pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial
     let mut flag = |name: &str, value: Option<String>| {
         words.extend([format!("--{name}")].into_iter().chain(value))
     };
+    if let Some(rules) = &args.target.rules {
+        flag("rules", Some(rules.clone()));
+    }
+    if let Some(runtime) = &args.runtime {
+        flag("runtime", Some(runtime.clone()));
+    }
     let nodes = case.layout.nodes();
     flag("ranks", Some(case.ranks().to_string()));
     let sizes = nodes.unit_sizes();

@@ -22,7 +22,7 @@ use quadrille_sim::Report;
 
 use self::subject::{Subject, Trial};
 use self::table::Table;
-use crate::{Status, report};
+use crate::{Status, report, selection};
 
 /// Ranks on one host. Every pair of them has a queue and a control link.
 const LOCAL_RANKS_MAX: u32 = 512;
@@ -57,6 +57,7 @@ pub fn main(args: &Args) -> Result<Status> {
         ranks <= LOCAL_RANKS_MAX,
         "`run` starts at most {LOCAL_RANKS_MAX} ranks, not {ranks}"
     );
+    selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
     match (subject.trials(args, &layout, ranks)?, options.backend) {
         (Err(report), _) => Ok(refuse(args, &report)),
         (Ok(trials), Backend::Threads | Backend::Cuda) => {
@@ -106,6 +107,9 @@ fn run_launched(
     let layout = given.unwrap_or_else(|| comm.layout().clone());
     let nodes = (0..layout.ranks()).map(|rank| layout.node_of(Rank(rank)));
     let neighbours = nodes.filter(|&node| node == layout.node_of(launch.rank));
+    if launch.rank == Rank(0) && !args.launched {
+        selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
+    }
     match subject.trials(args, &layout, neighbours.count() as u32)? {
         Ok(trials) => run_rank(args, &trials, comm, options.backend),
         Err(report) if launch.rank == Rank(0) => Ok(refuse(args, &report)),

@@ -90,7 +90,11 @@ impl Subject {
                     Err(report) => return Ok(Err(report)),
                 },
             },
-            Self::Auto(_) | Self::Builtin(_) => (case, None),
+            Self::Auto(_) => match crate::selection::refusal(&args.target, &case)? {
+                Some(report) => return Ok(Err(report)),
+                None => (case, None),
+            },
+            Self::Builtin(_) => (case, None),
         };
         let mut trials = Vec::new();
         for problem in points::problems(args, &case, local_ranks)? {

@@ -4,7 +4,10 @@ mod bad_input;
 mod corpus;
 mod faults;
 mod findings;
+mod gallery;
+mod library;
 mod msccl;
+mod rules;
 mod sweep;
 
 use std::path::Path;

@@ -4,6 +4,7 @@ mod injection;
 mod library;
 mod loading;
 mod script;
+mod selection;
 
 use std::process::{Command, Output};
 

@@ -6,6 +6,8 @@ mod errors;
 mod files;
 mod library;
 mod operations;
+mod page;
+mod selection;
 
 use quadrille_algos::Library;
 use quadrille_schedule::{BuildError, Case, Choice, Collective, Layout, Schedule, instantiate};

@@ -136,6 +136,9 @@ impl Planner {
             placement,
         };
         let schedules = &group.options().schedules;
+        // NCCL has no 16-bit integers.
+        let nccl =
+            group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
         let named = |choice: Choice| match choice.name.ends_with("/nccl") {
             true => Ok((builtin_extents(group, &case, &binding)?, None)),
             false => {
@@ -146,7 +149,7 @@ impl Planner {
         let (plan, schedule_hash) = match &call.algorithm {
             Algorithm::Checked(verified) => bind(&verified.0, &case, &binding, &Choice::default()),
             Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice.clone()),
-            _ => named(schedules.select(&case, &counts, data_type.bytes())?),
+            _ => named(schedules.select(&case, &counts, data_type.bytes(), nccl)?),
         }?;
         let count = match &counts {
             _ if collective == Collective::Alltoallv => 0,

@@ -1,9 +1,10 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::{Barrier, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use quadrille_algos::Library;
 use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
 use quadrille_schedule::Rank;
 
@@ -67,6 +68,23 @@ fn ranks_must_agree_on_the_back_end() {
                     (error.kind(), error.rank()),
                     (ErrorKind::Mismatch, Some(Rank(1)))
                 );
+            });
+        }
+    });
+}
+
+#[test]
+fn ranks_must_agree_on_the_selection_rules() {
+    thread::scope(|scope| {
+        for (rank, name) in [(0, "direct"), (1, "ring")] {
+            scope.spawn(move || {
+                let rules =
+                    format!("version = 1\n[[rule]]\ncollective = 'allreduce'\nuse = '{name}'");
+                let library = Library::new().with_rules_text("r.toml", &rules).unwrap();
+                let options = Options::new(Arc::new(library));
+                let error = join_and_sum(&local(rank, 2, "rules"), &options).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Mismatch);
+                assert!(error.message().contains("selection rules"), "{error}");
             });
         }
     });

@@ -3,7 +3,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use quadrille_schedule::{
-    BuildError, Case, Catalog, Choice, Draft, Layout, Placement, Reads, Schedule, Selected,
+    BuildError, Case, Catalog, Choice, Collective, Draft, Layout, Lengths, Placement, Rank, Reads,
+    Schedule, Selected,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,6 +20,23 @@ pub(super) struct Cache<'a> {
     drafts: Mutex<FxHashMap<(Choice, Case), Draft>>,
     /// By the address of their operations, which the schedule in the entry keeps from being reused.
     reports: Mutex<FxHashMap<(usize, Placement), (Schedule, Report)>>,
+    reads_layout: Mutex<FxHashMap<Anywhere, bool>>,
+    /// Selections that are the same in every layout, also by whether the operator is commutative.
+    selections: Mutex<FxHashMap<(Anywhere, bool), Vec<Selected>>>,
+}
+
+/// A case, but for its layout.
+type Anywhere = (Collective, u32, Rank, Placement, Lengths);
+
+fn anywhere(case: &Case) -> Anywhere {
+    let lengths = case.lengths.clone();
+    (
+        case.collective,
+        case.ranks(),
+        case.root,
+        case.placement,
+        lengths,
+    )
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -31,6 +49,8 @@ impl<'a> Cache<'a> {
             catalog,
             drafts: Mutex::default(),
             reports: Mutex::default(),
+            reads_layout: Mutex::default(),
+            selections: Mutex::default(),
         }
     }
 
@@ -86,11 +106,25 @@ impl Catalog for Cache<'_> {
     }
 
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError> {
-        self.catalog.select(case, commutative)
+        let key = (anywhere(case), commutative);
+        if let Some(selected) = lock(&self.selections).get(&key) {
+            return Ok(selected.clone());
+        }
+        let selected = self.catalog.select(case, commutative)?;
+        if !self.selection_reads_layout(case) {
+            lock(&self.selections).insert(key, selected.clone());
+        }
+        Ok(selected)
     }
 
     fn selection_reads_layout(&self, case: &Case) -> bool {
-        self.catalog.selection_reads_layout(case)
+        let key = anywhere(case);
+        if let Some(&reads) = lock(&self.reads_layout).get(&key) {
+            return reads;
+        }
+        let reads = self.catalog.selection_reads_layout(case);
+        lock(&self.reads_layout).insert(key, reads);
+        reads
     }
 
     fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {

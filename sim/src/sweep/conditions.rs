@@ -28,6 +28,10 @@ pub fn missing_precondition(
     sweep: &Sweep,
     failing: &Case,
 ) -> Option<(&'static str, u64)> {
+    // All smaller cases passed without any, so they would speak for every precondition.
+    if failing.ranks() > EXHAUSTIVE_RANKS {
+        return None;
+    }
     let sweep = &Sweep {
         shard: (0, 1),
         ..sweep.clone()
@@ -43,10 +47,11 @@ pub fn missing_precondition(
             }
             .run(EXHAUSTIVE_RANKS, &|_| {})
             .ok()?;
-            let is_telling =
-                outcome.coverage.rank_counts.last().is_some_and(|&ranks| {
-                    ranks > 2 && ranks >= failing.ranks().min(EXHAUSTIVE_RANKS)
-                });
+            let is_telling = outcome
+                .coverage
+                .rank_counts
+                .last()
+                .is_some_and(|&ranks| ranks > 2 && ranks >= failing.ranks());
             (outcome.report.verdict() == Verdict::Ok && is_telling)
                 .then_some((*name, outcome.coverage.cases))
         })

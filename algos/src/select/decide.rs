@@ -1,0 +1,216 @@
+//! Walks the rules for one call, and notes why each did or did not decide it.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+
+use quadrille_schedule::{
+    BuildError, Case, Choice, Collective, Entry, Lengths, Location, Rule, Selected,
+};
+use rangemap::RangeInclusiveSet;
+
+use super::{Selector, at, has_form, nccl_has, resolve};
+use crate::Library;
+
+const ELEMENT_BYTES_MAX: u64 = 8;
+
+/// What the rules make of a call, at every size.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What came of each rule that was tried, in order.
+    pub steps: Vec<Step>,
+    pub(crate) reads_layout: bool,
+}
+
+/// What came of a rule, or of one of its algorithms.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// The rule.
+    pub rule: Location,
+    /// What came of it.
+    pub outcome: Outcome,
+}
+
+/// See [`Step`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Selection went on, for this reason.
+    Passed(String),
+    /// The algorithm serves calls of these numbers of bytes.
+    Chosen(Choice, RangeInclusive<u64>),
+    /// The rule is for the call, but cannot serve it, and has no further fallback.
+    Refused(String),
+}
+
+impl Decision {
+    /// The algorithms by rising size.
+    pub(crate) fn into_selected(self) -> Result<Vec<Selected>, BuildError> {
+        let mut selected = Vec::new();
+        for step in self.steps {
+            match step.outcome {
+                Outcome::Passed(_) => {}
+                Outcome::Chosen(choice, bytes) => selected.push(Selected {
+                    bytes_min: *bytes.start(),
+                    choice,
+                }),
+                Outcome::Refused(why) => {
+                    let message = format!("{why} (the rule at {})", step.rule);
+                    return Err(BuildError::Precondition(message));
+                }
+            }
+        }
+        selected.sort_by_key(|it| it.bytes_min);
+        selected.dedup_by(|later, earlier| later.choice == earlier.choice);
+        if let Some(first) = selected.first_mut() {
+            first.bytes_min = 0;
+        }
+        Ok(selected)
+    }
+}
+
+impl Selector {
+    /// With `nccl`, NCCL's own collectives are at hand.
+    pub fn decide(
+        &self,
+        library: &Library,
+        case: &Case,
+        commutative: bool,
+        nccl: bool,
+    ) -> Result<Decision, BuildError> {
+        let mut walk = Walk {
+            library,
+            case,
+            commutative,
+            nccl,
+            decision: Decision::default(),
+        };
+        let mut undecided = RangeInclusiveSet::from_iter([possible_bytes(case)]);
+        let rules = self.all().enumerate();
+        for (index, rule) in rules.filter(|(_, rule)| rule.is_for(case.collective)) {
+            if case.collective == Collective::Alltoallv && rule.tests_bytes() {
+                walk.refuse_counts(rule, "the rule tests the size");
+                break;
+            }
+            if !undecided.overlaps(&rule.bytes) || !walk.fits(rule) {
+                continue;
+            }
+            let end = walk.apply(rule).map_err(|error| at(rule, error))?;
+            if let (Some(reached), End::Chosen(_) | End::Refused) = (self.reached.get(index), &end)
+            {
+                reached.store(true, Relaxed);
+            }
+            match end {
+                End::Next => continue,
+                End::Refused => break,
+                End::Chosen(choice) => {
+                    for sizes in undecided.overlapping(&rule.bytes) {
+                        let start = *sizes.start().max(rule.bytes.start());
+                        let end = *sizes.end().min(rule.bytes.end());
+                        walk.note(rule, Outcome::Chosen(choice.clone(), start..=end));
+                    }
+                }
+            }
+            undecided.remove(rule.bytes.clone());
+        }
+        Ok(walk.decision)
+    }
+}
+
+/// Rules for other sizes must not be held against real counts.
+fn possible_bytes(case: &Case) -> RangeInclusive<u64> {
+    let bytes = |element_bytes| match (&case.lengths, case.collective) {
+        (_, Collective::Barrier | Collective::Alltoallv) => Some(0),
+        (Lengths::Exact(counts), _) => case.selection_bytes(&|at| counts.get(at), element_bytes),
+        _ => None,
+    };
+    bytes(1).unwrap_or(0)..=bytes(ELEMENT_BYTES_MAX).unwrap_or(u64::MAX)
+}
+
+struct Walk<'a> {
+    library: &'a Library,
+    case: &'a Case,
+    commutative: bool,
+    nccl: bool,
+    decision: Decision,
+}
+
+/// How a rule that fits a call ends.
+enum End {
+    Chosen(Choice),
+    Refused,
+    Next,
+}
+
+impl Walk<'_> {
+    fn fits(&mut self, rule: &Rule) -> bool {
+        let misfit = rule.call_misfit(self.case, self.commutative).or_else(|| {
+            self.decision.reads_layout |= rule.tests_layout();
+            rule.layout_misfit(&self.case.layout)
+        });
+        let passed = misfit.map(|what| self.pass(rule, format!("the rule is for {what}")));
+        passed.is_none()
+    }
+
+    /// An entry that lacks the call's form does not count: a rule with no other is not for the call.
+    fn apply(&mut self, rule: &Rule) -> Result<End, BuildError> {
+        let collective = self.case.collective;
+        let mut unmet = None;
+        for entry in &rule.entries {
+            let written = match entry {
+                Entry::Algorithm(written) => written,
+                Entry::Next => return Ok(End::Next),
+                Entry::Nccl if self.nccl && nccl_has(collective) => {
+                    return Ok(End::Chosen(Choice::named(format!("{collective}/nccl"))));
+                }
+                Entry::Nccl => {
+                    self.pass(rule, "NCCL's own collective is not at hand".to_owned());
+                    continue;
+                }
+            };
+            let (choice, algorithm) = resolve(self.library, rule, collective, written)?;
+            if !has_form(&algorithm, collective) {
+                self.pass(rule, format!("`{choice}` is only for equal parts"));
+                continue;
+            }
+            let (lacking, reads) = match algorithm.lacks(&choice, self.case, self.commutative) {
+                Err(BuildError::NeedsCounts) if collective == Collective::Alltoallv => {
+                    self.refuse_counts(rule, &format!("`{choice}` has a precondition on counts"));
+                    return Ok(End::Refused);
+                }
+                result => result?,
+            };
+            self.decision.reads_layout |= reads.layout;
+            let Some(lacking) = lacking else {
+                return Ok(End::Chosen(choice));
+            };
+            let why = format!("`{choice}` requires {lacking}");
+            self.pass(rule, why.clone());
+            unmet = Some(why);
+        }
+        let Some(why) = unmet else {
+            return Ok(End::Next);
+        };
+        self.note(
+            rule,
+            Outcome::Refused(format!("{why}, and has no fallback")),
+        );
+        Ok(End::Refused)
+    }
+
+    fn refuse_counts(&mut self, rule: &Rule, what: &str) {
+        let why = format!(
+            "ranks would not choose alike: {what}, but in alltoallv each knows only its own counts"
+        );
+        self.note(rule, Outcome::Refused(why));
+    }
+
+    fn pass(&mut self, rule: &Rule, why: String) {
+        self.note(rule, Outcome::Passed(why));
+    }
+
+    fn note(&mut self, rule: &Rule, outcome: Outcome) {
+        let rule = rule.location.clone();
+        self.decision.steps.push(Step { rule, outcome });
+    }
+}

@@ -1,0 +1,136 @@
+//! Applies selection rules: the user's, and after them the built-in ones.
+
+mod auto;
+mod decide;
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(crate) use auto::{auto_collective, describe_auto, draft_auto};
+pub use decide::{Decision, Outcome, Step};
+use quadrille_schedule::{BuildError, Choice, Collective, Entry, Rule, Rules};
+
+use crate::algorithm::Algorithm;
+use crate::{Library, names};
+
+static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
+    Rules::parse("auto.toml", include_str!("../../library/auto.toml"))
+        .expect("the tests read the built-in rules")
+});
+
+/// The rules of a user's file, which may be none.
+#[derive(Default)]
+pub(crate) struct Selector {
+    own: Rules,
+    /// Whether each of them has been applied to a call.
+    reached: Vec<AtomicBool>,
+}
+
+impl Selector {
+    /// Looks up every algorithm, so that a mistake shows now and not at some later call.
+    pub fn new(library: &Library, own: Rules) -> Result<Self, BuildError> {
+        for rule in &own.rules {
+            for (&collective, entry) in itertools::iproduct!(&rule.collectives, &rule.entries) {
+                validate(library, rule, collective, entry).map_err(|error| at(rule, error))?;
+            }
+        }
+        let reached = own.rules.iter().map(|_| false.into()).collect();
+        Ok(Self { own, reached })
+    }
+
+    pub fn own(&self) -> &Rules {
+        &self.own
+    }
+
+    /// A rule that has only NCCL's collective has no schedule to reach.
+    pub fn unreached(&self) -> impl Iterator<Item = &Rule> {
+        let rules = self.own.rules.iter().zip(&self.reached);
+        rules
+            .filter(|(rule, reached)| !reached.load(Relaxed) && choices(rule).next().is_some())
+            .map(|(rule, _)| rule)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.own.rules.iter().chain(&BUILT_IN.rules)
+    }
+}
+
+fn choices(rule: &Rule) -> impl Iterator<Item = &Choice> {
+    rule.entries.iter().filter_map(|entry| match entry {
+        Entry::Algorithm(choice) => Some(choice),
+        _ => None,
+    })
+}
+
+/// What `written` means in `rule`. A path is relative to the rule's file.
+fn resolve(
+    library: &Library,
+    rule: &Rule,
+    collective: Collective,
+    written: &Choice,
+) -> Result<(Choice, Algorithm), BuildError> {
+    let name = match &written.name {
+        name if names::is_path(name) => {
+            let path = names::beside(Path::new(rule.location.file()), name);
+            path.display().to_string()
+        }
+        name if name.contains('/') => name.clone(),
+        name => format!("{}/{name}", collective.even()),
+    };
+    let algorithm = library.algorithm(&name)?;
+    let choice = Choice {
+        name: algorithm.description().name.clone(),
+        params: written.params.clone(),
+    };
+    Ok((choice, algorithm))
+}
+
+fn has_form(algorithm: &Algorithm, collective: Collective) -> bool {
+    let implements = algorithm.description().implements;
+    collective == implements || collective == implements.even()
+}
+
+/// NCCL's alltoall cannot work in place, and no rank knows the others' placements.
+fn nccl_has(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(
+        collective,
+        Allreduce | Reduce | ReduceScatter | Allgather | Broadcast | Gather | Scatter | Barrier
+    )
+}
+
+fn validate(
+    library: &Library,
+    rule: &Rule,
+    collective: Collective,
+    entry: &Entry,
+) -> Result<(), BuildError> {
+    let message = match entry {
+        Entry::Algorithm(written) => {
+            let (choice, algorithm) = resolve(library, rule, collective, written)?;
+            if has_form(&algorithm, collective) {
+                return algorithm.params(&choice).map(drop);
+            }
+            let implements = algorithm.description().implements;
+            format!(
+                "`{}` implements {implements}, not {collective}",
+                choice.name
+            )
+        }
+        Entry::Nccl if !nccl_has(collective) => format!("NCCL cannot serve every {collective}"),
+        Entry::Nccl | Entry::Next => return Ok(()),
+    };
+    Err(BuildError::invalid(message))
+}
+
+/// Places an error that has no place of its own.
+fn at(rule: &Rule, error: BuildError) -> BuildError {
+    match error {
+        BuildError::Invalid { message, location } => BuildError::Invalid {
+            message,
+            location: location.or_else(|| Some(rule.location.clone())),
+        },
+        error => error,
+    }
+}

@@ -1,0 +1,125 @@
+//! `quadrille check RULES.toml`: a sweep of `auto` for each collective that the rules are for.
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use quadrille_algos::Library;
+use quadrille_schedule::{Case, Collective, Lengths, Placement, Rule};
+use quadrille_sim::{Finding, Kind, Label, Severity, Sweep, Verdict};
+
+use super::{Args, Checked, check_script};
+use crate::selection;
+use crate::target::Script;
+
+pub(super) fn check(args: &Args) -> Result<Checked> {
+    let path = &args.target.algorithm;
+    ensure!(
+        args.target.rules.is_none(),
+        "{path} is itself the rules file, so --rules does not apply"
+    );
+    let library = Library::new().with_rules(path)?;
+    let forms = library
+        .rules()
+        .rules
+        .iter()
+        .flat_map(|rule| &rule.collectives);
+    let collectives = forms.map(|form| form.even()).unique();
+    let mut all = Checked::default();
+    for collective in collectives.filter(|&it| args.collective.is_none_or(|only| only.even() == it))
+    {
+        check_collective(args, &library, collective, &mut all)?;
+    }
+    if all.covered.is_empty() {
+        let why = format!("nothing was checked, because {path} has no rule that applies");
+        all.report.undecided.push(why);
+    }
+    if all.report.verdict() == Verdict::Ok {
+        all.remarks.push(
+            "in each, selection ends, all ranks choose alike, and what they choose has its preconditions and levels, and is right".to_owned(),
+        );
+        if is_whole_sweep(args) {
+            all.report
+                .findings
+                .extend(library.unreached_rules().map(unreached));
+        }
+    }
+    Ok(all)
+}
+
+fn check_collective(
+    args: &Args,
+    library: &Library,
+    collective: Collective,
+    all: &mut Checked,
+) -> Result<()> {
+    let mut args = args.clone();
+    let name = format!("{collective}/auto");
+    args.target.rules = Some(std::mem::replace(&mut args.target.algorithm, name));
+    let mut script = args.target.script(library.clone())?;
+    // A communicator knows only nodes, so the rules must hold without their further levels too.
+    let levels = std::mem::take(&mut script.description.levels);
+    for levels in [Vec::new(), levels].into_iter().dedup() {
+        let with = levels
+            .iter()
+            .map(|level| format!(", with `{level}`"))
+            .join("");
+        script.description.levels = levels;
+        let checked = check_script(&args, &script)?;
+        let lines = checked.covered.iter().enumerate();
+        let telling = lines.filter(|(index, line)| *index == 0 || line.contains("ONLY"));
+        all.covered
+            .extend(telling.map(|(_, line)| format!("{collective}{with}: {line}")));
+        let failed = checked.report.verdict() == Verdict::Fail;
+        all.absorb(checked);
+        if failed {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl Checked {
+    fn absorb(&mut self, other: Self) {
+        self.report.findings.extend(other.report.findings);
+        self.report.undecided.extend(other.report.undecided);
+        self.commands.extend(other.commands);
+        self.remarks.extend(other.remarks);
+        self.coverage.cases += other.coverage.cases;
+        self.coverage.excluded += other.coverage.excluded;
+        self.coverage.rank_counts.extend(other.coverage.rank_counts);
+        self.coverage.real_counts |= other.coverage.real_counts;
+    }
+}
+
+fn is_whole_sweep(args: &Args) -> bool {
+    let target = &args.target;
+    (target.ranks.is_none() && target.layout.is_none() && target.params.is_empty())
+        && (args.shard.is_none() && args.collective.is_none() && args.count.is_none())
+}
+
+fn unreached(rule: &Rule) -> Finding {
+    let message = "no case of the sweep reaches this rule, so it was not checked";
+    let mut finding = Finding::new(Kind::Selection, message);
+    finding.severity = Severity::Warning;
+    finding.labels.push(Label {
+        location: rule.location.clone(),
+        text: "never picked".to_owned(),
+    });
+    finding.help = Some(
+        "an earlier rule may take all its calls; if it is for a larger job, check that with --ranks".to_owned(),
+    );
+    finding
+}
+
+/// The lines of `--explain`, for the first case of `plan`.
+pub(super) fn explanation(script: &Script, plan: &Sweep) -> Result<Vec<String>> {
+    let layout = plan.layout.clone();
+    let layout = layout.context("--explain is about one case, so it needs --ranks or --layout")?;
+    let mut case = Case::new(plan.collectives[0], layout);
+    case.root = plan
+        .root
+        .filter(|_| case.collective.has_root())
+        .unwrap_or_default();
+    case.placement = plan.placement.unwrap_or(Placement::OutOfPlace);
+    case.lengths = plan.counts.clone().map_or(case.lengths, Lengths::Exact);
+    selection::explain(&script.library, &script.choice, &case, false)
+}
