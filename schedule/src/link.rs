@@ -206,8 +206,9 @@ impl Linker<'_> {
         let draft = self.catalog.draft(choice, case)?;
         if is_selected && lacks_levels(&draft.0) {
             return Err(BuildError::Precondition(format!(
-                "`{choice}` is hierarchical, but its levels do not exist in the layout {}",
-                case.layout.nodes()
+                "`{choice}` is hierarchical, but its levels do not exist for {} rank(s) on {} node(s)",
+                case.ranks(),
+                case.layout.nodes().unit_sizes().len()
             )));
         }
         self.callers.push(call);

@@ -127,7 +127,6 @@ fn no_fix_fails_in_the_smallest_case_of_its_bug() {
 #[test]
 fn one_bug_shows_only_under_faults() {
     assert_passes(&format!("examples/bugs/{NEEDS_FAULTS}"));
-    //FAULTS
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn a_precondition_needs_a_fallback() {
     ran.assert_selection_fails("power of two", 4);
     assert_eq!(
         ran.json()["findings"][0]["repeat"],
-        "quadrille check allgather/auto --ranks 3 --rules r.toml --collective allgather"
+        "quadrille check allgather/auto --rules r.toml --ranks 3 --collective allgather"
     );
     for entries in [
         "['recursive_doubling', 'ring']",
