@@ -101,7 +101,7 @@ impl TargetArgs {
     }
 
     pub fn script(&self, library: Library) -> Result<Script> {
-        let description = library.describe(&self.algorithm)?;
+        let mut description = library.describe(&self.algorithm)?;
         let params = self
             .params
             .iter()
@@ -118,6 +118,10 @@ impl TargetArgs {
             name: description.name.clone(),
             params,
         };
+        // Rules must cope with a layout as it is given, so no level is added to it.
+        if crate::selection::is_auto(&choice) && (self.ranks.is_some() || self.layout.is_some()) {
+            description.levels.clear();
+        }
         Ok(Script {
             library,
             choice,

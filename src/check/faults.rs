@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use quadrille_sim::{CheckedFile, Policy, Verdict, check_faults};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "fault_args")]
 pub(super) struct Args {
     /// Also fail each rank at each step, with a crash and with an error

@@ -127,6 +127,14 @@ fn no_fix_fails_in_the_smallest_case_of_its_bug() {
 #[test]
 fn one_bug_shows_only_under_faults() {
     assert_passes(&format!("examples/bugs/{NEEDS_FAULTS}"));
+    let ran = quadrille(&format!(
+        "check examples/bugs/{NEEDS_FAULTS} --faults --json"
+    ));
+    assert_eq!(ran.status, 1);
+    assert!(ran.kinds().contains("hang-on-fault"), "{}", ran.stdout);
+    let repeat = ran.json()["findings"][0]["repeat"].to_string();
+    assert!(repeat.contains("--ranks 2 "), "{repeat}");
+    assert_passes(&format!("examples/bugs/{} --faults", fixed(NEEDS_FAULTS)));
 }
 
 #[test]

@@ -161,6 +161,10 @@ fn rules_must_hold_without_their_further_levels_too() {
         "collective = 'allreduce'; use = 'f.star'; level = 'multi_level'; commutative = true";
     with_algorithm(&[rule], &three_level, "check site/r.toml --json")
         .assert_selection_fails("the level `socket`", 4);
+    let one_case = "check allreduce/auto --rules site/r.toml --layout 0,0,1";
+    let status =
+        |flags| with_algorithm(&[rule], &three_level, &format!("{one_case} {flags}")).status;
+    assert_eq!([status(""), status("--level socket=0,1,2")], [1, 0]);
 }
 
 #[test]
