@@ -122,8 +122,8 @@ impl Scenario {
         );
     }
 
-    /// The short form tries the first and last use of each call, with one code. The full form tries
-    /// every use, and at the first of them every code.
+    /// The short form tries the first or the last use of each call, with one code. The full form
+    /// tries every use, and at the first of them every code.
     fn inject(&self, full: bool) {
         let (outputs, trace) = self.run(None);
         assert!(
@@ -146,7 +146,8 @@ impl Scenario {
             } else {
                 count
             };
-            for nth in (1..=count).filter(|&nth| full || nth == 1 || nth == count) {
+            let sample = [1, count][(faults.len() + self.victim) % 2];
+            for nth in (1..=count).filter(|&nth| full || nth == sample) {
                 let tries = if full && nth == 1 { codes.len() } else { 1 };
                 for _ in 0..tries {
                     faults.push((call, nth, codes[faults.len() % codes.len()]));

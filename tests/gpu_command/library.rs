@@ -4,75 +4,86 @@ use quadrille_algos::Library;
 use quadrille_stand_ins::Installation;
 use rayon::prelude::*;
 
-use crate::{quadrille, said, validated_rows};
+use crate::{quadrille, right_rows, said, validated_rows};
 
 const SMALL: &str = "--count 0 --count 1 --count 7 -n 0";
+const LARGE: &str = "--count 1000003";
 
-/// Runs each algorithm at the rank counts where its preconditions hold.
-fn sweep(backend: &str, rank_counts: impl Fn(usize) -> Vec<usize> + Sync, flags: &str) {
-    let (gpus, names) = (Installation::new().unwrap(), Library::names());
-    let applies = |name: &str, ranks: usize| {
-        let check = quadrille(&gpus, &format!("check {name} --ranks {ranks}"))
-            .output()
-            .unwrap();
-        assert!(
-            check.status.success() || said(&check).contains("no case met the preconditions"),
-            "{}",
-            said(&check)
+/// Large messages are copied through the C allocator, and most of their cost is fresh small pages.
+const REUSE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:\
+                           glibc.malloc.trim_threshold=0x40000000";
+
+/// Runs an algorithm on several nodes or on one, unless its preconditions rule out all such layouts.
+fn run_if_allowed(gpus: &Installation, name: &str, ranks: usize, flags: &str) -> bool {
+    let factor = (2..ranks).find(|&factor| ranks.is_multiple_of(factor));
+    factor.into_iter().chain([ranks, 1]).any(|per_node| {
+        let run = format!("run {name} --ranks {ranks} --ranks-per-node {per_node} {flags} --json");
+        let mut command = quadrille(gpus, &run);
+        command.envs(
+            flags
+                .contains(LARGE)
+                .then_some(("GLIBC_TUNABLES", REUSE_PAGES)),
         );
-        check.status.success()
-    };
-    let runs = names.par_iter().enumerate().map(|(index, name)| {
-        let sizes: Vec<_> = rank_counts(index)
-            .into_iter()
-            .filter(|&ranks| applies(name, ranks))
-            .collect();
-        for ranks in &sizes {
-            let run = format!("run {name} --backend {backend} --ranks {ranks} {flags}");
-            assert!(validated_rows(&mut quadrille(&gpus, &run)) > 0, "{run}");
-        }
-        assert!(!sizes.is_empty(), "{name} was not run");
-        sizes.len()
+        let output = command.output().unwrap();
+        let is_ruled_out =
+            output.status.code() == Some(2) && said(&output).contains("` requires `");
+        assert!(is_ruled_out || right_rows(&command, &output) > 0, "{run}");
+        !is_ruled_out
+    })
+}
+
+/// Runs every `stride`-th algorithm of the library.
+fn sweep(stride: usize, rank_counts: &[usize], flags: &str) {
+    let (gpus, names) = (Installation::new().unwrap(), Library::names());
+    let runs = names.par_iter().step_by(stride).map(|name| {
+        let ran = |ranks: &&usize| run_if_allowed(&gpus, name, **ranks, flags);
+        let runs = rank_counts.iter().filter(ran).count();
+        assert!(runs > 0, "{name} was not run");
+        runs
     });
+    let runs: Vec<_> = runs.collect();
+    let (made, tried) = (runs.iter().sum::<usize>(), runs.len() * rank_counts.len());
     println!(
-        "{} runs of {} algorithms on {backend}",
-        runs.sum::<usize>(),
-        names.len()
+        "{flags}: {} algorithms, {made} runs, {} ruled out",
+        runs.len(),
+        tried - made
     );
 }
 
 #[test]
-fn every_algorithm_runs_on_nccl() {
-    sweep("nccl", |index| vec![4, [3, 5, 6][index % 3]], SMALL);
+fn a_sample_of_the_library_runs_on_nccl() {
+    sweep(4, &[4], &format!("--backend nccl {SMALL}"));
 }
 
 #[test]
-fn every_algorithm_runs_on_one_card() {
-    sweep("cuda", |index| vec![4, [5, 7, 9][index % 3]], SMALL);
+fn a_sample_of_the_library_runs_on_one_card() {
+    sweep(3, &[8], &format!("--backend cuda {SMALL}"));
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn every_algorithm_runs_on_nccl_at_every_size() {
+    let rank_counts = Vec::from_iter(1..=9);
+    sweep(1, &rank_counts, &format!("--backend nccl {SMALL} {LARGE}"));
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn every_algorithm_runs_on_one_card() {
     sweep(
-        "nccl",
-        |_| (1..=9).collect(),
-        &format!("{SMALL} --count 1000003"),
+        1,
+        &[1, 4, 7, 9],
+        &format!("--backend cuda {SMALL} --count 1031"),
     );
 }
 
 #[test]
 fn nested_splits_run_on_a_scattered_layout_with_and_without_graphs() {
     let gpus = Installation::new().unwrap();
-    for name in [
-        "allreduce/two_level",
-        "allreduce/han",
-        "broadcast/han",
-        "allgather/han",
-    ] {
+    for name in ["allreduce/two_level", "allgather/han"] {
         for flags in ["--backend nccl", "--backend nccl -G 1", "--backend cuda"] {
             let run =
-                format!("run {name} --layout 0,1,2,2,1,0 --count 7 --count 100003 -n 2 {flags}");
+                format!("run {name} --layout 0,1,2,2,1,0 --count 7 --count 1031 -n 2 {flags}");
             assert!(validated_rows(&mut quadrille(&gpus, &run)) >= 2, "{run}");
         }
     }

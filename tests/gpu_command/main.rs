@@ -6,15 +6,20 @@ mod loading;
 mod script;
 mod selection;
 
+use std::env;
+use std::ffi::OsString;
 use std::process::{Command, Output};
 
 use quadrille_stand_ins::{COMPLAINT, Installation};
 use serde_json::Value;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_quadrille");
+/// `QUADRILLE_BINARY` names another build to test, such as a release.
+fn binary() -> OsString {
+    env::var_os("QUADRILLE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_quadrille").into())
+}
 
 fn quadrille(gpus: &Installation, arguments: &str) -> Command {
-    let mut command = gpus.command(BINARY);
+    let mut command = gpus.command(binary());
     command.args(arguments.split_whitespace());
     command.env("QUADRILLE_DUMP_DIR", gpus.root());
     command
@@ -28,7 +33,11 @@ fn said(output: &Output) -> String {
 /// Runs a command that must succeed and break no rule, and returns how many rows it validated.
 fn validated_rows(command: &mut Command) -> usize {
     let output = command.arg("--json").output().unwrap();
-    let said = said(&output);
+    right_rows(command, &output)
+}
+
+fn right_rows(command: &Command, output: &Output) -> usize {
+    let said = said(output);
     assert!(
         output.status.success() && !said.contains(COMPLAINT),
         "{command:?}\n{said}"

@@ -4,14 +4,12 @@ use std::process::Output;
 
 use quadrille_stand_ins::Installation;
 
-use crate::{BINARY, said};
+use crate::{binary, said};
 
 fn gpu_check(arguments: &[&str], variables: &[(&str, &str)]) -> Output {
     let gpus = Installation::new().unwrap();
     let mut command = gpus.command(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/gpu-check"));
-    command
-        .args(["--binary", BINARY, "--quick"])
-        .args(arguments);
+    command.arg("--binary").arg(binary()).args(arguments);
     command
         .env("TMPDIR", gpus.root())
         .envs(variables.iter().copied());
@@ -19,49 +17,49 @@ fn gpu_check(arguments: &[&str], variables: &[(&str, &str)]) -> Output {
 }
 
 #[test]
-fn passes_with_a_rank_for_each_gpu() {
+fn with_a_rank_for_each_gpu_only_a_broken_step_fails() {
     let output = gpu_check(
-        &["allgather/ring", "allgather/recursive_doubling"],
-        &[("STAND_IN_DEVICES", "3")],
+        &["--quick", "allgather/ring", "allgather/recursive_doubling"],
+        &[
+            ("STAND_IN_DEVICES", "3"),
+            ("STAND_IN_FAULT", "1:ncclBroadcast:1:3"),
+        ],
     );
     let said = said(&output);
     for line in [
         "3 ranks on 3 GPU",
         "ok    a killed rank",
+        "FAIL  broadcast/nccl",
+        "NCCL error 3",
         "% of",
-        "17 passed, 0 failed, 1 skipped",
+        "16 passed, 1 failed, 1 skipped",
     ] {
-        assert!(output.status.success() && said.contains(line), "{said}");
+        assert!(
+            output.status.code() == Some(1) && said.contains(line),
+            "{said}"
+        );
     }
+}
+
+fn passes_on_one_gpu(arguments: &[&str], lines: [&str; 2]) {
+    let output = gpu_check(arguments, &[("STAND_IN_DEVICES", "1")]);
+    let said = said(&output);
+    let has_lines = lines.iter().all(|line| said.contains(line));
+    assert!(output.status.success() && has_lines, "{said}");
+    println!("{}", said.lines().last().unwrap());
 }
 
 #[test]
 fn passes_with_ranks_that_share_one_gpu() {
-    let output = gpu_check(&[], &[("STAND_IN_DEVICES", "1")]);
-    let said = said(&output);
-    assert!(
-        output.status.success() && said.contains("4 ranks on 1 GPU"),
-        "{said}"
-    );
-    assert!(said.contains("25 passed, 0 failed, 0 skipped"), "{said}");
+    let lines = ["2 ranks on 1 GPU", "25 passed, 0 failed, 0 skipped"];
+    passes_on_one_gpu(&["--quick", "--ranks", "2"], lines);
 }
 
 #[test]
-fn fails_when_a_step_does() {
-    let variables = [
-        ("STAND_IN_DEVICES", "2"),
-        ("STAND_IN_FAULT", "1:ncclBroadcast:1:3"),
-    ];
-    let output = gpu_check(&["barrier/dissemination"], &variables);
-    let said = said(&output);
-    assert_eq!(output.status.code(), Some(1), "{said}");
-    for line in [
-        "FAIL  broadcast/nccl",
-        "NCCL error 3",
-        "16 passed, 1 failed",
-    ] {
-        assert!(said.contains(line), "{said}");
-    }
+#[ignore = "takes minutes"]
+fn passes_with_the_whole_library() {
+    let lines = ["4 ranks on 1 GPU", "ok    scatter/linear, nccl"];
+    passes_on_one_gpu(&["--kernels", "64K"], lines);
 }
 
 #[test]

@@ -206,8 +206,11 @@ fn every_library_algorithm_is_right_as_written() {
 }
 
 #[test]
-fn an_imported_file_runs_with_its_lanes() {
-    run("tests/check/pair.xml --unchecked");
+fn an_imported_file_hangs_once_its_queues_fill() {
+    run("tests/check/pair.xml --unchecked -b 4M");
+    let above = quadrille(&format!("run tests/check/pair.xml -b 4100K {FLAGS}"));
+    let label = &first_finding(above)["labels"][0]["text"];
+    assert_eq!(label, "rank 0: waiting for room to send to rank 1");
 }
 
 #[test]

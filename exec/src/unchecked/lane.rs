@@ -80,7 +80,9 @@ impl Lane {
                 }
             }
             in_group = is_message;
-            if let Some(request) = self.perform(self.at(index), action)? {
+            let request = Signal::default();
+            self.perform(self.at(index), action, &request)?;
+            if action.is_request() {
                 if frame.runtime == Some(Runtime::Nccl) {
                     self.issued.push((index, request.clone()));
                 }
@@ -99,36 +101,31 @@ impl Lane {
         }
     }
 
-    /// Returns the end of the request that the operation posts, if it posts one.
-    fn perform(&mut self, at: OpRef, action: Action) -> Result<Option<Signal>, Halt> {
+    /// If the operation posts a request, `request` is raised when that ends.
+    fn perform(&mut self, at: OpRef, action: Action, request: &Signal) -> Result<(), Halt> {
         let (frame, rank) = (&self.frame, self.rank);
         let (spec, program) = (frame.schedule.spec(), frame.schedule.program(rank));
-        let end = |data, with, delivered: &Signal| End {
-            at,
-            data,
-            with,
-            delivered: delivered.clone(),
-        };
-        let request = action.is_request().then(Signal::default);
-        let ended = || request.clone().unwrap_or_default();
         match action {
             Action::Send {
                 context,
                 peer,
                 data,
-            } if spec.allows.needs_buffering || spec.is_imported() => {
-                let copy = Region::holding(self.region(data).read());
-                frame.send((context, rank, peer), end(copy, None, &Signal::default()));
-                frame.crew.raise(&ended());
+            } => {
+                let (mut data, mut delivered) = (self.region(data), request.clone());
+                if spec.allows.needs_buffering || spec.is_imported() {
+                    (data, delivered) = (Region::holding(data.read()), Signal::default());
+                    frame.crew.raise(request);
+                }
+                frame.send(
+                    (context, rank, peer),
+                    End {
+                        at,
+                        data,
+                        with: None,
+                        delivered,
+                    },
+                );
             }
-            Action::Send {
-                context,
-                peer,
-                data,
-            } => frame.send(
-                (context, rank, peer),
-                end(self.region(data), None, &ended()),
-            ),
             Action::Recv {
                 context,
                 peer,
@@ -136,10 +133,19 @@ impl Lane {
                 with,
                 incoming,
             } => {
-                let (into, with) = (self.region(into), incoming.map(|_| self.region(with)));
-                frame.receive((context, peer, rank), end(into, with, &ended()));
+                let (data, with) = (self.region(into), incoming.map(|_| self.region(with)));
+                let delivered = request.clone();
+                frame.receive(
+                    (context, peer, rank),
+                    End {
+                        at,
+                        data,
+                        with,
+                        delivered,
+                    },
+                );
             }
-            Action::Join(join) => meeting::arrive(frame, rank, join, ended()),
+            Action::Join(join) => meeting::arrive(frame, rank, join, request.clone()),
             Action::Wait { first, count } => {
                 for index in first..first + count {
                     if let Some(ended) = self.requests.remove(&index) {
@@ -173,7 +179,7 @@ impl Lane {
             }
             Action::Reject => return Err(frame.crew.report(symptoms::invalid(&frame.place(at)))),
         }
-        Ok(request)
+        Ok(())
     }
 
     fn store(

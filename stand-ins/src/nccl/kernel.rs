@@ -196,11 +196,10 @@ impl Round<'_> {
             return Ok(());
         }
         let received = self.exchange(|peer| {
-            let give: Vec<_> = self.on(Some((peer, true))).map(read).collect();
-            (
-                give.concat(),
-                self.on(Some((peer, false))).map(Call::bytes).sum(),
-            )
+            let mut sends = self.on(Some((peer, true))).map(read);
+            let mut give = sends.next().unwrap_or_default();
+            sends.for_each(|more| give.extend(more));
+            (give, self.on(Some((peer, false))).map(Call::bytes).sum())
         })?;
         for (&peer, bytes) in self.peers.iter().zip(received) {
             let mut rest = &bytes[..];

@@ -21,6 +21,10 @@ use crate::gpu::stream::Stream;
 
 const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
 
+/// How long a group is polled without sleeping. A watch sleeps longer as its call ages, which in a
+/// call of many rounds would hold up every later one.
+const EAGER: Duration = Duration::from_millis(1);
+
 /// It must end in [`Comm::abort`] or [`Comm::destroy`].
 pub struct Comm {
     pub nccl: &'static Functions,
@@ -128,10 +132,13 @@ impl Comm {
     /// Waits for a call that has been started. A split says "success" while it is still in
     /// progress, so the state is polled whatever the call returned.
     fn finish(&self, call: &'static str, started: Status, watch: &mut Watch) -> Result<(), Error> {
-        let mut state = begun(started);
+        let (mut state, began) = (begun(started), Instant::now());
         while state.is_ok() {
             match self.state(call) {
                 Ok(()) => return Ok(()),
+                Err(Code {
+                    code: IN_PROGRESS, ..
+                }) if began.elapsed() < EAGER => watch.check(None).map(|_| thread::yield_now())?,
                 Err(Code {
                     code: IN_PROGRESS, ..
                 }) => watch.pause(None)?,
