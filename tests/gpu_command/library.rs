@@ -4,14 +4,10 @@ use quadrille_algos::Library;
 use quadrille_stand_ins::Installation;
 use rayon::prelude::*;
 
-use crate::{quadrille, right_rows, said, validated_rows};
+use crate::{REUSE_PAGES, quadrille, right_rows, said, validated_rows};
 
 const SMALL: &str = "--count 0 --count 1 --count 7 -n 0";
 const LARGE: &str = "--count 1000003";
-
-/// Large messages are copied through the C allocator, and most of their cost is fresh small pages.
-const REUSE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:\
-                           glibc.malloc.trim_threshold=0x40000000";
 
 /// Runs an algorithm on several nodes or on one, unless its preconditions rule out all such layouts.
 fn run_if_allowed(gpus: &Installation, name: &str, ranks: usize, flags: &str) -> bool {
@@ -19,11 +15,7 @@ fn run_if_allowed(gpus: &Installation, name: &str, ranks: usize, flags: &str) ->
     factor.into_iter().chain([ranks, 1]).any(|per_node| {
         let run = format!("run {name} --ranks {ranks} --ranks-per-node {per_node} {flags} --json");
         let mut command = quadrille(gpus, &run);
-        command.envs(
-            flags
-                .contains(LARGE)
-                .then_some(("GLIBC_TUNABLES", REUSE_PAGES)),
-        );
+        command.envs(flags.contains(LARGE).then_some(REUSE_PAGES));
         let output = command.output().unwrap();
         let is_ruled_out =
             output.status.code() == Some(2) && said(&output).contains("` requires `");

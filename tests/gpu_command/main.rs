@@ -13,6 +13,12 @@ use std::process::{Command, Output};
 use quadrille_stand_ins::{COMPLAINT, Installation};
 use serde_json::Value;
 
+/// Large messages are copied through the C allocator, and most of their cost is fresh small pages.
+const REUSE_PAGES: (&str, &str) = (
+    "GLIBC_TUNABLES",
+    "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x40000000",
+);
+
 /// `QUADRILLE_BINARY` names another build to test, such as a release.
 fn binary() -> OsString {
     env::var_os("QUADRILLE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_quadrille").into())

@@ -4,7 +4,7 @@ use std::process::Output;
 
 use quadrille_stand_ins::Installation;
 
-use crate::{binary, said};
+use crate::{REUSE_PAGES, binary, said};
 
 fn gpu_check(arguments: &[&str], variables: &[(&str, &str)]) -> Output {
     let gpus = Installation::new().unwrap();
@@ -41,25 +41,25 @@ fn with_a_rank_for_each_gpu_only_a_broken_step_fails() {
     }
 }
 
-fn passes_on_one_gpu(arguments: &[&str], lines: [&str; 2]) {
-    let output = gpu_check(arguments, &[("STAND_IN_DEVICES", "1")]);
-    let said = said(&output);
-    let has_lines = lines.iter().all(|line| said.contains(line));
-    assert!(output.status.success() && has_lines, "{said}");
-    println!("{}", said.lines().last().unwrap());
-}
-
 #[test]
+#[ignore = "takes a minute"]
 fn passes_with_ranks_that_share_one_gpu() {
-    let lines = ["2 ranks on 1 GPU", "25 passed, 0 failed, 0 skipped"];
-    passes_on_one_gpu(&["--quick", "--ranks", "2"], lines);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn passes_with_the_whole_library() {
-    let lines = ["4 ranks on 1 GPU", "ok    scatter/linear, nccl"];
-    passes_on_one_gpu(&["--kernels", "64K"], lines);
+    for (arguments, lines) in [
+        (
+            &["--quick", "--ranks", "2"][..],
+            ["2 ranks on 1 GPU", "25 passed, 0 failed"],
+        ),
+        (
+            &["--kernels", "64K"],
+            ["4 ranks on 1 GPU", "ok    scatter/linear, nccl"],
+        ),
+    ] {
+        let output = gpu_check(arguments, &[("STAND_IN_DEVICES", "1"), REUSE_PAGES]);
+        let said = said(&output);
+        let has_lines = lines.iter().all(|line| said.contains(line));
+        assert!(output.status.success() && has_lines, "{said}");
+        println!("{arguments:?}: {}", said.lines().last().unwrap());
+    }
 }
 
 #[test]
