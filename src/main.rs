@@ -11,7 +11,7 @@ mod target;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Write a collective algorithm once, check it, and run it on CPUs or through NCCL.
 #[derive(Parser)]
@@ -53,7 +53,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let matches = Cli::command().get_matches();
+    let wants_json = matches
+        .subcommand()
+        .is_some_and(|(_, flags)| matches!(flags.try_get_one("json"), Ok(Some(true))));
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
         Command::Check(args) => check::main(&args),
         Command::Run(args) => run::main(&args),
         Command::Doctor(args) => doctor::main(&args),
@@ -64,6 +69,9 @@ fn main() -> ExitCode {
         Ok(status) => ExitCode::from(status as u8),
         Err(error) => {
             report::print_error(&error);
+            if wants_json {
+                report::print(report::error_to_json(&error));
+            }
             ExitCode::from(BAD_INPUT)
         }
     }

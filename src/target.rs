@@ -139,7 +139,7 @@ impl TargetArgs {
 
     fn load_msccl(&self) -> Result<msccl::File> {
         let path = &self.algorithm;
-        let file = msccl::File::parse(path, &read_text(path, XML_BYTES_MAX)?)?;
+        let mut file = msccl::File::parse(path, &read_text(path, XML_BYTES_MAX)?)?;
         ensure!(self.params.is_empty(), "{path} has no parameters to set");
         if let Some(layout) = self
             .layout()?
@@ -151,11 +151,12 @@ impl TargetArgs {
                 layout.ranks()
             );
         }
-        if let Some(placement) = self
-            .placement()
-            .filter(|placement| !file.placements().contains(placement))
-        {
-            bail!("{path} is not for calls {placement}");
+        if let Some(placement) = self.placement() {
+            ensure!(
+                file.placements().contains(&placement),
+                "{path} is not for calls {placement}"
+            );
+            file.keep_placement(placement);
         }
         Ok(file)
     }

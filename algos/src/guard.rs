@@ -52,7 +52,7 @@ impl Insertions {
 }
 
 /// Methods that grow a value by the size of their argument.
-const GROWING_METHODS: [&str; 3] = ["extend", "join", "replace"];
+const GROWING_METHODS: [&str; 2] = ["extend", "replace"];
 /// Functions whose result is as large as their argument.
 const COPYING_FUNCTIONS: [&str; 8] = [
     "list",
@@ -65,7 +65,7 @@ const COPYING_FUNCTIONS: [&str; 8] = [
     "zip",
 ];
 /// Functions and methods that turn their arguments into text.
-const PRINTING: [&str; 5] = ["str", "repr", "print", "fail", "format"];
+const PRINTING: [&str; 6] = ["str", "repr", "print", "fail", "format", "join"];
 
 /// Adds to `wanted` the texts to insert, and their offsets. Changes to `text` keep its length.
 fn find_growth(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(usize, String)>) {

@@ -9,7 +9,9 @@ pub const OPS_MAX: usize = 1 << 27;
 /// Splits on one rank. Each costs one more evaluation of the rank.
 pub const RANK_SPLITS_MAX: usize = 256;
 /// Collectives calling collectives.
-pub const CALL_DEPTH_MAX: usize = 16;
+pub const CALL_DEPTH_MAX: usize = 32;
+/// Distinct calls below one schedule, at all depths together.
+pub const CALLEES_MAX: usize = 1 << 16;
 /// Elements in one block when an algorithm reads real counts.
 pub const EXACT_COUNT_MAX: u64 = u32::MAX as u64;
 /// Bytes in an MSCCL XML file.

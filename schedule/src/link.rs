@@ -5,11 +5,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::limits::CALL_DEPTH_MAX;
+use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX};
 use crate::rules::lacks_levels;
 use crate::{
-    BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Lengths,
-    Meeting, Placement, Rank, Schedule, Selected, Shape, Slice,
+    BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Layout,
+    Lengths, Meeting, Placement, Rank, Schedule, Selected, Shape, Slice,
 };
 
 /// What runs at a [`Meeting`].
@@ -52,7 +52,8 @@ impl Draft {
     pub fn link(&self, catalog: &dyn Catalog) -> Result<Schedule, BuildError> {
         Linker {
             catalog,
-            callers: &mut Vec::new(),
+            callers: Vec::new(),
+            instantiated: 0,
         }
         .link(self)
     }
@@ -72,11 +73,12 @@ impl Draft {
 struct Linker<'a> {
     catalog: &'a dyn Catalog,
     /// The calls being linked, outermost first.
-    callers: &'a mut Vec<(Choice, Case)>,
+    callers: Vec<(Choice, Case)>,
+    instantiated: usize,
 }
 
 /// Calls that are equal in this share their algorithms.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct Demand {
     case: Case,
     algorithm: Option<Arc<Choice>>,
@@ -85,6 +87,21 @@ struct Demand {
 }
 
 impl Demand {
+    /// Without the layout if `callee` does not look at it. Groups that lie differently then share
+    /// the callee, and are known to bracket their sums alike.
+    fn as_seen_by(&self, callee: &Callee) -> Self {
+        let mut seen = self.clone();
+        let is_blind = !callee
+            .alternatives
+            .iter()
+            .any(|one| one.schedule.reads().layout);
+        if let Some(Ok(anywhere)) = is_blind.then(|| Layout::single_node(self.case.ranks().into()))
+        {
+            seen.case.layout = anywhere;
+        }
+        seen
+    }
+
     fn exact_case(&self) -> Option<Case> {
         Some(Case {
             lengths: Lengths::Exact(self.counts.clone()?),
@@ -97,7 +114,7 @@ impl Linker<'_> {
     fn link(&mut self, draft: &Draft) -> Result<Schedule, BuildError> {
         let caller = &draft.0;
         let mut known: IndexMap<Demand, Link, FxBuildHasher> = IndexMap::default();
-        let (mut links, mut callees) = (Vec::new(), Vec::new());
+        let (mut links, mut callees) = (Vec::new(), IndexMap::<_, _, FxBuildHasher>::default());
         for meeting in caller.meetings() {
             let Some(demand) = demand(caller, meeting) else {
                 links.push(Link::Nothing);
@@ -108,9 +125,11 @@ impl Linker<'_> {
                 continue;
             }
             let link = match self.callee(&demand, caller.spec().commutative) {
-                Ok(callee) => {
-                    callees.push(callee);
-                    Link::Callee(callees.len() as u32 - 1)
+                Ok((selected, callee)) => {
+                    let entry = callees.entry((selected, demand.as_seen_by(&callee)));
+                    let index = entry.index() as u32;
+                    entry.or_insert(callee);
+                    Link::Callee(index)
                 }
                 Err(BuildError::Precondition(why)) => Link::Refused(why.into()),
                 Err(BuildError::Invalid {
@@ -127,12 +146,16 @@ impl Linker<'_> {
         }
         Ok(Schedule {
             links: links.into(),
-            callees: callees.into(),
+            callees: callees.into_values().collect(),
             ..caller.clone()
         })
     }
 
-    fn callee(&mut self, demand: &Demand, commutative: bool) -> Result<Callee, BuildError> {
+    fn callee(
+        &mut self,
+        demand: &Demand,
+        commutative: bool,
+    ) -> Result<(Vec<Selected>, Callee), BuildError> {
         let (algorithm, exact) = (&demand.algorithm, demand.exact_case());
         let mut case = &demand.case;
         case.validate().map_err(BuildError::Precondition)?;
@@ -156,7 +179,7 @@ impl Linker<'_> {
             )));
         }
         let mut alternatives = Vec::new();
-        for Selected { bytes_min, choice } in selected {
+        for Selected { bytes_min, choice } in selected.iter().cloned() {
             let mut instantiate = |case| self.instantiate(&choice, case, algorithm.is_none());
             let schedule = match (instantiate(case), &exact) {
                 (Err(BuildError::NeedsCounts), Some(exact)) => instantiate(exact)?,
@@ -168,6 +191,11 @@ impl Linker<'_> {
                 );
                 return Err(BuildError::Precondition(why));
             }
+            if schedule.averages() {
+                return Err(BuildError::Precondition(format!(
+                    "`{choice}` computes an average; call an algorithm that sums, with `average = True`"
+                )));
+            }
             alternatives.push(Alternative {
                 bytes_min,
                 schedule,
@@ -177,10 +205,13 @@ impl Linker<'_> {
             || alternatives
                 .iter()
                 .any(|alternative| alternative.schedule.reads().layout);
-        Ok(Callee {
-            alternatives,
-            reads_layout,
-        })
+        Ok((
+            selected,
+            Callee {
+                alternatives,
+                reads_layout,
+            },
+        ))
     }
 
     fn instantiate(
@@ -190,7 +221,13 @@ impl Linker<'_> {
         is_selected: bool,
     ) -> Result<Schedule, BuildError> {
         let call = (choice.clone(), case.clone());
-        if self.callers.contains(&call) || self.callers.len() >= CALL_DEPTH_MAX {
+        self.instantiated += 1;
+        if self.callers.len() >= CALL_DEPTH_MAX || self.instantiated > CALLEES_MAX {
+            return Err(BuildError::invalid(format!(
+                "this call of `{choice}` is past the limit of {CALL_DEPTH_MAX} nested or {CALLEES_MAX} distinct sub-collectives; is the recursion endless?"
+            )));
+        }
+        if self.callers.contains(&call) {
             let chain = itertools::join(
                 self.callers
                     .iter()

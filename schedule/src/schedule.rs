@@ -193,6 +193,12 @@ impl Schedule {
         })
     }
 
+    /// Whether some call divides, which makes this the schedule of an average.
+    pub fn averages(&self) -> bool {
+        let mut joins = self.programs().iter().flat_map(Program::joins);
+        joins.any(|join| matches!(join, Join::Call(call) if call.average))
+    }
+
     /// Every rank's program, in order.
     pub fn programs(&self) -> &[Program] {
         &self.body.programs

@@ -41,6 +41,7 @@ pub fn check_msccl(file: &File, root: Option<Rank>) -> Result<CheckedFile, Build
         report.merge(found);
         schedules.push(schedule);
     }
+    report.findings.extend(absent_buffers(file, root));
     Ok(CheckedFile {
         report,
         root,
@@ -166,6 +167,28 @@ fn size_dependent_fault(
         });
     }
     Ok(warning)
+}
+
+fn absent_buffers(file: &File, root: Rank) -> Option<Finding> {
+    let uses = file.uses_of_absent_buffers(root);
+    let (rank, location) = uses
+        .first()
+        .filter(|_| file.placements().contains(&Placement::OutOfPlace))?;
+    let message = format!(
+        "rank {rank} uses a buffer that only the root of a {} need have",
+        file.collective()
+    );
+    let label = |location| Label {
+        location,
+        text: "the caller may pass a null pointer for this".to_owned(),
+    };
+    let finding = Finding {
+        severity: Severity::Warning,
+        ranks: uses.iter().map(|&(rank, _)| rank).collect(),
+        labels: location.clone().map(label).into_iter().collect(),
+        ..Finding::new(Kind::OutOfBounds, message)
+    };
+    Some(finding.help("use the scratch buffer"))
 }
 
 fn shared_connections(file: &File) -> Vec<Finding> {

@@ -38,7 +38,10 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
     } else {
         String::new()
     };
-    let mut aspects = vec![sweep.collectives.iter().join(" and "), placements(coverage)];
+    let mut aspects = vec![
+        coverage.collectives.iter().join(" and "),
+        placements(coverage),
+    ];
     aspects.extend(roots(sweep, coverage));
     aspects.extend(sweep.parameters.iter().map(
         |(name, values)| match coverage.rank_counts.first() {
@@ -63,6 +66,14 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
     lines.extend(
         (coverage.excluded > 0)
             .then(|| format!("preconditions ruled out {} more", coverage.excluded)),
+    );
+    lines.extend(coverage.named_but_excluded.iter().map(|ranks| {
+        format!("NOT the file's own case of {ranks} ranks, which its preconditions rule out")
+    }));
+    lines.extend(
+        coverage
+            .averages
+            .then(|| "as an average, since the algorithm divides".to_owned()),
     );
     lines.extend(sweep.faults.map(super::faults::covered));
     lines.extend(no_contract(sweep.collectives[0]));
@@ -110,7 +121,7 @@ fn counts(coverage: &Coverage) -> String {
             "every element count that the ranks divide".to_owned()
         }
         (false, _) => "every element count".to_owned(),
-        (true, 1..=12) => format!(
+        (true, 1..=13) => format!(
             "ONLY the real counts tried: {}",
             coverage.counts.iter().join(", ")
         ),

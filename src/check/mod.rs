@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
-use quadrille_schedule::{Collective, Counts, msccl};
+use quadrille_schedule::{Collective, Counts, Layout, msccl};
 use quadrille_sim::{
     Coverage, Kind, Outcome, Report, Runtime, Severity, Sweep, Verdict, check_msccl,
     missing_precondition, sweep,
@@ -182,12 +182,20 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
     plan.further.clone_from(&description.cases);
     plan.layout = args.target.layout()?;
     plan.root = args.target.root();
+    ensure!(
+        plan.root.is_none_or(|root| root.0 == 0) || description.implements.has_root(),
+        "--root does not apply: {} has no root",
+        description.implements
+    );
     plan.placement = args.target.placement();
     plan.counts = args
         .count
         .as_deref()
         .map(|list| counts(list, description.implements))
         .transpose()?;
+    if let (None, Some(ranks)) = (&plan.layout, plan.counts.as_ref().and_then(implied_ranks)) {
+        plan.layout = Some(Layout::single_node(ranks as u64)?);
+    }
     plan.shard = args.shard.unwrap_or(plan.shard);
     plan.faults = args.faults.policy(description.on_fault.as_deref())?;
     let is_program = description.implements == Collective::Custom;
@@ -215,6 +223,14 @@ fn counts(list: &str, collective: Collective) -> Result<Counts> {
     })
 }
 
+fn implied_ranks(counts: &Counts) -> Option<usize> {
+    match counts {
+        Counts::PerRank(list) => Some(list.len()),
+        Counts::PerPair(list) => Some(list.len().isqrt()),
+        _ => None,
+    }
+}
+
 /// After a sweep has failed, says what precondition would rule the failure out.
 fn weak_precondition(script: &Script, plan: &Sweep, outcome: &Outcome) -> Option<String> {
     let errors = outcome
@@ -231,9 +247,8 @@ fn weak_precondition(script: &Script, plan: &Sweep, outcome: &Outcome) -> Option
             finding.kind != Kind::Selection && !selection::is_auto(&script.choice)
         })?;
     let (name, cases) = missing_precondition(&script.library, plan, &failing.case)?;
-    let requires = script.description.requires.join(", ");
     Some(format!(
-        "the precondition [{requires}] may be too weak: with `{name}` added, all {cases} cases of up to 8 ranks pass"
+        "the preconditions may be too weak: with `{name}` added to `requires`, all {cases} cases of up to 8 ranks pass"
     ))
 }
 

@@ -12,6 +12,11 @@ pub fn to_json(report: &Report, verdict: Verdict) -> Value {
     })
 }
 
+/// What any command prints for input that it cannot use.
+pub fn error_to_json(error: &anyhow::Error) -> Value {
+    json!({ "version": 1, "verdict": "unknown", "findings": [], "error": format!("{error:#}") })
+}
+
 fn finding(finding: &Finding) -> Value {
     json!({
         "kind": finding.kind.name(),

@@ -5,7 +5,7 @@ mod text;
 
 use std::io::Write;
 
-pub use json::to_json;
+pub use json::{error_to_json, to_json};
 use quadrille_schedule::BuildError;
 use quadrille_sim::{Report, Verdict};
 pub use text::render_findings;

@@ -24,6 +24,7 @@ fn arguments() {
             "broadcast/binomial --ranks 3 --root 3",
             "root 3 is not one of the 3 ranks",
         ),
+        ("allreduce/ring --root 40", "allreduce has no root"),
         ("allreduce/rign", "allreduce/ring"),
         ("absent.xml", "cannot read absent.xml"),
     ] {

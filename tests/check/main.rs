@@ -1,6 +1,7 @@
 //! `quadrille check`, `list` and `new`, as a user runs them.
 
 mod bad_input;
+mod calls;
 mod corpus;
 mod faults;
 mod findings;

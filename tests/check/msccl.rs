@@ -130,3 +130,15 @@ fn files_as_people_save_them_read_like_the_clean_one() {
         );
     }
 }
+
+#[test]
+fn only_the_root_is_sure_to_have_an_output() {
+    let reduce = r#"<algo name="r" proto="Simple" nchannels="1" nchunksperloop="1" ngpus="2" coll="reduce" inplace="0" outofplace="1" minBytes="0" maxBytes="64">
+        <gpu id="0" i_chunks="1" o_chunks="1" s_chunks="0"><tb id="0" send="-1" recv="1" chan="0">
+        <step s="0" type="rrc" srcbuf="i" srcoff="0" dstbuf="o" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/></tb></gpu>
+        <gpu id="1" i_chunks="1" o_chunks="1" s_chunks="1"><tb id="0" send="0" recv="-1" chan="0">
+        <step s="0" type="cpy" srcbuf="i" srcoff="0" dstbuf="VIA" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/>
+        <step s="1" type="s" srcbuf="VIA" srcoff="0" dstbuf="o" dstoff="0" cnt="1" depid="-1" deps="-1" hasdep="0"/></tb></gpu></algo>"#;
+    assert_eq!(check(&reduce.replace("VIA", "s")).kinds(), "");
+    assert_eq!(check(&reduce.replace("VIA", "o")).kinds(), "out-of-bounds?");
+}

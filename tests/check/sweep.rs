@@ -126,3 +126,59 @@ fn overlapped_collectives_in_different_orders_hang_under_nccl_but_not_under_mpi(
         ["", "", "deadlock"]
     );
 }
+
+fn sweep(body: &str, declaration: &str) -> crate::Ran {
+    let text = format!("def f(comm, data):\n    {body}\nalgorithm(f, implements = {declaration})");
+    with_file("f.star", &text, "check f.star")
+}
+
+#[test]
+fn a_named_case_is_checked_at_its_root_or_said_to_be_left_out() {
+    let body = "if (comm.size, comm.root) != (20, 7): comm.broadcast(data, root = comm.root, algorithm = 'binomial')";
+    assert_eq!(
+        sweep(body, "'broadcast', cases = [{'ranks': 20, 'root': 6}]").status,
+        0
+    );
+    assert_eq!(
+        sweep(body, "'broadcast', cases = [{'ranks': 20, 'root': 7}]").status,
+        1
+    );
+    let excluded = sweep(
+        body,
+        "'broadcast', requires = [power_of_two], cases = [{'ranks': 20}]",
+    );
+    assert!(
+        excluded
+            .stdout
+            .contains("NOT the file's own case of 20 ranks")
+    );
+}
+
+#[test]
+fn empty_buffers_alone_earn_no_ok() {
+    let multiple_of = |factor: u32| {
+        sweep(
+            "pass",
+            &format!("'allreduce', requires = [lambda case: case.count % {factor} == 0]"),
+        )
+        .status
+    };
+    assert_eq!((multiple_of(128), multiple_of(1_000_003)), (1, 3));
+}
+
+#[test]
+fn only_forms_that_were_checked_are_claimed() {
+    let ran = sweep(
+        "comm.allgather(data)",
+        "'allgatherv', requires = [divisible]",
+    );
+    assert!(ran.stdout.contains("ranks: allgather;"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_list_of_counts_gives_the_number_of_ranks() {
+    assert_eq!(
+        quadrille("check allgather/ring --count 1,2,3 --json").json()["covered"]["ranks"],
+        serde_json::json!([3])
+    );
+}

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use crate::{BuildError, Collective, Location, Placement, Rank, Schedule, Site, Source};
+use crate::{BuildError, Collective, Extent, Location, Placement, Rank, Schedule, Site, Source};
 
 /// A file as a runtime would have loaded it.
 #[derive(Debug)]
@@ -114,6 +114,23 @@ struct Dependency {
     site: Site,
 }
 
+impl Step {
+    /// Those that it really reads or writes.
+    fn operands(&self) -> impl Iterator<Item = &Operand> {
+        let (reads, writes) = match self.kind {
+            StepKind::Send => (true, false),
+            StepKind::Copy | StepKind::Reduce => (true, true),
+            StepKind::Receive {
+                reduces, stores, ..
+            } => (reduces, stores),
+        };
+        self.sources
+            .iter()
+            .filter(move |_| reads)
+            .chain(writes.then_some(&self.destination))
+    }
+}
+
 impl File {
     /// Reads a file's text. It is refused where a runtime's loader would refuse or misread it.
     pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
@@ -137,6 +154,37 @@ impl File {
     /// The placements that it is used for.
     pub fn placements(&self) -> &[Placement] {
         &self.placements
+    }
+
+    /// Leaves out its other placement.
+    pub fn keep_placement(&mut self, placement: Placement) {
+        self.placements = vec![placement];
+    }
+
+    /// For each rank that uses an input or output which only the root need have, the first such use.
+    pub fn uses_of_absent_buffers(&self, root: Rank) -> Vec<(Rank, Option<Location>)> {
+        let absent = match (self.collective.input(false), self.collective.output(false)) {
+            (Extent::Absent, _) => 'i',
+            (_, Extent::Absent) => 'o',
+            _ => return Vec::new(),
+        };
+        let first_use = |(gpu, rank): (&Gpu, Rank)| {
+            let mut operands = gpu
+                .blocks
+                .iter()
+                .flat_map(|block| &block.steps)
+                .flat_map(Step::operands);
+            let operand = operands.find(|operand| rank != root && operand.buffer == absent)?;
+            Some((
+                rank,
+                operand.site.resolve(std::slice::from_ref(&self.source)),
+            ))
+        };
+        self.gpus
+            .iter()
+            .zip((0..).map(Rank))
+            .filter_map(first_use)
+            .collect()
     }
 
     /// The sizes of the larger buffer that it is used for.

@@ -12,7 +12,9 @@ mod rejections;
 pub(crate) mod rounds;
 mod sizes;
 
-use quadrille_schedule::{Collective, Link, OpRef, Program, Rank, Schedule};
+use std::collections::BTreeSet;
+
+use quadrille_schedule::{Collective, Link, MeetingId, OpRef, Program, Rank, Schedule};
 use rayon::prelude::*;
 
 use crate::finding::Findings;
@@ -120,13 +122,15 @@ pub(crate) fn check_callees(
             .iter()
             .map(|alternative| (&alternative.schedule, check(&alternative.schedule)));
         for (inner, mut found) in reports.filter(|(_, found)| *found != Report::default()) {
-            let calls_it = |id: &u32| {
-                *schedule.link(quadrille_schedule::MeetingId(*id)) == Link::Callee(index)
-            };
-            let Some(id) = (0..schedule.meetings().len() as u32).find(calls_it) else {
+            let meetings = schedule
+                .meetings()
+                .iter()
+                .zip(0..)
+                .filter(|&(_, id)| *schedule.link(MeetingId(id)) == Link::Callee(index));
+            let meetings: Vec<_> = meetings.map(|(meeting, _)| meeting).collect();
+            let Some(meeting) = meetings.first() else {
                 continue;
             };
-            let meeting = &schedule.meetings()[id as usize];
             let (case, name) = (inner.case(), &inner.spec().name);
             let context = format!(
                 "`{name}` is called here, as {} {}",
@@ -135,16 +139,12 @@ pub(crate) fn check_callees(
             for finding in std::mem::take(&mut found.findings) {
                 let mut finding = finding.label(schedule, meeting.attendees[0].1, &context);
                 if !meeting.group.is_world() {
-                    finding = finding.note(format!(
-                        "ranks are numbered within {}",
-                        words::group(&meeting.group)
-                    ));
+                    finding.message +=
+                        &format!(", counting ranks within {}", words::group(&meeting.group));
                 }
-                finding
-                    .ranks
-                    .iter_mut()
-                    .for_each(|rank| *rank = meeting.group.members().get(rank.0));
-                finding.ranks.sort_unstable();
+                let in_each_group = itertools::iproduct!(&meetings, &finding.ranks)
+                    .map(|(meeting, rank)| meeting.group.members().get(rank.0));
+                finding.ranks = in_each_group.collect::<BTreeSet<_>>().into_iter().collect();
                 found.findings.push(finding);
             }
             report.merge(found);

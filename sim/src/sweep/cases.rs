@@ -17,7 +17,7 @@ const VARIED_RANKS: u32 = 64;
 pub(super) struct Stage<'a> {
     pub ranks: u32,
     /// A case that the algorithm names.
-    named: Option<&'a Case>,
+    pub named: Option<&'a Case>,
 }
 
 pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
@@ -108,7 +108,13 @@ impl Stage<'_> {
             _ if !collective.has_root() => vec![Rank(0)],
             (Some(root), _) => vec![root],
             (None, ranks @ ..=EXHAUSTIVE_RANKS) => (0..ranks).map(Rank).collect(),
-            (None, ranks @ ..=VARIED_RANKS) => [0, 1, ranks / 2, ranks - 1].map(Rank).into(),
+            (None, ranks @ ..=VARIED_RANKS) => {
+                let usual = [0, 1, ranks / 2, ranks - 1].map(Rank).into_iter();
+                usual
+                    .chain(self.named.map(|case| case.root))
+                    .unique()
+                    .collect()
+            }
             (None, _) => vec![self.named.map_or(Rank(0), |case| case.root)],
         }
     }
@@ -128,7 +134,7 @@ pub(super) fn placements(
         .filter(move |&placement| only.is_none_or(|only| only == placement))
 }
 
-/// Counts for an algorithm that reads them: none, fewer than the ranks, not divisible, and large.
+/// Counts for an algorithm that reads them: none, fewer than the ranks, not divisible, aligned, and large.
 pub(super) fn awkward_counts(case: &Case) -> Vec<Counts> {
     let ranks = u64::from(case.ranks());
     if !case.collective.is_uneven() {
@@ -142,6 +148,7 @@ pub(super) fn awkward_counts(case: &Case) -> Vec<Counts> {
             ranks + 1,
             2 * ranks + 1,
             1000,
+            4096 * ranks,
             65_537,
         ];
         return counts

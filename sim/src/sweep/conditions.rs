@@ -7,18 +7,29 @@ use super::layouts::EXHAUSTIVE_RANKS;
 use super::{Sweep, Sweeper};
 use crate::Verdict;
 
-type Condition = fn(&Case) -> bool;
+pub(super) struct Condition {
+    /// Its name in the language.
+    name: &'static str,
+    pub reads_layout: bool,
+    pub holds: fn(&Case) -> bool,
+}
 
-/// By their names in the language.
-const CONDITIONS: [(&str, Condition); 6] = [
-    ("out_of_place", |case| {
-        case.placement == Placement::OutOfPlace
-    }),
-    ("in_place", |case| case.placement == Placement::InPlace),
-    ("consecutive", |case| case.layout.nodes().is_consecutive()),
-    ("balanced", |case| case.layout.nodes().is_balanced()),
-    ("even", |case| case.ranks().is_multiple_of(2)),
-    ("power_of_two", |case| case.ranks().is_power_of_two()),
+const fn condition(name: &'static str, reads_layout: bool, holds: fn(&Case) -> bool) -> Condition {
+    Condition {
+        name,
+        reads_layout,
+        holds,
+    }
+}
+
+#[rustfmt::skip]
+static CONDITIONS: [Condition; 6] = [
+    condition("out_of_place", false, |case| case.placement == Placement::OutOfPlace),
+    condition("in_place", false, |case| case.placement == Placement::InPlace),
+    condition("consecutive", true, |case| case.layout.nodes().is_consecutive()),
+    condition("balanced", true, |case| case.layout.nodes().is_balanced()),
+    condition("even", false, |case| case.ranks().is_multiple_of(2)),
+    condition("power_of_two", false, |case| case.ranks().is_power_of_two()),
 ];
 
 /// A standard precondition that rules out the `failing` case, and under which every case of up to
@@ -38,12 +49,12 @@ pub fn missing_precondition(
     };
     CONDITIONS
         .iter()
-        .filter(|(_, holds)| !holds(failing))
-        .find_map(|(name, holds)| {
+        .filter(|condition| !(condition.holds)(failing))
+        .find_map(|condition| {
             let outcome = Sweeper {
                 catalog: Cache::new(catalog),
                 sweep,
-                admits: holds,
+                condition: Some(condition),
             }
             .run(EXHAUSTIVE_RANKS, &|_| {})
             .ok()?;
@@ -53,6 +64,6 @@ pub fn missing_precondition(
                 .last()
                 .is_some_and(|&ranks| ranks > 2 && ranks >= failing.ranks());
             (outcome.report.verdict() == Verdict::Ok && is_telling)
-                .then_some((*name, outcome.coverage.cases))
+                .then_some((condition.name, outcome.coverage.cases))
         })
 }

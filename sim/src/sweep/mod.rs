@@ -3,9 +3,9 @@
 mod cache;
 mod cases;
 mod conditions;
+mod coverage;
 mod layouts;
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use quadrille_schedule::{
@@ -18,7 +18,9 @@ use crate::check::{aliasing, check_reusing};
 use crate::faults::check_survivors;
 use crate::{Policy, Report, Runtime, Verdict};
 use cache::Cache;
+use conditions::Condition;
 pub use conditions::missing_precondition;
+pub use coverage::Coverage;
 
 /// The cases to check an algorithm in. Whatever is left open is varied.
 #[derive(Clone, Debug)]
@@ -71,30 +73,6 @@ pub struct Trial {
     pub case: Case,
 }
 
-/// What a sweep checked. It is no proof for any other case.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Coverage {
-    /// Cases checked.
-    pub cases: u64,
-    /// Cases that a precondition ruled out.
-    pub excluded: u64,
-    /// The numbers of ranks of the checked cases.
-    pub rank_counts: BTreeSet<u32>,
-    /// Their placements.
-    pub placements: BTreeSet<Placement>,
-    /// Their roots.
-    pub roots: BTreeSet<Rank>,
-    /// Whether the algorithm looked at the layout. If not, one layout stands for all.
-    pub reads_layout: bool,
-    /// Whether real counts were used, so that nothing is known of other counts.
-    pub real_counts: bool,
-    /// The even ones among those counts.
-    pub counts: BTreeSet<u64>,
-    /// What the count must be a multiple of, at most.
-    pub granule: u32,
-}
-
 impl Sweep {
     /// The default sweep of an algorithm that has no parameters. A `v` form implies the even one.
     pub fn new(choice: Choice, implements: Collective) -> Self {
@@ -126,7 +104,7 @@ pub fn sweep(
     Sweeper {
         catalog: Cache::new(catalog),
         sweep,
-        admits: &|_| true,
+        condition: None,
     }
     .run(u32::MAX, progress)
 }
@@ -134,7 +112,8 @@ pub fn sweep(
 struct Sweeper<'a> {
     catalog: Cache<'a>,
     sweep: &'a Sweep,
-    admits: &'a (dyn Fn(&Case) -> bool + Sync),
+    /// A precondition to try, besides the algorithm's own.
+    condition: Option<&'a Condition>,
 }
 
 /// What came of one choice, layout and root, in each placement and for all counts.
@@ -142,6 +121,8 @@ struct Sweeper<'a> {
 struct Tried {
     reports: Vec<(Trial, Report)>,
     coverage: Coverage,
+    /// Whether some case had data, or was asked for without any.
+    is_telling: bool,
     /// Why a case was excluded.
     refusal: Option<String>,
 }
@@ -158,7 +139,10 @@ impl Sweeper<'_> {
             let (layouts, bases) = (stage.layouts(self.sweep), stage.trials(self.sweep));
             // The first layout shows whether the others can differ from it, so every shard tries it.
             let firsts = self.try_all(bases.iter().map(|base| (base, &layouts[0])).collect())?;
-            any_met |= firsts.iter().any(|tried| tried.coverage.cases > 0);
+            any_met |= firsts.iter().any(|tried| tried.is_telling);
+            if stage.named.is_some() && firsts.iter().all(|tried| tried.coverage.cases == 0) {
+                outcome.coverage.named_but_excluded.insert(stage.ranks);
+            }
             let (shard, shards) = self.sweep.shard;
             let is_ours =
                 |base: usize, layout: usize| (numbered + base + layout) % shards.max(1) == shard;
@@ -183,6 +167,7 @@ impl Sweeper<'_> {
                 self.try_all(others)?
             }) {
                 refusal = refusal.or(tried.refusal);
+                any_met |= tried.is_telling;
                 outcome.coverage.add(tried.coverage);
                 tried
                     .reports
@@ -194,10 +179,14 @@ impl Sweeper<'_> {
                 break;
             }
         }
-        if !any_met && outcome.coverage.cases == 0 {
+        if !any_met {
+            let (what, which) = match outcome.coverage.cases {
+                0 => ("nothing was", "no"),
+                _ => ("only empty buffers were", "no other"),
+            };
             let why = refusal.map(|why| format!(": {why}")).unwrap_or_default();
             outcome.report.undecided.push(format!(
-                "nothing was checked, because no case met the preconditions{why}"
+                "{what} checked, because {which} case met the preconditions{why}"
             ));
         }
         Ok(outcome)
@@ -270,8 +259,8 @@ impl Sweeper<'_> {
                 placement,
                 ..case.clone()
             };
-            if !(self.admits)(&case) {
-                tried.coverage.reads_layout = true;
+            if let Some(unmet) = self.condition.filter(|condition| !(condition.holds)(&case)) {
+                tried.coverage.reads_layout |= unmet.reads_layout;
                 continue;
             }
             let reused = shared.take().and_then(|draft| draft.placed(placement));
@@ -287,6 +276,7 @@ impl Sweeper<'_> {
             };
             let schedule = draft.link(&self.catalog)?;
             tried.coverage.count(&schedule);
+            tried.is_telling |= self.sweep.counts.is_some() || !is_empty(&case);
             let report = self.judge(choice, &schedule, passed.as_ref());
             passed = (report == Report::default()).then_some(schedule);
             if report != Report::default() {
@@ -327,6 +317,10 @@ impl Sweeper<'_> {
     }
 }
 
+fn is_empty(case: &Case) -> bool {
+    matches!(&case.lengths, Lengths::Exact(counts) if (0..case.count_total()).all(|index| counts.get(index) == Some(0)))
+}
+
 impl Tried {
     fn fails(&self) -> bool {
         self.reports
@@ -340,34 +334,5 @@ impl Outcome {
         self.report.merge(report);
         self.trials
             .resize(self.report.findings.len(), trial.clone());
-    }
-}
-
-impl Coverage {
-    /// Adds one checked schedule.
-    pub fn count(&mut self, schedule: &Schedule) {
-        let case = schedule.case();
-        self.cases += 1;
-        self.rank_counts.insert(case.ranks());
-        self.placements.insert(case.placement);
-        self.roots.insert(case.root);
-        self.reads_layout |= schedule.reads().layout;
-        self.granule = self.granule.max(case.granule());
-        self.real_counts |= matches!(case.lengths, Lengths::Exact(_));
-        if let Lengths::Exact(Counts::Uniform(count)) = case.lengths {
-            self.counts.insert(count);
-        }
-    }
-
-    fn add(&mut self, other: Self) {
-        self.cases += other.cases;
-        self.excluded += other.excluded;
-        self.rank_counts.extend(other.rank_counts);
-        self.placements.extend(other.placements);
-        self.roots.extend(other.roots);
-        self.reads_layout |= other.reads_layout;
-        self.real_counts |= other.real_counts;
-        self.counts.extend(other.counts);
-        self.granule = self.granule.max(other.granule);
     }
 }
