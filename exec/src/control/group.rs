@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::node::{self, Node};
+use super::shrink::Descent;
 use super::wires::{Farewell, GroupNote, Note};
 use super::{Mark, Place, Record, Service, Watch, digest, lock};
 use crate::signature::Signature;
@@ -27,6 +28,7 @@ struct Membership {
     rank: Rank,
     /// Point-to-point messages to and from each member.
     messages: Vec<AtomicU64>,
+    descent: Option<Descent>,
 }
 
 /// Who is in a group, and how far this rank has got in it. Only the caller writes the counts of
@@ -47,11 +49,23 @@ struct Job {
     error: Arc<OnceLock<Error>>,
 }
 
+impl Job {
+    fn begin(service: Arc<Service>, id: u64, members: &[Rank]) -> Arc<Self> {
+        let error = service.node.begin_job(id, members);
+        Arc::new(Self { service, id, error })
+    }
+}
+
 impl Group {
     /// Begins a job, and returns its root group. `members` includes this rank.
     pub fn root(service: Arc<Service>, id: u64, members: Vec<Rank>) -> Self {
-        let error = service.node.begin_job(id, &members);
-        Self::new(Arc::new(Job { service, id, error }), id, members)
+        Self::new(Job::begin(service, id, &members), id, members, None)
+    }
+
+    /// Begins the job that a shrink has agreed on, and returns its root group.
+    pub(super) fn successor(&self, id: u64, members: Vec<Rank>, descent: Descent) -> Self {
+        let job = Job::begin(self.service().clone(), id, &members);
+        Self::new(job, id, members, Some(descent))
     }
 
     /// The group that the current call makes of these members of this one, this rank among them.
@@ -59,10 +73,10 @@ impl Group {
         let members: Vec<_> = ranks.iter().map(|&rank| self.in_job(rank)).collect();
         let call = self.roster().collectives.load(Relaxed);
         let id = digest((self.id(), call, &members));
-        Self::new(self.0.job.clone(), id, members)
+        Self::new(self.0.job.clone(), id, members, None)
     }
 
-    fn new(job: Arc<Job>, id: u64, members: Vec<Rank>) -> Self {
+    fn new(job: Arc<Job>, id: u64, members: Vec<Rank>, descent: Option<Descent>) -> Self {
         let node = &job.service.node;
         let rank = members.iter().position(|&rank| rank == node.me);
         let rank = Rank(rank.expect("a rank makes only its own groups") as u32);
@@ -81,6 +95,7 @@ impl Group {
             roster,
             rank,
             messages,
+            descent,
         }))
     }
 
@@ -246,9 +261,20 @@ impl Group {
     }
 
     pub(super) fn tell_others(&self, note: GroupNote) {
+        self.node()
+            .send(self.others(), &Note::Group(self.id(), note));
+    }
+
+    pub(super) fn others(&self) -> impl Iterator<Item = Rank> {
         let me = self.node().me;
-        let others = self.members().iter().copied().filter(|&rank| rank != me);
-        self.node().send(others, &Note::Group(self.id(), note));
+        self.members()
+            .iter()
+            .copied()
+            .filter(move |&rank| rank != me)
+    }
+
+    pub(super) fn descent(&self) -> Option<&Descent> {
+        self.0.descent.as_ref()
     }
 
     pub(super) fn raise(&self, event: Event<crate::error::Detail>) {

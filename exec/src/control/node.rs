@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, Timer};
+use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, Timer, View};
 
 use super::group::Roster;
 use super::lock;
@@ -22,6 +22,9 @@ const SUSPICION: Duration = Duration::from_millis(250);
 
 /// How long a rank may take to answer a probe before it counts as frozen.
 const INQUIRY: Duration = Duration::from_millis(500);
+
+/// How long data may be on its way, between two rounds of probes.
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// How long a failed rank waits to hear that the others know. One that has not heard by then was
 /// held up for long enough to notice, and catches up before it trusts a result.
@@ -70,7 +73,7 @@ pub(super) struct GroupState {
     /// The job and the members, once this rank has made the group.
     pub roster: Option<(u64, Arc<Roster>)>,
     pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
-    pub proposals: Vec<(Rank, BTreeSet<Rank>)>,
+    pub proposals: Vec<(Rank, View)>,
     /// This rank is here too once it has dropped the group.
     pub closed: BTreeMap<Rank, Farewell>,
     pub wait: Option<Wait>,
@@ -100,6 +103,11 @@ impl State {
         let is_out =
             |rank: &Rank| self.gone.contains(rank) || frozen.is_some_and(|it| it.culprit == *rank);
         uninformed.iter().all(is_out)
+    }
+
+    /// For how long after `start` all that arrived has been delivered.
+    pub fn listened_since(&self, start: Instant) -> Duration {
+        (self.served_at).map_or(Duration::ZERO, |time| time.saturating_duration_since(start))
     }
 
     pub fn is_current(&self) -> bool {
@@ -216,7 +224,8 @@ impl Node {
                 Action::StartTimer(timer) => {
                     let delay = match timer {
                         Timer::Suspicion(_) => SUSPICION,
-                        Timer::Inquiry => INQUIRY,
+                        Timer::Inquiry(_) => INQUIRY,
+                        Timer::Pause => PAUSE,
                     };
                     state.timers.push((Instant::now() + delay, job, timer));
                 }

@@ -1,41 +1,58 @@
 //! Runs the survivors' agreement, and begins a new job among them.
+//!
+//! `schedule/tests/protocol` model-checks this way of driving the agreement: change both together.
 
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Agreement, Decision};
+use quadrille_schedule::abort::{Agreement, Announcement, Decision, Message, View};
 
 use super::node::{Job, State};
-use super::wires::GroupNote;
+use super::wires::{GroupNote, JobNote, Note};
 use super::{Group, digest, lock};
+use crate::error::Detail;
 use crate::{Error, ErrorKind};
+
+/// Where a shrunken group comes from.
+#[derive(Clone)]
+pub(super) struct Descent {
+    /// The group before any shrink. It is kept open, because every later agreement goes through it.
+    origin: Group,
+    view: View,
+}
 
 impl Group {
     /// Agrees with the other members on who is left, and calls `open` on the group of those.
     /// If one of them fails meanwhile, tries again without it. The job must have failed.
     pub fn shrink<T>(&self, mut open: impl FnMut(Group) -> Result<T, Error>) -> Result<T, Error> {
-        let mut agreement = Agreement::new(self.node().me, self.members().to_vec());
-        let mut casualty = self.casualty();
+        let (me, mut casualty) = (self.node().me, self.casualty());
+        let Descent { origin, mut view } = self.descent().cloned().unwrap_or_else(|| Descent {
+            origin: self.clone(),
+            view: View::default(),
+        });
         loop {
+            let mut agreement = Agreement::new(me, origin.members().to_vec(), view);
             casualty.inspect(|&rank| agreement.exclude(rank));
-            let Decision::Survivors(survivors) = self.agree(&mut agreement) else {
+            let Decision::Survivors(survivors, agreed) = origin.agree(agreement) else {
                 let error = Error::new(ErrorKind::Aborted, "the others go on without this rank");
-                return Err(error.blaming(self.node().me));
+                return Err(error.blaming(me));
             };
-            let id = digest((self.id(), "shrunk", &survivors));
-            if lock(&self.node().state)
-                .jobs
-                .get(&id)
-                .is_some_and(has_begun)
-            {
-                return Err(Error::invalid("this communicator has been shrunk already"));
-            }
-            let group = Group::root(self.service().clone(), id, survivors);
+            let descent = Descent {
+                origin: origin.clone(),
+                view: agreed.clone(),
+            };
+            let group = self.successor(origin.job_of(&agreed), survivors, descent);
             match open(group.clone()) {
-                Err(_) if group.casualty().is_some() => casualty = group.casualty(),
+                Err(_) if group.casualty().is_some() => {
+                    (casualty, view) = (group.casualty(), agreed)
+                }
                 result => return result,
             }
         }
+    }
+
+    fn job_of(&self, view: &View) -> u64 {
+        digest((self.id(), "shrunk", view))
     }
 
     fn casualty(&self) -> Option<Rank> {
@@ -45,24 +62,25 @@ impl Group {
         }
     }
 
-    fn agree(&self, agreement: &mut Agreement) -> Decision {
+    fn agree(&self, mut agreement: Agreement) -> Decision {
         let node = self.node();
         let mut news_at = Instant::now();
         loop {
             let mut state = lock(&node.state);
             let State { groups, gone, .. } = &mut *state;
             let notes = groups.entry(self.id()).or_default();
-            for (from, excluded) in notes.proposals.drain(..) {
-                agreement.receive(from, excluded);
+            for (from, proposal) in notes.proposals.drain(..) {
+                agreement.receive(from, proposal);
             }
             for &rank in gone.iter().chain(notes.closed.keys()) {
                 agreement.exclude(rank);
             }
-            if news_at.elapsed() >= self.timeout() {
+            // Not by the clock: after a freeze, the others' answers may still be unread.
+            if state.listened_since(news_at) >= self.timeout() {
                 agreement.expire();
             }
-            if let Some(excluded) = agreement.announcement() {
-                self.tell_others(GroupNote::Proposal(excluded));
+            if let Some(announcement) = agreement.announcement() {
+                self.announce(announcement);
                 news_at = Instant::now();
             }
             if let Some(decision) = agreement.decision() {
@@ -71,8 +89,12 @@ impl Group {
             drop(node.changed.wait_timeout(state, Duration::from_millis(20)));
         }
     }
-}
 
-fn has_begun(job: &Job) -> bool {
-    !matches!(job, Job::Early(_))
+    fn announce(&self, announcement: Announcement<Detail>) {
+        if let Some((view, failure)) = announcement.withdrawal {
+            let abort = JobNote::Monitor(Message::Abort(failure));
+            (self.node()).send(self.others(), &Note::Job(self.job_of(&view), abort));
+        }
+        self.tell_others(GroupNote::Proposal(announcement.proposal));
+    }
 }

@@ -170,6 +170,16 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
+    #[cold]
+    fn end_wait(&self, waited: Duration) {
+        if let Some(notes) = (lock(&self.group.node().state).groups).get_mut(&self.group.id()) {
+            notes.wait = None;
+        }
+        if waited >= self.group.timeout() {
+            self.group.raise(Event::Completed);
+        }
+    }
+
     /// A member that dropped the communicator before its part in this call.
     fn deserter(&self, notes: &GroupState) -> Option<Rank> {
         let deserted = notes.closed.iter().find(|&(&member, farewell)| {
@@ -186,10 +196,8 @@ impl<'a> Watch<'a> {
 impl Drop for Watch<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.reviewed.is_some()
-            && let Some(notes) = (lock(&self.group.node().state).groups).get_mut(&self.group.id())
-        {
-            notes.wait = None;
+        if let Some(waited) = self.reviewed {
+            self.end_wait(waited);
         }
     }
 }

@@ -1,13 +1,13 @@
 //! What carries control messages: sockets between processes, channels between threads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::Shutdown;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Message, Status};
+use quadrille_schedule::abort::{Message, Status, View};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
@@ -37,7 +37,7 @@ pub(super) enum GroupNote {
     /// A contribution to the next allgather.
     Mail(serde_json::Value),
     /// Whom the sender would leave out of a shrunken communicator.
-    Proposal(BTreeSet<Rank>),
+    Proposal(View),
     /// The sender has been in this call for a long time.
     Waiting(Signature),
     Closed(Farewell),

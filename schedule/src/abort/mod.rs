@@ -1,13 +1,13 @@
 //! The abort protocol's decisions, free of clocks, threads and sockets.
 //!
 //! The executor runs these machines over a control network that is apart from the data path, and
-//! a model checker can run the same code. Control links deliver in order until they break.
+//! `tests/protocol` model-checks the same code. Control links deliver in order until they break.
 
 mod agreement;
 mod blame;
 mod monitor;
 
-pub use agreement::{Agreement, Decision};
+pub use agreement::{Agreement, Announcement, Decision, View};
 pub use monitor::Monitor;
 
 use serde::{Deserialize, Serialize};
@@ -64,8 +64,10 @@ pub enum Event<D> {
     },
     /// A data or control link to this peer broke, and the peer had not said goodbye.
     LinkDown(Rank),
-    /// A call passed its deadline while waiting for some of these ranks.
+    /// A call is past its deadline, and waits for some of these ranks. Repeated while that lasts.
     Deadline(Vec<Rank>),
+    /// The call that was past its deadline has ended after all.
+    Completed,
     /// A peer's reply to [`Action::Probe`].
     Answer(Rank, Status),
     /// A peer's [`Action::Send`] arrived.
@@ -113,8 +115,10 @@ pub struct Status {
 pub enum Timer {
     /// The time that an accused rank has to show that it lives.
     Suspicion(Rank),
-    /// The time that ranks have to answer a probe.
-    Inquiry,
+    /// The time that ranks have to answer the probes with this number.
+    Inquiry(u32),
+    /// The time between two rounds of probes, in which data on its way arrives.
+    Pause,
 }
 
 #[cfg(test)]

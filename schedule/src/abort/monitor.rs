@@ -6,15 +6,32 @@ use super::blame::blame;
 use super::{Action, Cause, Event, Failure, Message, Status, Timer};
 use crate::Rank;
 
+/// An inquiry ends after this many rounds, even if each has had another verdict.
+const ROUNDS_MAX: usize = 8;
+
 /// Turns what one rank sees into what it must tell the others. The first failure stands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Monitor<D> {
     me: Rank,
     peers: Vec<Rank>,
     suspects: BTreeSet<Rank>,
-    /// Empty until a deadline passes; then this rank's own status, and the answers so far.
-    statuses: BTreeMap<Rank, Status>,
+    inquiry: Option<Inquiry>,
+    /// How often it has asked everyone, which tells the latest round's timer from older ones.
+    probes: u32,
     failure: Option<Failure<D>>,
+}
+
+/// The search for who is behind a missed deadline.
+///
+/// Ranks answer at different moments. If the call moves meanwhile, one that has just done its part
+/// looks idle while another still waits for it. So the verdict must come out again after a pause.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Inquiry {
+    /// This round's answers, and this rank's own status for as long as its call is late.
+    statuses: BTreeMap<Rank, Status>,
+    /// Those of the rounds before.
+    verdicts: Vec<(Cause<()>, Rank)>,
+    is_paused: bool,
 }
 
 impl<D: Clone> Monitor<D> {
@@ -24,7 +41,8 @@ impl<D: Clone> Monitor<D> {
             me,
             peers: members.into_iter().filter(|&rank| rank != me).collect(),
             suspects: BTreeSet::new(),
-            statuses: BTreeMap::new(),
+            inquiry: None,
+            probes: 0,
             failure: None,
         }
     }
@@ -55,18 +73,16 @@ impl<D: Clone> Monitor<D> {
                 vec![Action::Send(accused, message)]
             }
             Event::Deadline(awaited) => self.inquire(awaited),
-            Event::Answer(..) | Event::Expired(Timer::Inquiry) if self.statuses.is_empty() => {
+            Event::Completed => {
+                if let Some(inquiry) = &mut self.inquiry {
+                    inquiry.statuses.remove(&self.me);
+                }
                 Vec::new()
             }
-            Event::Answer(peer, status) => {
-                self.statuses.insert(peer, status);
-                if self.statuses.len() > self.peers.len() {
-                    self.conclude()
-                } else {
-                    Vec::new()
-                }
-            }
-            Event::Expired(Timer::Inquiry) => self.conclude(),
+            Event::Answer(peer, status) => self.hear(peer, status),
+            Event::Expired(Timer::Inquiry(round)) if round == self.probes => self.end_round(),
+            Event::Expired(Timer::Inquiry(_)) => Vec::new(),
+            Event::Expired(Timer::Pause) => self.resume(),
         }
     }
 
@@ -86,21 +102,68 @@ impl<D: Clone> Monitor<D> {
 
     /// The awaited rank may itself be a victim, so ask everyone before blaming anyone.
     fn inquire(&mut self, awaited: Vec<Rank>) -> Vec<Action<D>> {
-        if !self.statuses.is_empty() {
-            return Vec::new();
-        }
+        let is_new = self.inquiry.is_none();
         let status = Status {
             awaited,
             ..Status::default()
         };
-        self.statuses.insert(self.me, status);
-        let probes = self.peers.iter().copied().map(Action::Probe);
-        probes.chain([Action::StartTimer(Timer::Inquiry)]).collect()
+        (self.inquiry.get_or_insert_default().statuses).insert(self.me, status);
+        if is_new { self.probe() } else { Vec::new() }
     }
 
-    fn conclude(&mut self) -> Vec<Action<D>> {
-        let (cause, culprit) = blame(self.me, &self.statuses);
-        self.witness(cause, culprit)
+    fn probe(&mut self) -> Vec<Action<D>> {
+        self.probes = self.probes.wrapping_add(1);
+        let probes = self.peers.iter().copied().map(Action::Probe);
+        let timer = Action::StartTimer(Timer::Inquiry(self.probes));
+        probes.chain([timer]).collect()
+    }
+
+    fn hear(&mut self, peer: Rank, status: Status) -> Vec<Action<D>> {
+        let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| !inquiry.is_paused) else {
+            return Vec::new();
+        };
+        inquiry.statuses.insert(peer, status);
+        match inquiry.statuses.len() > self.peers.len() {
+            true => self.end_round(),
+            false => Vec::new(),
+        }
+    }
+
+    fn end_round(&mut self) -> Vec<Action<D>> {
+        let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| !inquiry.is_paused) else {
+            return Vec::new();
+        };
+        if !inquiry.statuses.contains_key(&self.me) {
+            self.inquiry = None;
+            return Vec::new();
+        }
+        let verdict = blame(self.me, &inquiry.statuses);
+        let repeats_needed = match verdict.0 {
+            Cause::Frozen => 0,
+            // Any data on its way closes a cycle of waits, so this is the easiest to see wrongly.
+            Cause::Deadlock => 2,
+            _ => 1,
+        };
+        let earlier = inquiry.verdicts.iter().rev();
+        let repeats = earlier.take_while(|&earlier| *earlier == verdict).count();
+        if repeats >= repeats_needed || inquiry.verdicts.len() + 1 == ROUNDS_MAX {
+            let (cause, culprit) = blame(self.me, &inquiry.statuses);
+            return self.witness(cause, culprit);
+        }
+        inquiry.verdicts.push(verdict);
+        inquiry.statuses.retain(|&rank, _| rank == self.me);
+        inquiry.is_paused = true;
+        vec![Action::StartTimer(Timer::Pause)]
+    }
+
+    fn resume(&mut self) -> Vec<Action<D>> {
+        let is_late = |inquiry: &Inquiry| inquiry.statuses.contains_key(&self.me);
+        self.inquiry = self.inquiry.take().filter(is_late);
+        let Some(inquiry) = &mut self.inquiry else {
+            return Vec::new();
+        };
+        inquiry.is_paused = false;
+        self.probe()
     }
 
     fn witness(&mut self, cause: Cause<D>, culprit: Rank) -> Vec<Action<D>> {
@@ -112,7 +175,7 @@ impl<D: Clone> Monitor<D> {
     }
 
     fn fail(&mut self, failure: Failure<D>) -> Vec<Action<D>> {
-        self.failure = Some(failure.clone());
+        (self.failure, self.inquiry) = (Some(failure.clone()), None);
         self.tell_all(Message::Abort(failure))
     }
 

@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::*;
 
@@ -108,25 +108,52 @@ fn a_rank_that_has_finished_is_not_blamed_for_one_that_has_not_begun() {
 }
 
 #[test]
-fn survivors_decide_only_once_they_exclude_the_same_ranks() {
-    let mut view = Agreement::new(Rank(0), ranks(&[0, 1, 2, 3]));
-    view.exclude(Rank(3));
-    assert_eq!(view.announcement(), Some(ranks(&[3])));
-    view.receive(Rank(3), ranks(&[0, 1, 2]));
-    view.receive(Rank(1), ranks(&[3]));
-    assert_eq!((view.announcement(), view.decision()), (None, None));
+fn an_inquiry_ends_though_its_verdict_keeps_changing() {
+    let mut monitor = Monitor::<()>::new(Rank(0), ranks::<Vec<_>>(&[0, 1, 2]));
+    for awaited in [1, 2].repeat(4) {
+        assert_eq!(monitor.failure(), None);
+        monitor.step(Event::Deadline(ranks(&[awaited])));
+        for peer in [1, 2] {
+            monitor.step(Event::Answer(Rank(peer), Status::default()));
+        }
+        monitor.step(Event::Expired(Timer::Pause));
+    }
+    assert_eq!(monitor.failure().unwrap().culprit, Rank(2));
+}
 
-    view.expire();
-    assert_eq!(view.announcement(), Some(ranks(&[2, 3])));
-    assert_eq!(view.decision(), None);
-    view.receive(Rank(1), ranks(&[2, 3]));
-    assert_eq!(view.decision(), Some(Decision::Survivors(ranks(&[0, 1]))));
+fn without(excluded: &[u32]) -> View {
+    let excluded = ranks(excluded);
+    View { round: 1, excluded }
+}
+
+fn proposal(agreement: &mut Agreement) -> Option<View> {
+    agreement.announcement::<()>().map(|news| news.proposal)
+}
+
+#[test]
+fn survivors_decide_only_once_they_exclude_the_same_ranks() {
+    let mut agreement = Agreement::new(Rank(0), ranks(&[0, 1, 2, 3]), View::default());
+    agreement.exclude(Rank(3));
+    assert_eq!(proposal(&mut agreement), Some(without(&[3])));
+    agreement.receive(Rank(3), without(&[0, 1, 2]));
+    agreement.receive(Rank(1), without(&[3]));
+    assert_eq!(
+        (proposal(&mut agreement), agreement.decision()),
+        (None, None)
+    );
+
+    agreement.expire();
+    assert_eq!(proposal(&mut agreement), Some(without(&[2, 3])));
+    assert_eq!(agreement.decision(), None);
+    agreement.receive(Rank(1), without(&[2, 3]));
+    let survivors = Decision::Survivors(ranks(&[0, 1]), without(&[2, 3]));
+    assert_eq!(agreement.decision(), Some(survivors));
 }
 
 #[test]
 fn a_rank_that_is_voted_out_says_nothing() {
-    let mut view = Agreement::new(Rank(2), ranks(&[0, 1, 2]));
-    view.receive(Rank(0), BTreeSet::from([Rank(2)]));
-    assert_eq!(view.announcement(), None);
-    assert_eq!(view.decision(), Some(Decision::Excluded));
+    let mut agreement = Agreement::new(Rank(2), ranks(&[0, 1, 2]), View::default());
+    agreement.receive(Rank(0), without(&[2]));
+    assert_eq!(proposal(&mut agreement), None);
+    assert_eq!(agreement.decision(), Some(Decision::Excluded));
 }
