@@ -28,6 +28,7 @@ pub fn lower(schedule: &Schedule) -> Result<Schedule, LowerError> {
         active.drain(..).for_each(|rank| lowering.advance(rank));
         lowering.emit_round(&mut active);
     }
+    (0..schedule.case().ranks()).for_each(|rank| lowering.restore_output(Rank(rank)));
     lowering.finish()
 }
 
@@ -72,6 +73,8 @@ struct RankState {
     round_start: Option<u32>,
     /// The scratch buffer that stands in for an input that would be written.
     input_copy: Option<Buffer>,
+    /// Where in that buffer the output lies, if it is part of the input.
+    output_copy: Option<Slice>,
 }
 
 impl<'a> Lowering<'a> {
@@ -124,6 +127,19 @@ impl<'a> Lowering<'a> {
             let state = &mut self.ranks[rank.index()];
             state.ops.push(op);
             state.input_copy = Some(copy.buffer);
+            let output = source
+                .case()
+                .locate(rank, source.case().part(Buffer::OUTPUT, 0));
+            state.output_copy = (output.buffer == Buffer::INPUT).then(|| state.redirect(output));
+        }
+    }
+
+    fn restore_output(&mut self, rank: Rank) {
+        if let Some(copy) = self.ranks[rank.index()].output_copy.take() {
+            let output = self.source.case().part(Buffer::OUTPUT, 0);
+            let (from, into) = (self.tables.slice(copy), self.tables.slice(output));
+            let span = self.tables.site(Site::Nowhere);
+            self.emit(rank, Action::Copy { from, into }, span);
         }
     }
 
@@ -474,10 +490,14 @@ impl<'a> Lowering<'a> {
 
 impl RankState {
     fn redirect(&self, slice: Slice) -> Slice {
-        match self.input_copy {
-            Some(buffer) if slice.buffer == Buffer::INPUT && !slice.is_empty() => {
-                Slice { buffer, ..slice }
-            }
+        match (slice.buffer, self.input_copy, self.output_copy) {
+            _ if slice.is_empty() => slice,
+            (Buffer::INPUT, Some(buffer), _) => Slice { buffer, ..slice },
+            (Buffer::OUTPUT, _, Some(copy)) => Slice {
+                buffer: copy.buffer,
+                start: slice.start.after(copy.start.block),
+                end: slice.end.after(copy.start.block),
+            },
             _ => slice,
         }
     }

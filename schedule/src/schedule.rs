@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::meeting::Meetings;
 use crate::{
-    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Layout, Link,
-    Location, Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape, Site,
-    Slice, SliceId, Source,
+    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Layout, Lengths,
+    Link, Location, Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape,
+    Site, Slice, SliceId, Source,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -393,7 +393,28 @@ impl Schedule {
 
     /// Whether an operation writes to an input that the caller expects to get back unchanged.
     pub fn writes_input(&self, at: OpRef) -> bool {
-        let is_input = |slice: &Slice| slice.buffer == Buffer::INPUT && !slice.is_empty();
-        self.accesses(at).1.iter().any(is_input) && !self.case.input_is_writable(at.rank)
+        let (case, rank) = (&self.case, at.rank);
+        let holds_data = |slice: Slice| match &case.lengths {
+            Lengths::Exact(counts) => {
+                self.shape(rank, slice).elements(&|index| counts.get(index)) != Some(0)
+            }
+            _ => !slice.is_empty(),
+        };
+        // In place, a scatter's root has its output in the middle of its input.
+        let output = case
+            .nesting(rank)
+            .filter(|_| case.placement == Placement::InPlace);
+        let is_protected = |slice: &Slice| match output {
+            Some((_, own)) => [
+                slice.between(slice.start, own.start),
+                slice.between(own.end, slice.end),
+            ]
+            .into_iter()
+            .any(holds_data),
+            None => holds_data(*slice),
+        };
+        let written = self.accesses(at).1;
+        let mut inputs = written.iter().filter(|slice| slice.buffer == Buffer::INPUT);
+        !case.input_is_writable(rank) && inputs.any(is_protected)
     }
 }
