@@ -1,0 +1,109 @@
+//! Where a run stands.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::fates::Health;
+use super::values::{Cell, GARBAGE};
+use super::{At, Cells, Queue};
+
+/// Everything that changes during a run.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct State {
+    /// Each lane's next instruction.
+    pub next: SmallVec<[usize; 8]>,
+    pub health: SmallVec<[Health; 8]>,
+    /// The ranks that have seen an expectation fail.
+    pub misled: Vec<usize>,
+    pub memory: Rc<Vec<Cell>>,
+    /// The requests that are posted and not yet awaited.
+    pub open: SmallVec<[At; 8]>,
+    /// Ordered by queue, and within one from oldest to newest.
+    pub mail: Vec<Letter>,
+    /// What members brought to meetings, in order.
+    pub shares: Vec<(At, Payload)>,
+}
+
+/// A message, from when either end is posted until its receive has been awaited.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Letter {
+    queue: Queue,
+    pub send: Option<(At, Payload)>,
+    pub receive: Option<At>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Payload {
+    /// `None` if it was lost.
+    pub data: Option<Rc<[Cell]>>,
+    pub marked: bool,
+}
+
+/// Without a race, how far the lanes have come decides nearly all the rest.
+impl Hash for State {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.next.hash(hasher);
+    }
+}
+
+impl Letter {
+    pub fn has_data(&self) -> bool {
+        self.send
+            .as_ref()
+            .is_some_and(|(_, payload)| payload.data.is_some())
+    }
+
+    /// Whether both ends have been posted.
+    pub fn is_paired(&self) -> bool {
+        self.send.is_some() && self.receive.is_some()
+    }
+}
+
+impl State {
+    pub fn has_performed(&self, instructions: &[At]) -> bool {
+        instructions.iter().all(|at| self.next[at.lane] > at.index)
+    }
+
+    pub fn spoil(&mut self, cells: &Cells) {
+        Rc::make_mut(&mut self.memory)[cells.clone()].fill(GARBAGE);
+    }
+
+    /// The letter that `request` is an end of.
+    pub fn letter(&self, queue: Queue, request: At) -> Option<&Letter> {
+        let is_its = |letter: &&Letter| {
+            letter.receive == Some(request)
+                || letter.send.as_ref().is_some_and(|send| send.0 == request)
+        };
+        self.mail[self.span(queue)].iter().find(is_its)
+    }
+
+    pub fn open(&mut self, request: At) {
+        let place = self.open.partition_point(|open| *open < request);
+        self.open.insert(place, request);
+    }
+
+    pub fn span(&self, queue: Queue) -> Range<usize> {
+        self.mail.partition_point(|letter| letter.queue < queue)
+            ..self.mail.partition_point(|letter| letter.queue <= queue)
+    }
+
+    /// The oldest letter of `queue` that `is_free`, or else a new one.
+    pub fn first_letter(&mut self, queue: Queue, is_free: impl Fn(&Letter) -> bool) -> &mut Letter {
+        let span = self.span(queue);
+        let place = span.clone().find(|&place| is_free(&self.mail[place]));
+        if place.is_none() {
+            self.mail.insert(
+                span.end,
+                Letter {
+                    queue,
+                    send: None,
+                    receive: None,
+                },
+            );
+        }
+        &mut self.mail[place.unwrap_or(span.end)]
+    }
+}

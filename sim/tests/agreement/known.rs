@@ -1,0 +1,180 @@
+//! Schedules whose answers are known without the checker or the explorer.
+
+use quadrille_algos::Library;
+use quadrille_schedule::{
+    Arguments, Case, Collective, Comm, Counts, Layout, Lengths, Placement, RankBuilder, Schedule,
+    Slice, Spec, Stop, build,
+};
+use quadrille_sim::{Kind, check};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use crate::explorer::{Calls, Kinds, explore, flatten};
+use crate::judge::judge;
+use crate::tally::Tally;
+
+type Outcome = Result<(), Stop>;
+
+fn case(collective: Collective, ranks: u64, placement: Placement) -> Case {
+    Case {
+        placement,
+        ..Case::new(collective, Layout::single_node(ranks).unwrap())
+    }
+}
+
+fn schedule(
+    spec: Spec,
+    case: &Case,
+    program: impl Fn(&mut RankBuilder<'_>, i64) -> Outcome + Sync,
+) -> Schedule {
+    let draft = build(spec, case, |rank| program(rank, rank.rank().0.into()));
+    draft.unwrap().link(&Library::new()).unwrap()
+}
+
+fn on_two(
+    collective: Collective,
+    program: impl Fn(&mut RankBuilder<'_>, i64) -> Outcome + Sync,
+) -> Schedule {
+    schedule(
+        Spec::new("known"),
+        &case(collective, 2, Placement::OutOfPlace),
+        program,
+    )
+}
+
+fn explored(schedule: &Schedule, count: u64) -> (Kinds, usize) {
+    explore(&flatten(schedule, &Counts::Uniform(count), Calls::Inlined)).unwrap()
+}
+
+fn is_right(schedule: &Schedule, tally: &mut Tally) -> bool {
+    judge(schedule, &mut StdRng::seed_from_u64(0), tally)
+        .unwrap_or_else(|failure| panic!("{}: {}", failure.0, failure.1))
+}
+
+/// Each rank does its letters: `s` sends a token and `r` receives one, and both block.
+fn tokens(words: [&str; 2]) -> Schedule {
+    on_two(Collective::Barrier, |rank, me| {
+        words[me as usize].chars().try_for_each(|letter| {
+            let post = if letter == 's' {
+                RankBuilder::isend
+            } else {
+                RankBuilder::irecv
+            };
+            let request = post(rank, Comm::WORLD, Slice::EMPTY, 1 - me)?;
+            rank.wait([request])
+        })
+    })
+}
+
+#[test]
+fn the_explorer_tells_the_ways_of_swapping_tokens_apart() {
+    // A rank stands at its start, at one of two waits, or at its end. Buffered messages allow 12 of the 16 pairs.
+    assert_eq!(explored(&tokens(["sr", "rs"]), 0), (Kinds::new(), 12));
+    for (words, kind) in [
+        (["sr", "sr"], Kind::NeedsBuffering),
+        (["rs", "rs"], Kind::Deadlock),
+        (["s", "r"], Kind::WrongResult),
+    ] {
+        assert_eq!(
+            explored(&tokens(words), 0).0,
+            Kinds::from([kind]),
+            "{words:?}"
+        );
+    }
+}
+
+#[test]
+fn where_the_checker_is_stricter_the_judge_says_why() {
+    let straddling = on_two(Collective::Custom, |rank, _| {
+        let input = rank.input().unwrap();
+        let pair = rank.scratch_like(&[input, input])?;
+        rank.copy(input, pair.chunks(4, 1..3).unwrap())
+    });
+    let mixed = on_two(Collective::Custom, |rank, me| {
+        let (input, output) = (rank.input(), rank.output());
+        rank.copy(input.unwrap(), output.unwrap())?;
+        let call = rank.icall(
+            Comm::WORLD,
+            Arguments::new(
+                Collective::Allreduce,
+                if me == 0 { input } else { output },
+                output,
+            ),
+        )?;
+        rank.wait([call])
+    });
+    // An allreduce does make all wait for all, but its contract does not say so.
+    let unpromised = on_two(Collective::Barrier, |rank, _| {
+        let call = rank.icall(
+            Comm::WORLD,
+            Arguments::new(
+                Collective::Allreduce,
+                Some(Slice::EMPTY),
+                Some(Slice::EMPTY),
+            ),
+        )?;
+        rank.wait([call])
+    });
+    for (schedule, why) in [
+        (straddling, "data leaves its fraction of a block"),
+        (mixed, "members differ in placement"),
+        (
+            unpromised,
+            "wrong by a call's contract, but not in an inlined run",
+        ),
+    ] {
+        let tally = &mut Tally::default();
+        assert!(!is_right(&schedule, tally));
+        assert_eq!(tally.count(&format!("stricter: {why}")), 1, "{why}");
+    }
+}
+
+#[test]
+fn in_place_a_scatters_root_may_write_its_own_part_under_either_name() {
+    let scatter = |part, allows_it| {
+        let mut spec = Spec::new("scatter");
+        spec.allows.writes_input = allows_it;
+        schedule(
+            spec,
+            &case(Collective::Scatter, 2, Placement::InPlace),
+            move |rank, me| {
+                let output = rank.output().unwrap();
+                let Some(input) = rank.input() else {
+                    let receive = rank.irecv(Comm::WORLD, output, 1 - me)?;
+                    return rank.wait([receive]);
+                };
+                let [own, theirs] = [0, 1].map(|index| input.chunk(2, index).unwrap());
+                let (send, saved) = (
+                    rank.isend(Comm::WORLD, theirs, 1)?,
+                    rank.scratch_like(&[own])?,
+                );
+                rank.wait([send])?;
+                rank.copy(own, saved)?;
+                rank.copy(theirs, output)?;
+                rank.copy(saved, own)?;
+                rank.copy(saved, [own, theirs][part])
+            },
+        )
+    };
+    assert!(is_right(&scatter(0, false), &mut Tally::default()));
+    assert_eq!(
+        check(&scatter(1, false)).findings[0].kind,
+        Kind::WritesInput
+    );
+    assert!(is_right(&scatter(1, true), &mut Tally::default()));
+}
+
+#[test]
+fn writing_no_elements_leaves_the_input_alone() {
+    for count in [0, 1] {
+        let case = Case {
+            lengths: Lengths::Exact(Counts::Uniform(count)),
+            ..case(Collective::Custom, 1, Placement::OutOfPlace)
+        };
+        let doubling = schedule(Spec::new("doubling"), &case, |rank, _| {
+            let input = rank.input().unwrap();
+            rank.reduce(input, input, input)
+        });
+        assert_eq!(is_right(&doubling, &mut Tally::default()), count == 0);
+    }
+}

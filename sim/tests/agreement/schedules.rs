@@ -1,0 +1,128 @@
+//! Random schedules, right and wrong.
+
+use quadrille_schedule::{Catalog, Collective, Lengths};
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use crate::judge::{EXPLORED_RANKS_MAX, judge};
+use crate::mutate::mutate;
+use crate::random::{self, Callees};
+use crate::script::Script;
+use crate::tally::{Failure, Tally, for_seeds};
+use crate::{faults, sweeps};
+
+#[test]
+fn the_checker_and_the_explorer_agree_on_random_schedules() {
+    let ranks = [1, 2, 2, 2, 3, 3, 3, 3, 3, 3, 4, 4];
+    let tally = for_seeds(2500, |rng, tally| {
+        try_one(*ranks.choose(rng).unwrap(), rng, tally)
+    });
+    tally.assert_share(0.35, &["right", "faults", "plans run"]);
+    tally.assert_share(
+        0.03,
+        &[
+            "right: with calls",
+            "right: with groups",
+            "right: in place",
+            "right: out of place",
+            "right: equal lengths",
+            "right: divisible lengths",
+            "right: independent lengths",
+            "right: exact lengths",
+        ],
+    );
+    Collective::all()
+        .for_each(|collective| tally.assert_share(0.005, &[&format!("right: {collective}")]));
+    tally.assert_share(
+        0.001,
+        &[
+            "wrong: a callee",
+            "wrong: deadlock",
+            "wrong: needs-buffering",
+            "wrong: unmatched",
+            "wrong: size-mismatch",
+            "wrong: op-mismatch",
+            "wrong: split-mismatch",
+            "wrong: invalid-peer",
+            "wrong: wrong-group",
+            "wrong: race",
+            "wrong: uninitialized-read",
+            "wrong: writes-input",
+            "wrong: wrong-result",
+            "wrong: operand-order",
+            "wrong: rank-dependent-order",
+            "sweeps: wrong in the other placement",
+            "program: keeps NCCL's order",
+            "program: breaks NCCL's order",
+            "faults: return, at worst Hang",
+            "faults: return, at worst Corrupt",
+            "faults: mark, at worst Hang",
+            "faults: shrink, at worst Corrupt",
+        ],
+    );
+    assert!(tally.count("searches: sampled") * 50 <= tally.count("searches: exhaustive"));
+}
+
+/// With one lane a rank, a few interleavings show nearly all that the rest would.
+#[test]
+fn they_agree_on_more_ranks_than_can_be_explored() {
+    let tally = for_seeds(250, |rng, tally| {
+        try_one(rng.random_range(5..12), rng, tally)
+    });
+    tally.assert_share(0.2, &["right"]);
+    tally.assert_share(0.01, &["right: with calls", "wrong: wrong-result"]);
+}
+
+fn try_one(ranks: u64, rng: &mut StdRng, tally: &mut Tally) -> Result<(), Failure> {
+    let case = random::case(ranks, rng);
+    let mut script = random::script(&case, rng);
+    while rng.random_bool(0.5) {
+        mutate(&mut script, rng);
+    }
+    let reads_counts = matches!(case.lengths, Lengths::Exact(_)) && rng.random();
+    let callees = Callees {
+        seed: rng.random(),
+        reads_counts,
+    };
+    if hold_to_account(&script, &callees, rng, tally).map_err(|failure| failure.about(&script))? {
+        tally.note(format!("right: {}", case.collective));
+        tally.note(format!("right: {}", case.placement));
+        tally.note(match case.lengths {
+            Lengths::Equal { granule: 1 } => "right: equal lengths",
+            Lengths::Equal { .. } => "right: divisible lengths",
+            Lengths::Independent => "right: independent lengths",
+            Lengths::Exact(_) => "right: exact lengths",
+        });
+    }
+    Ok(())
+}
+
+/// Returns whether the script is right.
+pub fn hold_to_account(
+    script: &Script,
+    catalog: &dyn Catalog,
+    rng: &mut StdRng,
+    tally: &mut Tally,
+) -> Result<bool, Failure> {
+    let schedule = script.draft().and_then(|draft| draft.link(catalog));
+    let schedule =
+        schedule.map_err(|error| Failure("no schedule".to_owned(), error.to_string()))?;
+    let is_right = judge(&schedule, rng, tally)?;
+    if is_right {
+        tally.add(
+            "right: with groups",
+            u64::from(
+                schedule
+                    .meetings()
+                    .iter()
+                    .any(|meeting| !meeting.group.is_world()),
+            ),
+        );
+        sweeps::compare(script, catalog, tally)?;
+    }
+    if is_right && script.ranks.len() <= EXPLORED_RANKS_MAX {
+        faults::strike(&schedule, rng, tally)?;
+    }
+    Ok(is_right)
+}
