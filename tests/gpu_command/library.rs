@@ -17,8 +17,7 @@ fn run_if_allowed(gpus: &Installation, name: &str, ranks: usize, flags: &str) ->
         let mut command = quadrille(gpus, &run);
         command.envs(flags.contains(LARGE).then_some(REUSE_PAGES));
         let output = command.output().unwrap();
-        let is_ruled_out =
-            output.status.code() == Some(2) && said(&output).contains("` requires `");
+        let is_ruled_out = output.status.code() == Some(2) && said(&output).contains("` requires ");
         assert!(is_ruled_out || right_rows(&command, &output) > 0, "{run}");
         !is_ruled_out
     })
