@@ -79,15 +79,11 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner {
-            detail: Detail {
-                kind,
-                code: None,
-                message: message.into(),
-            },
-            rank: None,
-            witness: None,
-        }))
+        Self::from(Detail {
+            kind,
+            code: None,
+            message: message.into(),
+        })
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -152,6 +148,16 @@ impl Error {
             },
             rank: Some(culprit),
             witness: (witness != culprit).then_some(witness),
+        }))
+    }
+}
+
+impl From<Detail> for Error {
+    fn from(detail: Detail) -> Self {
+        Self(Arc::new(Inner {
+            detail,
+            rank: None,
+            witness: None,
         }))
     }
 }

@@ -54,6 +54,14 @@ impl Options {
         }
     }
 
+    /// For an error that comes before there is a job to fail.
+    pub(crate) fn on_error(&self, error: &Error) {
+        if self.abort_on_error {
+            eprintln!("quadrille: aborts after: {error}");
+            std::process::abort();
+        }
+    }
+
     /// Those on which all ranks must agree.
     pub(crate) fn shared_settings(&self) -> String {
         let (backend, compare, graphs) = (self.backend, self.compare_calls, self.graphs);

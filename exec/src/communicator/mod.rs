@@ -51,7 +51,7 @@ impl Communicator {
 
     /// Joins a job of processes, and waits for all of them.
     pub fn join(launch: &Launch, options: &Options) -> Result<Self, Error> {
-        Self::open(join::processes(launch, options)?)
+        Self::open(join::processes(launch, options).inspect_err(|error| options.on_error(error))?)
     }
 
     /// Joins through a store of the caller's own, instead of [`Launch::address`].
@@ -63,7 +63,9 @@ impl Communicator {
         exchange: impl FnOnce(String) -> std::io::Result<Vec<String>>,
         options: &Options,
     ) -> Result<Self, Error> {
-        Self::open(join::through(launch, ip, exchange, options)?)
+        let exchange = |mine| exchange(mine).map_err(|it| Error::io("exchange addresses", it));
+        let group = join::through(launch, ip, exchange, options);
+        Self::open(group.inspect_err(|error| options.on_error(error))?)
     }
 
     /// All ranks of a job in this process. Give each to a thread of its own.
@@ -133,8 +135,9 @@ impl Communicator {
             let form = (buffers.data_type, buffers.placement);
             let prepared = self.planner.prepare(&lane.group, call, form);
             let prepared = prepared.map_err(|error| lane.fail(error))?;
-            let begun = (lane.begin(prepared, buffers)).map_err(|error| lane.fail(error))?;
-            let launch = lane.launch(prepared, &begun)?;
+            let begun = lane.begin(prepared, buffers);
+            let begun = begun.as_ref().map_err(|error| lane.fail(error.clone()))?;
+            let launch = lane.launch(prepared, begun)?;
             if remaining == 0 || lane.device.is_none() {
                 lane.settle(launch, &begun.mark)?;
             }

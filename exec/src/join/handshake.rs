@@ -35,11 +35,20 @@ impl Meeting<'_> {
     /// Returns a non-blocking socket to each peer. `check` is told of a missing peer at every
     /// turn, and ends the wait by returning an error.
     pub fn hold(
-        mut self,
-        mut check: impl FnMut(Rank) -> Result<(), Error>,
+        self,
+        check: impl FnMut(Rank) -> Result<(), Error>,
     ) -> Result<BTreeMap<Rank, Socket>, Error> {
-        let (mut met, mut pending) = (BTreeMap::new(), VecDeque::new());
-        let mut poller = Poller::default();
+        let mut met = BTreeMap::new();
+        self.gather(&mut met, check).map(|()| met)
+    }
+
+    /// Like [`hold`](Self::hold), but after an error `met` still has the peers that did come.
+    pub fn gather(
+        mut self,
+        met: &mut BTreeMap<Rank, Socket>,
+        mut check: impl FnMut(Rank) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut pending, mut poller) = (VecDeque::new(), Poller::default());
         while let Some(&missing) = self.dial.keys().chain(&self.expect).next() {
             check(missing)?;
             self.begin_handshakes(&mut pending)
@@ -76,7 +85,7 @@ impl Meeting<'_> {
                 poller.wait(RETRY);
             }
         }
-        Ok(met)
+        Ok(())
     }
 
     fn begin_handshakes(&self, pending: &mut VecDeque<Handshake>) -> io::Result<()> {

@@ -23,7 +23,7 @@ struct Launcher {
     rank: &'static str,
     size: &'static str,
     /// The number of ranks on this host.
-    local_size: &'static str,
+    local_size: &'static [&'static str],
     job_id: &'static [&'static str],
 }
 
@@ -32,7 +32,7 @@ const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         rank: "RANK",
         size: "WORLD_SIZE",
-        local_size: "LOCAL_WORLD_SIZE",
+        local_size: &["LOCAL_WORLD_SIZE"],
         job_id: &[
             "TORCHELASTIC_RUN_ID",
             "TORCHELASTIC_RESTART_COUNT",
@@ -42,19 +42,20 @@ const LAUNCHERS: [Launcher; 4] = [
     Launcher {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
-        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+        local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
         job_id: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "MASTER_PORT"],
     },
     Launcher {
         rank: "PMI_RANK",
         size: "PMI_SIZE",
-        local_size: "MPI_LOCALNRANKS",
+        // `srun --mpi=pmi2` sets this rank too.
+        local_size: &["MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"],
         job_id: &["SLURM_JOB_ID", "SLURM_STEP_ID", "MASTER_PORT"],
     },
     Launcher {
         rank: "SLURM_PROCID",
         size: "SLURM_STEP_NUM_TASKS",
-        local_size: "SLURM_STEP_TASKS_PER_NODE",
+        local_size: &["SLURM_STEP_TASKS_PER_NODE"],
         job_id: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
 ];
@@ -87,7 +88,8 @@ impl Launch {
             return Ok(None);
         };
         let (rank, size) = (Rank(number(launcher.rank)?), number(launcher.size)?);
-        let one_host = size == 1 || number(launcher.local_size).ok() == Some(size);
+        let local_size = launcher.local_size.iter().find_map(|it| number(it).ok());
+        let one_host = size == 1 || local_size == Some(size);
         let address = match (get("QUADRILLE_ADDRESS"), get("MASTER_ADDR")) {
             (Some(address), _) => Some(address),
             _ if one_host => None,
@@ -179,6 +181,11 @@ mod tests {
                 "n",
             ),
             (format!("{slurm} SLURM_STEP_TASKS_PER_NODE=4"), None, "9/0"),
+            (
+                format!("{slurm} SLURM_STEP_TASKS_PER_NODE=4 PMI_RANK=1 PMI_SIZE=4"),
+                None,
+                "9/0",
+            ),
             (format!("{slurm} QUADRILLE_ADDRESS=b:1"), Some("b:1"), "9/0"),
         ] {
             let mut expected = Launch::new(Rank(1), 4, token);

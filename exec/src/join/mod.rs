@@ -59,15 +59,15 @@ pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<Group>, 
 /// The root group of a job of processes, which meet at rank 0.
 pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<Group, Error> {
     launch.validate()?;
-    let star = rendezvous::Star::form(launch, options.timeout)?;
-    through(launch, star.own_ip(), |mine| star.allgather(mine), options)
+    let (star, ip) = rendezvous::Star::form(launch, options.timeout)?;
+    through(launch, ip, |mine| star.allgather(mine), options)
 }
 
 /// The root group of a job of processes. `exchange` turns this rank's contact into everyone's.
 pub(crate) fn through(
     launch: &Launch,
     ip: IpAddr,
-    exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
+    exchange: impl FnOnce(String) -> Result<Vec<String>, Error>,
     options: &Options,
 ) -> Result<Group, Error> {
     let (me, ranks) = (launch.rank, launch.validate()?);
@@ -82,7 +82,7 @@ pub(crate) fn through(
         salt: digest(random()?),
     };
     let text = serde_json::to_string(&mine).expect("a contact is plain data");
-    let texts = exchange(text).map_err(|error| Error::io("exchange addresses", error))?;
+    let texts = exchange(text)?;
     let contacts = read_contacts(&texts, ranks.len(), options.backend)?;
 
     let job = digest(&texts);

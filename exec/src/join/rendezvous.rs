@@ -2,17 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader};
-use std::net::{IpAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket};
 
 use super::{LOOPBACK, Launch, Meeting, deadline, listen, send_all};
-use crate::Error;
 use crate::control::digest;
+use crate::error::Detail;
+use crate::{Error, ErrorKind};
 
 const HUB: Rank = Rank(0);
+
+/// How much longer than rank 0 the others wait, since only it can tell who is missing.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A socket refuses a timeout of zero.
+const MOMENT: Duration = Duration::from_millis(1);
+
+/// What rank 0 says: the next step's news, or why the job cannot begin and whose fault that is.
+type News<T> = Result<T, (Option<Rank>, Detail)>;
 
 /// Rank 0's connections to all others, or another rank's connection to rank 0.
 pub(super) struct Star {
@@ -22,7 +34,8 @@ pub(super) struct Star {
 }
 
 impl Star {
-    pub fn form(launch: &Launch, timeout: Duration) -> Result<Self, Error> {
+    /// Returns once every rank has come, with the address at which the others can reach this one.
+    pub fn form(launch: &Launch, timeout: Duration) -> Result<(Self, IpAddr), Error> {
         let name = launch.address.as_deref().unwrap_or("this job's socket");
         let address = hub_address(launch)
             .map_err(|error| Error::io(format_args!("resolve `{name}`"), error))?;
@@ -35,68 +48,95 @@ impl Star {
         };
         let listener;
         if launch.rank == HUB {
-            listener = listen(&address)
+            listener = listen(&listening_address(name, address))
                 .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
             meeting.listener = Some(&listener);
             meeting.expect.extend((1..launch.size as u32).map(Rank));
         } else {
             meeting.dial.insert(HUB, address);
         }
-        Ok(Self {
+        let mut star = Self {
             me: launch.rank,
-            sockets: meeting.hold(deadline(timeout))?,
+            sockets: BTreeMap::new(),
             timeout,
-        })
+        };
+        let met = meeting.gather(&mut star.sockets, deadline(timeout));
+        if star.me == HUB {
+            let ip = star.announce(met.map(|()| star.outward_ip().unwrap_or(LOOPBACK)))?;
+            return Ok((star, ip));
+        }
+        met?;
+        // A rank that came over loopback is on rank 0's host, and is reached as that is.
+        let hub_ip = star.hear()?;
+        let ip = star.outward_ip().unwrap_or(hub_ip);
+        Ok((star, ip))
     }
 
-    /// The address by which this rank reached another, which is where the rest can reach it.
-    pub fn own_ip(&self) -> IpAddr {
-        let mut sockets = self.sockets.values();
-        let address = sockets.find_map(|socket| socket.local_addr().ok()?.as_socket());
-        address.map_or(LOOPBACK, |address| address.ip())
-    }
-
-    /// Texts are single lines.
-    pub fn allgather(&self, mine: String) -> io::Result<Vec<String>> {
+    pub fn allgather(&self, mine: String) -> Result<Vec<String>, Error> {
         if self.me != HUB {
-            self.write(HUB, &mine)?;
-            return Ok(serde_json::from_str(&self.read(HUB)?)?);
+            self.write(HUB, &mine);
+            return self.hear();
         }
-        let theirs = self.sockets.keys().map(|&rank| self.read(rank));
-        let all: Vec<String> = [Ok(mine)]
-            .into_iter()
-            .chain(theirs)
-            .collect::<Result<_, _>>()?;
-        let table = serde_json::to_string(&all)?;
+        // Every rank is heard before any is answered, even if one has failed.
+        let began = Instant::now();
+        let patience = || self.timeout.saturating_sub(began.elapsed()).max(MOMENT);
+        let theirs = Vec::from_iter(self.sockets.keys().map(|&rank| self.read(rank, patience())));
+        self.announce([Ok(mine)].into_iter().chain(theirs).collect())
+    }
+
+    /// This rank's end of a connection that leaves the host.
+    fn outward_ip(&self) -> Option<IpAddr> {
+        let own_end = |socket: &Socket| Some(socket.local_addr().ok()?.as_socket()?.ip());
+        let mut ips = self.sockets.values().filter_map(own_end);
+        ips.find(|ip| !ip.to_canonical().is_loopback())
+    }
+
+    fn announce<T: Serialize>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
+        let news: News<&T> = (outcome.as_ref()).map_err(|error| (error.rank(), error.detail()));
         for &rank in self.sockets.keys() {
-            self.write(rank, &table)?;
+            self.write(rank, &news);
         }
-        Ok(all)
+        outcome
     }
 
-    fn write(&self, to: Rank, line: &str) -> io::Result<()> {
-        self.blocking(to, |socket| {
-            send_all(socket, format!("{line}\n").as_bytes())
-        })
+    fn hear<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let news: News<T> = self.read(HUB, self.timeout.saturating_add(GRACE))?;
+        news.map_err(|(rank, detail)| Error::from(detail).blaming(rank.unwrap_or(HUB)))
     }
 
-    fn read(&self, from: Rank) -> io::Result<String> {
-        self.blocking(from, |socket| {
+    /// A peer that cannot be written to is named at the next step, when it does not answer.
+    fn write(&self, to: Rank, value: &impl Serialize) {
+        let line = serde_json::to_string(value).expect("news is plain data") + "\n";
+        let socket = self.blocking(to, self.timeout);
+        let _ = socket.and_then(|socket| send_all(socket, line.as_bytes()));
+    }
+
+    /// The ranks take turns, so nothing can follow the line.
+    fn read<T: DeserializeOwned>(&self, from: Rank, timeout: Duration) -> Result<T, Error> {
+        let read = || -> io::Result<T> {
             let mut line = String::new();
-            BufReader::new(socket).read_line(&mut line)?;
-            match line.pop() {
-                Some('\n') => Ok(line),
-                _ => Err(io::Error::other("it gave up, or died")),
-            }
+            BufReader::new(self.blocking(from, timeout)?).read_line(&mut line)?;
+            Ok(serde_json::from_str(&line)?)
+        };
+        read().map_err(|error| {
+            let (kind, message) = match error.kind() {
+                io::ErrorKind::WouldBlock => (ErrorKind::Timeout, "does not respond while joining"),
+                _ if from == HUB => (
+                    ErrorKind::PeerFailed,
+                    "died while joining, or has let in another process with this one's rank",
+                ),
+                _ => (ErrorKind::PeerFailed, "died while joining"),
+            };
+            Error::new(kind, message).blaming(from)
         })
     }
 
-    fn blocking<T>(&self, peer: Rank, act: impl Fn(&Socket) -> io::Result<T>) -> io::Result<T> {
+    fn blocking(&self, peer: Rank, timeout: Duration) -> io::Result<&Socket> {
         let socket = &self.sockets[&peer];
         socket.set_nonblocking(false)?;
-        socket.set_read_timeout(Some(self.timeout))?;
-        socket.set_write_timeout(Some(self.timeout))?;
-        act(socket).map_err(|error| io::Error::other(format!("with rank {}: {error}", peer.0)))
+        socket.set_read_timeout(Some(timeout))?;
+        socket.set_write_timeout(Some(timeout))?;
+        Ok(socket)
     }
 }
 
@@ -109,4 +149,41 @@ fn hub_address(launch: &Launch) -> io::Result<SockAddr> {
     // Every rank must pick the same one of a name's addresses.
     let first = address.to_socket_addrs()?.min();
     Ok(first.ok_or(io::ErrorKind::NotFound)?.into())
+}
+
+/// Debian and Ubuntu resolve a host's own name to loopback, where other hosts cannot call.
+fn listening_address(name: &str, resolved: SockAddr) -> SockAddr {
+    let host = name.rsplit_once(':').map_or(name, |(host, _)| host);
+    let means_loopback = host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+    match resolved.as_socket() {
+        Some(address) if address.ip().is_loopback() && !means_loopback => {
+            let any: IpAddr = match address {
+                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            SocketAddr::new(any, address.port()).into()
+        }
+        _ => resolved,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rank_zero_listens_widely_only_for_a_host_name_that_resolves_to_loopback() {
+        for (name, resolved, expected) in [
+            ("node1:7", "127.0.1.1:7", "0.0.0.0:7"),
+            ("node1:7", "10.0.0.1:7", "10.0.0.1:7"),
+            ("localhost:7", "127.0.0.1:7", "127.0.0.1:7"),
+            ("127.0.0.1:7", "127.0.0.1:7", "127.0.0.1:7"),
+            ("[::1]:7", "[::1]:7", "[::1]:7"),
+        ] {
+            let address = |text: &str| SockAddr::from(text.parse::<SocketAddr>().unwrap());
+            let chosen = listening_address(name, address(resolved));
+            assert_eq!(chosen, address(expected), "{name}");
+        }
+    }
 }

@@ -59,6 +59,36 @@ fn a_rank_that_never_joins_is_named() {
 }
 
 #[test]
+fn ranks_that_did_come_name_the_missing_one_and_not_rank_zero() {
+    let mut options = options(Backend::Shm);
+    options.timeout = Duration::from_secs(2);
+    let rank = |me| join_and_sum(&local(me, 4, "one short"), &options).unwrap_err();
+    thread::scope(|scope| {
+        for thread in [0, 1, 3].map(|me| scope.spawn(move || rank(me))) {
+            let error = thread.join().unwrap();
+            let expected = (ErrorKind::Timeout, Some(Rank(2)));
+            assert_eq!((error.kind(), error.rank()), expected, "{error}");
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_goes_before_the_last_has_come_is_named_at_once() {
+    let patient = options(Backend::Shm);
+    let mut hasty = patient.clone();
+    hasty.timeout = Duration::from_secs(1);
+    let rank = |me, options| join_and_sum(&local(me, 3, "hasty"), options).unwrap_err();
+    thread::scope(|scope| {
+        let hub = scope.spawn(|| rank(0, &patient));
+        rank(1, &hasty);
+        for error in [rank(2, &patient), hub.join().unwrap()] {
+            let expected = (ErrorKind::PeerFailed, Some(Rank(1)));
+            assert_eq!((error.kind(), error.rank()), expected, "{error}");
+        }
+    });
+}
+
+#[test]
 fn ranks_must_agree_on_the_back_end() {
     thread::scope(|scope| {
         for (rank, backend) in [(0, Backend::Shm), (1, Backend::Tcp)] {
