@@ -1,6 +1,9 @@
 //! A call in sixteen bytes. It rides on every host message, in a cache line that is sent anyway.
 
-use quadrille_schedule::{Collective, Rank};
+use std::hash::{Hash, Hasher};
+
+use quadrille_schedule::{Collective, Rank, Schedule};
+use rustc_hash::FxHasher;
 use serde::{Deserialize, Serialize};
 
 use crate::{DataType, Error, ErrorKind, ReduceOp};
@@ -62,11 +65,6 @@ impl Signature {
     #[inline]
     pub fn numbered(self, number: u64) -> Self {
         self.with(NUMBER, number)
-    }
-
-    /// Whether both are the same collective of a communicator, and yet differ.
-    pub fn contradicts(self, other: Self) -> bool {
-        self.get(NUMBER) == other.get(NUMBER) && self != other
     }
 
     pub fn data_type(self) -> Option<DataType> {
@@ -147,4 +145,19 @@ impl Signature {
         self.fields |= (value & ((1 << width) - 1)) << shift;
         self
     }
+}
+
+/// Tells a schedule from others, wherever its file is. One built in Rust has no text to go by.
+pub(crate) fn fingerprint(schedule: &Schedule) -> u64 {
+    let mut hasher = FxHasher::default();
+    (schedule.spec().sources.iter()).for_each(|source| source.text.hash(&mut hasher));
+    schedule.slices().hash(&mut hasher);
+    for program in schedule.programs() {
+        program.ops().len().hash(&mut hasher);
+        (program.ops().iter()).for_each(|op| op.action.hash(&mut hasher));
+    }
+    for alternative in schedule.callees().iter().flat_map(|it| &it.alternatives) {
+        (alternative.bytes_min, fingerprint(&alternative.schedule)).hash(&mut hasher);
+    }
+    hasher.finish()
 }

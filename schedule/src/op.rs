@@ -22,7 +22,7 @@ const _: () = assert!(
 ///
 /// `Send`, `Recv` and `Join` only post a request, which holds its buffers until a `Wait` names it.
 /// Messages between two ranks in one context match first in, first out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Action {
     /// Posts a send of `data` to `peer`.

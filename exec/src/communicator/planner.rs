@@ -10,9 +10,9 @@ use quadrille_schedule::{
 use quadrille_sim::Verified;
 use rustc_hash::FxHashMap;
 
-use crate::call::{Algorithm, CollectiveCall, Kind};
+use crate::call::{Algorithm, CollectiveCall, Identity, Kind};
 use crate::control::{Group, Record, digest};
-use crate::signature::Signature;
+use crate::signature::{Signature, fingerprint};
 use crate::transport::Program;
 use crate::{Backend, Call, DataType, Error, ErrorKind, ReduceOp};
 
@@ -36,6 +36,8 @@ pub(super) struct Planner {
     layout: Layout,
     cache: FxHashMap<Call, Vec<Arc<Prepared>>>,
     latest: Option<Arc<Prepared>>,
+    /// A fingerprint reads every rank's operations, which is too slow for each new count.
+    fingerprints: FxHashMap<Identity, u64>,
 }
 
 impl Planner {
@@ -45,6 +47,7 @@ impl Planner {
             layout: Layout::from_nodes(places).expect("a group has a valid number of ranks"),
             cache: FxHashMap::default(),
             latest: None,
+            fingerprints: FxHashMap::default(),
         }
     }
 
@@ -52,7 +55,7 @@ impl Planner {
         &self.layout
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prepare(
         &mut self,
         group: &Group,
@@ -74,6 +77,7 @@ impl Planner {
         let prepared = Arc::new(self.build(group, call, form)?);
         if self.cache.len() == CACHED_MAX {
             self.cache.clear();
+            self.fingerprints.clear();
         }
         let forms = self.cache.entry(call.clone()).or_default();
         forms.push(prepared.clone());
@@ -81,7 +85,7 @@ impl Planner {
     }
 
     #[cold]
-    fn build(&self, group: &Group, call: &Call, form: Form) -> Result<Prepared, Error> {
+    fn build(&mut self, group: &Group, call: &Call, form: Form) -> Result<Prepared, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (plan, builtin, op, signature, peers) = match &call.0 {
             &Kind::Exchange { send, recv } => {
@@ -118,7 +122,7 @@ impl Planner {
 
     /// NCCL's own collectives come with a plan too, which gives the lengths of their buffers.
     fn collective(
-        &self,
+        &mut self,
         group: &Group,
         call: &CollectiveCall,
         (data_type, placement): Form,
@@ -139,18 +143,23 @@ impl Planner {
         // NCCL has no 16-bit integers.
         let nccl =
             group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
-        let named = |choice: Choice| match choice.name.ends_with("/nccl") {
-            true => Ok((builtin_extents(group, &case, &binding)?, None)),
-            false => {
-                let verified = schedules.get(&choice, &case, &counts)?;
-                bind(&verified, &case, &binding, &choice)
-            }
+        let named = |choice: &Choice| match choice.name.ends_with("/nccl") {
+            true => Ok(None),
+            false => schedules.get(choice, &case, &counts).map(Some),
         };
-        let (plan, schedule_hash) = match &call.algorithm {
-            Algorithm::Checked(verified) => bind(&verified.0, &case, &binding, &Choice::default()),
-            Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice.clone()),
-            _ => named(schedules.select(&case, &counts, data_type.bytes(), nccl)?),
-        }?;
+        let verified = match &call.algorithm {
+            Algorithm::Checked(verified) => Some(verified.0.clone()),
+            Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
+            _ => named(&schedules.select(&case, &counts, data_type.bytes(), nccl)?)?,
+        };
+        let plan = match &verified {
+            Some(verified) => bind(verified, &case, &binding)?,
+            None => builtin_extents(group, &case, &binding)?,
+        };
+        let schedule_hash = verified.map(|verified| {
+            let known = self.fingerprints.entry(Identity(verified));
+            *known.or_insert_with_key(|it| digest(fingerprint(it.0.schedule())))
+        });
         let count = match &counts {
             _ if collective == Collective::Alltoallv => 0,
             Counts::Uniform(count) => *count,
@@ -180,14 +189,7 @@ fn validate(group: &Group, call: &CollectiveCall) -> Result<(), Error> {
     Ok(())
 }
 
-/// Returns the plan, and a hash that tells its schedule from others.
-fn bind(
-    verified: &Verified,
-    wanted: &Case,
-    binding: &Binding,
-    choice: &Choice,
-) -> Result<(Plan, Option<u64>), Error> {
-    let schedule = verified.schedule();
+fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, Error> {
     let describe = |case: &Case| {
         format!(
             "{} on {} ranks with root {}",
@@ -196,21 +198,13 @@ fn bind(
             case.root
         )
     };
-    let (checked, wanted) = (describe(schedule.case()), describe(wanted));
+    let (checked, wanted) = (describe(verified.case()), describe(wanted));
     if checked != wanted {
         return Err(Error::invalid(format!(
             "the schedule is for {checked}, not {wanted}"
         )));
     }
-    let plan = (verified.plan(binding)).map_err(|error| Error::invalid(error.to_string()))?;
-    let spec = schedule.spec();
-    let texts: Vec<&str> = spec
-        .sources
-        .iter()
-        .map(|source| source.text.as_str())
-        .collect();
-    let hash = digest((&spec.name, &choice.params, texts, schedule.op_count()));
-    Ok((plan, Some(hash)))
+    (verified.plan(binding)).map_err(|error| Error::invalid(error.to_string()))
 }
 
 /// A plan with the right buffers and no steps.

@@ -184,7 +184,7 @@ impl Group {
     }
 
     /// Counts and records a call that is about to begin.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&self, record: Record) -> Mark {
         // One writer, so no need for the cost of `fetch_add`.
         let count = |counter: &AtomicU64| {
@@ -303,9 +303,12 @@ impl Drop for Membership {
     fn drop(&mut self) {
         let (node, id) = (&self.job.service.node, self.roster.id);
         let state = &mut *lock(&node.state);
+        let collectives = self.roster.collectives.load(Relaxed);
+        let latest = lock(&node.recorder).signature(id, collectives);
         for (&member, messages) in self.roster.members.iter().zip(&self.messages) {
             let note = GroupNote::Closed(Farewell {
-                collectives: self.roster.collectives.load(Relaxed),
+                collectives,
+                latest,
                 messages: messages.load(Relaxed),
             });
             if member == node.me {

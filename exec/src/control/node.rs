@@ -14,7 +14,6 @@ use super::lock;
 use super::recorder::Recorder;
 use super::wires::{Farewell, GroupNote, JobNote, Note, Outbox};
 use crate::error::Detail;
-use crate::signature::Signature;
 use crate::{Error, Options};
 
 /// How long a rank may take to deny that it has died. Deaths must be known within a second.
@@ -83,7 +82,6 @@ pub(super) struct GroupState {
 #[derive(Clone, Copy)]
 pub(super) struct Wait {
     pub awaited: Option<Rank>,
-    pub signature: Option<Signature>,
 }
 
 impl State {
@@ -283,10 +281,11 @@ impl Node {
                     state.groups.remove(&id);
                 }
             }
-            GroupNote::Waiting(theirs) => {
-                let ours = group.wait.and_then(|wait| wait.signature);
+            GroupNote::Waiting(number, theirs) => {
+                // This rank's call may have ended, if it had nothing to receive.
+                let ours = lock(&self.recorder).signature(id, number);
                 if let (Some(ours), Some((job, _))) = (ours, &group.roster)
-                    && ours.contradicts(theirs)
+                    && ours != theirs
                 {
                     let fault = Event::Fault {
                         culprit: from,

@@ -74,7 +74,7 @@ impl Recorder {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, roster: &Roster, record: Record) {
         if self.entries.len() == CAPACITY {
             self.entries.pop_front();
@@ -87,6 +87,16 @@ impl Recorder {
             created_ns: sys::coarse_time_ns(),
         });
         self.total += 1;
+    }
+
+    /// The collective of that number, if this rank has begun it and still remembers.
+    pub fn signature(&self, group: u64, number: u64) -> Option<Signature> {
+        let mut collectives = self
+            .entries
+            .iter()
+            .filter(|it| it.record.peers == [None; 2]);
+        let entry = collectives.rfind(|it| (it.group, it.collectives) == (group, number))?;
+        Some(entry.record.signature.numbered(number))
     }
 
     /// Writes the file whole or not at all.

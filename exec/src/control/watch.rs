@@ -45,7 +45,8 @@ pub(crate) struct Watch<'a> {
     waiting_since: Option<Instant>,
     /// When the call last compared notes, if it has.
     reviewed: Option<Duration>,
-    announced: bool,
+    /// When it next tells the others which call it is. They may not have made theirs last time.
+    announce_at: Duration,
 }
 
 impl<'a> Watch<'a> {
@@ -56,7 +57,7 @@ impl<'a> Watch<'a> {
             mark,
             waiting_since: None,
             reviewed: None,
-            announced: false,
+            announce_at: ANNOUNCE_AFTER,
         }
     }
 
@@ -150,19 +151,26 @@ impl<'a> Watch<'a> {
         let signature = self.mark.signature.filter(|_| self.mark.collective > 0);
         notes.wait = Some(Wait {
             awaited: awaited.map(|rank| group.in_job(rank)),
-            signature,
         });
         if let Some(rank) = self.deserter(notes) {
             let message = format!("left without making the call that rank {} is in", node.me.0);
             return Err(Error::new(ErrorKind::PeerFailed, message).blaming(rank));
         }
+        for (&rank, farewell) in &notes.closed {
+            if let Some((ours, theirs)) = signature.zip(farewell.latest)
+                && farewell.collectives == self.mark.collective
+                && ours != theirs
+            {
+                return Err(ours.mismatch(theirs, node.me).blaming(rank));
+            }
+        }
         let late = waited >= group.timeout();
         if let Some(signature) = signature
-            && !self.announced
-            && (waited >= ANNOUNCE_AFTER || late)
+            && waited >= self.announce_at.min(group.timeout())
+            && self.announce_at != Duration::MAX
         {
-            self.announced = true;
-            group.tell_others(GroupNote::Waiting(signature));
+            self.announce_at = if late { Duration::MAX } else { 2 * waited };
+            group.tell_others(GroupNote::Waiting(self.mark.collective, signature));
         }
         if late {
             node.miss_deadline(&mut state, group.job_id(), group.id());

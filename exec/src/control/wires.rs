@@ -38,8 +38,8 @@ pub(super) enum GroupNote {
     Mail(serde_json::Value),
     /// Whom the sender would leave out of a shrunken communicator.
     Proposal(View),
-    /// The sender has been in this call for a long time.
-    Waiting(Signature),
+    /// The sender has been in the collective of this number for a long time.
+    Waiting(u64, Signature),
     Closed(Farewell),
 }
 
@@ -47,6 +47,8 @@ pub(super) enum GroupNote {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Farewell {
     pub collectives: u64,
+    /// The last of those.
+    pub latest: Option<Signature>,
     /// Point-to-point messages to and from the rank that is told.
     pub messages: u64,
 }

@@ -141,6 +141,24 @@ fn ranks_that_disagree_are_told_on_what() {
 }
 
 #[test]
+fn a_count_of_zero_sends_nothing_and_is_still_found_to_differ() {
+    for stays in [true, false] {
+        let ended = Barrier::new(2);
+        let results = job(2, &options(Backend::Shm), |mut comm| {
+            let call = Call::of(Allreduce, 4 * u64::from(1 - comm.rank().0));
+            let result = comm.run(&call, Buffers::in_place(&mut [0_i32; 4]));
+            if stays {
+                ended.wait();
+            }
+            result
+        });
+        let error = results[0].as_ref().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
+        assert!(error.message().contains("count"), "{error}");
+    }
+}
+
+#[test]
 fn comparing_calls_catches_ranks_that_only_send_and_names_the_odd_one() {
     let mut options = options(Backend::Shm);
     options.compare_calls = true;

@@ -5,6 +5,7 @@ mod failures;
 mod joining;
 mod kernels;
 mod requests;
+mod schedules;
 mod shrinking;
 
 use std::sync::{Arc, LazyLock};
