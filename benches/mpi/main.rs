@@ -31,9 +31,9 @@ fn main() -> Result<()> {
         println!("not run: set OPEN_MPI and MPICH to where they are installed");
         return Ok(());
     };
-    let folder = tempfile::tempdir()?;
-    let open_mpi = Mpi::compile(open_mpi.into(), folder.path().join("open_mpi_peer"))?;
-    let mpich = Mpi::compile(mpich.into(), folder.path().join("mpich_peer"))?;
+    let beside = |name| env::current_exe().map(|path| path.with_file_name(name));
+    let open_mpi = Mpi::compile(open_mpi.into(), beside("open_mpi_peer")?)?;
+    let mpich = Mpi::compile(mpich.into(), beside("mpich_peer")?)?;
     let mut backends: Vec<Backend> = arguments.iter().flat_map(|text| text.parse()).collect();
     if backends.is_empty() {
         backends = vec![Backend::Shm, Backend::Tcp];

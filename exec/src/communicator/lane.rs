@@ -43,7 +43,8 @@ impl Lane {
         }
     }
 
-    #[inline]
+    // A small call spends much of its time copying these structures unless all is inlined.
+    #[inline(always)]
     pub fn begin(&self, prepared: &Prepared, buffers: RawBuffers) -> Result<Begun, Error> {
         let lens = [prepared.record.input_len, prepared.record.output_len];
         if buffers.stream.is_some() != self.device.is_some() && lens != [0, 0] {
@@ -60,7 +61,7 @@ impl Lane {
     }
 
     /// Does the work on the host, or puts it on the stream. Returns what to [`settle`](Self::settle).
-    #[inline]
+    #[inline(always)]
     pub fn launch(&self, prepared: &Prepared, call: &Begun) -> Result<u64, Error> {
         let work = Work {
             id: prepared.id,
@@ -110,7 +111,7 @@ impl Lane {
         error
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_transport<T>(
         &self,
         act: impl FnOnce(&mut Guarded) -> Result<T, Error>,
@@ -154,6 +155,7 @@ impl Lane {
         }
     }
 
+    #[inline(never)]
     fn compare(&self, watch: &mut Watch) -> Result<(), Error> {
         let (ours, members) = (watch.signature(), self.group.members());
         let all = self.group.allgather(&ours, watch)?;

@@ -13,9 +13,9 @@ use crate::sys;
 
 /// Below this, the system call costs more than it can save.
 pub(super) const DIRECT_BYTES_MIN: usize = 32 << 10;
-/// The start of a direct message still goes through the queue, to keep its timing fresh.
-pub(super) const SAMPLE_BYTES: usize = 4 << 10;
-/// One large message in this many goes directly in any case, for the same reason.
+/// A shorter copy says more about latency than about pace.
+const SAMPLE_BYTES_MIN: usize = 4 << 10;
+/// One large message in this many goes directly in any case, to keep that timing fresh.
 pub(super) const TRIAL_PERIOD: u32 = 64;
 /// Small enough to be still in the cache when it is reduced.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -39,9 +39,9 @@ impl Reader {
         }
     }
 
-    /// The queue's time is weighted because it costs the sender a copy too.
+    /// The queue costs the sender a copy too, but that overlaps, and lets the sender go on.
     pub fn is_quicker(&self) -> bool {
-        self.direct.0 < 1.5 * self.queued.0
+        self.direct.0 < self.queued.0
     }
 
     /// Reads the next chunk of a message that starts at `address` in the peer.
@@ -78,7 +78,7 @@ pub(super) struct Pace(f32);
 impl Pace {
     /// Rises only by steps, since one slow copy may just have been interrupted.
     pub fn note(&mut self, began: Instant, bytes: usize) {
-        if bytes >= SAMPLE_BYTES {
+        if bytes >= SAMPLE_BYTES_MIN {
             let pace = began.elapsed().as_nanos().max(1) as f32 / bytes as f32;
             self.0 = pace.min(1.5 * self.0);
         }

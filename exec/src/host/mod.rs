@@ -174,9 +174,11 @@ impl Stepper for HostCall<'_, '_> {
         messages.clear();
         // Sends go first, so that no peer waits while this rank looks for its message.
         for sending in [true, false] {
-            let ends = transfers.iter();
-            let ends = ends.filter(|end| matches!(end.motion, Motion::Send(_)) == sending);
-            messages.extend(ends.map(|transfer| Message::new(transfer, at)));
+            for transfer in transfers {
+                if matches!(transfer.motion, Motion::Send(_)) == sending {
+                    messages.push(Message::new(transfer, at));
+                }
+            }
         }
         let (mut polls, mut idle_since) = (0, None);
         loop {
@@ -203,7 +205,7 @@ impl Stepper for HostCall<'_, '_> {
 
 impl HostCall<'_, '_> {
     /// Moves each message on a little. Returns whether any moved.
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self) -> Result<bool, Error> {
         let HostTransport {
             peers,

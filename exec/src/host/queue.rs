@@ -10,14 +10,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::direct::{DIRECT_BYTES_MIN, Reader, SAMPLE_BYTES, TRIAL_PERIOD};
+use super::direct::{DIRECT_BYTES_MIN, Reader, TRIAL_PERIOD};
 use super::message::{Fault, Header, Message, Progress, Terms};
 use super::segment::Segment;
 
 const SLOTS: usize = 127;
 const INLINE_BYTES: usize = 96;
-const FRAGMENT_BYTES: usize = 64 << 10;
+/// Short fragments get the receiver going early, and long ones cost less to hand over.
+const FRAGMENT_BYTES_MIN: usize = 16 << 10;
+const FRAGMENT_BYTES_MAX: usize = 64 << 10;
 const LINE_BYTES: usize = 64;
+const _: () = assert!(FRAGMENT_BYTES_MIN < DIRECT_BYTES_MIN);
 pub(super) const BULK_BYTES_MAX: usize = 512 << 10;
 pub(super) const CONTROL_BYTES: usize = size_of::<Control>();
 
@@ -64,6 +67,8 @@ pub(super) struct QueuePair {
     /// What the peer had consumed when last looked at; looking costs a cache miss.
     acknowledged: Position,
     read: Position,
+    /// What the peer has been told of `read`; telling costs a cache miss too.
+    published: Position,
     /// Present if the ranks may read each other's memory.
     reader: Option<Reader>,
     large_messages_sent: u32,
@@ -83,6 +88,7 @@ impl QueuePair {
             written: Position::default(),
             acknowledged: Position::default(),
             read: Position::default(),
+            published: Position::default(),
             reader: pid.map(Reader::new),
             large_messages_sent: 0,
             lending: false,
@@ -185,15 +191,24 @@ impl QueuePair {
             (progress, next)
         };
         self.read = next;
-        let quicker = self.reader.as_ref().is_some_and(Reader::is_quicker);
-        control
-            .consumed
-            .prefers_direct
-            .store(quicker, Ordering::Relaxed);
-        control.consumed.bytes.store(next.bytes, Ordering::Release);
-        control.consumed.slots.store(next.slots, Ordering::Release);
-        self.segment.flags(self.peer).wake();
+        // No fragment takes more than a quarter, so holding back another quarter blocks nobody.
+        if message.data.bytes >= DIRECT_BYTES_MIN
+            || next.slots - self.published.slots >= SLOTS as u64 / 4
+            || next.bytes - self.published.bytes >= self.bulk_bytes as u64 / 4
+        {
+            self.publish();
+        }
         Ok(progress)
+    }
+
+    fn publish(&mut self) {
+        let consumed = &control(self.incoming).consumed;
+        let quicker = self.reader.as_ref().is_some_and(Reader::is_quicker);
+        consumed.prefers_direct.store(quicker, Ordering::Relaxed);
+        consumed.bytes.store(self.read.bytes, Ordering::Release);
+        consumed.slots.store(self.read.slots, Ordering::Release);
+        self.published = self.read;
+        self.segment.flags(self.peer).wake();
     }
 
     /// # Safety
@@ -231,14 +246,15 @@ impl QueuePair {
             return None;
         }
         let start = position.bytes as usize & (self.bulk_bytes - 1);
+        // A direct message starts in the queue too, which keeps the timing of both ways fresh.
+        // Its slot is looked at until the last read, so its length must not depend on what remains.
         let wanted = match direct {
-            true => SAMPLE_BYTES,
-            false => message
-                .remaining()
-                .min(FRAGMENT_BYTES)
-                .min(self.bulk_bytes / 4),
+            true => FRAGMENT_BYTES_MIN,
+            false => (message.data.bytes.next_power_of_two() / 8)
+                .clamp(FRAGMENT_BYTES_MIN, FRAGMENT_BYTES_MAX)
+                .min(message.remaining()),
         };
-        let bytes = wanted.min(self.bulk_bytes - start);
+        let bytes = wanted.min(self.bulk_bytes / 4).min(self.bulk_bytes - start);
         position.bytes += bytes.next_multiple_of(LINE_BYTES) as u64;
         Some((CONTROL_BYTES + start, bytes))
     }

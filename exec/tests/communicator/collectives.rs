@@ -34,6 +34,23 @@ fn messages_of_every_kind_of_length_arrive_intact() {
     }
 }
 
+/// A pair's first large message is read directly, where the kernel allows it.
+#[test]
+fn a_direct_read_of_any_length_leaves_the_queue_in_step() {
+    for len in (256 << 10..300 << 10).step_by(4099) {
+        job(2, &options(Backend::Shm), |mut comm| {
+            for len in [len, 1000] {
+                let message = Vec::from_iter((0..len).map(|index| (index % 251) as u8));
+                let (call, mut output) =
+                    (Call::of(Collective::Broadcast, len as u64), vec![0; len]);
+                comm.run(&call, Buffers::new(&message, &mut output))
+                    .unwrap();
+                assert!(output == message, "{len} bytes");
+            }
+        });
+    }
+}
+
 #[test]
 fn ranks_may_mix_placements_in_a_large_reduction() {
     const COUNT: u64 = 300_007;
