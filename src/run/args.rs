@@ -1,5 +1,6 @@
 //! The flags of `run`. The short ones are those of nccl-tests.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -26,11 +27,11 @@ pub struct Args {
     /// The largest size [default: 1M, or the smallest if that is larger]
     #[arg(short = 'e', long, value_name = "BYTES", value_parser = size)]
     pub maxbytes: Option<u64>,
-    /// Multiply the size by this from row to row
-    #[arg(short = 'f', long, default_value_t = 2, value_parser = clap::value_parser!(u64).range(2..))]
-    pub stepfactor: u64,
-    /// Add this to the size from row to row instead
-    #[arg(short = 'i', long, value_name = "BYTES", value_parser = size, conflicts_with = "stepfactor")]
+    /// Multiply the size by this from row to row [default: 2, or 1 with -i]
+    #[arg(short = 'f', long, value_parser = clap::value_parser!(u64).range(1..))]
+    pub stepfactor: Option<u64>,
+    /// With a factor of 1, add this to the size from row to row [default: 1M]
+    #[arg(short = 'i', long, value_name = "BYTES", value_parser = size)]
     pub stepbytes: Option<u64>,
     /// Exact element counts per part instead of sizes; for a `v` form, one list of all its counts
     #[arg(long, value_name = "N", value_delimiter = ',', conflicts_with_all = ["minbytes", "maxbytes"])]
@@ -38,7 +39,16 @@ pub struct Args {
     /// Timed calls per size; 0 only validates
     #[arg(short = 'n', long, default_value_t = 20)]
     pub iters: u32,
-    /// Untimed calls before those
+    /// Multiplies the number of timed calls
+    #[arg(short = 'm', long, alias = "agg_iters", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub agg_iters: u32,
+    /// With 1, await each timed call and follow it with a barrier
+    #[arg(short = 'z', long, value_name = "0|1", default_value_t = 0, value_parser = clap::value_parser!(u8).range(0..=1))]
+    pub blocking: u8,
+    /// Go through all sizes this many times
+    #[arg(short = 'N', long, alias = "run_cycles", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub run_cycles: u32,
+    /// Untimed calls before the timed ones
     #[arg(short = 'w', long, alias = "warmup_iters", default_value_t = 1)]
     pub warmup_iters: u32,
     /// The element type, or `all`
@@ -56,9 +66,8 @@ pub struct Args {
     /// Above 0, replay each call as a CUDA graph
     #[arg(short = 'G', long = "cudagraph", value_name = "N", default_value_t = 0)]
     pub graphs: u32,
-    /// GPUs per rank, which is always 1
-    #[arg(short = 'g', long, hide = true, value_parser = clap::value_parser!(u32).range(1..=1))]
-    ngpus: Option<u32>,
+    #[command(flatten)]
+    fixed: FixedFlags,
     /// How long a rank waits for another; 2 by default with --unchecked
     #[arg(short = 'T', long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
     #[arg(default_value_if("unchecked", "true", "2"))]
@@ -72,9 +81,27 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    /// Also write the JSON object to this file
+    #[arg(short = 'J', long, alias = "output_file", value_name = "FILE")]
+    pub output_file: Option<PathBuf>,
     /// Marks the ranks that `run` starts itself
     #[arg(long, hide = true)]
     pub launched: bool,
+}
+
+/// Flags of nccl-tests that have only one meaning here, so that its command lines carry over.
+#[derive(clap::Args)]
+struct FixedFlags {
+    #[arg(short = 'g', long, hide = true, value_parser = one)]
+    ngpus: Option<u32>,
+    #[arg(short = 't', long, hide = true, value_parser = one)]
+    nthreads: Option<u32>,
+    #[arg(short = 'p', long = "parallel_init", hide = true, value_parser = ["0", "1"])]
+    parallel_init: Option<String>,
+    #[arg(short = 'R', long = "local_register", hide = true, value_parser = ["0"])]
+    local_register: Option<String>,
+    #[arg(short = 'C', long = "report_cputime", hide = true, value_parser = ["0"])]
+    report_cputime: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -116,6 +143,14 @@ pub fn size(text: &str) -> Result<u64> {
     Ok(parse_size::Config::new()
         .with_binary()
         .parse_size(text.trim())?)
+}
+
+fn one(text: &str) -> Result<u32> {
+    ensure!(
+        text.trim() == "1",
+        "a rank is one thread with one GPU: use `--ranks {text}` instead"
+    );
+    Ok(1)
 }
 
 fn seconds(text: &str) -> Result<Duration> {

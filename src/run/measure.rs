@@ -59,10 +59,18 @@ fn time(comm: &mut Communicator, call: &Call, operands: &mut Operands, args: &Ar
     operands.load()?;
     comm.repeat(call, operands.buffers(), args.warmup_iters)?;
     // The first barrier may have to be planned, which ranks do at their own pace.
-    comm.repeat(&Call::of(Collective::Barrier, 0), Buffers::none(), 2)?;
-    let began = Instant::now();
-    comm.repeat(call, operands.buffers(), args.iters)?;
-    Ok(began.elapsed().as_secs_f64() / f64::from(args.iters))
+    let barrier = Call::of(Collective::Barrier, 0);
+    comm.repeat(&barrier, Buffers::none(), 2)?;
+    let (calls, began) = (args.iters.saturating_mul(args.agg_iters), Instant::now());
+    if args.blocking == 0 {
+        comm.repeat(call, operands.buffers(), calls)?;
+    } else {
+        for _ in 0..calls {
+            comm.run(call, operands.buffers())?;
+            comm.run(&barrier, Buffers::none())?;
+        }
+    }
+    Ok(began.elapsed().as_secs_f64() / f64::from(calls))
 }
 
 /// NCCL's own average scales every term before it adds them, so each may be rounded.

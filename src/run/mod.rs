@@ -123,35 +123,55 @@ fn run_rank(
     mut comm: Communicator,
     backend: Backend,
 ) -> Result<Status> {
-    let begin = || Table::begin(&args.target.algorithm, comm.layout(), backend, args.json);
-    let mut table = (comm.rank() == Rank(0)).then(begin);
-    let mut wrong = 0;
-    for trial in trials {
-        let results = measure::measure(&mut comm, trial, args);
-        let results = results.inspect_err(|error| {
-            comm.abort(&format!("{error:#}"));
-            if comm.rank() == Rank(0) {
-                eprintln!(
-                    "note: flight records are in {}",
-                    comm.dump_folder().display()
-                );
-            }
-        })?;
-        wrong += results
-            .iter()
-            .flatten()
-            .filter_map(|result| result.wrong)
-            .sum::<u64>();
-        table
-            .iter_mut()
-            .for_each(|table| table.row(&trial.problem, results));
+    let mut table = None;
+    if comm.rank() == Rank(0) {
+        if !args.json {
+            report::print(format_args!("# {}", assurance(args)));
+        }
+        let begun = Table::begin(args, comm.layout(), backend);
+        table = Some(begun.inspect_err(|error| comm.abort(&format!("{error:#}")))?);
     }
-    table.into_iter().for_each(|table| table.end(wrong));
+    let mut wrong = 0;
+    for trial in (0..args.run_cycles).flat_map(|_| trials) {
+        let results = match measure::measure(&mut comm, trial, args) {
+            Ok(results) => results,
+            Err(error) => {
+                give_up(&comm, table, &error)?;
+                return Err(error);
+            }
+        };
+        let measured = results.iter().flatten();
+        wrong += measured.filter_map(|result| result.wrong).sum::<u64>();
+        if let Some(table) = &mut table {
+            table.row(&trial.problem, results);
+        }
+    }
+    table.map(|table| table.end(wrong)).transpose()?;
     Ok(if wrong == 0 {
         Status::Ok
     } else {
         Status::Fault
     })
+}
+
+fn assurance(args: &Args) -> &'static str {
+    match args.target.algorithm.split_once('/') {
+        Some((_, "nccl")) => "Not checked: this is NCCL's own algorithm",
+        Some((_, "auto")) => "Each schedule that is selected is checked before it runs",
+        _ => "Checked: no deadlock, race or wrong result in any interleaving",
+    }
+}
+
+fn give_up(comm: &Communicator, table: Option<Table>, error: &anyhow::Error) -> Result<()> {
+    comm.abort(&format!("{error:#}"));
+    let culprit = comm.failure().and_then(|failure| failure.rank());
+    // One rank says it, and rank 0 may be dead.
+    let speaker = Rank((culprit == Some(Rank(0)) && comm.size() > 1).into());
+    if comm.rank() == speaker {
+        let folder = comm.dump_folder().display();
+        eprintln!("note: flight records are in {folder}");
+    }
+    table.map_or(Ok(()), |table| table.abandon(culprit, error))
 }
 
 fn refuse(args: &Args, failed: &Report) -> Status {

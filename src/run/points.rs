@@ -12,6 +12,7 @@ use super::reference::{Problem, scramble};
 
 const SIZES_MAX: usize = 10_000;
 const DEFAULT_BYTES: [u64; 2] = [8, 1 << 20];
+const DEFAULT_STEP_BYTES: u64 = 1 << 20;
 /// Keeps sums of counts far from overflow.
 const COUNT_MAX: u64 = 1 << 36;
 
@@ -98,9 +99,10 @@ fn sizes(args: &Args) -> Result<Vec<u64>> {
         first <= last,
         "the smallest size, {first}, is above the largest, {last}"
     );
-    let next = |&size: &u64| match args.stepbytes {
-        Some(step) => size.checked_add(step),
-        None => size.checked_mul(args.stepfactor).map(|size| size.max(1)),
+    let factor = (args.stepfactor).unwrap_or(if args.stepbytes.is_some() { 1 } else { 2 });
+    let next = |&size: &u64| match factor {
+        1 => size.checked_add(args.stepbytes.unwrap_or(DEFAULT_STEP_BYTES)),
+        _ => size.checked_mul(factor).map(|size| size.max(1)),
     };
     let all = successors(Some(first), next).take_while(|&size| size <= last);
     let sizes: Vec<u64> = all.take(SIZES_MAX + 1).collect();

@@ -1,10 +1,15 @@
 //! Prints results as nccl-tests does, or as JSON.
 
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::{Context, Result};
 use quadrille_exec::Backend;
 use quadrille_schedule::{Collective, Extent, Layout, Rank};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::Args;
 use super::measure::Measurement;
 use super::reference::Problem;
 use crate::report::print;
@@ -18,6 +23,7 @@ const HEADER: &str = "\
 pub struct Table {
     algorithm: String,
     json: bool,
+    file: Option<File>,
     rows: Vec<Row>,
 }
 
@@ -36,7 +42,12 @@ struct Row {
 }
 
 impl Table {
-    pub fn begin(algorithm: &str, layout: &Layout, backend: Backend, json: bool) -> Self {
+    pub fn begin(args: &Args, layout: &Layout, backend: Backend) -> Result<Self> {
+        let (algorithm, json) = (&args.target.algorithm, args.json);
+        let file = args.output_file.as_ref().map(|path| {
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))
+        });
+        let file = file.transpose()?;
         if !json {
             let ranks = layout.ranks();
             let nodes = (0..ranks)
@@ -47,11 +58,12 @@ impl Table {
                 "# {algorithm}: ranks {ranks}, nodes {nodes}, back end {backend}\n{HEADER}"
             ));
         }
-        Self {
-            algorithm: algorithm.to_owned(),
+        Ok(Self {
+            algorithm: algorithm.clone(),
             json,
+            file,
             rows: Vec::new(),
-        }
+        })
     }
 
     /// Takes the results out of place and in place.
@@ -92,10 +104,30 @@ impl Table {
         }
     }
 
-    pub fn end(self, wrong: u64) {
-        if self.json {
-            return print(json!({"version": 1, "rows": self.rows}));
+    pub fn end(self, wrong: u64) -> Result<()> {
+        if !self.json {
+            self.print_footer(wrong);
         }
+        self.write(json!({"version": 1, "rows": self.rows}))
+    }
+
+    /// Ends a job that failed, with the rows that it had finished.
+    pub fn abandon(self, culprit: Option<Rank>, error: &anyhow::Error) -> Result<()> {
+        let error = json!({"rank": culprit, "message": format!("{error:#}")});
+        self.write(json!({"version": 1, "rows": self.rows, "error": error}))
+    }
+
+    fn write(&self, object: Value) -> Result<()> {
+        if self.json {
+            print(&object);
+        }
+        let written = (self.file.as_ref()).map(|mut file| writeln!(file, "{object}"));
+        written
+            .unwrap_or(Ok(()))
+            .context("cannot write the results")
+    }
+
+    fn print_footer(&self, wrong: u64) {
         let verdict = match wrong {
             0 if self.rows.iter().all(|row| row.wrong.is_none()) => "not validated",
             0 => "OK",

@@ -76,14 +76,9 @@ pub fn main(args: &Args) -> Result<Status> {
     if let Some(error) = unmet.filter(|_| rows.is_empty()) {
         return Err(error.into());
     }
-    let mut table = Table::begin(
-        &args.target.algorithm,
-        &case.layout,
-        Backend::Threads,
-        args.json,
-    );
+    let mut table = Table::begin(args, &case.layout, Backend::Threads)?;
     (rows.iter()).for_each(|(problem, results)| table.row(problem, *results));
-    table.end(0);
+    table.end(0)?;
     if !args.json {
         report::print("# Unchecked: no fault showed in these runs; only `check` covers all runs");
     }

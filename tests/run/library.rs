@@ -1,6 +1,7 @@
 //! Real schedules give right numbers.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use quadrille::{BuildError, Case, Choice, Collective, Layout, Library, instantiate};
 use rayon::prelude::*;
@@ -21,27 +22,38 @@ fn layout_for(library: &Library, name: &str, collective: Collective, ranks: u64)
     Some(format!("--ranks {ranks} --ranks-per-node {per_node}"))
 }
 
-#[test]
-fn every_algorithm_on_one_to_nine_ranks() {
-    let library = Library::new();
-    Library::names().par_iter().for_each(|name| {
+/// Runs every algorithm on those of the rank counts that its preconditions allow.
+fn run_library(rank_counts: &[u64], counts: &str) {
+    let (library, runs) = (Library::new(), AtomicUsize::new(0));
+    let names = Library::names();
+    names.par_iter().for_each(|name| {
         let implements = library.describe(name).unwrap().implements;
-        let mut ran = 0;
-        for ranks in 1..=9 {
-            let Some(layout) = layout_for(&library, name, implements.even(), ranks) else {
-                continue;
-            };
+        let layout = |&ranks| Some((ranks, layout_for(&library, name, implements.even(), ranks)?));
+        let layouts = Vec::from_iter(rank_counts.iter().filter_map(layout));
+        assert!(!layouts.is_empty(), "{name} fits none of {rank_counts:?}");
+        runs.fetch_add(layouts.len(), Ordering::Relaxed);
+        for (ranks, layout) in layouts {
             let case = format!("{name} {layout} --root {} -n 0", ranks / 2);
-            run(&format!("{case} --count 0,1,7,1000003 -d uint8"));
-            if implements.is_uneven() && ranks % 3 == 2 {
+            run(&format!("{case} --count {counts}"));
+            if implements.is_uneven() {
                 run(&format!(
                     "{case} --collective {implements} -b 0 -e 64K -f 16"
                 ));
             }
-            ran += 1;
         }
-        assert!(ran >= 3, "{name} ran on only {ran} rank counts");
     });
+    println!("{} algorithms in {runs:?} cases", names.len());
+}
+
+#[test]
+fn every_algorithm_on_four_and_seven_ranks() {
+    run_library(&[4, 7], "0,1,7,1009");
+}
+
+#[test]
+#[ignore = "needs a minute"]
+fn every_algorithm_on_one_to_nine_ranks() {
+    run_library(&Vec::from_iter(1..=9), "0,1,7,1000003");
 }
 
 #[test]
@@ -61,26 +73,25 @@ fn sums_stay_exact_with_more_ranks_than_the_type_can_count() {
 
 #[test]
 #[ignore = "needs the corpus, in QUADRILLE_CORPUS"]
-fn msccl_files_run_exactly_when_they_pass_the_check() {
+fn msccl_files_run_exactly_when_they_are_right() {
     let folder = Path::new(&std::env::var("QUADRILLE_CORPUS").unwrap()).join("msccl");
-    let paths = folder
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
+    let table = std::fs::read_to_string(folder.join("SOURCES.tsv")).unwrap();
+    let mut rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
+    let header = rows.next().unwrap();
+    let column = header.iter().position(|&name| name == "verdict").unwrap();
     let mut passed = 0;
-    for path in paths.filter(|path| path.extension().is_some_and(|it| it == "xml")) {
-        let path = path.display();
-        let verdict = crate::quadrille(&format!("check {path}")).0;
-        if verdict == Some(0) {
-            run(&format!("{path} --count 0,1,5000 -n 0"));
+    for row in rows {
+        let path = folder.join(row[0]).display().to_string();
+        // The last two are only warnings in an imported file.
+        if let "ok" | "ok-within-size-range" | "rank-dependent-order" | "writes-input" = row[column]
+        {
+            run(&format!("{path} --count 0,1,5000,100003 -n 0"));
             passed += 1;
         } else {
-            assert_eq!(
-                crate::quadrille(&format!("run {path}")).0,
-                verdict,
-                "{path}"
-            );
+            let (status, text) = crate::quadrille(&format!("run {path}"));
+            assert!(status == Some(1) && text.contains("not run"), "{text}");
         }
     }
+    println!("{passed} files gave right numbers");
     assert!(passed > 10);
 }

@@ -43,14 +43,14 @@ fn under_a_launcher_only_rank_zero_prints() {
 
 #[test]
 fn ranks_that_were_given_different_flags_say_so() {
-    for rank in launch(
-        "differ",
-        [
-            "allreduce/ring --count 8",
-            "allreduce/ring --count 8 -o max",
-        ],
-    ) {
-        let (status, text) = outcome(rank.wait_with_output().unwrap());
+    let arguments = [
+        "allreduce/ring --count 8",
+        "allreduce/ring --count 8 -o max",
+    ];
+    let outputs = launch("differ", arguments).map(|rank| rank.wait_with_output().unwrap());
+    let object: serde_json::Value = serde_json::from_slice(&outputs[0].stdout).unwrap();
+    assert!(object["error"]["message"].to_string().contains("operator"));
+    for (status, text) in outputs.map(outcome) {
         assert!(status == Some(1) && text.contains("operator"), "{text}");
     }
 }

@@ -41,6 +41,22 @@ fn sizes_and_bandwidths_follow_nccl_tests() {
 }
 
 #[test]
+fn a_command_line_of_nccl_tests_carries_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("rows.json");
+    let rows = run(&format!(
+        "allreduce/auto --ranks 2 -t 1 -g 1 -b 8 -e 64 -i 1M -f 4 -n 2 -m 2 -w 0 -N 2 -p 0 -c 1 \
+         -o sum -d float -r 0 -z 1 -G 0 -C 0 -a 1 -R 0 -T 60 -J {}",
+        path.display()
+    ));
+    assert_eq!(column(&rows, "bytes"), [8, 32, 8, 32]);
+    let written: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    assert_eq!(written["rows"], Value::from(rows));
+    let rows = run("allreduce/auto --ranks 2 -b 4 -e 2M -f 1 -n 0");
+    assert_eq!(column(&rows, "bytes"), [4, (1 << 20) + 4]);
+}
+
+#[test]
 fn results_that_were_not_validated_are_not_called_right() {
     let (status, text) = quadrille("run allreduce/ring --count 4 -c 0");
     assert!(
@@ -90,6 +106,8 @@ fn absurd_requests_are_refused() {
         ("-d complex", "bfloat16"),
         ("--backend mpi", "threads"),
         ("-T 0", "above 0"),
+        ("-g 8", "`--ranks 8`"),
+        ("-J /no/such/folder/rows.json", "cannot write"),
         ("--collective alltoall", "not for alltoall"),
     ] {
         let (status, text) = quadrille(&format!("run allreduce/recursive_doubling {arguments}"));
