@@ -16,3 +16,5 @@ pub const CALLEES_MAX: usize = 1 << 16;
 pub const EXACT_COUNT_MAX: u64 = u32::MAX as u64;
 /// Bytes in an MSCCL XML file.
 pub const XML_BYTES_MAX: u64 = 256 << 20;
+/// The sizes that an element can have.
+pub const ELEMENT_BYTES: [u64; 4] = [1, 2, 4, 8];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX};
+use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, ELEMENT_BYTES};
 use crate::rules::lacks_levels;
 use crate::{
     BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Layout,
@@ -178,6 +178,10 @@ impl Linker<'_> {
                 case.collective
             )));
         }
+        let selected = match &exact {
+            Some(exact) => serving(selected, exact),
+            None => selected,
+        };
         let mut alternatives = Vec::new();
         for Selected { bytes_min, choice } in selected.iter().cloned() {
             let mut instantiate = |case| self.instantiate(&choice, case, algorithm.is_none());
@@ -253,6 +257,27 @@ impl Linker<'_> {
         self.callers.pop();
         linked
     }
+}
+
+/// Those of `selected` that serve a call with real counts for some size of element.
+fn serving(selected: Vec<Selected>, exact: &Case) -> Vec<Selected> {
+    let Lengths::Exact(counts) = &exact.lengths else {
+        return selected;
+    };
+    let serves = |element_bytes| {
+        let bytes = exact.selection_bytes(&|index| counts.get(index), element_bytes)?;
+        selected.iter().rfind(|one| one.bytes_min <= bytes).cloned()
+    };
+    let Some(mut kept) = ELEMENT_BYTES
+        .into_iter()
+        .map(serves)
+        .collect::<Option<Vec<_>>>()
+    else {
+        return selected;
+    };
+    kept.dedup();
+    kept[0].bytes_min = 0;
+    kept
 }
 
 /// What the members ask for, if all make the same call.

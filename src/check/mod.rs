@@ -180,6 +180,7 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
         .collect();
     plan.levels.clone_from(&description.levels);
     plan.further.clone_from(&description.cases);
+    plan.byte_bounds = rules::byte_bounds(script);
     plan.layout = args.target.layout()?;
     plan.root = args.target.root();
     ensure!(

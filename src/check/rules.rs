@@ -65,7 +65,8 @@ fn check_collective(
         script.description.levels = levels;
         let checked = check_script(&args, &script)?;
         let lines = checked.covered.iter().enumerate();
-        let telling = lines.filter(|(index, line)| *index == 0 || line.contains("ONLY"));
+        let is_telling = |line: &str| line.contains("ONLY") || line.starts_with("faults");
+        let telling = lines.filter(|(index, line)| *index == 0 || is_telling(line));
         all.covered
             .extend(telling.map(|(_, line)| format!("{collective}{with}: {line}")));
         let failed = checked.report.verdict() == Verdict::Fail;
@@ -88,6 +89,21 @@ impl Checked {
         self.coverage.rank_counts.extend(other.coverage.rank_counts);
         self.coverage.real_counts |= other.coverage.real_counts;
     }
+}
+
+/// The sizes at which the user's rules change what `script` is, if it is `auto`.
+pub(super) fn byte_bounds(script: &Script) -> Vec<u64> {
+    let collective = script.description.implements.even();
+    let rules = script.library.rules().rules.iter().filter(|rule| {
+        selection::is_auto(&script.choice)
+            && rule
+                .collectives
+                .iter()
+                .any(|form| form.even() == collective)
+    });
+    rules
+        .flat_map(|rule| [*rule.bytes.start(), *rule.bytes.end()])
+        .collect()
 }
 
 fn is_whole_sweep(args: &Args) -> bool {

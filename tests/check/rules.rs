@@ -331,3 +331,59 @@ fn a_file_reads_alike_however_it_is_saved_and_spelt() {
     );
     assert_ne!(fingerprint(&clean), fingerprint(&clean.replace("=3", "=2")));
 }
+
+#[test]
+fn a_round_bound_does_not_hide_a_precondition() {
+    let power_of_two = "collective = 'allgather'; ranks_min = 128; use = 'recursive_doubling'";
+    let balanced = "collective = 'allreduce'; nodes_min = 72; commutative = true; level = 'multi_level'; use = 'two_level'";
+    for rule in [power_of_two, balanced] {
+        assert_eq!(
+            with_rules(&[rule], "check r.toml --json").kinds(),
+            "selection",
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn an_algorithm_is_checked_at_the_sizes_and_cases_that_it_serves() {
+    let status = |is_right: &str, declared: &str| {
+        let algorithm = format!(
+            "def f(comm, data):\n    if {is_right}: comm.allreduce(data, algorithm = 'recursive_doubling')\nalgorithm(f, implements = 'allreduce', {declared})"
+        );
+        let rule = "collective = 'allreduce'; bytes_min = '16M'; ranks_min = 3; use = 'f.star'";
+        let size = if declared.is_empty() { "--ranks 3" } else { "" };
+        with_algorithm(&[rule], &algorithm, &format!("check site/r.toml {size}")).status
+    };
+    assert_eq!(status("data.count >= 1000", ""), 0);
+    assert_eq!(status("data.count < 1000000", ""), 1);
+    assert_eq!(status("comm.size < 100", "cases = [{'ranks': 128}]"), 1);
+}
+
+#[test]
+fn a_leader_form_needs_its_levels_even_if_it_calls_nothing_within_a_node() {
+    let leaders = "def f(comm, data):
+    node = comm.split(color = comm.node)
+    leaders = comm.split(color = None if node.rank else 0)
+    if node.rank:
+        node.send(data, 0)
+        node.recv(data, 0)
+    else:
+        [node.reduce_from(data, rank) for rank in range(1, node.size)]
+        leaders.allreduce(data, algorithm = 'ring')
+        [node.send(data, rank) for rank in range(1, node.size)]
+algorithm(f, implements = 'allreduce', requires = [commutative])";
+    let kinds = |level: &str, layout: &str| {
+        let rule = format!(
+            "collective = 'allreduce'; level = '{level}'; commutative = true; use = 'f.star'"
+        );
+        with_algorithm(
+            &[&rule],
+            leaders,
+            &format!("check site/r.toml --json --layout {layout}"),
+        )
+        .kinds()
+    };
+    assert_eq!(kinds("inter_node", "0,1,2"), "selection");
+    assert_eq!(kinds("multi_level", "0,0,1"), "");
+}

@@ -1,5 +1,7 @@
 //! `COLLECTIVE/auto` as an algorithm: one call that names none. Checking it checks what is selected.
 
+use std::ops::RangeInclusive;
+
 use itertools::Itertools;
 use quadrille_schedule::{
     Allowances, Arguments, BuildError, Case, Choice, Collective, Comm, Draft, Layout, Param, Rule,
@@ -26,7 +28,7 @@ pub(crate) fn describe_auto(
     collective: Collective,
 ) -> Result<Description, BuildError> {
     let (own, implements) = (library.selector.own(), collective.uneven());
-    let (mut levels, mut layouts) = (own.levels.clone(), Vec::new());
+    let (mut levels, mut cases) = (own.levels.clone(), Vec::new());
     for rule in &own.rules {
         let Some(&form) = rule.collectives.iter().find(|it| it.uneven() == implements) else {
             continue;
@@ -34,14 +36,15 @@ pub(crate) fn describe_auto(
         for written in choices(rule) {
             let (_, algorithm) = resolve(library, rule, form, written)?;
             levels.extend(algorithm.description().levels.iter().cloned());
+            cases.extend(algorithm.description().cases.iter().cloned());
         }
-        layouts.extend(boundaries(rule));
+        cases.extend(boundaries(rule).map(|layout| Case::new(implements, layout)));
     }
     let operator = collective.reduces().then(|| Parameter {
         name: OPERATOR.to_owned(),
         values: vec![Param::Bool(true), Param::Bool(false)],
     });
-    let cases = layouts.into_iter().unique();
+
     Ok(Description {
         name: format!("{}/auto", collective.even()),
         summary: "Whichever algorithm the selection rules give.".to_owned(),
@@ -50,26 +53,39 @@ pub(crate) fn describe_auto(
         allows: Allowances::default(),
         params: operator.into_iter().collect(),
         levels: levels.into_iter().unique().collect(),
-        cases: cases.map(|layout| Case::new(implements, layout)).collect(),
+        cases: cases.into_iter().unique().collect(),
         on_fault: None,
         rules: None,
         cost: None,
     })
 }
 
-/// Layouts on both sides of the rule's bounds, where those are past the exhaustive part of a sweep.
+/// Layouts round the rule's bounds, where those are past the exhaustive part of a sweep. A bound is
+/// usually a round number that meets every precondition, so its neighbours on both sides are tried.
 fn boundaries(rule: &Rule) -> impl Iterator<Item = Layout> {
-    let edges = |start: u64, end: u64| [start.saturating_sub(1), start, end, end.saturating_add(1)];
-    let by_ranks = edges(*rule.ranks.start(), *rule.ranks.end()).into_iter();
-    let by_nodes = edges(*rule.nodes.start(), *rule.nodes.end()).into_iter();
-    let by_ranks = by_ranks.cartesian_product([u64::MAX, USUAL_RANKS_PER_NODE, 1]);
-    let by_nodes = by_nodes
-        .cartesian_product([USUAL_RANKS_PER_NODE, 1])
-        .map(|(nodes, per_node)| (nodes.saturating_mul(per_node), per_node));
+    let edges = |range: &RangeInclusive<u64>| {
+        let bounds = [*range.start(), *range.end()]
+            .into_iter()
+            .filter(|&bound| bound <= BOUNDARY_RANKS_MAX + 1);
+        bounds.flat_map(|bound| bound.saturating_sub(1)..=bound + 1)
+    };
+    let by_ranks = edges(&rule.ranks).flat_map(|ranks| {
+        [1, ranks.div_ceil(USUAL_RANKS_PER_NODE), ranks].map(|nodes| (ranks, nodes))
+    });
+    let by_nodes = edges(&rule.nodes).flat_map(|nodes| {
+        [nodes, 2 * nodes + 1, USUAL_RANKS_PER_NODE * nodes].map(|ranks| (ranks, nodes))
+    });
+    let in_blocks_and_round_robin = |(ranks, nodes): (u64, u64)| {
+        [
+            Layout::from_nodes((0..ranks).map(|rank| rank * nodes / ranks)),
+            Layout::from_nodes((0..ranks).map(|rank| rank % nodes)),
+        ]
+    };
     by_ranks
         .chain(by_nodes)
         .filter(|(ranks, _)| (9..=BOUNDARY_RANKS_MAX).contains(ranks))
-        .filter_map(|(ranks, per_node)| Layout::blocks(ranks, per_node).ok())
+        .flat_map(in_blocks_and_round_robin)
+        .flatten()
 }
 
 pub(crate) fn draft_auto(

@@ -141,6 +141,15 @@ pub(crate) fn check_callees(
                 if !meeting.group.is_world() {
                     finding.message +=
                         &format!(", counting ranks within {}", words::group(&meeting.group));
+                    let among_all = finding
+                        .ranks
+                        .iter()
+                        .map(|rank| meeting.group.members().get(rank.0));
+                    let note = format!(
+                        "all numbers here are places in that group; among all ranks, this is about {}",
+                        crate::rank_list(among_all.collect::<Vec<_>>())
+                    );
+                    finding = finding.note(note);
                 }
                 let in_each_group = itertools::iproduct!(&meetings, &finding.ranks)
                     .map(|(meeting, rank)| meeting.group.members().get(rank.0));

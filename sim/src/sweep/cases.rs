@@ -1,6 +1,7 @@
 //! Which cases a sweep covers.
 
 use itertools::Itertools;
+use quadrille_schedule::limits::{ELEMENT_BYTES, EXACT_COUNT_MAX};
 use quadrille_schedule::{Case, Choice, Collective, Counts, Layout, Lengths, Placement, Rank};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -170,4 +171,15 @@ pub(super) fn awkward_counts(case: &Case) -> Vec<Counts> {
         Counts::PerRank
     };
     drawn.into_iter().map(wrap).unique().collect()
+}
+
+/// For each size of element, the counts that put a call just below, at and just above each bound.
+pub(super) fn counts_round(byte_bounds: &[u64], case: &Case) -> Vec<Counts> {
+    let parts = case.selection_bytes(&|_| Some(1), 1).unwrap_or(0);
+    let at_bounds = itertools::iproduct!(byte_bounds, ELEMENT_BYTES)
+        .filter_map(|(bound, bytes)| bound.checked_div(parts * bytes));
+    let counts = at_bounds
+        .filter(|count| (1..EXACT_COUNT_MAX).contains(count))
+        .flat_map(|count| count - 1..=count + 1);
+    counts.sorted().dedup().map(Counts::Uniform).collect()
 }

@@ -42,6 +42,8 @@ pub struct Sweep {
     pub placement: Option<Placement>,
     /// Real counts in place of all counts.
     pub counts: Option<Counts>,
+    /// Sizes of call, in bytes, to try on both sides of if real counts are needed.
+    pub byte_bounds: Vec<u64>,
     /// Cases to check after the usual ones, such as a production size.
     pub further: Vec<Case>,
     /// Only every `.1`th case is checked, from number `.0` on, counted from 0.
@@ -87,6 +89,7 @@ impl Sweep {
             root: None,
             placement: None,
             counts: None,
+            byte_bounds: Vec::new(),
             further: Vec::new(),
             shard: (0, 1),
             faults: None,
@@ -227,7 +230,8 @@ impl Sweeper<'_> {
         let mut tried = Tried::default();
         match self.try_placements(choice, &case, &mut tried) {
             Err(BuildError::NeedsCounts) => {
-                for counts in cases::awkward_counts(&case) {
+                let bounds = cases::counts_round(&self.sweep.byte_bounds, &case);
+                for counts in cases::awkward_counts(&case).into_iter().chain(bounds) {
                     self.try_placements(
                         choice,
                         &Case {
