@@ -3,7 +3,7 @@
 use quadrille_algos::Library;
 use quadrille_schedule::{
     Arguments, Case, Collective, Comm, Counts, Layout, Lengths, Placement, RankBuilder, Schedule,
-    Slice, Spec, Stop, build,
+    Side, Slice, Spec, Stop, build,
 };
 use quadrille_sim::{Kind, check};
 use rand::SeedableRng;
@@ -176,5 +176,70 @@ fn writing_no_elements_leaves_the_input_alone() {
             rank.reduce(input, input, input)
         });
         assert_eq!(is_right(&doubling, &mut Tally::default()), count == 0);
+    }
+}
+
+/// Faults that random schedules have only once in thousands.
+#[test]
+fn rare_faults_are_found_by_both() {
+    let with_lengths = |collective, lengths| Case {
+        lengths,
+        ..case(collective, 2, Placement::OutOfPlace)
+    };
+    let copy_overlaps_itself = on_two(Collective::Custom, |rank, _| {
+        let input = rank.input().unwrap();
+        let row = rank.scratch_like(&[input; 3])?;
+        (0..2).try_for_each(|index| rank.copy(input, row.chunk(3, index).unwrap()))?;
+        rank.copy(row.chunks(3, 0..2).unwrap(), row.chunks(3, 1..3).unwrap())
+    });
+    let two_blocks = with_lengths(Collective::Reduce, Lengths::Equal { granule: 2 });
+    let blocks_are_crossed = schedule(Spec::new("crossed"), &two_blocks, |rank, _| {
+        (0..2).try_for_each(|index| {
+            let half = |whole: Slice, index| whole.chunk(2, index).unwrap();
+            let input = rank.input().unwrap();
+            let request = match rank.output() {
+                Some(output) => rank.ireduce_from(
+                    Comm::WORLD,
+                    half(output, index),
+                    half(input, index),
+                    1,
+                    Side::Right,
+                ),
+                None => rank.isend(Comm::WORLD, half(input, 1 - index), 0),
+            }?;
+            rank.wait([request])
+        })
+    });
+    let workspace_is_read = on_two(Collective::Custom, |rank, _| {
+        let (input, output) = (rank.input().unwrap(), rank.output().unwrap());
+        rank.copy(input, output)?;
+        let arguments = rank.in_place_arguments(Comm::WORLD, Collective::ReduceScatter, output)?;
+        let call = rank.icall(Comm::WORLD, arguments)?;
+        rank.wait([call])?;
+        rank.reduce(input, output, output)
+    });
+    let three = with_lengths(Collective::Custom, Lengths::Exact(Counts::Uniform(3)));
+    let parts_are_cut_differently = schedule(Spec::new("cut"), &three, |rank, me| {
+        let own = rank.elements(rank.input().unwrap(), 0, 1 + me)?;
+        let parts = [
+            rank.scratch_elements(1 + me)?,
+            rank.scratch_elements(2 - me)?,
+        ];
+        let all = rank.scratch_like(&parts)?;
+        let call = rank.icall(
+            Comm::WORLD,
+            Arguments::new(Collective::Allgather, Some(own), Some(all)),
+        )?;
+        rank.wait([call])
+    });
+    for (schedule, kind) in [
+        (copy_overlaps_itself, Kind::Race),
+        (blocks_are_crossed, Kind::WrongResult),
+        (workspace_is_read, Kind::UninitializedRead),
+        (parts_are_cut_differently, Kind::SizeMismatch),
+    ] {
+        let tally = &mut Tally::default();
+        assert!(!is_right(&schedule, tally), "{kind}");
+        assert_eq!(tally.count(&format!("wrong: {kind}")), 1, "{kind}");
     }
 }

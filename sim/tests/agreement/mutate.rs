@@ -99,6 +99,7 @@ fn other_slice(own: Slice, used: &[Slice], rng: &mut StdRng) -> Slice {
         0 => own.chunks(4, start..end).unwrap(),
         1 => other.chunks(4, start..end).unwrap(),
         2 => other,
+        3 | 4 => off_by_a_block(own, used).unwrap_or(other),
         // Most slips keep the length, so that the fault shows in the data.
         _ => {
             let alike = slice(
@@ -113,6 +114,22 @@ fn other_slice(own: Slice, used: &[Slice], rng: &mut StdRng) -> Slice {
             }
         }
     }
+}
+
+fn off_by_a_block(own: Slice, used: &[Slice]) -> Option<Slice> {
+    let neighbours = || used.iter().filter(|other| other.buffer() == own.buffer());
+    let first = neighbours().map(|other| other.start()).min()?;
+    let last = neighbours().map(|other| other.end()).max()?;
+    [1, -1].into_iter().find_map(|blocks| {
+        let shifted = |at: Position| {
+            Some(Position {
+                block: at.block.checked_add_signed(blocks)?,
+                ..at
+            })
+        };
+        let (start, end) = (shifted(own.start())?, shifted(own.end())?);
+        (first <= start && end <= last).then(|| slice(own.buffer().index(), start, end))
+    })
 }
 
 fn change_argument(step: &mut Step, ranks: i64, rng: &mut StdRng) {
