@@ -92,6 +92,30 @@ pub(crate) unsafe fn read_process(
     }
 }
 
+/// The process that made the socket pair of which `descriptor` is an end.
+pub(crate) fn socket_maker(descriptor: i32) -> Option<u32> {
+    let mut maker = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (into, mut len) = (
+        (&raw mut maker).cast(),
+        size_of::<libc::ucred>() as libc::socklen_t,
+    );
+    // SAFETY: `maker` is writable for `len` bytes, and a bad descriptor is only an error.
+    unsafe {
+        libc::getsockopt(
+            descriptor,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            into,
+            &mut len,
+        )
+    };
+    (maker.pid > 0).then_some(maker.pid as u32)
+}
+
 /// The wall clock to a few milliseconds, at a fifth of the cost of the exact one.
 #[inline]
 pub(crate) fn coarse_time_ns() -> u64 {

@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use super::compare::compare;
 use super::planner::Prepared;
 use crate::Error;
 use crate::buffers::RawBuffers;
@@ -75,8 +76,8 @@ impl Lane {
         };
         self.with_transport(|guarded| {
             let mut watch = Watch::new(&self.group, call.mark);
-            if self.group.options().compare_calls && call.mark.collective > 0 {
-                self.compare(&mut watch)?;
+            if self.group.options().compare_calls {
+                compare(&self.group, prepared, &mut watch)?;
             }
             guarded.transport.execute(&work, &mut watch)?;
             guarded.launched += 1;
@@ -153,26 +154,6 @@ impl Lane {
             Some(error) => Err(self.fail(error)),
             None => Ok(()),
         }
-    }
-
-    #[inline(never)]
-    fn compare(&self, watch: &mut Watch) -> Result<(), Error> {
-        let (ours, members) = (watch.signature(), self.group.members());
-        let all = self.group.allgather(&ours, watch)?;
-        // Blame the odd one out; between two camps of one size, the one without the lowest rank.
-        let votes = |call| all.iter().filter(|&other| other == call).count();
-        let Some(odd) = all.iter().position(|call| *call != ours) else {
-            return Ok(());
-        };
-        let by_votes = (0..all.len()).rev().max_by_key(|&rank| votes(&all[rank]));
-        let usual = by_votes.unwrap_or(odd);
-        let odd = all
-            .iter()
-            .position(|call| *call != all[usual])
-            .unwrap_or(odd);
-        Err(all[usual]
-            .mismatch(all[odd], members[usual])
-            .blaming(members[odd]))
     }
 }
 

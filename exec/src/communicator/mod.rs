@@ -1,5 +1,6 @@
 //! The public face of the executor.
 
+mod compare;
 mod lane;
 mod planner;
 mod request;
@@ -10,6 +11,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use quadrille_schedule::{Layout, Rank};
 use serde::Serialize;
@@ -23,6 +25,9 @@ use crate::control::{Group, Watch};
 use crate::signature::Signature;
 use crate::transport::{self, Transport};
 use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, join};
+
+/// How long a drop waits for callbacks to return.
+const CALLBACK_PATIENCE: Duration = Duration::from_millis(100);
 
 /// One rank's end of a group of ranks.
 ///
@@ -63,8 +68,7 @@ impl Communicator {
         exchange: impl FnOnce(String) -> std::io::Result<Vec<String>>,
         options: &Options,
     ) -> Result<Self, Error> {
-        let exchange = |mine| exchange(mine).map_err(|it| Error::io("exchange addresses", it));
-        let group = join::through(launch, ip, exchange, options);
+        let group = join::through_store(launch, ip, exchange, options);
         Self::open(group.inspect_err(|error| options.on_error(error))?)
     }
 
@@ -154,7 +158,8 @@ impl Communicator {
     }
 
     /// Every rank's `value`, by rank. This is for small things such as settings and timings: it
-    /// uses the control links, and no schedule or device memory.
+    /// uses the control links, and no schedule or device memory. Values travel as JSON, which has
+    /// no NaN or infinity.
     pub fn share<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>, Error> {
         self.board.drain();
         let (lane, group) = (&self.lane, &self.lane.group);
@@ -253,7 +258,14 @@ impl Drop for Communicator {
             && (self.board.is_idle() || self.failure().is_some())
             && worker.thread().id() != thread::current().id()
         {
-            let _ = worker.join();
+            // A callback may be waiting for a lock that the caller holds.
+            let began = Instant::now();
+            while self.board.has_callbacks() && began.elapsed() < CALLBACK_PATIENCE {
+                thread::sleep(Duration::from_millis(1));
+            }
+            if !self.board.has_callbacks() {
+                let _ = worker.join();
+            }
         }
     }
 }

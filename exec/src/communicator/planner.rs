@@ -30,6 +30,18 @@ pub(super) struct Prepared {
     form: Form,
 }
 
+impl Prepared {
+    /// The counts, if this is an alltoallv.
+    pub fn pair_counts(&self) -> Option<&Counts> {
+        match &self.call.0 {
+            Kind::Collective(call) if call.collective == Collective::Alltoallv => {
+                Some(&call.counts)
+            }
+            _ => None,
+        }
+    }
+}
+
 type Form = (DataType, Placement);
 
 pub(super) struct Planner {

@@ -40,11 +40,18 @@ impl<B: OwnedBuffers> Request<B> {
     }
 
     /// Waits for the call to end, which it does by its deadline, and gives the buffers back.
-    pub fn wait(mut self) -> Result<B, Error> {
+    pub fn wait(self) -> Result<B, Error> {
+        let (buffers, status) = self.finish();
+        status.map(|()| buffers)
+    }
+
+    /// Like [`wait`](Self::wait), but gives the buffers back after an error too. A separate input
+    /// is then unchanged, and the output holds anything.
+    pub fn finish(mut self) -> (B, Result<(), Error>) {
         let running = |state: &mut State| matches!(state.slots[self.slot], Slot::Running(_));
         let status = self.board.wait_while(running).release(self.slot);
         let buffers = self.buffers.take().expect("a request is consumed once");
-        status.map(|()| buffers)
+        (buffers, status)
     }
 
     /// Calls `callback` with the buffers once the call has succeeded, and never if it fails.
@@ -52,19 +59,23 @@ impl<B: OwnedBuffers> Request<B> {
     /// It runs on the communicator's own thread, or at once if the call has ended. It must not wait
     /// for a later request of the same communicator.
     pub fn on_success(self, callback: impl FnOnce(B) + Send + 'static) {
-        self.on_end(|status| status.map(callback).unwrap_or(()));
+        self.on_end(|buffers, status| status.map_or((), |()| callback(buffers)));
     }
 
     /// Like [`on_success`](Self::on_success), but also called with an error.
-    pub fn on_end(mut self, callback: impl FnOnce(Result<B, Error>) + Send + 'static) {
-        self.detach(callback);
+    pub fn on_end(mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+        let token = self.board.callbacks.clone();
+        self.detach(move |buffers, status| {
+            callback(buffers, status);
+            drop(token);
+        });
     }
 
-    fn detach(&mut self, callback: impl FnOnce(Result<B, Error>) + Send + 'static) {
+    fn detach(&mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
         let Some(buffers) = self.buffers.take() else {
             return;
         };
-        let callback = move |status: Result<(), Error>| callback(status.map(|()| buffers));
+        let callback = move |status: Result<(), Error>| callback(buffers, status);
         let mut state = lock(&self.board.state);
         if let Slot::Running(waiting) = &mut state.slots[self.slot] {
             *waiting = Some(Box::new(callback));
@@ -78,7 +89,7 @@ impl<B: OwnedBuffers> Request<B> {
 
 impl<B: OwnedBuffers> Drop for Request<B> {
     fn drop(&mut self) {
-        self.detach(drop);
+        self.detach(|_, _| {});
     }
 }
 
@@ -89,6 +100,8 @@ pub(super) struct Board {
     changed: Condvar,
     /// Calls that are queued or running, for a look without the lock.
     pending: AtomicUsize,
+    /// Each of the user's callbacks holds a clone until it has returned.
+    callbacks: Arc<()>,
 }
 
 #[derive(Default)]
@@ -137,6 +150,10 @@ impl Board {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.pending.load(Ordering::Acquire) == 0
+    }
+
+    pub fn has_callbacks(&self) -> bool {
+        Arc::strong_count(&self.callbacks) > 1
     }
 
     /// Waits until every posted call has ended.

@@ -8,15 +8,13 @@ use std::time::Duration;
 
 use quadrille_schedule::Rank;
 use quadrille_schedule::abort::Event;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::node::{self, Node};
 use super::shrink::Descent;
 use super::wires::{Farewell, GroupNote, Note};
 use super::{Mark, Place, Record, Service, Watch, digest, lock};
 use crate::signature::Signature;
-use crate::{Backend, Error, ErrorKind, Options};
+use crate::{Backend, Error, Options};
 
 /// This rank's membership of a communicator. Dropping the last clone tells the other members.
 #[derive(Clone)]
@@ -236,28 +234,6 @@ impl Group {
     #[inline]
     pub fn finish(&self, mark: &Mark) {
         self.roster().finished.store(mark.call, Relaxed);
-    }
-
-    /// Every member's value, by rank. Each sends to each: no schedule is involved.
-    pub fn allgather<T: Serialize + DeserializeOwned>(
-        &self,
-        mine: &T,
-        watch: &mut Watch,
-    ) -> Result<Vec<T>, Error> {
-        let mine = serde_json::to_value(mine).map_err(|error| Error::invalid(error.to_string()))?;
-        self.tell_others(GroupNote::Mail(mine.clone()));
-        let mut values = Vec::with_capacity(self.size());
-        for (rank, &member) in (0..).map(Rank).zip(self.members()) {
-            let value = match rank == self.rank() {
-                true => mine.clone(),
-                false => watch.until(rank, |group| group.mail.get_mut(&member)?.pop_front())?,
-            };
-            values.push(serde_json::from_value(value).map_err(|_| {
-                let message = format!("makes another call than rank {}", self.node().me.0);
-                Error::new(ErrorKind::Mismatch, message).blaming(member)
-            })?);
-        }
-        Ok(values)
     }
 
     pub(super) fn tell_others(&self, note: GroupNote) {

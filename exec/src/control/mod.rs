@@ -5,6 +5,7 @@
 //! split from it. A [`Group`] is the membership of one communicator.
 
 mod group;
+mod mail;
 mod node;
 mod recorder;
 mod service;

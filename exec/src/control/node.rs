@@ -11,7 +11,8 @@ use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, 
 
 use super::group::Roster;
 use super::lock;
-use super::recorder::Recorder;
+use super::mail::Envelope;
+use super::recorder::{self, Recorder};
 use super::wires::{Farewell, GroupNote, JobNote, Note, Outbox};
 use crate::error::Detail;
 use crate::{Error, Options};
@@ -72,6 +73,7 @@ pub(super) struct GroupState {
     /// The job and the members, once this rank has made the group.
     pub roster: Option<(u64, Arc<Roster>)>,
     pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
+    pub envelopes: BTreeMap<Rank, VecDeque<Envelope>>,
     pub proposals: Vec<(Rank, View)>,
     /// This rank is here too once it has dropped the group.
     pub closed: BTreeMap<Rank, Farewell>,
@@ -237,7 +239,8 @@ impl Node {
 
     /// What must be done before the caller sees the error, since it may then exit.
     fn last_rites(&self, error: Error) -> Error {
-        if let Err(cause) = lock(&self.recorder).dump(&self.dump_folder, self.me, &error) {
+        let document = lock(&self.recorder).document(self.me, &error);
+        if let Err(cause) = recorder::dump(document, &self.dump_folder, self.me) {
             let folder = self.dump_folder.display();
             eprintln!("quadrille: cannot write the flight record to {folder}: {cause}");
         }
@@ -273,6 +276,7 @@ impl Node {
         let group = state.groups.entry(id).or_default();
         match note {
             GroupNote::Mail(value) => group.mail.entry(from).or_default().push_back(value),
+            GroupNote::Envelope(it) => group.envelopes.entry(from).or_default().push_back(it),
             GroupNote::Proposal(excluded) => group.proposals.push((from, excluded)),
             GroupNote::Closed(farewell) => {
                 group.closed.insert(from, farewell);

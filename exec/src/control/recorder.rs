@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use quadrille_schedule::Rank;
 use serde_json::{Map, Value, json};
@@ -15,6 +15,8 @@ use crate::signature::Signature;
 use crate::{Error, sys};
 
 const CAPACITY: usize = 256;
+/// How long an error waits for its record, since a network folder can hang.
+const DUMP_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What is remembered of a call.
 #[derive(Clone, Copy, Debug)]
@@ -99,16 +101,7 @@ impl Recorder {
         Some(entry.record.signature.numbered(number))
     }
 
-    /// Writes the file whole or not at all.
-    pub fn dump(&self, folder: &Path, me: Rank, error: &Error) -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let path = folder.join(format!("quadrille_trace_rank_{}.json", me.0));
-        let partial = folder.join(format!(".partial_{}", me.0));
-        fs::write(&partial, self.document(me, error).to_string())?;
-        fs::rename(partial, path)
-    }
-
-    fn document(&self, me: Rank, error: &Error) -> Value {
+    pub fn document(&self, me: Rank, error: &Error) -> Value {
         let (mut config, mut status) = (Map::new(), Map::new());
         for (number, roster) in self.groups.values() {
             let (name, description) = names(*number, roster);
@@ -190,6 +183,23 @@ impl Recorder {
             "thread_name": "",
         })
     }
+}
+
+/// Writes the file whole or not at all. A slow write goes on in the background.
+pub(super) fn dump(document: Value, folder: &Path, me: Rank) -> io::Result<()> {
+    let (folder, (sender, outcome)) = (folder.to_owned(), mpsc::channel());
+    let write = move || {
+        fs::create_dir_all(&folder)?;
+        let partial = folder.join(format!(".partial_{me}"));
+        fs::write(&partial, document.to_string())?;
+        fs::rename(
+            partial,
+            folder.join(format!("quadrille_trace_rank_{me}.json")),
+        )
+    };
+    let writer = thread::Builder::new().name("quadrille-dump".into());
+    writer.spawn(move || drop(sender.send(write())))?;
+    (outcome.recv_timeout(DUMP_PATIENCE)).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
 /// A group's name, which all its members agree on, and its description.

@@ -11,6 +11,7 @@ use quadrille_schedule::abort::{Message, Status, View};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
+use super::mail::Envelope;
 use crate::error::Detail;
 use crate::join::send_all;
 use crate::signature::Signature;
@@ -36,6 +37,7 @@ pub(super) enum JobNote {
 pub(super) enum GroupNote {
     /// A contribution to the next allgather.
     Mail(serde_json::Value),
+    Envelope(Envelope),
     /// Whom the sender would leave out of a shrunken communicator.
     Proposal(View),
     /// The sender has been in the collective of this number for a long time.

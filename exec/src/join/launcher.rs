@@ -1,11 +1,13 @@
 //! Reads a rank's place in its job from the variables that launchers set.
 
+use std::fmt;
+
 use quadrille_schedule::Rank;
 
-use crate::Error;
+use crate::{Error, sys};
 
 /// What a process needs to know to join its job.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Launch {
     /// This process's rank.
@@ -16,6 +18,17 @@ pub struct Launch {
     pub token: String,
     /// The `host:port` where rank 0 listens. `None` means that all ranks are on this host.
     pub address: Option<String>,
+}
+
+/// Leaves out the token.
+impl fmt::Debug for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Launch")
+            .field("rank", &self.rank)
+            .field("size", &self.size)
+            .field("address", &self.address)
+            .finish_non_exhaustive()
+    }
 }
 
 /// The names of one launcher's variables.
@@ -106,18 +119,22 @@ impl Launch {
                 ));
             }
         };
-        let token = get("QUADRILLE_TOKEN").unwrap_or_else(|| {
-            let id: Vec<_> = launcher
-                .job_id
-                .iter()
-                .filter_map(|name| get(name))
-                .collect();
-            match (&address, id.is_empty()) {
-                // MPICH exports no job id, but on one host its ranks have one parent.
-                (None, true) => std::os::unix::process::parent_id().to_string(),
-                _ => id.join("/"),
-            }
-        });
+        let mut id = Vec::from_iter(launcher.job_id.iter().filter_map(|name| get(name)));
+        if address.is_none() {
+            // MPICH exports no job id, but on one host its ranks have one proxy.
+            let proxy = number("PMI_FD")
+                .ok()
+                .filter(|_| launcher.rank == "PMI_RANK");
+            let proxy = proxy.and_then(|descriptor| sys::socket_maker(descriptor as i32));
+            let parent = id.is_empty().then(std::os::unix::process::parent_id);
+            id.extend(proxy.or(parent).map(|process| process.to_string()));
+        }
+        let token = get("QUADRILLE_TOKEN").unwrap_or_else(|| id.join("/"));
+        if token.is_empty() {
+            return Err(Error::invalid(
+                "the launcher gives no job id: set QUADRILLE_TOKEN, to one value on all ranks",
+            ));
+        }
         let launch = Self {
             rank,
             size: size as usize,
@@ -207,7 +224,11 @@ mod tests {
             ("PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=2", "set MASTER_ADDR"),
             ("RANK=0 WORLD_SIZE=2 MASTER_ADDR=a", "MASTER_PORT must be"),
             (
-                "RANK=0 WORLD_SIZE=1000000000 QUADRILLE_ADDRESS=a:1",
+                "RANK=0 WORLD_SIZE=2 QUADRILLE_ADDRESS=a:1",
+                "set QUADRILLE_TOKEN",
+            ),
+            (
+                "RANK=0 WORLD_SIZE=1000000000 MASTER_ADDR=a MASTER_PORT=1",
                 "1 to 4096 ranks",
             ),
         ] {

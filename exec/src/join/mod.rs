@@ -60,14 +60,31 @@ pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<Group>, 
 pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<Group, Error> {
     launch.validate()?;
     let (star, ip) = rendezvous::Star::form(launch, options.timeout)?;
-    through(launch, ip, |mine| star.allgather(mine), options)
+    through(
+        launch,
+        ip,
+        |mine| star.allgather(mine),
+        Some(&star),
+        options,
+    )
 }
 
 /// The root group of a job of processes. `exchange` turns this rank's contact into everyone's.
-pub(crate) fn through(
+pub(crate) fn through_store(
+    launch: &Launch,
+    ip: IpAddr,
+    exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
+    options: &Options,
+) -> Result<Group, Error> {
+    let exchange = |mine| exchange(mine).map_err(|error| Error::io("exchange addresses", error));
+    through(launch, ip, exchange, None, options)
+}
+
+fn through(
     launch: &Launch,
     ip: IpAddr,
     exchange: impl FnOnce(String) -> Result<Vec<String>, Error>,
+    star: Option<&rendezvous::Star>,
     options: &Options,
 ) -> Result<Group, Error> {
     let (me, ranks) = (launch.rank, launch.validate()?);
@@ -96,7 +113,11 @@ pub(crate) fn through(
         listener: Some(&listener),
         expect: higher[1..].iter().copied().collect(),
     };
-    let peers = meeting.hold(deadline(options.timeout))?;
+    let check = deadline(options.timeout);
+    let peers = match star {
+        Some(star) => star.oversee(|news| meeting.hold(|missing| news().and(check(missing)))),
+        None => meeting.hold(check),
+    }?;
     let wires = control::sockets(peers).map_err(|error| Error::io("set up a link", error))?;
     let places = contacts.iter().map(|contact| contact.place).collect();
     let service = Service::start((job, me), places, (key, ip), wires, options)?;

@@ -13,6 +13,7 @@ use socket2::{SockAddr, Socket};
 use super::{LOOPBACK, Launch, Meeting, deadline, listen, send_all};
 use crate::control::digest;
 use crate::error::Detail;
+use crate::sys::Poller;
 use crate::{Error, ErrorKind};
 
 const HUB: Rank = Rank(0);
@@ -23,7 +24,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// A socket refuses a timeout of zero.
 const MOMENT: Duration = Duration::from_millis(1);
 
-/// What rank 0 says: the next step's news, or why the job cannot begin and whose fault that is.
+/// The news of a step, or why the job cannot begin and whose fault that is.
 type News<T> = Result<T, (Option<Rank>, Detail)>;
 
 /// Rank 0's connections to all others, or another rank's connection to rank 0.
@@ -62,12 +63,15 @@ impl Star {
         };
         let met = meeting.gather(&mut star.sockets, deadline(timeout));
         if star.me == HUB {
-            let ip = star.announce(met.map(|()| star.outward_ip().unwrap_or(LOOPBACK)))?;
+            let ip = star.announce(
+                met.map(|()| star.outward_ip().unwrap_or(LOOPBACK)),
+                IpAddr::clone,
+            )?;
             return Ok((star, ip));
         }
         met?;
         // A rank that came over loopback is on rank 0's host, and is reached as that is.
-        let hub_ip = star.hear()?;
+        let hub_ip = star.hear(HUB)?;
         let ip = star.outward_ip().unwrap_or(hub_ip);
         Ok((star, ip))
     }
@@ -75,13 +79,52 @@ impl Star {
     pub fn allgather(&self, mine: String) -> Result<Vec<String>, Error> {
         if self.me != HUB {
             self.write(HUB, &mine);
-            return self.hear();
+            return self.hear(HUB);
         }
         // Every rank is heard before any is answered, even if one has failed.
         let began = Instant::now();
         let patience = || self.timeout.saturating_sub(began.elapsed()).max(MOMENT);
         let theirs = Vec::from_iter(self.sockets.keys().map(|&rank| self.read(rank, patience())));
-        self.announce([Ok(mine)].into_iter().chain(theirs).collect())
+        self.announce(
+            [Ok(mine)].into_iter().chain(theirs).collect(),
+            Vec::<String>::clone,
+        )
+    }
+
+    /// Runs `connect`, and returns when it has succeeded on every rank or failed on any.
+    /// It must keep calling the function that it is given, which tells of failures elsewhere.
+    pub fn oversee<T>(
+        &self,
+        connect: impl FnOnce(&mut dyn FnMut() -> Result<(), Error>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut unheard = Vec::from_iter(self.sockets.keys().copied());
+        let outcome = connect(&mut || self.hear_reports(&mut unheard, Duration::ZERO));
+        if self.me != HUB {
+            let connected = self.announce(outcome, |_| ())?;
+            return self.hear(HUB).map(|()| connected);
+        }
+        let check = deadline(self.timeout.saturating_add(GRACE / 2));
+        let outcome = outcome.and_then(|connected| {
+            while let Some(&rank) = unheard.first() {
+                check(rank)?;
+                self.hear_reports(&mut unheard, MOMENT)?;
+            }
+            Ok(connected)
+        });
+        self.announce(outcome, |_| ())
+    }
+
+    fn hear_reports(&self, unheard: &mut Vec<Rank>, patience: Duration) -> Result<(), Error> {
+        let mut poller = Poller::default();
+        (unheard.iter()).for_each(|rank| poller.add(&self.sockets[rank], false));
+        poller.wait(patience);
+        for (rank, ready) in std::mem::take(unheard).into_iter().zip(poller.ready()) {
+            match ready {
+                true => self.hear::<()>(rank)?,
+                false => unheard.push(rank),
+            }
+        }
+        Ok(())
     }
 
     /// This rank's end of a connection that leaves the host.
@@ -91,17 +134,21 @@ impl Star {
         ips.find(|ip| !ip.to_canonical().is_loopback())
     }
 
-    fn announce<T: Serialize>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
-        let news: News<&T> = (outcome.as_ref()).map_err(|error| (error.rank(), error.detail()));
+    fn announce<T, N: Serialize>(
+        &self,
+        outcome: Result<T, Error>,
+        news: impl FnOnce(&T) -> N,
+    ) -> Result<T, Error> {
+        let news: News<N> = (outcome.as_ref().map(news)).map_err(|it| (it.rank(), it.detail()));
         for &rank in self.sockets.keys() {
             self.write(rank, &news);
         }
         outcome
     }
 
-    fn hear<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let news: News<T> = self.read(HUB, self.timeout.saturating_add(GRACE))?;
-        news.map_err(|(rank, detail)| Error::from(detail).blaming(rank.unwrap_or(HUB)))
+    fn hear<T: DeserializeOwned>(&self, from: Rank) -> Result<T, Error> {
+        let news: News<T> = self.read(from, self.timeout.saturating_add(GRACE))?;
+        news.map_err(|(rank, detail)| Error::from(detail).blaming(rank.unwrap_or(from)))
     }
 
     /// A peer that cannot be written to is named at the next step, when it does not answer.

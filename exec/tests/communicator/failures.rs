@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use quadrille_exec::{Backend, Buffers, Call, Communicator, Error, ErrorKind, ReduceOp};
-use quadrille_schedule::Collective::{Allgather, Allreduce, Broadcast};
-use quadrille_schedule::{Choice, Layout, Rank};
+use quadrille_schedule::Collective::{Allgather, Allreduce, Alltoallv, Broadcast};
+use quadrille_schedule::{Choice, Counts, Layout, Rank};
 use serde_json::Value;
 
 use crate::{HOST_BACKENDS, job, options, sum};
@@ -174,6 +174,38 @@ fn comparing_calls_catches_ranks_that_only_send_and_names_the_odd_one() {
             "has root 0, but rank 1 has 1",
         );
     }
+}
+
+#[test]
+fn comparing_calls_covers_an_alltoallvs_counts_and_single_messages() {
+    let mut options = options(Backend::Shm);
+    options.compare_calls = true;
+    let pairs = |count| Call::new(Alltoallv, Counts::PerPair([1, count, 1, 1].into()));
+    for (sent, expected) in [(5, 0), (0, 5), (5, 5)] {
+        let messages = [Call::send(Rank(1), sent), Call::recv(Rank(0), expected)];
+        for calls in [[pairs(sent), pairs(expected)], messages] {
+            let results = job(2, &options, |mut comm| {
+                let call = &calls[comm.rank().index()];
+                comm.run(call, Buffers::new(&[0_u8; 6], &mut [0; 6]))
+            });
+            let text = format!("count of {sent} where rank 1 expects {expected}");
+            match &results[1] {
+                Ok(()) => assert_eq!(sent, expected),
+                Err(_) if sent == expected => panic!("{results:?}"),
+                Err(error) => assert_error(error, ErrorKind::Mismatch, 0, &text),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_dump_folder_that_hangs_does_not_hold_back_the_error() {
+    let (folder, mut options) = (tempfile::tempdir().unwrap(), options(Backend::Shm));
+    options.dump_folder = Some(folder.path().into());
+    let pipe = folder.path().join(".partial_0");
+    assert!(Command::new("mkfifo").arg(pipe).status().unwrap().success());
+    let errors = job(1, &options, |mut comm| bad_call(&mut comm));
+    assert_error(&errors[0], ErrorKind::InvalidArgument, 0, "peer 99");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use std::sync::{Barrier, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
 
 use quadrille_exec::{Backend, Call, Communicator, ErrorKind};
 use quadrille_schedule::Collective::Allreduce;
@@ -63,7 +63,26 @@ fn a_request_that_was_refused_has_that_status() {
         request.test().unwrap().unwrap_err().kind(),
         ErrorKind::InvalidArgument
     );
-    assert_eq!(request.wait().unwrap_err().rank(), Some(Rank(0)));
+    let (buffer, status) = request.finish();
+    assert_eq!(
+        (buffer, status.unwrap_err().rank()),
+        (vec![0], Some(Rank(0)))
+    );
+}
+
+#[test]
+fn a_drop_does_not_wait_for_a_callback_that_waits_for_the_dropper() {
+    let ([mut first, mut second], call) = (pair(), Call::of(Allreduce, 1));
+    let turns = Arc::new(Barrier::new(2));
+    let theirs = turns.clone();
+    first.post(&call, vec![1]).on_success(move |_| {
+        theirs.wait();
+        theirs.wait();
+    });
+    assert_eq!(second.post(&call, vec![2]).wait().unwrap(), [3]);
+    turns.wait();
+    drop(first);
+    turns.wait();
 }
 
 #[test]

@@ -337,7 +337,10 @@ impl Drop for NcclTransport {
         let has_comms = lock(&self.member.live)
             .as_ref()
             .is_some_and(|live| !live.network.comms.is_empty());
-        if has_comms && self.shut_down().is_err() {
+        if has_comms && let Err(error) = self.shut_down() {
+            // The abort hits relatives too, whose queued kernels then send garbage.
+            self.group.fail(error);
+            self.group.await_acknowledgements();
             self.family.abort();
         }
     }
