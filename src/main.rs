@@ -38,19 +38,19 @@ enum Command {
     Doctor(doctor::Args),
 }
 
-/// How a command that understood its input ends.
+/// How a command ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
     Ok = 0,
     Fault = 1,
+    /// Already reported.
+    BadInput = 2,
     Unknown = 3,
 }
 
 /// Evaluating a million ranks is mostly small allocations on several threads.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
     let matches = Cli::command().get_matches();
@@ -72,7 +72,7 @@ fn main() -> ExitCode {
             if wants_json {
                 report::print(report::error_to_json(&error));
             }
-            ExitCode::from(BAD_INPUT)
+            ExitCode::from(Status::BadInput as u8)
         }
     }
 }

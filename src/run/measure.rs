@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use quadrille_exec::{Buffers, Call, Communicator, ReduceOp};
+use quadrille_exec::{Buffers, Call, Communicator};
 use quadrille_schedule::{Collective, Placement};
 
 use super::Args;
 use super::args::Average;
 use super::memory::Operands;
-use super::reference::precision;
+use super::reference::Problem;
 use super::subject::Trial;
 
 pub const PLACEMENTS: [Placement; 2] = [Placement::OutOfPlace, Placement::InPlace];
@@ -23,22 +23,34 @@ pub struct Measurement {
     pub wrong: Option<u64>,
 }
 
-/// Out of place and in place, where the trial has them.
+/// Out of place and in place, where the trial has them. `salt` counts the sets of data so far:
+/// each validated call has its own, so that nothing left from an earlier call can pass.
 pub fn measure(
     comm: &mut Communicator,
     trial: &Trial,
     args: &Args,
+    salt: &mut u64,
 ) -> Result<[Option<Measurement>; 2]> {
     let mut results = [None; 2];
+    let mut fresh = || {
+        *salt += 1;
+        Problem {
+            salt: *salt,
+            ..trial.problem.clone()
+        }
+    };
     for ((result, call), placement) in results.iter_mut().zip(&trial.calls).zip(PLACEMENTS) {
         let Some(call) = call else { continue };
-        let mut operands = Operands::new(&trial.problem, comm.rank(), placement, comm.device())?;
+        let mut operands = Operands::new(&fresh(), comm.rank(), placement, comm.device())?;
         let seconds = time(comm, call, &mut operands, args)?;
         let mut wrong = 0;
-        for _ in 0..args.check {
+        for earlier in 0..args.check {
+            if earlier > 0 || args.iters > 0 {
+                operands.change_data(&fresh(), comm.rank());
+            }
             operands.load()?;
             comm.run(call, operands.buffers())?;
-            wrong += operands.count_wrong(slack(trial))?;
+            wrong += operands.count_wrong()?;
         }
         let (times, wrongs): (Vec<f64>, Vec<u64>) =
             comm.share(&(seconds, wrong))?.into_iter().unzip();
@@ -71,18 +83,6 @@ fn time(comm: &mut Communicator, call: &Call, operands: &mut Operands, args: &Ar
         }
     }
     Ok(began.elapsed().as_secs_f64() / f64::from(calls))
-}
-
-/// NCCL's own average scales every term before it adds them, so each may be rounded.
-fn slack(trial: &Trial) -> u64 {
-    let problem = &trial.problem;
-    let rounds =
-        trial.builtin && problem.op == ReduceOp::Avg && precision(problem.data_type).is_some();
-    if rounds {
-        2 * u64::from(problem.ranks)
-    } else {
-        0
-    }
 }
 
 fn combine(times: &[f64], average: Average) -> f64 {

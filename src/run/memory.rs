@@ -52,6 +52,11 @@ impl Operands {
         })
     }
 
+    /// `problem` must differ only in its salt.
+    pub fn change_data(&mut self, problem: &Problem, rank: Rank) {
+        (self.given, self.expected) = (problem.input(rank), problem.output(rank));
+    }
+
     /// Writes the input, and makes the rest of the output wrong.
     pub fn load(&mut self) -> anyhow::Result<()> {
         self.expected
@@ -75,16 +80,16 @@ impl Operands {
     }
 
     /// Wrong elements of the output, changed ones of a separate input, and overrun buffers.
-    pub fn count_wrong(&mut self, slack: u64) -> anyhow::Result<u64> {
+    pub fn count_wrong(&mut self) -> anyhow::Result<u64> {
         let mut wrong = 0;
         for buffer in self.input.iter_mut().chain([&mut self.output]) {
             buffer.download()?;
             wrong += u64::from(!buffer.host().ends_with(&GUARD));
         }
         if let Some(input) = &mut self.input {
-            wrong += self.given.count_wrong(input.host(), 0);
+            wrong += self.given.count_wrong(input.host());
         }
-        Ok(wrong + (self.expected).count_wrong(&self.output.host()[self.starts[1]..], slack))
+        Ok(wrong + (self.expected).count_wrong(&self.output.host()[self.starts[1]..]))
     }
 }
 

@@ -1,6 +1,7 @@
 //! `quadrille run`: checks a schedule, executes it, validates every result, and prints timings.
 
 mod args;
+mod failure;
 mod measure;
 mod memory;
 mod points;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use quadrille_exec::{Backend, Communicator, ErrorKind, Launch, Options};
+use quadrille_exec::{Backend, Communicator, Launch, Options};
 use quadrille_schedule::{Layout, Rank};
 use quadrille_sim::Report;
 
@@ -32,11 +33,17 @@ pub fn main(args: &Args) -> Result<Status> {
     if args.unchecked {
         return unchecked::main(args);
     }
-    let (subject, given) = (Subject::open(args)?, args.target.layout()?);
+    let given = args.target.layout()?;
     let launch = match args.launched || given.is_none() {
         true => Launch::from_env()?,
         false => None,
     };
+    let has_output = launch.as_ref().is_none_or(|launch| launch.rank == Rank(0));
+    Ok(start(args, given, launch).unwrap_or_else(|it| failure::conclude(args, &it, has_output)))
+}
+
+fn start(args: &Args, given: Option<Layout>, launch: Option<Launch>) -> Result<Status> {
+    let subject = Subject::open(args)?;
     let mut options = Options::new(Arc::new(args.target.library()?));
     options.timeout = args.timeout;
     options.graphs = args.graphs > 0;
@@ -47,7 +54,7 @@ pub fn main(args: &Args) -> Result<Status> {
         (_, None) => Backend::Threads,
     });
     if let Some(launch) = launch {
-        return conclude(run_launched(args, &subject, &launch, given, options));
+        return run_launched(args, &subject, &launch, given, options);
     }
 
     let default = || Layout::single_node(subject.ranks().unwrap_or(DEFAULT_RANKS).into());
@@ -61,9 +68,9 @@ pub fn main(args: &Args) -> Result<Status> {
     match (subject.trials(args, &layout, ranks)?, options.backend) {
         (Err(report), _) => Ok(refuse(args, &report)),
         (Ok(trials), Backend::Threads | Backend::Cuda) => {
-            conclude(run_threads(args, &trials, &layout, &options))
+            run_threads(args, &trials, &layout, &options)
         }
-        (Ok(_), _) => processes::run(ranks),
+        (Ok(_), _) => processes::run(args, ranks),
     }
 }
 
@@ -131,15 +138,10 @@ fn run_rank(
         let begun = Table::begin(args, comm.layout(), backend);
         table = Some(begun.inspect_err(|error| comm.abort(&format!("{error:#}")))?);
     }
-    let mut wrong = 0;
+    let (mut wrong, mut salt) = (0, 0);
     for trial in (0..args.run_cycles).flat_map(|_| trials) {
-        let results = match measure::measure(&mut comm, trial, args) {
-            Ok(results) => results,
-            Err(error) => {
-                give_up(&comm, table, &error)?;
-                return Err(error);
-            }
-        };
+        let results = measure::measure(&mut comm, trial, args, &mut salt);
+        let results = results.inspect_err(|error| give_up(&comm, error))?;
         let measured = results.iter().flatten();
         wrong += measured.filter_map(|result| result.wrong).sum::<u64>();
         if let Some(table) = &mut table {
@@ -162,7 +164,7 @@ fn assurance(args: &Args) -> &'static str {
     }
 }
 
-fn give_up(comm: &Communicator, table: Option<Table>, error: &anyhow::Error) -> Result<()> {
+fn give_up(comm: &Communicator, error: &anyhow::Error) {
     comm.abort(&format!("{error:#}"));
     let culprit = comm.failure().and_then(|failure| failure.rank());
     // One rank says it, and rank 0 may be dead.
@@ -171,7 +173,6 @@ fn give_up(comm: &Communicator, table: Option<Table>, error: &anyhow::Error) -> 
         let folder = comm.dump_folder().display();
         eprintln!("note: flight records are in {folder}");
     }
-    table.map_or(Ok(()), |table| table.abandon(culprit, error))
 }
 
 fn refuse(args: &Args, failed: &Report) -> Status {
@@ -187,17 +188,4 @@ fn refuse(args: &Args, failed: &Report) -> Status {
         ));
     }
     verdict.into()
-}
-
-/// A job that fails is a fault that was found, unless it was asked for something it cannot do.
-fn conclude(outcome: Result<Status>) -> Result<Status> {
-    outcome.or_else(
-        |error| match error.downcast_ref().map(quadrille_exec::Error::kind) {
-            None | Some(ErrorKind::InvalidArgument | ErrorKind::NotSupported) => Err(error),
-            Some(_) => {
-                report::print_error(&error);
-                Ok(Status::Fault)
-            }
-        },
-    )
 }

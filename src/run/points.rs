@@ -36,6 +36,7 @@ pub fn problems(args: &Args, case: &Case, local_ranks: u32) -> Result<Vec<Proble
                 counts,
                 data_type,
                 op,
+                salt: 0,
             };
             let elements =
                 |rank| [problem.input_counts(rank), problem.output_counts(rank)].concat();

@@ -5,20 +5,21 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 
+use super::{Args, failure};
 use crate::Status;
 
 /// How long the other ranks have to notice that one has failed. A frozen one never does.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub fn run(ranks: u32) -> Result<Status> {
+pub fn run(args: &Args, ranks: u32) -> Result<Status> {
     let token = format!("{:032x}", rand::random::<u128>());
     let mut children = Ranks(Vec::new());
     for rank in 0..ranks {
         let child = Command::new(env::current_exe()?)
-            .args(env::args_os().skip(1))
-            .arg("--launched")
+            .args(["run", "--launched"])
+            .args(env::args_os().skip(2))
             .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
             .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, ranks.to_string())))
             .env("QUADRILLE_TOKEN", &token)
@@ -37,7 +38,7 @@ pub fn run(ranks: u32) -> Result<Status> {
             failed_at.get_or_insert_with(Instant::now);
         }
         if ends.iter().all(Option::is_some) || failed_at.is_some_and(|at| at.elapsed() > GRACE) {
-            return verdict(&ends);
+            return Ok(verdict(args, &ends));
         }
         thread::sleep(Duration::from_millis(5));
     }
@@ -51,7 +52,11 @@ pub fn exit_with_parent() {
     });
 }
 
-fn verdict(ends: &[Option<ExitStatus>]) -> Result<Status> {
+fn verdict(args: &Args, ends: &[Option<ExitStatus>]) -> Status {
+    // Rank 0 writes the results, if it gets to its end.
+    if !matches!(ends[0].and_then(|end| end.code()), Some(0..=3)) {
+        failure::write_json(args, &anyhow!("rank 0 did not finish"), Status::Fault);
+    }
     for (rank, end) in ends.iter().enumerate() {
         match end {
             None => eprintln!("error: rank {rank} did not stop, and is killed"),
@@ -63,9 +68,9 @@ fn verdict(ends: &[Option<ExitStatus>]) -> Result<Status> {
     }
     let mut codes = ends.iter().map(|end| end.and_then(|end| end.code()));
     match codes.clone().all(|code| code == Some(0)) {
-        true => Ok(Status::Ok),
-        false if codes.any(|code| code == Some(2)) => bail!("the ranks cannot run this"),
-        false => Ok(Status::Fault),
+        true => Status::Ok,
+        false if codes.any(|code| code == Some(2)) => Status::BadInput,
+        false => Status::Fault,
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Problem {
     pub counts: Counts,
     pub data_type: DataType,
     pub op: ReduceOp,
+    /// Picks the data.
+    pub salt: u64,
 }
 
 /// What one of a rank's buffers holds.
@@ -41,11 +43,28 @@ impl Problem {
 
     pub fn output(&self, rank: Rank) -> Contents {
         self.contents(self.output_counts(rank), |part, index| {
-            let (sources, from) = self.collective.sources(self.ranks, self.root, rank, part);
+            let (sources, from) = self.sources(rank.0, part);
             let values = sources.map(|source| self.contribution(source, from, index));
             let result = values.reduce(|left, right| self.combine(left, right))?;
             Some(self.finish(result))
         })
+    }
+
+    /// The ranks that contribute to a part of `rank`'s output, and which part of their input.
+    /// The checker has its own table, so that a slip in one cannot pass both.
+    fn sources(&self, rank: u32, part: u32) -> (Range<u32>, u32) {
+        use Collective::*;
+        let only = |source: u32| source..source + 1;
+        let ranks = match self.collective.even() {
+            Allreduce | Reduce | ReduceScatter => 0..self.ranks,
+            Allgather | Gather | Alltoall => only(part),
+            Broadcast | Scatter => only(self.root.0),
+            Scan => 0..rank + 1,
+            Exscan => 0..rank,
+            _ => 0..0,
+        };
+        let dealt = matches!(self.collective.even(), ReduceScatter | Alltoall | Scatter);
+        (ranks, if dealt { rank } else { 0 })
     }
 
     /// The elements in each part of a rank's input.
@@ -91,7 +110,8 @@ impl Problem {
 
     /// Values are chosen so that every partial result, in any order, is exact in the type.
     fn contribution(&self, rank: u32, part: u32, index: usize) -> Value {
-        let random = scramble(u64::from(rank) << 40 | u64::from(part) << 16 | index as u64);
+        let place = u64::from(rank) << 40 | u64::from(part) << 16 | index as u64;
+        let random = scramble(place ^ self.salt.wrapping_mul(scramble(0)));
         let Some(precision) = precision(self.data_type) else {
             // An even factor would soon turn every wrapped product into zero.
             let odd = u64::from(self.op == ReduceOp::Prod);
@@ -101,13 +121,13 @@ impl Problem {
         let has_turn =
             |room: u32| (rank as usize + index).is_multiple_of(self.ranks.div_ceil(room) as usize);
         let sign = if random >> 63 == 0 { 1.0 } else { -1.0 };
-        let exact_max = 1 << precision;
+        let exact_max = 1_u64 << precision;
         Value::Real(match self.op {
             _ if !self.collective.reduces() => sign * (1 + random % exact_max) as f64,
             ReduceOp::Prod if has_turn(12) => sign * [0.5, 2.0][random as usize % 2],
             ReduceOp::Prod => sign,
             ReduceOp::Min | ReduceOp::Max => sign * (1 + random % exact_max) as f64,
-            _ if has_turn(exact_max as u32 / 4) => {
+            _ if has_turn((exact_max / 4).min(u32::MAX.into()) as u32) => {
                 (1 + random % (exact_max / u64::from(self.ranks)).max(4)) as f64
             }
             _ => 0.0,
@@ -190,10 +210,8 @@ impl Contents {
         }
     }
 
-    /// The elements whose bits, read as a number, are further than `slack` from the right ones.
-    pub fn count_wrong(&self, buffer: &[u8], slack: u64) -> u64 {
-        let number =
-            |bytes: &[u8]| (bytes.iter().rev()).fold(0, |high, &low| high << 8 | u64::from(low));
+    /// The elements whose bits are not the right ones.
+    pub fn count_wrong(&self, buffer: &[u8]) -> u64 {
         let mut wrong = 0;
         for part in self.promised() {
             let periods = buffer[part.bytes.clone()].chunks(part.pattern.len());
@@ -201,9 +219,7 @@ impl Contents {
                 let pairs = period
                     .chunks(self.width)
                     .zip(part.pattern.chunks(self.width));
-                wrong += pairs
-                    .filter(|(a, b)| number(a).abs_diff(number(b)) > slack)
-                    .count();
+                wrong += pairs.filter(|(a, b)| a != b).count();
             }
         }
         wrong as u64
@@ -221,11 +237,12 @@ enum Value {
 }
 
 /// The bits of a floating-point type's whole numbers that inputs use; `None` for an integer type.
-pub fn precision(data_type: DataType) -> Option<u32> {
+fn precision(data_type: DataType) -> Option<u32> {
     match data_type {
         DataType::Bf16 => Some(8),
         DataType::F16 => Some(11),
-        DataType::F32 | DataType::F64 => Some(24),
+        DataType::F32 => Some(24),
+        DataType::F64 => Some(53),
         _ => None,
     }
 }
@@ -258,6 +275,7 @@ mod tests {
             counts: Counts::Uniform(COUNT as u64),
             data_type,
             op: ReduceOp::Sum,
+            salt: 0,
         }
     }
 
@@ -280,9 +298,7 @@ mod tests {
                     .sum::<bf16>()
             };
             let sums = (0..COUNT).flat_map(|index| sum(2 * index).to_le_bytes());
-            problem
-                .output(Rank(1))
-                .count_wrong(&Vec::from_iter(sums), 0) as usize
+            problem.output(Rank(1)).count_wrong(&Vec::from_iter(sums)) as usize
         };
         assert_eq!([wrong(&[0, 1, 2]), wrong(&[2, 0, 1])], [0, 0]);
         assert_eq!([wrong(&[0, 1]), wrong(&[0, 1, 2, 2])], [COUNT, COUNT]);
@@ -296,7 +312,7 @@ mod tests {
             let expected = problem.output(Rank(0));
             let gather =
                 |order: [u32; 3]| order.map(|rank| bytes(&problem.input(Rank(rank)))).concat();
-            let wrong = |buffer: &[u8]| expected.count_wrong(buffer, 0) as usize;
+            let wrong = |buffer: &[u8]| expected.count_wrong(buffer) as usize;
             let mut buffer = gather([0, 1, 2]);
             assert_eq!(wrong(&buffer), 0);
             *buffer.last_mut().unwrap() ^= 1;
@@ -304,6 +320,12 @@ mod tests {
             buffer.rotate_left(data_type.bytes());
             assert!(wrong(&buffer) > COUNT * 29 / 10);
             assert!(wrong(&gather([0, 2, 1])) > COUNT * 19 / 10);
+            let later = Problem {
+                salt: 1,
+                ..problem.clone()
+            };
+            let stale = later.output(Rank(0)).count_wrong(&gather([0, 1, 2]));
+            assert!(stale as usize > COUNT * 29 / 10);
             expected.poison(&mut buffer);
             assert_eq!(wrong(&buffer), 3 * COUNT);
         }

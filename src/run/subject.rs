@@ -28,7 +28,6 @@ pub struct Trial {
     pub problem: Problem,
     /// Out of place and in place, where the schedule has them.
     pub calls: [Option<Call>; 2],
-    pub builtin: bool,
 }
 
 /// The report of a check that failed.
@@ -119,17 +118,12 @@ impl Subject {
                 }
                 _ => self.named_calls(&call, case.collective, args),
             };
-            let builtin = matches!(self, Self::Builtin(_));
             ensure!(
                 calls.iter().any(Option::is_some),
                 "{} has no in-place form",
                 args.target.algorithm
             );
-            trials.push(Trial {
-                problem,
-                calls,
-                builtin,
-            });
+            trials.push(Trial { problem, calls });
         }
         Ok(Ok(trials))
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use quadrille_exec::Backend;
 use quadrille_schedule::{Collective, Extent, Layout, Rank};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Args;
 use super::measure::Measurement;
@@ -108,16 +108,7 @@ impl Table {
         if !self.json {
             self.print_footer(wrong);
         }
-        self.write(json!({"version": 1, "rows": self.rows}))
-    }
-
-    /// Ends a job that failed, with the rows that it had finished.
-    pub fn abandon(self, culprit: Option<Rank>, error: &anyhow::Error) -> Result<()> {
-        let error = json!({"rank": culprit, "message": format!("{error:#}")});
-        self.write(json!({"version": 1, "rows": self.rows, "error": error}))
-    }
-
-    fn write(&self, object: Value) -> Result<()> {
+        let object = json!({"version": 1, "rows": self.rows});
         if self.json {
             print(&object);
         }

@@ -18,6 +18,42 @@ fn run_starts_its_own_ranks() {
     }
 }
 
+#[test]
+fn ranks_that_all_refuse_print_one_json_object() {
+    let mut command = command("run --ranks 2 --backend shm -o avg --json -- scan/auto");
+    let output = command.output().unwrap();
+    let object: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(object["error"].as_str().unwrap().contains("no average"));
+    assert_eq!(output.status.code(), Some(2));
+}
+
+/// Each limit on descriptors stops rank 2 at another step of joining.
+#[test]
+fn a_rank_that_fails_while_connecting_is_named_long_before_the_deadline() {
+    for limit in 5..=7 {
+        let ranks = [0, 1, 2, 3].map(|rank| {
+            let limit = if rank == 2 { limit } else { 256 };
+            Command::new("sh")
+                .args(["-c", &format!("ulimit -n {limit} && exec \"$@\""), "sh"])
+                .arg(env!("CARGO_BIN_EXE_quadrille"))
+                .args(["run", "barrier/auto", "-T", "30"])
+                .env("RANK", rank.to_string())
+                .envs([("WORLD_SIZE", "4"), ("LOCAL_WORLD_SIZE", "4")])
+                .env("QUADRILLE_TOKEN", format!("limit {}", std::process::id()))
+                .env("QUADRILLE_DUMP_DIR", env!("CARGO_TARGET_TMPDIR"))
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap()
+        });
+        let mut ends = Vec::from(ranks.map(|rank| outcome(rank.wait_with_output().unwrap())));
+        ends.remove(2);
+        for (status, text) in ends {
+            let named = text.contains("rank 2: ") && !text.contains("within");
+            assert!(status == Some(1) && named, "limit {limit}: {text}");
+        }
+    }
+}
+
 fn launch(token: &str, arguments: [&str; 2]) -> [Child; 2] {
     [0, 1].map(|rank| {
         let mut command = command(&format!("run {} --json", arguments[rank]));
@@ -49,7 +85,8 @@ fn ranks_that_were_given_different_flags_say_so() {
     ];
     let outputs = launch("differ", arguments).map(|rank| rank.wait_with_output().unwrap());
     let object: serde_json::Value = serde_json::from_slice(&outputs[0].stdout).unwrap();
-    assert!(object["error"]["message"].to_string().contains("operator"));
+    assert!(object["error"].as_str().unwrap().contains("operator"));
+    assert!(outputs[1].stdout.is_empty());
     for (status, text) in outputs.map(outcome) {
         assert!(status == Some(1) && text.contains("operator"), "{text}");
     }
