@@ -107,6 +107,12 @@ kinds! {
     RankDependentOrder "rank-dependent-order" "Ranks reduce in different orders, so they can round differently.",
     HangOnFault "hang-on-fault" "One rank's failure leaves another waiting for ever.",
     SilentCorruption "silent-corruption" "After one rank's failure, another returns success with bad data.",
+    DtypeMismatch "dtype-mismatch" "The members of a group pass different element types.",
+    MissingRank "missing-rank" "A live rank never made a call that others wait in.",
+    DeadRank "dead-rank" "A rank that others wait for is gone.",
+    Crash "crash" "A rank failed for a reason of its own.",
+    Stuck "stuck" "Communication did not finish, and no rank is seen to be at fault.",
+    DuplicateDevice "duplicate-device" "Two ranks of a communicator use one GPU.",
 }
 
 impl fmt::Display for Kind {

@@ -1,0 +1,7 @@
+//! Reads the dumps and logs of a distributed job into [`evidence`], and turns that into programs
+//! over groups, which the checker's matching and wait analysis [`diagnose`].
+//!
+//! This crate knows neither the language nor the executor.
+
+pub mod diagnosis;
+pub mod evidence;
