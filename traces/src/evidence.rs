@@ -131,6 +131,8 @@ pub struct Membership {
     pub completed: Option<u64>,
     /// How many calls of each kind it has launched, for a [`Source::Snapshot`].
     pub launched: Vec<(Operation, u64)>,
+    /// How long a call may take, in milliseconds.
+    pub timeout_ms: Option<u64>,
     /// The line of the counters, or else the first that names the group.
     pub at: u32,
 }
@@ -150,7 +152,9 @@ pub struct Call {
     pub progress: Progress,
     /// Whether it was posted together with the call before it, as in `batch_isend_irecv`.
     pub is_batched: bool,
-    /// The Python stack, innermost first.
+    /// How many sends and receives the source left out since the group's previous call.
+    pub unrecorded: u16,
+    /// The user's frames of the Python stack, innermost first.
     pub stack: Option<Arc<[Frame]>>,
     /// When it was made, in nanoseconds of the host's clock; 0 if unknown.
     pub time_ns: u64,
@@ -165,6 +169,8 @@ pub enum Progress {
     Unknown,
     /// It had not finished when the source was written.
     Open,
+    /// It had begun on the device and not finished. Only some sources tell this from `Open`.
+    Started,
     /// It timed out or raised an error.
     Failed,
     /// It finished.
@@ -279,6 +285,27 @@ pub struct Frame {
     pub file: String,
     /// The line, or 0.
     pub line: u32,
+}
+
+impl Frame {
+    /// Whether it is inside PyTorch or Python itself.
+    pub fn is_framework(&self) -> bool {
+        let file = self.file.replace('\\', "/");
+        let is_standard = file.contains("/lib/python") && !self.is_installed();
+        is_standard || file.contains("/torch/") || file.starts_with("torch/") || file.starts_with("<frozen")
+    }
+
+    /// Whether it is inside an installed package.
+    pub fn is_installed(&self) -> bool {
+        self.file.contains("site-packages") || self.file.contains("dist-packages")
+    }
+
+    /// The innermost line of the user's own program, or failing that of a package other than PyTorch.
+    pub fn of_user(stack: &[Self]) -> Option<&Self> {
+        let mut outside = stack.iter().filter(|frame| frame.line > 0 && !frame.is_framework());
+        let own = outside.clone().find(|frame| !frame.is_installed());
+        own.or_else(|| outside.next())
+    }
 }
 
 /// Something other than a call that happened to a process.
