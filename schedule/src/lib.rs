@@ -17,6 +17,7 @@ mod lower;
 mod matching;
 mod meeting;
 pub mod msccl;
+mod observed;
 mod op;
 mod plan;
 mod position;
@@ -37,6 +38,7 @@ pub use link::{Alternative, Callee, Link};
 pub use lower::{LowerError, lower};
 pub use matching::Matching;
 pub use meeting::{Meeting, MeetingId};
+pub use observed::Observed;
 pub use op::{Action, Call, ContextId, Expectation, Join, Op, OpRef, Side, SliceId, SpanId};
 pub use plan::{
     Binding, CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer,

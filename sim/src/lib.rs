@@ -10,6 +10,7 @@ mod ruler;
 mod sweep;
 mod values;
 mod verify;
+mod waits;
 mod walk;
 mod words;
 
@@ -20,4 +21,5 @@ pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};
 pub use sweep::{Coverage, Outcome, Sweep, Trial, missing_precondition, sweep};
 pub use verify::{Verified, verify};
+pub use waits::{Stall, Waits, waits};
 pub use words::rank_list;

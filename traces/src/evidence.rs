@@ -17,6 +17,11 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// Whether nothing was read but empty or damaged dumps.
+    pub fn is_empty(&self) -> bool {
+        self.accounts.iter().all(Account::is_empty)
+    }
+
     /// Adds what another file gave.
     pub fn extend(&mut self, other: Self) {
         self.accounts.extend(other.accounts);
@@ -59,14 +64,14 @@ impl Account {
         }
     }
 
+    /// Whether it holds no group, call or event.
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.calls.is_empty() && self.events.is_empty()
+    }
+
     /// The citation of the line or entry `at`.
     pub fn cite(&self, at: u32) -> Citation {
-        let place = match self.source {
-            Source::Recorder(_) | Source::Profile => Place::Entry(at),
-            Source::CallLog | Source::Messages | Source::Snapshot => Place::Line(at),
-        };
-        let file = self.file.clone();
-        Citation { file, place }
+        self.source.cite(&self.file, at)
     }
 }
 
@@ -83,6 +88,19 @@ pub enum Source {
     Snapshot,
     /// Watchdog, fingerprint, traceback and launcher messages: only calls that went wrong.
     Messages,
+}
+
+impl Source {
+    /// The citation of the line or entry `at` of `file`; `u32::MAX` stands for the whole file.
+    pub fn cite(self, file: &Arc<str>, at: u32) -> Citation {
+        let place = match self {
+            _ if at == u32::MAX => Place::File,
+            Self::Recorder(_) | Self::Profile => Place::Entry(at),
+            Self::CallLog | Self::Messages | Self::Snapshot => Place::Line(at),
+        };
+        let file = file.clone();
+        Citation { file, place }
+    }
 }
 
 /// How the library behind a dump behaves.
@@ -206,6 +224,39 @@ impl Signature {
             operator: None,
         }
     }
+
+    /// The number of elements that all who take part must agree on, if there is one.
+    pub fn count(&self) -> Option<u64> {
+        match self.operation {
+            Operation::Collective(Collective::Allgather | Collective::Gather) => self.input,
+            Operation::Collective(Collective::ReduceScatter | Collective::Scatter) => self.output,
+            Operation::Collective(Collective::Barrier) | Operation::Other(_) => None,
+            Operation::Collective(collective) if collective.is_uneven() => None,
+            _ => self.input.max(self.output),
+        }
+    }
+}
+
+/// Such as `allreduce of 512 float32`.
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.operation)?;
+        if self.operation == Operation::Collective(Collective::Barrier) {
+            return Ok(());
+        }
+        if let Some(count) = self.count().or(self.input) {
+            let data_type = self.data_type.as_deref().unwrap_or("elements");
+            write!(f, " of {count} {data_type}")?;
+        }
+        match (&self.operation, self.peer) {
+            (Operation::Send, Some(peer)) => write!(f, " to member {peer}"),
+            (Operation::Recv, Some(peer)) => write!(f, " from member {peer}"),
+            (_, Some(root)) => write!(f, " with root {root}"),
+            (_, None) => Ok(()),
+        }?;
+        let operator = self.operator.iter().find(|operator| *operator != "sum");
+        operator.map_or(Ok(()), |operator| write!(f, " by {operator}"))
+    }
 }
 
 /// The kinds of call.
@@ -239,6 +290,12 @@ impl Operation {
             "alltoall" => Self::Collective(Collective::Alltoallv),
             name => name.parse().map_or(Self::Other(lower), Self::Collective),
         }
+    }
+
+    /// Whether no member can finish it before all have come.
+    pub fn synchronises(&self) -> bool {
+        use Collective::*;
+        matches!(self, Self::Collective(collective) if matches!(collective.even(), Allreduce | Allgather | ReduceScatter | Alltoall | Barrier))
     }
 
     /// Whether it is a send or a receive.
@@ -335,7 +392,7 @@ pub enum Happening {
         is_complete: bool,
     },
     /// It passed a colour that no split takes.
-    InvalidColor(i64),
+    InvalidColor(Option<i64>),
     /// It passed a root or peer that is not in the group.
     InvalidPeer,
     /// It found these global ranks on one GPU.

@@ -4,4 +4,10 @@
 //! This crate knows neither the language nor the executor.
 
 pub mod diagnosis;
+mod emit;
 pub mod evidence;
+mod job;
+mod judge;
+pub mod recorder;
+
+pub use judge::diagnose;

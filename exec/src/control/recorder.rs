@@ -119,7 +119,7 @@ impl Recorder {
             "pg_config": config,
             "pg_status": status,
             "entries": Value::from_iter(entries.map(|(id, entry)| self.entry(id, entry, me))),
-            "failure": {"rank": error.rank().map(|rank| rank.0), "message": error.to_string()},
+            "failure": {"kind": error.kind(), "rank": error.rank().map(|rank| rank.0), "message": error.to_string()},
         })
     }
 

@@ -1,0 +1,173 @@
+//! Writes a fault as a small program in the schedule language.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use quadrille_schedule::{Collective, Rank};
+use quadrille_sim::rank_list;
+
+use crate::diagnosis::Finding;
+use crate::evidence::Operation;
+use crate::job::{CallRef, Job, SPLIT};
+
+/// A job up to this size keeps its ranks. Of a larger one, a few of each part are enough.
+const RANKS_KEPT: usize = 16;
+const RANKS_OF_A_PART: usize = 2;
+
+/// What each rank that matters does.
+pub(crate) type Scene = BTreeMap<Rank, Vec<Act>>;
+
+/// One call in a [`Scene`].
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Act {
+    /// An index into the job's groups, or none for all ranks.
+    pub group: Option<u32>,
+    pub operation: Operation,
+    /// The peer of a send or receive, or a root other than the first member.
+    pub root: Option<Rank>,
+    pub color: i64,
+    /// Whether its size differs from the others'.
+    pub is_resized: bool,
+    /// Whether it is awaited together with the one before.
+    pub is_batched: bool,
+    /// What the job really did, and where.
+    pub remark: String,
+}
+
+impl Act {
+    pub fn on_world(operation: Operation) -> Self {
+        Self { group: None, operation, root: None, color: 0, is_resized: false, is_batched: false, remark: String::new() }
+    }
+
+    pub fn of(job: &Job, at: CallRef) -> Self {
+        let call = job.call(at);
+        let site = job.frame(at).map(|frame| format!(", at {}:{}", frame.file, frame.line));
+        Self {
+            group: (!job.group_of(at).is_world).then_some(call.group),
+            root: job.peer(call),
+            remark: format!("{}{}", call.signature, site.unwrap_or_default()),
+            ..Self::on_world(call.signature.operation.clone())
+        }
+    }
+
+    /// What the call `at` waits for another rank to do.
+    pub fn answering(job: &Job, at: CallRef) -> Self {
+        let act = Self { remark: "never reached".to_owned(), ..Self::of(job, at) };
+        match act.operation {
+            Operation::Send => Self { operation: Operation::Recv, root: Some(at.rank), ..act },
+            Operation::Recv => Self { operation: Operation::Send, root: Some(at.rank), ..act },
+            _ => act,
+        }
+    }
+}
+
+pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
+    let stage = Stage::new(job, scene);
+    let size = stage.cast.len();
+    let mut lines = vec![comment(&format!("{}: {}", finding.kind, finding.message))];
+    if stage.cast.iter().zip(0..).any(|(rank, index)| rank.0 != index) {
+        lines.push(comment(&format!("Ranks 0 to {} stand for the job's ranks {}.", size - 1, stage.cast.iter().join(", "))));
+    }
+    let mut parts: IndexMap<Vec<String>, Vec<usize>> = IndexMap::new();
+    for (index, rank) in stage.cast.iter().enumerate() {
+        parts.entry(stage.statements(scene.get(rank).map_or(&[], Vec::as_slice))).or_default().push(index);
+    }
+    lines.push("\ndef step(comm, data):".to_owned());
+    for (index, members) in &stage.groups {
+        let label = comment(&job.groups[*index as usize].label);
+        lines.push(format!("    {} = comm.new_group({members:?})  {label}", stage.group_name(Some(*index))));
+    }
+    // The largest part takes the `else`, and ranks with nothing to do take no branch.
+    let has_idle = parts.shift_remove(&Vec::new()).is_some();
+    parts.sort_by(|_, a, _, b| a.len().cmp(&b.len()));
+    for (index, (statements, ranks)) in parts.iter().enumerate() {
+        let test = match &ranks[..] {
+            [only] => format!("comm.rank == {only}"),
+            _ => format!("comm.rank in {ranks:?}"),
+        };
+        let branch = match (index, !has_idle && index + 1 == parts.len()) {
+            (0, true) => None,
+            (0, false) => Some(format!("    if {test}:")),
+            (_, true) => Some("    else:".to_owned()),
+            (_, false) => Some(format!("    elif {test}:")),
+        };
+        let indent = if branch.is_some() { "        " } else { "    " };
+        lines.extend(branch.into_iter().chain(statements.iter().map(|statement| format!("{indent}{statement}"))));
+    }
+    let idle = stage.cast.iter().zip(0..).filter(|(rank, _)| scene.get(rank).is_some_and(Vec::is_empty)).map(|(_, index)| Rank(index)).collect_vec();
+    lines.extend((!idle.is_empty()).then(|| format!("    # Missing from the call: {}.", rank_list(idle))));
+    lines.push(format!("\nprogram(step, requires = [commutative, lambda case: case.size == {size}], cases = [{{\"ranks\": {size}}}])\n"));
+    lines.join("\n")
+}
+
+/// Text from a dump or a log must not end the comment that it is written into.
+fn comment(text: &str) -> String {
+    format!("# {}", text.replace(|letter: char| letter.is_control() || letter.is_whitespace(), " "))
+}
+
+/// The ranks and groups that are kept.
+struct Stage {
+    cast: Vec<Rank>,
+    /// Their members, as indices into the cast.
+    groups: BTreeMap<u32, Vec<usize>>,
+}
+
+impl Stage {
+    fn new(job: &Job, scene: &Scene) -> Self {
+        let acts = || scene.values().flatten();
+        let size = job.histories.len().max(scene.keys().last().map_or(0, |rank| rank.index() + 1));
+        let mut cast: BTreeSet<Rank> = (0..size as u32).map(Rank).collect();
+        if size > RANKS_KEPT {
+            let parts = scene.iter().map(|(&rank, acts)| (acts, rank)).into_group_map();
+            cast = parts.into_values().flat_map(|ranks| ranks.into_iter().take(RANKS_OF_A_PART)).collect();
+            cast.extend(acts().filter_map(|act| act.root).filter(|root| root.index() < size));
+        }
+        let cast = cast.into_iter().collect_vec();
+        let members = |group: u32| cast.iter().positions(|&rank| job.groups[group as usize].has(rank) && scene.contains_key(&rank)).collect();
+        let groups = acts().filter_map(|act| act.group).unique().map(|group| (group, members(group))).collect();
+        Self { cast, groups }
+    }
+
+    fn group_name(&self, group: Option<u32>) -> String {
+        let index = self.groups.keys().position(|&known| Some(known) == group);
+        index.map_or("comm".to_owned(), |index| format!("group{}", index + 1))
+    }
+
+    /// A global rank as a rank of a group; past its end if it is not a member.
+    fn place(&self, group: Option<u32>, rank: Rank) -> usize {
+        let index = self.cast.binary_search(&rank).unwrap_or(self.cast.len());
+        group.map_or(index, |group| self.groups[&group].binary_search(&index).unwrap_or(self.cast.len()))
+    }
+
+    fn statements(&self, acts: &[Act]) -> Vec<String> {
+        let statement = |batch: &[Act]| {
+            let code = match batch {
+                [act] => self.call(act, false),
+                _ => format!("wait({})", batch.iter().map(|act| self.call(act, true)).join(", ")),
+            };
+            if batch[0].remark.is_empty() { code } else { format!("{code}  {}", comment(&batch[0].remark)) }
+        };
+        acts.chunk_by(|_, next| next.is_batched).map(statement).collect()
+    }
+
+    fn call(&self, act: &Act, is_request: bool) -> String {
+        let method = format!("{}.{}", self.group_name(act.group), if is_request { "i" } else { "" });
+        let place = act.root.map_or(0, |root| self.place(act.group, root));
+        let data = if act.is_resized { "data.chunks(2)[0]" } else { "data" };
+        match &act.operation {
+            // Calls that are under way together cannot share a buffer, so these pass none.
+            Operation::Send if is_request => format!("{method}send(to = {place})"),
+            Operation::Recv if is_request => format!("{method}recv(source = {place})"),
+            Operation::Send => format!("{method}send({data}, {place})"),
+            Operation::Recv => format!("{method}recv({data}, {place})"),
+            _ if is_request => format!("{method}barrier()"),
+            Operation::Other(name) if name == SPLIT => format!("{method}split(color = {})", act.color),
+            Operation::Collective(Collective::Barrier) => format!("{method}barrier()"),
+            Operation::Collective(collective) if collective.has_root() => format!("{method}{}({data}, root = {place})", collective.even()),
+            Operation::Collective(collective) if *collective != Collective::Custom => format!("{method}{}({data})", collective.even()),
+            // A scan stands in for a call that the language lacks, since no trace has one.
+            _ => format!("{method}scan({data})"),
+        }
+    }
+}

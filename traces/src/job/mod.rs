@@ -1,0 +1,248 @@
+//! One source's view of a job: every rank's calls, on groups that all ranks name alike.
+
+mod assemble;
+mod members;
+mod programs;
+mod progress;
+mod pseudo;
+mod roster;
+
+use std::sync::Arc;
+
+use quadrille_schedule::Rank;
+use rustc_hash::FxHashMap;
+
+use crate::evidence::{Backend, Call, Citation, Frame, Operation, Progress, Source};
+pub(crate) use programs::{Order, Programs, Stall};
+pub(crate) use pseudo::{CREATION, SPLIT};
+pub(crate) use roster::{Noted, Roster};
+
+pub(crate) struct Job {
+    pub source: Source,
+    /// One for each rank.
+    pub histories: Vec<History>,
+    pub groups: Vec<Group>,
+}
+
+/// What one rank did.
+pub(crate) struct History {
+    pub sight: Sight,
+    pub source: Source,
+    pub file: Arc<str>,
+    /// Their `group` is an index into [`Job::groups`].
+    pub calls: Vec<Call>,
+    /// How far it got in each group, where that is known.
+    pub reach: FxHashMap<u32, Reach>,
+    /// Whether it lists every call since the start.
+    pub is_whole: bool,
+    /// Whether its counters show an unfinished call that it does not list.
+    pub is_busy: bool,
+    /// Whether it was written before calls that the others have completed with this rank.
+    pub is_outdated: bool,
+    /// The first of several calls that it shows as open though its peers have completed them.
+    pub frozen_at: Option<u32>,
+    /// The first call that it made after the others had given up; this and later ones are left out.
+    pub late_call: Option<Call>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sight {
+    /// This source has nothing on the rank.
+    Unseen,
+    /// It has something that cannot be used.
+    Damaged,
+    Seen,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reach {
+    /// The number of its latest collective.
+    pub latest: u64,
+    /// That of its latest completed one.
+    pub done: u64,
+    /// Where that is stated.
+    pub at: u32,
+}
+
+pub(crate) struct Group {
+    pub label: String,
+    pub description: String,
+    pub is_world: bool,
+    /// In order of global rank.
+    pub members: Vec<Rank>,
+    /// Those of the members that nothing is known of, and that may not be members.
+    pub presumed: Vec<Rank>,
+    /// Whether there can be no other members.
+    pub is_certain: bool,
+    /// The global rank at each place in the group, where that is known.
+    pub places: FxHashMap<u32, Rank>,
+    pub size: Option<u32>,
+    pub timeout_ms: Option<u64>,
+    /// Every member's collectives, by number and then by rank.
+    pub seats: Vec<Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seat {
+    pub number: u64,
+    pub at: CallRef,
+}
+
+/// One call of one rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CallRef {
+    pub rank: Rank,
+    pub index: u32,
+}
+
+impl Job {
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
+        (0..self.histories.len() as u32).map(Rank)
+    }
+
+    pub fn history(&self, rank: Rank) -> &History {
+        &self.histories[rank.index()]
+    }
+
+    pub fn call(&self, at: CallRef) -> &Call {
+        &self.history(at.rank).calls[at.index as usize]
+    }
+
+    pub fn operation(&self, at: CallRef) -> &Operation {
+        &self.call(at).signature.operation
+    }
+
+    pub fn group_of(&self, at: CallRef) -> &Group {
+        &self.groups[self.call(at).group as usize]
+    }
+
+    pub fn last_call(&self, rank: Rank) -> Option<CallRef> {
+        let index = self.history(rank).calls.len().checked_sub(1)? as u32;
+        Some(CallRef { rank, index })
+    }
+
+    pub fn is_last(&self, at: CallRef) -> bool {
+        self.last_call(at.rank) == Some(at)
+    }
+
+    /// The calls with the same group and number as a collective, itself included.
+    pub fn meeting(&self, at: CallRef) -> &[Seat] {
+        self.group_of(at).meeting(self.call(at).number)
+    }
+
+    /// The global rank at the other end of a send or receive.
+    pub fn peer(&self, call: &Call) -> Option<Rank> {
+        let place = call.signature.peer.filter(|_| call.signature.operation.is_point_to_point())?;
+        self.groups[call.group as usize].places.get(&place).copied()
+    }
+
+    pub fn is_from(&self, backend: Backend) -> bool {
+        self.source == Source::Recorder(backend)
+    }
+
+    pub fn is_dumped(&self) -> bool {
+        matches!(self.source, Source::Recorder(_))
+    }
+
+    pub fn unseen(&self) -> impl Iterator<Item = Rank> + '_ {
+        self.ranks().filter(|&rank| self.history(rank).sight == Sight::Unseen)
+    }
+
+    pub fn cite(&self, at: CallRef) -> Citation {
+        self.history(at.rank).cite(self.call(at).at)
+    }
+
+    /// The line of the user's program that made a call.
+    pub fn frame(&self, at: CallRef) -> Option<Frame> {
+        Frame::of_user(self.call(at).stack.as_deref()?).cloned()
+    }
+
+    /// Such as `allreduce #8` or `recv from rank 2`.
+    pub fn name(&self, at: CallRef) -> String {
+        let call = self.call(at);
+        match (&call.signature.operation, self.peer(call)) {
+            (Operation::Send, Some(peer)) => format!("send to rank {peer}"),
+            (Operation::Recv, Some(peer)) => format!("recv from rank {peer}"),
+            (Operation::Send | Operation::Recv, None) => "a send or receive".to_owned(),
+            (Operation::Other(name), _) if name == CREATION => "the creation".to_owned(),
+            (operation, _) => format!("{operation} #{}", call.number),
+        }
+    }
+
+    /// Such as `allreduce #8 of group 3`.
+    pub fn full_name(&self, at: CallRef) -> String {
+        let word = if self.operation(at).is_point_to_point() { "in" } else { "of" };
+        format!("{} {word} {}", self.name(at), self.group_of(at).label)
+    }
+
+    /// The other groups that do for other ranks what this one does for its members.
+    pub fn siblings(&self, group: u32) -> impl Iterator<Item = &Group> {
+        let this = &self.groups[group as usize];
+        self.groups.iter().filter(move |other| {
+            (other.members.len(), &other.description) == (this.members.len(), &this.description)
+                && other.known_members().all(|rank| !this.has(rank))
+        })
+    }
+}
+
+impl History {
+    pub fn cite(&self, at: u32) -> Citation {
+        self.source.cite(&self.file, at)
+    }
+
+    /// The number of its latest collective in a group.
+    pub fn latest(&self, group: u32) -> Option<u64> {
+        let stated = self.reach.get(&group).map(|reach| reach.latest);
+        stated.or(self.is_whole.then_some(0))
+    }
+
+    pub fn has_unfinished(&self) -> bool {
+        self.is_busy || self.calls.iter().any(is_unfinished)
+    }
+
+    /// Whether it ends within the body of a loop that it has been through before.
+    pub fn ends_mid_step(&self) -> bool {
+        self.is_mid_step(self.calls.len())
+    }
+
+    /// Whether it was within such a body after its first `count` calls.
+    pub fn is_mid_step(&self, count: usize) -> bool {
+        let Some((last, earlier)) = self.calls[..count].split_last().filter(|_| self.is_whole) else {
+            return false;
+        };
+        let first_like = |call: &Call| earlier.iter().position(|other| is_same_step(call, other));
+        let previous = earlier.iter().rposition(|other| is_same_step(last, other));
+        previous.is_some_and(|previous| first_like(&self.calls[previous + 1]) > first_like(last))
+    }
+}
+
+impl Group {
+    pub fn has(&self, rank: Rank) -> bool {
+        self.members.binary_search(&rank).is_ok()
+    }
+
+    pub fn known_members(&self) -> impl Iterator<Item = Rank> + '_ {
+        self.members.iter().copied().filter(|rank| !self.presumed.contains(rank))
+    }
+
+    pub fn meetings(&self) -> impl Iterator<Item = &[Seat]> {
+        self.seats.chunk_by(|a, b| a.number == b.number)
+    }
+
+    pub fn meeting(&self, number: u64) -> &[Seat] {
+        let from = &self.seats[self.seats.partition_point(|seat| seat.number < number)..];
+        &from[..from.partition_point(|seat| seat.number == number)]
+    }
+}
+
+pub(crate) fn is_unfinished(call: &Call) -> bool {
+    matches!(call.progress, Progress::Open | Progress::Started | Progress::Failed)
+}
+
+/// Whether two calls of a rank could be the same line of its program, in different turns of a loop.
+pub(crate) fn is_same_step(a: &Call, b: &Call) -> bool {
+    let (x, y) = (&a.signature, &b.signature);
+    // Where stacks tell lines apart, sizes are free to vary from step to step.
+    let is_same_size = a.stack.is_some() || x.count() == y.count();
+    (a.group, &x.operation, x.peer) == (b.group, &y.operation, y.peer) && is_same_size && a.stack == b.stack
+}

@@ -1,0 +1,93 @@
+//! Each rank around the first divergence, and who waits for whom.
+
+use itertools::Itertools;
+use quadrille_schedule::Rank;
+
+use super::Trial;
+use crate::diagnosis::{Group, Lane, Role, Step, Wait};
+use crate::evidence::Happening;
+use crate::job::{CallRef, Job, Roster, Sight, is_unfinished};
+
+const STEPS_BEFORE: u32 = 3;
+const STEPS_AFTER: u32 = 2;
+
+pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
+    let job = &trial.job;
+    let (mut roles, mut foci) = (vec![Role::Unseen; job.histories.len()], vec![None; job.histories.len()]);
+    let mut cast = |rank: Rank, role: Role| roles[rank.index()] = roles[rank.index()].min(role);
+    for fault in &trial.faults {
+        fault.finding.ranks.iter().for_each(|&rank| cast(rank, Role::Victim));
+        fault.suspects.iter().for_each(|&rank| cast(rank, Role::Suspect));
+        fault.finding.culprits.iter().for_each(|&rank| cast(rank, Role::Culprit));
+    }
+    let waiters = trial.stalls.iter().flat_map(|stall| &stall.waiters).filter(|_| !trial.faults.is_empty()).collect_vec();
+    waiters.iter().for_each(|at| cast(at.rank, Role::Victim));
+    for &at in trial.faults.iter().flat_map(|fault| &fault.focus).chain(waiters) {
+        foci[at.rank.index()].get_or_insert(at);
+    }
+    let lane = |rank: Rank| {
+        let (history, events) = (job.history(rank), roster.events_of(rank));
+        let role = match history.sight == Sight::Seen || !events.is_empty() {
+            true if roster.has(rank, &Happening::CommunicationError) => Role::Victim,
+            true => Role::Bystander,
+            false => Role::Unseen,
+        };
+        let (focus, last) = (foci[rank.index()], job.last_call(rank));
+        let around = focus.or(last).zip(last).map(|(at, last)| at.index.saturating_sub(STEPS_BEFORE)..=last.index.min(at.index + STEPS_AFTER));
+        let steps = around.into_iter().flatten().map(|index| step(job, CallRef { rank, index }, focus)).collect();
+        let (role, host) = (role.min(roles[rank.index()]), roster.hosts.get(&rank).cloned());
+        Lane { rank, host, role, state: state(job, roster, rank, focus), steps }
+    };
+    job.ranks().map(lane).collect()
+}
+
+fn step(job: &Job, at: CallRef, focus: Option<CallRef>) -> Step {
+    let call = job.call(at);
+    Step {
+        group: call.group as usize,
+        number: call.number,
+        call: call.signature.to_string(),
+        progress: call.progress,
+        is_focus: focus == Some(at),
+        frame: job.frame(at),
+        citation: job.cite(at),
+    }
+}
+
+fn state(job: &Job, roster: &Roster, rank: Rank, focus: Option<CallRef>) -> String {
+    let fate = roster.events_of(rank).iter().filter_map(|noted| match noted.event.what {
+        Happening::InvalidColor(_) | Happening::InvalidPeer => Some((0, "passed an invalid argument")),
+        Happening::Crash(_) => Some((0, "crashed")),
+        Happening::Unreachable | Happening::Unresponsive => Some((1, "does not respond")),
+        Happening::CommunicationError | Happening::SizeConflict | Happening::WaitedFor(_) => Some((1, "had a communication error")),
+        Happening::Terminated => Some((2, "was stopped")),
+        Happening::Finished | Happening::Exit { status: 0, .. } => Some((3, "finished")),
+        Happening::Exit { .. } => Some((3, "exited with an error")),
+        Happening::Creation { .. } | Happening::DuplicateDevice(_) => None,
+    });
+    let history = job.history(rank);
+    match (focus, job.last_call(rank), fate.min()) {
+        (Some(at), ..) if is_unfinished(job.call(at)) => format!("waits in {}", job.full_name(at)),
+        (Some(at), ..) => format!("called {}", job.full_name(at)),
+        (_, _, Some((0 | 1, fate))) => fate.to_owned(),
+        _ if history.has_unfinished() => "has an unfinished call".to_owned(),
+        (_, Some(last), _) => format!("in no call after {}", job.full_name(last)),
+        _ if !history.reach.is_empty() => "in no call".to_owned(),
+        (_, _, Some((_, fate))) => fate.to_owned(),
+        _ => "no call on record".to_owned(),
+    }
+}
+
+pub(super) fn groups(job: &Job) -> Vec<Group> {
+    job.groups.iter().map(|group| Group { label: group.label.clone(), members: group.known_members().collect() }).collect()
+}
+
+pub(super) fn waits(trial: &Trial) -> Vec<Wait> {
+    let wait = |stall: &crate::job::Stall| Wait {
+        waiters: stall.waiters.iter().map(|at| at.rank).collect(),
+        awaited: stall.awaited.clone(),
+        group: trial.job.call(stall.waiters[0]).group as usize,
+        call: trial.job.name(stall.waiters[0]),
+    };
+    trial.stalls.iter().map(wait).collect()
+}

@@ -1,0 +1,267 @@
+//! Follows the waits to their roots, and tells culprits from victims.
+
+mod absence;
+mod advice;
+mod cycle;
+mod events;
+mod habit;
+mod lanes;
+mod mismatch;
+mod stuck;
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use quadrille_schedule::Rank;
+use quadrille_sim::rank_list;
+
+use crate::diagnosis::{Claim, Diagnosis, Finding, Kind, Severity, Verdict};
+use crate::emit::{self, Scene};
+use crate::evidence::{Citation, Evidence, Source};
+use crate::job::{CallRef, Job, Noted, Order, Programs, Roster, Stall};
+
+/// Citations kept for one claim, and claims for one finding.
+const SHOWN: usize = 8;
+
+/// Says whether the job failed, and which ranks the evidence convicts.
+pub fn diagnose(evidence: Evidence) -> Diagnosis {
+    let mut roster = Roster::new(evidence);
+    let first = roster.next_job().unwrap_or_else(|| Job::new(Source::Messages, BTreeMap::new(), &roster));
+    let mut best = Trial::hold(first, &roster);
+    // A weaker source is heard only for what the better one cannot show.
+    while !best.convicts() && let Some(job) = roster.next_job() {
+        let trial = Trial::hold(job, &roster);
+        if trial.outweighs(&best) {
+            best = trial;
+        }
+    }
+    best.conclude(roster)
+}
+
+/// What one source shows, with the events of all.
+struct Trial {
+    job: Job,
+    stalls: Vec<Stall>,
+    faults: Vec<Fault>,
+    /// Why a job with no fault cannot be called healthy.
+    doubt: Option<String>,
+}
+
+/// What each part of the judgement looks at.
+#[derive(Clone, Copy)]
+struct Facts<'a> {
+    job: &'a Job,
+    roster: &'a Roster,
+    programs: &'a Programs,
+    /// For each rank, whether it is seen to be in a call.
+    is_blocked: &'a [bool],
+}
+
+/// A finding, and what the lanes and the emitted program need of it.
+struct Fault {
+    finding: Finding,
+    suspects: Vec<Rank>,
+    /// The calls that it is about.
+    focus: Vec<CallRef>,
+    scene: Option<Scene>,
+}
+
+impl Trial {
+    fn hold(job: Job, roster: &Roster) -> Self {
+        let judge = |order| {
+            let Some(programs) = Programs::new(&job, order) else {
+                return (Vec::new(), events::faults(&job, roster), None);
+            };
+            let mut is_blocked = job.histories.iter().map(|history| history.has_unfinished()).collect_vec();
+            programs.stalls.iter().flat_map(|stall| &stall.waiters).for_each(|at| is_blocked[at.rank.index()] = true);
+            let (faults, doubt) = find_faults(Facts { job: &job, roster, programs: &programs, is_blocked: &is_blocked });
+            (programs.stalls, faults, doubt)
+        };
+        let mut outcome = judge(Order::Queued);
+        let may_overlap = job.is_from(crate::evidence::Backend::Stream) || job.source == Source::CallLog;
+        if may_overlap && !outcome.0.is_empty() && !outcome.1.iter().any(Fault::convicts) {
+            // On separate streams, a rank also waits in the calls that seemed queued.
+            let concurrent = judge(Order::Concurrent);
+            let is_missing = |fault: &Fault| fault.convicts() && fault.finding.kind == Kind::MissingRank;
+            if concurrent.1.iter().any(is_missing) || outcome.1.is_empty() && concurrent.1.is_empty() {
+                outcome = concurrent;
+            }
+        }
+        let (stalls, mut faults, doubt) = outcome;
+        if faults.is_empty() {
+            faults.extend(events::unexplained(roster));
+        }
+        Self { job, stalls, faults, doubt }
+    }
+
+    fn convicts(&self) -> bool {
+        self.faults.iter().any(Fault::convicts)
+    }
+
+    fn outweighs(&self, better: &Self) -> bool {
+        let saw_waits = !better.stalls.is_empty() && better.job.source != Source::CallLog;
+        let is_direct = |fault: &Fault| mismatch::KINDS.contains(&fault.finding.kind);
+        let is_new = |fault: &Fault| match fault.focus.is_empty() && !fault.convicts() {
+            true => false,
+            false => !saw_waits || is_direct(fault) && (fault.convicts() || !better.faults.iter().any(is_direct)),
+        };
+        let has_calls = |trial: &Self| trial.job.histories.iter().any(|history| !history.calls.is_empty());
+        self.faults.iter().any(is_new) && (self.convicts() || !better.faults.iter().any(is_direct)) || !has_calls(better) && better.faults.is_empty() && has_calls(self)
+    }
+
+    fn conclude(self, roster: Roster) -> Diagnosis {
+        let job = &self.job;
+        let call_count = job.histories.iter().map(|history| history.calls.len()).sum();
+        let doubt = self.doubt.clone().or_else(|| advice::doubt(job, &roster, call_count));
+        let (verdict, headline) = match (self.faults.iter().find(|fault| fault.convicts()).or(self.faults.first()), doubt) {
+            (Some(fault), _) if fault.convicts() => (Verdict::Fail, fault.finding.message.clone()),
+            (Some(fault), _) => (Verdict::Fail, format!("{}; the evidence convicts nobody", fault.finding.message)),
+            (None, Some(doubt)) => (Verdict::Unknown, doubt),
+            (None, None) => (Verdict::Ok, advice::all_clear(job, call_count)),
+        };
+        let program = match self.faults.iter().find_map(|fault| Some((fault, fault.scene.as_ref()?))) {
+            Some((fault, scene)) => Ok(emit::program(job, &fault.finding, scene)),
+            None if self.faults.is_empty() => Err("no fault was found, so there is nothing to reproduce".to_owned()),
+            None => Err("the evidence shows no fault in the order, kinds or sizes of the program's calls".to_owned()),
+        };
+        Diagnosis {
+            verdict,
+            headline,
+            lanes: lanes::lanes(&self, &roster),
+            groups: lanes::groups(job),
+            waits: lanes::waits(&self),
+            call_count,
+            advice: advice::settings(job, verdict, self.convicts()),
+            warnings: roster.warnings.into_iter().chain(advice::gaps(job)).unique().collect(),
+            program,
+            findings: self.faults.into_iter().map(|fault| fault.finding).collect(),
+        }
+    }
+}
+
+/// Causes come before their effects, and what a cause explains is not reported again.
+fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
+    let (mut faults, past): (Vec<_>, Vec<_>) = mismatch::faults(facts).into_iter().partition(|fault| mismatch::is_fatal(facts.job, fault));
+    let explained = faults.iter().flat_map(|fault| &fault.focus).map(|at| at.rank).sorted().dedup().collect_vec();
+    let is_explained = |rank: &Rank| explained.binary_search(rank).is_ok();
+    let own = events::faults(facts.job, facts.roster).into_iter();
+    let own = own.filter(|fault| !matches!(fault.finding.kind, Kind::Crash | Kind::DeadRank) || !fault.finding.culprits.iter().all(is_explained)).collect_vec();
+    let mut doubt = None;
+    if own.is_empty() {
+        let roots = absence::Roots::new(facts, &explained);
+        if faults.is_empty() || facts.job.is_dumped() {
+            faults.extend(roots.live());
+        }
+        let accounted = explained.iter().chain(faults.iter().flat_map(|fault| &fault.finding.culprits)).copied().sorted().collect_vec();
+        faults.extend(cycle::faults(facts, &accounted));
+        if faults.is_empty() {
+            match roots.others().or_else(|| stuck::fault(facts)) {
+                Some(Ok(fault)) => faults.push(fault),
+                Some(Err(why)) => doubt = Some(why),
+                None => {}
+            }
+        }
+        if !faults.is_empty() {
+            let frozen = stuck::frozen(facts.job, &faults);
+            faults.retain(|fault| frozen.is_none() || fault.finding.kind != Kind::Stuck || fault.convicts());
+            faults.extend(frozen);
+        }
+    }
+    faults.extend(own);
+    faults.extend(past);
+    (faults, doubt)
+}
+
+impl Fault {
+    fn new(kind: Kind, message: String) -> Self {
+        let finding = Finding {
+            kind,
+            severity: Severity::Error,
+            message,
+            ranks: Vec::new(),
+            culprits: Vec::new(),
+            group: None,
+            claims: Vec::new(),
+            frame: None,
+            help: None,
+        };
+        Self { finding, suspects: Vec::new(), focus: Vec::new(), scene: None }
+    }
+
+    fn convicts(&self) -> bool {
+        !self.finding.culprits.is_empty()
+    }
+
+    fn involving(mut self, ranks: impl IntoIterator<Item = Rank>) -> Self {
+        self.finding.ranks = self.finding.ranks.into_iter().chain(ranks).sorted().dedup().collect();
+        self
+    }
+
+    fn convicting(mut self, ranks: &[Rank]) -> Self {
+        self.finding.culprits = ranks.iter().copied().sorted().dedup().collect();
+        self.involving(ranks.iter().copied())
+    }
+
+    fn suspecting(mut self, ranks: &[Rank]) -> Self {
+        self.suspects = ranks.to_vec();
+        self.involving(ranks.iter().copied())
+    }
+
+    /// The first call given is the main one.
+    fn about(mut self, job: &Job, calls: &[CallRef]) -> Self {
+        if let (None, Some(&first)) = (self.finding.group, calls.first()) {
+            self.finding.group = Some(job.call(first).group as usize);
+            self.finding.frame = job.frame(first);
+        }
+        self.focus.extend(calls);
+        self.involving(calls.iter().map(|at| at.rank))
+    }
+
+    fn claim(mut self, text: String, citations: impl IntoIterator<Item = Citation>) -> Self {
+        if self.finding.claims.len() < 2 * SHOWN {
+            let citations = citations.into_iter().take(SHOWN).collect();
+            self.finding.claims.push(Claim { text, citations });
+        }
+        self
+    }
+
+    /// Claims that the ranks of some calls do something, given in the singular and the plural.
+    fn claim_of(self, job: &Job, calls: &[CallRef], verb: [&str; 2], rest: &str) -> Self {
+        let ranks = calls.iter().map(|at| at.rank).collect_vec();
+        let site = calls.first().and_then(|&at| job.frame(at));
+        let site = site.map(|frame| format!(", at {}:{}", frame.file, frame.line)).unwrap_or_default();
+        self.claim(format!("{} {rest}{site}", subject(&ranks, verb)), calls.iter().map(|&at| job.cite(at)))
+    }
+
+    fn claim_wait(self, job: &Job, stall: &Stall) -> Self {
+        let awaited = match stall.awaited.is_empty() {
+            true => String::new(),
+            false => format!(" for {}", ranks(&stall.awaited)),
+        };
+        let rest = format!("in {}{awaited}", job.full_name(stall.waiters[0]));
+        self.about(job, &stall.waiters).claim_of(job, &stall.waiters, ["waits", "wait"], &rest)
+    }
+
+    fn quote(self, noted: &Noted) -> Self {
+        let who = noted.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
+        self.claim(format!("{who}{}", noted.event.text), [noted.citation.clone()])
+    }
+
+    fn help(mut self, help: impl Into<String>) -> Self {
+        self.finding.help = Some(help.into());
+        self
+    }
+
+    fn staged(self, scene: Option<Scene>) -> Self {
+        Self { scene, ..self }
+    }
+}
+
+fn ranks(ranks: &[Rank]) -> String {
+    rank_list(ranks.iter().copied().sorted().dedup())
+}
+
+/// `rank 2 waits` or `ranks 0 and 1 wait`.
+fn subject(who: &[Rank], [singular, plural]: [&str; 2]) -> String {
+    format!("{} {}", ranks(who), if who.iter().all_equal() { singular } else { plural })
+}

@@ -1,0 +1,102 @@
+//! The fields of one entry, in every version's spelling.
+
+use super::tree::{Tree, Value};
+use crate::evidence::{Backend, Progress};
+
+pub(super) struct Entry {
+    /// Such as `nccl:all_reduce`.
+    pub name: Value,
+    pub record: Option<u64>,
+    pub pg_id: Option<i64>,
+    /// The group's name and description.
+    pub group: [Value; 2],
+    pub collective_number: u64,
+    pub p2p_number: Option<u64>,
+    pub operation_number: Option<u64>,
+    pub is_p2p: bool,
+    /// The shapes of the input and the output.
+    pub sizes: [Value; 2],
+    pub data_types: [Value; 2],
+    pub frames: Value,
+    pub created_ns: u64,
+    pub timeout_ms: Option<u64>,
+    completed_ns: u64,
+    state: Progress,
+    is_retired: bool,
+}
+
+impl Entry {
+    pub fn new(tree: &Tree<'_>, dict: Value) -> Option<Self> {
+        let mut entry = Self {
+            name: Value::Nothing,
+            record: None,
+            pg_id: None,
+            group: [Value::Nothing; 2],
+            collective_number: 0,
+            p2p_number: None,
+            operation_number: None,
+            is_p2p: false,
+            sizes: [Value::Nothing; 2],
+            data_types: [Value::Nothing; 2],
+            frames: Value::Nothing,
+            created_ns: 0,
+            timeout_ms: None,
+            completed_ns: 0,
+            state: Progress::Open,
+            is_retired: false,
+        };
+        for (key, value) in tree.pairs(dict) {
+            let number = || tree.natural(value);
+            match tree.bytes(key) {
+                b"profiling_name" => entry.name = value,
+                b"record_id" => entry.record = number(),
+                b"pg_id" => entry.pg_id = tree.int(value),
+                b"process_group" => entry.group = tree.list(value).try_into().unwrap_or([value, Value::Nothing]),
+                b"collective_seq_id" | b"seq_id" => entry.collective_number = number().unwrap_or(0),
+                b"p2p_seq_id" => entry.p2p_number = number(),
+                b"op_id" => entry.operation_number = number(),
+                b"is_p2p" => entry.is_p2p = number() == Some(1),
+                b"input_sizes" => entry.sizes[0] = value,
+                b"output_sizes" => entry.sizes[1] = value,
+                b"input_dtypes" => entry.data_types[0] = value,
+                b"output_dtypes" => entry.data_types[1] = value,
+                b"frames" => entry.frames = value,
+                b"time_created_ns" => entry.created_ns = number().unwrap_or(0),
+                b"time_discovered_completed_ns" => entry.completed_ns = number().unwrap_or(0),
+                b"timeout_ms" => entry.timeout_ms = number().filter(|&timeout| timeout > 0),
+                b"retired" => entry.is_retired = number() == Some(1),
+                b"state" => {
+                    entry.state = match tree.bytes(value) {
+                        b"completed" => Progress::Completed,
+                        b"started" => Progress::Started,
+                        _ => Progress::Open,
+                    }
+                }
+                _ => {}
+            }
+        }
+        matches!(entry.name, Value::Text(_)).then_some(entry)
+    }
+
+    pub fn progress(&self, backend: Backend) -> Progress {
+        let took_ms = self.completed_ns.saturating_sub(self.created_ns) / 1_000_000;
+        match (backend, self.state) {
+            // An abort releases a stuck kernel, which then reads as completed.
+            (_, Progress::Completed) if self.created_ns > 0 && self.timeout_ms.is_some_and(|limit| took_ms >= limit) => Progress::Failed,
+            (_, Progress::Completed) => Progress::Completed,
+            (Backend::Gloo, _) if self.is_retired => Progress::Completed,
+            (_, Progress::Open) if self.is_retired => Progress::Failed,
+            (_, state) => state,
+        }
+    }
+
+    /// The elements of all input tensors (0) or output tensors (1), if there are any tensors.
+    pub fn elements(&self, tree: &Tree<'_>, side: usize) -> Option<u64> {
+        let of_shape = |&shape: &Value| {
+            let mut extents = tree.list(shape).iter();
+            extents.try_fold(1u64, |product, &extent| product.checked_mul(tree.natural(extent)?))
+        };
+        let counts = tree.list(self.sizes[side]).iter().map(of_shape);
+        counts.reduce(|a, b| a?.checked_add(b?))?
+    }
+}
