@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod list;
 mod new;
+mod replay;
 mod report;
 mod run;
 mod selection;
@@ -30,6 +31,8 @@ enum Command {
     Check(Box<check::Args>),
     /// Check an algorithm, execute it, validate every result, and print its timings
     Run(Box<run::Args>),
+    /// Read the dumps and logs of a failed job, and name the rank that caused it
+    Replay(replay::Args),
     /// List the library's algorithms
     List(list::Args),
     /// Write a starter file for a new algorithm
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Check(args) => check::main(&args),
         Command::Run(args) => run::main(&args),
+        Command::Replay(args) => replay::main(&args),
         Command::Doctor(args) => doctor::main(&args),
         Command::List(args) => list::main(&args),
         Command::New(args) => new::main(&args),

@@ -1,11 +1,13 @@
 //! Findings and errors as the user sees them.
 
 mod json;
+mod page;
 mod text;
 
 use std::io::Write;
 
 pub use json::{error_to_json, to_json};
+pub use page::page;
 use quadrille_schedule::BuildError;
 use quadrille_sim::{Report, Verdict};
 pub use text::render_findings;

@@ -1,0 +1,245 @@
+//! The wait-for graph as SVG: the ranks at the root on top, and below each box those who wait for it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use itertools::Itertools;
+use maud::{Markup, html};
+use quadrille_schedule::Rank;
+use quadrille_sim::rank_list;
+use quadrille_traces::diagnosis::{Diagnosis, Role};
+
+use super::words;
+
+/// Boxes past these are folded into the last of their row, and rows into the last row.
+const COLUMNS_MAX: usize = 4;
+const ROWS_MAX: usize = 8;
+const WIDTH: i32 = 250;
+const HEIGHT: i32 = 66;
+const GAP_X: i32 = 30;
+const GAP_Y: i32 = 52;
+/// What fits in a box; the rest is in its tooltip.
+const CHARACTERS_MAX: usize = 34;
+
+/// Ranks that are in the same call, or that others wait for and that are in none.
+struct Node {
+    ranks: Vec<Rank>,
+    role: Role,
+    doing: String,
+    group: String,
+    awaited: BTreeSet<usize>,
+}
+
+pub fn render(diagnosis: &Diagnosis) -> Option<Markup> {
+    let nodes = nodes(diagnosis);
+    let rows = rows(&nodes);
+    let columns = rows.iter().map(Vec::len).max()? as i32;
+    let width = columns * (WIDTH + GAP_X) + 4 * GAP_X;
+    let mut corners = vec![(0, 0); nodes.len()];
+    for (row, boxes) in (0..).zip(&rows) {
+        let left = (width + GAP_X - boxes.len() as i32 * (WIDTH + GAP_X)) / 2;
+        for (column, folded) in (0..).zip(boxes) {
+            folded.iter().for_each(|&node| {
+                corners[node] = (
+                    left + column * (WIDTH + GAP_X),
+                    GAP_Y / 2 + row * (HEIGHT + GAP_Y),
+                )
+            });
+        }
+    }
+    let edges = nodes
+        .iter()
+        .zip(&corners)
+        .flat_map(|(node, &from)| node.awaited.iter().map(move |&to| (from, to)));
+    let edges = edges
+        .map(|(from, to)| (from, corners[to]))
+        .filter(|(from, to)| from != to)
+        .unique();
+    let height = rows.len() as i32 * (HEIGHT + GAP_Y);
+    Some(html! {
+        svg.graph viewBox=(format!("0 0 {width} {height}")) width=(width) role="img" aria-label="Which ranks wait for which" {
+            defs { marker #arrow viewBox="0 0 10 10" refX="10" refY="5" markerWidth="7" markerHeight="7" orient="auto" { path d="M0 0L10 5L0 10z" {} } }
+            @for (from, to) in edges { path.edge d=(curve(from, to)) marker-end="url(#arrow)" {} }
+            @for folded in rows.iter().flatten() { (drawn(&nodes, folded, corners[folded[0]])) }
+        }
+    })
+}
+
+fn nodes(diagnosis: &Diagnosis) -> Vec<Node> {
+    let lane = |rank: Rank| {
+        diagnosis
+            .lanes
+            .binary_search_by_key(&rank, |lane| lane.rank)
+            .ok()
+            .map(|index| &diagnosis.lanes[index])
+    };
+    let role = |rank: Rank| lane(rank).map_or(Role::Unseen, |lane| lane.role);
+    let (mut nodes, mut homes, mut waits) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut add = |homes: &mut BTreeMap<Rank, usize>, ranks: Vec<Rank>, doing, group| {
+        ranks
+            .iter()
+            .for_each(|&rank| _ = homes.entry(rank).or_insert(nodes.len()));
+        nodes.push(Node {
+            role: role(ranks[0]),
+            ranks,
+            doing,
+            group,
+            awaited: BTreeSet::new(),
+        });
+    };
+    for wait in &diagnosis.waits {
+        let group = diagnosis
+            .groups
+            .get(wait.group)
+            .map_or("", |group| &group.label);
+        for ranks in classes(wait.waiters.iter().map(|&rank| (role(rank), rank))).into_values() {
+            add(
+                &mut homes,
+                ranks,
+                format!("in {}", wait.call),
+                group.to_owned(),
+            );
+            waits.push(wait);
+        }
+    }
+    let absent = diagnosis
+        .waits
+        .iter()
+        .flat_map(|wait| &wait.awaited)
+        .filter(|rank| !homes.contains_key(rank))
+        .unique();
+    let state = |rank| lane(rank).map_or(String::new(), |lane| lane.state.clone());
+    for ((_, doing), ranks) in classes(absent.map(|&rank| ((role(rank), state(rank)), rank))) {
+        add(&mut homes, ranks, doing, String::new());
+    }
+    for (node, wait) in nodes.iter_mut().zip(waits) {
+        node.awaited = wait
+            .awaited
+            .iter()
+            .filter_map(|rank| homes.get(rank).copied())
+            .collect();
+    }
+    nodes
+}
+
+fn classes<K: Ord, V>(items: impl Iterator<Item = (K, V)>) -> BTreeMap<K, Vec<V>> {
+    let mut classes: BTreeMap<K, Vec<V>> = BTreeMap::new();
+    items.for_each(|(key, item)| classes.entry(key).or_default().push(item));
+    classes
+}
+
+/// The nodes in each box of each row, by their distance from the root.
+fn rows(nodes: &[Node]) -> Vec<Vec<Vec<usize>>> {
+    let waiters = classes(
+        nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(index, node)| node.awaited.iter().map(move |&to| (to, index))),
+    );
+    let mut depths: Vec<Option<usize>> = vec![None; nodes.len()];
+    // A cycle has no root, so it is entered at its culprit.
+    for root in (0..nodes.len())
+        .sorted_by_key(|&index| (!nodes[index].awaited.is_empty(), nodes[index].role))
+    {
+        let mut queue = VecDeque::from([(root, 0)]);
+        while let Some((node, depth)) = queue.pop_front() {
+            if depths[node].is_none() {
+                depths[node] = Some(depth);
+                queue.extend(
+                    waiters
+                        .get(&node)
+                        .into_iter()
+                        .flatten()
+                        .map(|&waiter| (waiter, depth + 1)),
+                );
+            }
+        }
+    }
+    let rows = classes(
+        depths
+            .iter()
+            .enumerate()
+            .map(|(node, depth)| (depth.unwrap_or(0).min(ROWS_MAX - 1), node)),
+    );
+    let boxes = |row: Vec<usize>| {
+        let is_crowded = row.len() > COLUMNS_MAX;
+        let key = |node: usize| {
+            (
+                nodes[node].role,
+                &nodes[node].doing,
+                if is_crowded { 0 } else { node },
+            )
+        };
+        let mut boxes = classes(row.into_iter().map(|node| (key(node), node)))
+            .into_values()
+            .collect_vec();
+        if boxes.len() > COLUMNS_MAX {
+            let rest = boxes.split_off(COLUMNS_MAX - 1).concat();
+            boxes.push(rest);
+        }
+        boxes
+    };
+    rows.into_values().map(boxes).collect()
+}
+
+/// An arrow between the boxes with these top left corners.
+fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32)) -> String {
+    let (middle, to_middle) = (x + WIDTH / 2, to_x + WIDTH / 2);
+    if to_y < y {
+        let end = to_middle + (middle - to_middle) / 6;
+        format!("M{middle} {y}L{end} {}", to_y + HEIGHT)
+    } else if to_y == y {
+        // Arrows to the right pass above their row, and those to the left below it.
+        let (edge, bend) = if to_x > x {
+            (y, y - GAP_Y / 2)
+        } else {
+            (y + HEIGHT, y + HEIGHT + GAP_Y / 2)
+        };
+        format!("M{middle} {edge}C{middle} {bend} {to_middle} {bend} {to_middle} {edge}")
+    } else {
+        let (start, end, bend) = (
+            y + HEIGHT / 2,
+            to_y + HEIGHT / 2,
+            x.max(to_x) + WIDTH + 2 * GAP_X,
+        );
+        format!(
+            "M{} {start}C{bend} {start} {bend} {end} {} {end}",
+            x + WIDTH,
+            to_x + WIDTH
+        )
+    }
+}
+
+fn drawn(nodes: &[Node], folded: &[usize], (x, y): (i32, i32)) -> Markup {
+    let all = || folded.iter().map(|&node| &nodes[node]);
+    let ranks = all()
+        .flat_map(|node| node.ranks.iter().copied())
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let role = all().map(|node| node.role).min().unwrap_or(Role::Unseen);
+    let one_or = |texts: Vec<&String>, things| match texts.as_slice() {
+        [text] => (*text).clone(),
+        _ => format!("in {} {things}", texts.len()),
+    };
+    let list = rank_list(ranks.iter().copied());
+    let lines = [
+        if list.len() > CHARACTERS_MAX {
+            format!("{} ranks", ranks.len())
+        } else {
+            list.clone()
+        },
+        one_or(all().map(|node| &node.doing).unique().collect(), "calls"),
+        one_or(all().map(|node| &node.group).unique().collect(), "groups"),
+    ];
+    let fitted = |line: &str| match line.char_indices().nth(CHARACTERS_MAX) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.to_owned(),
+    };
+    html! {
+        a href={ "#rank-" (ranks[0].0) } class={ "node " (words::role(role)) } {
+            title { (list) "\n" (lines[1]) "\n" (lines[2]) }
+            rect x=(x) y=(y) width=(WIDTH) height=(HEIGHT) rx="6" {}
+            @for (index, line) in (1..).zip(&lines) { text x=(x + WIDTH / 2) y=(y + 2 + 18 * index) { (fitted(line)) } }
+        }
+    }
+}

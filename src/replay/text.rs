@@ -1,0 +1,120 @@
+//! The report for a terminal: the verdict, each finding with its sources, and the table.
+
+use clap::builder::styling::{AnsiColor, Style};
+use itertools::Itertools;
+use quadrille_traces::diagnosis::{Diagnosis, Finding, Role, Severity, Verdict};
+
+use super::table::{self, Table};
+use super::words::{self, printable};
+use crate::report::verdict_name;
+
+/// More findings than this are only counted.
+pub const FINDINGS_MAX: usize = 10;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default().bold();
+
+fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
+pub fn warning(text: &str) -> String {
+    format!("{}: {}", paint(YELLOW, "warning"), printable(text))
+}
+
+pub fn render(diagnosis: &Diagnosis) -> String {
+    let style = match diagnosis.verdict {
+        Verdict::Ok => GREEN,
+        Verdict::Fail => RED,
+        Verdict::Unknown => YELLOW,
+    };
+    let verdict = format!(
+        "{}: {}",
+        paint(style, verdict_name(diagnosis.verdict)),
+        paint(BOLD, &diagnosis.headline)
+    );
+    let blame = words::blame(diagnosis)
+        .map(|blame| format!("\n{}: {}", paint(BOLD, "culprit"), printable(&blame)));
+    let mut paragraphs = vec![verdict + &blame.unwrap_or_default()];
+    paragraphs.extend(diagnosis.findings.iter().take(FINDINGS_MAX).map(finding));
+    if diagnosis.findings.len() > FINDINGS_MAX {
+        paragraphs.push(format!(
+            "--json and --html show all {} findings",
+            diagnosis.findings.len()
+        ));
+    }
+    paragraphs.extend(table::folded(diagnosis).as_ref().map(columns));
+    let advice = diagnosis
+        .advice
+        .iter()
+        .map(|advice| format!("{}: {}", paint(BOLD, "help"), printable(advice)));
+    paragraphs.extend((!diagnosis.advice.is_empty()).then(|| advice.format("\n").to_string()));
+    paragraphs.join("\n\n")
+}
+
+fn finding(finding: &Finding) -> String {
+    let style = if finding.severity == Severity::Error {
+        RED
+    } else {
+        YELLOW
+    };
+    let title = format!("{}[{}]", words::severity(finding.severity), finding.kind);
+    let mut lines = vec![format!(
+        "{}: {}",
+        paint(style, &title),
+        paint(BOLD, &finding.message)
+    )];
+    lines.extend(
+        finding
+            .frame
+            .iter()
+            .map(|frame| format!(" --> {}", printable(&words::frame(frame)))),
+    );
+    for claim in &finding.claims {
+        lines.push(format!("  = {}", printable(&claim.text)));
+        lines.extend(
+            (!claim.citations.is_empty())
+                .then(|| format!("    {}", paint(DIM, &words::sources(claim)))),
+        );
+    }
+    lines.extend(
+        finding
+            .help
+            .iter()
+            .map(|help| format!("  = {}: {}", paint(BOLD, "help"), printable(help))),
+    );
+    lines.join("\n")
+}
+
+fn columns(table: &Table) -> String {
+    let width = |column: usize| {
+        let cells = table
+            .rows
+            .iter()
+            .map(|(_, cells)| cells[column].chars().count());
+        cells.fold(table.headings[column].len(), usize::max)
+    };
+    let widths = (0..table.headings.len()).map(width).collect_vec();
+    let line = |style, cells: &[&str]| {
+        let padded = cells
+            .iter()
+            .zip(&widths)
+            .map(|(cell, &width)| format!("{cell:width$}", width = width.min(200)))
+            .join("  ");
+        paint(style, padded.trim_end())
+    };
+    let rows = table.rows.iter().map(|(role, cells)| {
+        let style = if *role == Role::Culprit {
+            RED
+        } else {
+            Style::new()
+        };
+        line(style, &cells.iter().map(String::as_str).collect_vec())
+    });
+    std::iter::once(line(DIM, &table.headings))
+        .chain(rows)
+        .join("\n")
+}

@@ -1,0 +1,111 @@
+//! Tells formats apart, by content where it can, and calls the reader of each.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Found, REPORT_MARK};
+use crate::evidence::Evidence;
+use crate::{logs, profiles, recorder};
+
+/// Checkpoints and packages, which are zip archives or pickles but never evidence.
+const IRRELEVANT: [&str; 7] = ["pt", "pth", "ckpt", "distcp", "safetensors", "npz", "whl"];
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Gzip,
+    Tar,
+    Zip,
+    Unsupported(&'static str),
+    Pickle,
+    Chakra,
+    /// A log or JSON.
+    Text,
+    Irrelevant,
+}
+
+impl Format {
+    /// The format of a file that begins with `head`.
+    pub fn of(name: &str, head: &[u8]) -> Self {
+        let name = unpacked_name(name);
+        let extension = Path::new(&*name)
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .unwrap_or("");
+        match head {
+            _ if IRRELEVANT.contains(&extension) => Self::Irrelevant,
+            [0x1f, 0x8b, ..] => Self::Gzip,
+            [b'P', b'K', 3, 4, ..] => Self::Zip,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::Unsupported("zstd"),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Self::Unsupported("xz"),
+            [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => Self::Unsupported("bzip2"),
+            _ if head.get(257..262) == Some(b"ustar") => Self::Tar,
+            _ if extension == "et" && !head.trim_ascii_start().starts_with(b"{\n") => Self::Chakra,
+            _ if head.is_empty() || recorder::is_pickle(head) => Self::Pickle,
+            _ if String::from_utf8_lossy(head).contains(REPORT_MARK) => Self::Irrelevant,
+            _ if is_text(head) => Self::Text,
+            _ => Self::Irrelevant,
+        }
+    }
+}
+
+/// A log may have a few stray bytes, or zeros where a network file system lost a write.
+fn is_text(head: &[u8]) -> bool {
+    let text = encoding_rs::UTF_8.decode(head).0;
+    let is_odd = |&character: &char| {
+        character == '\u{fffd}' || (character < ' ' && !"\0\x08\t\n\r\x1b".contains(character))
+    };
+    text.chars().filter(is_odd).count() * 10
+        <= text.chars().filter(|&character| character != '\0').count()
+}
+
+/// A name without `.gz`, for what is read from names.
+pub fn unpacked_name(name: &str) -> Arc<str> {
+    name.trim_end_matches(".gz").into()
+}
+
+/// Reads a file that is no archive.
+pub fn read(format: Format, name: &str, bytes: &[u8]) -> Found {
+    let file = &unpacked_name(name);
+    let dump = |bytes: &[u8]| {
+        recorder::read(file, bytes).map_err(|error| (error.to_string(), recorder::damaged(file)))
+    };
+    let profile =
+        |read: Result<Evidence, String>| read.map_err(|error| (error, Evidence::default()));
+    let read = match format {
+        Format::Pickle if bytes.is_empty() => Ok(dump(bytes).unwrap_or_default()),
+        Format::Pickle => dump(bytes),
+        Format::Chakra => profile(profiles::read_chakra(file, bytes)),
+        _ => {
+            let text = encoding_rs::UTF_8.decode(bytes).0;
+            match profiles::read_json(file, &text) {
+                Some(read) => profile(read),
+                // A RAS report begins much as a dump does.
+                None if recorder::is_json(text.as_bytes())
+                    && !text.contains("\"communicators\"") =>
+                {
+                    dump(text.as_bytes())
+                }
+                None => Ok(logs::read(file, &text)),
+            }
+        }
+    };
+    let mut found = match read {
+        Ok(evidence) => Found {
+            evidence,
+            damage: Vec::new(),
+        },
+        Err((why, evidence)) => Found {
+            evidence,
+            ..Found::damaged(name, why)
+        },
+    };
+    if **file != *name {
+        let name: Arc<str> = name.into();
+        found
+            .evidence
+            .accounts
+            .iter_mut()
+            .for_each(|account| account.file = name.clone());
+    }
+    found
+}

@@ -1,0 +1,237 @@
+//! Opens gzip, tar and zip, one inside another, in memory and within limits.
+
+use std::cell::Cell;
+use std::io::{self, Cursor, Read};
+
+use flate2::read::MultiGzDecoder;
+
+use super::formats::{self, Format};
+use super::{CODE_FOLDERS, FILES_MAX, Found};
+
+/// The largest file, once unpacked. A tar archive is never held whole, so it may be larger.
+const FILE_BYTES_MAX: u64 = 2 << 30;
+/// How many layers of compression and archives a file may be inside of.
+const DEPTH_MAX: usize = 6;
+/// A file may expand to this many bytes, and for each of its own bytes this many more.
+const EXPANSION_BYTES_FREE: u64 = 256 << 20;
+const EXPANSION_RATIO_MAX: u64 = 200;
+/// How much of a file decides its format.
+const HEAD_BYTES: u64 = 4096;
+
+/// Reads one file and all that it holds.
+pub struct Unpacker {
+    packed_bytes: Cell<u64>,
+    unpacked_bytes: Cell<u64>,
+    member_count: Cell<usize>,
+}
+
+/// A file that is being read.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    name: &'a str,
+    size: Option<u64>,
+    depth: usize,
+}
+
+impl Unpacker {
+    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> Found {
+        let unpacker = Self {
+            packed_bytes: Cell::new(0),
+            unpacked_bytes: Cell::new(0),
+            member_count: Cell::new(0),
+        };
+        let count = |bytes| {
+            unpacker
+                .packed_bytes
+                .set(unpacker.packed_bytes.get() + bytes);
+            Ok(())
+        };
+        let mut found = Found::default();
+        unpacker.open(
+            Entry {
+                name,
+                size,
+                depth: 0,
+            },
+            &mut Metered(file, count),
+            &mut found,
+        );
+        found
+    }
+
+    fn open(&self, entry: Entry<'_>, stream: &mut dyn Read, found: &mut Found) {
+        if let Err(error) = self.try_open(entry, stream, found) {
+            found.damage.push(format!("{}: {error}", entry.name));
+        }
+    }
+
+    fn try_open(
+        &self,
+        entry: Entry<'_>,
+        stream: &mut dyn Read,
+        found: &mut Found,
+    ) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        let began = (&mut *stream).take(HEAD_BYTES).read_to_end(&mut bytes);
+        let format = Format::of(entry.name, &bytes);
+        let inner = Entry {
+            size: None,
+            depth: entry.depth + 1,
+            ..entry
+        };
+        match format {
+            Format::Irrelevant => return began.map(drop),
+            Format::Unsupported(packer) => {
+                return Err(refusal(format!(
+                    "it is packed with {packer}; unpack it first"
+                )));
+            }
+            Format::Gzip | Format::Tar | Format::Zip if entry.depth == DEPTH_MAX => {
+                return Err(refusal(format!(
+                    "it is inside more than {DEPTH_MAX} layers of archives"
+                )));
+            }
+            Format::Gzip => {
+                let unpacked = MultiGzDecoder::new(Cursor::new(bytes).chain(stream));
+                return self.try_open(inner, &mut self.metered(unpacked), found);
+            }
+            Format::Tar => {
+                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), found);
+            }
+            _ => {}
+        }
+        let too_large = || {
+            refusal(format!(
+                "it is larger than the limit of {} GiB",
+                FILE_BYTES_MAX >> 30
+            ))
+        };
+        if entry.size > Some(FILE_BYTES_MAX) {
+            return Err(too_large());
+        }
+        // Only a real file's size is believed.
+        bytes.reserve(entry.size.filter(|_| entry.depth == 0).unwrap_or(0) as usize);
+        let ended = began.and_then(|_| stream.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
+        if bytes.len() as u64 > FILE_BYTES_MAX {
+            return Err(too_large());
+        }
+        match format {
+            Format::Zip => self.open_zip(inner, &bytes, found)?,
+            // What comes before the damage in a log is still true.
+            Format::Text if !self.is_spent() => {
+                found.extend(formats::read(format, entry.name, &bytes))
+            }
+            _ if ended.is_ok() => found.extend(formats::read(format, entry.name, &bytes)),
+            _ => found
+                .evidence
+                .extend(crate::recorder::damaged(&formats::unpacked_name(
+                    entry.name,
+                ))),
+        }
+        ended.map(drop)
+    }
+
+    fn open_tar(
+        &self,
+        archive: Entry<'_>,
+        stream: &mut dyn Read,
+        found: &mut Found,
+    ) -> io::Result<()> {
+        for member in tar::Archive::new(stream).entries()? {
+            let mut member = member?;
+            let path = member.path()?.display().to_string();
+            let (size, is_file) = (member.size(), member.header().entry_type().is_file());
+            if !self.open_member(archive, is_file.then_some(&path), size, &mut member, found)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn open_zip(&self, archive: Entry<'_>, bytes: &[u8], found: &mut Found) -> io::Result<()> {
+        let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
+        for index in 0..zip.len() {
+            let path = zip.name_for_index(index).unwrap_or_default().to_owned();
+            match zip.by_index(index) {
+                Ok(member) => {
+                    let (size, is_file) = (member.size(), member.is_file());
+                    if !self.open_member(
+                        archive,
+                        is_file.then_some(&path),
+                        size,
+                        &mut self.metered(member),
+                        found,
+                    )? {
+                        break;
+                    }
+                }
+                Err(error) => found
+                    .damage
+                    .push(format!("{}/{path}: {error}", archive.name)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a member that has a `path`, as only files do. Returns whether to go on.
+    fn open_member(
+        &self,
+        archive: Entry<'_>,
+        path: Option<&String>,
+        size: u64,
+        stream: &mut dyn Read,
+        found: &mut Found,
+    ) -> io::Result<bool> {
+        self.member_count.set(self.member_count.get() + 1);
+        if self.member_count.get() > FILES_MAX {
+            return Err(refusal(format!("it holds more than {FILES_MAX} files")));
+        }
+        if let Some(path) =
+            path.filter(|path| !path.split('/').any(|part| CODE_FOLDERS.contains(&part)))
+        {
+            let name = &format!("{}/{}", archive.name, path.trim_start_matches("./"));
+            self.open(
+                Entry {
+                    name,
+                    size: Some(size),
+                    ..archive
+                },
+                stream,
+                found,
+            );
+        }
+        Ok(!self.is_spent())
+    }
+
+    fn is_spent(&self) -> bool {
+        self.unpacked_bytes.get()
+            > EXPANSION_BYTES_FREE + EXPANSION_RATIO_MAX * self.packed_bytes.get()
+    }
+
+    /// Counts what `unpacked` gives against the limit of expansion.
+    fn metered(&self, unpacked: impl Read) -> impl Read {
+        Metered(unpacked, |bytes| {
+            self.unpacked_bytes.set(self.unpacked_bytes.get() + bytes);
+            match self.is_spent() {
+                true => Err(refusal(format!(
+                    "it expands to more than {EXPANSION_RATIO_MAX} times its size; unpack it first"
+                ))),
+                false => Ok(()),
+            }
+        })
+    }
+}
+
+fn refusal(why: String) -> io::Error {
+    io::Error::other(why)
+}
+
+/// A stream that reports how much is read from it, and stops if the answer is an error.
+struct Metered<R, F>(R, F);
+
+impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Metered<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1(count as u64).map(|()| count)
+    }
+}

@@ -1,0 +1,137 @@
+//! What the text of an error means, whichever library wrote it and wherever it is quoted.
+
+use quadrille_schedule::Rank;
+
+use super::notes::Weight;
+use super::pattern::{first, groups, pattern, value};
+use crate::evidence::Happening;
+
+/// The meaning of a message that is known by its words. `rank` is its writer's global rank.
+pub fn meaning(text: &str, rank: Option<u32>) -> Option<(Happening, Weight)> {
+    match fault(text, rank) {
+        Some(what) => Some((what, Weight::Fatal)),
+        None if is_lost_connection(text) => Some((Happening::CommunicationError, Weight::Doubtful)),
+        None => None,
+    }
+}
+
+fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
+    if let Some(color) = first(
+        pattern!(r"Color must be a non-negative value.{0,60}but got (-?\d+)"),
+        text,
+    ) {
+        return Some(Happening::InvalidColor(Some(color)));
+    }
+    if let Some(found) = groups(
+        pattern!(r"Duplicate GPU detected ?: rank (\d+) and rank (\d+) both"),
+        text,
+    ) {
+        let (own, other) = (value(&found, 1)?, value(&found, 2)?);
+        return Some(Happening::DuplicateDevice(match rank {
+            // The numbers are those of a subgroup.
+            Some(rank) if rank != own => vec![Rank(rank)],
+            _ => vec![Rank(own), Rank(other)],
+        }));
+    }
+    if text.contains("Multiple Ranks are using the same GPU") {
+        return Some(Happening::DuplicateDevice(
+            rank.map(Rank).into_iter().collect(),
+        ));
+    }
+    let invalid_peer = pattern!(
+        r"\w+ : invalid root -?\d+|invalid root rank: -?\d|Invalid root \(value|Invalid rank has value",
+        r"|Error: Global rank \d+ is not part of group"
+    );
+    if invalid_peer.is_match(text) {
+        return Some(Happening::InvalidPeer);
+    }
+    let size_conflict = pattern!(
+        r"op\.preamble\.length <= op\.nbytes\. \d|message truncated ?: receiving \d|collective mismatch error",
+        r"|Mismatched collective detected|DDP expects same model across all ranks, but Rank \d",
+        r"|appears not to match (?:sizes|strides) of the same param|MPI_ERR_TRUNCATE:|Message truncated[,;]",
+        r"|message sizes do not match across processes"
+    );
+    if size_conflict.is_match(text) {
+        return Some(Happening::SizeConflict);
+    }
+    let failure = pattern!(
+        r"Timed out waiting \d+ms for (?:send|recv) operation|gloo/transport/\S+:\d+\] |Gloo connectFullMesh failed",
+        r"|NCCL error in: |NCCL communicator was aborted|Test NCCL failure|ncclUniqueId from \[\d+\]",
+        r"|waiting for clients\. \d+/\d+ clients joined|Timed out initializing process group in store based barrier",
+        r"|(?:failed to pass|successfully reached|timed out in) monitoredBarrier",
+        r"|Bootstrap Root : (?:mismatch|rank \d+ of \d+ ranks has already)|Mismatched NCCL version detected",
+        r"|Got completion (?:from peer \S+ )?with (?:error|status)"
+    );
+    failure
+        .is_match(text)
+        .then(|| awaited(text, rank).map_or(Happening::CommunicationError, Happening::WaitedFor))
+}
+
+/// The ranks that a message says did not come, where its numbers are global ranks.
+fn awaited(text: &str, rank: Option<u32>) -> Option<Vec<Rank>> {
+    let unique_id =
+        pattern!(r"\[(\d+)\] is setting up NCCL communicator and \w+ ncclUniqueId from \[0\]");
+    if let Some(own) = first::<u32>(unique_id, text) {
+        // Groups are sorted, so in one where this rank keeps its number, all below it keep theirs.
+        // The key of a pair of ranks names the one that makes the id.
+        let maker = first(pattern!(r"by key '(\d+):\d+'"), text).unwrap_or(0);
+        return (rank == Some(own) && maker < own).then(|| vec![Rank(maker)]);
+    }
+    let late: String = first(
+        pattern!(r"Ranks? ([\d, ]+) failed to pass monitoredBarrier"),
+        text,
+    )?;
+    let ranks = late.split(',').filter_map(|rank| rank.trim().parse().ok());
+    (rank.unwrap_or(0) == 0).then(|| ranks.map(Rank).collect())
+}
+
+/// Whether a message shows a monitored barrier whose ranks are not global ranks.
+pub fn is_barrier_of_subgroup(text: &str, rank: Option<u32>) -> bool {
+    let own = first(
+        pattern!(r"Rank (\d+) successfully reached monitoredBarrier"),
+        text,
+    );
+    own.zip(rank)
+        .is_some_and(|(own, rank): (u32, u32)| own != rank)
+        || pattern!(r"(?:barrier|reduce|gather|scatter|broadcast|to_all)\w*\(.*group ?=")
+            .is_match(text)
+}
+
+/// Healthy jobs print these too, as they start and as they shut down.
+fn is_lost_connection(text: &str) -> bool {
+    pattern!(r"Connection closed by remote peer|remote process exited or there was a network error")
+        .is_match(text)
+}
+
+/// Whether an error that is not known by its words could be the effect of another rank's failure.
+pub fn may_be_remote(text: &str) -> bool {
+    pattern!(
+        r"(?i)Dist(?:Backend|Network|Store)?Error|Rendezvous|\bnccl\w*(?: error|Error|Internal)|WorkNCCL|gloo::|\bgloo\b.*(?:error|fail)",
+        r"|ProcessGroup(?:NCCL|Gloo|UCC|MPI)|TCPStore|c10d|CollectiveFingerPrint|\bMPI_ERR|MPI\.Exception|\bUC[CX]\b",
+        r"|time[d ]*out|Connection ?(?:reset|closed|refused|aborted|Error)|Broken ?pipe|peer GPU|nvlink|remote (?:peer|worker|process)",
+        r"|Actor(?:Died|Unavailable)Error|RayActorError|RayTaskError|EngineDead|HorovodInternalError|was aborted|was shut down"
+    )
+    .is_match(text)
+}
+
+/// Whether an error is one of this process's own GPU or memory.
+pub fn is_local(text: &str) -> bool {
+    pattern!(
+        r"(?i)out of memory|OutOfMemoryError|bad_alloc|illegal (?:memory access|instruction)|misaligned address",
+        r"|device-side assert|uncorrectable ECC|unspecified launch failure"
+    )
+    .is_match(text)
+}
+
+/// What an error that ended a process says of it.
+pub fn of_fatal(text: &str, rank: Option<u32>) -> Happening {
+    let stopped =
+        pattern!(r"KeyboardInterrupt|SignalException|killed by signal: Terminated|SIGTERM");
+    match meaning(text, rank) {
+        None | Some((Happening::CommunicationError, _)) if is_local(text) => Happening::Crash(None),
+        Some((what, _)) => what,
+        None if stopped.is_match(text) => Happening::Terminated,
+        None if may_be_remote(text) => Happening::CommunicationError,
+        None => Happening::Crash(None),
+    }
+}

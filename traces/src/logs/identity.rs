@@ -1,0 +1,157 @@
+//! Works out the global ranks of a log's speakers. A number that may be something else gives none.
+
+use std::hash::Hash;
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use quadrille_schedule::Rank;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::pattern::{first, pattern};
+use super::records::Speaker;
+use crate::evidence::Process;
+
+pub type Speakers = IndexSet<Speaker, FxBuildHasher>;
+
+/// One launcher's share of a log.
+type Node = (Option<u32>, Option<u32>);
+
+pub struct Identities {
+    /// Whether `label` and `task` are global ranks.
+    trusts_labels: bool,
+    trusts_tasks: bool,
+    /// The rank in the file's name.
+    named: Option<u32>,
+    /// The global rank of each node's local rank 0.
+    offsets: Agreed<Node, u32>,
+    by_pid: Agreed<u32, (u32, Option<String>)>,
+    by_host_and_pid: Agreed<(String, u32), u32>,
+}
+
+impl Identities {
+    pub fn learn(file: &str, log: &str, speakers: &Speakers) -> Self {
+        let nested =
+            pattern!(r"torch/distributed/(?:elastic|run\.py|launch)|ChildFailedError|local_rank: ");
+        let is_nested = nested.is_match(log) || speakers.iter().any(|who| who.local.is_some());
+        let are_ranks = |number: &dyn Fn(&Speaker) -> Option<u32>| {
+            let numbered = || speakers.iter().filter_map(|who| Some((number(who)?, who)));
+            let pids = numbered().filter_map(|(number, who)| Some((number, who.pid?)));
+            !is_nested
+                && numbered().all(|(number, who)| who.rank.is_none_or(|rank| rank == number))
+                && pids.unique().map(|(number, _)| number).all_unique()
+        };
+        let is_slurm = pattern!(r"srun: |slurmstepd").is_match(log);
+        let has_labels = is_slurm || !speakers.iter().filter_map(|who| who.label).all_equal();
+        // CTest puts the number of the test in the same place.
+        let is_ctest = pattern!(r"Test command: |Start +\d+: ").is_match(log);
+        let named = first(
+            pattern!(r"(?i)(?:^|/|[^el][._-])rank[._-]?(\d+)(?:\.\w+|/std\w+(?:\.\w+)?)?$"),
+            file,
+        );
+        let mut known = Self {
+            trusts_labels: has_labels && !is_ctest && are_ranks(&|who| who.label),
+            trusts_tasks: are_ranks(&|who| who.task),
+            named: named.filter(|_| are_ranks(&|_| named)),
+            offsets: Agreed::default(),
+            by_pid: Agreed::default(),
+            by_host_and_pid: Agreed::default(),
+        };
+        for who in speakers {
+            if let Some(offset) = who
+                .rank
+                .zip(who.local)
+                .and_then(|(rank, local)| rank.checked_sub(local))
+            {
+                known.offsets.add((who.label, who.task), offset);
+            }
+        }
+        let hosts = speakers
+            .iter()
+            .filter_map(|who| who.host.as_deref().map(short));
+        let is_first_node = speakers.iter().any(|who| who.rank == Some(0));
+        if is_first_node && !is_slurm && hosts.unique().count() <= 1 {
+            known.offsets.add((None, None), 0);
+        }
+        for who in speakers {
+            if let (Some(rank), Some(pid)) = (known.by_prefix(who), who.pid) {
+                let host = who.host.as_deref().map(|host| short(host).to_owned());
+                if let Some(host) = &host {
+                    known.by_host_and_pid.add((host.clone(), pid), rank);
+                }
+                known.by_pid.add(pid, (rank, host));
+            }
+        }
+        known
+    }
+
+    pub fn process(&self, who: &Speaker) -> Process {
+        let host = who.host.as_deref().map(short);
+        let by_pid = |pid| {
+            let exact = host.and_then(|host| self.by_host_and_pid.get(&(host.to_owned(), pid)));
+            // Containers reuse pids, so two different names are two processes.
+            let is_name = |host: Option<&str>| {
+                host.is_some_and(|host| host != "localhost" && !is_address(host))
+            };
+            let loose = (self.by_pid.get(&pid))
+                .filter(|(_, other)| !(is_name(host) && is_name(other.as_deref())));
+            let is_ray = host.is_some_and(is_address);
+            exact
+                .copied()
+                .or(loose.filter(|_| !is_ray).map(|&(rank, _)| rank))
+        };
+        let rank = (who.rank)
+            .or_else(|| by_pid(who.pid?))
+            .or_else(|| self.by_prefix(who));
+        Process {
+            rank: rank.map(Rank),
+            host: host.map(str::to_owned),
+            pid: who.pid,
+            device: None,
+        }
+    }
+
+    fn by_prefix(&self, who: &Speaker) -> Option<u32> {
+        let by_local = || {
+            who.local?
+                .checked_add(*self.offsets.get(&(who.label, who.task))?)
+        };
+        (who.rank.or_else(by_local))
+            .or(who.task.filter(|_| self.trusts_tasks))
+            .or(who
+                .label
+                .filter(|_| self.trusts_labels && who.task.is_none()))
+            .or(self.named)
+    }
+}
+
+/// A host's name without its domain, since some programs print that and others do not.
+fn short(host: &str) -> &str {
+    match is_address(host) {
+        true => host,
+        false => host.split('.').next().unwrap_or(host),
+    }
+}
+
+fn is_address(host: &str) -> bool {
+    host.parse::<std::net::IpAddr>().is_ok()
+}
+
+/// A map that forgets a key which is given two values.
+struct Agreed<K, V>(FxHashMap<K, Option<V>>);
+
+impl<K, V> Default for Agreed<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Eq + Hash, V: PartialEq + Clone> Agreed<K, V> {
+    fn add(&mut self, key: K, value: V) {
+        let known = self.0.entry(key).or_insert_with(|| Some(value.clone()));
+        known.take_if(|known| *known != value);
+    }
+
+    fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key)?.as_ref()
+    }
+}

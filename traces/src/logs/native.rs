@@ -1,0 +1,155 @@
+//! Crashes of native code: fatal signals and uncaught C++ exceptions, with their backtraces.
+
+use rustc_hash::FxHashMap;
+
+use super::errors;
+use super::notes::{FRAMES_MAX, Notes, Weight, Who};
+use super::pattern::{first, groups, pattern, value};
+use super::records::Record;
+use crate::evidence::{Frame, Happening, LazyCreation, Operation};
+
+/// The note whose backtrace each speaker is printing.
+#[derive(Default)]
+pub struct Backtraces(FxHashMap<Who, usize>);
+
+impl Backtraces {
+    /// Whether the record is part of a crash report.
+    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+        if let Some(note) = begin(notes, record) {
+            self.0.insert(who, note);
+            return true;
+        }
+        let Some(&note) = self.0.get(&who) else {
+            return false;
+        };
+        let event = &mut notes.events[note].event;
+        let Some(frame) = frame(record.text) else {
+            let end = pattern!(r"^\s*=+$|End of error message|^\s*(?:Thread 0x|Extension modules)");
+            if end.is_match(record.text) && !event.stack.is_empty() {
+                self.0.remove(&who);
+            }
+            return false;
+        };
+        if event.stack.len() < FRAMES_MAX {
+            event.stack.push(frame);
+        }
+        true
+    }
+}
+
+fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
+    let (text, rank) = (record.text, record.speaker.rank);
+    let ucx = pattern!(
+        r"\[([\w.-]+): *(\d+) *:\w+(?:: *\d+)?\] +(Caught signal (\d+).*|\S+:\d+ +(Fatal:|Assertion).*)"
+    );
+    if let Some(found) = groups(ucx, text) {
+        let what = match value(&found, 4) {
+            Some(signal) => of_signal(signal),
+            None if found
+                .get(5)
+                .is_some_and(|word| word.as_str() == "Assertion") =>
+            {
+                Happening::Crash(None)
+            }
+            None => Happening::CommunicationError,
+        };
+        let speaker = record.speaker.on(Some(&found[1]), value(&found, 2));
+        return Some(notes.add(
+            &speaker,
+            &Record {
+                text: &found[3],
+                ..*record
+            },
+            what,
+            Weight::Fatal,
+        ));
+    }
+    let what = if let Some(signal) = first(pattern!(r"^\s*Signal: [\w -]+ \((\d+)\)"), text) {
+        of_signal(signal)
+    } else if let Some(found) = groups(
+        pattern!(r"Fatal Python error: (Segmentation|Bus|Floating|Illegal|Aborted)"),
+        text,
+    ) {
+        of_signal(if &found[1] == "Aborted" { 6 } else { 11 })
+    } else if pattern!(r"\bwhat\(\): |watchdog thread terminated with exception: ").is_match(text) {
+        errors::of_fatal(text, rank)
+    } else {
+        return None;
+    };
+    Some(notes.add(record.speaker, record, what, Weight::Fatal))
+}
+
+/// Only a fault is a process's own doing. Victims abort, and launchers kill.
+fn of_signal(signal: u8) -> Happening {
+    match signal {
+        4 | 7 | 8 | 11 => Happening::Crash(None),
+        2 | 15 => Happening::Terminated,
+        _ => Happening::Exit {
+            status: -i32::from(signal),
+            is_first: false,
+        },
+    }
+}
+
+fn frame(text: &str) -> Option<Frame> {
+    // glibc's form, UCX's with debug information, c10's, and Python's fault handler's.
+    let forms = [
+        pattern!(r"(?:^|\s)(?:\d+ +|\[ ?\d+\] )(?<file>[^\s(]+)\((?<function>[^+)]*)[^)]*\) ?\[0x"),
+        pattern!(r"(?:^|\s)\d+ +0x\w+ (?<function>.+?)\(\) +(?<file>\S*):(?<line>\d+)"),
+        pattern!(r"frame #\d+: (?<function>[^(]+?)(?:\(.*| \+ .*) \(0x\w+ in (?<file>[^)]+)\)"),
+        pattern!(r#"File "(?<file>[^"]+)", line (?<line>\d+) in (?<function>\S+)"#),
+    ];
+    let found = forms.iter().find_map(|form| groups(form, text))?;
+    Some(Frame {
+        function: demangled(&found["function"]),
+        file: found["file"].to_owned(),
+        line: found
+            .name("line")
+            .and_then(|line| line.as_str().parse().ok())
+            .unwrap_or(0),
+    })
+}
+
+fn demangled(symbol: &str) -> String {
+    let options = cpp_demangle::DemangleOptions::new()
+        .no_params()
+        .no_return_type();
+    let name = symbol.starts_with("_Z").then(|| {
+        cpp_demangle::Symbol::new(symbol)
+            .ok()?
+            .demangle_with_options(&options)
+            .ok()
+    });
+    name.flatten().unwrap_or_else(|| symbol.to_owned())
+}
+
+/// The creation of a communicator that `stack`, innermost first, is inside of.
+pub fn lazy_creation(stack: &[Frame]) -> Option<LazyCreation> {
+    let creates = pattern!(
+        r"ucc_team_create|ProcessGroupUCC::initComm|(?:get|init)NCCLComm|ncclCommInitRank"
+    );
+    let innermost = stack
+        .iter()
+        .position(|frame| creates.is_match(&frame.function))?;
+    let (inside, outside) = stack.split_at(innermost);
+    let collective = pattern!(
+        r"(?i)(?:_|::|^)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|bcast|barrier|gather|scatter|reduce|send|recv)(?:_|$|v$)"
+    );
+    let operation = |frame: &Frame| {
+        first::<String>(collective, &frame.function).map(|name| Operation::named(&name))
+    };
+    let is_entry =
+        |frame: &&Frame| pattern!(r"c10d|ProcessGroup|MPI_|mca_coll").is_match(&frame.function);
+    let is_ucc = outside[0].function.to_lowercase().contains("ucc");
+    Some(LazyCreation {
+        object: if is_ucc {
+            "UCC team"
+        } else {
+            "NCCL communicator"
+        }
+        .to_owned(),
+        trigger: outside.iter().filter(is_entry).find_map(operation),
+        // The outermost names the collective; those inside it are the steps of its algorithm.
+        internal: inside.iter().rev().find_map(operation),
+    })
+}

@@ -1,0 +1,138 @@
+//! What the readers of messages note down, and which of it stands once the whole log is read.
+
+use rustc_hash::FxHashMap;
+
+use super::identity::Speakers;
+use super::records::{Record, Speaker};
+use crate::evidence::{Event, Happening, Process};
+
+/// The longest quotation, in characters.
+const QUOTATION_MAX: usize = 400;
+/// The deepest stack that is kept.
+pub const FRAMES_MAX: usize = 256;
+
+/// An index into [`Notes::speakers`].
+pub type Who = usize;
+
+#[derive(Default)]
+pub struct Notes {
+    pub speakers: Speakers,
+    pub events: Vec<Note>,
+    /// The test that each speaker last began, and the last of all.
+    tests: FxHashMap<Who, Option<String>>,
+    latest_test: Option<String>,
+}
+
+pub struct Note {
+    pub who: Who,
+    pub event: Event,
+    pub weight: Weight,
+}
+
+/// How much a message says about the job.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Weight {
+    /// Only a job that failed prints it.
+    Fatal,
+    /// Healthy jobs print it too. It counts if the job failed and the process did not carry on.
+    Doubtful,
+    /// Any command may print it. It counts if the log is about a distributed job.
+    Generic,
+    /// An exception that the program caught.
+    Handled,
+}
+
+impl Notes {
+    pub fn who(&mut self, speaker: &Speaker) -> Who {
+        (self.speakers.get_index_of(speaker))
+            .unwrap_or_else(|| self.speakers.insert_full(speaker.clone()).0)
+    }
+
+    /// Notes that `record` tells of something that happened to `speaker`, and returns the note's index.
+    pub fn add(
+        &mut self,
+        speaker: &Speaker,
+        record: &Record<'_>,
+        what: Happening,
+        weight: Weight,
+    ) -> usize {
+        let (who, stream) = (self.who(speaker), self.who(record.speaker));
+        let event = Event {
+            what,
+            text: quotation(record.text),
+            stack: Vec::new(),
+            test: self.tests.get(&stream).unwrap_or(&self.latest_test).clone(),
+            at: record.line,
+        };
+        self.events.push(Note { who, event, weight });
+        self.events.len() - 1
+    }
+
+    pub fn set_test(&mut self, who: Who, test: Option<String>) {
+        self.latest_test.clone_from(&test);
+        self.tests.insert(who, test);
+    }
+}
+
+/// Drops the notes that do not stand. `last_sign_of_life` gives the last line at which a process
+/// was seen to communicate.
+pub fn weigh(
+    notes: &mut Vec<Note>,
+    has_failed_calls: bool,
+    has_calls: bool,
+    last_sign_of_life: impl Fn(Who) -> u32,
+) {
+    let is_fatal = has_failed_calls || notes.iter().any(|note| note.weight == Weight::Fatal);
+    let has_failed =
+        is_fatal || has_calls && notes.iter().any(|note| note.weight == Weight::Generic);
+    notes.retain(|note| match note.weight {
+        Weight::Fatal => true,
+        Weight::Handled => false,
+        Weight::Generic => has_failed,
+        Weight::Doubtful => has_failed && last_sign_of_life(note.who) <= note.event.at,
+    });
+}
+
+/// The last line at which each process was seen, by rank and by pid.
+#[derive(Default)]
+pub struct Sightings(FxHashMap<Process, u32>);
+
+impl Sightings {
+    pub fn add(&mut self, process: &Process, line: u32) {
+        for name in names(process) {
+            let last = self.0.entry(name).or_default();
+            *last = line.max(*last);
+        }
+    }
+
+    pub fn last(&self, process: &Process) -> u32 {
+        names(process)
+            .filter_map(|name| self.0.get(&name).copied())
+            .max()
+            .unwrap_or(0)
+    }
+}
+
+fn names(process: &Process) -> impl Iterator<Item = Process> {
+    let by_rank = process.rank.map(|_| Process {
+        rank: process.rank,
+        ..Process::default()
+    });
+    let by_pid = process.pid.map(|_| Process {
+        rank: None,
+        device: None,
+        ..process.clone()
+    });
+    by_rank.into_iter().chain(by_pid)
+}
+
+/// `text` on one line of bounded length.
+pub fn quotation(text: &str) -> String {
+    let words = text
+        .split_whitespace()
+        .flat_map(|word| " ".chars().chain(word.chars()));
+    let mut characters = words.skip(1).filter(|character| !character.is_control());
+    let mut quoted: String = characters.by_ref().take(QUOTATION_MAX).collect();
+    quoted.extend(characters.next().map(|_| '…'));
+    quoted
+}

@@ -1,0 +1,226 @@
+//! Python's tracebacks.
+
+use std::mem;
+
+use rustc_hash::FxHashMap;
+
+use super::errors;
+use super::notes::{FRAMES_MAX, Notes, Weight, Who, quotation};
+use super::pattern::{groups, pattern, value};
+use super::records::Record;
+use crate::evidence::{Frame, Happening};
+
+/// How many lines after an exception's first may belong to its message.
+const MESSAGE_LINES_MAX: u8 = 5;
+
+#[derive(Default)]
+pub struct Tracebacks(FxHashMap<Who, Traceback>);
+
+/// Where one speaker is in printing an exception.
+#[derive(Default)]
+struct Traceback {
+    /// Outermost first.
+    frames: Vec<Frame>,
+    /// Lines since the last frame. Indentation does not survive pasting, so these are counted.
+    lines_since_frame: u32,
+    /// Python itself says that the exception was ignored.
+    is_ignored: bool,
+    /// The note of the exception that this one is chained to.
+    cause: Option<usize>,
+    latest: Option<Raised>,
+}
+
+struct Raised {
+    note: usize,
+    message: String,
+    lines: u8,
+}
+
+impl Tracebacks {
+    /// Whether the record is part of a traceback.
+    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+        let (state, text) = (self.0.entry(who).or_default(), record.text);
+        if text.contains("Traceback (most recent call last)") {
+            (state.frames, state.latest, state.lines_since_frame) = (Vec::new(), None, 0);
+        } else if pattern!(
+            r"Exception ignored |--- Logging error ---|Exception in thread |Error in atexit"
+        )
+        .is_match(text)
+        {
+            *state = Traceback {
+                is_ignored: true,
+                ..Traceback::default()
+            };
+        } else if pattern!(
+            r"During handling of the above exception|The above exception was the direct cause"
+        )
+        .is_match(text)
+        {
+            state.cause = state.latest.take().map(|raised| raised.note);
+        } else if let Some(found) =
+            groups(pattern!(r#"File "([^"]+)", line (\d+), in (\S+)"#), text)
+        {
+            // An exception from a worker quotes the worker's traceback.
+            state.latest = None;
+            state.lines_since_frame = 0;
+            if state.frames.len() == FRAMES_MAX {
+                state.frames.remove(FRAMES_MAX / 2);
+            }
+            let line = value(&found, 2).unwrap_or(0);
+            state.frames.push(Frame {
+                function: found[3].to_owned(),
+                file: found[1].to_owned(),
+                line,
+            });
+            if let Some(message) = state.exception(&text[found.get_match().end()..]) {
+                state.raise(
+                    notes,
+                    &Record {
+                        text: message,
+                        ..*record
+                    },
+                );
+            }
+        } else if let Some(message) = state.exception(text) {
+            state.raise(
+                notes,
+                &Record {
+                    text: message,
+                    ..*record
+                },
+            );
+        } else {
+            state.lines_since_frame = state.lines_since_frame.saturating_add(1);
+            return state.continue_message(notes, record);
+        }
+        true
+    }
+
+    /// The stack of the exception that a speaker raised last, innermost first.
+    pub fn stack<'n>(&self, notes: &'n Notes, who: Who) -> &'n [Frame] {
+        let raised = self.0.get(&who).and_then(|state| state.latest.as_ref());
+        raised.map_or(&[], |raised| &notes.events[raised.note].event.stack)
+    }
+}
+
+impl Traceback {
+    /// The part of `text` from the name of an exception on.
+    fn exception<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let usual = pattern!(
+            r"(?:^|[\s\]])((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?)(?:: |:?$)"
+        );
+        let any = pattern!(r"^ ?((?:\w+\.)*[A-Z][a-z]+[A-Z]\w*)(?:: |$)");
+        let is_due = !self.frames.is_empty() && (1..=2).contains(&self.lines_since_frame);
+        let found = groups(usual, text).or_else(|| groups(any, text).filter(|_| is_due))?;
+        let (before, message) = text.split_at(found.get(1)?.start());
+        let is_source = pattern!(r"\b(?:raise|except|class|import) ").is_match(before);
+        let is_more_of_message =
+            self.frames.is_empty() && self.is_in_message() && !before.trim().is_empty();
+        let is_prose =
+            self.frames.is_empty() && pattern!(r"^(?:Error|Exception)\b").is_match(message);
+        (!is_source && !is_more_of_message && !is_prose).then_some(message)
+    }
+
+    fn is_in_message(&self) -> bool {
+        (self.latest.as_ref()).is_some_and(|raised| raised.lines < MESSAGE_LINES_MAX)
+    }
+
+    fn raise(&mut self, notes: &mut Notes, record: &Record<'_>) {
+        let Self {
+            mut frames,
+            is_ignored,
+            cause,
+            ..
+        } = mem::take(self);
+        let of_launcher = pattern!(
+            r"^\S*(?:ChildFailedError|ProcessRaisedException|ProcessExitedException)|exited with error code \d+ and"
+        );
+        let is_known = errors::meaning(record.text, None).is_some()
+            || record.text.contains("CollectiveFingerPrint(");
+        // A handler that prints what it caught shows the stack only from its own frame on.
+        let from_the_top =
+            pattern!(r"^(?:<module>|_run_module_as_main|_bootstrap|_wrap|run_test)$");
+        let is_whole = frames
+            .first()
+            .is_some_and(|frame| from_the_top.is_match(&frame.function));
+        let is_uncaught =
+            record.is_uncaught && (!frames.is_empty() || errors::is_local(record.text));
+        if is_ignored || of_launcher.is_match(record.text) || !(is_known || is_whole || is_uncaught)
+        {
+            return;
+        }
+        frames.reverse();
+        let is_in_call = frames
+            .first()
+            .is_some_and(|frame| frame.file.ends_with("distributed_c10d.py"));
+        let mut what = errors::of_fatal(record.text, record.speaker.rank);
+        if is_crash(&what)
+            && is_in_call
+            && record.text.starts_with("RuntimeError")
+            && !errors::is_local(record.text)
+        {
+            what = Happening::CommunicationError;
+        }
+        if record.text.contains("CalledProcessError")
+            && frames.iter().any(|frame| frame.file.contains("launch"))
+        {
+            what = Happening::Exit {
+                status: 1,
+                is_first: false,
+            };
+        }
+        let weight = match is_uncaught || is_known || (is_in_call && is_whole) {
+            true => Weight::Fatal,
+            false => Weight::Doubtful,
+        };
+        // Of a chain, only the last exception ended the process; but one that another rank can have
+        // caused explains the rest.
+        let note = match cause {
+            Some(cause) if !is_crash(&notes.events[cause].event.what) => cause,
+            _ => {
+                let note = notes.add(record.speaker, record, what, weight);
+                notes.events[note].event.stack = frames;
+                if let Some(cause) = cause {
+                    notes.events[cause].weight = Weight::Handled;
+                }
+                note
+            }
+        };
+        self.latest = Some(Raised {
+            note,
+            message: record.text.to_owned(),
+            lines: 0,
+        });
+    }
+
+    /// NCCL's reason, for one, comes some lines below the exception's name.
+    fn continue_message(&mut self, notes: &mut Notes, record: &Record<'_>) -> bool {
+        let Some(raised) = self
+            .latest
+            .as_mut()
+            .filter(|raised| raised.lines < MESSAGE_LINES_MAX)
+        else {
+            return false;
+        };
+        raised.lines += 1;
+        let event = &mut notes.events[raised.note].event;
+        let is_reason =
+            errors::meaning(record.text, None).is_some() || errors::is_local(record.text);
+        let is_open = matches!(
+            event.what,
+            Happening::Crash(_) | Happening::CommunicationError
+        );
+        if is_reason && is_open {
+            raised.message = format!("{} {}", raised.message, record.text);
+            let what = errors::of_fatal(&raised.message, record.speaker.rank);
+            if what != event.what {
+                (event.what, event.text, event.at) = (what, quotation(record.text), record.line);
+            }
+        }
+        is_reason && (is_open || matches!(event.what, Happening::WaitedFor(_)))
+    }
+}
+
+fn is_crash(what: &Happening) -> bool {
+    matches!(what, Happening::Crash(_))
+}

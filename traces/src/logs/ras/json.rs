@@ -1,0 +1,173 @@
+//! RAS reports as JSON, alone in a file or printed into a log.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::{Communicator, Member, Report, event};
+use crate::evidence::{Happening, Operation, Process};
+use crate::logs::pattern::pattern;
+use crate::logs::records::Record;
+
+/// NCCL's codes for success and for a call that is in progress.
+const NO_ERROR: [i32; 2] = [0, 7];
+
+#[derive(Default)]
+pub struct Reader {
+    texts: Vec<Text>,
+    /// How many brackets of the last text are open.
+    depth: usize,
+}
+
+/// A report's list of communicators.
+struct Text {
+    json: String,
+    line: u32,
+    /// The line of each rank, in order.
+    rank_lines: Vec<u32>,
+}
+
+#[derive(Deserialize)]
+struct JsonCommunicator {
+    hash: String,
+    #[serde(default)]
+    secondary_hash: String,
+    size: u32,
+    ranks: Vec<JsonRank>,
+    #[serde(default)]
+    missing_ranks: Vec<JsonRank>,
+}
+
+#[derive(Deserialize)]
+struct JsonRank {
+    rank: u32,
+    host: Option<String>,
+    pid: Option<u32>,
+    cuda_dev: Option<i32>,
+    #[serde(default)]
+    status: Status,
+    #[serde(default)]
+    collective_counts: BTreeMap<String, u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    init_state: i32,
+    async_error: i32,
+    unresponsive: bool,
+    considered_dead: bool,
+}
+
+impl Reader {
+    pub fn read(&mut self, record: &Record<'_>) -> bool {
+        let mut rest = record.text;
+        if self.depth == 0 {
+            let Some(found) = pattern!(r#""communicators"\s*:\s*\["#).find(rest) else {
+                return false;
+            };
+            rest = &rest[found.end() - 1..];
+            self.texts.push(Text {
+                json: String::new(),
+                line: record.line,
+                rank_lines: Vec::new(),
+            });
+        }
+        let Some(text) = self.texts.last_mut() else {
+            return false;
+        };
+        text.json.push_str(rest);
+        text.rank_lines
+            .extend(rest.matches("\"rank\"").map(|_| record.line));
+        for bracket in rest.matches(['[', ']']) {
+            self.depth = if bracket == "[" {
+                self.depth + 1
+            } else {
+                self.depth.saturating_sub(1)
+            };
+            if self.depth == 0 {
+                break;
+            }
+        }
+        true
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = serde_json::Result<Report>> {
+        self.texts.into_iter().map(|text| {
+            let communicators =
+                Vec::deserialize(&mut serde_json::Deserializer::from_str(&text.json))?;
+            Ok(report(communicators, &text))
+        })
+    }
+}
+
+fn report(communicators: Vec<JsonCommunicator>, text: &Text) -> Report {
+    let mut report = Report {
+        line: text.line,
+        ..Report::default()
+    };
+    let mut lines = text.rank_lines.iter().copied();
+    for listed in communicators {
+        let mut communicator = Communicator {
+            size: Some(listed.size),
+            ..Communicator::default()
+        };
+        for rank in listed.ranks.into_iter().chain(listed.missing_ranks) {
+            communicator
+                .members
+                .insert(rank.rank, member(rank, lines.next().unwrap_or(text.line)));
+        }
+        // Communicators that one split made can share the first hash.
+        let name = match report.communicators.contains_key(&listed.hash) {
+            true => format!("{} {}", listed.hash, listed.secondary_hash),
+            false => listed.hash,
+        };
+        report.communicators.insert(name, communicator);
+    }
+    let members = report
+        .communicators
+        .values()
+        .flat_map(|communicator| communicator.members.values());
+    report.gpus = u32::try_from(members.map(|member| &member.process).unique().count()).ok();
+    report
+}
+
+fn member(rank: JsonRank, line: u32) -> Member {
+    let Status {
+        init_state,
+        async_error,
+        unresponsive,
+        considered_dead,
+    } = rank.status;
+    let error = [init_state, async_error]
+        .into_iter()
+        .find(|code| !NO_ERROR.contains(code));
+    let trouble = match error {
+        _ if considered_dead => Some((Happening::Unreachable, "is considered dead".to_owned())),
+        _ if unresponsive => Some((Happening::Unreachable, "does not answer".to_owned())),
+        Some(code) => Some((
+            Happening::CommunicationError,
+            format!("reports NCCL error {code}"),
+        )),
+        None => None,
+    };
+    Member {
+        events: trouble
+            .map(|(what, text)| event(what, &format!("rank {} {text}", rank.rank), line))
+            .into_iter()
+            .collect(),
+        process: Process {
+            rank: None,
+            host: rank.host,
+            pid: rank.pid,
+            device: rank.cuda_dev.map(|device| device.to_string()),
+        },
+        launched: rank
+            .collective_counts
+            .iter()
+            .map(|(name, &count)| (Operation::named(name), count))
+            .collect(),
+        line,
+    }
+}

@@ -1,0 +1,227 @@
+//! Cuts a log into records: what one process wrote, without the prefixes that others put in front.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use regex::Captures;
+
+use super::pattern::{first, groups, pattern, value};
+
+/// What the prefixes of a record say about who wrote it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Speaker {
+    /// The number before a line under `srun -l` or `mpiexec -l`, which may also be something else.
+    pub label: Option<u32>,
+    /// The number that `mpirun` gave it. A task is a whole node if it runs another launcher.
+    pub task: Option<u32>,
+    /// Its number among the processes of one `torchrun` or `spawn`.
+    pub local: Option<u32>,
+    /// Its global rank.
+    pub rank: Option<u32>,
+    pub host: Option<String>,
+    pub pid: Option<u32>,
+}
+
+/// One line of one process.
+pub struct Record<'a> {
+    pub speaker: &'a Speaker,
+    pub text: &'a str,
+    /// Whether it stands directly behind the prefix that PyTorch gives to uncaught exceptions.
+    pub is_uncaught: bool,
+    pub line: u32,
+}
+
+/// The kinds of prefix, from the outside in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Layer {
+    Task,
+    Actor,
+    Tee,
+    Rank,
+    Process,
+    Message,
+}
+
+/// Calls `visit` for each record of `log`, in order.
+pub fn for_each(log: &str, mut visit: impl FnMut(Record<'_>)) {
+    let style = Style::of(log);
+    for (line, number) in log.lines().zip(1..) {
+        let inner = unquoted(line);
+        // A progress bar rewrites its line, and others write behind it.
+        for part in plain(inner.as_deref().unwrap_or(line)).split(['\r', '\n']) {
+            style.split(part, number, &mut visit);
+        }
+    }
+}
+
+/// A line without colours, and without the escapes of a web page.
+fn plain(line: &str) -> Cow<'_, str> {
+    let noise = pattern!(
+        r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|#033|\\033|\\x1b|\\u001b|\x{fffd}|\x{241b})?\[[0-9;]{1,12}m",
+        r"|[\x00\x{feff}\x{a0}]|&(?:lt|gt|quot);|\\\*"
+    );
+    noise.replace_all(line, |found: &Captures<'_>| match &found[0] {
+        "&lt;" => "<",
+        "&gt;" => ">",
+        "&quot;" => "\"",
+        "\\*" => "*",
+        "\u{a0}" => " ",
+        _ => "",
+    })
+}
+
+/// The text inside a line of a container's JSON log, or of torchrun's `error.json`.
+fn unquoted(line: &str) -> Option<String> {
+    let field =
+        pattern!(r#"^\s*(?:\{.*?)?"(?:log|message|msg|py_callstack)": ?("(?:[^"\\]|\\.)*")"#);
+    serde_json::from_str(&groups(field, line)?[1]).ok()
+}
+
+/// What only the log as a whole can tell about its prefixes.
+struct Style {
+    /// The numbers in front of its lines are line numbers.
+    is_numbered: bool,
+    /// torchrun's role is called `rank`, so the first `[rank0]:` of a line is a local rank.
+    is_role_named_rank: bool,
+}
+
+impl Style {
+    fn of(log: &str) -> Self {
+        let labels = log.lines().take(4096).filter_map(|line| margin(line).0);
+        let doubled = pattern!(r"\[rank\d+\]:\[rank\d+\]:");
+        let single = pattern!(r"(?m)(?:^|[^:])\[rank\d+\]:(?:\[[EWI]\d| Traceback)");
+        Self {
+            is_numbered: labels.tuple_windows().all(|(one, next)| one < next),
+            is_role_named_rank: doubled.is_match(log) && !single.is_match(log),
+        }
+    }
+
+    fn split(&self, line: &str, number: u32, visit: &mut impl FnMut(Record<'_>)) {
+        let (label, host, line) = margin(line);
+        let outermost = Speaker {
+            label: label.filter(|_| !self.is_numbered),
+            host,
+            ..Speaker::default()
+        };
+        let mut emit = |speaker: &Speaker, text: &str, layer| {
+            let is_uncaught = layer == Some(Layer::Rank) && text.starts_with(' ');
+            let text = text.trim_end();
+            if !text.is_empty() {
+                visit(Record {
+                    speaker,
+                    text,
+                    is_uncaught,
+                    line: number,
+                });
+            }
+        };
+        let (mut speaker, mut innermost, mut start) = (outermost.clone(), None, 0);
+        for found in prefixes().find_iter(line) {
+            let before = &line[start..found.start()];
+            let (mut layer, prefix) = (layer_of(found.as_str()), found.as_str());
+            if layer == Layer::Rank && self.is_role_named_rank && innermost != Some(Layer::Tee) {
+                layer = Layer::Tee;
+            }
+            emit(&speaker, without_next_margin(before), innermost);
+            // Two processes wrote their prefixes at once, and either may have written what follows.
+            let is_contested = innermost == Some(layer) && before.is_empty();
+            let earlier = speaker.clone();
+            let is_own_message = layer < Layer::Process || before.trim().is_empty();
+            if innermost >= Some(layer) || !is_own_message && innermost >= Some(Layer::Tee) {
+                speaker = outermost.clone();
+            }
+            speaker.take(layer, prefix);
+            if is_contested && layer == Layer::Rank && speaker.rank != earlier.rank {
+                speaker.rank = None;
+            }
+            innermost = Some(layer);
+            let is_part_of_text = layer == Layer::Message || prefix.contains(" NCCL ");
+            start = if is_part_of_text {
+                found.start()
+            } else {
+                found.end()
+            };
+        }
+        emit(&speaker, &line[start..], innermost);
+    }
+}
+
+/// The prefixes that are distinct enough to be known in the middle of a line.
+fn prefixes() -> &'static regex::Regex {
+    pattern!(
+        r"\[(?:[\w.@-]+,)?\d+\](?:\[[\w.-]+:\d+\])?<std(?:out|err|diag)>:",
+        r"|\((?:[\w.:<>\[\]-]+ )?pid=\d+(?:, ip=[\w.:]+)?\)",
+        r"|\[[A-Za-z][A-Za-z_-]*\d+\]:",
+        r"|\[[A-Za-z0-9][\w.-]*:\d{3,}\] ",
+        r"|\w[\w.-]*:\d+:\d+ \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?NCCL [A-Z]+ ",
+        r"|\[[EWIF](?:\d{3,4} [\d:.]+)? \w+\.[ch]pp:\d+\]",
+    )
+}
+
+fn layer_of(prefix: &str) -> Layer {
+    match prefix.as_bytes() {
+        [b'(', ..] => Layer::Actor,
+        [.., b'>', b':'] => Layer::Task,
+        [.., b':'] if pattern!(r"^\[rank\d").is_match(prefix) => Layer::Rank,
+        [.., b':'] => Layer::Tee,
+        [.., b']'] => Layer::Message,
+        _ => Layer::Process,
+    }
+}
+
+impl Speaker {
+    fn take(&mut self, layer: Layer, prefix: &str) {
+        match layer {
+            Layer::Task => self.task = first(pattern!(r"(\d+)\]"), prefix),
+            Layer::Tee => self.local = first(pattern!(r"(\d+)\]"), prefix),
+            Layer::Rank => self.rank = prefix[5..prefix.len() - 2].parse().ok(),
+            Layer::Actor => {
+                self.pid = first(pattern!(r"pid=(\d+)"), prefix);
+                self.host = first(pattern!(r"ip=([\w.:]+)"), prefix).or(self.host.take());
+            }
+            // A source file and a line look much like a host and a pid.
+            Layer::Process if pattern!(r"^\[\S+\.(?:py|c|cc|cpp|cu|h):").is_match(prefix) => {}
+            Layer::Process => {
+                let mut fields = prefix.trim_start_matches('[').split([':', ']']);
+                self.host = fields.next().map(str::to_owned);
+                self.pid = (fields.next().and_then(|pid| pid.parse().ok())).filter(|&pid| pid > 0);
+            }
+            Layer::Message => {}
+        }
+    }
+
+    /// The same stream of output, but known to come from this process.
+    pub fn on(&self, host: Option<&str>, pid: Option<u32>) -> Self {
+        Self {
+            host: host.map(str::to_owned).or_else(|| self.host.clone()),
+            pid: pid.filter(|&pid| pid > 0),
+            ..self.clone()
+        }
+    }
+}
+
+/// Takes off quotation marks, a CI system's columns and times, and then a label or pdsh's host.
+fn margin(line: &str) -> (Option<u32>, Option<String>, &str) {
+    let decoration = pattern!(
+        r"^(?:[^\t]+\t[^\t]+\t\x{feff}?\d{4}-\S+ |\s*(?://+|>|#|\*|`+)(?: |$)|[\w.-]+ +\| ",
+        r"|\s*\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? )+"
+    );
+    let line = &line[decoration.find(line).map_or(0, |found| found.end())..];
+    let label = pattern!(
+        r"^(?: *(\d{1,7}):|\[(\d{1,7})\]|(\d+\.\d+\.\d+\.\d+|[a-z][a-z-]*-?\d[\w.-]*):)(?: |$)"
+    );
+    match groups(label, line) {
+        Some(found) if !line[found[0].len()..].starts_with("is setting up") => {
+            let number = value(&found, 1).or(value(&found, 2));
+            (number, value(&found, 3), &line[found[0].len()..])
+        }
+        _ => (None, None, line),
+    }
+}
+
+/// Where line breaks were lost, a record ends with the margin of the next.
+fn without_next_margin(text: &str) -> &str {
+    let margin =
+        pattern!(r"(?:(?:^|\s+)(?://+|>|#|(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*Z?))+\s*$");
+    &text[..margin.find(text).map_or(text.len(), |found| found.start())]
+}

@@ -1,0 +1,283 @@
+//! The messages of PyTorch's NCCL watchdog.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use quadrille_schedule::Rank;
+
+use super::notes::{FRAMES_MAX, Notes, Weight, Who};
+use super::pattern::{first, groups, pattern, value};
+use super::records::Record;
+use crate::evidence::{
+    Account, Call, Frame, Happening, Membership, Operation, Progress, Signature,
+};
+
+/// What each speaker said under each rank in a group. Without prefixes, only that rank tells
+/// processes apart.
+#[derive(Default)]
+pub struct Watchdogs {
+    heard: IndexMap<(Who, u32), Heard>,
+    /// The timeout whose stack each speaker is printing.
+    printing: IndexMap<Who, u32>,
+}
+
+#[derive(Default)]
+struct Heard {
+    timeouts: Vec<Timeout>,
+    groups: Vec<Status>,
+    /// Two processes used this rank, so it is a rank in subgroups.
+    is_shared: bool,
+}
+
+struct Timeout {
+    number: u64,
+    signature: Signature,
+    /// An index into [`Heard::groups`].
+    group: Option<usize>,
+    stack: Vec<Frame>,
+    /// Whether its own line was seen, rather than a repetition in a later one.
+    is_original: bool,
+    line: u32,
+}
+
+struct Status {
+    group: Membership,
+    /// Old versions give only the group's index in the process, which its siblings have too.
+    is_name_local: bool,
+}
+
+/// More than any process has time for before it is taken down.
+const PER_PROCESS_MAX: usize = 64;
+
+impl Watchdogs {
+    /// Whether the record is a watchdog's.
+    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+        let text = record.text;
+        if self.read_frame(who, text).is_some() {
+            return true;
+        }
+        if pattern!(r"watchdog got stuck for \d+|Heartbeat monitor timed out").is_match(text) {
+            notes.add(
+                record.speaker,
+                record,
+                Happening::Unresponsive,
+                Weight::Fatal,
+            );
+            return true;
+        }
+        let status = status(record);
+        let timeout = timeout(record);
+        let is_watchdog = timeout.is_some()
+            || status
+                .as_ref()
+                .is_some_and(|(status, _)| status.group.enqueued.is_some());
+        let Some(rank) = (timeout.as_ref().map(|&(rank, _)| rank))
+            .or(status.as_ref().and_then(|(status, _)| status.group.rank))
+        else {
+            return false;
+        };
+        if !is_watchdog {
+            return false;
+        }
+        let heard = self.heard.entry((who, rank)).or_default();
+        let number = timeout.map(|(_, timeout)| heard.add_timeout(timeout));
+        if let Some((status, failed)) = status {
+            heard.add_status(status, failed.or(number));
+        }
+        self.printing.insert(who, rank);
+        true
+    }
+
+    fn read_frame(&mut self, who: Who, text: &str) -> Option<()> {
+        let rank = *self.printing.get(&who)?;
+        let found = groups(pattern!(r"#(\d+) (\S+) from (\S+):(\d+)"), text)?;
+        let stack = &mut self.heard.get_mut(&(who, rank))?.timeouts.last_mut()?.stack;
+        // Frames have no prefix of their own, so only those that continue this stack are taken.
+        if value(&found, 1) == Some(stack.len()) && stack.len() < FRAMES_MAX {
+            stack.push(Frame {
+                function: found[2].to_owned(),
+                file: found[3].to_owned(),
+                line: value(&found, 4)?,
+            });
+        }
+        Some(())
+    }
+
+    /// One account for each process; `open` gives a speaker's empty account. `aborted` are the
+    /// global ranks that a launcher saw abort.
+    pub fn finish(self, open: impl Fn(Who) -> Account, aborted: &[Rank]) -> Vec<Account> {
+        let is_unnamed = |who| open(who).process.rank.is_none();
+        let unnamed = || self.heard.iter().filter(|((who, _), _)| is_unnamed(*who));
+        // Before version 2.2 nothing gives the global rank. With subgroups, some rank is used twice.
+        let is_one_group = unnamed().all(|(_, heard)| {
+            !heard.is_shared && heard.groups.iter().all(|status| status.group.is_world)
+        }) && unnamed().map(|((_, rank), _)| rank).all_unique()
+            && self
+                .heard
+                .keys()
+                .all(|&(who, rank)| open(who).process.rank.is_none_or(|global| global.0 == rank))
+            && aborted
+                .iter()
+                .all(|aborted| self.heard.keys().map(|(_, rank)| rank).contains(&aborted.0));
+        let accounts = self.heard.into_iter().map(|((who, rank), heard)| {
+            let mut account = open(who);
+            let is_world = heard.groups.iter().any(|status| status.group.is_world);
+            if (is_world && !heard.is_shared) || (is_one_group && account.process.rank.is_none()) {
+                account.process.rank = Some(Rank(rank));
+            }
+            heard.write(rank, &mut account);
+            account
+        });
+        accounts.collect()
+    }
+}
+
+impl Heard {
+    /// Returns the call's number.
+    fn add_timeout(&mut self, timeout: Timeout) -> u64 {
+        let number = timeout.number;
+        self.is_shared |=
+            timeout.is_original && self.timeouts.iter().any(|known| known.is_original);
+        let is_known =
+            |known: &Timeout| known.number == number && known.signature == timeout.signature;
+        if !self.timeouts.iter().any(is_known) && self.timeouts.len() < PER_PROCESS_MAX {
+            self.timeouts.push(timeout);
+        }
+        number
+    }
+
+    /// `failed` is the number of the call that the line is about.
+    fn add_status(&mut self, status: Status, failed: Option<u64>) {
+        let index = match self
+            .groups
+            .iter()
+            .position(|known| known.group.name == status.group.name)
+        {
+            Some(index) if status.group.enqueued.is_none() => index,
+            Some(index) => {
+                self.groups[index] = status;
+                index
+            }
+            None if self.groups.len() == PER_PROCESS_MAX => return,
+            None => {
+                self.groups.push(status);
+                self.groups.len() - 1
+            }
+        };
+        let is_taken = self
+            .timeouts
+            .iter()
+            .any(|timeout| Some(timeout.number) == failed && timeout.group == Some(index));
+        let mut open = self
+            .timeouts
+            .iter_mut()
+            .filter(|timeout| timeout.group.is_none() && !is_taken);
+        if let Some(timeout) = open.rfind(|timeout| Some(timeout.number) == failed) {
+            timeout.group = Some(index);
+        }
+    }
+
+    fn write(self, rank: u32, account: &mut Account) {
+        let offset = account
+            .process
+            .rank
+            .map_or(0, |global| i64::from(global.0) - i64::from(rank));
+        for Status {
+            mut group,
+            is_name_local,
+        } in self.groups
+        {
+            if is_name_local && offset != 0 {
+                group.name = format!("{} from rank {offset}", group.name);
+            }
+            account.groups.push(group);
+        }
+        for timeout in self.timeouts {
+            let group = timeout.group.unwrap_or_else(|| {
+                account.groups.push(Membership {
+                    rank: Some(rank),
+                    at: timeout.line,
+                    ..Membership::default()
+                });
+                account.groups.len() - 1
+            });
+            account.calls.push(Call {
+                group: group as u32,
+                number: timeout.number,
+                signature: Arc::new(timeout.signature),
+                progress: Progress::Failed,
+                is_batched: false,
+                unrecorded: 0,
+                stack: (!timeout.stack.is_empty()).then(|| timeout.stack.into()),
+                time_ns: 0,
+                at: timeout.line,
+            });
+        }
+    }
+}
+
+/// A call that timed out, and its caller's rank in the group. A number counts only with the comma
+/// after it, since the line may be cut.
+fn timeout(record: &Record<'_>) -> Option<(u32, Timeout)> {
+    let work = pattern!(
+        r"\[Rank (\d+)\] (?:Watchdog caught|Caught) collective operation timeout: WorkNCCL\((?:SeqNum=(\d+),\s*)?OpType=(\w+),",
+        r"(?:\s*NumelIn=(\d+),)?(?:\s*NumelOut=(\d+),)?"
+    );
+    let found = groups(work, record.text)?;
+    let timeout = Timeout {
+        number: value(&found, 2)?,
+        signature: Signature {
+            input: value(&found, 4),
+            output: value(&found, 5),
+            ..Signature::of(Operation::named(&found[3]))
+        },
+        group: None,
+        stack: Vec::new(),
+        is_original: !pattern!(r"what\(\)|exception|Error").is_match(record.text),
+        line: record.line,
+    };
+    Some((value(&found, 1)?, timeout))
+}
+
+/// The group that a line names, with its counters, and the number of the call that failed in it.
+fn status(record: &Record<'_>) -> Option<(Status, Option<u64>)> {
+    let tag =
+        pattern!(r"\[PG (?:ID \d+ PG GUID ([^\s(]+)|([^\s(]+)) ?(?:\((.*?)\))? ?Rank (\d+)\]");
+    let found = groups(tag, record.text)?;
+    let name = found.get(1).or(found.get(2))?.as_str().to_owned();
+    let description = found.get(3).map_or("", |text| text.as_str()).to_owned();
+    let counter = |pattern| {
+        first::<i128>(pattern, record.text).map(|count| {
+            u64::try_from(count)
+                .ok()
+                .filter(|&count| count < u64::MAX)
+                .unwrap_or(0)
+        })
+    };
+    let enqueued = counter(pattern!(r"[Ll]ast enqueued (?:NCCL )?work: (-?\d+),"));
+    let completed = counter(pattern!(r"last completed (?:NCCL )?work: (-?\d+)"));
+    let failed = first(
+        pattern!(r"(?:at (?:NCCL )?work|work sequence id): (\d+)[, ]"),
+        record.text,
+    );
+    let group = Membership {
+        is_world: description == "default_pg" || name == "0",
+        rank: value(&found, 4),
+        enqueued,
+        // Version 2.3 leaves it uninitialised until a call completes.
+        completed: completed.filter(|_| completed <= enqueued),
+        at: record.line,
+        name,
+        description,
+        ..Membership::default()
+    };
+    let is_name_local = found.get(2).is_some() && found.get(3).is_none();
+    Some((
+        Status {
+            group,
+            is_name_local,
+        },
+        failed,
+    ))
+}

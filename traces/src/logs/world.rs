@@ -1,0 +1,71 @@
+//! Decides which of NCCL's communicators holds all ranks. Its log never says.
+
+use itertools::Itertools;
+
+use crate::evidence::{Account, Evidence, Happening, Source};
+
+const BY_SIZE: &str = "of size ";
+
+/// The name of a communicator whose id is not in the log.
+pub fn name_by_size(size: Option<u32>) -> String {
+    format!("{BY_SIZE}{}", size.unwrap_or(0))
+}
+
+/// Marks as the world each process's first communicator that is as large as any, unless more
+/// processes than that wrote to the logs. Called again when files are joined, as one process's
+/// file cannot show that its communicator has siblings.
+pub fn mark_world(evidence: &mut Evidence) {
+    let ranks = evidence
+        .accounts
+        .iter()
+        .filter_map(|account| account.process.rank);
+    let ranks_min = ranks
+        .map(|rank| rank.0.saturating_add(1))
+        .max()
+        .unwrap_or(0);
+    let mut logs = evidence
+        .accounts
+        .iter_mut()
+        .filter(|account| account.source == Source::CallLog)
+        .collect_vec();
+    let writers = logs
+        .iter()
+        .map(|log| (&log.process.host, log.process.pid, &log.process.device))
+        .unique()
+        .count();
+    let largest = logs
+        .iter()
+        .flat_map(|log| &log.groups)
+        .filter_map(|group| group.size)
+        .max();
+    let size = largest.filter(|&size| size as usize >= writers && size >= ranks_min);
+    let agrees = |log: &Account| {
+        let rank = candidate(log, size).and_then(|index| log.groups[index].rank);
+        rank.zip(log.process.rank)
+            .is_none_or(|(rank, global)| rank == global.0)
+    };
+    let is_in_order = logs.iter().all(|log| agrees(log));
+    for log in &mut logs {
+        let world = candidate(log, size).filter(|_| is_in_order);
+        for (index, group) in log.groups.iter_mut().enumerate() {
+            group.is_world = Some(index) == world;
+            // Its siblings have the same size, so it cannot be matched with any other.
+            if group.name.starts_with(BY_SIZE) && (size.is_none() || group.size != size) {
+                let (host, pid) = (
+                    log.process.host.as_deref().unwrap_or(""),
+                    log.process.pid.unwrap_or(0),
+                );
+                group.name = format!("{host}:{pid} {}", group.name);
+            }
+        }
+    }
+}
+
+fn candidate(log: &Account, size: Option<u32>) -> Option<usize> {
+    let index = log
+        .groups
+        .iter()
+        .position(|group| size.is_some() && group.size == size)?;
+    let is_split = |what: &Happening| matches!(*what, Happening::Creation { group, parent: Some(_), .. } if group == Some(index as u32));
+    (!log.events.iter().any(|event| is_split(&event.what))).then_some(index)
+}

@@ -1,0 +1,147 @@
+//! The Chrome traces that PyTorch's profiler writes.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{GroupConfig, Profile, Profiled, signature};
+use crate::evidence::Operation;
+
+#[derive(Deserialize)]
+struct Trace<'a> {
+    #[serde(borrow, rename = "traceEvents")]
+    events: Vec<Event<'a>>,
+    #[serde(default, rename = "distributedInfo")]
+    job: Job,
+    host_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Job {
+    rank: Option<u32>,
+    world_size: Option<u32>,
+    #[serde(default)]
+    pg_config: Vec<GroupConfig>,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(borrow, default)]
+    name: Cow<'a, str>,
+    #[serde(borrow, default)]
+    cat: Cow<'a, str>,
+    #[serde(borrow)]
+    ts: Option<&'a RawValue>,
+    #[serde(borrow)]
+    args: Option<&'a RawValue>,
+}
+
+pub fn read(text: &str) -> serde_json::Result<Profile> {
+    let Trace {
+        events,
+        job,
+        host_name,
+    } = serde_json::from_str(text)?;
+    // Kernels repeat the calls that launched them.
+    let on_cpu = || {
+        events
+            .iter()
+            .zip(0..)
+            .filter(|(event, _)| !event.cat.starts_with("gpu") && event.cat != "kernel")
+    };
+    let mut calls: Vec<_> = on_cpu()
+        .filter_map(|(event, at)| event.described(at))
+        .collect();
+    if calls.is_empty() {
+        calls = on_cpu()
+            .filter_map(|(event, at)| event.annotated(at))
+            .collect();
+    }
+    calls.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+    Ok(Profile {
+        rank: job.rank,
+        host: host_name,
+        world_size: job.world_size,
+        groups: job.pg_config,
+        calls: calls.into_iter().map(|(_, call)| call).collect(),
+    })
+}
+
+impl Event<'_> {
+    fn arguments(&self) -> Value {
+        self.args
+            .and_then(|raw| serde_json::from_str(raw.get()).ok())
+            .unwrap_or_default()
+    }
+
+    fn time(&self) -> f64 {
+        self.ts
+            .and_then(|raw| raw.get().trim_matches('"').parse().ok())
+            .unwrap_or(0.0)
+    }
+
+    /// A call of NCCL with its group and sizes, and its place in the order of calls.
+    fn described(&self, at: u32) -> Option<(f64, Profiled)> {
+        let arguments = (self.name == "record_param_comms").then(|| self.arguments())?;
+        let (input, output) = (
+            arguments["In msg nelems"].as_u64(),
+            arguments["Out msg nelems"].as_u64(),
+        );
+        let mut signature = signature(
+            arguments["Collective name"].as_str()?,
+            input,
+            output,
+            arguments["dtype"].as_str(),
+        )?;
+        if signature.operation.is_point_to_point() {
+            let key = if signature.operation == Operation::Send {
+                "Dst Rank"
+            } else {
+                "Src Rank"
+            };
+            signature.peer = Some(u32::try_from(arguments[key].as_u64()?).ok()?);
+        }
+        let group = arguments["Process Group Name"].as_str().map(str::to_owned);
+        Some((
+            self.time(),
+            Profiled {
+                group,
+                sequence: arguments["Seq"].as_u64(),
+                signature,
+                at,
+            },
+        ))
+    }
+
+    /// A call of which there is only a name, such as `gloo:all_reduce`, and perhaps a shape.
+    fn annotated(&self, at: u32) -> Option<(f64, Profiled)> {
+        let name = self
+            .name
+            .strip_prefix("gloo:")
+            .or(self.name.strip_prefix("nccl:"))?;
+        let arguments = self.arguments();
+        let shape = arguments["Input Dims"][0].as_array();
+        let input = shape.and_then(|shape| {
+            shape
+                .iter()
+                .try_fold(1u64, |count, extent| count.checked_mul(extent.as_u64()?))
+        });
+        let signature = signature(name, input, None, arguments["Input type"][0].as_str())?;
+        // Gloo's threads may start calls out of order, but the id is given by the caller.
+        let order = arguments["Record function id"]
+            .as_f64()
+            .filter(|&id| id > 0.0)
+            .unwrap_or(self.time());
+        (!signature.operation.is_point_to_point()).then_some((
+            order,
+            Profiled {
+                group: None,
+                sequence: None,
+                signature,
+                at,
+            },
+        ))
+    }
+}

@@ -1,0 +1,149 @@
+//! Folders, archives, encodings, damage and limits.
+
+use std::io::{Cursor, Write};
+
+use flate2::Compression;
+use quadrille_traces::ReadError;
+use quadrille_traces::evidence::Evidence;
+
+use super::events;
+use super::messages::traceback;
+
+pub fn read_files(files: &[(&str, Vec<u8>)]) -> Result<Evidence, ReadError> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    quadrille_traces::read(&[folder.path().to_owned()])
+}
+
+pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), Compression::default());
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap()
+}
+
+pub fn zip(name: &str, bytes: &[u8]) -> Vec<u8> {
+    let mut packer = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    packer
+        .start_file(name, zip::write::SimpleFileOptions::default())
+        .unwrap();
+    packer.write_all(bytes).unwrap();
+    packer.finish().unwrap().into_inner()
+}
+
+pub fn tar(name: &str, bytes: &[u8]) -> Vec<u8> {
+    let (mut packer, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(bytes.len() as u64);
+    packer.append_data(&mut header, name, bytes).unwrap();
+    packer.into_inner().unwrap()
+}
+
+fn log() -> Vec<u8> {
+    traceback("[rank1]: ", "KeyError: 'a'").into_bytes()
+}
+
+#[test]
+fn archives_nest_and_each_member_is_cited_by_its_path() {
+    let packed = zip("run/all.tgz", &gzip(&tar("./job.log.gz", &gzip(&log()))));
+    let evidence = read_files(&[("artifact", packed)]).unwrap();
+    assert_eq!(events(&evidence), "1 Crash");
+    assert!(
+        evidence.accounts[0]
+            .file
+            .ends_with("/artifact/run/all.tgz/job.log.gz"),
+        "{}",
+        evidence.accounts[0].file
+    );
+}
+
+#[test]
+fn a_log_is_read_however_it_was_saved() {
+    let text = String::from_utf8(log()).unwrap();
+    let wide = format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for bytes in [
+        wide,
+        format!("\u{feff}{text}").into_bytes(),
+        [b"caf\xe9\n", &log()[..]].concat(),
+        [vec![0; 9000], log()].concat(),
+    ] {
+        assert_eq!(
+            events(&read_files(&[("job.log", bytes)]).unwrap()),
+            "1 Crash"
+        );
+    }
+}
+
+#[test]
+fn a_damaged_file_is_named_and_the_rest_is_used() {
+    let cut = |bytes: Vec<u8>| bytes[..bytes.len() - 12].to_vec();
+    for (name, bytes) in [
+        ("a.zip", cut(zip("a", b"a"))),
+        ("trace_3", b"\x80\x02}q".to_vec()),
+        ("a.1.et", vec![9, 9]),
+        ("a.zst", vec![0x28, 0xb5, 0x2f, 0xfd]),
+    ] {
+        let evidence = read_files(&[(name, bytes.clone()), ("job.log", log())]).unwrap();
+        assert_eq!(events(&evidence), "1 Crash");
+        assert!(
+            matches!(&evidence.warnings[..], [warning] if warning.contains(name)),
+            "{:?}",
+            evidence.warnings
+        );
+        assert!(
+            read_files(&[(name, bytes)])
+                .unwrap_err()
+                .to_string()
+                .contains(name)
+        );
+    }
+}
+
+#[test]
+fn a_compressed_log_is_read_as_far_as_it_goes() {
+    let steps: String = (0..9000).map(|step| format!("step {step}\n")).collect();
+    let packed = gzip(&[log(), steps.into_bytes()].concat());
+    let evidence = read_files(&[("job.log.gz", packed[..packed.len() / 2].to_vec())]).unwrap();
+    assert_eq!(
+        (events(&evidence).as_str(), evidence.warnings.len()),
+        ("1 Crash", 1)
+    );
+}
+
+#[test]
+fn nesting_and_expansion_are_limited() {
+    let nested = |depth| (0..depth).fold(log(), |bytes, _| gzip(&bytes));
+    assert_eq!(
+        events(&read_files(&[("a.gz", nested(6))]).unwrap()),
+        "1 Crash"
+    );
+    assert!(
+        read_files(&[("a.gz", nested(7))])
+            .unwrap_err()
+            .to_string()
+            .contains("6 layers")
+    );
+    let bomb = gzip(&gzip(&[b'a'; 1 << 20]).repeat(4096));
+    assert!(
+        read_files(&[("a.gz", bomb)])
+            .unwrap_err()
+            .to_string()
+            .contains("expands to more than")
+    );
+}
+
+#[test]
+fn checkpoints_and_other_binary_files_are_passed_over() {
+    let evidence = read_files(&[
+        ("model.pt", zip("data.pkl", b"\x80\x02ctorch\n")),
+        ("core.7", (0..=255).collect()),
+    ])
+    .unwrap();
+    assert!(
+        evidence.accounts.is_empty() && evidence.warnings.is_empty(),
+        "{evidence:?}"
+    );
+}
