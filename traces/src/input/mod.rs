@@ -8,6 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
 use self::unpack::Unpacker;
@@ -76,11 +77,13 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
         list(path, &mut files, &mut all)?;
     }
     // A file may be named as well as its folder.
-    let mut seen = rustc_hash::FxHashSet::default();
+    let mut seen = FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
-    let found: Vec<Found> = files.par_iter().map(|file| read_file(file)).collect();
+    let named: FxHashSet<&PathBuf> = paths.iter().collect();
+let found: Vec<Found> = files.par_iter().map(|file| read_file(file)).collect();
     for (file, mut found) in files.iter().zip(found) {
-        if paths.contains(file) && found.evidence.accounts.is_empty() && found.damage.is_empty() {
+        let is_explained = !found.damage.is_empty() || !found.evidence.warnings.is_empty();
+if found.evidence.is_empty() && !is_explained && named.contains(file) {
             found
                 .evidence
                 .warnings

@@ -47,7 +47,7 @@ fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
     }
     let size_conflict = pattern!(
         r"op\.preamble\.length <= op\.nbytes\. \d|message truncated ?: receiving \d|collective mismatch error",
-        r"|Mismatched collective detected|DDP expects same model across all ranks, but Rank \d",
+        r"|Mismatched collective detected|collective mismatch around rank|DDP expects same model across all ranks, but Rank \d",
         r"|appears not to match (?:sizes|strides) of the same param|MPI_ERR_TRUNCATE:|Message truncated[,;]",
         r"|message sizes do not match across processes"
     );

@@ -70,15 +70,7 @@ impl Launchers {
                 None => quotation(record.text),
             };
             let what = ended(status, report.is_root_cause);
-            notes.add(
-                &report.subject,
-                &Record {
-                    text: &text,
-                    ..*record
-                },
-                what,
-                Weight::Fatal,
-            );
+            notes.add(&report.subject, &record.saying(&text), what, Weight::Fatal);
         } else if found.get(7).is_some() {
             report.is_quoting = true;
         } else if found.get(8).or(found.get(9)).is_some() {
@@ -134,7 +126,7 @@ fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
         r"##\[error\]The (?:operation was canceled|job .*exceeded the maximum|action .*timed out)|ERROR: Job failed: execution took longer"
     );
     let ci_failed = pattern!(
-        r"(?:Process completed with|ERROR: Job failed:|exits with return code =|script returned) (?:exit code )?(-?[1-9]\d*)"
+        r"(?:Process completed with|ERROR: Job failed:|script returned) (?:exit code )?(-?[1-9]\d*)"
     );
     let (subject, what) = if let Some(found) = groups(failed, text) {
         let subject = Speaker {
@@ -162,6 +154,8 @@ fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
             },
             ended(status, false),
         )
+    } else if let Some(status) = first(pattern!(r"\] exits with return code = (-?\d+)"), text) {
+        (job, ended(status, false))
     } else if stopped.is_match(text) {
         (job, Happening::Terminated)
     } else if ci_stopped.is_match(text) {

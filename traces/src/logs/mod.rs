@@ -182,7 +182,7 @@ impl Reader {
             .unique()
             .collect_vec();
 
-        let mut evidence = self.nccl.finish(file, &processes);
+        let mut evidence = self.nccl.finish(file, &processes, log.lines().count());
         let has_calls = !evidence.accounts.is_empty();
         let mut failed = self.watchdogs.finish(open, &aborted);
         failed.extend(self.fingerprints.finish(open));

@@ -107,7 +107,7 @@ impl Aborts {
                 let text = &format!("the first process to exit; {text}");
                 notes.add(
                     &of_rank(*task),
-                    &Record { text, ..*record },
+                    &record.saying(text),
                     ended(status, true),
                     Weight::Fatal,
                 );

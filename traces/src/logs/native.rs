@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::errors;
 use super::notes::{FRAMES_MAX, Notes, Weight, Who};
 use super::pattern::{first, groups, pattern, value};
-use super::records::Record;
+use super::records::{Record, Speaker};
 use crate::evidence::{Frame, Happening, LazyCreation, Operation};
 
 /// The note whose backtrace each speaker is printing.
@@ -54,15 +54,7 @@ fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
             None => Happening::CommunicationError,
         };
         let speaker = record.speaker.on(Some(&found[1]), value(&found, 2));
-        return Some(notes.add(
-            &speaker,
-            &Record {
-                text: &found[3],
-                ..*record
-            },
-            what,
-            Weight::Fatal,
-        ));
+        return Some(notes.add(&speaker, &record.saying(&found[3]), what, Weight::Fatal));
     }
     let what = if let Some(signal) = first(pattern!(r"^\s*Signal: [\w -]+ \((\d+)\)"), text) {
         of_signal(signal)
@@ -76,7 +68,13 @@ fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
     } else {
         return None;
     };
-    Some(notes.add(record.speaker, record, what, Weight::Fatal))
+    // The C++ runtime prints no prefix, but the watchdog's exception may name the world and a rank.
+    let rank = rank.or_else(|| first(pattern!(r"(?:\(default_pg\)|\[PG 0) Rank (\d+)\]"), text));
+    let speaker = Speaker {
+        rank,
+        ..record.speaker.clone()
+    };
+    Some(notes.add(&speaker, record, what, Weight::Fatal))
 }
 
 /// Only a fault is a process's own doing. Victims abort, and launchers kill.

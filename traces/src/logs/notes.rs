@@ -82,15 +82,15 @@ pub fn weigh(
     has_calls: bool,
     last_sign_of_life: impl Fn(Who) -> u32,
 ) {
-    let is_fatal = has_failed_calls || notes.iter().any(|note| note.weight == Weight::Fatal);
-    let has_failed =
-        is_fatal || has_calls && notes.iter().any(|note| note.weight == Weight::Generic);
     notes.retain(|note| match note.weight {
         Weight::Fatal => true,
+        Weight::Doubtful | Weight::Generic => last_sign_of_life(note.who) <= note.event.at,
         Weight::Handled => false,
-        Weight::Generic => has_failed,
-        Weight::Doubtful => has_failed && last_sign_of_life(note.who) <= note.event.at,
     });
+    let has = |weight| notes.iter().any(|note| note.weight == weight);
+    if !(has_failed_calls || has(Weight::Fatal) || has_calls && has(Weight::Generic)) {
+        notes.clear();
+    }
 }
 
 /// The last line at which each process was seen, by rank and by pid.

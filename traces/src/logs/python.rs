@@ -73,22 +73,10 @@ impl Tracebacks {
                 line,
             });
             if let Some(message) = state.exception(&text[found.get_match().end()..]) {
-                state.raise(
-                    notes,
-                    &Record {
-                        text: message,
-                        ..*record
-                    },
-                );
+                state.raise(notes, &record.saying(message));
             }
         } else if let Some(message) = state.exception(text) {
-            state.raise(
-                notes,
-                &Record {
-                    text: message,
-                    ..*record
-                },
-            );
+            state.raise(notes, &record.saying(message));
         } else {
             state.lines_since_frame = state.lines_since_frame.saturating_add(1);
             return state.continue_message(notes, record);
@@ -140,9 +128,10 @@ impl Traceback {
         // A handler that prints what it caught shows the stack only from its own frame on.
         let from_the_top =
             pattern!(r"^(?:<module>|_run_module_as_main|_bootstrap|_wrap|run_test)$");
-        let is_whole = frames
-            .first()
-            .is_some_and(|frame| from_the_top.is_match(&frame.function));
+        let is_whole = frames.first().is_some_and(|frame| {
+            from_the_top.is_match(&frame.function)
+                && (frame.is_framework() || !frame.is_installed())
+        });
         let is_uncaught =
             record.is_uncaught && (!frames.is_empty() || errors::is_local(record.text));
         if is_ignored || of_launcher.is_match(record.text) || !(is_known || is_whole || is_uncaught)

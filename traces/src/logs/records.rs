@@ -31,7 +31,14 @@ pub struct Record<'a> {
     pub line: u32,
 }
 
-/// The kinds of prefix, from the outside in.
+impl<'a> Record<'a> {
+    /// The same record with other words.
+    pub fn saying(&self, text: &'a str) -> Self {
+        Self { text, ..*self }
+    }
+}
+
+/// The kinds of prefix,, from the outside in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Layer {
     Task,
@@ -91,7 +98,7 @@ impl Style {
         let doubled = pattern!(r"\[rank\d+\]:\[rank\d+\]:");
         let single = pattern!(r"(?m)(?:^|[^:])\[rank\d+\]:(?:\[[EWI]\d| Traceback)");
         Self {
-            is_numbered: labels.tuple_windows().all(|(one, next)| one < next),
+            is_numbered: !pattern!(r"(?m)^srun: ").is_match(log) && labels.tuple_windows().all(|(one, next)| one < next),
             is_role_named_rank: doubled.is_match(log) && !single.is_match(log),
         }
     }

@@ -84,7 +84,7 @@ fn calls_are_not_compared_where_some_may_be_missing() {
     assert!(is_lossy(&call(10, 0, 0, 4).repeat(2)), "no start");
     assert!(is_lossy(&format!("{whole}...\n{}", call(10, 0, 0, 4))));
     assert!(
-        is_lossy(&format!("{whole}{}{whole}", &call(10, 0, 0, 4)[30..])),
+        is_lossy(&format!("{whole}{}{whole}", &call(10, 0, 0, 4)[60..])),
         "torn"
     );
     assert!(is_lossy(
@@ -156,5 +156,19 @@ fn warnings_of_a_healthy_job_are_no_events() {
     check(
         &warn("Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000"),
         "? DuplicateDevice(0 1)",
+    );
+}
+
+#[test]
+fn a_call_under_another_header_or_none_goes_to_its_communicators_owner() {
+    let headless = call(11, 1, 0, 6).replace("box:11:11 [0] NCCL INFO ", "");
+    let evidence = read(&(init(10, 0, 2, 1) + &init(11, 1, 2, 1) + &call(10, 1, 0, 5) + &headless));
+    assert_eq!(
+        evidence
+            .accounts
+            .iter()
+            .map(|account| account.calls.len())
+            .collect_vec(),
+        [0, 2]
     );
 }

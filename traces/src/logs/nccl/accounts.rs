@@ -6,12 +6,13 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Log, Writer};
+use super::Log;
+use super::writer::Writer;
 use crate::evidence::{Account, Call, Evidence, Happening, Process, Source};
 
 impl Log {
     /// `processes` says who each speaker is.
-    pub fn finish(mut self, file: &Arc<str>, processes: &[Process]) -> Evidence {
+    pub fn finish(mut self, file: &Arc<str>, processes: &[Process], last_line: usize) -> Evidence {
         let mut evidence = Evidence::default();
         self.writers
             .retain(|writer| !writer.communicators.is_empty());
@@ -19,8 +20,12 @@ impl Log {
             evidence.warnings.push(format!("{file} holds several runs; NCCL's lines of those that ended by line {line} were left out"));
         }
         let counted = self.counted_by_op_count();
+        // A log that ends in the middle of a line has lost nothing before it.
+        let has_gap = self
+            .torn_call
+            .is_some_and(|line| (line as usize) < last_line);
         for mut writer in self.writers {
-            let is_lossy = writer.number_calls(&counted) || self.has_torn_call;
+            let is_lossy = writer.number_calls(&counted) || has_gap;
             let process = &processes[writer.who];
             let devices = match writer.drives_several_ranks() {
                 true => writer
