@@ -6,8 +6,12 @@
 pub mod diagnosis;
 mod emit;
 pub mod evidence;
+mod input;
 mod job;
 mod judge;
+pub mod logs;
+mod profiles;
 pub mod recorder;
 
+pub use input::{REPORT_MARK, ReadError, read};
 pub use judge::diagnose;
