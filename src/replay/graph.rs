@@ -58,7 +58,7 @@ pub fn render(diagnosis: &Diagnosis) -> Option<Markup> {
     Some(html! {
         svg.graph viewBox=(format!("0 0 {width} {height}")) width=(width) role="img" aria-label="Which ranks wait for which" {
             defs { marker #arrow viewBox="0 0 10 10" refX="10" refY="5" markerWidth="7" markerHeight="7" orient="auto" { path d="M0 0L10 5L0 10z" {} } }
-            @for (from, to) in edges { path.edge d=(curve(from, to)) marker-end="url(#arrow)" {} }
+            @for (from, to) in edges { path.edge d=(curve(from, to, width - GAP_X)) marker-end="url(#arrow)" {} }
             @for folded in rows.iter().flatten() { (drawn(&nodes, folded, corners[folded[0]])) }
         }
     })
@@ -109,7 +109,8 @@ fn nodes(diagnosis: &Diagnosis) -> Vec<Node> {
         .unique();
     let state = |rank| lane(rank).map_or(String::new(), |lane| lane.state.clone());
     for ((_, doing), ranks) in classes(absent.map(|&rank| ((role(rank), state(rank)), rank))) {
-        add(&mut homes, ranks, doing, String::new());
+        let (doing, after) = doing.split_at(doing.find(" after ").unwrap_or(doing.len()));
+        add(&mut homes, ranks, doing.to_owned(), after.trim().to_owned());
     }
     for (node, wait) in nodes.iter_mut().zip(waits) {
         node.awaited = wait
@@ -181,8 +182,8 @@ fn rows(nodes: &[Node]) -> Vec<Vec<Vec<usize>>> {
     rows.into_values().map(boxes).collect()
 }
 
-/// An arrow between the boxes with these top left corners.
-fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32)) -> String {
+/// An arrow between the boxes with these top left corners. Right of `margin` there are no boxes.
+fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32), margin: i32) -> String {
     let (middle, to_middle) = (x + WIDTH / 2, to_x + WIDTH / 2);
     if to_y < y {
         let end = to_middle + (middle - to_middle) / 6;
@@ -195,16 +196,20 @@ fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32)) -> String {
             (y + HEIGHT, y + HEIGHT + GAP_Y / 2)
         };
         format!("M{middle} {edge}C{middle} {bend} {to_middle} {bend} {to_middle} {edge}")
-    } else {
-        let (start, end, bend) = (
-            y + HEIGHT / 2,
-            to_y + HEIGHT / 2,
-            x.max(to_x) + WIDTH + 2 * GAP_X,
-        );
+    } else if to_y == y + HEIGHT + GAP_Y {
         format!(
-            "M{} {start}C{bend} {start} {bend} {end} {} {end}",
-            x + WIDTH,
-            to_x + WIDTH
+            "M{} {}L{} {to_y}",
+            middle + WIDTH / 3,
+            y + HEIGHT,
+            to_middle + WIDTH / 3
+        )
+    } else {
+        // It closes a cycle, and goes round the rows in between.
+        let (start, end, step) = (middle + WIDTH / 3, to_middle + WIDTH / 3, GAP_Y / 3);
+        format!(
+            "M{start} {}v{step}H{margin}V{}H{end}V{to_y}",
+            y + HEIGHT,
+            to_y - step
         )
     }
 }
@@ -217,9 +222,9 @@ fn drawn(nodes: &[Node], folded: &[usize], (x, y): (i32, i32)) -> Markup {
         .dedup()
         .collect_vec();
     let role = all().map(|node| node.role).min().unwrap_or(Role::Unseen);
-    let one_or = |texts: Vec<&String>, things| match texts.as_slice() {
+    let one_or = |texts: Vec<&String>, (before, things)| match texts.as_slice() {
         [text] => (*text).clone(),
-        _ => format!("in {} {things}", texts.len()),
+        _ => format!("{before} {} {things}", texts.len()),
     };
     let list = rank_list(ranks.iter().copied());
     let lines = [
@@ -228,8 +233,14 @@ fn drawn(nodes: &[Node], folded: &[usize], (x, y): (i32, i32)) -> Markup {
         } else {
             list.clone()
         },
-        one_or(all().map(|node| &node.doing).unique().collect(), "calls"),
-        one_or(all().map(|node| &node.group).unique().collect(), "groups"),
+        one_or(
+            all().map(|node| &node.doing).unique().collect(),
+            ("in", "calls"),
+        ),
+        one_or(
+            all().map(|node| &node.group).unique().collect(),
+            ("of", "groups"),
+        ),
     ];
     let fitted = |line: &str| match line.char_indices().nth(CHARACTERS_MAX) {
         Some((end, _)) => format!("{}…", &line[..end]),

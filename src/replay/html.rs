@@ -24,7 +24,7 @@ pub fn render(diagnosis: &Diagnosis) -> String {
             @if let Some(blame) = words::blame(diagnosis) { p { strong { "Culprit: " } (blame) } }
             p.muted { "quadrille replay " (words::extent(diagnosis)) }
         }
-        @for found in &diagnosis.findings { (finding(found)) }
+        @for found in &diagnosis.findings { (finding(diagnosis, found)) }
         @for advice in &diagnosis.advice { p { strong { "Help: " } (advice) } }
         @if !diagnosis.warnings.is_empty() {
             details open[diagnosis.warnings.len() < 5] {
@@ -49,10 +49,10 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     )
 }
 
-fn finding(finding: &Finding) -> Markup {
+fn finding(diagnosis: &Diagnosis, finding: &Finding) -> Markup {
     html! {
         section class={ "card " (words::severity(finding.severity)) } {
-            h3 { code { (finding.kind.name()) } " " (finding.message) }
+            h3 { code { (finding.kind.name()) } " " (words::message(diagnosis, finding).unwrap_or_default()) }
             @if let Some(frame) = &finding.frame { p { "At " code { (words::frame(frame)) } } }
             ul { @for claim in &finding.claims { li { (claim.text) div.muted { (words::sources(claim)) } } } }
             @if let Some(help) = &finding.help { p { strong { "Help: " } (help) } }

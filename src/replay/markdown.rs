@@ -19,7 +19,13 @@ pub fn render(diagnosis: &Diagnosis) -> String {
         escaped(&diagnosis.headline)
     )];
     blocks.extend(words::blame(diagnosis).map(|blame| format!("**Culprit:** {}", escaped(&blame))));
-    blocks.extend(diagnosis.findings.iter().take(FINDINGS_MAX).map(finding));
+    blocks.extend(
+        diagnosis
+            .findings
+            .iter()
+            .take(FINDINGS_MAX)
+            .map(|found| finding(diagnosis, found)),
+    );
     blocks.extend(left_out(diagnosis.findings.len(), FINDINGS_MAX, "findings"));
     blocks.extend(table::folded(diagnosis).as_ref().map(grid));
     blocks.extend(
@@ -43,12 +49,14 @@ fn left_out(count: usize, shown: usize, things: &str) -> Option<String> {
     (count > shown).then(|| format!("`--json` and `--html` show all {count} {things}."))
 }
 
-fn finding(finding: &Finding) -> String {
+fn finding(diagnosis: &Diagnosis, finding: &Finding) -> String {
+    let message =
+        words::message(diagnosis, finding).map(|message| format!(": {}", escaped(message)));
     let mut lines = vec![format!(
-        "### {} `{}`: {}\n",
+        "### {} `{}`{}\n",
         words::severity(finding.severity),
         finding.kind,
-        escaped(&finding.message)
+        message.unwrap_or_default()
     )];
     lines.extend(
         finding

@@ -8,7 +8,9 @@ use quadrille_traces::diagnosis::{Diagnosis, Lane, Role, Verdict};
 
 use super::words;
 
-/// Past this many rows, ranks that differ only in their group are folded, and then all of a role.
+/// Past this many rows, ranks that differ only in their group are folded.
+const ROWS_BY_GROUP_MAX: usize = 6;
+/// Past this many, the rest are folded by their role alone.
 const ROWS_MAX: usize = 12;
 const HEADINGS: [&str; 5] = [
     "ranks",
@@ -39,7 +41,7 @@ pub fn folded(diagnosis: &Diagnosis) -> Option<Table> {
             .iter()
             .map(|lane| (likeness(lane), vec![lane.rank])),
     );
-    if rows.len() > ROWS_MAX {
+    if rows.len() > ROWS_BY_GROUP_MAX {
         rows = fold(
             diagnosis
                 .lanes
@@ -124,12 +126,15 @@ fn likeness(lane: &Lane) -> Likeness {
 
 fn without_group(diagnosis: &Diagnosis, lane: &Lane) -> Likeness {
     let (role, [before, call, state]) = likeness(lane);
-    let group = lane
-        .steps
-        .get(focus(lane))
-        .and_then(|step| diagnosis.groups.get(step.group));
-    let group =
-        group.filter(|group| role != Role::Culprit && group.members.len() < diagnosis.lanes.len());
+    let index = lane.steps.get(focus(lane)).map(|step| step.group);
+    let is_at_fault = diagnosis
+        .findings
+        .first()
+        .is_some_and(|finding| finding.group == index);
+    let group = index.and_then(|index| diagnosis.groups.get(index));
+    let group = group.filter(|group| {
+        role != Role::Culprit && !is_at_fault && group.members.len() < diagnosis.lanes.len()
+    });
     let state = group.map_or(state.clone(), |group| {
         state.replace(&group.label, "its own group")
     });

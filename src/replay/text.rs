@@ -39,7 +39,13 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     let blame = words::blame(diagnosis)
         .map(|blame| format!("\n{}: {}", paint(BOLD, "culprit"), printable(&blame)));
     let mut paragraphs = vec![verdict + &blame.unwrap_or_default()];
-    paragraphs.extend(diagnosis.findings.iter().take(FINDINGS_MAX).map(finding));
+    paragraphs.extend(
+        diagnosis
+            .findings
+            .iter()
+            .take(FINDINGS_MAX)
+            .map(|found| finding(diagnosis, found)),
+    );
     if diagnosis.findings.len() > FINDINGS_MAX {
         paragraphs.push(format!(
             "--json and --html show all {} findings",
@@ -55,18 +61,16 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     paragraphs.join("\n\n")
 }
 
-fn finding(finding: &Finding) -> String {
+fn finding(diagnosis: &Diagnosis, finding: &Finding) -> String {
     let style = if finding.severity == Severity::Error {
         RED
     } else {
         YELLOW
     };
     let title = format!("{}[{}]", words::severity(finding.severity), finding.kind);
-    let mut lines = vec![format!(
-        "{}: {}",
-        paint(style, &title),
-        paint(BOLD, &finding.message)
-    )];
+    let message =
+        words::message(diagnosis, finding).map(|message| format!(": {}", paint(BOLD, message)));
+    let mut lines = vec![paint(style, &title) + &message.unwrap_or_default()];
     lines.extend(
         finding
             .frame

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use quadrille_sim::rank_list;
-use quadrille_traces::diagnosis::{Claim, Diagnosis, Role, Severity, Step, Verdict};
+use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, Role, Severity, Step, Verdict};
 use quadrille_traces::evidence::{Frame, Progress};
 
 /// How many of a claim's sources, and how many hosts, are named in a sentence.
@@ -26,6 +26,11 @@ pub fn blame(diagnosis: &Diagnosis) -> Option<String> {
     } else {
         format!("{ranks} on {hosts}")
     })
+}
+
+/// A finding's message, unless the headline has said it.
+pub fn message<'a>(diagnosis: &Diagnosis, finding: &'a Finding) -> Option<&'a str> {
+    (!diagnosis.headline.starts_with(&finding.message)).then_some(&finding.message)
 }
 
 pub fn extent(diagnosis: &Diagnosis) -> String {

@@ -73,7 +73,7 @@ fn the_page_is_usable_at_1024_ranks_and_keeps_text_as_text() {
         "lanes": 1024,
         "culprit_is_in_view": true,
         "fits_the_window": true,
-        "boxes": ["rank 613", "ranks 608-612, 614 and 615", "ranks 0-607 and 616-1023"],
+        "boxes": ["rank 613", "127 ranks", "ranks 608-612, 614 and 615", "889 ranks"],
         "arrows": 3,
         "injected": 0,
         "quotes_the_name": true,

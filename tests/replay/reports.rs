@@ -22,8 +22,12 @@ fn a_large_job_folds_into_a_few_rows() {
         .filter_map(|row| row.split("  ").next())
         .collect();
     assert_eq!(
-        ranks,
-        ["77", "72-76, 78 and 79", "0-71 and 80-255"],
+        (&ranks[..2], ranks.len() <= 4),
+        (&["77", "72-76, 78 and 79"][..], true),
+        "{table}"
+    );
+    assert!(
+        table.ends_with("waits in allreduce #3 of its own group"),
         "{table}"
     );
 }

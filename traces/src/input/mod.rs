@@ -80,10 +80,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     let mut seen = FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
     let named: FxHashSet<&PathBuf> = paths.iter().collect();
-let found: Vec<Found> = files.par_iter().map(|file| read_file(file)).collect();
+    let found: Vec<Found> = files.par_iter().map(|file| read_file(file)).collect();
     for (file, mut found) in files.iter().zip(found) {
         let is_explained = !found.damage.is_empty() || !found.evidence.warnings.is_empty();
-if found.evidence.is_empty() && !is_explained && named.contains(file) {
+        if found.evidence.is_empty() && !is_explained && named.contains(file) {
             found
                 .evidence
                 .warnings

@@ -107,7 +107,7 @@ fn is_lost_connection(text: &str) -> bool {
 pub fn may_be_remote(text: &str) -> bool {
     pattern!(
         r"(?i)Dist(?:Backend|Network|Store)?Error|Rendezvous|\bnccl\w*(?: error|Error|Internal)|WorkNCCL|gloo::|\bgloo\b.*(?:error|fail)",
-        r"|ProcessGroup(?:NCCL|Gloo|UCC|MPI)|TCPStore|c10d|CollectiveFingerPrint|\bMPI_ERR|MPI\.Exception|\bUC[CX]\b",
+        r"|ProcessGroup(?:NCCL|Gloo|UCC|MPI)|TCPStore|c10d|mismatch between collectives|/gloo|^RuntimeError:?$|\bMPI_ERR|MPI\.Exception|\bUC[CX]\b",
         r"|time[d ]*out|Connection ?(?:reset|closed|refused|aborted|Error)|Broken ?pipe|peer GPU|nvlink|remote (?:peer|worker|process)",
         r"|Actor(?:Died|Unavailable)Error|RayActorError|RayTaskError|EngineDead|HorovodInternalError|was aborted|was shut down"
     )

@@ -5,6 +5,7 @@ mod errors;
 mod fingerprints;
 mod identity;
 mod launchers;
+mod lines;
 mod mpi;
 mod native;
 mod nccl;

@@ -8,9 +8,6 @@ use super::pattern::{first, groups, pattern, value};
 use super::records::{Record, Speaker};
 use crate::evidence::{Frame, Happening};
 
-/// No job has this many ranks. Old versions of Open MPI print garbage for the rank.
-const RANK_MAX: u32 = 1 << 24;
-
 /// The message of several lines that each speaker is printing.
 #[derive(Default)]
 pub struct Aborts(FxHashMap<Who, Abort>);
@@ -69,10 +66,10 @@ impl Aborts {
         let text = record.text;
         match self.0.get_mut(&who)? {
             Abort::OpenMpi { call, task, line } => {
-                if let Some(rank) =
-                    first::<u64>(pattern!(r"reported by process \[\d+,(\d+)\]"), text)
+                if let Some(found) = groups(pattern!(r"reported by process \[(\d+),(\d+)\]"), text)
                 {
-                    *task = u32::try_from(rank).ok().filter(|&rank| rank < RANK_MAX);
+                    // Old versions print garbage, which does not fit the 32 bits of either number.
+                    *task = value::<u32>(&found, 1).and(value(&found, 2));
                     return Some(());
                 }
                 let error = pattern!(
@@ -80,7 +77,7 @@ impl Aborts {
                 );
                 let error: String = first(error, text)?;
                 let speaker = Speaker {
-                    rank: record.speaker.task.or(*task),
+                    rank: task.or(record.speaker.rank),
                     ..record.speaker.clone()
                 };
                 let cited = Record {
@@ -149,14 +146,16 @@ fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
     let (subject, what) = if let Some(found) = groups(signalled, text) {
         let subject = of_rank(value(&found, 1)).on(Some(&found[3]), value(&found, 2));
         // The rank is that of a task, which may be a launcher of several ranks.
-        (
-            Speaker {
+        let subject = match record.speaker.task {
+            None => Speaker {
                 task: subject.rank,
                 rank: None,
                 ..subject
             },
-            ended(-i32::from(value::<u8>(&found, 4)?), true),
-        )
+            // With a tag on `mpirun` itself, the tags are those of a launcher around it.
+            task => Speaker { task, ..subject },
+        };
+        (subject, ended(-i32::from(value::<u8>(&found, 4)?), true))
     } else if let Some(found) = groups(left, text) {
         (
             Speaker {

@@ -1,10 +1,8 @@
 //! Cuts a log into records: what one process wrote, without the prefixes that others put in front.
 
-use std::borrow::Cow;
-
 use itertools::Itertools;
-use regex::Captures;
 
+use super::lines;
 use super::pattern::{first, groups, pattern, value};
 
 /// What the prefixes of a record say about who wrote it.
@@ -52,36 +50,22 @@ enum Layer {
 /// Calls `visit` for each record of `log`, in order.
 pub fn for_each(log: &str, mut visit: impl FnMut(Record<'_>)) {
     let style = Style::of(log);
-    for (line, number) in log.lines().zip(1..) {
-        let inner = unquoted(line);
-        // A progress bar rewrites its line, and others write behind it.
-        for part in plain(inner.as_deref().unwrap_or(line)).split(['\r', '\n']) {
-            style.split(part, number, &mut visit);
-        }
-    }
+    lines::for_each(log, |line, number| style.split(line, number, &mut visit));
 }
 
-/// A line without colours, and without the escapes of a web page.
-fn plain(line: &str) -> Cow<'_, str> {
-    let noise = pattern!(
-        r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|#033|\\033|\\x1b|\\u001b|\x{fffd}|\x{241b})?\[[0-9;]{1,12}m",
-        r"|[\x00\x{feff}\x{a0}]|&(?:lt|gt|quot);|\\\*"
-    );
-    noise.replace_all(line, |found: &Captures<'_>| match &found[0] {
-        "&lt;" => "<",
-        "&gt;" => ">",
-        "&quot;" => "\"",
-        "\\*" => "*",
-        "\u{a0}" => " ",
-        _ => "",
-    })
+/// Whether `line` has a prefix that only a launcher or a library writes.
+pub fn has_prefix(line: &str) -> bool {
+    prefixes().is_match(line)
 }
 
-/// The text inside a line of a container's JSON log, or of torchrun's `error.json`.
-fn unquoted(line: &str) -> Option<String> {
-    let field =
-        pattern!(r#"^\s*(?:\{.*?)?"(?:log|message|msg|py_callstack)": ?("(?:[^"\\]|\\.)*")"#);
-    serde_json::from_str(&groups(field, line)?[1]).ok()
+/// Whether `line` begins as a line does, and not as the rest of one.
+pub fn begins_afresh(line: &str) -> bool {
+    let (label, _, rest) = margin(line);
+    label.is_some()
+        || rest.len() < line.len()
+        || prefixes()
+            .find(line)
+            .is_some_and(|found| line[..found.start()].trim().is_empty())
 }
 
 /// What only the log as a whole can tell about its prefixes.
@@ -98,7 +82,8 @@ impl Style {
         let doubled = pattern!(r"\[rank\d+\]:\[rank\d+\]:");
         let single = pattern!(r"(?m)(?:^|[^:])\[rank\d+\]:(?:\[[EWI]\d| Traceback)");
         Self {
-            is_numbered: !pattern!(r"(?m)^srun: ").is_match(log) && labels.tuple_windows().all(|(one, next)| one < next),
+            is_numbered: !pattern!(r"(?m)^srun: ").is_match(log)
+                && labels.tuple_windows().all(|(one, next)| one < next),
             is_role_named_rank: doubled.is_match(log) && !single.is_match(log),
         }
     }
@@ -210,7 +195,8 @@ impl Speaker {
 /// Takes off quotation marks, a CI system's columns and times, and then a label or pdsh's host.
 fn margin(line: &str) -> (Option<u32>, Option<String>, &str) {
     let decoration = pattern!(
-        r"^(?:[^\t]+\t[^\t]+\t\x{feff}?\d{4}-\S+ |\s*(?://+|>|#|\*|`+)(?: |$)|[\w.-]+ +\| ",
+        r"^(?:[^\t]+\t[^\t]+\t\x{feff}?\d{4}-\S+ |[+-]?\s*(?://+|>|#|\*|`+)(?: |$)|E {3}",
+        r"|[\w.-]+ +\| |\[pod/\S+\] ",
         r"|\s*\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? )+"
     );
     let line = &line[decoration.find(line).map_or(0, |found| found.end())..];

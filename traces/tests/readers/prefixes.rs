@@ -1,5 +1,7 @@
 //! Which rank a line is given to.
 
+use itertools::Itertools;
+
 use super::check;
 use super::messages::{torchrun_report, traceback};
 
@@ -130,4 +132,34 @@ fn a_file_named_after_a_rank_is_that_ranks() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn a_log_that_was_wrapped_to_a_width_makes_no_victim_a_culprit() {
+    let lost = "RuntimeError: [/home/conda/build_artifacts/libtorch_1786372131199/work/third_party/gloo/gloo/transport/tcp/pair.cc:553] Connection closed by peer";
+    let color = "RuntimeError: Color must be a non-negative value or NCCL_SPLIT_NOCOLOR (-1), but got -1318402977";
+    let log = traceback("[rank0]: ", lost)
+        + &traceback("[rank1]: ", color)
+        + &traceback("[rank2]: ", lost);
+    let expected = "0 CommunicationError, 1 InvalidColor(Some(-1318402977)), 2 CommunicationError";
+    let at_characters = log
+        .lines()
+        .flat_map(|line| line.as_bytes().chunks(80))
+        .map(|part| str::from_utf8(part).unwrap())
+        .join("\n");
+    check(&at_characters, expected);
+    let at_words = log
+        .replace("RuntimeError: [", "RuntimeError:\n[")
+        .replace("] Connection", "]\nConnection")
+        .replace(" but got", "\nbut got");
+    check(&at_words, expected);
+}
+
+#[test]
+fn a_comment_that_lost_its_line_breaks_is_parted_at_its_marks() {
+    let log = super::messages::OPEN_MPI_ABORT.replace("[box:00000] ", "");
+    check(
+        &log.lines().map(|line| format!("// {line}")).join(" "),
+        "2 InvalidPeer",
+    );
 }
