@@ -18,7 +18,8 @@ const TRACE_NOTES_MAX: usize = 256;
 #[derive(Default)]
 pub struct Log {
     writers: Vec<Writer>,
-    by_pid: FxHashMap<u32, Vec<usize>>,
+    by_speaker: FxHashMap<Who, usize>,
+ by_pid: FxHashMap<u32, Vec<usize>>,,
     /// The writer that created a communicator at each address, if only one did.
     creators: FxHashMap<String, Option<usize>>,
     signatures: Signatures,
@@ -99,26 +100,17 @@ impl Log {
     }
 
     fn writer(&mut self, who: Who, host: &str, pid: u32, line: u32) -> usize {
-        let same_pid = self.by_pid.entry(pid).or_default();
-        // Output that lacks its line break runs into the host's name.
-        let named = |is_it: &dyn Fn(&str) -> bool| {
-            same_pid
-                .iter()
-                .copied()
-                .find(|&index| is_it(&self.writers[index].host))
-        };
-        let known = named(&|known| known == host).or_else(|| {
-            named(&|known| host.ends_with(known) && known.starts_with(char::is_alphabetic))
-        });
-        let index = known.unwrap_or_else(|| {
-            same_pid.push(self.writers.len());
-            self.writers.push(Writer {
-                who,
-                host: host.to_owned(),
-                first_line: line,
-                ..Writer::default()
-            });
-            self.writers.len() - 1
+        let index = *self.by_speaker.entry(who).or_insert_with(|| {
+            let same_pid = self.by_pid.entry(pid).or_default();
+            let hosts = || same_pid.iter().map(|&index| (index, self.writers[index].host.as_str()));
+            // Output that lacks its line break runs into the host's name.
+            let is_run_into = |known: &str| host.ends_with(known) && known.starts_with(char::is_alphabetic);
+            let known = hosts().find(|&(_, known)| known == host).or_else(|| hosts().find(|&(_, known)| is_run_into(known)));
+            known.map(|(index, _)| index).unwrap_or_else(|| {
+                same_pid.push(self.writers.len());
+                self.writers.push(Writer { who, host: host.to_owned(), first_line: line, ..Writer::default() });
+                self.writers.len() - 1
+            })
         });
         self.writers[index].last_line = line;
         index
