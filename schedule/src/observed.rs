@@ -34,7 +34,10 @@ impl Schedule {
         };
         let groups: Vec<Group> = groups.iter().zip(0..).map(group).collect();
         let mut tables = Tables::new(&world);
-        let programs = programs.iter().map(|steps| program(steps, &groups, &mut tables)).collect();
+        let programs = programs
+            .iter()
+            .map(|steps| program(steps, &groups, &mut tables))
+            .collect();
         let case = Case::new(Collective::Custom, layout);
         Ok(assemble(Spec::new("trace"), case, programs, tables))
     }
@@ -68,7 +71,10 @@ fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program
                 with: SliceId::EMPTY,
                 incoming: None,
             },
-            Observed::Wait { count } => Action::Wait { first: index - count, count },
+            Observed::Wait { count } => Action::Wait {
+                first: index - count,
+                count,
+            },
             Observed::Halt => Action::After(None),
         };
         Op { action, span }

@@ -52,7 +52,10 @@ pub fn waits(schedule: &Schedule) -> Waits {
             }
         }
     }
-    let stalls = stalls.into_values().filter(|stall| !stall.requests.is_empty()).collect_vec();
+    let stalls = stalls
+        .into_values()
+        .filter(|stall| !stall.requests.is_empty())
+        .collect_vec();
     let cycles = cycles(&stalls);
     Waits { stalls, cycles }
 }
@@ -63,7 +66,11 @@ fn latecomers(schedule: &Schedule, request: OpRef, stands: &[u32]) -> Vec<Rank> 
         (_, Some(id)) => {
             let meeting = &schedule.meetings()[id.index()];
             let held_up = meeting.attendees.iter().filter(|(_, at)| !is_posted(*at));
-            held_up.map(|(_, at)| at.rank).chain(meeting.absentees()).sorted().collect()
+            held_up
+                .map(|(_, at)| at.rank)
+                .chain(meeting.absentees())
+                .sorted()
+                .collect()
         }
         (Action::Send { peer, .. } | Action::Recv { peer, .. }, _) => {
             let partner = schedule.matching().partner(request);
@@ -82,9 +89,15 @@ fn cycles(stalls: &[Stall]) -> Vec<Vec<usize>> {
         into.chain(stall.awaited.iter().map(move |&rank| (index, node(rank))))
     });
     let components = kosaraju_scc(&DiGraph::<(), ()>::from_edges(edges));
-    let cycles = components.into_iter().filter(|component| component.len() > 1).map(|component| {
-        let nodes = component.into_iter().map(|node| node.index());
-        nodes.filter(|&node| node < stalls.len()).sorted().collect_vec()
-    });
+    let cycles = components
+        .into_iter()
+        .filter(|component| component.len() > 1)
+        .map(|component| {
+            let nodes = component.into_iter().map(|node| node.index());
+            nodes
+                .filter(|&node| node < stalls.len())
+                .sorted()
+                .collect_vec()
+        });
     cycles.sorted().collect()
 }

@@ -1,6 +1,7 @@
 //! `quadrille replay`, as a user runs it.
 
 mod browser;
+mod emit;
 mod reports;
 
 use std::path::Path;

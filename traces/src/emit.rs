@@ -37,12 +37,22 @@ pub(crate) struct Act {
 
 impl Act {
     pub fn on_world(operation: Operation) -> Self {
-        Self { group: None, operation, root: None, color: 0, is_resized: false, is_batched: false, remark: String::new() }
+        Self {
+            group: None,
+            operation,
+            root: None,
+            color: 0,
+            is_resized: false,
+            is_batched: false,
+            remark: String::new(),
+        }
     }
 
     pub fn of(job: &Job, at: CallRef) -> Self {
         let call = job.call(at);
-        let site = job.frame(at).map(|frame| format!(", at {}:{}", frame.file, frame.line));
+        let site = job
+            .frame(at)
+            .map(|frame| format!(", at {}:{}", frame.file, frame.line));
         Self {
             group: (!job.group_of(at).is_world).then_some(call.group),
             root: job.peer(call),
@@ -53,10 +63,21 @@ impl Act {
 
     /// What the call `at` waits for another rank to do.
     pub fn answering(job: &Job, at: CallRef) -> Self {
-        let act = Self { remark: "never reached".to_owned(), ..Self::of(job, at) };
+        let act = Self {
+            remark: "never reached".to_owned(),
+            ..Self::of(job, at)
+        };
         match act.operation {
-            Operation::Send => Self { operation: Operation::Recv, root: Some(at.rank), ..act },
-            Operation::Recv => Self { operation: Operation::Send, root: Some(at.rank), ..act },
+            Operation::Send => Self {
+                operation: Operation::Recv,
+                root: Some(at.rank),
+                ..act
+            },
+            Operation::Recv => Self {
+                operation: Operation::Send,
+                root: Some(at.rank),
+                ..act
+            },
             _ => act,
         }
     }
@@ -66,17 +87,32 @@ pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
     let stage = Stage::new(job, scene);
     let size = stage.cast.len();
     let mut lines = vec![comment(&format!("{}: {}", finding.kind, finding.message))];
-    if stage.cast.iter().zip(0..).any(|(rank, index)| rank.0 != index) {
-        lines.push(comment(&format!("Ranks 0 to {} stand for the job's ranks {}.", size - 1, stage.cast.iter().join(", "))));
+    if stage
+        .cast
+        .iter()
+        .zip(0..)
+        .any(|(rank, index)| rank.0 != index)
+    {
+        lines.push(comment(&format!(
+            "Ranks 0 to {} stand for the job's ranks {}.",
+            size - 1,
+            stage.cast.iter().join(", ")
+        )));
     }
     let mut parts: IndexMap<Vec<String>, Vec<usize>> = IndexMap::new();
     for (index, rank) in stage.cast.iter().enumerate() {
-        parts.entry(stage.statements(scene.get(rank).map_or(&[], Vec::as_slice))).or_default().push(index);
+        parts
+            .entry(stage.statements(scene.get(rank).map_or(&[], Vec::as_slice)))
+            .or_default()
+            .push(index);
     }
     lines.push("\ndef step(comm, data):".to_owned());
     for (index, members) in &stage.groups {
         let label = comment(&job.groups[*index as usize].label);
-        lines.push(format!("    {} = comm.new_group({members:?})  {label}", stage.group_name(Some(*index))));
+        lines.push(format!(
+            "    {} = comm.new_group({members:?})  {label}",
+            stage.group_name(Some(*index))
+        ));
     }
     // The largest part takes the `else`, and ranks with nothing to do take no branch.
     let has_idle = parts.shift_remove(&Vec::new()).is_some();
@@ -93,17 +129,37 @@ pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
             (_, false) => Some(format!("    elif {test}:")),
         };
         let indent = if branch.is_some() { "        " } else { "    " };
-        lines.extend(branch.into_iter().chain(statements.iter().map(|statement| format!("{indent}{statement}"))));
+        lines.extend(
+            branch.into_iter().chain(
+                statements
+                    .iter()
+                    .map(|statement| format!("{indent}{statement}")),
+            ),
+        );
     }
-    let idle = stage.cast.iter().zip(0..).filter(|(rank, _)| scene.get(rank).is_some_and(Vec::is_empty)).map(|(_, index)| Rank(index)).collect_vec();
-    lines.extend((!idle.is_empty()).then(|| format!("    # Missing from the call: {}.", rank_list(idle))));
+    let idle = stage
+        .cast
+        .iter()
+        .zip(0..)
+        .filter(|(rank, _)| scene.get(rank).is_some_and(Vec::is_empty))
+        .map(|(_, index)| Rank(index))
+        .collect_vec();
+    lines.extend(
+        (!idle.is_empty()).then(|| format!("    # Missing from the call: {}.", rank_list(idle))),
+    );
     lines.push(format!("\nprogram(step, requires = [commutative, lambda case: case.size == {size}], cases = [{{\"ranks\": {size}}}])\n"));
     lines.join("\n")
 }
 
 /// Text from a dump or a log must not end the comment that it is written into.
 fn comment(text: &str) -> String {
-    format!("# {}", text.replace(|letter: char| letter.is_control() || letter.is_whitespace(), " "))
+    format!(
+        "# {}",
+        text.replace(
+            |letter: char| letter.is_control() || letter.is_whitespace(),
+            " "
+        )
+    )
 }
 
 /// The ranks and groups that are kept.
@@ -116,16 +172,39 @@ struct Stage {
 impl Stage {
     fn new(job: &Job, scene: &Scene) -> Self {
         let acts = || scene.values().flatten();
-        let size = job.histories.len().max(scene.keys().last().map_or(0, |rank| rank.index() + 1));
+        let size = job
+            .histories
+            .len()
+            .max(scene.keys().last().map_or(0, |rank| rank.index() + 1));
         let mut cast: BTreeSet<Rank> = (0..size as u32).map(Rank).collect();
         if size > RANKS_KEPT {
-            let parts = scene.iter().map(|(&rank, acts)| (acts, rank)).into_group_map();
-            cast = parts.into_values().flat_map(|ranks| ranks.into_iter().take(RANKS_OF_A_PART)).collect();
-            cast.extend(acts().filter_map(|act| act.root).filter(|root| root.index() < size));
+            let parts = scene
+                .iter()
+                .map(|(&rank, acts)| (acts, rank))
+                .into_group_map();
+            cast = parts
+                .into_values()
+                .flat_map(|ranks| ranks.into_iter().take(RANKS_OF_A_PART))
+                .collect();
+            cast.extend(
+                acts()
+                    .filter_map(|act| act.root)
+                    .filter(|root| root.index() < size),
+            );
         }
         let cast = cast.into_iter().collect_vec();
-        let members = |group: u32| cast.iter().positions(|&rank| job.groups[group as usize].has(rank) && scene.contains_key(&rank)).collect();
-        let groups = acts().filter_map(|act| act.group).unique().map(|group| (group, members(group))).collect();
+        let members = |group: u32| {
+            cast.iter()
+                .positions(|&rank| {
+                    job.groups[group as usize].has(rank) && scene.contains_key(&rank)
+                })
+                .collect()
+        };
+        let groups = acts()
+            .filter_map(|act| act.group)
+            .unique()
+            .map(|group| (group, members(group)))
+            .collect();
         Self { cast, groups }
     }
 
@@ -137,24 +216,45 @@ impl Stage {
     /// A global rank as a rank of a group; past its end if it is not a member.
     fn place(&self, group: Option<u32>, rank: Rank) -> usize {
         let index = self.cast.binary_search(&rank).unwrap_or(self.cast.len());
-        group.map_or(index, |group| self.groups[&group].binary_search(&index).unwrap_or(self.cast.len()))
+        group.map_or(index, |group| {
+            self.groups[&group]
+                .binary_search(&index)
+                .unwrap_or(self.cast.len())
+        })
     }
 
     fn statements(&self, acts: &[Act]) -> Vec<String> {
         let statement = |batch: &[Act]| {
             let code = match batch {
                 [act] => self.call(act, false),
-                _ => format!("wait({})", batch.iter().map(|act| self.call(act, true)).join(", ")),
+                _ => format!(
+                    "wait({})",
+                    batch.iter().map(|act| self.call(act, true)).join(", ")
+                ),
             };
-            if batch[0].remark.is_empty() { code } else { format!("{code}  {}", comment(&batch[0].remark)) }
+            if batch[0].remark.is_empty() {
+                code
+            } else {
+                format!("{code}  {}", comment(&batch[0].remark))
+            }
         };
-        acts.chunk_by(|_, next| next.is_batched).map(statement).collect()
+        acts.chunk_by(|_, next| next.is_batched)
+            .map(statement)
+            .collect()
     }
 
     fn call(&self, act: &Act, is_request: bool) -> String {
-        let method = format!("{}.{}", self.group_name(act.group), if is_request { "i" } else { "" });
+        let method = format!(
+            "{}.{}",
+            self.group_name(act.group),
+            if is_request { "i" } else { "" }
+        );
         let place = act.root.map_or(0, |root| self.place(act.group, root));
-        let data = if act.is_resized { "data.chunks(2)[0]" } else { "data" };
+        let data = if act.is_resized {
+            "data.chunks(2)[0]"
+        } else {
+            "data"
+        };
         match &act.operation {
             // Calls that are under way together cannot share a buffer, so these pass none.
             Operation::Send if is_request => format!("{method}send(to = {place})"),
@@ -162,10 +262,16 @@ impl Stage {
             Operation::Send => format!("{method}send({data}, {place})"),
             Operation::Recv => format!("{method}recv({data}, {place})"),
             _ if is_request => format!("{method}barrier()"),
-            Operation::Other(name) if name == SPLIT => format!("{method}split(color = {})", act.color),
+            Operation::Other(name) if name == SPLIT => {
+                format!("{method}split(color = {})", act.color)
+            }
             Operation::Collective(Collective::Barrier) => format!("{method}barrier()"),
-            Operation::Collective(collective) if collective.has_root() => format!("{method}{}({data}, root = {place})", collective.even()),
-            Operation::Collective(collective) if *collective != Collective::Custom => format!("{method}{}({data})", collective.even()),
+            Operation::Collective(collective) if collective.has_root() => {
+                format!("{method}{}({data}, root = {place})", collective.even())
+            }
+            Operation::Collective(collective) if *collective != Collective::Custom => {
+                format!("{method}{}({data})", collective.even())
+            }
             // A scan stands in for a call that the language lacks, since no trace has one.
             _ => format!("{method}scan({data})"),
         }

@@ -349,7 +349,10 @@ impl Frame {
     pub fn is_framework(&self) -> bool {
         let file = self.file.replace('\\', "/");
         let is_standard = file.contains("/lib/python") && !self.is_installed();
-        is_standard || file.contains("/torch/") || file.starts_with("torch/") || file.starts_with("<frozen")
+        is_standard
+            || file.contains("/torch/")
+            || file.starts_with("torch/")
+            || file.starts_with("<frozen")
     }
 
     /// Whether it is inside an installed package.
@@ -359,7 +362,9 @@ impl Frame {
 
     /// The innermost line of the user's own program, or failing that of a package other than PyTorch.
     pub fn of_user(stack: &[Self]) -> Option<&Self> {
-        let mut outside = stack.iter().filter(|frame| frame.line > 0 && !frame.is_framework());
+        let mut outside = stack
+            .iter()
+            .filter(|frame| frame.line > 0 && !frame.is_framework());
         let own = outside.clone().find(|frame| !frame.is_installed());
         own.or_else(|| outside.next())
     }

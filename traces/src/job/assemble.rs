@@ -14,22 +14,39 @@ use crate::evidence::{Account, Backend, Call, Membership, Progress, Signature, S
 const COUNTER_LEAD_MAX: u64 = 64;
 
 impl Job {
-    pub(crate) fn new(source: Source, mut accounts: BTreeMap<Rank, Account>, roster: &Roster) -> Self {
+    pub(crate) fn new(
+        source: Source,
+        mut accounts: BTreeMap<Rank, Account>,
+        roster: &Roster,
+    ) -> Self {
         accounts.values_mut().for_each(tidy);
         pseudo::restate_creations(&mut accounts);
         pseudo::restate_counts(&mut accounts);
         let (groups, indices) = members::identify(&accounts, roster.size, roster.is_size_stated);
-        let mut histories = (0..roster.size).map(|_| History::unseen(source)).collect_vec();
+        let mut histories = (0..roster.size)
+            .map(|_| History::unseen(source))
+            .collect_vec();
         let mut counters = Vec::new();
         for ((rank, mut account), indices) in accounts.into_iter().zip(indices) {
-            account.calls.iter_mut().for_each(|call| call.group = indices[call.group as usize]);
+            account
+                .calls
+                .iter_mut()
+                .for_each(|call| call.group = indices[call.group as usize]);
             histories[rank.index()] = History::new(&mut account, source);
             counters.push((rank, indices.into_iter().zip(account.groups).collect_vec()));
         }
-        let mut job = Self { source, histories, groups };
+        let mut job = Self {
+            source,
+            histories,
+            groups,
+        };
         job.seat();
         let is_message = |call: &&Call| call.signature.operation.is_point_to_point();
-        let messages = job.histories.iter().flat_map(|history| &history.calls).filter(is_message);
+        let messages = job
+            .histories
+            .iter()
+            .flat_map(|history| &history.calls)
+            .filter(is_message);
         let with_messages: FxHashSet<u32> = messages.map(|call| call.group).collect();
         for (rank, memberships) in counters {
             job.read_counters(rank, &memberships, &with_messages);
@@ -44,15 +61,25 @@ impl Job {
         for (history, rank) in self.histories.iter().zip((0..).map(Rank)) {
             for (call, index) in history.calls.iter().zip(0..) {
                 if !call.signature.operation.is_point_to_point() {
-                    self.groups[call.group as usize].seats.push(Seat { number: call.number, at: CallRef { rank, index } });
+                    self.groups[call.group as usize].seats.push(Seat {
+                        number: call.number,
+                        at: CallRef { rank, index },
+                    });
                 }
             }
         }
-        self.groups.par_iter_mut().for_each(|group| group.seats.sort_by_key(|seat| seat.number));
+        self.groups
+            .par_iter_mut()
+            .for_each(|group| group.seats.sort_by_key(|seat| seat.number));
     }
 
     /// Counters say how far a rank got where it lists no call, or only the unfinished ones.
-    fn read_counters(&mut self, rank: Rank, memberships: &[(u32, Membership)], with_messages: &FxHashSet<u32>) {
+    fn read_counters(
+        &mut self,
+        rank: Rank,
+        memberships: &[(u32, Membership)],
+        with_messages: &FxHashSet<u32>,
+    ) {
         let history = &mut self.histories[rank.index()];
         let is_dump = matches!(history.source, Source::Recorder(_));
         let lists_finished = history.calls.iter().any(|call| !is_unfinished(call));
@@ -61,14 +88,33 @@ impl Job {
             return;
         }
         let is_loose = |group: &Membership| is_dump && group.name.is_empty();
-        let loose = memberships.iter().filter(|(_, group)| is_loose(group)).filter_map(|(_, group)| group.enqueued).collect_vec();
+        let loose = memberships
+            .iter()
+            .filter(|(_, group)| is_loose(group))
+            .filter_map(|(_, group)| group.enqueued)
+            .collect_vec();
         for (index, membership) in memberships.iter().filter(|(_, group)| !is_loose(group)) {
             let seats = &self.groups[*index as usize].seats;
-            let (lowest, highest) = (seats.first().map_or(0, |seat| seat.number), seats.last().map(|seat| seat.number));
+            let (lowest, highest) = (
+                seats.first().map_or(0, |seat| seat.number),
+                seats.last().map(|seat| seat.number),
+            );
             // Under NCCL a counter holds the latest call's number, which may be a send's.
-            let is_plausible = |counter: &u64| !is_dump || highest.is_some_and(|highest| *counter <= highest.saturating_add(COUNTER_LEAD_MAX));
-            let guess = || loose.iter().copied().filter(|counter| counter + 1 >= lowest && is_plausible(counter)).min();
-            history.is_busy |= !is_dump && membership.completed.is_some() && membership.enqueued > membership.completed;
+            let is_plausible = |counter: &u64| {
+                !is_dump
+                    || highest
+                        .is_some_and(|highest| *counter <= highest.saturating_add(COUNTER_LEAD_MAX))
+            };
+            let guess = || {
+                loose
+                    .iter()
+                    .copied()
+                    .filter(|counter| counter + 1 >= lowest && is_plausible(counter))
+                    .min()
+            };
+            history.is_busy |= !is_dump
+                && membership.completed.is_some()
+                && membership.enqueued > membership.completed;
             let Some(enqueued) = membership.enqueued.or_else(guess).filter(is_plausible) else {
                 continue;
             };
@@ -76,9 +122,17 @@ impl Job {
             if has_messages && history.reach.contains_key(index) {
                 continue;
             }
-            let reach = history.reach.entry(*index).or_insert(Reach { at: membership.at, ..Reach::default() });
+            let reach = history.reach.entry(*index).or_insert(Reach {
+                at: membership.at,
+                ..Reach::default()
+            });
             reach.latest = reach.latest.max(enqueued);
-            reach.done = reach.done.max(membership.completed.filter(|&done| done <= enqueued && !has_messages).unwrap_or(0));
+            reach.done = reach.done.max(
+                membership
+                    .completed
+                    .filter(|&done| done <= enqueued && !has_messages)
+                    .unwrap_or(0),
+            );
         }
     }
 }
@@ -110,22 +164,44 @@ impl History {
         keep_latest_numbering(&mut calls);
         if account.source != view {
             // Two sources spell one call differently, as a barrier and an allreduce.
-            calls.iter_mut().for_each(|call| call.signature = Signature::of(call.signature.operation.clone()).into());
+            calls.iter_mut().for_each(|call| {
+                call.signature = Signature::of(call.signature.operation.clone()).into()
+            });
         }
         let mut seen = FxHashSet::default();
-        let mut firsts = calls.iter().filter(|call| seen.insert((call.group, call.signature.operation.is_point_to_point())));
-        let mut counted = account.groups.iter().filter(|group| group.enqueued > Some(0));
+        let mut firsts = calls
+            .iter()
+            .filter(|call| seen.insert((call.group, call.signature.operation.is_point_to_point())));
+        let mut counted = account
+            .groups
+            .iter()
+            .filter(|group| group.enqueued > Some(0));
         let is_whole = match account.source {
-            Source::Recorder(_) => firsts.all(|call| call.number <= 1) && counted.nth(calls.iter().map(|call| call.group).unique().count()).is_none(),
+            Source::Recorder(_) => {
+                firsts.all(|call| call.number <= 1)
+                    && counted
+                        .nth(calls.iter().map(|call| call.group).unique().count())
+                        .is_none()
+            }
             source => matches!(source, Source::CallLog | Source::Profile),
         };
-        let mut history = Self { sight, file: account.file.clone(), calls, is_whole: is_whole && sight == Sight::Seen, ..Self::unseen(account.source) };
+        let mut history = Self {
+            sight,
+            file: account.file.clone(),
+            calls,
+            is_whole: is_whole && sight == Sight::Seen,
+            ..Self::unseen(account.source)
+        };
         history.count_reach();
         history
     }
 
     pub(super) fn count_reach(&mut self) {
-        for call in self.calls.iter().filter(|call| !call.signature.operation.is_point_to_point()) {
+        for call in self
+            .calls
+            .iter()
+            .filter(|call| !call.signature.operation.is_point_to_point())
+        {
             let reach = self.reach.entry(call.group).or_default();
             (reach.latest, reach.at) = (call.number, call.at);
             if call.progress == Progress::Completed {
@@ -142,7 +218,10 @@ fn tidy(account: &mut Account) {
     let is_message = |call: &Call| call.signature.operation.is_point_to_point();
     let is_numbered = matches!(account.source, Source::Recorder(_) | Source::Messages);
     account.calls.retain_mut(|call| {
-        let Some(count) = counts.get_mut(call.group as usize).map(|counts| &mut counts[usize::from(is_message(call))]) else {
+        let Some(count) = counts
+            .get_mut(call.group as usize)
+            .map(|counts| &mut counts[usize::from(is_message(call))])
+        else {
             return false;
         };
         *count += 1;
@@ -155,7 +234,9 @@ fn tidy(account: &mut Account) {
         // Messages repeat, and only the first failure in a group says where a rank was.
         account.calls.sort_by_key(|call| call.number);
         let mut seen = FxHashSet::default();
-        account.calls.retain(|call| seen.insert((call.group, is_message(call))));
+        account
+            .calls
+            .retain(|call| seen.insert((call.group, is_message(call))));
         account.calls.sort_by_key(|call| call.at);
     }
 }
@@ -166,7 +247,11 @@ fn keep_latest_numbering(calls: &mut Vec<Call>) {
     let mut is_current = |call: &Call| {
         let ceiling = ceilings.entry(call.group).or_insert(u64::MAX);
         if !call.signature.operation.is_point_to_point() {
-            *ceiling = if call.number < *ceiling { call.number } else { 0 };
+            *ceiling = if call.number < *ceiling {
+                call.number
+            } else {
+                0
+            };
         }
         *ceiling > 0
     };

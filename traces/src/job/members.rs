@@ -25,8 +25,16 @@ enum Distinction {
 }
 
 /// The groups, and for each account the group of each of its memberships.
-pub(super) fn identify(accounts: &BTreeMap<Rank, Account>, world_size: u32, is_size_stated: bool) -> (Vec<Group>, Vec<Vec<u32>>) {
-    let memberships = || accounts.iter().flat_map(|(&rank, account)| account.groups.iter().map(move |group| (rank, group)));
+pub(super) fn identify(
+    accounts: &BTreeMap<Rank, Account>,
+    world_size: u32,
+    is_size_stated: bool,
+) -> (Vec<Group>, Vec<Vec<u32>>) {
+    let memberships = || {
+        accounts
+            .iter()
+            .flat_map(|(&rank, account)| account.groups.iter().map(move |group| (rank, group)))
+    };
     let mut worlds = FxHashSet::default();
     let mut lists: FxHashMap<&str, FxHashSet<&Arc<[Rank]>>> = FxHashMap::default();
     let (mut holders, mut shared_names) = (FxHashMap::default(), FxHashSet::default());
@@ -36,36 +44,75 @@ pub(super) fn identify(accounts: &BTreeMap<Rank, Account>, world_size: u32, is_s
             worlds.insert(name);
         } else if let Some(members) = &group.members {
             lists.entry(name).or_default().insert(members);
-        } else if name.is_empty() || group.rank.is_some_and(|place| *holders.entry((name, place)).or_insert(rank) != rank) {
+        } else if name.is_empty()
+            || group
+                .rank
+                .is_some_and(|place| *holders.entry((name, place)).or_insert(rank) != rank)
+        {
             shared_names.insert(name);
         }
     }
-    let is_renumbered = |(rank, group): (Rank, &Membership)| group.name.is_empty() && group.rank.is_some_and(|place| place != rank.0);
+    let is_renumbered = |(rank, group): (Rank, &Membership)| {
+        group.name.is_empty() && group.rank.is_some_and(|place| place != rank.0)
+    };
     let is_unnamed_world = !memberships().any(is_renumbered);
     let mut groups: IndexMap<(&str, Distinction), Group, FxBuildHasher> = IndexMap::default();
     let mut place = |rank: Rank, membership| {
-        let (name, Membership { members, rank: place, .. }) = (name_of(membership), membership);
-        let is_world = worlds.contains(name) || name.is_empty() && members.is_none() && place.is_some() && is_unnamed_world;
-        let listed = members.iter().chain(lists.get(name).into_iter().flatten().copied()).find(|members| members.contains(&rank));
+        let (
+            name,
+            Membership {
+                members,
+                rank: place,
+                ..
+            },
+        ) = (name_of(membership), membership);
+        let is_world = worlds.contains(name)
+            || name.is_empty() && members.is_none() && place.is_some() && is_unnamed_world;
+        let listed = members
+            .iter()
+            .chain(lists.get(name).into_iter().flatten().copied())
+            .find(|members| members.contains(&rank));
         let distinction = match (listed, place) {
             _ if is_world => Distinction::None,
             (Some(members), _) => Distinction::Members(members.clone()),
-            (None, Some(place)) if shared_names.contains(name) => Distinction::Offset(i64::from(rank.0) - i64::from(*place)),
+            (None, Some(place)) if shared_names.contains(name) => {
+                Distinction::Offset(i64::from(rank.0) - i64::from(*place))
+            }
             (None, _) => Distinction::None,
         };
         let entry = groups.entry((name, distinction));
         let index = entry.index() as u32;
         let group = entry.or_insert_with(|| match (is_world, listed) {
-            (true, _) => Group { is_world, is_certain: is_size_stated, ..listing(membership, (0..world_size).map(Rank)) },
-            (false, members) => listing(membership, members.into_iter().flat_map(|members| members.iter().copied())),
+            (true, _) => Group {
+                is_world,
+                is_certain: is_size_stated,
+                ..listing(membership, (0..world_size).map(Rank))
+            },
+            (false, members) => listing(
+                membership,
+                members
+                    .into_iter()
+                    .flat_map(|members| members.iter().copied()),
+            ),
         });
         group.members.push(rank);
-        group.places.extend(place.filter(|_| !is_world).map(|place| (place, rank)));
+        group
+            .places
+            .extend(place.filter(|_| !is_world).map(|place| (place, rank)));
         group.size = group.size.max(membership.size);
         group.timeout_ms = group.timeout_ms.max(membership.timeout_ms);
         index
     };
-    let indices = accounts.iter().map(|(&rank, account)| account.groups.iter().map(|group| place(rank, group)).collect()).collect();
+    let indices = accounts
+        .iter()
+        .map(|(&rank, account)| {
+            account
+                .groups
+                .iter()
+                .map(|group| place(rank, group))
+                .collect()
+        })
+        .collect();
     let mut groups = groups.into_values().collect_vec();
     for group in &mut groups {
         group.members.sort_unstable();
@@ -76,12 +123,20 @@ pub(super) fn identify(accounts: &BTreeMap<Rank, Account>, world_size: u32, is_s
 }
 
 fn name_of(group: &Membership) -> &str {
-    if group.is_world && group.name.is_empty() { "0" } else { &group.name }
+    if group.is_world && group.name.is_empty() {
+        "0"
+    } else {
+        &group.name
+    }
 }
 
 fn listing(membership: &Membership, members: impl Iterator<Item = Rank>) -> Group {
     let members = members.collect_vec();
-    let name: String = name_of(membership).chars().take_while(|&letter| letter != SORT_MARK).take(24).collect();
+    let name: String = name_of(membership)
+        .chars()
+        .take_while(|&letter| letter != SORT_MARK)
+        .take(24)
+        .collect();
     let label = match (name.as_str(), membership.description.as_str()) {
         (_, "default_pg") => "the default group".to_owned(),
         ("0", _) if membership.is_world => "the default group".to_owned(),
@@ -110,7 +165,9 @@ impl Job {
             return;
         }
         for index in 0..self.groups.len() {
-            let size = self.gathered_size(&self.groups[index]).filter(|_| self.is_from(Backend::Gloo));
+            let size = self
+                .gathered_size(&self.groups[index])
+                .filter(|_| self.is_from(Backend::Gloo));
             let group = &mut self.groups[index];
             group.size = group.size.or(size);
             group.is_certain |= group.size == Some(group.members.len() as u32);
@@ -118,12 +175,22 @@ impl Job {
         if !is_size_stated && self.unseen().next().is_none() && self.lacks_last_rank() {
             let rank = Rank(self.histories.len() as u32);
             self.histories.push(super::History::unseen(self.source));
-            self.groups.iter_mut().filter(|group| group.is_world).for_each(|world| world.members.push(rank));
+            self.groups
+                .iter_mut()
+                .filter(|group| group.is_world)
+                .for_each(|world| world.members.push(rank));
         }
-        let unknown = self.ranks().filter(|&rank| self.history(rank).sight != super::Sight::Seen).collect_vec();
+        let unknown = self
+            .ranks()
+            .filter(|&rank| self.history(rank).sight != super::Sight::Seen)
+            .collect_vec();
         for group in &mut self.groups {
             if !group.is_certain && !group.is_world && unknown.len() <= PRESUMED_MAX {
-                group.presumed = unknown.iter().copied().filter(|&rank| !group.has(rank)).collect();
+                group.presumed = unknown
+                    .iter()
+                    .copied()
+                    .filter(|&rank| !group.has(rank))
+                    .collect();
                 group.members.extend(&group.presumed);
                 group.members.sort_unstable();
             }
@@ -133,7 +200,9 @@ impl Job {
     /// An allgather's output is as many inputs as there are members.
     fn gathered_size(&self, group: &Group) -> Option<u32> {
         let mut signatures = group.seats.iter().map(|seat| &self.call(seat.at).signature);
-        let gather = signatures.find(|signature| signature.operation == Operation::Collective(Collective::Allgather))?;
+        let gather = signatures.find(|signature| {
+            signature.operation == Operation::Collective(Collective::Allgather)
+        })?;
         gather.output?.checked_div(gather.input?)?.try_into().ok()
     }
 
@@ -141,18 +210,43 @@ impl Job {
     fn lacks_last_rank(&self) -> bool {
         let purpose = |group: &Group| {
             let call = self.call(group.seats.first()?.at);
-            Some((group.description.clone(), call.signature.clone(), call.stack.clone()))
+            Some((
+                group.description.clone(),
+                call.signature.clone(),
+                call.stack.clone(),
+            ))
         };
-        let subgroups = || self.groups.iter().filter(|group| !group.is_world && !group.seats.is_empty());
-        let largest = subgroups().map(|group| (purpose(group), group.members.len())).into_grouping_map().max();
+        let subgroups = || {
+            self.groups
+                .iter()
+                .filter(|group| !group.is_world && !group.seats.is_empty())
+        };
+        let largest = subgroups()
+            .map(|group| (purpose(group), group.members.len()))
+            .into_grouping_map()
+            .max();
         // The last rank of a mesh ends each of its groups, and that is the only member they share.
         let next = self.histories.len() as u32;
         let ends_short = |group: &&Group| {
             let is_next = |(a, b): (&Rank, &Rank)| b.0 + (b.0 - a.0) == next;
-            largest[&purpose(group)] == group.members.len() + 1 && group.members.iter().tuple_windows().last().is_none_or(is_next)
+            largest[&purpose(group)] == group.members.len() + 1
+                && group
+                    .members
+                    .iter()
+                    .tuple_windows()
+                    .last()
+                    .is_none_or(is_next)
         };
         let is_short = |group: &Group| group.size == Some(group.members.len() as u32 + 1);
-        self.is_from(Backend::Gloo) && self.histories.iter().all(|history| history.sight == super::Sight::Seen)
-            && (self.groups.iter().any(|group| group.is_world && is_short(group)) || subgroups().filter(ends_short).count() >= 2)
+        self.is_from(Backend::Gloo)
+            && self
+                .histories
+                .iter()
+                .all(|history| history.sight == super::Sight::Seen)
+            && (self
+                .groups
+                .iter()
+                .any(|group| group.is_world && is_short(group))
+                || subgroups().filter(ends_short).count() >= 2)
     }
 }

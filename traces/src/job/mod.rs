@@ -132,7 +132,10 @@ impl Job {
 
     /// The global rank at the other end of a send or receive.
     pub fn peer(&self, call: &Call) -> Option<Rank> {
-        let place = call.signature.peer.filter(|_| call.signature.operation.is_point_to_point())?;
+        let place = call
+            .signature
+            .peer
+            .filter(|_| call.signature.operation.is_point_to_point())?;
         self.groups[call.group as usize].places.get(&place).copied()
     }
 
@@ -145,7 +148,8 @@ impl Job {
     }
 
     pub fn unseen(&self) -> impl Iterator<Item = Rank> + '_ {
-        self.ranks().filter(|&rank| self.history(rank).sight == Sight::Unseen)
+        self.ranks()
+            .filter(|&rank| self.history(rank).sight == Sight::Unseen)
     }
 
     pub fn cite(&self, at: CallRef) -> Citation {
@@ -171,7 +175,11 @@ impl Job {
 
     /// Such as `allreduce #8 of group 3`.
     pub fn full_name(&self, at: CallRef) -> String {
-        let word = if self.operation(at).is_point_to_point() { "in" } else { "of" };
+        let word = if self.operation(at).is_point_to_point() {
+            "in"
+        } else {
+            "of"
+        };
         format!("{} {word} {}", self.name(at), self.group_of(at).label)
     }
 
@@ -207,7 +215,8 @@ impl History {
 
     /// Whether it was within such a body after its first `count` calls.
     pub fn is_mid_step(&self, count: usize) -> bool {
-        let Some((last, earlier)) = self.calls[..count].split_last().filter(|_| self.is_whole) else {
+        let Some((last, earlier)) = self.calls[..count].split_last().filter(|_| self.is_whole)
+        else {
             return false;
         };
         let first_like = |call: &Call| earlier.iter().position(|other| is_same_step(call, other));
@@ -222,7 +231,10 @@ impl Group {
     }
 
     pub fn known_members(&self) -> impl Iterator<Item = Rank> + '_ {
-        self.members.iter().copied().filter(|rank| !self.presumed.contains(rank))
+        self.members
+            .iter()
+            .copied()
+            .filter(|rank| !self.presumed.contains(rank))
     }
 
     pub fn meetings(&self) -> impl Iterator<Item = &[Seat]> {
@@ -236,7 +248,10 @@ impl Group {
 }
 
 pub(crate) fn is_unfinished(call: &Call) -> bool {
-    matches!(call.progress, Progress::Open | Progress::Started | Progress::Failed)
+    matches!(
+        call.progress,
+        Progress::Open | Progress::Started | Progress::Failed
+    )
 }
 
 /// Whether two calls of a rank could be the same line of its program, in different turns of a loop.
@@ -244,5 +259,7 @@ pub(crate) fn is_same_step(a: &Call, b: &Call) -> bool {
     let (x, y) = (&a.signature, &b.signature);
     // Where stacks tell lines apart, sizes are free to vary from step to step.
     let is_same_size = a.stack.is_some() || x.count() == y.count();
-    (a.group, &x.operation, x.peer) == (b.group, &y.operation, y.peer) && is_same_size && a.stack == b.stack
+    (a.group, &x.operation, x.peer) == (b.group, &y.operation, y.peer)
+        && is_same_size
+        && a.stack == b.stack
 }

@@ -46,28 +46,60 @@ impl Programs {
         let (steps, origins): (Vec<_>, Vec<_>) = job.ranks().map(write).unzip();
         let members = selection.members.iter().map(Vec::as_slice).collect_vec();
         let schedule = Schedule::observed(&members, &steps).ok()?;
-        let call = |at: OpRef| Some(CallRef { rank: at.rank, index: origins[at.rank.index()][at.index as usize]? });
-        let attendees = |meeting: &quadrille_schedule::Meeting| meeting.attendees.iter().filter_map(|&(_, at)| call(at)).collect_vec();
+        let call = |at: OpRef| {
+            Some(CallRef {
+                rank: at.rank,
+                index: origins[at.rank.index()][at.index as usize]?,
+            })
+        };
+        let attendees = |meeting: &quadrille_schedule::Meeting| {
+            meeting
+                .attendees
+                .iter()
+                .filter_map(|&(_, at)| call(at))
+                .collect_vec()
+        };
         let mut messages = Vec::new();
         for (steps, rank) in steps.iter().zip(job.ranks()) {
             messages.extend(steps.iter().zip(0..).filter_map(|(step, index)| {
                 let (Observed::Send { peer, .. }, send) = (*step, OpRef { rank, index }) else {
                     return None;
                 };
-                Some([call(send)?, call(OpRef { rank: peer, index: schedule.matching().partner(send)? })?])
+                Some([
+                    call(send)?,
+                    call(OpRef {
+                        rank: peer,
+                        index: schedule.matching().partner(send)?,
+                    })?,
+                ])
             }));
         }
         let waits = quadrille_sim::waits(&schedule);
         let (mut stalls, mut places) = (Vec::new(), Vec::new());
         for stall in waits.stalls {
             let requests = stall.requests.into_iter().filter_map(call);
-            let waiters = requests.filter(|&at| job.call(at).progress != Progress::Completed).collect_vec();
+            let waiters = requests
+                .filter(|&at| job.call(at).progress != Progress::Completed)
+                .collect_vec();
             places.push((!waiters.is_empty()).then_some(stalls.len()));
-            stalls.extend((!waiters.is_empty()).then_some(Stall { waiters, awaited: stall.awaited }));
+            stalls.extend((!waiters.is_empty()).then_some(Stall {
+                waiters,
+                awaited: stall.awaited,
+            }));
         }
-        let cycles = waits.cycles.iter().map(|cycle| cycle.iter().filter_map(|&stall| places[stall]).collect_vec());
+        let cycles = waits.cycles.iter().map(|cycle| {
+            cycle
+                .iter()
+                .filter_map(|&stall| places[stall])
+                .collect_vec()
+        });
         Some(Self {
-            meetings: schedule.meetings().iter().map(attendees).filter(|calls| calls.len() > 1).collect(),
+            meetings: schedule
+                .meetings()
+                .iter()
+                .map(attendees)
+                .filter(|calls| calls.len() > 1)
+                .collect(),
             messages,
             stalls,
             cycles: cycles.filter(|cycle| !cycle.is_empty()).collect(),
@@ -88,13 +120,31 @@ impl Selection {
     fn new(job: &Job) -> Self {
         let is_settled = |seats: &[Seat]| {
             let first = &job.call(seats[0].at).signature;
-            seats.iter().map(|seat| job.call(seat.at)).all(|call| call.progress == Progress::Completed && call.signature == *first)
+            seats
+                .iter()
+                .map(|seat| job.call(seat.at))
+                .all(|call| call.progress == Progress::Completed && call.signature == *first)
         };
-        let numbers = |group: &Group| group.meetings().filter(|seats| !is_settled(seats)).map(|seats| seats[0].number).collect();
+        let numbers = |group: &Group| {
+            group
+                .meetings()
+                .filter(|seats| !is_settled(seats))
+                .map(|seats| seats[0].number)
+                .collect()
+        };
         // With no sign of completion, a rank whose log is missing would hold up the very first call.
         let members = |group: &Group| {
-            let shows_progress = job.source != Source::CallLog || group.seats.iter().any(|seat| is_unfinished(job.call(seat.at)));
-            group.members.iter().copied().filter(|&rank| shows_progress || job.history(rank).sight == Sight::Seen).collect()
+            let shows_progress = job.source != Source::CallLog
+                || group
+                    .seats
+                    .iter()
+                    .any(|seat| is_unfinished(job.call(seat.at)));
+            group
+                .members
+                .iter()
+                .copied()
+                .filter(|&rank| shows_progress || job.history(rank).sight == Sight::Seen)
+                .collect()
         };
         Self {
             members: job.groups.iter().map(members).collect(),
@@ -114,17 +164,27 @@ fn select_messages(job: &Job) -> Vec<CallRef> {
                 (Operation::Recv, Some(peer)) => (1, peer, rank),
                 _ => continue,
             };
-            connections.entry((call.group, from, to)).or_default()[end].push(CallRef { rank, index });
+            connections.entry((call.group, from, to)).or_default()[end]
+                .push(CallRef { rank, index });
         }
     }
     let mut selected = Vec::new();
     for ((_, from, to), [sends, receives]) in connections {
-        let is_whole = job.history(from).is_whole && job.history(to).is_whole && (job.source != Source::Profile || sends.len() == receives.len());
+        let is_whole = job.history(from).is_whole
+            && job.history(to).is_whole
+            && (job.source != Source::Profile || sends.len() == receives.len());
         let is_settled = |(send, receive): &(&CallRef, &CallRef)| {
             let calls = [job.call(**send), job.call(**receive)];
-            calls.iter().all(|call| call.progress == Progress::Completed) && calls[0].signature.count() == calls[1].signature.count()
+            calls
+                .iter()
+                .all(|call| call.progress == Progress::Completed)
+                && calls[0].signature.count() == calls[1].signature.count()
         };
-        let settled = if is_whole { sends.iter().zip(&receives).take_while(is_settled).count() } else { 0 };
+        let settled = if is_whole {
+            sends.iter().zip(&receives).take_while(is_settled).count()
+        } else {
+            0
+        };
         let rest = sends[settled..].iter().chain(&receives[settled..]);
         selected.extend(rest.filter(|&&at| is_whole || is_unfinished(job.call(at))));
     }
@@ -148,29 +208,56 @@ impl<'a> Writer<'a> {
     fn new(job: &'a Job, selection: &'a Selection, rank: Rank) -> Self {
         let made = |(&group, reach): (&u32, &super::Reach)| {
             let numbers = selection.numbers[group as usize].iter().copied();
-            (group, numbers.take_while(|&number| number <= reach.latest).collect())
+            (
+                group,
+                numbers
+                    .take_while(|&number| number <= reach.latest)
+                    .collect(),
+            )
         };
         let pending = job.history(rank).reach.iter().map(made).collect();
-        Self { job, selection, rank, steps: Vec::new(), origins: Vec::new(), pending }
+        Self {
+            job,
+            selection,
+            rank,
+            steps: Vec::new(),
+            origins: Vec::new(),
+            pending,
+        }
     }
 
     fn write(mut self, order: Order) -> (Vec<Observed>, Vec<Option<u32>>) {
         let history = self.job.history(self.rank);
-        self.pending.keys().copied().collect_vec().into_iter().for_each(|group| self.catch_up(group));
+        self.pending
+            .keys()
+            .copied()
+            .collect_vec()
+            .into_iter()
+            .for_each(|group| self.catch_up(group));
         let frontier = frontier(history, order);
         let mut batch = self.steps.len();
         for (index, call) in history.calls.iter().enumerate() {
             let is_message = call.signature.operation.is_point_to_point();
             // A log does not show which sends and receives block, so only the last are awaited.
-            let blocks = call.progress == Progress::Unknown && !is_message && order == Order::Queued && index < frontier.start;
+            let blocks = call.progress == Progress::Unknown
+                && !is_message
+                && order == Order::Queued
+                && index < frontier.start;
             if blocks || index == frontier.start {
                 batch = self.steps.len();
             }
             self.post(call, index as u32);
             if blocks || index + 1 == frontier.end {
-                self.push(Observed::Wait { count: (self.steps.len() - batch) as u32 }, None);
+                self.push(
+                    Observed::Wait {
+                        count: (self.steps.len() - batch) as u32,
+                    },
+                    None,
+                );
             }
-            if index + 1 == frontier.end && history.calls[frontier.clone()].iter().any(is_unfinished) {
+            if index + 1 == frontier.end
+                && history.calls[frontier.clone()].iter().any(is_unfinished)
+            {
                 self.push(Observed::Halt, None);
             }
         }
@@ -178,15 +265,29 @@ impl<'a> Writer<'a> {
     }
 
     fn post(&mut self, call: &Call, index: u32) {
-        let (group, at) = (call.group, CallRef { rank: self.rank, index });
+        let (group, at) = (
+            call.group,
+            CallRef {
+                rank: self.rank,
+                index,
+            },
+        );
         let step = match (&call.signature.operation, self.job.peer(call)) {
-            (Operation::Send | Operation::Recv, _) if self.selection.messages.binary_search(&at).is_err() => return,
+            (Operation::Send | Operation::Recv, _)
+                if self.selection.messages.binary_search(&at).is_err() =>
+            {
+                return;
+            }
             (Operation::Send, Some(peer)) => Observed::Send { group, peer },
             (Operation::Recv, Some(peer)) => Observed::Recv { group, peer },
             _ if self.pending.get(&group).and_then(VecDeque::front) != Some(&call.number) => return,
             (operation, _) => {
                 self.pending.entry(group).or_default().pop_front();
-                let collective = if let Operation::Collective(collective) = operation { *collective } else { Collective::Custom };
+                let collective = if let Operation::Collective(collective) = operation {
+                    *collective
+                } else {
+                    Collective::Custom
+                };
                 self.push(Observed::Call { group, collective }, Some(index));
                 return self.catch_up(group);
             }
@@ -198,12 +299,22 @@ impl<'a> Writer<'a> {
     fn catch_up(&mut self, group: u32) {
         let is_unlisted = |number: &u64| {
             let seats = self.job.groups[group as usize].meeting(*number);
-            seats.binary_search_by_key(&self.rank, |seat| seat.at.rank).is_err()
+            seats
+                .binary_search_by_key(&self.rank, |seat| seat.at.rank)
+                .is_err()
         };
         let pending = self.pending.entry(group).or_default();
         let count = pending.iter().copied().take_while(is_unlisted).count();
         pending.drain(..count);
-        (0..count).for_each(|_| self.push(Observed::Call { group, collective: Collective::Custom }, None));
+        (0..count).for_each(|_| {
+            self.push(
+                Observed::Call {
+                    group,
+                    collective: Collective::Custom,
+                },
+                None,
+            )
+        });
     }
 
     fn push(&mut self, step: Observed, origin: Option<u32>) {
@@ -216,13 +327,28 @@ impl<'a> Writer<'a> {
 fn frontier(history: &History, order: Order) -> Range<usize> {
     let (calls, end) = (&history.calls, history.calls.len());
     let Some(first) = calls.iter().position(is_unfinished) else {
-        let is_awaited = |call: &&Call| call.progress == Progress::Unknown && (order == Order::Concurrent || call.signature.operation.is_point_to_point());
+        let is_awaited = |call: &&Call| {
+            call.progress == Progress::Unknown
+                && (order == Order::Concurrent || call.signature.operation.is_point_to_point())
+        };
         return end - calls.iter().rev().take_while(is_awaited).count()..end;
     };
     if order == Order::Concurrent || history.source != Source::Recorder(Backend::Stream) {
         return first..end;
     }
-    let after = |progress| calls.iter().rposition(|call| call.progress == progress).map_or(0, |index| index + 1);
-    let running = (after(Progress::Completed).max(first) + 1).max(after(Progress::Started)).min(end);
-    first..running + calls[running..].iter().take_while(|call| call.is_batched).count()
+    let after = |progress| {
+        calls
+            .iter()
+            .rposition(|call| call.progress == progress)
+            .map_or(0, |index| index + 1)
+    };
+    let running = (after(Progress::Completed).max(first) + 1)
+        .max(after(Progress::Started))
+        .min(end);
+    first
+        ..running
+            + calls[running..]
+                .iter()
+                .take_while(|call| call.is_batched)
+                .count()
 }

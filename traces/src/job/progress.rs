@@ -11,10 +11,16 @@ impl Job {
         let Source::Recorder(backend) = self.source else {
             return;
         };
-        if let Some(deadline_ns) = self.first_missed_deadline().filter(|_| backend != Backend::Quadrille) {
+        if let Some(deadline_ns) = self
+            .first_missed_deadline()
+            .filter(|_| backend != Backend::Quadrille)
+        {
             self.rewind(deadline_ns);
         }
-        let overtaken = self.unfinished().filter(|&at| self.is_overtaken(at)).collect_vec();
+        let overtaken = self
+            .unfinished()
+            .filter(|&at| self.is_overtaken(at))
+            .collect_vec();
         self.mark(overtaken, Progress::Completed);
         match backend {
             Backend::Gloo => self.reopen(roster),
@@ -27,7 +33,9 @@ impl Job {
     fn unfinished(&self) -> impl Iterator<Item = CallRef> + '_ {
         self.ranks().flat_map(|rank| {
             let calls = self.history(rank).calls.iter().zip(0..);
-            calls.filter(|(call, _)| is_unfinished(call)).map(move |(_, index)| CallRef { rank, index })
+            calls
+                .filter(|(call, _)| is_unfinished(call))
+                .map(move |(_, index)| CallRef { rank, index })
         })
     }
 
@@ -47,8 +55,10 @@ impl Job {
             group.meetings().find_map(|seats| {
                 let (first, last) = seats.iter().minmax_by_key(time).into_option()?;
                 let spread_ns = time(&last) - time(&first);
-                let gave_up = is_unfinished(self.call(first.at)) || self.is_from(Backend::Gloo) && self.is_last(first.at);
-                let is_missed = clocks_agree && gave_up && time(&first) > 0 && spread_ns > timeout_ns;
+                let gave_up = is_unfinished(self.call(first.at))
+                    || self.is_from(Backend::Gloo) && self.is_last(first.at);
+                let is_missed =
+                    clocks_agree && gave_up && time(&first) > 0 && spread_ns > timeout_ns;
                 clocks_agree = spread_ns < timeout_ns / 2;
                 is_missed.then(|| time(&first) + timeout_ns)
             })
@@ -59,11 +69,26 @@ impl Job {
     /// Leaves out the calls made after a moment.
     fn rewind(&mut self, moment_ns: u64) {
         for history in &mut self.histories {
-            let kept = history.calls.iter().take_while(|call| call.time_ns <= moment_ns).count();
+            let kept = history
+                .calls
+                .iter()
+                .take_while(|call| call.time_ns <= moment_ns)
+                .count();
             let late = history.calls.split_off(kept);
-            for call in late.iter().rev().filter(|call| !call.signature.operation.is_point_to_point()) {
+            for call in late
+                .iter()
+                .rev()
+                .filter(|call| !call.signature.operation.is_point_to_point())
+            {
                 let latest = call.number.saturating_sub(1);
-                history.reach.insert(call.group, Reach { latest, done: 0, at: call.at });
+                history.reach.insert(
+                    call.group,
+                    Reach {
+                        latest,
+                        done: 0,
+                        at: call.at,
+                    },
+                );
             }
             history.late_call = late.into_iter().next();
             history.count_reach();
@@ -75,11 +100,21 @@ impl Job {
     fn is_overtaken(&self, at: CallRef) -> bool {
         let (call, history) = (self.call(at), self.history(at.rank));
         let done = history.reach.get(&call.group).map_or(0, |reach| reach.done);
-        let is_listed = self.group_of(at).meeting(done).binary_search_by_key(&at.rank, |seat| seat.at.rank).is_ok();
-        let has_later = !call.signature.operation.is_point_to_point() && done > call.number && is_listed;
+        let is_listed = self
+            .group_of(at)
+            .meeting(done)
+            .binary_search_by_key(&at.rank, |seat| seat.at.rank)
+            .is_ok();
+        let has_later =
+            !call.signature.operation.is_point_to_point() && done > call.number && is_listed;
         // Gloo runs a group's calls side by side, but retires each a moment after its caller goes on.
         match self.is_from(Backend::Gloo) {
-            true => !self.is_last(at) && call.signature.operation.synchronises() && self.is_finished_elsewhere(at) && self.meeting(at).len() == self.group_of(at).members.len(),
+            true => {
+                !self.is_last(at)
+                    && call.signature.operation.synchronises()
+                    && self.is_finished_elsewhere(at)
+                    && self.meeting(at).len() == self.group_of(at).members.len()
+            }
             false => has_later && call.progress != Progress::Failed,
         }
     }
@@ -87,59 +122,121 @@ impl Job {
     /// Whether another member has completed a collective.
     pub fn is_finished_elsewhere(&self, at: CallRef) -> bool {
         let call = self.call(at);
-        let is_finished = |&rank: &Rank| self.history(rank).reach.get(&call.group).is_some_and(|reach| reach.done >= call.number);
+        let is_finished = |&rank: &Rank| {
+            self.history(rank)
+                .reach
+                .get(&call.group)
+                .is_some_and(|reach| reach.done >= call.number)
+        };
         let seats = self.meeting(at);
-        let is_listed = |rank: &&Rank| seats.binary_search_by_key(*rank, |seat| seat.at.rank).is_ok();
+        let is_listed = |rank: &&Rank| {
+            seats
+                .binary_search_by_key(*rank, |seat| seat.at.rank)
+                .is_ok()
+        };
         !call.signature.operation.is_point_to_point()
-            && (seats.iter().any(|seat| self.call(seat.at).progress == Progress::Completed)
-                || self.group_of(at).members.iter().filter(|rank| !is_listed(rank)).any(is_finished))
+            && (seats
+                .iter()
+                .any(|seat| self.call(seat.at).progress == Progress::Completed)
+                || self
+                    .group_of(at)
+                    .members
+                    .iter()
+                    .filter(|rank| !is_listed(rank))
+                    .any(is_finished))
     }
 
     /// A rank whose device has failed goes on showing calls as open that its peers have completed.
     fn thaw(&mut self) {
         let done = |(group, index): (&Group, u32)| {
-            let reaches = group.members.iter().filter_map(|&rank| self.history(rank).reach.get(&index));
+            let reaches = group
+                .members
+                .iter()
+                .filter_map(|&rank| self.history(rank).reach.get(&index));
             reaches.map(|reach| reach.done).max().unwrap_or(0)
         };
         let done = self.groups.iter().zip(0..).map(done).collect_vec();
         for history in &mut self.histories {
             let calls = history.calls.iter().enumerate();
-            let stale = calls.filter(|(_, call)| is_unfinished(call) && call.signature.operation.synchronises() && call.number <= done[call.group as usize]);
+            let stale = calls.filter(|(_, call)| {
+                is_unfinished(call)
+                    && call.signature.operation.synchronises()
+                    && call.number <= done[call.group as usize]
+            });
             let stale = stale.map(|(index, call)| (index, call.group)).collect_vec();
             // One such call may really be stuck on this rank alone; its peers could not have finished two.
-            if let (Some(&(first, _)), Some(&(last, _)), false) = (stale.first(), stale.last(), stale.iter().map(|found| found.1).all_unique()) {
+            if let (Some(&(first, _)), Some(&(last, _)), false) = (
+                stale.first(),
+                stale.last(),
+                stale.iter().map(|found| found.1).all_unique(),
+            ) {
                 history.frozen_at = Some(first as u32);
-                history.calls[..=last].iter_mut().for_each(|call| call.progress = Progress::Completed);
+                history.calls[..=last]
+                    .iter_mut()
+                    .for_each(|call| call.progress = Progress::Completed);
             }
         }
     }
 
     /// Gloo retires a call that failed just as one that finished.
     fn reopen(&mut self, roster: &Roster) {
-        let floor = |(group, index): (&Group, u32)| group.members.iter().filter_map(|&rank| self.history(rank).latest(index)).min();
+        let floor = |(group, index): (&Group, u32)| {
+            group
+                .members
+                .iter()
+                .filter_map(|&rank| self.history(rank).latest(index))
+                .min()
+        };
         let floors = self.groups.iter().zip(0..).map(floor).collect_vec();
-        let lacks_member = |at: &CallRef| floors[self.call(*at).group as usize].is_some_and(|floor| floor < self.call(*at).number);
+        let lacks_member = |at: &CallRef| {
+            floors[self.call(*at).group as usize].is_some_and(|floor| floor < self.call(*at).number)
+        };
         let is_retired = |at: &CallRef| self.call(*at).progress == Progress::Completed;
-        let lasts = self.ranks().filter_map(|rank| self.last_call(rank)).collect_vec();
+        let lasts = self
+            .ranks()
+            .filter_map(|rank| self.last_call(rank))
+            .collect_vec();
         let is_after_error = lasts.iter().any(|at| lacks_member(at) && is_retired(at));
         let is_cut_off = |at: &CallRef| !is_retired(at) || self.history(at.rank).ends_mid_step();
-        let has_failed = roster.shows_failure() || lasts.iter().any(lacks_member) || self.unseen().next().is_some() && lasts.iter().any(is_cut_off);
+        let has_failed = roster.shows_failure()
+            || lasts.iter().any(lacks_member)
+            || self.unseen().next().is_some() && lasts.iter().any(is_cut_off);
         let has_failed_in = |at: &CallRef| {
             let (group, seats) = (self.group_of(*at), self.meeting(*at));
             let stopped = seats.iter().filter(|seat| self.is_last(seat.at)).count();
-            let has_unseen = group.members.iter().any(|&rank| self.history(rank).sight != Sight::Seen);
+            let has_unseen = group
+                .members
+                .iter()
+                .any(|&rank| self.history(rank).sight != Sight::Seen);
             let is_open_elsewhere = seats.iter().any(|seat| !is_retired(&seat.at));
             let is_named = raised_in(roster, at.rank, self.operation(*at));
             match stopped == seats.len() {
-                true => has_unseen || is_open_elsewhere || is_named || !group.is_certain && !group.is_world,
+                true => {
+                    has_unseen
+                        || is_open_elsewhere
+                        || is_named
+                        || !group.is_certain && !group.is_world
+                }
                 // Some can finish a broadcast that fails for the others.
-                false => !self.operation(*at).synchronises() && (is_named || is_after_error && (has_unseen || stopped > 1)),
+                false => {
+                    !self.operation(*at).synchronises()
+                        && (is_named || is_after_error && (has_unseen || stopped > 1))
+                }
             }
         };
-        let mut failed = lasts.iter().copied().filter(|at| has_failed && is_retired(at) && (lacks_member(at) || has_failed_in(at))).collect_vec();
+        let mut failed = lasts
+            .iter()
+            .copied()
+            .filter(|at| has_failed && is_retired(at) && (lacks_member(at) || has_failed_in(at)))
+            .collect_vec();
         // A program that handles the error may go on to further calls, which fail too.
-        for last in lasts.iter().filter(|last| lacks_member(last) && roster.shows_failure()) {
-            let earlier = (0..last.index).rev().map(|index| CallRef { index, ..*last });
+        for last in lasts
+            .iter()
+            .filter(|last| lacks_member(last) && roster.shows_failure())
+        {
+            let earlier = (0..last.index)
+                .rev()
+                .map(|index| CallRef { index, ..*last });
             failed.extend(earlier.take_while(lacks_member));
         }
         self.mark(failed, Progress::Failed);
@@ -148,17 +245,35 @@ impl Job {
     fn find_outdated(&mut self) {
         let mut outdated = Vec::new();
         for (group, index) in self.groups.iter().zip(0..) {
-            let is_proof = |seat: &&Seat| self.call(seat.at).progress == Progress::Completed && self.operation(seat.at).synchronises();
-            let proven = group.seats.iter().rfind(is_proof).map_or(0, |seat| seat.number);
-            let is_behind = |rank: &&Rank| self.history(**rank).latest(index).is_some_and(|latest| latest < proven);
+            let is_proof = |seat: &&Seat| {
+                self.call(seat.at).progress == Progress::Completed
+                    && self.operation(seat.at).synchronises()
+            };
+            let proven = group
+                .seats
+                .iter()
+                .rfind(is_proof)
+                .map_or(0, |seat| seat.number);
+            let is_behind = |rank: &&Rank| {
+                self.history(**rank)
+                    .latest(index)
+                    .is_some_and(|latest| latest < proven)
+            };
             outdated.extend(group.members.iter().filter(is_behind));
         }
-        outdated.into_iter().for_each(|rank: Rank| self.histories[rank.index()].is_outdated = true);
+        outdated
+            .into_iter()
+            .for_each(|rank: Rank| self.histories[rank.index()].is_outdated = true);
     }
 }
 
 /// Whether a rank's traceback shows an error raised in a call of this kind.
 fn raised_in(roster: &Roster, rank: Rank, operation: &Operation) -> bool {
-    let errors = roster.events_of(rank).iter().filter(|noted| noted.event.what == Happening::CommunicationError);
-    errors.flat_map(|noted| &noted.event.stack).any(|frame| Operation::named(&frame.function) == *operation)
+    let errors = roster
+        .events_of(rank)
+        .iter()
+        .filter(|noted| noted.event.what == Happening::CommunicationError);
+    errors
+        .flat_map(|noted| &noted.event.stack)
+        .any(|frame| Operation::named(&frame.function) == *operation)
 }

@@ -37,13 +37,24 @@ pub(crate) struct Noted {
 
 impl Roster {
     pub fn new(evidence: Evidence) -> Self {
-        let Evidence { mut accounts, world_size, warnings } = evidence;
-        let mut roster = Self { warnings, ..Self::default() };
+        let Evidence {
+            mut accounts,
+            world_size,
+            warnings,
+        } = evidence;
+        let mut roster = Self {
+            warnings,
+            ..Self::default()
+        };
         drop_strays(&mut accounts);
         find_ranks(&mut accounts);
         // A dump with no entries does not show its library, so the others decide.
-        let dumps = accounts.iter().filter(|account| matches!(account.source, Source::Recorder(_)));
-        let dumped = dumps.max_by_key(|account| (account.calls.len(), account.events.len())).map(|account| account.source);
+        let dumps = accounts
+            .iter()
+            .filter(|account| matches!(account.source, Source::Recorder(_)));
+        let dumped = dumps
+            .max_by_key(|account| (account.calls.len(), account.events.len()))
+            .map(|account| account.source);
         for mut account in accounts {
             if let (Source::Recorder(_), Some(dumped)) = (account.source, dumped) {
                 account.source = dumped;
@@ -59,28 +70,46 @@ impl Roster {
 
     fn admit(&mut self, mut account: Account) {
         let rank = account.process.rank;
-        let world = account.groups.iter().filter(|group| group.is_world).find_map(|group| group.size);
+        let world = account
+            .groups
+            .iter()
+            .filter(|group| group.is_world)
+            .find_map(|group| group.size);
         let named = account.events.iter().flat_map(|event| match &event.what {
             Happening::WaitedFor(ranks) | Happening::DuplicateDevice(ranks) => &ranks[..],
             _ => &[],
         });
-        let members = account.groups.iter().flat_map(|group| group.members.as_deref().unwrap_or_default());
+        let members = account
+            .groups
+            .iter()
+            .flat_map(|group| group.members.as_deref().unwrap_or_default());
         let highest = named.chain(members).copied().chain(rank).max();
         let is_dump = matches!(account.source, Source::Recorder(_));
-        if highest >= Some(Rank(RANKS_MAX)) || is_dump && world.is_some_and(|size| rank >= Some(Rank(size))) {
-            return self.warnings.push(format!("{}: not used, since it is about a rank that the job cannot have", account.file));
+        if highest >= Some(Rank(RANKS_MAX))
+            || is_dump && world.is_some_and(|size| rank >= Some(Rank(size)))
+        {
+            return self.warnings.push(format!(
+                "{}: not used, since it is about a rank that the job cannot have",
+                account.file
+            ));
         }
         self.size = self.size.max(highest.map_or(0, |rank| rank.0 + 1));
         self.is_lossy |= account.is_lossy && account.source == Source::Messages;
         self.note_events(&account);
-        account.events.retain(|event| matches!(event.what, Happening::Creation { .. }));
+        account
+            .events
+            .retain(|event| matches!(event.what, Happening::Creation { .. }));
         let Some(rank) = rank else {
             if !account.calls.is_empty() {
-                self.warnings.push(format!("{}: some calls are not used, since nothing shows which rank made them", account.file));
+                self.warnings.push(format!(
+                    "{}: some calls are not used, since nothing shows which rank made them",
+                    account.file
+                ));
             }
             return;
         };
-        self.hosts.extend(account.process.host.clone().map(|host| (rank, host)));
+        self.hosts
+            .extend(account.process.host.clone().map(|host| (rank, host)));
         if account.is_empty() && !is_dump {
             return;
         }
@@ -88,9 +117,16 @@ impl Roster {
         let best = match of_source.remove(&rank) {
             None => account,
             Some(rival) => {
-                let [worse, better] = if merit(&account) > merit(&rival) { [rival, account] } else { [account, rival] };
+                let [worse, better] = if merit(&account) > merit(&rival) {
+                    [rival, account]
+                } else {
+                    [account, rival]
+                };
                 if is_dump && !worse.calls.is_empty() && merit(&worse).0 != merit(&better).0 {
-                    self.warnings.push(format!("{}: not used, since {} is a later dump of rank {rank}", worse.file, better.file));
+                    self.warnings.push(format!(
+                        "{}: not used, since {} is a later dump of rank {rank}",
+                        worse.file, better.file
+                    ));
                 }
                 better
             }
@@ -99,7 +135,10 @@ impl Roster {
     }
 
     fn note_events(&mut self, account: &Account) {
-        let failed = account.calls.iter().find(|call| call.progress == Progress::Failed && account.source == Source::Messages);
+        let failed = account
+            .calls
+            .iter()
+            .find(|call| call.progress == Progress::Failed && account.source == Source::Messages);
         let error = failed.map(|call| Event {
             what: Happening::CommunicationError,
             text: format!("{} failed", call.signature),
@@ -107,17 +146,31 @@ impl Roster {
             test: None,
             at: call.at,
         });
-        let events = account.events.iter().cloned().chain(error).sorted_by_key(|event| event.at);
-        self.events.extend(events.map(|event| Noted { rank: account.process.rank, citation: account.cite(event.at), event }));
+        let events = account
+            .events
+            .iter()
+            .cloned()
+            .chain(error)
+            .sorted_by_key(|event| event.at);
+        self.events.extend(events.map(|event| Noted {
+            rank: account.process.rank,
+            citation: account.cite(event.at),
+            event,
+        }));
     }
 
     /// The job as the best source that is left shows it.
     pub fn next_job(&mut self) -> Option<Job> {
         let (source, mut accounts) = self.accounts.pop_first()?;
-        if let (Source::Recorder(_), Some(messages)) = (source, self.accounts.get(&Source::Messages)) {
+        if let (Source::Recorder(_), Some(messages)) =
+            (source, self.accounts.get(&Source::Messages))
+        {
             // A rank's watchdog says where it was, if it left no dump.
             for (&rank, account) in messages {
-                let is_named = account.groups.iter().all(|group| group.is_world || !group.name.is_empty());
+                let is_named = account
+                    .groups
+                    .iter()
+                    .all(|group| group.is_world || !group.name.is_empty());
                 let has_counters = account.groups.iter().any(|group| group.enqueued.is_some());
                 if is_named && has_counters && accounts.get(&rank).is_none_or(Account::is_empty) {
                     accounts.insert(rank, account.clone());
@@ -133,13 +186,20 @@ impl Roster {
     }
 
     pub fn has(&self, rank: Rank, what: &Happening) -> bool {
-        self.events_of(rank).iter().any(|noted| noted.event.what == *what)
+        self.events_of(rank)
+            .iter()
+            .any(|noted| noted.event.what == *what)
     }
 
     /// The events that show that the job failed.
     pub fn failures(&self) -> impl Iterator<Item = &Noted> {
         self.events.iter().filter(|noted| {
-            !matches!(noted.event.what, Happening::Creation { .. } | Happening::Finished | Happening::Exit { status: 0, .. })
+            !matches!(
+                noted.event.what,
+                Happening::Creation { .. }
+                    | Happening::Finished
+                    | Happening::Exit { status: 0, .. }
+            )
         })
     }
 
@@ -152,7 +212,13 @@ impl Roster {
 fn merit(account: &Account) -> (u64, bool, usize, bool, usize) {
     let last = account.calls.last();
     let has_stacks = last.is_some_and(|call| call.stack.is_some());
-    (last.map_or(0, |call| call.time_ns), !account.is_lossy, account.calls.len(), has_stacks, account.groups.len())
+    (
+        last.map_or(0, |call| call.time_ns),
+        !account.is_lossy,
+        account.calls.len(),
+        has_stacks,
+        account.groups.len(),
+    )
 }
 
 /// An empty or damaged file is a dump only if it is named like one that could be read.
@@ -162,7 +228,9 @@ fn drop_strays(accounts: &mut Vec<Account>) {
         name.replace(|letter: char| letter.is_ascii_digit(), "")
     };
     let is_dump = |account: &Account| matches!(account.source, Source::Recorder(_));
-    let read = accounts.iter().filter(|account| is_dump(account) && !account.is_empty());
+    let read = accounts
+        .iter()
+        .filter(|account| is_dump(account) && !account.is_empty());
     let patterns: FxHashSet<String> = read.map(pattern).collect();
     accounts.retain(|account| !is_dump(account) || patterns.contains(&pattern(account)));
 }
@@ -171,19 +239,26 @@ fn drop_strays(accounts: &mut Vec<Account>) {
 fn find_ranks(accounts: &mut [Account]) {
     let mut by_process: FxHashMap<(Option<String>, u32), Option<Rank>> = FxHashMap::default();
     for account in accounts.iter_mut() {
-        let placed = account.groups.iter().find_map(|group| match (group.rank?, &group.members) {
-            (place, Some(members)) => members.get(place as usize).copied(),
-            (place, None) => group.is_world.then_some(Rank(place)),
-        });
+        let placed = account
+            .groups
+            .iter()
+            .find_map(|group| match (group.rank?, &group.members) {
+                (place, Some(members)) => members.get(place as usize).copied(),
+                (place, None) => group.is_world.then_some(Rank(place)),
+            });
         let process = &mut account.process;
         process.rank = process.rank.or(placed);
         if let (Some(rank), Some(pid)) = (process.rank, process.pid) {
             // One process may drive several ranks, and then it names none.
-            let known = by_process.entry((process.host.clone(), pid)).or_insert(Some(rank));
+            let known = by_process
+                .entry((process.host.clone(), pid))
+                .or_insert(Some(rank));
             *known = known.filter(|&known| known == rank);
         }
     }
     for process in accounts.iter_mut().map(|account| &mut account.process) {
-        process.rank = process.rank.or_else(|| *by_process.get(&(process.host.clone(), process.pid?))?);
+        process.rank = process
+            .rank
+            .or_else(|| *by_process.get(&(process.host.clone(), process.pid?))?);
     }
 }

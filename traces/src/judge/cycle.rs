@@ -15,18 +15,40 @@ use crate::job::{CallRef, Job, SPLIT, Stall, is_unfinished};
 
 /// Cycles that ranks in `accounted` are part of, or that wait for them, are left out.
 pub(super) fn faults(facts: Facts<'_>, accounted: &[Rank]) -> Vec<Fault> {
-    let Facts { job, roster, programs, .. } = facts;
+    let Facts {
+        job,
+        roster,
+        programs,
+        ..
+    } = facts;
     let fault = |cycle: &Vec<usize>| {
-        let stalls = cycle.iter().map(|&index| &programs.stalls[index]).collect_vec();
-        let mut involved = stalls.iter().flat_map(|stall| stall.waiters.iter().map(|at| &at.rank).chain(&stall.awaited));
+        let stalls = cycle
+            .iter()
+            .map(|&index| &programs.stalls[index])
+            .collect_vec();
+        let mut involved = stalls.iter().flat_map(|stall| {
+            stall
+                .waiters
+                .iter()
+                .map(|at| &at.rank)
+                .chain(&stall.awaited)
+        });
         if involved.any(|rank| accounted.binary_search(rank).is_ok()) {
             return None;
         }
         let fault = judge(job, &stalls);
         // A log shows only the order of enqueueing, which separate streams are free to vary.
         let is_open = fault.focus.iter().any(|&at| is_unfinished(job.call(at)));
-        let has_finished = fault.finding.ranks.iter().any(|&rank| roster.has(rank, &Happening::Finished));
-        (job.source != Source::CallLog || is_open || roster.shows_failure() || fault.convicts() && !has_finished).then_some(fault)
+        let has_finished = fault
+            .finding
+            .ranks
+            .iter()
+            .any(|&rank| roster.has(rank, &Happening::Finished));
+        (job.source != Source::CallLog
+            || is_open
+            || roster.shows_failure()
+            || fault.convicts() && !has_finished)
+            .then_some(fault)
     };
     programs.cycles.iter().filter_map(fault).collect()
 }
@@ -40,45 +62,103 @@ struct Link {
 
 fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
     let waiters = stalls.iter().flat_map(|stall| &stall.waiters);
-    let mut links: BTreeMap<Rank, Link> = waiters.map(|&at| (at.rank, Link { waits_in: at, owed: Vec::new() })).collect();
+    let mut links: BTreeMap<Rank, Link> = waiters
+        .map(|&at| {
+            (
+                at.rank,
+                Link {
+                    waits_in: at,
+                    owed: Vec::new(),
+                },
+            )
+        })
+        .collect();
     for stall in stalls {
         for rank in &stall.awaited {
-            links.get_mut(rank).filter(|link| link.owed.len() < SHOWN).into_iter().for_each(|link| link.owed.push(stall.waiters[0]));
+            links
+                .get_mut(rank)
+                .filter(|link| link.owed.len() < SHOWN)
+                .into_iter()
+                .for_each(|link| link.owed.push(stall.waiters[0]));
         }
     }
     links.retain(|_, link| !link.owed.is_empty());
-    let conducts = links.iter().map(|(&rank, link)| (rank, conduct(job, link))).collect_vec();
-    let with = |wanted: Conduct| conducts.iter().filter(|found| found.1 == wanted).map(|found| found.0).collect_vec();
+    let conducts = links
+        .iter()
+        .map(|(&rank, link)| (rank, conduct(job, link)))
+        .collect_vec();
+    let with = |wanted: Conduct| {
+        conducts
+            .iter()
+            .filter(|found| found.1 == wanted)
+            .map(|found| found.0)
+            .collect_vec()
+    };
     let (usual, mut changed) = (with(Conduct::Usual), with(Conduct::Changed));
     if changed.is_empty() && usual.len() + 1 == links.len() && !usual.is_empty() {
         changed = with(Conduct::Unclear);
     }
-    let outvoted = if usual.len() == links.len() { Vec::new() } else { outvoted(job, &links) };
+    let outvoted = if usual.len() == links.len() {
+        Vec::new()
+    } else {
+        outvoted(job, &links)
+    };
     let is_habit = !changed.is_empty() && changed.len() < links.len();
     let culprits = match is_habit {
         true if outvoted.is_empty() => changed,
-        true => changed.into_iter().filter(|rank| outvoted.contains(rank)).collect(),
+        true => changed
+            .into_iter()
+            .filter(|rank| outvoted.contains(rank))
+            .collect(),
         false => outvoted,
     };
     let everyone = links.keys().copied().collect_vec();
     let is_split = |stall: &&Stall| matches!(job.operation(stall.waiters[0]), Operation::Other(name) if name == SPLIT);
-    let kind = if stalls.iter().any(is_split) { Kind::SplitMismatch } else { Kind::Deadlock };
+    let kind = if stalls.iter().any(is_split) {
+        Kind::SplitMismatch
+    } else {
+        Kind::Deadlock
+    };
     let mut fault = match culprits.first().map(|rank| &links[rank]) {
-        None => Fault::new(kind, format!("{} for each other", subject(&everyone, ["waits", "wait"]))).suspecting(&everyone),
+        None => Fault::new(
+            kind,
+            format!("{} for each other", subject(&everyone, ["waits", "wait"])),
+        )
+        .suspecting(&everyone),
         Some(link) => {
             let (entered, owed) = (job.full_name(link.waits_in), owed_name(job, link.owed[0]));
-            let message = format!("{} entered {entered} before {owed}, so {} for each other", ranks(&culprits), subject(&everyone, ["waits", "wait"]));
-            let why = if is_habit { "in earlier steps" } else { "on most ranks" };
-            let calls = culprits.iter().map(|rank| links[rank].waits_in).collect_vec();
-            let fault = Fault::new(kind, message).convicting(&culprits).about(job, &calls);
-            fault.claim(format!("{why} the order was the other way round"), order_witnesses(job, link, is_habit).into_iter().map(|at| job.cite(at)))
+            let message = format!(
+                "{} entered {entered} before {owed}, so {} for each other",
+                ranks(&culprits),
+                subject(&everyone, ["waits", "wait"])
+            );
+            let why = if is_habit {
+                "in earlier steps"
+            } else {
+                "on most ranks"
+            };
+            let calls = culprits
+                .iter()
+                .map(|rank| links[rank].waits_in)
+                .collect_vec();
+            let fault = Fault::new(kind, message)
+                .convicting(&culprits)
+                .about(job, &calls);
+            fault.claim(
+                format!("{why} the order was the other way round"),
+                order_witnesses(job, link, is_habit)
+                    .into_iter()
+                    .map(|at| job.cite(at)),
+            )
         }
     };
     for stall in stalls {
         fault = fault.claim_wait(job, stall);
     }
     let help = match kind {
-        Kind::SplitMismatch => "every member of the parent must call the split, even one that wants no group",
+        Kind::SplitMismatch => {
+            "every member of the parent must call the split, even one that wants no group"
+        }
         _ => "ranks must make the calls that they share in the same order, and skip none",
     };
     fault.help(help).staged(Some(scene(job, stalls)))
@@ -97,7 +177,9 @@ fn owed_name(job: &Job, at: CallRef) -> String {
 fn answers(job: &Job, call: &Call, at: CallRef) -> bool {
     call.group == job.call(at).group
         && match (&call.signature.operation, job.operation(at)) {
-            (Operation::Send, Operation::Recv) | (Operation::Recv, Operation::Send) => job.peer(call) == Some(at.rank),
+            (Operation::Send, Operation::Recv) | (Operation::Recv, Operation::Send) => {
+                job.peer(call) == Some(at.rank)
+            }
             (mine, theirs) => !mine.is_point_to_point() && !theirs.is_point_to_point(),
         }
 }
@@ -106,21 +188,48 @@ fn conduct(job: &Job, link: &Link) -> Conduct {
     let (history, now) = (job.history(link.waits_in.rank), job.call(link.waits_in));
     let calls = habit::recent(&history.calls, link.waits_in.index as usize + 1, |_| true);
     let is_like = |call: &Call| {
-        let series = |call: &Call| (call.group, job.peer(call).map(|peer| (peer, call.signature.operation == Operation::Send)));
+        let series = |call: &Call| {
+            (
+                call.group,
+                job.peer(call)
+                    .map(|peer| (peer, call.signature.operation == Operation::Send)),
+            )
+        };
         series(call) == series(now)
     };
-    let each = link.owed.iter().map(|&owed| habit::conduct(&calls, history.is_whole, is_like, |call| answers(job, call, owed)));
+    let each = link.owed.iter().map(|&owed| {
+        habit::conduct(&calls, history.is_whole, is_like, |call| {
+            answers(job, call, owed)
+        })
+    });
     let each = each.collect_vec();
-    [Conduct::Changed, Conduct::New, Conduct::Unclear].into_iter().find(|found| each.contains(found)).unwrap_or(Conduct::Usual)
+    [Conduct::Changed, Conduct::New, Conduct::Unclear]
+        .into_iter()
+        .find(|found| each.contains(found))
+        .unwrap_or(Conduct::Usual)
 }
 
 /// What a collective has in common with its counterpart in a sibling group.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Likeness<'a>(u64, &'a Operation, Option<u64>, &'a Option<std::sync::Arc<[crate::evidence::Frame]>>, &'a str, usize);
+struct Likeness<'a>(
+    u64,
+    &'a Operation,
+    Option<u64>,
+    &'a Option<std::sync::Arc<[crate::evidence::Frame]>>,
+    &'a str,
+    usize,
+);
 
 fn likeness<'a>(job: &'a Job, call: &'a Call) -> Likeness<'a> {
     let (group, signature) = (&job.groups[call.group as usize], &call.signature);
-    Likeness(call.number, &signature.operation, signature.count(), &call.stack, &group.description, group.members.len())
+    Likeness(
+        call.number,
+        &signature.operation,
+        signature.count(),
+        &call.stack,
+        &group.description,
+        group.members.len(),
+    )
 }
 
 /// The ranks that make two collectives in the order that fewer ranks do.
@@ -129,19 +238,39 @@ fn outvoted(job: &Job, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
     let is_collective = |at: &CallRef| !job.operation(*at).is_point_to_point();
     let pairs = |link: &Link| {
         let (first, owed) = (link.waits_in, link.owed.clone());
-        owed.into_iter().filter(move |owed| is_collective(&first) && is_collective(owed)).map(move |owed| (first, owed))
+        owed.into_iter()
+            .filter(move |owed| is_collective(&first) && is_collective(owed))
+            .map(move |owed| (first, owed))
     };
-    let camps = links.values().flat_map(pairs).counts_by(|(first, owed)| (meeting(first), meeting(owed)));
+    let camps = links
+        .values()
+        .flat_map(pairs)
+        .counts_by(|(first, owed)| (meeting(first), meeting(owed)));
     let mut tallies = FxHashMap::default();
     let mut is_outvoted = |(first, owed): (CallRef, CallRef)| {
         let key = [first, owed].map(|at| likeness(job, job.call(at)));
-        let [same, other] = *tallies.entry(key).or_insert_with(|| [witnesses(job, first, owed), witnesses(job, owed, first)].map(|found| found.iter().filter(|at| !links.contains_key(&at.rank)).count()));
+        let [same, other] = *tallies.entry(key).or_insert_with(|| {
+            [witnesses(job, first, owed), witnesses(job, owed, first)].map(|found| {
+                found
+                    .iter()
+                    .filter(|at| !links.contains_key(&at.rank))
+                    .count()
+            })
+        });
         let camp = |a, b| camps.get(&(meeting(a), meeting(b))).copied().unwrap_or(0);
         let (same, other) = (same + camp(first, owed), other + camp(owed, first));
         other > same
     };
-    let outvoted = links.iter().filter(|(_, link)| pairs(link).any(&mut is_outvoted)).map(|(&rank, _)| rank).collect_vec();
-    if outvoted.len() < links.len() { outvoted } else { Vec::new() }
+    let outvoted = links
+        .iter()
+        .filter(|(_, link)| pairs(link).any(&mut is_outvoted))
+        .map(|(&rank, _)| rank)
+        .collect_vec();
+    if outvoted.len() < links.len() {
+        outvoted
+    } else {
+        Vec::new()
+    }
 }
 
 /// On each rank that has made the counterparts of two collectives in this order, the first of them.
@@ -149,11 +278,19 @@ fn witnesses(job: &Job, first: CallRef, second: CallRef) -> Vec<CallRef> {
     let wanted = [first, second].map(|at| likeness(job, job.call(at)));
     let find = |wanted: &Likeness<'_>| {
         let seats = job.groups.iter().flat_map(|group| group.meeting(wanted.0));
-        seats.map(|seat| seat.at).filter(|&at| likeness(job, job.call(at)) == *wanted).into_group_map_by(|at| at.rank)
+        seats
+            .map(|seat| seat.at)
+            .filter(|&at| likeness(job, job.call(at)) == *wanted)
+            .into_group_map_by(|at| at.rank)
     };
     let seconds = find(&wanted[1]);
     let is_before = |calls: &Vec<CallRef>| matches!((&calls[..], seconds.get(&calls[0].rank).map(|calls| &calls[..])), ([a], Some([b])) if a < b);
-    find(&wanted[0]).into_values().filter(is_before).map(|calls| calls[0]).sorted().collect()
+    find(&wanted[0])
+        .into_values()
+        .filter(is_before)
+        .map(|calls| calls[0])
+        .sorted()
+        .collect()
 }
 
 /// Calls that show the right order.
@@ -161,7 +298,11 @@ fn order_witnesses(job: &Job, link: &Link, is_habit: bool) -> Vec<CallRef> {
     let (at, owed) = (link.waits_in, link.owed[0]);
     let earlier = (0..at.index).rev().map(|index| CallRef { index, ..at });
     match is_habit {
-        true => earlier.filter(|&before| answers(job, job.call(before), owed)).take(2).chain([at]).collect(),
+        true => earlier
+            .filter(|&before| answers(job, job.call(before), owed))
+            .take(2)
+            .chain([at])
+            .collect(),
         false => [owed].into_iter().chain(witnesses(job, owed, at)).collect(),
     }
 }
@@ -171,11 +312,17 @@ fn scene(job: &Job, stalls: &[&Stall]) -> Scene {
     let mut scene = Scene::new();
     for at in stalls.iter().flat_map(|stall| &stall.waiters).sorted() {
         let acts: &mut Vec<Act> = scene.entry(at.rank).or_default();
-        acts.push(Act { is_batched: !acts.is_empty(), ..Act::of(job, *at) });
+        acts.push(Act {
+            is_batched: !acts.is_empty(),
+            ..Act::of(job, *at)
+        });
     }
     for stall in stalls {
         for &rank in &stall.awaited {
-            scene.entry(rank).or_default().push(Act::answering(job, stall.waiters[0]));
+            scene
+                .entry(rank)
+                .or_default()
+                .push(Act::answering(job, stall.waiters[0]));
         }
     }
     scene

@@ -10,7 +10,12 @@ const CALLS_MAX: usize = 4096;
 
 /// The last calls before `end` that are of interest, oldest first.
 pub(super) fn recent(calls: &[Call], end: usize, keep: impl Fn(&Call) -> bool) -> Vec<&Call> {
-    let mut kept = calls[..end].iter().rev().filter(|call| keep(call)).take(CALLS_MAX).collect_vec();
+    let mut kept = calls[..end]
+        .iter()
+        .rev()
+        .filter(|call| keep(call))
+        .take(CALLS_MAX)
+        .collect_vec();
     kept.reverse();
     kept
 }
@@ -36,34 +41,64 @@ pub(super) enum Conduct {
 }
 
 /// Judges the last of `calls`, which are a rank's first if `is_whole`.
-pub(super) fn conduct(calls: &[&Call], is_whole: bool, is_like_last: impl Fn(&Call) -> bool, is_owed: impl Fn(&Call) -> bool) -> Conduct {
+pub(super) fn conduct(
+    calls: &[&Call],
+    is_whole: bool,
+    is_like_last: impl Fn(&Call) -> bool,
+    is_owed: impl Fn(&Call) -> bool,
+) -> Conduct {
     let Some((last, earlier)) = calls.split_last() else {
         return Conduct::New;
     };
-    let since_owed = calls.iter().rev().position(|call| is_owed(call)).unwrap_or(usize::MAX);
-    let is_full_turn = |(period, len): (usize, usize)| since_owed < period && (len >= period || len >= 3 && len + period == calls.len());
+    let since_owed = calls
+        .iter()
+        .rev()
+        .position(|call| is_owed(call))
+        .unwrap_or(usize::MAX);
+    let is_full_turn = |(period, len): (usize, usize)| {
+        since_owed < period && (len >= period || len >= 3 && len + period == calls.len())
+    };
     if repeats(calls).any(is_full_turn) {
         return Conduct::Usual;
     }
-    if !last.signature.operation.is_point_to_point() && !earlier.iter().any(|call| is_same_step(call, last)) {
+    if !last.signature.operation.is_point_to_point()
+        && !earlier.iter().any(|call| is_same_step(call, last))
+    {
         return Conduct::New;
     }
     // Runs of calls like the last, and between them runs of owed ones.
-    let sides = calls.iter().filter(|call| is_like_last(call) || is_owed(call)).map(|call| is_owed(call));
+    let sides = calls
+        .iter()
+        .filter(|call| is_like_last(call) || is_owed(call))
+        .map(|call| is_owed(call));
     let runs = sides.dedup_with_count().map(|(len, _)| len).collect_vec();
-    let lengths = |back: usize, skip: usize| runs[skip.min(runs.len())..].iter().rev().skip(back).step_by(2).copied().collect_vec();
+    let lengths = |back: usize, skip: usize| {
+        runs[skip.min(runs.len())..]
+            .iter()
+            .rev()
+            .skip(back)
+            .step_by(2)
+            .copied()
+            .collect_vec()
+    };
     // The first run may be cut short by the buffer, or be the program's start.
     let (own, owed) = (lengths(0, usize::from(!is_whole)), lengths(1, 1));
-    let departs = |lengths: &[usize], is_beyond: fn(usize, usize) -> bool| match lengths.split_first() {
-        Some((&now, before)) if !before.is_empty() => {
-            let is_established = is_whole || before.len() >= 2 && before.iter().all_equal();
-            Some(before.iter().all(|&then| is_beyond(now, then))).filter(|_| is_established)
-        }
-        _ => None,
-    };
-    match (departs(&own, |now, then| now > then), departs(&owed, |now, then| now < then)) {
+    let departs =
+        |lengths: &[usize], is_beyond: fn(usize, usize) -> bool| match lengths.split_first() {
+            Some((&now, before)) if !before.is_empty() => {
+                let is_established = is_whole || before.len() >= 2 && before.iter().all_equal();
+                Some(before.iter().all(|&then| is_beyond(now, then))).filter(|_| is_established)
+            }
+            _ => None,
+        };
+    match (
+        departs(&own, |now, then| now > then),
+        departs(&owed, |now, then| now < then),
+    ) {
         (Some(true), _) | (_, Some(true)) => Conduct::Changed,
-        (Some(false), _) if own[1..].iter().all_equal() && lengths(1, 0).iter().all_equal() => Conduct::Usual,
+        (Some(false), _) if own[1..].iter().all_equal() && lengths(1, 0).iter().all_equal() => {
+            Conduct::Usual
+        }
         _ => Conduct::Unclear,
     }
 }
@@ -73,7 +108,11 @@ fn repeats(calls: &[&Call]) -> impl Iterator<Item = (usize, usize)> + use<> {
     let back = |index: usize| calls[calls.len() - 1 - index];
     let (mut lengths, mut window) = (vec![0usize; calls.len()], 0..0);
     for period in 1..calls.len() {
-        let mut len = if period < window.end { lengths[period - window.start].min(window.end - period) } else { 0 };
+        let mut len = if period < window.end {
+            lengths[period - window.start].min(window.end - period)
+        } else {
+            0
+        };
         while period + len < calls.len() && is_same_step(back(len), back(period + len)) {
             len += 1;
         }

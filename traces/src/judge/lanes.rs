@@ -13,16 +13,40 @@ const STEPS_AFTER: u32 = 2;
 
 pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
     let job = &trial.job;
-    let (mut roles, mut foci) = (vec![Role::Unseen; job.histories.len()], vec![None; job.histories.len()]);
+    let (mut roles, mut foci) = (
+        vec![Role::Unseen; job.histories.len()],
+        vec![None; job.histories.len()],
+    );
     let mut cast = |rank: Rank, role: Role| roles[rank.index()] = roles[rank.index()].min(role);
     for fault in &trial.faults {
-        fault.finding.ranks.iter().for_each(|&rank| cast(rank, Role::Victim));
-        fault.suspects.iter().for_each(|&rank| cast(rank, Role::Suspect));
-        fault.finding.culprits.iter().for_each(|&rank| cast(rank, Role::Culprit));
+        fault
+            .finding
+            .ranks
+            .iter()
+            .for_each(|&rank| cast(rank, Role::Victim));
+        fault
+            .suspects
+            .iter()
+            .for_each(|&rank| cast(rank, Role::Suspect));
+        fault
+            .finding
+            .culprits
+            .iter()
+            .for_each(|&rank| cast(rank, Role::Culprit));
     }
-    let waiters = trial.stalls.iter().flat_map(|stall| &stall.waiters).filter(|_| !trial.faults.is_empty()).collect_vec();
+    let waiters = trial
+        .stalls
+        .iter()
+        .flat_map(|stall| &stall.waiters)
+        .filter(|_| !trial.faults.is_empty())
+        .collect_vec();
     waiters.iter().for_each(|at| cast(at.rank, Role::Victim));
-    for &at in trial.faults.iter().flat_map(|fault| &fault.focus).chain(waiters) {
+    for &at in trial
+        .faults
+        .iter()
+        .flat_map(|fault| &fault.focus)
+        .chain(waiters)
+    {
         foci[at.rank.index()].get_or_insert(at);
     }
     let lane = |rank: Rank| {
@@ -33,10 +57,25 @@ pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
             false => Role::Unseen,
         };
         let (focus, last) = (foci[rank.index()], job.last_call(rank));
-        let around = focus.or(last).zip(last).map(|(at, last)| at.index.saturating_sub(STEPS_BEFORE)..=last.index.min(at.index + STEPS_AFTER));
-        let steps = around.into_iter().flatten().map(|index| step(job, CallRef { rank, index }, focus)).collect();
-        let (role, host) = (role.min(roles[rank.index()]), roster.hosts.get(&rank).cloned());
-        Lane { rank, host, role, state: state(job, roster, rank, focus), steps }
+        let around = focus.or(last).zip(last).map(|(at, last)| {
+            at.index.saturating_sub(STEPS_BEFORE)..=last.index.min(at.index + STEPS_AFTER)
+        });
+        let steps = around
+            .into_iter()
+            .flatten()
+            .map(|index| step(job, CallRef { rank, index }, focus))
+            .collect();
+        let (role, host) = (
+            role.min(roles[rank.index()]),
+            roster.hosts.get(&rank).cloned(),
+        );
+        Lane {
+            rank,
+            host,
+            role,
+            state: state(job, roster, rank, focus),
+            steps,
+        }
     };
     job.ranks().map(lane).collect()
 }
@@ -55,16 +94,23 @@ fn step(job: &Job, at: CallRef, focus: Option<CallRef>) -> Step {
 }
 
 fn state(job: &Job, roster: &Roster, rank: Rank, focus: Option<CallRef>) -> String {
-    let fate = roster.events_of(rank).iter().filter_map(|noted| match noted.event.what {
-        Happening::InvalidColor(_) | Happening::InvalidPeer => Some((0, "passed an invalid argument")),
-        Happening::Crash(_) => Some((0, "crashed")),
-        Happening::Unreachable | Happening::Unresponsive => Some((1, "does not respond")),
-        Happening::CommunicationError | Happening::SizeConflict | Happening::WaitedFor(_) => Some((1, "had a communication error")),
-        Happening::Terminated => Some((2, "was stopped")),
-        Happening::Finished | Happening::Exit { status: 0, .. } => Some((3, "finished")),
-        Happening::Exit { .. } => Some((3, "exited with an error")),
-        Happening::Creation { .. } | Happening::DuplicateDevice(_) => None,
-    });
+    let fate = roster
+        .events_of(rank)
+        .iter()
+        .filter_map(|noted| match noted.event.what {
+            Happening::InvalidColor(_) | Happening::InvalidPeer => {
+                Some((0, "passed an invalid argument"))
+            }
+            Happening::Crash(_) => Some((0, "crashed")),
+            Happening::Unreachable | Happening::Unresponsive => Some((1, "does not respond")),
+            Happening::CommunicationError | Happening::SizeConflict | Happening::WaitedFor(_) => {
+                Some((1, "had a communication error"))
+            }
+            Happening::Terminated => Some((2, "was stopped")),
+            Happening::Finished | Happening::Exit { status: 0, .. } => Some((3, "finished")),
+            Happening::Exit { .. } => Some((3, "exited with an error")),
+            Happening::Creation { .. } | Happening::DuplicateDevice(_) => None,
+        });
     let history = job.history(rank);
     match (focus, job.last_call(rank), fate.min()) {
         (Some(at), ..) if is_unfinished(job.call(at)) => format!("waits in {}", job.full_name(at)),
@@ -79,7 +125,13 @@ fn state(job: &Job, roster: &Roster, rank: Rank, focus: Option<CallRef>) -> Stri
 }
 
 pub(super) fn groups(job: &Job) -> Vec<Group> {
-    job.groups.iter().map(|group| Group { label: group.label.clone(), members: group.known_members().collect() }).collect()
+    job.groups
+        .iter()
+        .map(|group| Group {
+            label: group.label.clone(),
+            members: group.known_members().collect(),
+        })
+        .collect()
 }
 
 pub(super) fn waits(trial: &Trial) -> Vec<Wait> {

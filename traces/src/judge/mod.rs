@@ -26,10 +26,14 @@ const SHOWN: usize = 8;
 /// Says whether the job failed, and which ranks the evidence convicts.
 pub fn diagnose(evidence: Evidence) -> Diagnosis {
     let mut roster = Roster::new(evidence);
-    let first = roster.next_job().unwrap_or_else(|| Job::new(Source::Messages, BTreeMap::new(), &roster));
+    let first = roster
+        .next_job()
+        .unwrap_or_else(|| Job::new(Source::Messages, BTreeMap::new(), &roster));
     let mut best = Trial::hold(first, &roster);
     // A weaker source is heard only for what the better one cannot show.
-    while !best.convicts() && let Some(job) = roster.next_job() {
+    while !best.convicts()
+        && let Some(job) = roster.next_job()
+    {
         let trial = Trial::hold(job, &roster);
         if trial.outweighs(&best) {
             best = trial;
@@ -72,18 +76,35 @@ impl Trial {
             let Some(programs) = Programs::new(&job, order) else {
                 return (Vec::new(), events::faults(&job, roster), None);
             };
-            let mut is_blocked = job.histories.iter().map(|history| history.has_unfinished()).collect_vec();
-            programs.stalls.iter().flat_map(|stall| &stall.waiters).for_each(|at| is_blocked[at.rank.index()] = true);
-            let (faults, doubt) = find_faults(Facts { job: &job, roster, programs: &programs, is_blocked: &is_blocked });
+            let mut is_blocked = job
+                .histories
+                .iter()
+                .map(|history| history.has_unfinished())
+                .collect_vec();
+            programs
+                .stalls
+                .iter()
+                .flat_map(|stall| &stall.waiters)
+                .for_each(|at| is_blocked[at.rank.index()] = true);
+            let (faults, doubt) = find_faults(Facts {
+                job: &job,
+                roster,
+                programs: &programs,
+                is_blocked: &is_blocked,
+            });
             (programs.stalls, faults, doubt)
         };
         let mut outcome = judge(Order::Queued);
-        let may_overlap = job.is_from(crate::evidence::Backend::Stream) || job.source == Source::CallLog;
+        let may_overlap =
+            job.is_from(crate::evidence::Backend::Stream) || job.source == Source::CallLog;
         if may_overlap && !outcome.0.is_empty() && !outcome.1.iter().any(Fault::convicts) {
             // On separate streams, a rank also waits in the calls that seemed queued.
             let concurrent = judge(Order::Concurrent);
-            let is_missing = |fault: &Fault| fault.convicts() && fault.finding.kind == Kind::MissingRank;
-            if concurrent.1.iter().any(is_missing) || outcome.1.is_empty() && concurrent.1.is_empty() {
+            let is_missing =
+                |fault: &Fault| fault.convicts() && fault.finding.kind == Kind::MissingRank;
+            if concurrent.1.iter().any(is_missing)
+                || outcome.1.is_empty() && concurrent.1.is_empty()
+            {
                 outcome = concurrent;
             }
         }
@@ -91,7 +112,12 @@ impl Trial {
         if faults.is_empty() {
             faults.extend(events::unexplained(roster));
         }
-        Self { job, stalls, faults, doubt }
+        Self {
+            job,
+            stalls,
+            faults,
+            doubt,
+        }
     }
 
     fn convicts(&self) -> bool {
@@ -103,26 +129,62 @@ impl Trial {
         let is_direct = |fault: &Fault| mismatch::KINDS.contains(&fault.finding.kind);
         let is_new = |fault: &Fault| match fault.focus.is_empty() && !fault.convicts() {
             true => false,
-            false => !saw_waits || is_direct(fault) && (fault.convicts() || !better.faults.iter().any(is_direct)),
+            false => {
+                !saw_waits
+                    || is_direct(fault)
+                        && (fault.convicts() || !better.faults.iter().any(is_direct))
+            }
         };
-        let has_calls = |trial: &Self| trial.job.histories.iter().any(|history| !history.calls.is_empty());
-        self.faults.iter().any(is_new) && (self.convicts() || !better.faults.iter().any(is_direct)) || !has_calls(better) && better.faults.is_empty() && has_calls(self)
+        let has_calls = |trial: &Self| {
+            trial
+                .job
+                .histories
+                .iter()
+                .any(|history| !history.calls.is_empty())
+        };
+        self.faults.iter().any(is_new) && (self.convicts() || !better.faults.iter().any(is_direct))
+            || !has_calls(better) && better.faults.is_empty() && has_calls(self)
     }
 
     fn conclude(self, roster: Roster) -> Diagnosis {
         let job = &self.job;
-        let call_count = job.histories.iter().map(|history| history.calls.len()).sum();
-        let doubt = self.doubt.clone().or_else(|| advice::doubt(job, &roster, call_count));
-        let (verdict, headline) = match (self.faults.iter().find(|fault| fault.convicts()).or(self.faults.first()), doubt) {
+        let call_count = job
+            .histories
+            .iter()
+            .map(|history| history.calls.len())
+            .sum();
+        let doubt = self
+            .doubt
+            .clone()
+            .or_else(|| advice::doubt(job, &roster, call_count));
+        let (verdict, headline) = match (
+            self.faults
+                .iter()
+                .find(|fault| fault.convicts())
+                .or(self.faults.first()),
+            doubt,
+        ) {
             (Some(fault), _) if fault.convicts() => (Verdict::Fail, fault.finding.message.clone()),
-            (Some(fault), _) => (Verdict::Fail, format!("{}; the evidence convicts nobody", fault.finding.message)),
+            (Some(fault), _) => (
+                Verdict::Fail,
+                format!("{}; the evidence convicts nobody", fault.finding.message),
+            ),
             (None, Some(doubt)) => (Verdict::Unknown, doubt),
             (None, None) => (Verdict::Ok, advice::all_clear(job, call_count)),
         };
-        let program = match self.faults.iter().find_map(|fault| Some((fault, fault.scene.as_ref()?))) {
+        let program = match self
+            .faults
+            .iter()
+            .find_map(|fault| Some((fault, fault.scene.as_ref()?)))
+        {
             Some((fault, scene)) => Ok(emit::program(job, &fault.finding, scene)),
-            None if self.faults.is_empty() => Err("no fault was found, so there is nothing to reproduce".to_owned()),
-            None => Err("the evidence shows no fault in the order, kinds or sizes of the program's calls".to_owned()),
+            None if self.faults.is_empty() => {
+                Err("no fault was found, so there is nothing to reproduce".to_owned())
+            }
+            None => Err(
+                "the evidence shows no fault in the order, kinds or sizes of the program's calls"
+                    .to_owned(),
+            ),
         };
         Diagnosis {
             verdict,
@@ -132,7 +194,12 @@ impl Trial {
             waits: lanes::waits(&self),
             call_count,
             advice: advice::settings(job, verdict, self.convicts()),
-            warnings: roster.warnings.into_iter().chain(advice::gaps(job)).unique().collect(),
+            warnings: roster
+                .warnings
+                .into_iter()
+                .chain(advice::gaps(job))
+                .unique()
+                .collect(),
             program,
             findings: self.faults.into_iter().map(|fault| fault.finding).collect(),
         }
@@ -141,18 +208,36 @@ impl Trial {
 
 /// Causes come before their effects, and what a cause explains is not reported again.
 fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
-    let (mut faults, past): (Vec<_>, Vec<_>) = mismatch::faults(facts).into_iter().partition(|fault| mismatch::is_fatal(facts.job, fault));
-    let explained = faults.iter().flat_map(|fault| &fault.focus).map(|at| at.rank).sorted().dedup().collect_vec();
+    let (mut faults, past): (Vec<_>, Vec<_>) = mismatch::faults(facts)
+        .into_iter()
+        .partition(|fault| mismatch::is_fatal(facts.job, fault));
+    let explained = faults
+        .iter()
+        .flat_map(|fault| &fault.focus)
+        .map(|at| at.rank)
+        .sorted()
+        .dedup()
+        .collect_vec();
     let is_explained = |rank: &Rank| explained.binary_search(rank).is_ok();
     let own = events::faults(facts.job, facts.roster).into_iter();
-    let own = own.filter(|fault| !matches!(fault.finding.kind, Kind::Crash | Kind::DeadRank) || !fault.finding.culprits.iter().all(is_explained)).collect_vec();
+    let own = own
+        .filter(|fault| {
+            !matches!(fault.finding.kind, Kind::Crash | Kind::DeadRank)
+                || !fault.finding.culprits.iter().all(is_explained)
+        })
+        .collect_vec();
     let mut doubt = None;
     if own.is_empty() {
         let roots = absence::Roots::new(facts, &explained);
         if faults.is_empty() || facts.job.is_dumped() {
             faults.extend(roots.live());
         }
-        let accounted = explained.iter().chain(faults.iter().flat_map(|fault| &fault.finding.culprits)).copied().sorted().collect_vec();
+        let accounted = explained
+            .iter()
+            .chain(faults.iter().flat_map(|fault| &fault.finding.culprits))
+            .copied()
+            .sorted()
+            .collect_vec();
         faults.extend(cycle::faults(facts, &accounted));
         if faults.is_empty() {
             match roots.others().or_else(|| stuck::fault(facts)) {
@@ -163,7 +248,9 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
         }
         if !faults.is_empty() {
             let frozen = stuck::frozen(facts.job, &faults);
-            faults.retain(|fault| frozen.is_none() || fault.finding.kind != Kind::Stuck || fault.convicts());
+            faults.retain(|fault| {
+                frozen.is_none() || fault.finding.kind != Kind::Stuck || fault.convicts()
+            });
             faults.extend(frozen);
         }
     }
@@ -185,7 +272,12 @@ impl Fault {
             frame: None,
             help: None,
         };
-        Self { finding, suspects: Vec::new(), focus: Vec::new(), scene: None }
+        Self {
+            finding,
+            suspects: Vec::new(),
+            focus: Vec::new(),
+            scene: None,
+        }
     }
 
     fn convicts(&self) -> bool {
@@ -193,7 +285,14 @@ impl Fault {
     }
 
     fn involving(mut self, ranks: impl IntoIterator<Item = Rank>) -> Self {
-        self.finding.ranks = self.finding.ranks.into_iter().chain(ranks).sorted().dedup().collect();
+        self.finding.ranks = self
+            .finding
+            .ranks
+            .into_iter()
+            .chain(ranks)
+            .sorted()
+            .dedup()
+            .collect();
         self
     }
 
@@ -229,8 +328,13 @@ impl Fault {
     fn claim_of(self, job: &Job, calls: &[CallRef], verb: [&str; 2], rest: &str) -> Self {
         let ranks = calls.iter().map(|at| at.rank).collect_vec();
         let site = calls.first().and_then(|&at| job.frame(at));
-        let site = site.map(|frame| format!(", at {}:{}", frame.file, frame.line)).unwrap_or_default();
-        self.claim(format!("{} {rest}{site}", subject(&ranks, verb)), calls.iter().map(|&at| job.cite(at)))
+        let site = site
+            .map(|frame| format!(", at {}:{}", frame.file, frame.line))
+            .unwrap_or_default();
+        self.claim(
+            format!("{} {rest}{site}", subject(&ranks, verb)),
+            calls.iter().map(|&at| job.cite(at)),
+        )
     }
 
     fn claim_wait(self, job: &Job, stall: &Stall) -> Self {
@@ -239,12 +343,19 @@ impl Fault {
             false => format!(" for {}", ranks(&stall.awaited)),
         };
         let rest = format!("in {}{awaited}", job.full_name(stall.waiters[0]));
-        self.about(job, &stall.waiters).claim_of(job, &stall.waiters, ["waits", "wait"], &rest)
+        self.about(job, &stall.waiters)
+            .claim_of(job, &stall.waiters, ["waits", "wait"], &rest)
     }
 
     fn quote(self, noted: &Noted) -> Self {
-        let who = noted.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
-        self.claim(format!("{who}{}", noted.event.text), [noted.citation.clone()])
+        let who = noted
+            .rank
+            .map(|rank| format!("rank {rank}: "))
+            .unwrap_or_default();
+        self.claim(
+            format!("{who}{}", noted.event.text),
+            [noted.citation.clone()],
+        )
     }
 
     fn help(mut self, help: impl Into<String>) -> Self {
@@ -263,5 +374,13 @@ fn ranks(ranks: &[Rank]) -> String {
 
 /// `rank 2 waits` or `ranks 0 and 1 wait`.
 fn subject(who: &[Rank], [singular, plural]: [&str; 2]) -> String {
-    format!("{} {}", ranks(who), if who.iter().all_equal() { singular } else { plural })
+    format!(
+        "{} {}",
+        ranks(who),
+        if who.iter().all_equal() {
+            singular
+        } else {
+            plural
+        }
+    )
 }

@@ -10,29 +10,44 @@ use super::stacks::Stacks;
 use super::tree::Tree;
 use crate::evidence::{Backend, Call, Operation, Progress, Signature, data_type};
 
-pub(super) fn read(tree: &Tree<'_>, entries: &[Entry], backend: Backend, groups: &mut Groups) -> Vec<Call> {
+pub(super) fn read(
+    tree: &Tree<'_>,
+    entries: &[Entry],
+    backend: Backend,
+    groups: &mut Groups,
+) -> Vec<Call> {
     let mut calls: Vec<Call> = Vec::with_capacity(entries.len());
     let (mut stacks, mut signatures) = (Stacks::default(), FxHashMap::default());
     let mut numberings: FxHashMap<u32, Numbering> = FxHashMap::default();
-    let is_whole = entries.iter().zip(0..).all(|(entry, index)| entry.record.is_none_or(|record| record == index));
+    let is_whole = entries
+        .iter()
+        .zip(0..)
+        .all(|(entry, index)| entry.record.is_none_or(|record| record == index));
     // The calls before this belong to batches that are closed.
     let mut closed = 0;
     for (entry, at) in entries.iter().zip(0..) {
         let (group, progress) = (groups.of(tree, entry), entry.progress(backend));
         let name = tree.bytes(entry.name);
-        let is_closing = name.ends_with(b":coalesced") || name.ends_with(b"GATHER_coalesced") || name.ends_with(b"SCATTER_coalesced");
+        let is_closing = name.ends_with(b":coalesced")
+            || name.ends_with(b"GATHER_coalesced")
+            || name.ends_with(b"SCATTER_coalesced");
         if backend == Backend::Stream {
             let is_message = entry.is_p2p || name.contains(&b' ');
             let is_member = |call: &&Call| {
                 let member = &entries[call.at as usize];
                 let is_alike = call.group == group && numbers(member) == numbers(entry);
                 // A collective's number is repeated only within a batch, whatever closes that.
-                is_alike && call.progress != Progress::Completed && (is_closing || !(is_message || call.signature.operation.is_point_to_point()))
+                is_alike
+                    && call.progress != Progress::Completed
+                    && (is_closing || !(is_message || call.signature.operation.is_point_to_point()))
             };
             let count = calls[closed..].iter().rev().take_while(is_member).count();
             if count > 0 && (is_closing || entry.elements(tree, 0).is_none()) {
                 close(&mut calls, count, progress);
-                if count == calls.len() && !is_whole && !calls[0].signature.operation.is_point_to_point() {
+                if count == calls.len()
+                    && !is_whole
+                    && !calls[0].signature.operation.is_point_to_point()
+                {
                     // The buffer may have wrapped within this batch.
                     calls[0].signature = Signature::of(calls[0].signature.operation.clone()).into();
                 }
@@ -43,30 +58,57 @@ pub(super) fn read(tree: &Tree<'_>, entries: &[Entry], backend: Backend, groups:
                 continue;
             }
             if count > 0 {
-                absorb(&mut calls, entry.elements(tree, 0), entry.elements(tree, 1), progress);
+                absorb(
+                    &mut calls,
+                    entry.elements(tree, 0),
+                    entry.elements(tree, 1),
+                    progress,
+                );
                 continue;
             }
         }
-        let data_type = entry.data_types.iter().find_map(|&types| tree.list(types).first());
-        let key = (name, entry.elements(tree, 0), entry.elements(tree, 1), data_type.map(|&name| tree.bytes(name)));
-        let parts: &Vec<Arc<Signature>> = signatures.entry(key).or_insert_with(|| parse(key, entry.is_p2p));
+        let data_type = entry
+            .data_types
+            .iter()
+            .find_map(|&types| tree.list(types).first());
+        let key = (
+            name,
+            entry.elements(tree, 0),
+            entry.elements(tree, 1),
+            data_type.map(|&name| tree.bytes(name)),
+        );
+        let parts: &Vec<Arc<Signature>> = signatures
+            .entry(key)
+            .or_insert_with(|| parse(key, entry.is_p2p));
         for (part, signature) in parts.iter().enumerate() {
             let is_message = signature.operation.is_point_to_point();
-            let (number, unrecorded) = numberings.entry(group).or_default().next(entry, is_message, is_whole && backend == Backend::Stream);
+            let (number, unrecorded) = numberings.entry(group).or_default().next(
+                entry,
+                is_message,
+                is_whole && backend == Backend::Stream,
+            );
             calls.push(Call {
                 group,
                 number,
                 signature: signature.clone(),
                 progress,
                 is_batched: part > 0,
-                unrecorded: if backend == Backend::Gloo { unrecorded } else { 0 },
+                unrecorded: if backend == Backend::Gloo {
+                    unrecorded
+                } else {
+                    0
+                },
                 stack: stacks.get(tree, entry.frames),
                 time_ns: entry.created_ns,
                 at,
             });
         }
     }
-    if backend == Backend::Stream && calls.iter().all(|call| call.progress != Progress::Completed) {
+    if backend == Backend::Stream
+        && calls
+            .iter()
+            .all(|call| call.progress != Progress::Completed)
+    {
         settle_orphans(&mut calls, entries, groups);
     }
     calls
@@ -89,24 +131,37 @@ fn absorb(calls: &mut [Call], input: Option<u64>, output: Option<u64>, progress:
     if let Some(call) = calls.last_mut() {
         let signature = Arc::make_mut(&mut call.signature);
         signature.input = signature.input.zip(input).map(|(a, b)| a.saturating_add(b));
-        signature.output = signature.output.zip(output).map(|(a, b)| a.saturating_add(b));
+        signature.output = signature
+            .output
+            .zip(output)
+            .map(|(a, b)| a.saturating_add(b));
         call.progress = progress;
     }
 }
 
 /// A dump of active entries drops a batch's closing entry once it completes, but keeps its members.
 fn settle_orphans(calls: &mut [Call], entries: &[Entry], groups: &Groups) {
-    for batch in calls.chunk_by_mut(|a, b| a.group == b.group && numbers(&entries[a.at as usize]) == numbers(&entries[b.at as usize])) {
+    for batch in calls.chunk_by_mut(|a, b| {
+        a.group == b.group && numbers(&entries[a.at as usize]) == numbers(&entries[b.at as usize])
+    }) {
         let Some(last) = batch.last() else { continue };
-        let (entry, next) = (&entries[last.at as usize], entries.get(last.at as usize + 1));
+        let (entry, next) = (
+            &entries[last.at as usize],
+            entries.get(last.at as usize + 1),
+        );
         let [Some(enqueued), Some(completed)] = groups.status(entry) else {
             continue;
         };
-        let is_closed = next.is_some_and(|next| next.record.map(|record| record.wrapping_sub(1)) == entry.record);
+        let is_closed = next
+            .is_some_and(|next| next.record.map(|record| record.wrapping_sub(1)) == entry.record);
         // A lone send may only share its number with the collective that completed last.
         let is_lone = batch.len() == 1 && last.signature.operation.is_point_to_point();
-        let has_passed = completed <= enqueued && last.number.saturating_add(is_lone.into()) <= completed;
-        if !is_closed && last.progress == Progress::Open && (has_passed || enqueued == completed && !is_lone) {
+        let has_passed =
+            completed <= enqueued && last.number.saturating_add(is_lone.into()) <= completed;
+        if !is_closed
+            && last.progress == Progress::Open
+            && (has_passed || enqueued == completed && !is_lone)
+        {
             close(batch, batch.len(), Progress::Completed);
         }
     }
@@ -125,9 +180,16 @@ impl Numbering {
     /// The entry's number, and how many operations since the last have no entry.
     fn next(&mut self, entry: &Entry, is_message: bool, may_renumber: bool) -> (u64, u16) {
         let first = (entry.collective_number == 1).then_some(0);
-        let gap = entry.operation_number.zip(self.operation.or(first)).map_or(0, |(now, before)| now.saturating_sub(before).saturating_sub(1));
+        let gap = entry
+            .operation_number
+            .zip(self.operation.or(first))
+            .map_or(0, |(now, before)| {
+                now.saturating_sub(before).saturating_sub(1)
+            });
         if is_message && may_renumber {
-            self.taken = self.taken.saturating_add(entry.collective_number.saturating_sub(self.collective));
+            self.taken = self
+                .taken
+                .saturating_add(entry.collective_number.saturating_sub(self.collective));
         }
         (self.collective, self.operation) = (entry.collective_number, entry.operation_number);
         let number = match is_message {
@@ -143,21 +205,41 @@ type Key<'t> = (&'t [u8], Option<u64>, Option<u64>, Option<&'t [u8]>);
 /// The calls that a name stands for: two for our executor's `send_recv 0->1 0<-3`, else one.
 fn parse((name, input, output, type_name): Key<'_>, is_p2p: bool) -> Vec<Arc<Signature>> {
     let name = String::from_utf8_lossy(name);
-    let mut words = name.split_once(':').map_or(&*name, |(_, rest)| rest).split(' ');
+    let mut words = name
+        .split_once(':')
+        .map_or(&*name, |(_, rest)| rest)
+        .split(' ');
     let operation = match Operation::named(words.next().unwrap_or_default()) {
         // A batch of sends and receives whose members are not listed.
         Operation::Other(_) if is_p2p => Operation::Send,
         operation => operation,
     };
-    let data_type = type_name.filter(|name| !name.is_empty()).map(|name| data_type(&String::from_utf8_lossy(name)));
-    let whole = Signature { input, output, data_type, ..Signature::of(operation) };
+    let data_type = type_name
+        .filter(|name| !name.is_empty())
+        .map(|name| data_type(&String::from_utf8_lossy(name)));
+    let whole = Signature {
+        input,
+        output,
+        data_type,
+        ..Signature::of(operation)
+    };
     let message = |word: &str| {
         let (operation, count, peer) = match word.split_once("->") {
             Some((_, peer)) => (Operation::Send, input, peer),
             None => (Operation::Recv, output.or(input), word.split_once("<-")?.1),
         };
-        Some(Arc::new(Signature { operation, input: count, output: count, peer: peer.parse().ok(), ..whole.clone() }))
+        Some(Arc::new(Signature {
+            operation,
+            input: count,
+            output: count,
+            peer: peer.parse().ok(),
+            ..whole.clone()
+        }))
     };
     let messages: Vec<_> = words.take(2).filter_map(message).collect();
-    if messages.is_empty() { vec![whole.into()] } else { messages }
+    if messages.is_empty() {
+        vec![whole.into()]
+    } else {
+        messages
+    }
 }

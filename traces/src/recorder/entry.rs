@@ -51,7 +51,12 @@ impl Entry {
                 b"profiling_name" => entry.name = value,
                 b"record_id" => entry.record = number(),
                 b"pg_id" => entry.pg_id = tree.int(value),
-                b"process_group" => entry.group = tree.list(value).try_into().unwrap_or([value, Value::Nothing]),
+                b"process_group" => {
+                    entry.group = tree
+                        .list(value)
+                        .try_into()
+                        .unwrap_or([value, Value::Nothing])
+                }
                 b"collective_seq_id" | b"seq_id" => entry.collective_number = number().unwrap_or(0),
                 b"p2p_seq_id" => entry.p2p_number = number(),
                 b"op_id" => entry.operation_number = number(),
@@ -82,7 +87,11 @@ impl Entry {
         let took_ms = self.completed_ns.saturating_sub(self.created_ns) / 1_000_000;
         match (backend, self.state) {
             // An abort releases a stuck kernel, which then reads as completed.
-            (_, Progress::Completed) if self.created_ns > 0 && self.timeout_ms.is_some_and(|limit| took_ms >= limit) => Progress::Failed,
+            (_, Progress::Completed)
+                if self.created_ns > 0 && self.timeout_ms.is_some_and(|limit| took_ms >= limit) =>
+            {
+                Progress::Failed
+            }
             (_, Progress::Completed) => Progress::Completed,
             (Backend::Gloo, _) if self.is_retired => Progress::Completed,
             (_, Progress::Open) if self.is_retired => Progress::Failed,
@@ -94,7 +103,9 @@ impl Entry {
     pub fn elements(&self, tree: &Tree<'_>, side: usize) -> Option<u64> {
         let of_shape = |&shape: &Value| {
             let mut extents = tree.list(shape).iter();
-            extents.try_fold(1u64, |product, &extent| product.checked_mul(tree.natural(extent)?))
+            extents.try_fold(1u64, |product, &extent| {
+                product.checked_mul(tree.natural(extent)?)
+            })
         };
         let counts = tree.list(self.sizes[side]).iter().map(of_shape);
         counts.reduce(|a, b| a?.checked_add(b?))?

@@ -26,31 +26,48 @@ impl Groups {
     pub fn new(tree: &Tree<'_>, top: Value, me: Rank) -> Self {
         let status = |(pg_id, status)| {
             let counter = |key| Some(tree.int(tree.get(status, key))?.try_into().unwrap_or(0));
-            Some((tree.int(pg_id)?, ["last_enqueued_collective", "last_completed_collective"].map(counter)))
+            Some((
+                tree.int(pg_id)?,
+                ["last_enqueued_collective", "last_completed_collective"].map(counter),
+            ))
         };
         let mut groups = Self {
             memberships: Vec::new(),
             by_name: FxHashMap::default(),
             by_pg_id: FxHashMap::default(),
-            statuses: tree.pairs(tree.get(top, "pg_status")).filter_map(status).collect(),
+            statuses: tree
+                .pairs(tree.get(top, "pg_status"))
+                .filter_map(status)
+                .collect(),
             world_size: None,
             is_nameless: false,
         };
         let mut twins: FxHashMap<Option<Arc<[Rank]>>, u32> = FxHashMap::default();
         for (key, config) in tree.pairs(tree.get(top, "pg_config")) {
             let is_old = matches!(config, Value::List(_));
-            let members = members(tree, if is_old { config } else { tree.get(config, "ranks") });
+            let members = members(
+                tree,
+                if is_old {
+                    config
+                } else {
+                    tree.get(config, "ranks")
+                },
+            );
             let size = members.as_ref().map(|members| members.len() as u32);
             let mut name = tree.text(key).into_owned();
             if name.is_empty() {
                 groups.is_nameless = true;
                 // It lists the latest group made, so it is the world only if it starts as that does.
-                groups.world_size = size.filter(|_| members.iter().all(|members| is_prefix(members)));
+                groups.world_size =
+                    size.filter(|_| members.iter().all(|members| is_prefix(members)));
                 continue;
             }
             // Old dumps have only this process's own numbers, so the members must identify the group.
             if is_old && name != "0" {
-                groups.by_pg_id.extend(tree.int(key).map(|pg_id| (pg_id, groups.memberships.len() as u32)));
+                groups.by_pg_id.extend(
+                    tree.int(key)
+                        .map(|pg_id| (pg_id, groups.memberships.len() as u32)),
+                );
                 let twin = twins.entry(members.clone()).or_default();
                 *twin += 1;
                 name = twin.to_string();
@@ -59,18 +76,32 @@ impl Groups {
             if membership.is_world {
                 groups.world_size = size;
             }
-            membership.rank = members.iter().find_map(|all| all.iter().position(|&rank| rank == me)).map(|place| place as u32);
-            groups.add(Membership { members, size, ..membership });
+            membership.rank = members
+                .iter()
+                .find_map(|all| all.iter().position(|&rank| rank == me))
+                .map(|place| place as u32);
+            groups.add(Membership {
+                members,
+                size,
+                ..membership
+            });
         }
         groups
     }
 
     /// The index of an entry's group.
     pub fn of(&mut self, tree: &Tree<'_>, entry: &Entry) -> u32 {
-        let known = entry.pg_id.and_then(|pg_id| self.by_pg_id.get(&pg_id)).copied();
+        let known = entry
+            .pg_id
+            .and_then(|pg_id| self.by_pg_id.get(&pg_id))
+            .copied();
         let name = tree.bytes(entry.group[0]);
         let index = match known {
-            Some(index) if name.is_empty() || self.memberships[index as usize].name.as_bytes() == name => index,
+            Some(index)
+                if name.is_empty() || self.memberships[index as usize].name.as_bytes() == name =>
+            {
+                index
+            }
             _ => self.link(tree, entry),
         };
         self.memberships[index as usize].timeout_ms = entry.timeout_ms;
@@ -86,7 +117,8 @@ impl Groups {
             Some(&index) => index,
             None => self.add(named(name, tree.text(entry.group[1]).into_owned())),
         };
-        self.by_pg_id.extend(entry.pg_id.map(|pg_id| (pg_id, index)));
+        self.by_pg_id
+            .extend(entry.pg_id.map(|pg_id| (pg_id, index)));
         index
     }
 
@@ -99,7 +131,11 @@ impl Groups {
 
     /// The latest calls enqueued and completed in an entry's group.
     pub fn status(&self, entry: &Entry) -> [Option<u64>; 2] {
-        entry.pg_id.and_then(|pg_id| self.statuses.get(&pg_id)).copied().unwrap_or_default()
+        entry
+            .pg_id
+            .and_then(|pg_id| self.statuses.get(&pg_id))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// The groups with their counters. Counters that belong to no known group come last, unnamed.
@@ -111,19 +147,32 @@ impl Groups {
             let membership = &mut self.memberships[index as usize];
             (membership.enqueued, membership.completed) = (enqueued, completed);
         }
-        self.memberships.iter_mut().for_each(|membership| membership.at = u32::MAX);
+        self.memberships
+            .iter_mut()
+            .for_each(|membership| membership.at = u32::MAX);
         self.memberships
     }
 
     /// Only entries tie a `pg_id` to a name. But ids, and names that are numbers, both rise as groups
     /// are made, so if there are equally many and no entry says otherwise, they pair off in order.
     fn link_by_order(&mut self) {
-        let numbered = self.memberships.iter().zip(0..).map(|(group, index)| Some((group.name.parse::<u64>().ok()?, index)));
+        let numbered = self
+            .memberships
+            .iter()
+            .zip(0..)
+            .map(|(group, index)| Some((group.name.parse::<u64>().ok()?, index)));
         let Some(numbered) = numbered.collect::<Option<Vec<(u64, u32)>>>() else {
             return;
         };
-        let pairs = self.statuses.keys().copied().zip(numbered.iter().sorted().map(|&(_, index)| index)).collect_vec();
-        let agrees = |(pg_id, index): &(i64, u32)| self.by_pg_id.get(pg_id).is_none_or(|known| known == index);
+        let pairs = self
+            .statuses
+            .keys()
+            .copied()
+            .zip(numbered.iter().sorted().map(|&(_, index)| index))
+            .collect_vec();
+        let agrees = |(pg_id, index): &(i64, u32)| {
+            self.by_pg_id.get(pg_id).is_none_or(|known| known == index)
+        };
         if numbered.len() == self.statuses.len() && pairs.iter().all(agrees) {
             self.by_pg_id.extend(pairs);
         }
@@ -132,20 +181,35 @@ impl Groups {
 
 fn named(name: String, description: String) -> Membership {
     let is_world = description == "default_pg" || (name == "0" && description.is_empty());
-    Membership { name, description, is_world, ..Membership::default() }
+    Membership {
+        name,
+        description,
+        is_world,
+        ..Membership::default()
+    }
 }
 
 fn is_prefix(members: &[Rank]) -> bool {
-    members.iter().copied().eq((0..members.len() as u32).map(Rank))
+    members
+        .iter()
+        .copied()
+        .eq((0..members.len() as u32).map(Rank))
 }
 
 /// A list of ranks, or the text of one. An empty list means that they were not recorded.
 fn members(tree: &Tree<'_>, ranks: Value) -> Option<Arc<[Rank]>> {
     let members: Option<Arc<[Rank]>> = match ranks {
-        Value::List(_) => tree.list(ranks).iter().map(|&rank| tree.int(rank)?.try_into().ok().map(Rank)).collect(),
+        Value::List(_) => tree
+            .list(ranks)
+            .iter()
+            .map(|&rank| tree.int(rank)?.try_into().ok().map(Rank))
+            .collect(),
         _ => {
             let text = tree.text(ranks);
-            text.trim_matches(['[', ']', ' ']).split(',').map(|rank| rank.trim().parse().ok().map(Rank)).collect()
+            text.trim_matches(['[', ']', ' '])
+                .split(',')
+                .map(|rank| rank.trim().parse().ok().map(Rank))
+                .collect()
         }
     };
     members.filter(|members| !members.is_empty())

@@ -9,8 +9,12 @@ use super::Error;
 use super::tree::{Tree, VALUES_MAX, Value};
 
 pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut Tree<'a>) -> Result<Value, Error> {
-    let mut parser = serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
-    let mut builder = Builder { tree, stack: Vec::new() };
+    let mut parser =
+        serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
+    let mut builder = Builder {
+        tree,
+        stack: Vec::new(),
+    };
     Ok((&mut builder).deserialize(&mut parser)?)
 }
 
@@ -97,7 +101,10 @@ impl<'a> Visitor<'a> for &mut Builder<'a, '_> {
     }
 }
 
-fn next_pair<'a, A: MapAccess<'a>>(builder: &mut Builder<'a, '_>, pairs: &mut A) -> Result<Option<(Value, Value)>, A::Error> {
+fn next_pair<'a, A: MapAccess<'a>>(
+    builder: &mut Builder<'a, '_>,
+    pairs: &mut A,
+) -> Result<Option<(Value, Value)>, A::Error> {
     let Some(key) = pairs.next_key_seed(&mut *builder)? else {
         return Ok(None);
     };

@@ -51,7 +51,9 @@ pub fn is_pickle(head: &[u8]) -> bool {
 pub fn is_json(bytes: &[u8]) -> bool {
     static KEYS: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
         let keys = "comm_lib_version|nccl_version|nccl_comm_state|pg_status|profiling_name|collective_seq_id";
-        let pattern = format!(r#"(?s-u)\A(\xef\xbb\xbf)?\s*(\[\s*)?\{{.*?"(({keys})"\s*:|pg_config"\s*:\s*\{{)"#);
+        let pattern = format!(
+            r#"(?s-u)\A(\xef\xbb\xbf)?\s*(\[\s*)?\{{.*?"(({keys})"\s*:|pg_config"\s*:\s*\{{)"#
+        );
         regex::bytes::Regex::new(&pattern).expect("a valid pattern")
     });
     KEYS.is_match(&bytes[..bytes.len().min(1 << 16)])
@@ -75,11 +77,19 @@ pub fn read(file: &Arc<str>, bytes: &[u8]) -> Result<Evidence, Error> {
 
 /// What a dump that could not be read still shows: that its rank lived to write one.
 pub fn damaged(file: &Arc<str>) -> Evidence {
-    let lossy = |rank| Account { is_lossy: true, ..account(file, rank, Backend::Stream) };
+    let lossy = |rank| Account {
+        is_lossy: true,
+        ..account(file, rank, Backend::Stream)
+    };
     rank_in(file).map(lossy).map(only).unwrap_or_default()
 }
 
-fn interpret(file: &Arc<str>, rank: Result<Rank, Error>, tree: &Tree<'_>, top: Value) -> Result<Evidence, Error> {
+fn interpret(
+    file: &Arc<str>,
+    rank: Result<Rank, Error>,
+    tree: &Tree<'_>,
+    top: Value,
+) -> Result<Evidence, Error> {
     // The oldest dumps are a bare list of entries.
     let listed = match top {
         Value::List(_) => top,
@@ -91,46 +101,77 @@ fn interpret(file: &Arc<str>, rank: Result<Rank, Error>, tree: &Tree<'_>, top: V
     }
     let mut entries: Vec<Entry> = Vec::new();
     for (index, &value) in tree.list(listed).iter().enumerate() {
-        let fault = if index == 0 { Error::NotADump } else { Error::BadEntry(index) };
+        let fault = if index == 0 {
+            Error::NotADump
+        } else {
+            Error::BadEntry(index)
+        };
         entries.push(Entry::new(tree, value).ok_or(fault)?);
     }
     let rank = rank?;
     let mut groups = Groups::new(tree, top, rank);
     let backend = match entries.first().map(|entry| tree.bytes(entry.name)) {
-        _ if tree.bytes(tree.get(top, "comm_lib_version")).starts_with(b"quadrille") => Backend::Quadrille,
+        _ if tree
+            .bytes(tree.get(top, "comm_lib_version"))
+            .starts_with(b"quadrille") =>
+        {
+            Backend::Quadrille
+        }
         Some(name) if name.starts_with(b"gloo") => Backend::Gloo,
         None if groups.is_nameless => Backend::Gloo,
         _ => Backend::Stream,
     };
     let mut account = account(file, rank, backend);
     account.calls = calls::read(tree, &entries, backend, &mut groups);
-    account.events.extend(failure(tree, tree.get(top, "failure"), rank));
+    account
+        .events
+        .extend(failure(tree, tree.get(top, "failure"), rank));
     let world_size = groups.world_size;
     account.groups = groups.finish();
-    Ok(Evidence { world_size, ..only(account) })
+    Ok(Evidence {
+        world_size,
+        ..only(account)
+    })
 }
 
 /// The error that our executor wrote its dump for.
 fn failure(tree: &Tree<'_>, failure: Value, me: Rank) -> Option<Event> {
-    let origin = tree.natural(tree.get(failure, "rank")).and_then(|rank| rank.try_into().ok()).map(Rank);
+    let origin = tree
+        .natural(tree.get(failure, "rank"))
+        .and_then(|rank| rank.try_into().ok())
+        .map(Rank);
     let what = match (tree.bytes(tree.get(failure, "kind")), origin) {
         _ if failure == Value::Nothing => return None,
         (b"Mismatch", _) => Happening::SizeConflict,
-        (b"Aborted" | b"InvalidArgument" | b"Cuda", Some(origin)) if origin == me => Happening::Crash(None),
+        (b"Aborted" | b"InvalidArgument" | b"Cuda", Some(origin)) if origin == me => {
+            Happening::Crash(None)
+        }
         (_, Some(origin)) if origin != me => Happening::WaitedFor(vec![origin]),
         _ => Happening::Terminated,
     };
     let text = tree.text(tree.get(failure, "message")).replace('\n', " ");
-    Some(Event { what, text, stack: Vec::new(), test: None, at: u32::MAX })
+    Some(Event {
+        what,
+        text,
+        stack: Vec::new(),
+        test: None,
+        at: u32::MAX,
+    })
 }
 
 fn account(file: &Arc<str>, rank: Rank, backend: Backend) -> Account {
-    let process = Process { rank: Some(rank), ..Process::default() };
+    let process = Process {
+        rank: Some(rank),
+        ..Process::default()
+    };
     Account::new(file.clone(), Source::Recorder(backend), process)
 }
 
 fn only(account: Account) -> Evidence {
-    Evidence { accounts: vec![account], ..Evidence::default() }
+    Evidence {
+        accounts: vec![account],
+        ..Evidence::default()
+    }
 }
 
 /// The number that ends the name, before any extensions; or else the last after `rank` in the path.
@@ -138,9 +179,14 @@ fn rank_in(file: &str) -> Option<Rank> {
     static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         let end = r"(\.[A-Za-z][A-Za-z0-9]*)*$";
         // A name such as `rank3_of_8` or `rank3_pid4711` says which number is meant.
-        let labelled = format!(r"(?i)rank[-_ ]?([0-9]+)[-_.](of|pid|step|iter|attempt)[-_]?[0-9]+{end}");
-        [labelled, format!(r"([0-9]+){end}"), r"(?i).*rank[-_= ]?([0-9]+)".to_owned()]
-            .map(|pattern| Regex::new(&pattern).expect("a valid pattern"))
+        let labelled =
+            format!(r"(?i)rank[-_ ]?([0-9]+)[-_.](of|pid|step|iter|attempt)[-_]?[0-9]+{end}");
+        [
+            labelled,
+            format!(r"([0-9]+){end}"),
+            r"(?i).*rank[-_= ]?([0-9]+)".to_owned(),
+        ]
+        .map(|pattern| Regex::new(&pattern).expect("a valid pattern"))
     });
     let number = |pattern: &Regex| pattern.captures(file)?[1].parse().ok();
     PATTERNS.iter().find_map(number).map(Rank)

@@ -43,10 +43,22 @@ impl<'a> Machine<'a, '_> {
     #[inline(always)]
     fn step(&mut self, opcode: u8, file_len: usize) -> Option<()> {
         let value = match opcode {
-            b'h' => self.unsigned::<1>().and_then(|index| self.memo.get(index).copied())?,
-            b'j' => self.unsigned::<4>().and_then(|index| self.memo.get(index).copied())?,
-            b'q' => return self.unsigned::<1>().and_then(|index| self.remember(index, file_len)),
-            b'r' => return self.unsigned::<4>().and_then(|index| self.remember(index, file_len)),
+            b'h' => self
+                .unsigned::<1>()
+                .and_then(|index| self.memo.get(index).copied())?,
+            b'j' => self
+                .unsigned::<4>()
+                .and_then(|index| self.memo.get(index).copied())?,
+            b'q' => {
+                return self
+                    .unsigned::<1>()
+                    .and_then(|index| self.remember(index, file_len));
+            }
+            b'r' => {
+                return self
+                    .unsigned::<4>()
+                    .and_then(|index| self.remember(index, file_len));
+            }
             0x94 => return self.remember(self.memo.len(), file_len),
             b'(' => {
                 self.marks.push(self.stack.len());
@@ -62,7 +74,10 @@ impl<'a> Machine<'a, '_> {
             b'K' => Value::Int(self.unsigned::<1>()? as i64),
             b'M' => Value::Int(self.unsigned::<2>()? as i64),
             b'J' => Value::Int(i32::from_le_bytes(self.array()?).into()),
-            0x8a => self.unsigned::<1>().and_then(|len| self.take(len)).map(long)?,
+            0x8a => self
+                .unsigned::<1>()
+                .and_then(|len| self.take(len))
+                .map(long)?,
             0x88 => Value::Int(1),
             0x89 => Value::Int(0),
             b'N' => Value::Nothing,
@@ -125,7 +140,9 @@ impl<'a> Machine<'a, '_> {
 
     /// Moves the values from `mark` on into the container below them.
     fn fill(&mut self, mark: usize) -> Option<()> {
-        let (Value::List(container) | Value::Dict(container)) = *self.stack.get(mark.checked_sub(1)?)? else {
+        let (Value::List(container) | Value::Dict(container)) =
+            *self.stack.get(mark.checked_sub(1)?)?
+        else {
             return None;
         };
         self.tree.extend(container, &self.stack[mark..]);

@@ -23,7 +23,10 @@ impl<'t> Stacks<'t> {
         let stack = self.by_values.entry(frames).or_insert_with(|| {
             let stack: Arc<[Frame]> = user_frames(tree, frames).into();
             self.distinct.insert(stack.clone());
-            self.distinct.get(&stack).filter(|stack| !stack.is_empty()).cloned()
+            self.distinct
+                .get(&stack)
+                .filter(|stack| !stack.is_empty())
+                .cloned()
         });
         stack.clone()
     }
@@ -33,9 +36,15 @@ fn user_frames(tree: &Tree<'_>, frames: &[Value]) -> Vec<Frame> {
     let frame = |&frame: &Value| Frame {
         function: tree.text(tree.get(frame, "name")).into(),
         file: tree.text(tree.get(frame, "filename")).into(),
-        line: tree.natural(tree.get(frame, "line")).and_then(|line| line.try_into().ok()).unwrap_or(0),
+        line: tree
+            .natural(tree.get(frame, "line"))
+            .and_then(|line| line.try_into().ok())
+            .unwrap_or(0),
     };
-    let mut outside = frames.iter().map(frame).filter(|frame| !frame.is_framework());
+    let mut outside = frames
+        .iter()
+        .map(frame)
+        .filter(|frame| !frame.is_framework());
     let mut kept: Vec<Frame> = outside.by_ref().take(FRAMES_KEPT).collect();
     if kept.iter().all(Frame::is_installed) {
         kept.extend(outside.find(|frame| !frame.is_installed()));

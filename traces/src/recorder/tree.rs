@@ -55,7 +55,11 @@ impl<'a> Tree<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.items.len().max(self.containers.len()).max(self.texts.len()) > VALUES_MAX
+        self.items
+            .len()
+            .max(self.containers.len())
+            .max(self.texts.len())
+            > VALUES_MAX
     }
 
     pub fn extend(&mut self, container: u32, values: &[Value]) {
@@ -69,7 +73,10 @@ impl<'a> Tree<'a> {
         container.capacity = container.len.max(container.capacity * 2);
         self.items.extend_from_within(start..start + len);
         self.items.extend_from_slice(values);
-        self.items.resize((container.start + container.capacity) as usize, Value::Nothing);
+        self.items.resize(
+            (container.start + container.capacity) as usize,
+            Value::Nothing,
+        );
     }
 
     /// The items of a list, or none.
@@ -90,7 +97,9 @@ impl<'a> Tree<'a> {
     }
 
     pub fn get(&self, dict: Value, key: &str) -> Value {
-        let found = self.pairs(dict).find(|&(name, _)| self.bytes(name) == key.as_bytes());
+        let found = self
+            .pairs(dict)
+            .find(|&(name, _)| self.bytes(name) == key.as_bytes());
         found.map_or(Value::Nothing, |(_, value)| value)
     }
 
@@ -126,7 +135,9 @@ impl<'a> Tree<'a> {
 
     /// Whether everything that was asked for was given.
     pub fn check_allowance(&self) -> Result<(), Error> {
-        (self.allowance.get() > 0).then_some(()).ok_or(Error::Repetitive)
+        (self.allowance.get() > 0)
+            .then_some(())
+            .ok_or(Error::Repetitive)
     }
 
     fn items_of(&self, container: u32) -> &[Value] {
@@ -135,7 +146,12 @@ impl<'a> Tree<'a> {
     }
 
     fn spend<'t, T>(&self, items: &'t [T]) -> &'t [T] {
-        self.allowance.set(self.allowance.get().saturating_sub(items.len()));
-        if self.allowance.get() == 0 { &[] } else { items }
+        self.allowance
+            .set(self.allowance.get().saturating_sub(items.len()));
+        if self.allowance.get() == 0 {
+            &[]
+        } else {
+            items
+        }
     }
 }

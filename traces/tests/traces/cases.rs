@@ -4,11 +4,28 @@ use crate::dumps::{Style, file};
 use crate::run::{Call, Job, Op, Run};
 use crate::{Files, diagnose, summary, transcripts};
 
-const NCCL: Style = Style { is_gloo: false, is_after_error: false, lead: 0, capacity: None, is_active_only: false, is_batched: false, is_json: false };
-const GLOO: Style = Style { is_gloo: true, ..NCCL };
+const NCCL: Style = Style {
+    is_gloo: false,
+    is_after_error: false,
+    lead: 0,
+    capacity: None,
+    is_active_only: false,
+    is_batched: false,
+    is_json: false,
+};
+const GLOO: Style = Style {
+    is_gloo: true,
+    ..NCCL
+};
 
 fn call(group: usize, op: Op, line: u32) -> Call {
-    Call { group, op, count: 64, is_half: false, line }
+    Call {
+        group,
+        op,
+        count: 64,
+        is_half: false,
+        line,
+    }
 }
 
 /// Five steps of an allreduce and a broadcast on all ranks, as changed by `edit`.
@@ -18,7 +35,11 @@ fn training(size: usize, edit: impl Fn(usize, &mut Vec<Call>)) -> Run {
         edit(rank, &mut program);
         program
     };
-    Job { groups: vec![(0..size).collect()], programs: (0..size).map(program).collect() }.run(None)
+    Job {
+        groups: vec![(0..size).collect()],
+        programs: (0..size).map(program).collect(),
+    }
+    .run(None)
 }
 
 fn dumps(run: &Run, style: Style) -> Files {
@@ -30,11 +51,19 @@ fn judge(run: &Run, style: Style) -> String {
 }
 
 fn resized(size: usize, culprits: &[usize], at: usize) -> Run {
-    training(size, |rank, program| program[at].count += 8 * usize::from(culprits.contains(&rank)))
+    training(size, |rank, program| {
+        program[at].count += 8 * usize::from(culprits.contains(&rank))
+    })
 }
 
 fn stalled(size: usize, culprits: &[usize], at: usize) -> Run {
-    training(size, |rank, program| program.truncate(if culprits.contains(&rank) { at } else { usize::MAX }))
+    training(size, |rank, program| {
+        program.truncate(if culprits.contains(&rank) {
+            at
+        } else {
+            usize::MAX
+        })
+    })
 }
 
 #[test]
@@ -42,30 +71,66 @@ fn earlier_steps_break_a_tie_and_nothing_else_does() {
     assert_eq!(judge(&resized(2, &[0], 6), NCCL), "size-mismatch [0]");
     assert_eq!(judge(&resized(4, &[1, 3], 6), GLOO), "size-mismatch [1, 3]");
     assert_eq!(judge(&resized(2, &[0], 0), NCCL), "size-mismatch []");
-    assert_eq!(judge(&resized(2, &[0], 6), Style { is_active_only: true, ..NCCL }), "size-mismatch []");
+    assert_eq!(
+        judge(
+            &resized(2, &[0], 6),
+            Style {
+                is_active_only: true,
+                ..NCCL
+            }
+        ),
+        "size-mismatch []"
+    );
 }
 
 #[test]
 fn a_majority_that_changed_is_wrong() {
     assert_eq!(judge(&resized(3, &[0, 1], 6), NCCL), "size-mismatch [0, 1]");
-    assert_eq!(judge(&resized(3, &[0, 1], 6), Style { is_json: true, ..NCCL }), "size-mismatch []");
+    assert_eq!(
+        judge(
+            &resized(3, &[0, 1], 6),
+            Style {
+                is_json: true,
+                ..NCCL
+            }
+        ),
+        "size-mismatch []"
+    );
 }
 
 #[test]
 fn a_mismatch_is_found_in_a_job_that_ran_to_its_end() {
-    let run = Run { done: vec![10; 3], ..resized(3, &[2], 4) };
+    let run = Run {
+        done: vec![10; 3],
+        ..resized(3, &[2], 4)
+    };
     let diagnosis = diagnose(&dumps(&run, NCCL));
     assert_eq!(summary(&diagnosis), "size-mismatch [2]");
-    assert_eq!(diagnosis.headline, "in call #5 of the default group, rank 2 calls allreduce of 72 float32 where ranks 0 and 1 call allreduce of 64 float32");
+    assert_eq!(
+        diagnosis.headline,
+        "in call #5 of the default group, rank 2 calls allreduce of 72 float32 where ranks 0 and 1 call allreduce of 64 float32"
+    );
     let finding = &diagnosis.findings[0];
-    assert_eq!(finding.claims[0].citations[0].to_string(), "trace_2, entry 4");
-    assert_eq!(finding.frame.as_ref().map(|frame| (frame.file.as_str(), frame.line)), Some(("/job/train.py", 10)));
+    assert_eq!(
+        finding.claims[0].citations[0].to_string(),
+        "trace_2, entry 4"
+    );
+    assert_eq!(
+        finding
+            .frame
+            .as_ref()
+            .map(|frame| (frame.file.as_str(), frame.line)),
+        Some(("/job/train.py", 10))
+    );
 }
 
 #[test]
 fn several_ranks_can_stall() {
     assert_eq!(judge(&stalled(5, &[1, 4], 6), GLOO), "missing-rank [1, 4]");
-    assert_eq!(judge(&stalled(4, &[1, 2, 3], 7), NCCL), "missing-rank [1, 2, 3]");
+    assert_eq!(
+        judge(&stalled(4, &[1, 2, 3], 7), NCCL),
+        "missing-rank [1, 2, 3]"
+    );
 }
 
 #[test]
@@ -76,7 +141,10 @@ fn a_rank_that_alone_takes_another_step_is_the_culprit() {
 #[test]
 fn a_missing_dump_convicts_only_if_nothing_else_explains_the_hang() {
     let without = |run: Run, lost: &[usize]| {
-        let files = run.ranks().filter(|rank| !lost.contains(rank)).map(|rank| file(&run, rank, NCCL));
+        let files = run
+            .ranks()
+            .filter(|rank| !lost.contains(rank))
+            .map(|rank| file(&run, rank, NCCL));
         summary(&diagnose(&files.collect()))
     };
     assert_eq!(without(stalled(4, &[3], 6), &[3]), "dead-rank [3]");
@@ -100,17 +168,34 @@ fn an_empty_dump_is_a_death_and_a_damaged_one_is_not() {
 #[test]
 fn dumps_taken_at_different_moments_raise_no_alarm() {
     let mut files = dumps(&training(3, |_, _| ()), NCCL);
-    files[1] = file(&Run { done: vec![3; 3], ..training(3, |_, _| ()) }, 1, NCCL);
-    assert_ne!(diagnose(&files).verdict, quadrille_traces::diagnosis::Verdict::Fail);
+    files[1] = file(
+        &Run {
+            done: vec![3; 3],
+            ..training(3, |_, _| ())
+        },
+        1,
+        NCCL,
+    );
+    assert_ne!(
+        diagnose(&files).verdict,
+        quadrille_traces::diagnosis::Verdict::Fail
+    );
 }
 
 #[test]
 fn a_log_shows_the_roots_that_dumps_lack() {
-    let run = training(4, |rank, program| program[5].op = Op::Broadcast(usize::from(rank == 2)));
+    let run = training(4, |rank, program| {
+        program[5].op = Op::Broadcast(usize::from(rank == 2))
+    });
     let mut files = dumps(&run, NCCL);
     let diagnosis = diagnose(&files);
     assert_eq!(summary(&diagnosis), "stuck []");
-    assert!(diagnosis.advice.iter().any(|advice| advice.contains("NCCL_DEBUG_SUBSYS")));
+    assert!(
+        diagnosis
+            .advice
+            .iter()
+            .any(|advice| advice.contains("NCCL_DEBUG_SUBSYS"))
+    );
     files.push(("job.log".to_owned(), transcripts::calls(&run, 0).into()));
     assert_eq!(summary(&diagnose(&files)), "root-mismatch [2]");
 }
@@ -119,21 +204,31 @@ fn a_log_shows_the_roots_that_dumps_lack() {
 fn a_watchdog_speaks_for_a_rank_whose_dump_is_lost() {
     let run = training(4, |_, _| ()).job.run(Some((0, 4)));
     let mut files = dumps(&run, NCCL);
-    files[3] = ("job.log".to_owned(), transcripts::watchdog(&run, 0, None).into());
+    files[3] = (
+        "job.log".to_owned(),
+        transcripts::watchdog(&run, 0, None).into(),
+    );
     assert_eq!(summary(&diagnose(&files)), "stuck []");
 }
 
 /// Even ranks send and then receive, but `edit` changes the fourth step.
 fn ring(edit: impl Fn(usize, &mut Vec<Call>)) -> Run {
     let program = |rank: usize| {
-        let mut step = vec![call(0, Op::Send((rank + 1) % 4), 20), call(0, Op::Recv((rank + 3) % 4), 21)];
+        let mut step = vec![
+            call(0, Op::Send((rank + 1) % 4), 20),
+            call(0, Op::Recv((rank + 3) % 4), 21),
+        ];
         step.rotate_left(rank % 2);
         step.push(call(0, Op::AllReduce, 22));
         let before = step.repeat(3);
         edit(rank, &mut step);
         [before, step].concat()
     };
-    Job { groups: vec![(0..4).collect()], programs: (0..4).map(program).collect() }.run(None)
+    Job {
+        groups: vec![(0..4).collect()],
+        programs: (0..4).map(program).collect(),
+    }
+    .run(None)
 }
 
 #[test]
@@ -145,12 +240,27 @@ fn a_ring_of_receives_is_laid_to_those_who_changed() {
 
 #[test]
 fn a_rank_in_a_message_that_gloo_does_not_record_is_no_straggler() {
-    assert_eq!(judge(&ring(|rank, step| step.truncate(if rank == 1 { 0 } else { 3 })), GLOO), "missing-rank []");
-    assert_eq!(judge(&ring(|rank, step| step.retain(|call| rank != 1 || call.line != 20)), GLOO), "unmatched [1]");
+    assert_eq!(
+        judge(
+            &ring(|rank, step| step.truncate(if rank == 1 { 0 } else { 3 })),
+            GLOO
+        ),
+        "missing-rank []"
+    );
+    assert_eq!(
+        judge(
+            &ring(|rank, step| step.retain(|call| rank != 1 || call.line != 20)),
+            GLOO
+        ),
+        "unmatched [1]"
+    );
 }
 
 #[test]
 fn nothing_is_not_ok() {
     assert_eq!(summary(&diagnose(&Vec::new())), "Unknown");
-    assert_eq!(judge(&training(2, |_, program| program.clear()), NCCL), "Unknown");
+    assert_eq!(
+        judge(&training(2, |_, program| program.clear()), NCCL),
+        "Unknown"
+    );
 }

@@ -9,7 +9,9 @@ use quadrille_traces::diagnosis::{Diagnosis, Verdict};
 use crate::{culprits, replay, summary};
 
 fn folder(name: &str) -> PathBuf {
-    Path::new(&std::env::var_os("QUADRILLE_CORPUS").expect("QUADRILLE_CORPUS is set")).join("traces").join(name)
+    Path::new(&std::env::var_os("QUADRILLE_CORPUS").expect("QUADRILLE_CORPUS is set"))
+        .join("traces")
+        .join(name)
 }
 
 fn table(path: PathBuf) -> Vec<BTreeMap<String, String>> {
@@ -22,7 +24,9 @@ fn table(path: PathBuf) -> Vec<BTreeMap<String, String>> {
 }
 
 fn ranks(list: &str) -> Vec<u32> {
-    list.split(',').filter_map(|rank| rank.parse().ok()).collect()
+    list.split(',')
+        .filter_map(|rank| rank.parse().ok())
+        .collect()
 }
 
 /// The tables' kinds in our words.
@@ -46,7 +50,13 @@ fn expected(row: &BTreeMap<String, String>) -> String {
 
 fn assert_cited(diagnosis: &Diagnosis) {
     for finding in &diagnosis.findings {
-        assert!(finding.claims.iter().any(|claim| !claim.citations.is_empty()), "{finding:?}");
+        assert!(
+            finding
+                .claims
+                .iter()
+                .any(|claim| !claim.citations.is_empty()),
+            "{finding:?}"
+        );
     }
 }
 
@@ -60,13 +70,26 @@ fn dumps_give_exactly_the_culprits() {
             (_, "root-mismatch") => "stuck []".to_owned(),
             _ => "Ok".to_owned(),
         };
-        for path in [case.join("dumps"), case.join("json"), case.clone()].into_iter().filter(|path| path.exists()) {
+        for path in [case.join("dumps"), case.join("json"), case.clone()]
+            .into_iter()
+            .filter(|path| path.exists())
+        {
             let diagnosis = replay(std::slice::from_ref(&path));
-            assert_eq!(summary(&diagnosis), answer, "{path:?}: {}", diagnosis.headline);
+            assert_eq!(
+                summary(&diagnosis),
+                answer,
+                "{path:?}: {}",
+                diagnosis.headline
+            );
             assert_cited(&diagnosis);
         }
         let convicted = culprits(&replay(&[case.join("stderr.log")]));
-        assert!(convicted.iter().all(|rank| ranks(&row["culprit_ranks"]).contains(rank)), "{case:?}: {convicted:?}");
+        assert!(
+            convicted
+                .iter()
+                .all(|rank| ranks(&row["culprit_ranks"]).contains(rank)),
+            "{case:?}: {convicted:?}"
+        );
     }
 }
 
@@ -74,15 +97,23 @@ fn dumps_give_exactly_the_culprits() {
 #[ignore = "needs the corpus"]
 fn a_damaged_dump_convicts_no_innocent_rank() {
     for row in table(folder("flight-recorder/EXPECT.tsv")) {
-        let paths = fs::read_dir(folder("flight-recorder").join(&row["case"]).join("dumps")).unwrap();
+        let paths =
+            fs::read_dir(folder("flight-recorder").join(&row["case"]).join("dumps")).unwrap();
         let read = |path: PathBuf| (path.display().to_string(), fs::read(path).unwrap());
         let files: crate::Files = paths.map(|entry| read(entry.unwrap().path())).collect();
         for damaged in 0..files.len() {
             let mut files = files.clone();
             files[damaged].1.truncate(500);
             let diagnosis = crate::diagnose(&files);
-            let is_fair = culprits(&diagnosis).iter().all(|rank| ranks(&row["culprit_ranks"]).contains(rank));
-            assert!(is_fair && (row["verdict"] != "ok" || diagnosis.verdict == Verdict::Ok), "{}: {}", files[damaged].0, diagnosis.headline);
+            let is_fair = culprits(&diagnosis)
+                .iter()
+                .all(|rank| ranks(&row["culprit_ranks"]).contains(rank));
+            assert!(
+                is_fair && (row["verdict"] != "ok" || diagnosis.verdict == Verdict::Ok),
+                "{}: {}",
+                files[damaged].0,
+                diagnosis.headline
+            );
         }
     }
 }
@@ -92,7 +123,13 @@ fn a_damaged_dump_convicts_no_innocent_rank() {
 fn logs_give_what_they_support() {
     for row in table(folder("logs/EXPECT.tsv")) {
         let diagnosis = replay(&[folder("logs").join(&row["file"])]);
-        assert_eq!(summary(&diagnosis), expected(&row), "{}: {}", row["file"], diagnosis.headline);
+        assert_eq!(
+            summary(&diagnosis),
+            expected(&row),
+            "{}: {}",
+            row["file"],
+            diagnosis.headline
+        );
         assert_cited(&diagnosis);
     }
 }
@@ -107,8 +144,16 @@ fn third_party_traces_give_their_authors_answers() {
         };
         for name in names {
             let diagnosis = replay(&[folder("third-party").join(&name)]);
-            let found = (format!("{:?}", diagnosis.verdict).to_lowercase(), culprits(&diagnosis));
-            assert_eq!(found, (row["verdict"].clone(), ranks(&row["culprit_ranks"])), "{name}: {}", diagnosis.headline);
+            let found = (
+                format!("{:?}", diagnosis.verdict).to_lowercase(),
+                culprits(&diagnosis),
+            );
+            assert_eq!(
+                found,
+                (row["verdict"].clone(), ranks(&row["culprit_ranks"])),
+                "{name}: {}",
+                diagnosis.headline
+            );
             assert_cited(&diagnosis);
         }
     }
@@ -118,7 +163,10 @@ fn third_party_traces_give_their_authors_answers() {
 #[ignore = "needs the corpus"]
 fn pasted_reports_name_the_rank_and_the_call() {
     let headline = |name: &str| replay(&[folder("reports").join(name)]).headline;
-    assert_eq!(headline("pytorch-negative-color.log"), "rank 2 passed the colour -2057847794 to a communicator split inside `init_device_mesh`");
+    assert_eq!(
+        headline("pytorch-negative-color.log"),
+        "rank 2 passed the colour -2057847794 to a communicator split inside `init_device_mesh`"
+    );
     assert_eq!(
         headline("nvfuser-ucc-segfault.txt"),
         "rank 1 crashed in the allreduce of lazy UCC team creation, reached from gather, in the test `CommunicationTest.Gather/UCC`"

@@ -12,7 +12,13 @@ fn error(bytes: &[u8]) -> String {
 }
 
 fn judge(dumps: impl IntoIterator<Item = Value>) -> String {
-    summary(&diagnose(&dumps.into_iter().enumerate().map(|(rank, dump)| (format!("trace_{rank}"), pickle(&dump))).collect()))
+    summary(&diagnose(
+        &dumps
+            .into_iter()
+            .enumerate()
+            .map(|(rank, dump)| (format!("trace_{rank}"), pickle(&dump)))
+            .collect(),
+    ))
 }
 
 fn entry(name: &str, number: u64, size: u64, state: &str) -> Value {
@@ -21,14 +27,23 @@ fn entry(name: &str, number: u64, size: u64, state: &str) -> Value {
 }
 
 fn numbered(first: usize, entries: impl IntoIterator<Item = Value>) -> Value {
-    let entries = entries.into_iter().zip(first..).map(|(entry, id)| with(&entry, json!({"record_id": id})));
+    let entries = entries
+        .into_iter()
+        .zip(first..)
+        .map(|(entry, id)| with(&entry, json!({"record_id": id})));
     json!({"version": "2.9", "entries": Value::from_iter(entries)})
 }
 
 #[test]
 fn a_pickle_is_never_run() {
-    assert_eq!(error(b"\x80\x02cbuiltins\nprint\n)R."), "the pickle would run code at byte 2, which no dump does");
-    assert_eq!(error(b"\x80\x04\x8c\x01a\x8c\x01b\x93."), "the pickle would run code at byte 8, which no dump does");
+    assert_eq!(
+        error(b"\x80\x02cbuiltins\nprint\n)R."),
+        "the pickle would run code at byte 2, which no dump does"
+    );
+    assert_eq!(
+        error(b"\x80\x04\x8c\x01a\x8c\x01b\x93."),
+        "the pickle would run code at byte 8, which no dump does"
+    );
 }
 
 #[test]
@@ -36,18 +51,42 @@ fn damage_is_an_error() {
     let whole = pickle(&numbered(0, [entry("nccl:all_reduce", 1, 8, "completed")]));
     assert!(is_pickle(&whole) && read(&"trace_0".into(), &whole).is_ok());
     for len in 2..whole.len() {
-        assert!(error(&whole[..len]).starts_with("the dump ends early"), "{len}");
+        assert!(
+            error(&whole[..len]).starts_with("the dump ends early"),
+            "{len}"
+        );
     }
     assert_eq!(error(b"\x80\x02h\x07."), "the pickle is damaged at byte 2");
-    assert_eq!(error(b"\x80\x02]r\xff\xff\xff\x7f."), "the pickle is damaged at byte 3");
-    assert_eq!(error(&pickle(&json!({"weights": [1, 2]}))), "it is not a Flight Recorder dump");
-    assert!(read(&"trace".into(), &whole).unwrap_err().to_string().contains("name must end in it"));
+    assert_eq!(
+        error(b"\x80\x02]r\xff\xff\xff\x7f."),
+        "the pickle is damaged at byte 3"
+    );
+    assert_eq!(
+        error(&pickle(&json!({"weights": [1, 2]}))),
+        "it is not a Flight Recorder dump"
+    );
+    assert!(
+        read(&"trace".into(), &whole)
+            .unwrap_err()
+            .to_string()
+            .contains("name must end in it")
+    );
 }
 
 #[test]
 fn a_pickle_that_repeats_one_large_value_is_refused() {
-    let big = pickle(&with(&entry("nccl:all_reduce", 1, 8, "completed"), json!({"input_sizes": [vec![1; 5000]]})));
-    let bytes = [b"\x80\x02](", &big[2..big.len() - 1], b"q\0", &b"h\0".repeat(5000), b"e."].concat();
+    let big = pickle(&with(
+        &entry("nccl:all_reduce", 1, 8, "completed"),
+        json!({"input_sizes": [vec![1; 5000]]}),
+    ));
+    let bytes = [
+        b"\x80\x02](",
+        &big[2..big.len() - 1],
+        b"q\0",
+        &b"h\0".repeat(5000),
+        b"e.",
+    ]
+    .concat();
     assert!(error(&bytes).contains("far more often"));
 }
 
@@ -60,8 +99,12 @@ fn a_list_can_be_filled_after_it_is_shared() {
 
 #[test]
 fn only_a_dump_has_a_dumps_keys() {
-    assert!(is_json(b"\xef\xbb\xbf{\r\n  \"version\": \"2.4\",\r\n  \"pg_config\" : {}}"));
-    assert!(!is_json(br#"{"distributedInfo": {"pg_config": [], "rank": 0}, "traceEvents": []}"#));
+    assert!(is_json(
+        b"\xef\xbb\xbf{\r\n  \"version\": \"2.4\",\r\n  \"pg_config\" : {}}"
+    ));
+    assert!(!is_json(
+        br#"{"distributedInfo": {"pg_config": [], "rank": 0}, "traceEvents": []}"#
+    ));
 }
 
 #[test]
@@ -70,41 +113,81 @@ fn old_versions_are_read() {
     assert_eq!(judge([8, 9, 8].map(old)), "size-mismatch [1]");
     // A process numbers its own groups, so two different ones are both number 1.
     let listed = |(size, members): (u64, [u32; 2])| json!({"version": "1.4", "pg_config": {"1": members}, "entries": [with(&old(size)[0], json!({"pg_id": 1, "state": "completed"}))]});
-    assert_eq!(judge([(8, [0, 1]), (8, [0, 1]), (9, [2, 3]), (9, [2, 3])].map(listed)), "Ok");
+    assert_eq!(
+        judge([(8, [0, 1]), (8, [0, 1]), (9, [2, 3]), (9, [2, 3])].map(listed)),
+        "Ok"
+    );
 }
 
 #[test]
 fn in_old_versions_messages_take_the_numbers_of_collectives() {
-    let dump = |names: &[&str]| Value::from_iter(names.iter().zip(1..).map(|(name, number)| json!({"profiling_name": name, "pg_id": 0, "seq_id": number, "state": "completed"})));
+    let dump = |names: &[&str]| {
+        Value::from_iter(names.iter().zip(1..).map(|(name, number)| json!({"profiling_name": name, "pg_id": 0, "seq_id": number, "state": "completed"})))
+    };
     let tail = ["nccl:all_reduce", "nccl:broadcast"];
-    assert_eq!(judge([dump(&["nccl:send 0->1", tail[0], tail[1]]), dump(&["nccl:recv 1<-0", tail[0], tail[1]]), dump(&tail)]), "Ok");
+    assert_eq!(
+        judge([
+            dump(&["nccl:send 0->1", tail[0], tail[1]]),
+            dump(&["nccl:recv 1<-0", tail[0], tail[1]]),
+            dump(&tail)
+        ]),
+        "Ok"
+    );
 }
 
 #[test]
 fn a_coalesced_collective_is_one_call() {
     let member = |size| entry("nccl:all_reduce", 7, size, "scheduled");
-    let closing = with(&entry("nccl:coalesced", 7, 0, "completed"), json!({"input_sizes": [], "output_sizes": []}));
-    let batch = |last: u64| [entry("nccl:broadcast", 6, 1, "completed"), member(8), member(last), closing.clone()];
-    assert_eq!(judge([16, 16, 16].map(|last| numbered(40, batch(last)))), "Ok");
-    assert_eq!(judge([16, 16, 17].map(|last| numbered(40, batch(last)))), "size-mismatch [2]");
+    let closing = with(
+        &entry("nccl:coalesced", 7, 0, "completed"),
+        json!({"input_sizes": [], "output_sizes": []}),
+    );
+    let batch = |last: u64| {
+        [
+            entry("nccl:broadcast", 6, 1, "completed"),
+            member(8),
+            member(last),
+            closing.clone(),
+        ]
+    };
+    assert_eq!(
+        judge([16, 16, 16].map(|last| numbered(40, batch(last)))),
+        "Ok"
+    );
+    assert_eq!(
+        judge([16, 16, 17].map(|last| numbered(40, batch(last)))),
+        "size-mismatch [2]"
+    );
     // Each buffer wraps at another point within the batch.
-    assert_eq!(judge([0, 2, 3].map(|lost| numbered(40 + lost, batch(16).into_iter().skip(lost)))), "Ok");
+    assert_eq!(
+        judge([0, 2, 3].map(|lost| numbered(40 + lost, batch(16).into_iter().skip(lost)))),
+        "Ok"
+    );
 }
 
 #[test]
 fn a_call_that_an_abort_released_has_failed() {
     let progress = |completed_ms: u64| {
         let times = json!({"time_created_ns": 1_000_000, "time_discovered_completed_ns": completed_ms * 1_000_000, "timeout_ms": 500});
-        let dump = numbered(0, [with(&entry("nccl:all_reduce", 1, 8, "completed"), times)]);
+        let dump = numbered(
+            0,
+            [with(&entry("nccl:all_reduce", 1, 8, "completed"), times)],
+        );
         read(&"trace_0".into(), &pickle(&dump)).unwrap().accounts[0].calls[0].progress
     };
-    assert_eq!([progress(400), progress(900)], [Progress::Completed, Progress::Failed]);
+    assert_eq!(
+        [progress(400), progress(900)],
+        [Progress::Completed, Progress::Failed]
+    );
 }
 
 #[test]
 fn timing_shows_whose_device_never_began() {
     let dump = |state| numbered(0, [entry("nccl:all_reduce", 1, 8, state)]);
-    assert_eq!(judge(["started", "scheduled", "started"].map(dump)), "stuck [1]");
+    assert_eq!(
+        judge(["started", "scheduled", "started"].map(dump)),
+        "stuck [1]"
+    );
     assert_eq!(judge(["started"; 3].map(dump)), "stuck []");
 }
 
@@ -112,7 +195,13 @@ fn timing_shows_whose_device_never_began() {
 fn a_rank_that_comes_after_the_timeout_is_late() {
     let dump = |second_ms: u64| {
         let at = |ms: u64| json!({"time_created_ns": ms * 1_000_000, "timeout_ms": 500});
-        numbered(0, [with(&entry("nccl:all_reduce", 1, 8, "completed"), at(1)), with(&entry("nccl:all_reduce", 2, 8, "scheduled"), at(second_ms))])
+        numbered(
+            0,
+            [
+                with(&entry("nccl:all_reduce", 1, 8, "completed"), at(1)),
+                with(&entry("nccl:all_reduce", 2, 8, "scheduled"), at(second_ms)),
+            ],
+        )
     };
     assert_eq!(judge([10, 900, 10].map(dump)), "missing-rank [1]");
     assert_eq!(judge([10, 300, 10].map(dump)), "stuck []");
@@ -121,10 +210,49 @@ fn a_rank_that_comes_after_the_timeout_is_late() {
 #[test]
 fn our_executor_stops_ranks_that_are_merely_behind() {
     let dump = |(kind, state, count): (&str, &str, u64)| {
-        let entries = (1..=count).map(|number| entry("quadrille:all_reduce", number, 8, if number == count { state } else { "completed" }));
-        with(&numbered(0, entries), json!({"comm_lib_version": "quadrille 0.1.0", "failure": {"kind": kind, "rank": 2, "message": "rank 2 failed"}}))
+        let entries = (1..=count).map(|number| {
+            entry(
+                "quadrille:all_reduce",
+                number,
+                8,
+                if number == count { state } else { "completed" },
+            )
+        });
+        with(
+            &numbered(0, entries),
+            json!({"comm_lib_version": "quadrille 0.1.0", "failure": {"kind": kind, "rank": 2, "message": "rank 2 failed"}}),
+        )
     };
-    assert_eq!(judge([("PeerFailed", "scheduled", 2), ("PeerFailed", "completed", 1)].map(dump)), "dead-rank [2]");
-    assert_eq!(judge([("Timeout", "scheduled", 2), ("Timeout", "completed", 1), ("Timeout", "completed", 1)].map(dump)), "missing-rank [2]");
-    assert_eq!(judge([("Mismatch", "scheduled", 2), ("Mismatch", "completed", 1), ("Mismatch", "completed", 2)].map(dump)), "stuck []");
+    assert_eq!(
+        judge(
+            [
+                ("PeerFailed", "scheduled", 2),
+                ("PeerFailed", "completed", 1)
+            ]
+            .map(dump)
+        ),
+        "dead-rank [2]"
+    );
+    assert_eq!(
+        judge(
+            [
+                ("Timeout", "scheduled", 2),
+                ("Timeout", "completed", 1),
+                ("Timeout", "completed", 1)
+            ]
+            .map(dump)
+        ),
+        "missing-rank [2]"
+    );
+    assert_eq!(
+        judge(
+            [
+                ("Mismatch", "scheduled", 2),
+                ("Mismatch", "completed", 1),
+                ("Mismatch", "completed", 2)
+            ]
+            .map(dump)
+        ),
+        "stuck []"
+    );
 }

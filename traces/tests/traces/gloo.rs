@@ -35,15 +35,24 @@ fn fresh_failures_are_diagnosed() {
     let mut wrong = Vec::new();
     // The jobs mostly sleep, so a few can run at once.
     for cases in CASES.chunks(3) {
-        let start = |(case, ranks, ..): &(&str, u32, _, _)| Command::new(&python).args([script, case, &ranks.to_string()]).arg(scratch.path().join(case)).spawn().unwrap();
+        let start = |(case, ranks, ..): &(&str, u32, _, _)| {
+            Command::new(&python)
+                .args([script, case, &ranks.to_string()])
+                .arg(scratch.path().join(case))
+                .spawn()
+                .unwrap()
+        };
         let jobs: Vec<_> = cases.iter().map(start).collect();
         for (mut job, (case, _, guilty, answers)) in jobs.into_iter().zip(cases) {
             assert!(job.wait().unwrap().success(), "{case} did not run");
             let folder = scratch.path().join(case);
-            let found = [folder.join("dumps"), folder.clone()].map(|path| summary(&replay(&[path])));
+            let found =
+                [folder.join("dumps"), folder.clone()].map(|path| summary(&replay(&[path])));
             let by_log = culprits(&replay(&[folder.join("stderr.log")]));
             if found != *answers || !by_log.iter().all(|rank| guilty.contains(rank)) {
-                wrong.push(format!("{case}: {found:?}, and by the log alone {by_log:?}"));
+                wrong.push(format!(
+                    "{case}: {found:?}, and by the log alone {by_log:?}"
+                ));
             }
         }
     }

@@ -3,6 +3,7 @@
 usage: gloo_job.py CASE RANKS FOLDER
 """
 
+import importlib
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 
+# Starting can be slow on a busy machine, so the short timeout is set only once the job runs.
+PATIENCE = timedelta(minutes=5)
 TIMEOUT = timedelta(seconds=8)
 FAULTY_STEP = 4
 
@@ -33,8 +36,8 @@ def ddp(case, rank, size):
 
 
 def mesh(case, rank, size):
-    rows = [dist.new_group([first, first + 1], TIMEOUT) for first in range(0, size, 2)]
-    columns = [dist.new_group(list(range(first, size, 2)), TIMEOUT) for first in range(2)]
+    rows = [dist.new_group([first, first + 1], PATIENCE) for first in range(0, size, 2)]
+    columns = [dist.new_group(list(range(first, size, 2)), PATIENCE) for first in range(2)]
     row, column = rows[rank // 2], columns[rank % 2]
     for step in range(6):
         fault = case if step == FAULTY_STEP else ""
@@ -95,20 +98,24 @@ def run_rank(case, rank, size, folder):
     def dump_when_quiet():
         """Stands in for NCCL's watchdog, which gloo lacks."""
         while True:
-            time.sleep(0.2)
-            if time.monotonic() - stepped > TIMEOUT.total_seconds() / 2:
-                dump()
-                return
+            time.sleep(1)
+            with ending:
+                if time.monotonic() - stepped > 2:
+                    dump()
 
     store = dist.FileStore(str(folder / ".store"), size)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=TIMEOUT)
-    stepped = time.monotonic()
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    stepped, ending = time.monotonic(), threading.Lock()
     threading.Thread(target=dump_when_quiet, daemon=True).start()
     try:
-        for _ in globals()[case.split("-")[0]](case, rank, size):
+        for step, _ in enumerate(globals()[case.split("-")[0]](case, rank, size)):
             stepped = time.monotonic()
+            if step == FAULTY_STEP - 1:
+                for group in dist.distributed_c10d._world.pg_map:
+                    group._get_backend(torch.device("cpu"))._set_default_timeout(TIMEOUT)
     except Exception:
         sys.stderr.write("".join(f"[rank{rank}]: {line}\n" for line in traceback.format_exc().splitlines()))
+    ending.acquire()
     dump()
 
 
@@ -116,14 +123,22 @@ def main():
     case, size, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
     (folder / "dumps").mkdir(parents=True)
     log = os.open(folder / "stderr.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    if case.startswith("ddp"):
+        importlib.import_module("torch._dynamo")
+    running = set()
     for rank in range(size):
-        if os.fork() == 0:
+        running.add(pid := os.fork())
+        if pid == 0:
             os.dup2(log, 2)
-            signal.alarm(int(TIMEOUT.total_seconds()) * 2 + 4)
             run_rank(case, rank, size, folder)
             os._exit(0)
-    for _ in range(size):
-        os.wait()
+    running.remove(os.wait()[0])
+    deadline = time.monotonic() + TIMEOUT.total_seconds() + 4
+    while running and time.monotonic() < deadline:
+        time.sleep(0.2)
+        running.discard(os.waitpid(-1, os.WNOHANG)[0])
+    for pid in running:
+        os.kill(pid, signal.SIGKILL)
 
 
 main()

@@ -22,7 +22,8 @@ fn diagnose(files: &Files) -> Diagnosis {
         let file = name.as_str().into();
         evidence.extend(match name.ends_with(".log") {
             true => quadrille_traces::logs::read(&file, str::from_utf8(bytes).unwrap()),
-            false => quadrille_traces::recorder::read(&file, bytes).unwrap_or_else(|_| quadrille_traces::recorder::damaged(&file)),
+            false => quadrille_traces::recorder::read(&file, bytes)
+                .unwrap_or_else(|_| quadrille_traces::recorder::damaged(&file)),
         });
     }
     quadrille_traces::diagnose(evidence)

@@ -24,7 +24,17 @@ pub enum Fault {
 
 impl Fault {
     pub const ALL: [Self; 11] = [
-        Self::None, Self::Stall, Self::Death, Self::Size, Self::DataType, Self::Operation, Self::Root, Self::Skip, Self::Repeat, Self::Swap, Self::Network,
+        Self::None,
+        Self::Stall,
+        Self::Death,
+        Self::Size,
+        Self::DataType,
+        Self::Operation,
+        Self::Root,
+        Self::Skip,
+        Self::Repeat,
+        Self::Swap,
+        Self::Network,
     ];
 
     /// Puts the fault at a call of a program, if it can be there.
@@ -37,8 +47,20 @@ impl Fault {
             (Self::Size, _) => program[at].count += 8,
             (Self::DataType, _) => program[at].is_half ^= true,
             (Self::Operation, Op::Send(_) | Op::Recv(_)) => return None,
-            (Self::Operation, Op::AllReduce) => program[at] = Call { op: Op::AllGather, line: 99, ..call },
-            (Self::Operation, _) => program[at] = Call { op: Op::AllReduce, line: 99, ..call },
+            (Self::Operation, Op::AllReduce) => {
+                program[at] = Call {
+                    op: Op::AllGather,
+                    line: 99,
+                    ..call
+                }
+            }
+            (Self::Operation, _) => {
+                program[at] = Call {
+                    op: Op::AllReduce,
+                    line: 99,
+                    ..call
+                }
+            }
             (Self::Root, Op::Broadcast(root)) => program[at].op = Op::Broadcast(root ^ 1),
             (Self::Root, _) => return None,
             (Self::Skip, _) => _ = program.remove(at),
@@ -54,27 +76,80 @@ pub const STEPS: usize = 7;
 
 /// Rows and columns are groups. With `has_messages`, each step also passes one down each column.
 pub fn random_job(rng: &mut impl Rng, has_messages: bool) -> Job {
-    let (rows, columns) = *[(1, 2), (1, 3), (1, 5), (2, 2), (2, 3), (3, 2), (2, 4), (4, 3)].choose(rng).unwrap();
+    let (rows, columns) = *[
+        (1, 2),
+        (1, 3),
+        (1, 5),
+        (2, 2),
+        (2, 3),
+        (3, 2),
+        (2, 4),
+        (4, 3),
+    ]
+    .choose(rng)
+    .unwrap();
     let size = rows * columns;
     let mut groups = vec![Vec::from_iter(0..size)];
     groups.extend((0..rows).map(|row| Vec::from_iter(row * columns..(row + 1) * columns)));
     groups.extend((0..columns).map(|column| Vec::from_iter((column..size).step_by(columns))));
-    let ops = [Op::AllReduce, Op::AllReduce, Op::AllGather, Op::ReduceScatter, Op::AllToAll, Op::Broadcast(0)];
+    let ops = [
+        Op::AllReduce,
+        Op::AllReduce,
+        Op::AllGather,
+        Op::ReduceScatter,
+        Op::AllToAll,
+        Op::Broadcast(0),
+    ];
     let mut body = Vec::new();
     for line in 10..10 + rng.random_range(2..6) {
         let (op, count) = (*ops.choose(rng).unwrap(), 24 << rng.random_range(0..4));
-        let call = Call { group: rng.random_range(0..if rows > 1 { 3 } else { 2 }), op, count, is_half: rng.random(), line };
+        let call = Call {
+            group: rng.random_range(0..if rows > 1 { 3 } else { 2 }),
+            op,
+            count,
+            is_half: rng.random(),
+            line,
+        };
         body.extend(vec![call; *[1, 1, 1, 3].choose(rng).unwrap()]);
     }
     let pass_at = rng.random_range(0..body.len());
     let program = |rank: usize| {
         let mine = [0, 1 + rank / columns, 1 + rows + rank % columns];
-        let mut step: Vec<Call> = body.iter().map(|call| Call { group: mine[call.group], ..*call }).collect();
-        let messages = [(rank >= columns).then(|| (Op::Recv(rank - columns), 50)), (rank + columns < size).then_some((Op::Send(rank + columns), 51))];
+        let mut step: Vec<Call> = body
+            .iter()
+            .map(|call| Call {
+                group: mine[call.group],
+                ..*call
+            })
+            .collect();
+        let messages = [
+            (rank >= columns).then(|| (Op::Recv(rank - columns), 50)),
+            (rank + columns < size).then_some((Op::Send(rank + columns), 51)),
+        ];
         let messages = messages.into_iter().flatten().filter(|_| has_messages);
-        step.splice(pass_at..pass_at, messages.map(|(op, line)| Call { group: mine[2], op, count: 40, is_half: false, line }));
-        let barrier = |line| vec![Call { group: 0, op: Op::Barrier, count: 1, is_half: false, line }];
+        step.splice(
+            pass_at..pass_at,
+            messages.map(|(op, line)| Call {
+                group: mine[2],
+                op,
+                count: 40,
+                is_half: false,
+                line,
+            }),
+        );
+        let barrier = |line| {
+            vec![Call {
+                group: 0,
+                op: Op::Barrier,
+                count: 1,
+                is_half: false,
+                line,
+            }]
+        };
         [barrier(5), step.repeat(STEPS), barrier(90)].concat()
     };
-    Job { groups, programs: (0..size).map(program).collect() }
+    Job {
+        groups,
+        programs: (0..size).map(program).collect(),
+    }
 }

@@ -21,7 +21,14 @@ enum Form {
     Watchdog,
 }
 
-const FORMS: [Form; 6] = [Form::Nccl, Form::NcclActiveOnly, Form::Gloo, Form::GlooAfterError, Form::CallLog, Form::Watchdog];
+const FORMS: [Form; 6] = [
+    Form::Nccl,
+    Form::NcclActiveOnly,
+    Form::Gloo,
+    Form::GlooAfterError,
+    Form::CallLog,
+    Form::Watchdog,
+];
 
 #[derive(Debug)]
 struct Trial {
@@ -39,16 +46,35 @@ struct Trial {
 #[test]
 fn the_injected_rank_is_convicted_and_never_another() {
     let count = std::env::var("QUADRILLE_TRIALS").map_or(1500, |count| count.parse().unwrap());
-    let outcomes: Vec<_> = (0..count).into_par_iter().filter_map(|seed| Some((seed, Trial::new(seed)?.judge()))).collect();
+    let outcomes: Vec<_> = (0..count)
+        .into_par_iter()
+        .filter_map(|seed| Some((seed, Trial::new(seed)?.judge())))
+        .collect();
     let mut failures: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for (seed, outcome) in &outcomes {
         if let Err((sort, details)) = outcome {
-            failures.entry(sort).or_default().push(format!("seed {seed}: {details}"));
+            failures
+                .entry(sort)
+                .or_default()
+                .push(format!("seed {seed}: {details}"));
         }
     }
-    let report = failures.iter().map(|(sort, cases)| format!("{} times {sort}, as with\n    {}", cases.len(), cases[..cases.len().min(2)].join("\n    ")));
-    assert!(failures.is_empty(), "{}", report.collect::<Vec<_>>().join("\n"));
-    let convictions = outcomes.iter().filter(|(_, outcome)| *outcome == Ok(true)).count();
+    let report = failures.iter().map(|(sort, cases)| {
+        format!(
+            "{} times {sort}, as with\n    {}",
+            cases.len(),
+            cases[..cases.len().min(2)].join("\n    ")
+        )
+    });
+    assert!(
+        failures.is_empty(),
+        "{}",
+        report.collect::<Vec<_>>().join("\n")
+    );
+    let convictions = outcomes
+        .iter()
+        .filter(|(_, outcome)| *outcome == Ok(true))
+        .count();
     println!("{} jobs, {convictions} convictions", outcomes.len());
     assert!(convictions > outcomes.len() / 2);
 }
@@ -56,7 +82,11 @@ fn the_injected_rank_is_convicted_and_never_another() {
 impl Trial {
     fn new(seed: u64) -> Option<Self> {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let (form, fault, has_messages) = (*FORMS.choose(rng)?, *Fault::ALL.choose(rng)?, rng.random_ratio(1, 3));
+        let (form, fault, has_messages) = (
+            *FORMS.choose(rng)?,
+            *Fault::ALL.choose(rng)?,
+            rng.random_ratio(1, 3),
+        );
         let mut job = random_job(rng, has_messages);
         let has_messages = job.programs[0].iter().any(Call::is_message);
         let culprit = rng.random_range(0..job.programs.len());
@@ -69,14 +99,31 @@ impl Trial {
             is_gloo: matches!(form, Form::Gloo | Form::GlooAfterError),
             is_after_error: form == Form::GlooAfterError,
             lead: rng.random_range(0..2 * step_len),
-            capacity: rng.random_ratio(1, 3).then(|| rng.random_range(7..9) * step_len),
+            capacity: rng
+                .random_ratio(1, 3)
+                .then(|| rng.random_range(7..9) * step_len),
             is_active_only: form == Form::NcclActiveOnly,
             is_batched: form == Form::Nccl && rng.random(),
             is_json: rng.random(),
         };
-        let capacity = style.capacity.map(|capacity| if style.is_gloo { capacity / 2 } else { capacity * 3 / 4 });
+        let capacity = style.capacity.map(|capacity| {
+            if style.is_gloo {
+                capacity / 2
+            } else {
+                capacity * 3 / 4
+            }
+        });
         let run = job.run((fault == Fault::Network).then_some((culprit, at)));
-        Some(Self { form, style: Style { capacity, ..style }, fault, culprit, call, step, has_messages, run })
+        Some(Self {
+            form,
+            style: Style { capacity, ..style },
+            fault,
+            culprit,
+            call,
+            step,
+            has_messages,
+            run,
+        })
     }
 
     fn files(&self) -> Files {
@@ -85,7 +132,12 @@ impl Trial {
         match self.form {
             Form::CallLog => log(transcripts::calls(&self.run, self.style.lead)),
             Form::Watchdog => log(transcripts::watchdog(&self.run, self.style.lead, dead)),
-            _ => self.run.ranks().filter(|&rank| Some(rank) != dead).map(|rank| dumps::file(&self.run, rank, self.style)).collect(),
+            _ => self
+                .run
+                .ranks()
+                .filter(|&rank| Some(rank) != dead)
+                .map(|rank| dumps::file(&self.run, rank, self.style))
+                .collect(),
         }
     }
 
@@ -95,47 +147,82 @@ impl Trial {
         let convicted = culprits(&diagnosis);
         let is_guilty = self.run.hangs() && self.fault != Fault::Network;
         let sort = match &convicted[..] {
-            _ if !self.run.hangs() && diagnosis.verdict == Verdict::Fail => "an alarm on a healthy job",
+            _ if !self.run.hangs() && diagnosis.verdict == Verdict::Fail => {
+                "an alarm on a healthy job"
+            }
             [] if is_guilty && self.left_evidence() => "nobody was convicted",
-            [] if self.run.hangs() && self.shows_hang() && diagnosis.verdict != Verdict::Fail => "a hang was not seen",
+            [] if self.run.hangs() && self.shows_hang() && diagnosis.verdict != Verdict::Fail => {
+                "a hang was not seen"
+            }
             [] => return Ok(false),
             [rank] if is_guilty && *rank as usize == self.culprit => return Ok(true),
             _ => "an innocent rank was convicted",
         };
-        let Self { culprit, call, step, style, run, .. } = self;
-        let details = format!("rank {culprit} of {}, step {step}, {call:?}, json {} capacity {:?} messages {}: {}: {}", run.done.len(), style.is_json, style.capacity, self.has_messages, summary(&diagnosis), diagnosis.headline);
-        Err((format!("{sort}: {:?} in {:?}", self.fault, self.form), details))
+        let Self {
+            culprit,
+            call,
+            step,
+            style,
+            run,
+            ..
+        } = self;
+        let details = format!(
+            "rank {culprit} of {}, step {step}, {call:?}, json {} capacity {:?} messages {}: {}: {}",
+            run.done.len(),
+            style.is_json,
+            style.capacity,
+            self.has_messages,
+            summary(&diagnosis),
+            diagnosis.headline
+        );
+        Err((
+            format!("{sort}: {:?} in {:?}", self.fault, self.form),
+            details,
+        ))
     }
 
     /// Gloo records no message, and after an error no call is open.
     fn shows_hang(&self) -> bool {
-        let is_in_collective = |rank| self.run.open_call(rank).is_some_and(|call| !call.is_message());
-        self.form != Form::GlooAfterError && (self.form != Form::Gloo || self.run.ranks().any(is_in_collective))
+        let is_in_collective = |rank| {
+            self.run
+                .open_call(rank)
+                .is_some_and(|call| !call.is_message())
+        };
+        self.form != Form::GlooAfterError
+            && (self.form != Form::Gloo || self.run.ranks().any(is_in_collective))
     }
 
     /// Whether what was written tells the culprit from the others.
     fn left_evidence(&self) -> bool {
         let members = self.run.job.groups[self.call.group].len();
         let has_majority = members > 2 && !self.call.is_message();
-        let has_history = self.step >= 3 && !matches!(self.form, Form::NcclActiveOnly | Form::Watchdog);
+        let has_history =
+            self.step >= 3 && !matches!(self.form, Form::NcclActiveOnly | Form::Watchdog);
         let is_recorded = !(self.style.is_gloo && self.has_messages);
         let is_alltoall = self.call.op == Op::AllToAll;
-        is_recorded && match (self.fault, self.form) {
-            // A watchdog gives a live rank's counters for the default group only.
-            (Fault::Stall, Form::Watchdog) => self.call.group == 0 && has_majority,
-            (Fault::Death, Form::Watchdog) => false,
-            // Gloo does not list members, so before a group's first call, one that never comes is unseen.
-            (Fault::Stall, Form::Gloo | Form::GlooAfterError) => self.step > 0,
-            (Fault::Death, Form::Gloo) => self.step > 0 && self.culprit + 1 < self.run.done.len(),
-            (Fault::Death, Form::GlooAfterError) => false,
-            (Fault::Stall | Fault::Death, _) => true,
-            // Only earlier steps show that an all-to-all's shares are meant to be equal.
-            (Fault::Size, Form::Nccl | Form::Gloo) if is_alltoall => has_history,
-            (Fault::Size, _) if is_alltoall => false,
-            (Fault::DataType, Form::Watchdog) => false,
-            (Fault::Size | Fault::DataType | Fault::Operation, _) | (Fault::Root, Form::CallLog) => has_majority || has_history,
-            (Fault::Skip | Fault::Repeat | Fault::Swap, Form::Nccl | Form::Gloo | Form::GlooAfterError) => has_history,
-            _ => false,
-        }
+        is_recorded
+            && match (self.fault, self.form) {
+                // A watchdog gives a live rank's counters for the default group only.
+                (Fault::Stall, Form::Watchdog) => self.call.group == 0 && has_majority,
+                (Fault::Death, Form::Watchdog) => false,
+                // Gloo does not list members, so before a group's first call, one that never comes is unseen.
+                (Fault::Stall, Form::Gloo | Form::GlooAfterError) => self.step > 0,
+                (Fault::Death, Form::Gloo) => {
+                    self.step > 0 && self.culprit + 1 < self.run.done.len()
+                }
+                (Fault::Death, Form::GlooAfterError) => false,
+                (Fault::Stall | Fault::Death, _) => true,
+                // Only earlier steps show that an all-to-all's shares are meant to be equal.
+                (Fault::Size, Form::Nccl | Form::Gloo) if is_alltoall => has_history,
+                (Fault::Size, _) if is_alltoall => false,
+                (Fault::DataType, Form::Watchdog) => false,
+                (Fault::Size | Fault::DataType | Fault::Operation, _)
+                | (Fault::Root, Form::CallLog) => has_majority || has_history,
+                (
+                    Fault::Skip | Fault::Repeat | Fault::Swap,
+                    Form::Nccl | Form::Gloo | Form::GlooAfterError,
+                ) => has_history,
+                _ => false,
+            }
     }
 }

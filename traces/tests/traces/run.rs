@@ -60,7 +60,11 @@ impl Job {
     pub fn run(self, broken: Option<(usize, usize)>) -> Run {
         let mut done = vec![0; self.programs.len()];
         loop {
-            let current = |rank: usize| self.programs[rank].get(done[rank]).filter(|_| broken != Some((rank, done[rank])));
+            let current = |rank: usize| {
+                self.programs[rank]
+                    .get(done[rank])
+                    .filter(|_| broken != Some((rank, done[rank])))
+            };
             let ready = (0..done.len()).find_map(|rank| {
                 let call = current(rank)?;
                 let (ranks, answer) = match call.op {
@@ -68,8 +72,18 @@ impl Job {
                     Op::Recv(_) => return None,
                     op => (self.groups[call.group].clone(), op),
                 };
-                let answers = |other: &Call| *other == Call { op: answer, line: other.line, ..*call };
-                ranks.iter().all(|&other| other == rank || current(other).is_some_and(answers)).then_some(ranks)
+                let answers = |other: &Call| {
+                    *other
+                        == Call {
+                            op: answer,
+                            line: other.line,
+                            ..*call
+                        }
+                };
+                ranks
+                    .iter()
+                    .all(|&other| other == rank || current(other).is_some_and(answers))
+                    .then_some(ranks)
             });
             match ready {
                 Some(ranks) => ranks.into_iter().for_each(|rank| done[rank] += 1),
@@ -99,11 +113,19 @@ impl Run {
     }
 
     pub fn place(&self, group: usize, rank: usize) -> usize {
-        self.job.groups[group].iter().position(|&member| member == rank).unwrap()
+        self.job.groups[group]
+            .iter()
+            .position(|&member| member == rank)
+            .unwrap()
     }
 }
 
 /// How many of `calls` are collectives in `group`, and how many are messages.
 pub fn counts(calls: &[Call], group: usize) -> [usize; 2] {
-    [false, true].map(|is_message| calls.iter().filter(|call| call.group == group && call.is_message() == is_message).count())
+    [false, true].map(|is_message| {
+        calls
+            .iter()
+            .filter(|call| call.group == group && call.is_message() == is_message)
+            .count()
+    })
 }

@@ -6,12 +6,28 @@ use crate::run::{Call, Op, Run, counts};
 pub fn calls(run: &Run, lead: usize) -> String {
     let mut lines = Vec::new();
     for rank in run.ranks() {
-        let prefix = format!("{rank}: node{}:{pid}:{pid} [{}] NCCL INFO", rank / 4, rank % 4, pid = 4000 + rank);
+        let prefix = format!(
+            "{rank}: node{}:{pid}:{pid} [{}] NCCL INFO",
+            rank / 4,
+            rank % 4,
+            pid = 4000 + rank
+        );
         let address = |group: usize| format!("0x55{rank:02x}{group:02x}0");
-        for (group, members) in run.job.groups.iter().enumerate().filter(|(_, members)| members.contains(&rank)) {
+        for (group, members) in run
+            .job
+            .groups
+            .iter()
+            .enumerate()
+            .filter(|(_, members)| members.contains(&rank))
+        {
             let (place, size, device) = (run.place(group, rank), members.len(), rank % 4);
-            let comm = format!("ncclCommInitRank comm {} rank {place} nranks {size} cudaDev {device} nvmlDev {device} busId {device}a000 commId 0x9d{group:02x}", address(group));
-            lines.extend(["START", "COMPLETE"].map(|phase| format!("{prefix} {comm} - Init {phase}")));
+            let comm = format!(
+                "ncclCommInitRank comm {} rank {place} nranks {size} cudaDev {device} nvmlDev {device} busId {device}a000 commId 0x9d{group:02x}",
+                address(group)
+            );
+            lines.extend(
+                ["START", "COMPLETE"].map(|phase| format!("{prefix} {comm} - Init {phase}")),
+            );
         }
         for call in run.issued(rank, lead) {
             let (name, root) = match call.op {
@@ -23,7 +39,11 @@ pub fn calls(run: &Run, lead: usize) -> String {
                 Op::Send(peer) => ("Send", run.place(call.group, peer)),
                 Op::Recv(peer) => ("Recv", run.place(call.group, peer)),
             };
-            let (count, data_type, size) = (call.count, 7 - u8::from(call.is_half), run.job.groups[call.group].len());
+            let (count, data_type, size) = (
+                call.count,
+                7 - u8::from(call.is_half),
+                run.job.groups[call.group].len(),
+            );
             lines.push(format!("{prefix} {name}: opCount 0 sendbuff 0x7f00 recvbuff 0x7f00 count {count} datatype {data_type} op 0 root {root} comm {} [nranks={size}] stream 0x5a", address(call.group)));
         }
     }
@@ -34,16 +54,27 @@ pub fn calls(run: &Run, lead: usize) -> String {
 /// Each waiting rank's timeout, and every live rank's counters for the default group.
 pub fn watchdog(run: &Run, lead: usize, dead: Option<usize>) -> String {
     let mut lines = Vec::new();
-    for rank in run.ranks().filter(|&rank| run.hangs() && Some(rank) != dead) {
+    for rank in run
+        .ranks()
+        .filter(|&rank| run.hangs() && Some(rank) != dead)
+    {
         let prefix = format!("[rank{rank}]:[E618 04:51:37.108147052 ProcessGroupNCCL.cpp:632]");
         let latest = |calls: &[Call], group| {
             let last = calls.iter().rfind(|call| call.group == group);
-            last.map_or(-1, |last| counts(calls, group)[usize::from(last.is_message())] as i64)
+            last.map_or(-1, |last| {
+                counts(calls, group)[usize::from(last.is_message())] as i64
+            })
         };
-        let (issued, done) = (run.issued(rank, lead), &run.job.programs[rank][..run.done[rank]]);
+        let (issued, done) = (
+            run.issued(rank, lead),
+            &run.job.programs[rank][..run.done[rank]],
+        );
         if let Some(call) = run.open_call(rank) {
             let (group, place) = (call.group, run.place(call.group, rank));
-            let (number, [input, output]) = (latest(run.issued(rank, 0), group), call.sizes(run.job.groups[group].len()));
+            let (number, [input, output]) = (
+                latest(run.issued(rank, 0), group),
+                call.sizes(run.job.groups[group].len()),
+            );
             let name = match call.op {
                 Op::AllReduce | Op::Barrier => "ALLREDUCE",
                 Op::AllGather => "_ALLGATHER_BASE",
