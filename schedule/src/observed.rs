@@ -17,8 +17,8 @@ pub enum Observed {
     Send { group: u32, peer: Rank },
     /// Posts a receive from a global rank.
     Recv { group: u32, peer: Rank },
-    /// Waits for the `count` requests just before it.
-    Wait { count: u32 },
+    /// Waits for the `count` requests from step `first` on.
+    Wait { first: u32, count: u32 },
     /// The rank was seen to get no further, whatever the others do.
     Halt,
 }
@@ -45,7 +45,7 @@ impl Schedule {
 
 fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program {
     let (span, mut joins) = (tables.site(Site::Nowhere), Vec::new());
-    let op = |(&step, index): (&Observed, u32)| {
+    let op = |&step: &Observed| {
         let action = match step {
             Observed::Call { group, collective } => {
                 joins.push(Join::Call(Call {
@@ -71,16 +71,13 @@ fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program
                 with: SliceId::EMPTY,
                 incoming: None,
             },
-            Observed::Wait { count } => Action::Wait {
-                first: index - count,
-                count,
-            },
+            Observed::Wait { first, count } => Action::Wait { first, count },
             Observed::Halt => Action::After(None),
         };
         Op { action, span }
     };
     Program {
-        ops: steps.iter().zip(0..).map(op).collect(),
+        ops: steps.iter().map(op).collect(),
         joins: joins.into(),
         ..Program::default()
     }

@@ -1,14 +1,15 @@
 //! Makes a job of one source's accounts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
-use quadrille_schedule::Rank;
+use quadrille_schedule::{Collective, Rank};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{CallRef, History, Job, Reach, Roster, Seat, Sight, is_unfinished, members, pseudo};
-use crate::evidence::{Account, Backend, Call, Membership, Progress, Signature, Source};
+use crate::evidence::{Account, Backend, Call, Membership, Operation, Progress, Signature, Source};
 
 /// How far a dump's counter may be past the calls that any rank lists, and still count collectives.
 const COUNTER_LEAD_MAX: u64 = 64;
@@ -146,6 +147,7 @@ impl History {
             calls: Vec::new(),
             reach: FxHashMap::default(),
             is_whole: false,
+            has_silent_group: false,
             is_busy: false,
             is_outdated: false,
             frozen_at: None,
@@ -188,6 +190,7 @@ impl History {
         let mut history = Self {
             sight,
             file: account.file.clone(),
+            has_silent_group: account.has_silent_group,
             calls,
             is_whole: is_whole && sight == Sight::Seen,
             ..Self::unseen(account.source)
@@ -225,6 +228,13 @@ fn tidy(account: &mut Account) {
             return false;
         };
         *count += 1;
+        if account.source == Source::CallLog
+            && call.signature.operation == Operation::Collective(Collective::Alltoallv)
+        {
+            // NCCL's own all-to-all has equal shares.
+            Arc::make_mut(&mut call.signature).operation =
+                Operation::Collective(Collective::Alltoall);
+        }
         if call.number == 0 && !is_numbered && is_countable {
             call.number = *count;
         }

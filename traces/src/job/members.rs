@@ -140,6 +140,7 @@ fn listing(membership: &Membership, members: impl Iterator<Item = Rank>) -> Grou
     let label = match (name.as_str(), membership.description.as_str()) {
         (_, "default_pg") => "the default group".to_owned(),
         ("0", _) if membership.is_world => "the default group".to_owned(),
+        (_, "") if membership.is_world => "the world communicator".to_owned(),
         ("", _) => "an unnamed group".to_owned(),
         (_, "" | "undefined") => format!("group {name}"),
         (_, description) => format!("group {name} ({description})"),

@@ -1,6 +1,7 @@
 //! One source's view of a job: every rank's calls, on groups that all ranks name alike.
 
 mod assemble;
+mod identity;
 mod members;
 mod programs;
 mod progress;
@@ -35,6 +36,8 @@ pub(crate) struct History {
     pub reach: FxHashMap<u32, Reach>,
     /// Whether it lists every call since the start.
     pub is_whole: bool,
+    /// Whether it may be in a send or receive that is not recorded, in a group with no other calls.
+    pub has_silent_group: bool,
     /// Whether its counters show an unfinished call that it does not list.
     pub is_busy: bool,
     /// Whether it was written before calls that the others have completed with this rank.
@@ -139,6 +142,10 @@ impl Job {
         self.groups[call.group as usize].places.get(&place).copied()
     }
 
+    pub fn is_split(&self, at: CallRef) -> bool {
+        matches!(self.operation(at), Operation::Other(name) if name == SPLIT)
+    }
+
     pub fn is_from(&self, backend: Backend) -> bool {
         self.source == Source::Recorder(backend)
     }
@@ -161,12 +168,12 @@ impl Job {
         Frame::of_user(self.call(at).stack.as_deref()?).cloned()
     }
 
-    /// Such as `allreduce #8` or `recv from rank 2`.
+    /// Such as `allreduce #8` or `a receive from rank 2`.
     pub fn name(&self, at: CallRef) -> String {
         let call = self.call(at);
         match (&call.signature.operation, self.peer(call)) {
-            (Operation::Send, Some(peer)) => format!("send to rank {peer}"),
-            (Operation::Recv, Some(peer)) => format!("recv from rank {peer}"),
+            (Operation::Send, Some(peer)) => format!("a send to rank {peer}"),
+            (Operation::Recv, Some(peer)) => format!("a receive from rank {peer}"),
             (Operation::Send | Operation::Recv, None) => "a send or receive".to_owned(),
             (Operation::Other(name), _) if name == CREATION => "the creation".to_owned(),
             (operation, _) => format!("{operation} #{}", call.number),
@@ -258,7 +265,7 @@ pub(crate) fn is_unfinished(call: &Call) -> bool {
 pub(crate) fn is_same_step(a: &Call, b: &Call) -> bool {
     let (x, y) = (&a.signature, &b.signature);
     // Where stacks tell lines apart, sizes are free to vary from step to step.
-    let is_same_size = a.stack.is_some() || x.count() == y.count();
+    let is_same_size = a.stack.is_some() || (x.count(), &x.data_type) == (y.count(), &y.data_type);
     (a.group, &x.operation, x.peer) == (b.group, &y.operation, y.peer)
         && is_same_size
         && a.stack == b.stack

@@ -238,7 +238,7 @@ impl<'a> Writer<'a> {
         let mut batch = self.steps.len();
         for (index, call) in history.calls.iter().enumerate() {
             let is_message = call.signature.operation.is_point_to_point();
-            // A log does not show which sends and receives block, so only the last are awaited.
+            // A log does not show which sends and receives block, so they are awaited at its end.
             let blocks = call.progress == Progress::Unknown
                 && !is_message
                 && order == Order::Queued
@@ -247,18 +247,41 @@ impl<'a> Writer<'a> {
                 batch = self.steps.len();
             }
             self.post(call, index as u32);
-            if blocks || index + 1 == frontier.end {
+            let ends_frontier = index + 1 == frontier.end && !frontier.is_empty();
+            if blocks || ends_frontier {
+                self.wait_from(batch);
+            }
+            if ends_frontier {
+                self.push(Observed::Halt, None);
+            }
+        }
+        if history
+            .calls
+            .iter()
+            .any(|call| call.progress == Progress::Unknown)
+        {
+            // The requests of a wait must be adjacent, so each run of messages has its own.
+            let runs = self
+                .steps
+                .iter()
+                .zip(0..)
+                .filter(|(step, _)| !matches!(step, Observed::Wait { .. } | Observed::Halt));
+            let runs = runs.map(|(_, index)| index..index + 1).coalesce(|a, b| {
+                if a.end == b.start {
+                    Ok(a.start..b.end)
+                } else {
+                    Err((a, b))
+                }
+            });
+            let is_unawaited = |run: &Range<u32>| !matches!(self.steps.get(run.end as usize), Some(Observed::Wait { first, .. }) if *first == run.start);
+            for run in runs.filter(is_unawaited).collect_vec() {
                 self.push(
                     Observed::Wait {
-                        count: (self.steps.len() - batch) as u32,
+                        first: run.start,
+                        count: run.len() as u32,
                     },
                     None,
                 );
-            }
-            if index + 1 == frontier.end
-                && history.calls[frontier.clone()].iter().any(is_unfinished)
-            {
-                self.push(Observed::Halt, None);
             }
         }
         (self.steps, self.origins)
@@ -317,6 +340,16 @@ impl<'a> Writer<'a> {
         });
     }
 
+    fn wait_from(&mut self, first: usize) {
+        self.push(
+            Observed::Wait {
+                first: first as u32,
+                count: (self.steps.len() - first) as u32,
+            },
+            None,
+        );
+    }
+
     fn push(&mut self, step: Observed, origin: Option<u32>) {
         self.steps.push(step);
         self.origins.push(origin);
@@ -327,11 +360,7 @@ impl<'a> Writer<'a> {
 fn frontier(history: &History, order: Order) -> Range<usize> {
     let (calls, end) = (&history.calls, history.calls.len());
     let Some(first) = calls.iter().position(is_unfinished) else {
-        let is_awaited = |call: &&Call| {
-            call.progress == Progress::Unknown
-                && (order == Order::Concurrent || call.signature.operation.is_point_to_point())
-        };
-        return end - calls.iter().rev().take_while(is_awaited).count()..end;
+        return end..end;
     };
     if order == Order::Concurrent || history.source != Source::Recorder(Backend::Stream) {
         return first..end;

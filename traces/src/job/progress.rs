@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 
 use super::{CallRef, Group, Job, Reach, Roster, Seat, Sight, is_unfinished};
-use crate::evidence::{Backend, Happening, Operation, Progress, Source};
+use crate::evidence::{Backend, Call, Happening, Operation, Progress, Source};
 
 impl Job {
     pub(super) fn infer_progress(&mut self, roster: &Roster) {
@@ -157,39 +157,59 @@ impl Job {
         };
         let done = self.groups.iter().zip(0..).map(done).collect_vec();
         for history in &mut self.histories {
-            let calls = history.calls.iter().enumerate();
-            let stale = calls.filter(|(_, call)| {
-                is_unfinished(call)
-                    && call.signature.operation.synchronises()
-                    && call.number <= done[call.group as usize]
-            });
-            let stale = stale.map(|(index, call)| (index, call.group)).collect_vec();
+            let is_message = |call: &Call| call.signature.operation.is_point_to_point();
+            let is_stale = |call: &Call| {
+                is_unfinished(call) && !is_message(call) && call.number <= done[call.group as usize]
+            };
+            let first = history
+                .calls
+                .iter()
+                .position(|call| is_unfinished(call) && !is_message(call));
             // One such call may really be stuck on this rank alone; its peers could not have finished two.
-            if let (Some(&(first, _)), Some(&(last, _)), false) = (
-                stale.first(),
-                stale.last(),
-                stale.iter().map(|found| found.1).all_unique(),
-            ) {
-                history.frozen_at = Some(first as u32);
-                history.calls[..=last]
+            let proofs = history
+                .calls
+                .iter()
+                .filter(|call| is_stale(call) && call.signature.operation.synchronises());
+            let is_frozen = first.is_some_and(|first| is_stale(&history.calls[first]))
+                && !proofs.map(|call| call.group).all_unique();
+            if let Some(last) = history
+                .calls
+                .iter()
+                .rposition(is_stale)
+                .filter(|_| is_frozen)
+            {
+                history.frozen_at = first.map(|first| first as u32);
+                let ended = history.calls[..=last]
                     .iter_mut()
-                    .for_each(|call| call.progress = Progress::Completed);
+                    .filter(|call| is_stale(call) || is_message(call));
+                ended.for_each(|call| call.progress = Progress::Completed);
             }
         }
     }
 
     /// Gloo retires a call that failed just as one that finished.
     fn reopen(&mut self, roster: &Roster) {
-        let floor = |(group, index): (&Group, u32)| {
-            group
-                .members
-                .iter()
-                .filter_map(|&rank| self.history(rank).latest(index))
-                .min()
+        let horizon = |(group, index): (&Group, u32)| {
+            let histories = || group.members.iter().map(|&rank| self.history(rank));
+            // A wrapped buffer with no call of the group has made none since its own first entry.
+            let wrapped = histories().filter(|history| history.latest(index).is_none());
+            let since_ns = wrapped
+                .filter_map(|history| history.calls.first())
+                .map(|call| call.time_ns)
+                .min();
+            (
+                histories()
+                    .filter_map(|history| history.latest(index))
+                    .min(),
+                since_ns,
+            )
         };
-        let floors = self.groups.iter().zip(0..).map(floor).collect_vec();
+        let horizons = self.groups.iter().zip(0..).map(horizon).collect_vec();
         let lacks_member = |at: &CallRef| {
-            floors[self.call(*at).group as usize].is_some_and(|floor| floor < self.call(*at).number)
+            let call = self.call(*at);
+            let (floor, since_ns) = horizons[call.group as usize];
+            floor.is_some_and(|floor| floor < call.number)
+                || since_ns.is_some_and(|since_ns| since_ns < call.time_ns)
         };
         let is_retired = |at: &CallRef| self.call(*at).progress == Progress::Completed;
         let lasts = self
@@ -215,7 +235,7 @@ impl Job {
                     has_unseen
                         || is_open_elsewhere
                         || is_named
-                        || !group.is_certain && !group.is_world
+                        || !group.is_world && (is_after_error || !group.is_certain)
                 }
                 // Some can finish a broadcast that fails for the others.
                 false => {

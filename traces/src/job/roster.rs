@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Job;
+use super::identity::{drop_strays, find_ranks, number_processes};
 use crate::evidence::{Account, Citation, Event, Evidence, Happening, Progress, Source};
 
 /// Ranks in a job; well above the largest that has run.
@@ -20,6 +20,8 @@ pub(crate) struct Roster {
     pub is_size_stated: bool,
     /// Whether a log may have lost lines, so that silence proves nothing.
     pub is_lossy: bool,
+    /// Whether no source gave any rank, so that the processes were numbered by host and pid.
+    pub is_provisional: bool,
     pub hosts: BTreeMap<Rank, String>,
     /// Those of no known rank first, and then by rank.
     pub events: Vec<Noted>,
@@ -48,6 +50,7 @@ impl Roster {
         };
         drop_strays(&mut accounts);
         find_ranks(&mut accounts);
+        roster.is_provisional = number_processes(&mut accounts);
         // A dump with no entries does not show its library, so the others decide.
         let dumps = accounts
             .iter()
@@ -219,46 +222,4 @@ fn merit(account: &Account) -> (u64, bool, usize, bool, usize) {
         has_stacks,
         account.groups.len(),
     )
-}
-
-/// An empty or damaged file is a dump only if it is named like one that could be read.
-fn drop_strays(accounts: &mut Vec<Account>) {
-    let pattern = |account: &Account| {
-        let name = account.file.rsplit(['/', '\\']).next().unwrap_or_default();
-        name.replace(|letter: char| letter.is_ascii_digit(), "")
-    };
-    let is_dump = |account: &Account| matches!(account.source, Source::Recorder(_));
-    let read = accounts
-        .iter()
-        .filter(|account| is_dump(account) && !account.is_empty());
-    let patterns: FxHashSet<String> = read.map(pattern).collect();
-    accounts.retain(|account| !is_dump(account) || patterns.contains(&pattern(account)));
-}
-
-/// Gives a rank to each account whose place in a group, or whose process, shows it.
-fn find_ranks(accounts: &mut [Account]) {
-    let mut by_process: FxHashMap<(Option<String>, u32), Option<Rank>> = FxHashMap::default();
-    for account in accounts.iter_mut() {
-        let placed = account
-            .groups
-            .iter()
-            .find_map(|group| match (group.rank?, &group.members) {
-                (place, Some(members)) => members.get(place as usize).copied(),
-                (place, None) => group.is_world.then_some(Rank(place)),
-            });
-        let process = &mut account.process;
-        process.rank = process.rank.or(placed);
-        if let (Some(rank), Some(pid)) = (process.rank, process.pid) {
-            // One process may drive several ranks, and then it names none.
-            let known = by_process
-                .entry((process.host.clone(), pid))
-                .or_insert(Some(rank));
-            *known = known.filter(|&known| known == rank);
-        }
-    }
-    for process in accounts.iter_mut().map(|account| &mut account.process) {
-        process.rank = process
-            .rank
-            .or_else(|| *by_process.get(&(process.host.clone(), process.pid?))?);
-    }
 }

@@ -11,7 +11,7 @@ use super::{Facts, Fault, SHOWN, ranks, subject};
 use crate::diagnosis::Kind;
 use crate::emit::{Act, Scene};
 use crate::evidence::{Call, Happening, Operation, Source};
-use crate::job::{CallRef, Job, SPLIT, Stall, is_unfinished};
+use crate::job::{CallRef, Job, Stall, is_unfinished};
 
 /// Cycles that ranks in `accounted` are part of, or that wait for them, are left out.
 pub(super) fn faults(facts: Facts<'_>, accounted: &[Rank]) -> Vec<Fault> {
@@ -94,10 +94,7 @@ fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
             .map(|found| found.0)
             .collect_vec()
     };
-    let (usual, mut changed) = (with(Conduct::Usual), with(Conduct::Changed));
-    if changed.is_empty() && usual.len() + 1 == links.len() && !usual.is_empty() {
-        changed = with(Conduct::Unclear);
-    }
+    let (usual, changed) = (with(Conduct::Usual), with(Conduct::Changed));
     let outvoted = if usual.len() == links.len() {
         Vec::new()
     } else {
@@ -113,19 +110,32 @@ fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
         false => outvoted,
     };
     let everyone = links.keys().copied().collect_vec();
-    let is_split = |stall: &&Stall| matches!(job.operation(stall.waiters[0]), Operation::Other(name) if name == SPLIT);
+    let is_split = |stall: &&Stall| job.is_split(stall.waiters[0]);
     let kind = if stalls.iter().any(is_split) {
         Kind::SplitMismatch
     } else {
         Kind::Deadlock
     };
-    let mut fault = match culprits.first().map(|rank| &links[rank]) {
-        None => Fault::new(
+    // A split needs every member of the parent, so in a tie those who stayed away are wrong.
+    let absent = stalls
+        .iter()
+        .find(|stall| is_split(stall))
+        .filter(|_| culprits.is_empty());
+    let mut fault = match (absent, culprits.first().map(|rank| &links[rank])) {
+        (Some(split), _) => {
+            let message = format!(
+                "{} never joined {}",
+                ranks(&split.awaited),
+                job.full_name(split.waiters[0])
+            );
+            Fault::new(kind, message).convicting(&split.awaited)
+        }
+        (_, None) => Fault::new(
             kind,
             format!("{} for each other", subject(&everyone, ["waits", "wait"])),
         )
         .suspecting(&everyone),
-        Some(link) => {
+        (_, Some(link)) => {
             let (entered, owed) = (job.full_name(link.waits_in), owed_name(job, link.owed[0]));
             let message = format!(
                 "{} entered {entered} before {owed}, so {} for each other",
@@ -167,7 +177,7 @@ fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
 /// The call that another rank's call `at` waits for.
 fn owed_name(job: &Job, at: CallRef) -> String {
     match job.operation(at) {
-        Operation::Send => format!("its recv from rank {}", at.rank),
+        Operation::Send => format!("its receive from rank {}", at.rank),
         Operation::Recv => format!("its send to rank {}", at.rank),
         _ => job.full_name(at),
     }
@@ -185,28 +195,11 @@ fn answers(job: &Job, call: &Call, at: CallRef) -> bool {
 }
 
 fn conduct(job: &Job, link: &Link) -> Conduct {
-    let (history, now) = (job.history(link.waits_in.rank), job.call(link.waits_in));
-    let calls = habit::recent(&history.calls, link.waits_in.index as usize + 1, |_| true);
-    let is_like = |call: &Call| {
-        let series = |call: &Call| {
-            (
-                call.group,
-                job.peer(call)
-                    .map(|peer| (peer, call.signature.operation == Operation::Send)),
-            )
-        };
-        series(call) == series(now)
-    };
-    let each = link.owed.iter().map(|&owed| {
-        habit::conduct(&calls, history.is_whole, is_like, |call| {
-            answers(job, call, owed)
-        })
-    });
-    let each = each.collect_vec();
-    [Conduct::Changed, Conduct::New, Conduct::Unclear]
-        .into_iter()
-        .find(|found| each.contains(found))
-        .unwrap_or(Conduct::Usual)
+    let CallRef { rank, index } = link.waits_in;
+    let calls = habit::recent(&job.history(rank).calls, index as usize + 1, |_| true);
+    habit::conduct(&calls, |call| {
+        link.owed.iter().any(|&owed| answers(job, call, owed))
+    })
 }
 
 /// What a collective has in common with its counterpart in a sibling group.

@@ -178,7 +178,11 @@ fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
             "the communicator is made at its first use; create it eagerly to see the fault apart from the call",
         ),
         Happening::Crash(None) => (
-            format!("crashed{}", entry_point(&first.stack)),
+            format!(
+                "crashed{} with `{:.120}`",
+                entry_point(&first.stack),
+                first.text
+            ),
             "the other ranks' errors follow from this one",
         ),
         Happening::Exit {
@@ -239,7 +243,15 @@ fn entry_point(stack: &[Frame]) -> String {
         .iter()
         .take_while(|frame| frame.is_framework())
         .filter(|frame| frame.file.contains("distributed"));
-    let outermost = inner.filter(|frame| !is_plumbing(frame)).last();
+    let outermost = inner
+        .clone()
+        .filter(|frame| !is_plumbing(frame))
+        .last()
+        .or(inner.last());
+    // A traceback that was cut shows only the private function behind a device mesh.
+    if outermost.is_some_and(|frame| frame.function == "_init_process_groups") {
+        return " while making a device mesh".to_owned();
+    }
     outermost
         .map(|frame| format!(" inside `{}`", frame.function))
         .unwrap_or_default()
@@ -309,7 +321,11 @@ pub(super) fn unexplained(roster: &Roster) -> Option<Fault> {
             "the job was stopped, with no fault among its recorded calls",
         ),
     };
-    let mut fault = Fault::new(kind, message.to_owned())
+    let first = events[0]
+        .rank
+        .filter(|_| kind == Kind::Crash)
+        .map(|rank| format!(": rank {rank} ended first, but may be a victim"));
+    let mut fault = Fault::new(kind, format!("{message}{}", first.unwrap_or_default()))
         .involving(events.iter().filter_map(|noted| noted.rank));
     fault.finding.frame = events
         .iter()

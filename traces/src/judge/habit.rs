@@ -1,5 +1,7 @@
 //! What a rank's earlier steps say that it should have done.
 
+use std::cmp::Reverse;
+
 use itertools::Itertools;
 
 use crate::evidence::Call;
@@ -22,9 +24,10 @@ pub(super) fn recent(calls: &[Call], end: usize, keep: impl Fn(&Call) -> bool) -
 
 /// The call that would come next if the loop that `calls` end in went on, as it was made a turn ago.
 pub(super) fn next<'a>(calls: &[&'a Call]) -> Option<&'a Call> {
-    let repeats = repeats(calls).filter(|&(period, len)| len >= period.max(2));
-    let (period, _) = repeats.min_by_key(|&(_, len)| std::cmp::Reverse(len))?;
-    Some(calls[calls.len() - period])
+    let (period, len) = repeats(calls).min_by_key(|&(_, len)| Reverse(len))?;
+    // A short run of one call at the end of a longer history is an inner loop, which may just have ended.
+    let is_main_loop = period > 1 || 2 * (len + period) >= calls.len();
+    (len >= period.max(2) && is_main_loop).then(|| calls[calls.len() - period])
 }
 
 /// How a rank's latest call stands to the calls that it owes others.
@@ -32,74 +35,52 @@ pub(super) fn next<'a>(calls: &[&'a Call]) -> Option<&'a Call> {
 pub(super) enum Conduct {
     /// It has made them in this order before.
     Usual,
-    /// In earlier steps, an owed call would have come by now.
+    /// It has just broken the order of a loop that holds both.
     Changed,
-    /// It has made this call before, but there are too few steps to compare.
+    /// There are too few steps to compare, or the program may have entered a new phase.
     Unclear,
-    /// It has never made this call, so the program may have entered a new phase.
-    New,
 }
 
-/// Judges the last of `calls`, which are a rank's first if `is_whole`.
-pub(super) fn conduct(
-    calls: &[&Call],
-    is_whole: bool,
-    is_like_last: impl Fn(&Call) -> bool,
-    is_owed: impl Fn(&Call) -> bool,
-) -> Conduct {
-    let Some((last, earlier)) = calls.split_last() else {
-        return Conduct::New;
-    };
-    let since_owed = calls
-        .iter()
-        .rev()
-        .position(|call| is_owed(call))
-        .unwrap_or(usize::MAX);
-    let is_full_turn = |(period, len): (usize, usize)| {
-        since_owed < period && (len >= period || len >= 3 && len + period == calls.len())
-    };
-    if repeats(calls).any(is_full_turn) {
-        return Conduct::Usual;
-    }
-    if !last.signature.operation.is_point_to_point()
-        && !earlier.iter().any(|call| is_same_step(call, last))
-    {
-        return Conduct::New;
-    }
-    // Runs of calls like the last, and between them runs of owed ones.
-    let sides = calls
-        .iter()
-        .filter(|call| is_like_last(call) || is_owed(call))
-        .map(|call| is_owed(call));
-    let runs = sides.dedup_with_count().map(|(len, _)| len).collect_vec();
-    let lengths = |back: usize, skip: usize| {
-        runs[skip.min(runs.len())..]
+/// Judges the last of `calls`.
+pub(super) fn conduct(calls: &[&Call], is_owed: impl Fn(&Call) -> bool) -> Conduct {
+    let since_owed = |calls: &[&Call]| {
+        calls
             .iter()
             .rev()
-            .skip(back)
-            .step_by(2)
-            .copied()
-            .collect_vec()
+            .position(|call| is_owed(call))
+            .unwrap_or(usize::MAX)
     };
-    // The first run may be cut short by the buffer, or be the program's start.
-    let (own, owed) = (lengths(0, usize::from(!is_whole)), lengths(1, 1));
-    let departs =
-        |lengths: &[usize], is_beyond: fn(usize, usize) -> bool| match lengths.split_first() {
-            Some((&now, before)) if !before.is_empty() => {
-                let is_established = is_whole || before.len() >= 2 && before.iter().all_equal();
-                Some(before.iter().all(|&then| is_beyond(now, then))).filter(|_| is_established)
-            }
-            _ => None,
-        };
-    match (
-        departs(&own, |now, then| now > then),
-        departs(&owed, |now, then| now < then),
-    ) {
-        (Some(true), _) | (_, Some(true)) => Conduct::Changed,
-        (Some(false), _) if own[1..].iter().all_equal() && lengths(1, 0).iter().all_equal() => {
-            Conduct::Usual
-        }
-        _ => Conduct::Unclear,
+    let (now, gap) = (repeats(calls).collect_vec(), since_owed(calls));
+    let reaches_start = |period, len| len >= 3 && len + period == calls.len();
+    if now
+        .iter()
+        .any(|&(period, len)| gap < period && (len >= period || reaches_start(period, len)))
+    {
+        return Conduct::Usual;
+    }
+    let familiar = now.iter().map(|&(_, len)| len).max().unwrap_or(0);
+    // A collective that is new may begin a new phase, such as an evaluation.
+    if familiar == 0
+        && calls
+            .last()
+            .is_none_or(|last| !last.signature.operation.is_point_to_point())
+    {
+        return Conduct::Unclear;
+    }
+    let was_looping = |back: usize| {
+        let (before, gap) = (
+            &calls[..calls.len() - back],
+            since_owed(&calls[..calls.len() - back]),
+        );
+        repeats(before).any(|(period, len)| gap < period && len >= period && len > familiar)
+    };
+    let mut backs = (1..16)
+        .chain((4..12).map(|power| 1 << power))
+        .take_while(|&back| back < calls.len());
+    if backs.any(was_looping) {
+        Conduct::Changed
+    } else {
+        Conduct::Unclear
     }
 }
 

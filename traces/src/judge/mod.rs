@@ -2,26 +2,28 @@
 
 mod absence;
 mod advice;
+mod aspect;
 mod cycle;
+mod dispute;
 mod events;
+mod fault;
 mod habit;
 mod lanes;
 mod mismatch;
+mod missing;
 mod stuck;
+mod unrecorded;
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_sim::rank_list;
 
-use crate::diagnosis::{Claim, Diagnosis, Finding, Kind, Severity, Verdict};
-use crate::emit::{self, Scene};
-use crate::evidence::{Citation, Evidence, Source};
-use crate::job::{CallRef, Job, Noted, Order, Programs, Roster, Stall};
-
-/// Citations kept for one claim, and claims for one finding.
-const SHOWN: usize = 8;
+use crate::diagnosis::{Diagnosis, Kind, Verdict};
+use crate::emit;
+use crate::evidence::{Evidence, Source};
+use crate::job::{Job, Order, Programs, Roster, Stall};
+use fault::{Fault, SHOWN, ranks, subject};
 
 /// Says whether the job failed, and which ranks the evidence convicts.
 pub fn diagnose(evidence: Evidence) -> Diagnosis {
@@ -38,6 +40,11 @@ pub fn diagnose(evidence: Evidence) -> Diagnosis {
         if trial.outweighs(&best) {
             best = trial;
         }
+    }
+    if roster.is_provisional {
+        best.faults
+            .iter_mut()
+            .for_each(|fault| fault.withhold(&roster));
     }
     best.conclude(roster)
 }
@@ -59,15 +66,6 @@ struct Facts<'a> {
     programs: &'a Programs,
     /// For each rank, whether it is seen to be in a call.
     is_blocked: &'a [bool],
-}
-
-/// A finding, and what the lanes and the emitted program need of it.
-struct Fault {
-    finding: Finding,
-    suspects: Vec<Rank>,
-    /// The calls that it is about.
-    focus: Vec<CallRef>,
-    scene: Option<Scene>,
 }
 
 impl Trial {
@@ -100,8 +98,9 @@ impl Trial {
         if may_overlap && !outcome.0.is_empty() && !outcome.1.iter().any(Fault::convicts) {
             // On separate streams, a rank also waits in the calls that seemed queued.
             let concurrent = judge(Order::Concurrent);
-            let is_missing =
-                |fault: &Fault| fault.convicts() && fault.finding.kind == Kind::MissingRank;
+            let is_missing = |fault: &Fault| {
+                job.is_dumped() && fault.convicts() && fault.finding.kind == Kind::MissingRank
+            };
             if concurrent.1.iter().any(is_missing)
                 || outcome.1.is_empty() && concurrent.1.is_empty()
             {
@@ -164,7 +163,9 @@ impl Trial {
                 .or(self.faults.first()),
             doubt,
         ) {
-            (Some(fault), _) if fault.convicts() => (Verdict::Fail, fault.finding.message.clone()),
+            (Some(fault), _) if fault.convicts() || roster.is_provisional => {
+                (Verdict::Fail, fault.finding.message.clone())
+            }
             (Some(fault), _) => (
                 Verdict::Fail,
                 format!("{}; the evidence convicts nobody", fault.finding.message),
@@ -257,130 +258,4 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
     faults.extend(own);
     faults.extend(past);
     (faults, doubt)
-}
-
-impl Fault {
-    fn new(kind: Kind, message: String) -> Self {
-        let finding = Finding {
-            kind,
-            severity: Severity::Error,
-            message,
-            ranks: Vec::new(),
-            culprits: Vec::new(),
-            group: None,
-            claims: Vec::new(),
-            frame: None,
-            help: None,
-        };
-        Self {
-            finding,
-            suspects: Vec::new(),
-            focus: Vec::new(),
-            scene: None,
-        }
-    }
-
-    fn convicts(&self) -> bool {
-        !self.finding.culprits.is_empty()
-    }
-
-    fn involving(mut self, ranks: impl IntoIterator<Item = Rank>) -> Self {
-        self.finding.ranks = self
-            .finding
-            .ranks
-            .into_iter()
-            .chain(ranks)
-            .sorted()
-            .dedup()
-            .collect();
-        self
-    }
-
-    fn convicting(mut self, ranks: &[Rank]) -> Self {
-        self.finding.culprits = ranks.iter().copied().sorted().dedup().collect();
-        self.involving(ranks.iter().copied())
-    }
-
-    fn suspecting(mut self, ranks: &[Rank]) -> Self {
-        self.suspects = ranks.to_vec();
-        self.involving(ranks.iter().copied())
-    }
-
-    /// The first call given is the main one.
-    fn about(mut self, job: &Job, calls: &[CallRef]) -> Self {
-        if let (None, Some(&first)) = (self.finding.group, calls.first()) {
-            self.finding.group = Some(job.call(first).group as usize);
-            self.finding.frame = job.frame(first);
-        }
-        self.focus.extend(calls);
-        self.involving(calls.iter().map(|at| at.rank))
-    }
-
-    fn claim(mut self, text: String, citations: impl IntoIterator<Item = Citation>) -> Self {
-        if self.finding.claims.len() < 2 * SHOWN {
-            let citations = citations.into_iter().take(SHOWN).collect();
-            self.finding.claims.push(Claim { text, citations });
-        }
-        self
-    }
-
-    /// Claims that the ranks of some calls do something, given in the singular and the plural.
-    fn claim_of(self, job: &Job, calls: &[CallRef], verb: [&str; 2], rest: &str) -> Self {
-        let ranks = calls.iter().map(|at| at.rank).collect_vec();
-        let site = calls.first().and_then(|&at| job.frame(at));
-        let site = site
-            .map(|frame| format!(", at {}:{}", frame.file, frame.line))
-            .unwrap_or_default();
-        self.claim(
-            format!("{} {rest}{site}", subject(&ranks, verb)),
-            calls.iter().map(|&at| job.cite(at)),
-        )
-    }
-
-    fn claim_wait(self, job: &Job, stall: &Stall) -> Self {
-        let awaited = match stall.awaited.is_empty() {
-            true => String::new(),
-            false => format!(" for {}", ranks(&stall.awaited)),
-        };
-        let rest = format!("in {}{awaited}", job.full_name(stall.waiters[0]));
-        self.about(job, &stall.waiters)
-            .claim_of(job, &stall.waiters, ["waits", "wait"], &rest)
-    }
-
-    fn quote(self, noted: &Noted) -> Self {
-        let who = noted
-            .rank
-            .map(|rank| format!("rank {rank}: "))
-            .unwrap_or_default();
-        self.claim(
-            format!("{who}{}", noted.event.text),
-            [noted.citation.clone()],
-        )
-    }
-
-    fn help(mut self, help: impl Into<String>) -> Self {
-        self.finding.help = Some(help.into());
-        self
-    }
-
-    fn staged(self, scene: Option<Scene>) -> Self {
-        Self { scene, ..self }
-    }
-}
-
-fn ranks(ranks: &[Rank]) -> String {
-    rank_list(ranks.iter().copied().sorted().dedup())
-}
-
-/// `rank 2 waits` or `ranks 0 and 1 wait`.
-fn subject(who: &[Rank], [singular, plural]: [&str; 2]) -> String {
-    format!(
-        "{} {}",
-        ranks(who),
-        if who.iter().all_equal() {
-            singular
-        } else {
-            plural
-        }
-    )
 }

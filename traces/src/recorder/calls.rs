@@ -109,7 +109,7 @@ pub(super) fn read(
             .iter()
             .all(|call| call.progress != Progress::Completed)
     {
-        settle_orphans(&mut calls, entries, groups);
+        settle_orphans(tree, &mut calls, entries, groups);
     }
     calls
 }
@@ -140,27 +140,34 @@ fn absorb(calls: &mut [Call], input: Option<u64>, output: Option<u64>, progress:
 }
 
 /// A dump of active entries drops a batch's closing entry once it completes, but keeps its members.
-fn settle_orphans(calls: &mut [Call], entries: &[Entry], groups: &Groups) {
-    for batch in calls.chunk_by_mut(|a, b| {
-        a.group == b.group && numbers(&entries[a.at as usize]) == numbers(&entries[b.at as usize])
-    }) {
-        let Some(last) = batch.last() else { continue };
-        let (entry, next) = (
-            &entries[last.at as usize],
-            entries.get(last.at as usize + 1),
-        );
-        let [Some(enqueued), Some(completed)] = groups.status(entry) else {
+fn settle_orphans(tree: &Tree<'_>, calls: &mut [Call], entries: &[Entry], groups: &Groups) {
+    let key = |call: &Call| (call.group, numbers(&entries[call.at as usize]));
+    let starts = calls
+        .chunk_by(|a, b| key(a) == key(b))
+        .map(|batch| batch[0].at as usize);
+    let mut ends = starts.skip(1).collect::<Vec<_>>().into_iter();
+    for batch in calls.chunk_by_mut(|a, b| key(a) == key(b)) {
+        let (first, progress) = (batch[0].at as usize, batch[0].progress);
+        let count = (ends.next().unwrap_or(entries.len()) - first).max(1);
+        let (last, next) = (&entries[first + count - 1], entries.get(first + count));
+        let [Some(enqueued), Some(completed)] = groups.status(last) else {
             continue;
         };
-        let is_closed = next
-            .is_some_and(|next| next.record.map(|record| record.wrapping_sub(1)) == entry.record);
-        // A lone send may only share its number with the collective that completed last.
-        let is_lone = batch.len() == 1 && last.signature.operation.is_point_to_point();
-        let has_passed =
-            completed <= enqueued && last.number.saturating_add(is_lone.into()) <= completed;
-        if !is_closed
-            && last.progress == Progress::Open
-            && (has_passed || enqueued == completed && !is_lone)
+        let is_adjacent = next
+            .is_some_and(|next| next.record.map(|record| record.wrapping_sub(1)) == last.record);
+        // The counters mix two numberings, so a lone call may only share a number with one that completed.
+        let has_passed = match count {
+            1 => {
+                batch[0].signature.operation.is_point_to_point()
+                    && batch[0].number < completed
+                    && completed <= enqueued
+            }
+            _ => enqueued == completed || batch[0].number <= completed && completed <= enqueued,
+        };
+        if has_passed
+            && !is_adjacent
+            && last.elements(tree, 0).is_some()
+            && progress == Progress::Open
         {
             close(batch, batch.len(), Progress::Completed);
         }

@@ -138,6 +138,17 @@ impl Groups {
             .unwrap_or_default()
     }
 
+    /// Whether the process has made a group that has no counters, and so no recorded call.
+    pub fn skips_one(&self) -> bool {
+        let has_subgroup = self.is_nameless && self.world_size.is_none();
+        let last = self
+            .statuses
+            .keys()
+            .last()
+            .map(|&last| last.max(has_subgroup.into()));
+        last >= Some(self.statuses.len() as i64)
+    }
+
     /// The groups with their counters. Counters that belong to no known group come last, unnamed.
     pub fn finish(mut self) -> Vec<Membership> {
         self.link_by_order();

@@ -126,6 +126,7 @@ fn interpret(
     account
         .events
         .extend(failure(tree, tree.get(top, "failure"), rank));
+    account.has_silent_group = backend == Backend::Gloo && groups.skips_one();
     let world_size = groups.world_size;
     account.groups = groups.finish();
     Ok(Evidence {

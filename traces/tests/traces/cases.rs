@@ -242,7 +242,7 @@ fn a_ring_of_receives_is_laid_to_those_who_changed() {
 fn a_rank_in_a_message_that_gloo_does_not_record_is_no_straggler() {
     assert_eq!(
         judge(
-            &ring(|rank, step| step.truncate(if rank == 1 { 0 } else { 3 })),
+            &ring(|rank, step| step.truncate(if rank == 1 { 1 } else { 3 })),
             GLOO
         ),
         "missing-rank []"
@@ -253,6 +253,28 @@ fn a_rank_in_a_message_that_gloo_does_not_record_is_no_straggler() {
             GLOO
         ),
         "unmatched [1]"
+    );
+}
+
+#[test]
+fn a_rank_that_gloo_aborts_is_a_victim_of_the_one_that_changed() {
+    let run = resized(2, &[1], 6);
+    assert_eq!(
+        summary(&diagnose(&vec![file(&run, 1, GLOO)])),
+        "size-mismatch [1]"
+    );
+}
+
+#[test]
+fn silence_convicts_only_in_a_whole_log() {
+    let excerpt = transcripts::watchdog(&stalled(4, &[2], 6), 0, Some(2));
+    let whole = format!(
+        "{excerpt}slurmstepd: error: *** STEP 7.0 ON node0 CANCELLED AT 2025-02-04T17:30:11 ***\n"
+    );
+    let judge = |log: String| summary(&diagnose(&vec![("job.log".to_owned(), log.into())]));
+    assert_eq!(
+        [judge(excerpt), judge(whole)],
+        ["missing-rank []", "missing-rank [2]"]
     );
 }
 

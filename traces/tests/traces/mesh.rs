@@ -74,8 +74,17 @@ impl Fault {
 /// Steps in a job, between a first and a last barrier.
 pub const STEPS: usize = 7;
 
-/// Rows and columns are groups. With `has_messages`, each step also passes one down each column.
-pub fn random_job(rng: &mut impl Rng, has_messages: bool) -> Job {
+/// How each step passes a message down each column, if it does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Messages {
+    None,
+    InColumns,
+    /// On the default group, which also has a collective in each step.
+    InWorld,
+}
+
+/// Rows and columns are groups.
+pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
     let (rows, columns) = *[
         (1, 2),
         (1, 3),
@@ -112,6 +121,13 @@ pub fn random_job(rng: &mut impl Rng, has_messages: bool) -> Job {
         };
         body.extend(vec![call; *[1, 1, 1, 3].choose(rng).unwrap()]);
     }
+    body.extend((route == Messages::InWorld).then_some(Call {
+        group: 0,
+        op: Op::AllReduce,
+        count: 3,
+        is_half: false,
+        line: 30,
+    }));
     let pass_at = rng.random_range(0..body.len());
     let program = |rank: usize| {
         let mine = [0, 1 + rank / columns, 1 + rows + rank % columns];
@@ -126,11 +142,18 @@ pub fn random_job(rng: &mut impl Rng, has_messages: bool) -> Job {
             (rank >= columns).then(|| (Op::Recv(rank - columns), 50)),
             (rank + columns < size).then_some((Op::Send(rank + columns), 51)),
         ];
-        let messages = messages.into_iter().flatten().filter(|_| has_messages);
+        let messages = messages
+            .into_iter()
+            .flatten()
+            .filter(|_| route != Messages::None);
         step.splice(
             pass_at..pass_at,
             messages.map(|(op, line)| Call {
-                group: mine[2],
+                group: if route == Messages::InWorld {
+                    0
+                } else {
+                    mine[2]
+                },
                 op,
                 count: 40,
                 is_half: false,

@@ -1,4 +1,6 @@
 //! Random faults in random mesh programs, written out as dumps and logs.
+//!
+//! `QUADRILLE_TRIALS` sets how many, and `QUADRILLE_KEEP` a folder for the files of those that fail.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +9,7 @@ use rand::prelude::*;
 use rayon::prelude::*;
 
 use crate::dumps::{self, Style};
-use crate::mesh::{Fault, STEPS, random_job};
+use crate::mesh::{Fault, Messages, STEPS, random_job};
 use crate::run::{Call, Op, Run};
 use crate::{Files, culprits, diagnose, summary, transcripts};
 
@@ -32,6 +34,7 @@ const FORMS: [Form; 6] = [
 
 #[derive(Debug)]
 struct Trial {
+    seed: u64,
     form: Form,
     style: Style,
     fault: Fault,
@@ -40,6 +43,8 @@ struct Trial {
     call: Call,
     step: usize,
     has_messages: bool,
+    /// Whether the culprit hung within a step of its fault.
+    is_prompt: bool,
     run: Run,
 }
 
@@ -87,16 +92,33 @@ impl Trial {
             *Fault::ALL.choose(rng)?,
             rng.random_ratio(1, 3),
         );
-        let mut job = random_job(rng, has_messages);
+        let is_gloo = matches!(form, Form::Gloo | Form::GlooAfterError);
+        // Gloo's dumps show no trace of messages in a group that has no collectives.
+        let route = match has_messages {
+            true if is_gloo || rng.random() => Messages::InWorld,
+            true => Messages::InColumns,
+            false => Messages::None,
+        };
+        let mut job = random_job(rng, route);
         let has_messages = job.programs[0].iter().any(Call::is_message);
         let culprit = rng.random_range(0..job.programs.len());
         let step_len = (job.programs[culprit].len() - 2) / STEPS;
-        let step = rng.random_range(0..STEPS - 1);
+        // Within the first step, an inner loop that ends cannot be told from a rank that changes.
+        let is_edit = !matches!(
+            fault,
+            Fault::None | Fault::Stall | Fault::Death | Fault::Network
+        );
+        let first_step = if is_gloo && has_messages {
+            2
+        } else {
+            is_edit.into()
+        };
+        let step = rng.random_range(first_step..STEPS - 1);
         let at = 1 + step * step_len + rng.random_range(0..step_len);
         let call = job.programs[culprit][at];
         fault.inject(&mut job.programs[culprit], at)?;
         let style = Style {
-            is_gloo: matches!(form, Form::Gloo | Form::GlooAfterError),
+            is_gloo,
             is_after_error: form == Form::GlooAfterError,
             lead: rng.random_range(0..2 * step_len),
             capacity: rng
@@ -114,7 +136,10 @@ impl Trial {
             }
         });
         let run = job.run((fault == Fault::Network).then_some((culprit, at)));
+        let is_prompt = run.done[culprit] <= at + step_len;
         Some(Self {
+            seed,
+            is_prompt,
             form,
             style: Style { capacity, ..style },
             fault,
@@ -173,8 +198,21 @@ impl Trial {
             style.capacity,
             self.has_messages,
             summary(&diagnosis),
-            diagnosis.headline
+            Vec::from_iter(
+                diagnosis
+                    .findings
+                    .iter()
+                    .map(|finding| finding.message.as_str())
+            )
+            .join("; ")
         );
+        if let Some(folder) = std::env::var_os("QUADRILLE_KEEP") {
+            let folder = std::path::Path::new(&folder).join(self.seed.to_string());
+            std::fs::create_dir_all(&folder).unwrap();
+            self.files()
+                .iter()
+                .for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
+        }
         Err((
             format!("{sort}: {:?} in {:?}", self.fault, self.form),
             details,
@@ -221,7 +259,7 @@ impl Trial {
                 (
                     Fault::Skip | Fault::Repeat | Fault::Swap,
                     Form::Nccl | Form::Gloo | Form::GlooAfterError,
-                ) => has_history,
+                ) => has_history && self.is_prompt,
                 _ => false,
             }
     }

@@ -1,0 +1,108 @@
+//! What happened to a process apart from its calls.
+
+use quadrille_schedule::Rank;
+
+use super::Operation;
+
+/// A frame of a stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// The function, demangled; may be empty.
+    pub function: String,
+    /// The source file or the library.
+    pub file: String,
+    /// The line, or 0.
+    pub line: u32,
+}
+
+impl Frame {
+    /// Whether it is inside PyTorch or Python itself.
+    pub fn is_framework(&self) -> bool {
+        let file = self.file.replace('\\', "/");
+        let is_standard = file.contains("/lib/python") && !self.is_installed();
+        is_standard
+            || file.contains("/torch/")
+            || file.starts_with("torch/")
+            || file.starts_with("<frozen")
+    }
+
+    /// Whether it is inside an installed package.
+    pub fn is_installed(&self) -> bool {
+        self.file.contains("site-packages") || self.file.contains("dist-packages")
+    }
+
+    /// The innermost line of the user's own program, or failing that of a package other than PyTorch.
+    pub fn of_user(stack: &[Self]) -> Option<&Self> {
+        let mut outside = stack
+            .iter()
+            .filter(|frame| frame.line > 0 && !frame.is_framework());
+        let own = outside.clone().find(|frame| !frame.is_installed());
+        own.or_else(|| outside.next())
+    }
+}
+
+/// Something other than a call that happened to a process.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// What happened.
+    pub what: Happening,
+    /// The source's own words, on one line.
+    pub text: String,
+    /// The stack, innermost first; may be empty.
+    pub stack: Vec<Frame>,
+    /// The test that was running.
+    pub test: Option<String>,
+    /// Its line.
+    pub at: u32,
+}
+
+/// The kinds of event. A `group` is an index into [`Account::groups`](super::Account::groups).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant explains its fields")]
+pub enum Happening {
+    /// It began to create a communicator, and did or did not finish. A split names its `parent`,
+    /// and which of the parent's splits it is, from 1. With no `group` it asked for no colour.
+    Creation {
+        group: Option<u32>,
+        parent: Option<(u32, u64)>,
+        is_complete: bool,
+    },
+    /// It passed a colour that no split takes.
+    InvalidColor(Option<i64>),
+    /// It passed a root or peer that is not in the group.
+    InvalidPeer,
+    /// It found these global ranks on one GPU.
+    DuplicateDevice(Vec<Rank>),
+    /// It failed for a reason of its own: a fault signal, an uncaught exception that is not about
+    /// communication, a CUDA error, no memory, a call of `MPI_Abort`.
+    Crash(Option<LazyCreation>),
+    /// It saw that sizes differ, but not who is wrong: gloo's preamble check, a truncated message.
+    SizeConflict,
+    /// Communication failed under it, as it does for victims: a timeout, a closed connection, a
+    /// remote error, the abort that follows a watchdog's timeout.
+    CommunicationError,
+    /// It gave up waiting for these global ranks by name: for rank 0's unique id, in a monitored barrier.
+    WaitedFor(Vec<Rank>),
+    /// It is alive but blocked outside communication: its watchdog got stuck.
+    Unresponsive,
+    /// Another process reports it dead or silent, as RAS does.
+    Unreachable,
+    /// Its launcher reports how it ended: an exit status, or a signal's number negated. `is_first`
+    /// if the launcher calls it the first failure, which may still be a victim's.
+    Exit { status: i32, is_first: bool },
+    /// The launcher or the scheduler ended it or the job: clean-up, a time limit, a cancellation.
+    Terminated,
+    /// It destroyed its communicators or otherwise ended in good order.
+    Finished,
+}
+
+/// A crash inside the creation of a communicator that a call set off.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LazyCreation {
+    /// What was being created, such as `UCC team`.
+    pub object: String,
+    /// The user's call that set it off.
+    pub trigger: Option<Operation>,
+    /// The library's own collective that was running.
+    pub internal: Option<Operation>,
+}

@@ -1,0 +1,195 @@
+//! What the readers found, before any judgement. Whatever a source does not state is left unknown.
+
+mod call;
+mod event;
+
+use std::fmt;
+use std::sync::Arc;
+
+use quadrille_schedule::Rank;
+
+pub use call::{Call, Operation, Progress, Signature, data_type};
+pub use event::{Event, Frame, Happening, LazyCreation};
+
+/// Everything that was read about one job.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// What each file says of each process. Several may be about the same rank.
+    pub accounts: Vec<Account>,
+    /// The number of ranks, where a source states it.
+    pub world_size: Option<u32>,
+    /// Files that were damaged or only partly used, each by name.
+    pub warnings: Vec<String>,
+}
+
+impl Evidence {
+    /// Whether nothing was read but empty or damaged dumps.
+    pub fn is_empty(&self) -> bool {
+        self.accounts.iter().all(Account::is_empty)
+    }
+
+    /// Adds what another file gave.
+    pub fn extend(&mut self, other: Self) {
+        self.accounts.extend(other.accounts);
+        self.world_size = self.world_size.max(other.world_size);
+        self.warnings.extend(other.warnings);
+    }
+}
+
+/// What one source in one file says of one process, or of one rank if a process drives several.
+#[derive(Clone, Debug)]
+pub struct Account {
+    /// The file, as the user would name it.
+    pub file: Arc<str>,
+    /// The kind of source, which says what silence means.
+    pub source: Source,
+    /// Whose account it is. With nothing known, its events are about the job as a whole.
+    pub process: Process,
+    /// Whether calls may be absent from it, so that silence proves nothing: a log whose launcher
+    /// folded repeated lines, or a file that was cut short.
+    pub is_lossy: bool,
+    /// Whether it is in a group that may carry only sends and receives, and the source records none.
+    pub has_silent_group: bool,
+    /// The groups that the process is in.
+    pub groups: Vec<Membership>,
+    /// Its calls, in the order it made them.
+    pub calls: Vec<Call>,
+    /// What else happened to it, in order.
+    pub events: Vec<Event>,
+}
+
+impl Account {
+    /// An account with nothing in it yet.
+    pub fn new(file: Arc<str>, source: Source, process: Process) -> Self {
+        Self {
+            file,
+            source,
+            process,
+            is_lossy: false,
+            has_silent_group: false,
+            groups: Vec::new(),
+            calls: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Whether it holds no group, call or event.
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty() && self.calls.is_empty() && self.events.is_empty()
+    }
+
+    /// The citation of the line or entry `at`.
+    pub fn cite(&self, at: u32) -> Citation {
+        self.source.cite(&self.file, at)
+    }
+}
+
+/// The kinds of source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// A Flight Recorder dump: the latest calls, numbered, with their progress.
+    Recorder(Backend),
+    /// NCCL's debug log: every call as it was enqueued, and nothing on completion.
+    CallLog,
+    /// Chakra, an execution trace or Kineto: a stretch of a job that ran. Ranks may be absent.
+    Profile,
+    /// A RAS report: counts of calls, and no calls.
+    Snapshot,
+    /// Watchdog, fingerprint, traceback and launcher messages: only calls that went wrong.
+    Messages,
+}
+
+impl Source {
+    /// The citation of the line or entry `at` of `file`; `u32::MAX` stands for the whole file.
+    pub fn cite(self, file: &Arc<str>, at: u32) -> Citation {
+        let place = match self {
+            _ if at == u32::MAX => Place::File,
+            Self::Recorder(_) | Self::Profile => Place::Entry(at),
+            Self::CallLog | Self::Messages | Self::Snapshot => Place::Line(at),
+        };
+        let file = file.clone();
+        Citation { file, place }
+    }
+}
+
+/// How the library behind a dump behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Backend {
+    /// NCCL and its ports: the CPU runs ahead of the calls, and completion is reliable.
+    Stream,
+    /// Gloo: sends and receives are not recorded, and a call that failed can read as finished.
+    Gloo,
+    /// Our executor.
+    Quadrille,
+}
+
+/// What identifies a process. Accounts are joined on the rank, or else on host and pid.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Process {
+    /// The global rank. Never a local rank, a device or a rank in a subgroup.
+    pub rank: Option<Rank>,
+    /// The host's name or address.
+    pub host: Option<String>,
+    /// The process id.
+    pub pid: Option<u32>,
+    /// The GPU's bus id, or failing that its index.
+    pub device: Option<String>,
+}
+
+/// One process's view of a group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Membership {
+    /// What all members call the group: PyTorch's name, NCCL's `commId`, or for a split something
+    /// made of its parent's name, its number and its colour. Empty if the source does not say.
+    pub name: String,
+    /// Such as `default_pg` or `mesh_tp`; may be empty.
+    pub description: String,
+    /// Whether it is known to hold all ranks, in order.
+    pub is_world: bool,
+    /// The global ranks of all members, in group order.
+    pub members: Option<Arc<[Rank]>>,
+    /// The number of members.
+    pub size: Option<u32>,
+    /// This process's rank in the group.
+    pub rank: Option<u32>,
+    /// The number of the latest call that the process enqueued; 0 if it is known to have made none.
+    pub enqueued: Option<u64>,
+    /// The number of the latest call that completed; 0 if none has.
+    pub completed: Option<u64>,
+    /// How many calls of each kind it has launched, for a [`Source::Snapshot`].
+    pub launched: Vec<(Operation, u64)>,
+    /// How long a call may take, in milliseconds.
+    pub timeout_ms: Option<u64>,
+    /// The line of the counters, or else the first that names the group.
+    pub at: u32,
+}
+
+/// Where a fact was read.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Citation {
+    /// The file.
+    pub file: Arc<str>,
+    /// The place in it.
+    pub place: Place,
+}
+
+/// A place in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    /// The file as a whole.
+    File,
+    /// A line, from 1.
+    Line(u32),
+    /// An index into a dump's entries, from 0, or a profile's node id.
+    Entry(u32),
+}
+
+impl fmt::Display for Citation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place {
+            Place::File | Place::Line(0) => write!(f, "{}", self.file),
+            Place::Line(line) => write!(f, "{}:{line}", self.file),
+            Place::Entry(entry) => write!(f, "{}, entry {entry}", self.file),
+        }
+    }
+}
