@@ -249,15 +249,15 @@ impl Job {
             .copied()
             .filter(|at| has_failed && is_retired(at) && (lacks_member(at) || has_failed_in(at)))
             .collect_vec();
-        // A program that handles the error may go on to further calls, which fail too.
-        for last in lasts
-            .iter()
-            .filter(|last| lacks_member(last) && roster.shows_failure())
-        {
-            let earlier = (0..last.index)
-                .rev()
-                .map(|index| CallRef { index, ..*last });
-            failed.extend(earlier.take_while(lacks_member));
+        // Calls that were under way together fail together. Whole steps ahead mean a later dump
+        // instead, unless the job is known to have failed and its program went on regardless.
+        for last in lasts.iter().filter(|last| lacks_member(last)) {
+            let trailing = (0..=last.index).rev().map(|index| CallRef { index, ..*last });
+            let trailing = trailing.take_while(|at| lacks_member(at) || !is_retired(at)).collect_vec();
+            let mut steps = trailing.iter().map(|&at| self.call(at)).map(|call| (call.group, &call.signature, &call.stack));
+            if roster.shows_failure() || steps.all_unique() {
+                failed.extend(trailing.into_iter().filter(|at| lacks_member(at) && is_retired(at)));
+            }
         }
         self.mark(failed, Progress::Failed);
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 
 use super::missing::{missing, namings, surplus};
-use super::unrecorded::{Veil, fatal_size, shows_waiting, skipped_message};
+use super::unrecorded::{Veil, shows_waiting, skipped_message};
 use super::{Facts, Fault, ranks};
 use crate::evidence::{Backend, Happening, Source};
 use crate::job::{Sight, Stall, is_unfinished};
@@ -149,13 +149,6 @@ impl<'a> Roots<'a> {
                 "{} logged fewer calls than the others, but nothing shows that the job failed; the log may be cut short",
                 ranks(&all)
             )));
-        }
-        if let Some(fault) = self
-            .stalls_for(&self.silent)
-            .iter()
-            .find_map(|stall| fatal_size(job, stall))
-        {
-            return Some(Ok(fault));
         }
         if self.is_silence_telling() {
             return Some(Ok(missing(

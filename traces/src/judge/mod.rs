@@ -241,7 +241,8 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
             .collect_vec();
         faults.extend(cycle::faults(facts, &accounted));
         if faults.is_empty() {
-            match roots.others().or_else(|| stuck::fault(facts)) {
+            let survivor = unrecorded::fatal_size(facts.job).map(Ok);
+            match survivor.or_else(|| roots.others()).or_else(|| stuck::fault(facts)) {
                 Some(Ok(fault)) => faults.push(fault),
                 Some(Err(why)) => doubt = Some(why),
                 None => {}

@@ -10,6 +10,8 @@ use crate::emit::{Act, Scene};
 use crate::evidence::{Backend, Happening, Operation, Source};
 use crate::job::{CallRef, Job, Noted, Sight, Stall, is_same_step};
 
+const CALLS_SURVIVED: u32 = 4;
+
 /// Tells which idle ranks may be waiting in a call that the source does not show as open.
 pub(super) struct Veil<'a> {
     facts: Facts<'a>,
@@ -167,8 +169,17 @@ pub(super) fn skipped_message(job: &Job, stalls: &[&Stall]) -> Option<Fault> {
 }
 
 /// Gloo aborts a rank that is sent too much, so one that left no dump may be a victim of the survivor.
-pub(super) fn fatal_size(job: &Job, stall: &Stall) -> Option<Fault> {
-    let [at] = stall.waiters[..] else { return None };
+pub(super) fn fatal_size(job: &Job) -> Option<Fault> {
+    job.unseen().next().filter(|_| job.is_from(Backend::Gloo))?;
+    // The survivor's call can return, so it stops only a little later.
+    let recent = |last: CallRef| (last.index.saturating_sub(CALLS_SURVIVED)..=last.index).map(move |index| CallRef { index, ..last });
+    let calls = job.ranks().filter_map(|rank| job.last_call(rank)).flat_map(recent);
+    let lone = calls.filter(|&at| job.meeting(at).len() == 1);
+    lone.filter_map(|at| changed_size(job, at)).exactly_one().ok()
+}
+
+fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
+    let victims = job.unseen().filter(|&rank| job.group_of(at).has(rank)).collect_vec();
     let now = job.call(at);
     let earlier = (0..at.index).rev().map(|index| CallRef { index, ..at });
     let like = earlier
@@ -185,7 +196,7 @@ pub(super) fn fatal_size(job: &Job, stall: &Stall) -> Option<Fault> {
         .map(|&before| size(before))
         .all_equal_value()
         .ok()?;
-    if !job.is_from(Backend::Gloo) || like.len() < 2 || usual == size(at) {
+    if victims.is_empty() || like.len() < 2 || usual == size(at) {
         return None;
     }
     let kind = if usual.0 == size(at).0 {
@@ -200,9 +211,7 @@ pub(super) fn fatal_size(job: &Job, stall: &Stall) -> Option<Fault> {
         at.rank,
         now.signature
     );
-    let mut scene: Scene = stall
-        .awaited
-        .iter()
+    let mut scene: Scene = victims.iter()
         .map(|&rank| (rank, vec![Act::of(job, like[0])]))
         .collect();
     scene.insert(
@@ -214,15 +223,14 @@ pub(super) fn fatal_size(job: &Job, stall: &Stall) -> Option<Fault> {
     );
     let fault = Fault::new(kind, message)
         .convicting(&[at.rank])
-        .claim_wait(job, stall)
-        .involving(stall.awaited.iter().copied());
+        .about(job, &[at]).involving(victims.iter().copied());
+    let fault = fault.claim_of(job, &[at], ["calls"; 2], &now.signature.to_string());
     let fault = fault.claim(
         format!("earlier steps had {before} here"),
         like.iter().map(|&before| job.cite(before)),
     );
-    let victims = format!(
-        "{} no dump, as gloo aborts a rank that is sent too much",
-        subject(&stall.awaited, ["left"; 2])
+    let fate = format!("{} no dump, as gloo aborts a rank that is sent too much",
+        subject(&victims, ["left"; 2])
     );
-    Some(fault.claim(victims, []).staged(Some(scene)))
+    Some(fault.claim(fate, []).staged(Some(scene)))
 }

@@ -16,7 +16,7 @@ const CASES: [(&str, u32, &[u32], [&str; 2]); 18] = [
     ("mesh-skips-a-layer", 4, &[3], ["op-mismatch [3]"; 2]),
     ("mesh-pair-size", 6, &[4], ["size-mismatch [4]"; 2]),
     ("pipeline-healthy", 4, &[], ["Ok"; 2]),
-    ("pipeline-sleep", 4, &[1], ["Ok", "stuck []"]),
+    ("pipeline-sleep", 4, &[1], ["missing-rank [1]"; 2]),
     ("pipeline-skips-send", 4, &[2], ["unmatched [2]"; 2]),
     ("flat-healthy", 3, &[], ["Ok"; 2]),
     ("flat-lone-barrier", 3, &[0], ["op-mismatch [0]"; 2]),

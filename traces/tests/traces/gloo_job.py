@@ -61,12 +61,12 @@ def mesh(case, rank, size):
 def pipeline(case, rank, size):
     for step in range(6):
         fault = case if step == FAULTY_STEP else ""
-        if (fault, rank) == ("pipeline-sleep", 1):
-            time.sleep(600)
         if rank > 0:
             dist.recv(torch.empty(8), rank - 1)
         if rank + 1 < size and (fault, rank) != ("pipeline-skips-send", 2):
             dist.send(torch.ones(8), rank + 1)
+        if (fault, rank) == ("pipeline-sleep", 1):
+            time.sleep(600)
         dist.all_reduce(torch.ones(4))
         yield
 
