@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
+use rustc_hash::FxHashSet;
 
 use super::notes::{FRAMES_MAX, Notes, Weight, Who};
 use super::pattern::{first, groups, pattern, value};
@@ -72,14 +73,11 @@ impl Watchdogs {
             || status
                 .as_ref()
                 .is_some_and(|(status, _)| status.group.enqueued.is_some());
-        let Some(rank) = (timeout.as_ref().map(|&(rank, _)| rank))
-            .or(status.as_ref().and_then(|(status, _)| status.group.rank))
-        else {
+        let of_status = status.as_ref().and_then(|(status, _)| status.group.rank);
+        let rank = timeout.as_ref().map(|&(rank, _)| rank).or(of_status);
+        let Some(rank) = rank.filter(|_| is_watchdog) else {
             return false;
         };
-        if !is_watchdog {
-            return false;
-        }
         let heard = self.heard.entry((who, rank)).or_default();
         let number = timeout.map(|(_, timeout)| heard.add_timeout(timeout));
         if let Some((status, failed)) = status {
@@ -107,6 +105,7 @@ impl Watchdogs {
     /// One account for each process; `open` gives a speaker's empty account. `aborted` are the
     /// global ranks that a launcher saw abort.
     pub fn finish(self, open: impl Fn(Who) -> Account, aborted: &[Rank]) -> Vec<Account> {
+        let ranks: FxHashSet<u32> = self.heard.keys().map(|&(_, rank)| rank).collect();
         let is_unnamed = |who| open(who).process.rank.is_none();
         let unnamed = || self.heard.iter().filter(|((who, _), _)| is_unnamed(*who));
         // Before version 2.2 nothing gives the global rank. With subgroups, some rank is used twice.
@@ -117,9 +116,7 @@ impl Watchdogs {
                 .heard
                 .keys()
                 .all(|&(who, rank)| open(who).process.rank.is_none_or(|global| global.0 == rank))
-            && aborted
-                .iter()
-                .all(|aborted| self.heard.keys().map(|(_, rank)| rank).contains(&aborted.0));
+            && aborted.iter().all(|aborted| ranks.contains(&aborted.0));
         let accounts = self.heard.into_iter().map(|((who, rank), heard)| {
             let mut account = open(who);
             let is_world = heard.groups.iter().any(|status| status.group.is_world);

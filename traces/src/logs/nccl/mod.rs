@@ -19,7 +19,7 @@ const TRACE_NOTES_MAX: usize = 256;
 pub struct Log {
     writers: Vec<Writer>,
     by_speaker: FxHashMap<Who, usize>,
- by_pid: FxHashMap<u32, Vec<usize>>,,
+    by_pid: FxHashMap<u32, Vec<usize>>,
     /// The writer that created a communicator at each address, if only one did.
     creators: FxHashMap<String, Option<usize>>,
     signatures: Signatures,
@@ -102,13 +102,25 @@ impl Log {
     fn writer(&mut self, who: Who, host: &str, pid: u32, line: u32) -> usize {
         let index = *self.by_speaker.entry(who).or_insert_with(|| {
             let same_pid = self.by_pid.entry(pid).or_default();
-            let hosts = || same_pid.iter().map(|&index| (index, self.writers[index].host.as_str()));
+            let hosts = || {
+                same_pid
+                    .iter()
+                    .map(|&index| (index, self.writers[index].host.as_str()))
+            };
             // Output that lacks its line break runs into the host's name.
-            let is_run_into = |known: &str| host.ends_with(known) && known.starts_with(char::is_alphabetic);
-            let known = hosts().find(|&(_, known)| known == host).or_else(|| hosts().find(|&(_, known)| is_run_into(known)));
+            let is_run_into =
+                |known: &str| host.ends_with(known) && known.starts_with(char::is_alphabetic);
+            let known = hosts()
+                .find(|&(_, known)| known == host)
+                .or_else(|| hosts().find(|&(_, known)| is_run_into(known)));
             known.map(|(index, _)| index).unwrap_or_else(|| {
                 same_pid.push(self.writers.len());
-                self.writers.push(Writer { who, host: host.to_owned(), first_line: line, ..Writer::default() });
+                self.writers.push(Writer {
+                    who,
+                    host: host.to_owned(),
+                    first_line: line,
+                    ..Writer::default()
+                });
                 self.writers.len() - 1
             })
         });
