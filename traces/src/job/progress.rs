@@ -252,11 +252,22 @@ impl Job {
         // Calls that were under way together fail together. Whole steps ahead mean a later dump
         // instead, unless the job is known to have failed and its program went on regardless.
         for last in lasts.iter().filter(|last| lacks_member(last)) {
-            let trailing = (0..=last.index).rev().map(|index| CallRef { index, ..*last });
-            let trailing = trailing.take_while(|at| lacks_member(at) || !is_retired(at)).collect_vec();
-            let mut steps = trailing.iter().map(|&at| self.call(at)).map(|call| (call.group, &call.signature, &call.stack));
+            let trailing = (0..=last.index)
+                .rev()
+                .map(|index| CallRef { index, ..*last });
+            let trailing = trailing
+                .take_while(|at| lacks_member(at) || !is_retired(at))
+                .collect_vec();
+            let mut steps = trailing
+                .iter()
+                .map(|&at| self.call(at))
+                .map(|call| (call.group, &call.signature, &call.stack));
             if roster.shows_failure() || steps.all_unique() {
-                failed.extend(trailing.into_iter().filter(|at| lacks_member(at) && is_retired(at)));
+                failed.extend(
+                    trailing
+                        .into_iter()
+                        .filter(|at| lacks_member(at) && is_retired(at)),
+                );
             }
         }
         self.mark(failed, Progress::Failed);

@@ -242,7 +242,10 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
         faults.extend(cycle::faults(facts, &accounted));
         if faults.is_empty() {
             let survivor = unrecorded::fatal_size(facts.job).map(Ok);
-            match survivor.or_else(|| roots.others()).or_else(|| stuck::fault(facts)) {
+            match survivor
+                .or_else(|| roots.others())
+                .or_else(|| stuck::fault(facts))
+            {
                 Some(Ok(fault)) => faults.push(fault),
                 Some(Err(why)) => doubt = Some(why),
                 None => {}

@@ -172,14 +172,25 @@ pub(super) fn skipped_message(job: &Job, stalls: &[&Stall]) -> Option<Fault> {
 pub(super) fn fatal_size(job: &Job) -> Option<Fault> {
     job.unseen().next().filter(|_| job.is_from(Backend::Gloo))?;
     // The survivor's call can return, so it stops only a little later.
-    let recent = |last: CallRef| (last.index.saturating_sub(CALLS_SURVIVED)..=last.index).map(move |index| CallRef { index, ..last });
-    let calls = job.ranks().filter_map(|rank| job.last_call(rank)).flat_map(recent);
+    let recent = |last: CallRef| {
+        (last.index.saturating_sub(CALLS_SURVIVED)..=last.index)
+            .map(move |index| CallRef { index, ..last })
+    };
+    let calls = job
+        .ranks()
+        .filter_map(|rank| job.last_call(rank))
+        .flat_map(recent);
     let lone = calls.filter(|&at| job.meeting(at).len() == 1);
-    lone.filter_map(|at| changed_size(job, at)).exactly_one().ok()
+    lone.filter_map(|at| changed_size(job, at))
+        .exactly_one()
+        .ok()
 }
 
 fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
-    let victims = job.unseen().filter(|&rank| job.group_of(at).has(rank)).collect_vec();
+    let victims = job
+        .unseen()
+        .filter(|&rank| job.group_of(at).has(rank))
+        .collect_vec();
     let now = job.call(at);
     let earlier = (0..at.index).rev().map(|index| CallRef { index, ..at });
     let like = earlier
@@ -211,7 +222,8 @@ fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
         at.rank,
         now.signature
     );
-    let mut scene: Scene = victims.iter()
+    let mut scene: Scene = victims
+        .iter()
         .map(|&rank| (rank, vec![Act::of(job, like[0])]))
         .collect();
     scene.insert(
@@ -223,13 +235,15 @@ fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
     );
     let fault = Fault::new(kind, message)
         .convicting(&[at.rank])
-        .about(job, &[at]).involving(victims.iter().copied());
+        .about(job, &[at])
+        .involving(victims.iter().copied());
     let fault = fault.claim_of(job, &[at], ["calls"; 2], &now.signature.to_string());
     let fault = fault.claim(
         format!("earlier steps had {before} here"),
         like.iter().map(|&before| job.cite(before)),
     );
-    let fate = format!("{} no dump, as gloo aborts a rank that is sent too much",
+    let fate = format!(
+        "{} no dump, as gloo aborts a rank that is sent too much",
         subject(&victims, ["left"; 2])
     );
     Some(fault.claim(fate, []).staged(Some(scene)))
