@@ -60,7 +60,8 @@ fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
         r"|waiting for clients\. \d+/\d+ clients joined|Timed out initializing process group in store based barrier",
         r"|(?:failed to pass|successfully reached|timed out in) monitoredBarrier",
         r"|Bootstrap Root : (?:mismatch|rank \d+ of \d+ ranks has already)|Mismatched NCCL version detected",
-        r"|Got completion (?:from peer \S+ )?with (?:error|status)"
+        r"|Got completion (?:from peer \S+ )?with (?:error|status)",
+        r"|collective operation timeout: WorkNCCL\(|WorkNCCL\(.* timed out in blocking wait"
     );
     failure
         .is_match(text)

@@ -34,6 +34,8 @@ pub struct Note {
 pub enum Weight {
     /// Only a job that failed prints it.
     Fatal,
+    /// It ends the job, unless the process is seen to carry on.
+    Alarming,
     /// Healthy jobs print it too. It counts if the job failed and the process did not carry on.
     Doubtful,
     /// Any command may print it. It counts if the log is about a distributed job.
@@ -84,11 +86,17 @@ pub fn weigh(
 ) {
     notes.retain(|note| match note.weight {
         Weight::Fatal => true,
-        Weight::Doubtful | Weight::Generic => last_sign_of_life(note.who) <= note.event.at,
+        Weight::Alarming | Weight::Doubtful | Weight::Generic => {
+            last_sign_of_life(note.who) <= note.event.at
+        }
         Weight::Handled => false,
     });
     let has = |weight| notes.iter().any(|note| note.weight == weight);
-    if !(has_failed_calls || has(Weight::Fatal) || has_calls && has(Weight::Generic)) {
+    if !(has_failed_calls
+        || has(Weight::Fatal)
+        || has(Weight::Alarming)
+        || has_calls && has(Weight::Generic))
+    {
         notes.clear();
     }
 }

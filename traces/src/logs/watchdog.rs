@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::notes::{FRAMES_MAX, Notes, Weight, Who};
 use super::pattern::{first, groups, pattern, value};
-use super::records::Record;
+use super::records::{Record, Speaker};
 use crate::evidence::{
     Account, Call, Frame, Happening, Membership, Operation, Progress, Signature,
 };
@@ -21,6 +21,7 @@ pub struct Watchdogs {
     heard: IndexMap<(Who, u32), Heard>,
     /// The timeout whose stack each speaker is printing.
     printing: IndexMap<Who, u32>,
+    has_signal: bool,
 }
 
 #[derive(Default)]
@@ -66,6 +67,19 @@ impl Watchdogs {
                 Weight::Fatal,
             );
             return true;
+        }
+        // Every live rank prints this, so it shows only that some rank timed out.
+        if pattern!(r"dump signal due to a collective timeout|global timeout from another rank")
+            .is_match(text)
+            && !self.has_signal
+        {
+            self.has_signal = true;
+            notes.add(
+                &Speaker::default(),
+                record,
+                Happening::CommunicationError,
+                Weight::Fatal,
+            );
         }
         let status = status(record);
         let timeout = timeout(record);

@@ -342,3 +342,20 @@ fn ras_counts_are_given_to_the_ranks_that_go_unnamed() {
     );
     check(RAS_JSON, "1 Unreachable");
 }
+
+#[test]
+fn a_timeout_is_a_failure_even_where_its_call_has_no_number() {
+    check(
+        &timeout("[rank1]:", 1, 4).replace("SeqNum=7, ", ""),
+        "1 CommunicationError",
+    );
+    let signal = "[rank0]:[E ProcessGroupNCCL.cpp:9] [PG 0 Rank 0] Received a dump signal due to a collective timeout from  rank 2";
+    check(signal, "? CommunicationError");
+}
+
+#[test]
+fn an_abort_without_a_prefix_takes_its_rank_from_the_default_group() {
+    let abort = "  what():  [PG ID 0 PG GUID 0(default_pg) Rank 2] Process group watchdog thread terminated with exception: CUDA error: misaligned address";
+    check(abort, "2 Crash");
+    check(&abort.replace("0(default_pg)", "7(tp)"), "? Crash");
+}

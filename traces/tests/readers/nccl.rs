@@ -145,6 +145,9 @@ fn warnings_of_a_healthy_job_are_no_events() {
     ] {
         check(&(start.clone() + &warn(text)), "");
     }
+    let retried = start.clone() + &warn("NET/IB : Got completion from peer box<5> with status=12");
+    check(&retried, "? CommunicationError");
+    check(&(retried + &call(10, 0, 0, 4)), "");
     let returned =
         start + &warn("Cuda failure 'out of memory'") + "box:10:12 [0] NCCL INFO init.cc:5 -> 1\n";
     check(&returned, "? Crash");

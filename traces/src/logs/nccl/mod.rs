@@ -46,13 +46,15 @@ impl Log {
                 if let Some(note) =
                     recent.find(|note| note.who == who && note.weight == Weight::Doubtful)
                 {
-                    note.weight = Weight::Generic;
+                    note.weight = Weight::Alarming;
                 }
             }
         } else if let Some((_, text)) = record.text.split_once(" NCCL WARN ") {
             let local =
                 errors::is_local(text).then_some((Happening::Crash(None), Weight::Doubtful));
             if let Some((what, weight)) = errors::meaning(text, record.speaker.rank).or(local) {
+                let may_pass = what == Happening::CommunicationError && weight == Weight::Fatal;
+                let weight = if may_pass { Weight::Alarming } else { weight };
                 notes.add(record.speaker, &record.saying(text), what, weight);
             }
         } else if pattern!(r": opCount \w+ sendbuff|recvbuff \S+ count |datatype \d+ op \d")
