@@ -60,12 +60,7 @@ pub fn has_prefix(line: &str) -> bool {
 
 /// Whether `line` begins as a line does, and not as the rest of one.
 pub fn begins_afresh(line: &str) -> bool {
-    let (label, _, rest) = margin(line);
-    label.is_some()
-        || rest.len() < line.len()
-        || prefixes()
-            .find(line)
-            .is_some_and(|found| line[..found.start()].trim().is_empty())
+    margin(line).2.len() < line.len() || has_prefix(line)
 }
 
 /// What only the log as a whole can tell about its prefixes.
