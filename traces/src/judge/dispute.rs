@@ -112,7 +112,14 @@ impl<'a> Dispute<'a> {
         };
         let model = match self.is_one_line() {
             Some(true) => earlier.iter().copied().rfind(is_same_line),
-            _ => habit::next(&earlier),
+            _ => habit::next(
+                &earlier,
+                &self
+                    .camps
+                    .iter()
+                    .map(|camp| self.job.call(camp.1[0]))
+                    .collect_vec(),
+            ),
         }?;
         let is_like = |call: &Call| {
             if self.is_one_line() == Some(true) {

@@ -23,10 +23,14 @@ pub(super) fn recent(calls: &[Call], end: usize, keep: impl Fn(&Call) -> bool) -
 }
 
 /// The call that would come next if the loop that `calls` end in went on, as it was made a turn ago.
-pub(super) fn next<'a>(calls: &[&'a Call]) -> Option<&'a Call> {
+/// `candidates` are the calls that ranks did make next.
+pub(super) fn next<'a>(calls: &[&'a Call], candidates: &[&Call]) -> Option<&'a Call> {
     let (period, len) = repeats(calls).min_by_key(|&(_, len)| Reverse(len))?;
-    // A short run of one call at the end of a longer history is an inner loop, which may just have ended.
-    let is_main_loop = period > 1 || 2 * (len + period) >= calls.len();
+    let (before, _) = calls.split_at(calls.len() - len - period);
+    // A run of one call may be an inner loop, which ends by going on to a call from before it.
+    let is_known = |candidate: &&Call| before.iter().any(|call| is_same_step(call, candidate));
+    let is_main_loop =
+        period > 1 || 2 * before.len() <= calls.len() && !candidates.iter().any(is_known);
     (len >= period.max(2) && is_main_loop).then(|| calls[calls.len() - period])
 }
 
@@ -43,42 +47,40 @@ pub(super) enum Conduct {
 
 /// Judges the last of `calls`.
 pub(super) fn conduct(calls: &[&Call], is_owed: impl Fn(&Call) -> bool) -> Conduct {
-    let since_owed = |calls: &[&Call]| {
+    let Some(last) = calls.last() else {
+        return Conduct::Unclear;
+    };
+    let since = |calls: &[&Call], is_wanted: &dyn Fn(&Call) -> bool| {
         calls
             .iter()
             .rev()
-            .position(|call| is_owed(call))
+            .position(|call| is_wanted(call))
             .unwrap_or(usize::MAX)
     };
-    let (now, gap) = (repeats(calls).collect_vec(), since_owed(calls));
+    let (now, gap) = (repeats(calls).collect_vec(), since(calls, &is_owed));
+    let familiar = now.iter().map(|&(_, len)| len).max().unwrap_or(0);
+    let was_looping = |back: usize| {
+        let before = &calls[..calls.len() - back];
+        // A collective from outside the loop may begin a new phase, such as an evaluation.
+        let is_like_last =
+            |call: &Call| last.signature.operation.is_point_to_point() || is_same_step(call, last);
+        let gap = since(before, &is_owed).max(since(before, &is_like_last));
+        repeats(before).any(|(period, len)| {
+            gap < period && back <= 2 * period && len >= period && len > familiar
+        })
+    };
+    let backs = (1..16).chain((4..12).map(|power| 1 << power));
     let reaches_start = |period, len| len >= 3 && len + period == calls.len();
-    if now
+    if backs
+        .take_while(|&back| back < calls.len() && 2 * familiar < calls.len())
+        .any(was_looping)
+    {
+        Conduct::Changed
+    } else if now
         .iter()
         .any(|&(period, len)| gap < period && (len >= period || reaches_start(period, len)))
     {
-        return Conduct::Usual;
-    }
-    let familiar = now.iter().map(|&(_, len)| len).max().unwrap_or(0);
-    // A collective that is new may begin a new phase, such as an evaluation.
-    if familiar == 0
-        && calls
-            .last()
-            .is_none_or(|last| !last.signature.operation.is_point_to_point())
-    {
-        return Conduct::Unclear;
-    }
-    let was_looping = |back: usize| {
-        let (before, gap) = (
-            &calls[..calls.len() - back],
-            since_owed(&calls[..calls.len() - back]),
-        );
-        repeats(before).any(|(period, len)| gap < period && len >= period && len > familiar)
-    };
-    let mut backs = (1..16)
-        .chain((4..12).map(|power| 1 << power))
-        .take_while(|&back| back < calls.len());
-    if backs.any(was_looping) {
-        Conduct::Changed
+        Conduct::Usual
     } else {
         Conduct::Unclear
     }

@@ -243,6 +243,8 @@ impl Trial {
                 // A watchdog gives a live rank's counters for the default group only.
                 (Fault::Stall, Form::Watchdog) => self.call.group == 0 && has_majority,
                 (Fault::Death, Form::Watchdog) => false,
+                // A log of calls does not show whether a message has arrived.
+                (Fault::Stall | Fault::Death, Form::CallLog) => !self.has_messages,
                 // Gloo does not list members, so before a group's first call, one that never comes is unseen.
                 (Fault::Stall, Form::Gloo | Form::GlooAfterError) => self.step > 0,
                 (Fault::Death, Form::Gloo) => {
