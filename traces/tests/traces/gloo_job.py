@@ -13,12 +13,12 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
-os.environ["TORCH_FR_BUFFER_SIZE"] = "2000"
-os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.update(
+    TORCH_FR_BUFFER_SIZE="2000", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
+)
 
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
+import torch
+import torch.distributed as dist
 
 # Starting can be slow on a busy machine, so the short timeout is set only once the job runs.
 PATIENCE = timedelta(minutes=5)
@@ -37,7 +37,9 @@ def ddp(case, rank, size):
 
 def mesh(case, rank, size):
     rows = [dist.new_group([first, first + 1], PATIENCE) for first in range(0, size, 2)]
-    columns = [dist.new_group(list(range(first, size, 2)), PATIENCE) for first in range(2)]
+    columns = [
+        dist.new_group(list(range(first, size, 2)), PATIENCE) for first in range(2)
+    ]
     row, column = rows[rank // 2], columns[rank % 2]
     for step in range(6):
         fault = case if step == FAULTY_STEP else ""
@@ -51,7 +53,9 @@ def mesh(case, rank, size):
             if (fault, rank, layer) != ("mesh-skips-a-layer", 3, 1):
                 dist.all_reduce(torch.ones(32), group=row)
         width = 20 if (fault, rank) == ("mesh-pair-size", 4) else 16
-        dist.all_gather_into_tensor(torch.empty(2 * width), torch.ones(width), group=row)
+        dist.all_gather_into_tensor(
+            torch.empty(2 * width), torch.ones(width), group=row
+        )
         pending = dist.all_reduce(torch.ones(64), group=column, async_op=True)
         dist.all_reduce(torch.ones(1))
         pending.wait()
@@ -78,7 +82,9 @@ def flat(case, rank, size):
             dist.barrier()
         if (fault, rank) == ("flat-wakes-late", 1):
             time.sleep(TIMEOUT.total_seconds() + 2)
-        dtype = torch.int32 if (fault, rank) == ("flat-silent-dtype", 1) else torch.float32
+        dtype = (
+            torch.int32 if (fault, rank) == ("flat-silent-dtype", 1) else torch.float32
+        )
         dist.all_reduce(torch.ones(16, dtype=dtype))
         width = size * (6 if (fault, rank) == ("flat-alltoall-size", 2) else 4)
         dist.all_to_all_single(torch.empty(width), torch.ones(width))
@@ -104,7 +110,9 @@ def run_rank(case, rank, size, folder):
                     dump()
 
     store = dist.FileStore(str(folder / ".store"), size)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    dist.init_process_group(
+        "gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE
+    )
     stepped, ending = time.monotonic(), threading.Lock()
     threading.Thread(target=dump_when_quiet, daemon=True).start()
     try:
@@ -112,9 +120,16 @@ def run_rank(case, rank, size, folder):
             stepped = time.monotonic()
             if step == FAULTY_STEP - 1:
                 for group in dist.distributed_c10d._world.pg_map:
-                    group._get_backend(torch.device("cpu"))._set_default_timeout(TIMEOUT)
-    except Exception:
-        sys.stderr.write("".join(f"[rank{rank}]: {line}\n" for line in traceback.format_exc().splitlines()))
+                    group._get_backend(torch.device("cpu"))._set_default_timeout(
+                        TIMEOUT
+                    )
+    except (RuntimeError, ValueError):
+        sys.stderr.write(
+            "".join(
+                f"[rank{rank}]: {line}\n"
+                for line in traceback.format_exc().splitlines()
+            )
+        )
     ending.acquire()
     dump()
 
