@@ -42,12 +42,13 @@ pub fn folded(diagnosis: &Diagnosis) -> Option<Table> {
             .map(|lane| (likeness(lane), vec![lane.rank])),
     );
     if rows.len() > ROWS_BY_GROUP_MAX {
-        rows = fold(
-            diagnosis
-                .lanes
-                .iter()
-                .map(|lane| (without_group(diagnosis, lane), vec![lane.rank])),
-        );
+        let both = diagnosis
+            .lanes
+            .iter()
+            .map(|lane| (without_group(diagnosis, lane), likeness(lane)));
+        let siblings = both.clone().unique().counts_by(|(loose, _)| loose);
+        let chosen = both.map(|(loose, exact)| if siblings[&loose] > 1 { loose } else { exact });
+        rows = fold(chosen.zip(diagnosis.lanes.iter().map(|lane| vec![lane.rank])));
     }
     if rows.len() > ROWS_MAX {
         let various = |role| (role, [String::new(), String::new(), "various".to_owned()]);

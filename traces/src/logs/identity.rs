@@ -68,7 +68,8 @@ impl Identities {
         let hosts = speakers
             .iter()
             .filter_map(|who| who.host.as_deref().map(short));
-        let is_first_node = speakers.iter().any(|who| who.rank == Some(0));
+        let is_loopback = pattern!(r"gloo/transport/.* \[(?:127\.0\.0\.1|::1)\]:").is_match(log);
+        let is_first_node = is_loopback || speakers.iter().any(|who| who.rank == Some(0));
         if is_first_node && !is_slurm && hosts.unique().count() <= 1 {
             known.offsets.add((None, None), 0);
         }

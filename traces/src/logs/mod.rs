@@ -220,6 +220,9 @@ impl Reader {
 
         let mut accounts = IndexMap::new();
         for mut note in notes {
+            if let (None, Some(local)) = (processes[note.who].rank, speakers[note.who].local) {
+                note.event.text += &format!(" (local rank {local})");
+            }
             match &mut note.event.what {
                 Happening::Crash(creation) => *creation = native::lazy_creation(&note.event.stack),
                 what @ Happening::WaitedFor(_)

@@ -163,3 +163,19 @@ fn a_comment_that_lost_its_line_breaks_is_parted_at_its_marks() {
         "2 InvalidPeer",
     );
 }
+
+#[test]
+fn a_spawned_process_is_a_global_rank_only_on_the_first_node() {
+    let log = "-- Process 1 terminated with the following error:\n".to_owned()
+        + &traceback("", "KeyError: 'a'");
+    check(&log, "? Crash, ? Exit(1 first)");
+    assert_eq!(
+        super::read(&log).accounts[0].events[1].text,
+        "KeyError: 'a' (local rank 1)"
+    );
+    let lost = "[gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]:2\n";
+    check(
+        &(lost.to_owned() + &log),
+        "1 Crash, 1 Exit(1 first), ? CommunicationError",
+    );
+}
