@@ -24,7 +24,9 @@ pub fn read_json(file: &Arc<str>, text: &str) -> Option<Result<Evidence, String>
     }
     let profile = if pattern!(r#""traceEvents"\s*:\s*\["#).is_match(text) {
         kineto::read(text)
-    } else if pattern!(r#"^\s*\{[^\[]*"schema"\s*:[^\[]*"nodes"\s*:\s*\[|^\s*\{\s*"nodes"\s*:\s*\[[^\]]*"(?:ctrl_deps|op_schema|attrs)""#).is_match(text) {
+    } else if pattern!(r#"(?s)"nodes"\s*:\s*\[.*"(?:ctrl_deps|op_schema|record_param_comms)""#)
+        .is_match(text)
+    {
         execution::read(text)
     } else {
         return None;
