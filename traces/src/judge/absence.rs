@@ -181,7 +181,7 @@ impl<'a> Roots<'a> {
     fn stalls_for(&self, ranks: &[Rank]) -> Vec<&'a Stall> {
         let ranks = ranks.iter().sorted().collect_vec();
         let is_root = |rank: &Rank| ranks.binary_search(&rank).is_ok();
-        // The most direct first: collectives that wait for nobody else, and of those the oldest.
+        // The most direct first: collectives that wait for nobody else, and of those the absent rank's next.
         let stalls = self
             .facts
             .programs
@@ -191,6 +191,13 @@ impl<'a> Roots<'a> {
         let directness = |stall: &&Stall| {
             let (job, at) = (self.facts.job, stall.waiters[0]);
             let others = stall.awaited.iter().filter(|rank| !is_root(rank)).count();
+            let previous = job.history(at.rank).calls[..at.index as usize].last();
+            let last = stall
+                .awaited
+                .iter()
+                .find(|rank| is_root(rank))
+                .and_then(|&rank| job.history(rank).calls.last());
+            let is_next = previous.map(|call| &call.signature) == last.map(|call| &call.signature);
             let is_guess = stall
                 .awaited
                 .iter()
@@ -199,6 +206,7 @@ impl<'a> Roots<'a> {
                 job.operation(at).is_point_to_point(),
                 others,
                 is_guess,
+                !is_next,
                 job.call(at).time_ns,
             )
         };
