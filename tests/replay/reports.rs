@@ -27,7 +27,9 @@ fn a_large_job_folds_into_a_few_rows() {
         "{table}"
     );
     assert!(
-        table.ends_with("waits in allreduce #3 of its own group"),
+        table
+            .trim_end()
+            .ends_with("waits in allreduce #3 of its own group"),
         "{table}"
     );
 }
