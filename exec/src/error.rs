@@ -110,6 +110,12 @@ impl Error {
         self
     }
 
+    /// Another rank's own error, as this one reports it.
+    pub(crate) fn in_peer(mut self, peer: Rank) -> Self {
+        Arc::make_mut(&mut self.0).detail.kind = ErrorKind::PeerFailed;
+        self.blaming(peer)
+    }
+
     pub(crate) fn detail(&self) -> Detail {
         self.0.detail.clone()
     }

@@ -1,7 +1,7 @@
 //! The first meeting: every rank calls rank 0, which tells each about the others.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
@@ -148,22 +148,30 @@ impl Star {
 
     fn hear<T: DeserializeOwned>(&self, from: Rank) -> Result<T, Error> {
         let news: News<T> = self.read(from, self.timeout.saturating_add(GRACE))?;
-        news.map_err(|(rank, detail)| Error::from(detail).blaming(rank.unwrap_or(from)))
+        news.map_err(|(rank, detail)| match rank {
+            Some(rank) => Error::from(detail).blaming(rank),
+            None => Error::from(detail).in_peer(from),
+        })
     }
 
     /// A peer that cannot be written to is named at the next step, when it does not answer.
     fn write(&self, to: Rank, value: &impl Serialize) {
-        let line = serde_json::to_string(value).expect("news is plain data") + "\n";
+        let json = serde_json::to_vec(value).expect("news is plain data");
+        let frame = [&(json.len() as u64).to_le_bytes()[..], &json].concat();
         let socket = self.blocking(to, self.timeout);
-        let _ = socket.and_then(|socket| send_all(socket, line.as_bytes()));
+        let _ = socket.and_then(|socket| send_all(socket, &frame));
     }
 
-    /// The ranks take turns, so nothing can follow the line.
+    /// Takes no more than one frame, since news of a failure may follow at once.
     fn read<T: DeserializeOwned>(&self, from: Rank, timeout: Duration) -> Result<T, Error> {
         let read = || -> io::Result<T> {
-            let mut line = String::new();
-            BufReader::new(self.blocking(from, timeout)?).read_line(&mut line)?;
-            Ok(serde_json::from_str(&line)?)
+            let (mut socket, mut len, mut json) =
+                (self.blocking(from, timeout)?, [0; 8], Vec::new());
+            socket.read_exact(&mut len)?;
+            socket
+                .take(u64::from_le_bytes(len))
+                .read_to_end(&mut json)?;
+            Ok(serde_json::from_slice(&json)?)
         };
         read().map_err(|error| {
             let (kind, message) = match error.kind() {
