@@ -65,12 +65,9 @@ fn main() -> Result<()> {
     let (peer, output) = measure(folder, &["torchfrtrace", "dumps", "--prefix", "trace_"])?;
     let named = output
         .lines()
-        .filter(|line| line.contains("Missing ranks"))
+        .filter(|line| line.contains("missing ranks"))
         .unique();
-    println!(
-        "torchfrtrace: {peer}\n{}",
-        named.take(4).map(|line| format!("{line:.200}")).join("\n")
-    );
+    println!("torchfrtrace: {peer}; {}", named.take(16).join("; "));
     println!(
         "replay is {:.0} times faster, and takes {:.0} times less CPU",
         peer.wall_s / ours.wall_s,

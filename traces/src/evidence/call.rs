@@ -81,7 +81,14 @@ impl Signature {
     pub fn count(&self) -> Option<u64> {
         match self.operation {
             Operation::Collective(Collective::Allgather | Collective::Gather) => self.input,
-            Operation::Collective(Collective::ReduceScatter | Collective::Scatter) => self.output,
+            Operation::Collective(Collective::ReduceScatter) => self.output,
+            // PyTorch's NCCL back end lists a scatter's two buffers the other way round.
+            Operation::Collective(Collective::Scatter) => self
+                .input
+                .into_iter()
+                .chain(self.output)
+                .filter(|&count| count > 0)
+                .min(),
             Operation::Collective(Collective::Barrier) | Operation::Other(_) => None,
             Operation::Collective(collective) if collective.is_uneven() => None,
             _ => self.input.max(self.output),

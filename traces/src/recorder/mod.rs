@@ -108,6 +108,19 @@ fn interpret(
         };
         entries.push(Entry::new(tree, value).ok_or(fault)?);
     }
+    let version = tree.text(tree.get(top, "version"));
+    if version
+        .split('.')
+        .map(|part| part.parse::<u32>().unwrap_or(0))
+        .lt([2, 4])
+    {
+        // Earlier versions list only a part of an all-to-all's tensors.
+        let is_alltoall = |entry: &&mut Entry| tree.bytes(entry.name).ends_with(b"all_to_all");
+        entries
+            .iter_mut()
+            .filter(is_alltoall)
+            .for_each(|entry| entry.sizes = [Value::Nothing; 2]);
+    }
     let rank = rank?;
     let mut groups = Groups::new(tree, top, rank);
     let backend = match entries.first().map(|entry| tree.bytes(entry.name)) {

@@ -136,6 +136,39 @@ fn in_old_versions_messages_take_the_numbers_of_collectives() {
 }
 
 #[test]
+fn sizes_that_may_differ_raise_no_alarm() {
+    let dump = |version: &str, name: &str, [input, output]: [u64; 2]| {
+        let call = with(
+            &entry(name, 1, input, "completed"),
+            json!({"output_sizes": [[output]]}),
+        );
+        json!({"version": version, "pg_config": {"0": {"desc": "default_pg", "ranks": "[0, 1, 2]"}}, "entries": [call]})
+    };
+    let judge =
+        |version, name, sizes: [[u64; 2]; 3]| judge(sizes.map(|sizes| dump(version, name, sizes)));
+    assert_eq!(
+        judge("2.10", "nccl:scatter", [[4, 12], [4, 0], [4, 0]]),
+        "Ok"
+    );
+    assert_eq!(
+        judge("2.10", "nccl:scatter", [[4, 12], [5, 0], [4, 0]]),
+        "size-mismatch [1]"
+    );
+    assert_eq!(
+        judge("2.10", "nccl:all_to_all", [[4, 5], [6, 7], [9, 7]]),
+        "Ok"
+    );
+    assert_eq!(
+        judge("2.10", "nccl:all_to_all", [[4, 5], [6, 7], [9, 8]]),
+        "size-mismatch []"
+    );
+    assert_eq!(
+        judge("2.3", "nccl:all_to_all", [[4, 5], [6, 7], [9, 8]]),
+        "Ok"
+    );
+}
+
+#[test]
 fn a_coalesced_collective_is_one_call() {
     let member = |size| entry("nccl:all_reduce", 7, size, "scheduled");
     let closing = with(
