@@ -79,6 +79,10 @@ fn mismatches_are_reproduced_and_can_be_fixed() {
     ]);
     assert_eq!(outcomes(folder.path()), ["size-mismatch"; 3]);
 
+    let pair: &[u32] = &[0, 1];
+    let message = open_calls(&[(pair, "send 0->1", 8), (pair, "recv 1<-0", 9)]);
+    assert_eq!(outcomes(message.path()), ["size-mismatch"; 3]);
+
     let path = folder.path().join("fault.star");
     std::fs::write(
         &path,

@@ -3,11 +3,12 @@
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 
+use super::habit::{self, Conduct};
 use super::missing::{missing, namings, surplus};
 use super::unrecorded::{Veil, shows_waiting, skipped_message};
-use super::{Facts, Fault, ranks};
+use super::{Facts, Fault, SKEW, ranks};
 use crate::evidence::{Backend, Happening, Source};
-use crate::job::{Sight, Stall, is_unfinished};
+use crate::job::{CallRef, Sight, Stall, is_unfinished};
 
 /// With more dumps missing than this, a launcher or a full disk is likelier than so many deaths.
 const DEATHS_MAX: usize = 2;
@@ -100,7 +101,7 @@ impl<'a> Roots<'a> {
             return Some(fault);
         }
         let stalls = self.stalls_for(&self.idle);
-        if self.idle.is_empty() || !self.has_stopped(&stalls) {
+        if self.idle.is_empty() || !self.has_stopped(&stalls) || self.facts.is_skewed() {
             return None;
         }
         let waiters = stalls
@@ -135,15 +136,10 @@ impl<'a> Roots<'a> {
         let live = [&self.idle[..], &self.hidden, &self.obscure].concat();
         let all = [&live[..], &self.silent].concat();
         let stalls = self.stalls_for(&all);
-        let is_skew =
-            all.iter().all(|&rank| job.history(rank).is_outdated) && !roster.shows_failure();
         if all.is_empty() {
             return None;
-        } else if is_skew {
-            return Some(Err(format!(
-                "{} dumped earlier than the others, who are in calls that may yet finish",
-                ranks(&all)
-            )));
+        } else if self.facts.is_skewed() {
+            return Some(Err(SKEW.to_owned()));
         } else if !self.has_stopped(&stalls) {
             return Some(Err(format!(
                 "{} logged fewer calls than the others, but nothing shows that the job failed; the log may be cut short",
@@ -297,30 +293,18 @@ impl<'a> Roots<'a> {
                         .all(|other| self.silent.contains(other) || self.hidden.contains(other))
             })
         };
-        // An excerpt is silent on ranks too, but it lacks the launcher's last words.
-        let has_ending = roster.events.iter().any(|noted| {
-            matches!(
-                noted.event.what,
-                Happening::Terminated | Happening::Exit { .. }
-            )
-        });
-        let is_log_whole = has_ending && !roster.is_lossy;
         let unseen = job.unseen().count().max(self.silent.len());
-        let is_rare = match job.source {
-            Source::Recorder(_) => {
-                unseen <= DEATHS_MAX
-                    && 2 * unseen <= job.histories.len()
-                    && (unseen == 1 || self.silent.iter().all(is_alone))
-            }
-            Source::Messages | Source::CallLog => {
-                unseen == 1
-                    && is_log_whole
-                    && job.histories.len() > 2
-                    && self.hidden.is_empty()
-                    && self.silent.iter().all(is_alone)
-            }
-            Source::Profile | Source::Snapshot => false,
+        // A log is silent on a rank for too many reasons: it is an excerpt, or the rank waits elsewhere.
+        let is_rare = job.is_dumped()
+            && unseen <= DEATHS_MAX
+            && 2 * unseen <= job.histories.len()
+            && (unseen == 1 || self.silent.iter().all(is_alone));
+        // A waiter that is out of order explains the hang, with the silent rank waiting for it.
+        let has_changed = |at: &CallRef| {
+            let calls = habit::recent(&job.history(at.rank).calls, at.index as usize + 1, |_| true);
+            habit::conduct(&calls, |_| true) == Conduct::Changed
         };
+        let mut waiters = programs.stalls.iter().flat_map(|stall| &stall.waiters);
         !self.silent.is_empty()
             && !has_conflict
             && !self.silent.iter().any(is_victim)
@@ -328,6 +312,7 @@ impl<'a> Roots<'a> {
                 || is_rare
                     && self.idle.is_empty()
                     && self.obscure.is_empty()
+                    && !waiters.any(has_changed)
                     && !programs.stalls.iter().any(is_stuck_apart))
     }
 }

@@ -38,6 +38,12 @@ pub(super) fn doubt(job: &Job, roster: &Roster, call_count: usize) -> Option<Str
             "the log lacks lines, so the calls of some ranks cannot be matched".to_owned(),
         );
     }
+    if job.is_dumped() && 2 * unseen.len() > job.histories.len() {
+        return Some(format!(
+            "the recorded calls agree, but {} left no dump",
+            ranks(&unseen)
+        ));
+    }
     (job.is_from(Backend::Gloo) && !unseen.is_empty()).then(|| format!("the recorded calls agree, but {} left no dump, and gloo shows a call that failed as finished", ranks(&unseen)))
 }
 

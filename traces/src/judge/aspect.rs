@@ -79,6 +79,27 @@ fn acts_as_root(job: &Job, call: &Call) -> bool {
         }
 }
 
+/// Whether the members of an allgather or reduce-scatter have unequal shares of one common total.
+pub(super) fn is_uneven_list(job: &Job, calls: &[CallRef]) -> bool {
+    let share_and_total = |&at: &CallRef| {
+        let signature = &job.call(at).signature;
+        match signature.operation {
+            Operation::Collective(Collective::Allgather) => signature.input.zip(signature.output),
+            Operation::Collective(Collective::ReduceScatter) => {
+                signature.output.zip(signature.input)
+            }
+            _ => None,
+        }
+    };
+    let sizes: Option<Vec<(u64, u64)>> = calls.iter().map(share_and_total).collect();
+    sizes.is_some_and(|sizes| {
+        let sum = sizes
+            .iter()
+            .fold(0u64, |sum, size| sum.saturating_add(size.0));
+        sizes.iter().all(|size| size.1 == sum)
+    })
+}
+
 /// An all-to-all's sizes are wrong if they do not add up, or if it hangs when they first differ.
 pub(super) fn are_shares_wrong(job: &Job, calls: &[CallRef]) -> bool {
     let shares = |at: CallRef| match Aspect::Shares.view(job, at.rank, job.call(at))? {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::Collective;
 
-use super::aspect::{Aspect, View, are_shares_wrong};
+use super::aspect::{Aspect, View, are_shares_wrong, is_uneven_list};
 use super::habit;
 use crate::evidence::{Call, Operation};
 use crate::job::{CallRef, Job, is_same_step};
@@ -33,6 +33,7 @@ impl<'a> Dispute<'a> {
         let view = |aspect: Aspect, at: &CallRef| aspect.view(job, at.rank, job.call(*at));
         let differs = |&aspect: &Aspect| match aspect {
             Shares => are_shares_wrong(job, calls),
+            Size if is_uneven_list(job, calls) => false,
             _ => !calls.iter().filter_map(|at| view(aspect, at)).all_equal(),
         };
         let aspect = [Operation, Size, Shares, DataType, Root, Operator]
@@ -65,12 +66,12 @@ impl<'a> Dispute<'a> {
             .filter_map(|(index, camp)| Some((index, self.precedents(camp)?)));
         match (habitual.exactly_one().ok(), majority) {
             (Some((0, earlier)), Some(_)) => Some((0, Reason::Habit(earlier))),
-            // The many may have moved on to a new line, as when a loop ends, but not to new sizes in an old one.
-            (Some((index, earlier)), Some(majority)) => match self.is_one_line() {
-                Some(true) if earlier.len() >= 2 => Some((index, Reason::Habit(earlier))),
-                None if earlier.len() >= 2 => None,
-                _ => Some(majority),
-            },
+            // On one line, either the many changed or the few failed to. A new line is the end of a loop.
+            (Some((_, earlier)), Some(_))
+                if earlier.len() >= 2 && self.is_one_line() != Some(false) =>
+            {
+                None
+            }
             (Some((index, earlier)), None) if !self.may_be_loop_end(index) => {
                 Some((index, Reason::Habit(earlier)))
             }
@@ -86,7 +87,10 @@ impl<'a> Dispute<'a> {
             .map(|camp| &self.job.call(camp.1[0]).stack);
         match stacks.clone().all(Option::is_some) {
             _ if self.aspect == Aspect::Operation => Some(false),
-            true => Some(stacks.all_equal()),
+            // Each end of a message has a line of its own.
+            true => Some(
+                stacks.all_equal() || self.job.operation(self.camps[0].1[0]).is_point_to_point(),
+            ),
             false => None,
         }
     }

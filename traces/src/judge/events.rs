@@ -34,14 +34,19 @@ pub(super) fn faults(job: &Job, roster: &Roster) -> Vec<Fault> {
             .into_iter()
             .for_each(|(kind, noted)| by_kind.entry(kind).or_default().push(noted));
     }
-    // An exit or a silence is a cause only where nobody reports a better one.
-    let is_stated =
-        |noted: &&Noted| !matches!(noted.event.what, Happening::Exit { status: 0.., .. });
-    if by_kind.values().flatten().any(is_stated) {
+    // Launchers kill in their clean-up, so an exit is a cause only where nobody reports a better one.
+    let is_stated = |noted: &&Noted| !matches!(noted.event.what, Happening::Exit { status, .. } if !FAULT_SIGNALS.contains(&status.wrapping_neg()));
+    let is_cancelled = roster.events.iter().any(|noted| {
+        noted.event.text.contains("CANCELLED AT") || noted.event.text.contains("death signal")
+    });
+    if is_cancelled || by_kind.values().flatten().any(is_stated) {
         by_kind
             .values_mut()
             .for_each(|events| events.retain(is_stated));
     }
+    by_kind
+        .entry(Kind::Crash)
+        .and_modify(|crashes| keep_first_crash(roster, crashes));
     let faults = by_kind
         .into_iter()
         .filter(|(_, events)| !events.is_empty())
@@ -54,6 +59,36 @@ pub(super) fn faults(job: &Job, roster: &Roster) -> Vec<Fault> {
             )
         })
         .collect()
+}
+
+/// Of crashes that differ, the later ones may come of the job being torn down.
+fn keep_first_crash(roster: &Roster, crashes: &mut Vec<&Noted>) {
+    let is_root_cause = |noted: &Noted| {
+        let mut events = noted.rank.iter().flat_map(|&rank| roster.events_of(rank));
+        events.any(|other| matches!(other.event.what, Happening::Exit { is_first: true, .. }))
+    };
+    let is_ordered = crashes.iter().map(|noted| &noted.citation.file).all_equal()
+        || crashes.iter().any(|noted| is_root_cause(noted));
+    let first = crashes
+        .iter()
+        .copied()
+        .min_by_key(|noted| (noted.rank.is_none(), !is_root_cause(noted), noted.event.at));
+    // An exception's type or a signal's name, without the details that differ between ranks.
+    let sort = |noted: &Noted| {
+        noted
+            .event
+            .text
+            .rsplit("] ")
+            .next()
+            .unwrap_or_default()
+            .split(':')
+            .next()
+            .map(str::to_owned)
+    };
+    let place = |noted: &Noted| Frame::of_user(&noted.event.stack).cloned();
+    if let Some(first) = first.filter(|_| is_ordered) {
+        crashes.retain(|noted| sort(noted) == sort(first) && place(noted) == place(first));
+    }
 }
 
 /// The kind of fault that an event is, unless it is the effect of another rank's.

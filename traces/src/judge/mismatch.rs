@@ -197,7 +197,7 @@ impl Dispute<'_> {
                 Aspect::Root => job.call(at).signature.peer.map_or(Some(at.rank), |root| {
                     job.group_of(at).places.get(&root).copied()
                 }),
-                _ => None,
+                _ => job.peer(job.call(at)),
             },
             ..Act::of(job, at)
         };

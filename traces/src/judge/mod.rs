@@ -21,9 +21,11 @@ use quadrille_schedule::Rank;
 
 use crate::diagnosis::{Diagnosis, Kind, Verdict};
 use crate::emit;
-use crate::evidence::{Evidence, Source};
+use crate::evidence::{Evidence, Progress, Source};
 use crate::job::{Job, Order, Programs, Roster, Stall};
 use fault::{Fault, SHOWN, ranks, subject};
+
+const SKEW: &str = "the ranks dumped at different moments, and the open calls may yet finish";
 
 /// Says whether the job failed, and which ranks the evidence convicts.
 pub fn diagnose(evidence: Evidence) -> Diagnosis {
@@ -66,6 +68,16 @@ struct Facts<'a> {
     programs: &'a Programs,
     /// For each rank, whether it is seen to be in a call.
     is_blocked: &'a [bool],
+}
+
+impl Facts<'_> {
+    /// Whether the dumps are of different moments of a job that nothing shows to have failed.
+    fn is_skewed(self) -> bool {
+        let mut calls = self.job.histories.iter().flat_map(|history| &history.calls);
+        self.job.histories.iter().any(|history| history.is_outdated)
+            && !self.roster.shows_failure()
+            && !calls.any(|call| call.progress == Progress::Failed)
+    }
 }
 
 impl Trial {

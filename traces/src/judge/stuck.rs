@@ -9,14 +9,16 @@ use crate::evidence::{Happening, Progress, Source};
 use crate::job::{CallRef, Job, Stall, is_unfinished};
 
 /// The fault of a job in which nobody is absent or out of order, or why there may be none.
-pub(super) fn fault(
-    Facts {
+pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
+    let Facts {
         job,
         roster,
         programs,
         ..
-    }: Facts<'_>,
-) -> Option<Result<Fault, String>> {
+    } = facts;
+    if facts.is_skewed() && !programs.stalls.is_empty() {
+        return Some(Err(super::SKEW.to_owned()));
+    }
     let Some(stall) = programs
         .stalls
         .iter()

@@ -115,6 +115,12 @@ pub fn may_be_remote(text: &str) -> bool {
     .is_match(text)
 }
 
+/// Whether a process timed out on its data or on a server, rather than on another rank.
+fn is_own_timeout(text: &str) -> bool {
+    pattern!(r"DataLoader timed out|HTTPS?ConnectionPool|(?:Read|Connect)Timeout|urlopen error")
+        .is_match(text)
+}
+
 /// Whether an error is one of this process's own GPU or memory.
 pub fn is_local(text: &str) -> bool {
     pattern!(
@@ -132,7 +138,7 @@ pub fn of_fatal(text: &str, rank: Option<u32>) -> Happening {
         None | Some((Happening::CommunicationError, _)) if is_local(text) => Happening::Crash(None),
         Some((what, _)) => what,
         None if stopped.is_match(text) => Happening::Terminated,
-        None if may_be_remote(text) => Happening::CommunicationError,
+        None if may_be_remote(text) && !is_own_timeout(text) => Happening::CommunicationError,
         None => Happening::Crash(None),
     }
 }

@@ -128,6 +128,10 @@ fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
     let ci_failed = pattern!(
         r"(?:Process completed with|ERROR: Job failed:|script returned) (?:exit code )?(-?[1-9]\d*)"
     );
+    let shell = pattern!(
+        r"(?:^|: line \d+: +\d+ )(Segmentation|Killed|Aborted|Bus)(?: fault| error)?(?: +\(core dumped\)|\s*$|\s{2})"
+    );
+    let runner_failed = pattern!(r"make(?:\[\d+\])?: \*\*\* .*Error \d+|^FAILED \S+::");
     let (subject, what) = if let Some(found) = groups(failed, text) {
         let subject = Speaker {
             local: value(&found, 2),
@@ -158,6 +162,12 @@ fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
         (job, ended(status, false))
     } else if stopped.is_match(text) {
         (job, Happening::Terminated)
+    } else if let Some(found) = groups(shell, text) {
+        weight = Weight::Generic;
+        (job, ended(signal(&found[1])?, false))
+    } else if runner_failed.is_match(text) {
+        weight = Weight::Generic;
+        (job, ended(1, false))
     } else if ci_stopped.is_match(text) {
         weight = Weight::Generic;
         (job, Happening::Terminated)

@@ -243,7 +243,8 @@ impl Reader {
         evidence.extend(self.ras.finish(file));
 
         let has_gaps = pattern!(
-            r"(?mi)repeated \d+x across cluster|^[\s>/#]*(?:\.\.\.+|…|[\[<(] ?(?:\.\.\.|snip|truncated) ?[\]>)])\s*$"
+            r"(?mi)repeated \d+x across cluster|(?:lines?|bytes|output|log) (?:truncated|omitted|skipped)|(?:truncated|omitted|skipped) [0-9]+ (?:lines|bytes)",
+            r"|^[\s>/#]*(?:\.\.\.+|…|[\[<(] ?(?:\.\.\.|snip|truncated) ?[\]>)])\s*$"
         );
         if has_gaps.is_match(log) {
             evidence

@@ -12,6 +12,7 @@ use super::tree::{Tree, Value};
 use crate::evidence::Membership;
 
 pub(super) struct Groups {
+    me: Rank,
     memberships: Vec<Membership>,
     by_name: FxHashMap<String, u32>,
     by_pg_id: FxHashMap<i64, u32>,
@@ -32,6 +33,7 @@ impl Groups {
             ))
         };
         let mut groups = Self {
+            me,
             memberships: Vec::new(),
             by_name: FxHashMap::default(),
             by_pg_id: FxHashMap::default(),
@@ -110,7 +112,11 @@ impl Groups {
 
     fn link(&mut self, tree: &Tree<'_>, entry: &Entry) -> u32 {
         let name = match tree.text(entry.group[0]) {
-            name if name.is_empty() => entry.pg_id.unwrap_or(0).to_string(),
+            // With neither a name nor members, only the default group is known to be the same on all ranks.
+            name if name.is_empty() => match entry.pg_id.unwrap_or(0) {
+                0 => "0".to_owned(),
+                pg_id => format!("{pg_id} of rank {}", self.me),
+            },
             name => name.into_owned(),
         };
         let index = match self.by_name.get(&name) {

@@ -190,13 +190,14 @@ fn only(account: Account) -> Evidence {
 
 /// The number that ends the name, before any extensions; or else the last after `rank` in the path.
 fn rank_in(file: &str) -> Option<Rank> {
-    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         let end = r"(\.[A-Za-z][A-Za-z0-9]*)*$";
-        // A name such as `rank3_of_8` or `rank3_pid4711` says which number is meant.
-        let labelled =
-            format!(r"(?i)rank[-_ ]?([0-9]+)[-_.](of|pid|step|iter|attempt)[-_]?[0-9]+{end}");
+        // These say which number is meant: `rank2_node1`, `rank2_20250101`, `rank_2/trace_0`.
+        let in_name = r"(?i)rank[-_ ]?([0-9]+)[-_.](?:[a-z]+[-_]?[0-9]|[0-9]{6})[^/]*$".to_owned();
+        let in_folder = format!(r"(?i)(?:^|/)rank[-_]?([0-9]+)/[^/0-9]*0{end}");
         [
-            labelled,
+            in_name,
+            in_folder,
             format!(r"([0-9]+){end}"),
             r"(?i).*rank[-_= ]?([0-9]+)".to_owned(),
         ]
@@ -218,6 +219,10 @@ mod tests {
             ("run7/_dump_3.json.gz", Some(3)),
             ("rank_4/trace.pkl", Some(4)),
             ("fr_rank3_of_8.pickle", Some(3)),
+            ("rank2_node1.pkl", Some(2)),
+            ("trace_rank2_20250101.pkl", Some(2)),
+            ("rank_2/trace_0", Some(2)),
+            ("node_rank_1/trace_9", Some(9)),
             ("run7/trace.pkl", None),
         ] {
             assert_eq!(rank_in(name), rank.map(Rank), "{name}");

@@ -84,8 +84,8 @@ fn earlier_steps_break_a_tie_and_nothing_else_does() {
 }
 
 #[test]
-fn a_majority_that_changed_is_wrong() {
-    assert_eq!(judge(&resized(3, &[0, 1], 6), NCCL), "size-mismatch [0, 1]");
+fn a_majority_against_habit_convicts_nobody() {
+    assert_eq!(judge(&resized(3, &[0, 1], 6), NCCL), "size-mismatch []");
     assert_eq!(
         judge(
             &resized(3, &[0, 1], 6),
@@ -266,15 +266,110 @@ fn a_rank_that_gloo_aborts_is_a_victim_of_the_one_that_changed() {
 }
 
 #[test]
-fn silence_convicts_only_in_a_whole_log() {
+fn silence_in_a_log_convicts_nobody() {
     let excerpt = transcripts::watchdog(&stalled(4, &[2], 6), 0, Some(2));
     let whole = format!(
         "{excerpt}slurmstepd: error: *** STEP 7.0 ON node0 CANCELLED AT 2025-02-04T17:30:11 ***\n"
     );
     let judge = |log: String| summary(&diagnose(&vec![("job.log".to_owned(), log.into())]));
+    assert_eq!([judge(excerpt), judge(whole)], ["missing-rank []"; 2]);
+}
+
+fn judge_log(log: &str) -> String {
+    summary(&diagnose(&vec![("job.log".to_owned(), log.into())]))
+}
+
+fn raises(rank: u32, line: u32, error: &str) -> String {
+    format!(
+        "[rank{rank}]: Traceback (most recent call last):\n[rank{rank}]:   File \"/job/t.py\", line {line}, in f\n[rank{rank}]: {error}\n"
+    )
+}
+
+#[test]
+fn what_follows_a_crash_is_teardown() {
+    let crash = raises(2, 3, "KeyError: 'x'");
     assert_eq!(
-        [judge(excerpt), judge(whole)],
-        ["missing-rank []", "missing-rank [2]"]
+        judge_log(&format!(
+            "{crash}mpirun noticed that process rank 0 with PID 0 on node n1 exited on signal 9 (Killed).\n"
+        )),
+        "crash [2]"
+    );
+    assert_eq!(
+        judge_log(
+            &(crash.clone() + &raises(0, 9, "RuntimeError: DataLoader worker exited unexpectedly"))
+        ),
+        "crash [2]"
+    );
+    assert_eq!(
+        judge_log(&(crash + &raises(0, 3, "KeyError: 'y'"))),
+        "crash [0, 2]"
+    );
+    assert_eq!(
+        judge_log(&raises(
+            1,
+            3,
+            "RuntimeError: DataLoader timed out after 5 seconds"
+        )),
+        "crash [1]"
+    );
+}
+
+#[test]
+fn a_log_of_agreeing_calls_is_not_ok_if_it_ends_badly() {
+    let log = transcripts::calls(&training(3, |_, _| ()), 0);
+    assert_eq!(judge_log(&log), "Ok");
+    for (ending, answer) in [
+        (
+            "2: node0:4002:4002 [2] enqueue.cc:100 NCCL WARN Cuda failure 'an illegal memory access was encountered'",
+            "crash [2]",
+        ),
+        (
+            "run.sh: line 3:   102 Segmentation fault      (core dumped) ./a.out",
+            "crash []",
+        ),
+        ("Killed", "crash []"),
+        (
+            "FAILED tests/test_x.py::test_a - Failed: Timeout >300.0s",
+            "crash []",
+        ),
+        ("make: *** [Makefile:3: test] Error 124", "crash []"),
+    ] {
+        assert_eq!(judge_log(&format!("{log}{ending}\n")), answer, "{ending}");
+    }
+}
+
+#[test]
+fn lost_lines_are_no_mismatch() {
+    let log = transcripts::calls(&training(3, |_, _| ()), 0);
+    let lost = log
+        .lines()
+        .find(|line| line.starts_with("1: ") && line.contains("AllReduce"))
+        .unwrap();
+    for stand_in in [
+        "[... 500 lines truncated ...]",
+        lost.split_once("AllRe").unwrap().1,
+    ] {
+        assert_eq!(
+            judge_log(&log.replacen(lost, stand_in, 1)),
+            "Unknown",
+            "{stand_in}"
+        );
+    }
+}
+
+#[test]
+fn a_lost_dump_does_not_convict_the_victim_of_a_changed_order() {
+    let mut programs = vec![[call(0, Op::AllReduce, 10), call(1, Op::AllReduce, 11)].repeat(5); 2];
+    programs[0].swap(6, 7);
+    let run = Job {
+        groups: vec![vec![0, 1]; 2],
+        programs,
+    }
+    .run(None);
+    assert_eq!(judge(&run, NCCL), "deadlock [0]");
+    assert_eq!(
+        summary(&diagnose(&vec![file(&run, 0, NCCL)])),
+        "dead-rank []"
     );
 }
 

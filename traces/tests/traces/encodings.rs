@@ -112,6 +112,13 @@ fn old_versions_are_read() {
     let old = |size: u64| json!([{"profiling_name": "nccl:all_reduce", "pg_id": 0, "seq_id": 1, "input_sizes": [[size]], "output_sizes": [[size]], "state": "scheduled"}]);
     assert_eq!(judge([8, 9, 8].map(old)), "size-mismatch [1]");
     // A process numbers its own groups, so two different ones are both number 1.
+    let unlisted = |size: u64| {
+        json!([with(
+            &old(size)[0],
+            json!({"pg_id": 1, "state": "completed"})
+        )])
+    };
+    assert_eq!(judge([8, 8, 9].map(unlisted)), "Ok");
     let listed = |(size, members): (u64, [u32; 2])| json!({"version": "1.4", "pg_config": {"1": members}, "entries": [with(&old(size)[0], json!({"pg_id": 1, "state": "completed"}))]});
     assert_eq!(
         judge([(8, [0, 1]), (8, [0, 1]), (9, [2, 3]), (9, [2, 3])].map(listed)),
@@ -161,6 +168,10 @@ fn sizes_that_may_differ_raise_no_alarm() {
     assert_eq!(
         judge("2.10", "nccl:all_to_all", [[4, 5], [6, 7], [9, 8]]),
         "size-mismatch []"
+    );
+    assert_eq!(
+        judge("2.10", "nccl:all_gather", [[1, 6], [2, 6], [3, 6]]),
+        "Ok"
     );
     assert_eq!(
         judge("2.3", "nccl:all_to_all", [[4, 5], [6, 7], [9, 8]]),

@@ -10,7 +10,7 @@ use super::errors;
 use super::notes::{Notes, Weight, Who};
 use super::pattern::pattern;
 use super::records::Record;
-use crate::evidence::Happening;
+use crate::evidence::{Happening, Operation};
 
 /// How far back the warning is looked for that an error's trace belongs to.
 const TRACE_NOTES_MAX: usize = 256;
@@ -50,8 +50,13 @@ impl Log {
                 }
             }
         } else if let Some((_, text)) = record.text.split_once(" NCCL WARN ") {
-            let local =
-                errors::is_local(text).then_some((Happening::Crash(None), Weight::Doubtful));
+            // A process can recover from a lack of memory, but from no other such error.
+            let weight = if text.contains("out of memory") {
+                Weight::Doubtful
+            } else {
+                Weight::Fatal
+            };
+            let local = errors::is_local(text).then_some((Happening::Crash(None), weight));
             if let Some((what, weight)) = errors::meaning(text, record.speaker.rank).or(local) {
                 let may_pass = what == Happening::CommunicationError && weight == Weight::Fatal;
                 let weight = if may_pass { Weight::Alarming } else { weight };
@@ -71,6 +76,16 @@ impl Log {
     /// process's header or with none. Its communicator's address then says whose it is.
     fn read_call(&mut self, headed: Option<usize>, text: &str, line: u32) {
         let fields = Fields(text.split_ascii_whitespace().collect());
+        let name = text
+            .split_once(": opCount")
+            .and_then(|(head, _)| head.rsplit(' ').next());
+        if headed.is_none()
+            && name.is_some_and(|name| matches!(Operation::named(name), Operation::Other(_)))
+        {
+            // Another line has cut into this one's name.
+            self.torn_call.get_or_insert(line);
+            return;
+        }
         let address = fields.text("comm").unwrap_or_default();
         let is_foreign = |&index: &usize| {
             let writer = &self.writers[index];
