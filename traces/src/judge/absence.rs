@@ -132,7 +132,7 @@ impl<'a> Roots<'a> {
 
     /// What is left to say when no live rank is convicted: a fault, or why there may be none.
     pub fn others(&self) -> Option<Result<Fault, String>> {
-        let (job, roster) = (self.facts.job, self.facts.roster);
+        let job = self.facts.job;
         let live = [&self.idle[..], &self.hidden, &self.obscure].concat();
         let all = [&live[..], &self.silent].concat();
         let stalls = self.stalls_for(&all);
@@ -302,7 +302,7 @@ impl<'a> Roots<'a> {
         // A waiter that is out of order explains the hang, with the silent rank waiting for it.
         let has_changed = |at: &CallRef| {
             let calls = habit::recent(&job.history(at.rank).calls, at.index as usize + 1, |_| true);
-            habit::conduct(&calls, |_| true) == Conduct::Changed
+            habit::conduct(&calls, |call| call.group != job.call(*at).group) == Conduct::Changed
         };
         let mut waiters = programs.stalls.iter().flat_map(|stall| &stall.waiters);
         !self.silent.is_empty()

@@ -24,9 +24,6 @@ pub(super) fn doubt(job: &Job, roster: &Roster, call_count: usize) -> Option<Str
                 .histories
                 .iter()
                 .any(|history| history.sight == Sight::Seen && !history.is_whole));
-    if call_count == 0 && !is_counted && !has_finished && job.source != Source::Snapshot {
-        return Some("the input records no communication calls, and no failure".to_owned());
-    }
     if job.source == Source::CallLog
         && !has_finished
         && job
@@ -37,6 +34,9 @@ pub(super) fn doubt(job: &Job, roster: &Roster, call_count: usize) -> Option<Str
         return Some(
             "the log lacks lines, so the calls of some ranks cannot be matched".to_owned(),
         );
+    }
+    if call_count == 0 && !is_counted && !has_finished && job.source != Source::Snapshot {
+        return Some("the input records no communication calls, and no failure".to_owned());
     }
     if job.is_dumped() && 2 * unseen.len() > job.histories.len() {
         return Some(format!(
