@@ -302,7 +302,9 @@ impl<'a> Roots<'a> {
         // A waiter that is out of order explains the hang, with the silent rank waiting for it.
         let has_changed = |at: &CallRef| {
             let calls = habit::recent(&job.history(at.rank).calls, at.index as usize + 1, |_| true);
-            habit::conduct(&calls, |call| call.group != job.call(*at).group) == Conduct::Changed
+            !job.operation(*at).is_point_to_point()
+                && habit::conduct(&calls, |call| call.group != job.call(*at).group)
+                    == Conduct::Changed
         };
         let mut waiters = programs.stalls.iter().flat_map(|stall| &stall.waiters);
         !self.silent.is_empty()
