@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use quadrille_exec::{Backend, Communicator, Launch, Options};
+use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
 use quadrille_schedule::{Layout, Rank};
 use quadrille_sim::Report;
 
@@ -86,12 +86,17 @@ fn run_threads(
             let rank = move || run_rank(args, trials, comm, options.backend);
             thread::Builder::new().spawn_scoped(scope, rank)
         };
-        let mut threads = comms
+        let threads = comms
             .into_iter()
             .map(start)
             .collect::<Result<Vec<_>, _>>()?;
-        // Every rank learns of every error and wrong result, so rank 0 speaks for all.
-        threads.swap_remove(0).join().expect("rank 0 panicked")
+        let ends = threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a rank panicked"));
+        // Every rank learns of every error and wrong result, but only where an error began is its kind known.
+        let is_second_hand = |end: &Result<Status>| matches!(end, Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::PeerFailed));
+        ends.min_by_key(|end| (end.is_ok(), is_second_hand(end)))
+            .expect("a job has a rank")
     })
 }
 
