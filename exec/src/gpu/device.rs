@@ -134,6 +134,7 @@ impl Bound {
         Owned {
             handle: Shared(handle),
             free,
+            needs_context: true,
             device: self.device.clone(),
         }
     }
@@ -191,10 +192,17 @@ impl Drop for Bound {
 pub struct Owned<T: Copy> {
     handle: Shared<T>,
     free: unsafe fn(&Driver, T) -> Status,
+    needs_context: bool,
     pub device: Arc<Device>,
 }
 
 impl<T: Copy> Owned<T> {
+    /// Frees it even if its context cannot be made current. A graph left behind would hang NCCL's teardown.
+    pub fn freed_anywhere(mut self) -> Self {
+        self.needs_context = false;
+        self
+    }
+
     pub fn get(&self) -> T {
         self.handle.0
     }
@@ -202,11 +210,13 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        if !WEDGED.load(Ordering::Relaxed)
-            && let Ok(gpu) = self.device.bind()
-        {
+        if WEDGED.load(Ordering::Relaxed) {
+            return;
+        }
+        let bound = self.device.bind();
+        if bound.is_ok() || !self.needs_context {
             // SAFETY: `free` is the handle's own destructor, and this is its last use.
-            let _ = unsafe { (self.free)(gpu.driver(), self.handle.0) };
+            let _ = unsafe { (self.free)(self.device.driver, self.handle.0) };
         }
     }
 }

@@ -26,7 +26,9 @@ impl Draft {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
-        Ok(Self(gpu.own(graph, Driver::cuGraphDestroy)))
+        Ok(Self(
+            gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere(),
+        ))
     }
 
     /// Records what `issue` puts on `stream`. The capture ends whether or not that succeeds.
@@ -42,7 +44,7 @@ impl Draft {
         let (issued, mut graph) = (issue(), ptr::null_mut());
         // SAFETY: the stream is alive, and the pointer is to a local.
         let ended = unsafe { gpu.driver().cuStreamEndCapture(stream.raw(), &mut graph) };
-        let draft = ended.map(|()| Self(gpu.own(graph, Driver::cuGraphDestroy)));
+        let draft = ended.map(|()| Self(gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere()));
         issued.and(draft.map_err(Error::from))
     }
 
@@ -77,7 +79,10 @@ impl Draft {
             gpu.driver()
                 .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
         }?;
-        Ok(Graph(gpu.own(executable, Driver::cuGraphExecDestroy)))
+        Ok(Graph(
+            gpu.own(executable, Driver::cuGraphExecDestroy)
+                .freed_anywhere(),
+        ))
     }
 }
 

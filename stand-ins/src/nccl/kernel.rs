@@ -147,16 +147,28 @@ impl Round<'_> {
                 "(count, type) up {up:?}, down {down:?}, all {collective:?}, captured {captured}"
             )
         };
-        let lengths = self.exchange(|peer| (account(peer).len().to_ne_bytes().into(), 8))?;
+        // Kernels queued behind an aborted one still run, and meet their peers' earlier ones.
+        let is_out_of_step = self.communicator.aborted.load(SeqCst);
+        let header = |peer| {
+            [
+                &account(peer).len().to_ne_bytes()[..],
+                &[is_out_of_step.into()],
+            ]
+            .concat()
+        };
+        let headers = self.exchange(|peer| (header(peer), 9))?;
         let accounts = self.exchange(|peer| {
-            let length = &lengths[self.peers.range(..peer).count()];
+            let header = &headers[self.peers.range(..peer).count()];
             (
                 account(peer).into(),
-                usize::from_ne_bytes(length[..].try_into().expect("8 bytes")),
+                usize::from_ne_bytes(header[..8].try_into().expect("8 bytes")),
             )
         })?;
-        for (&peer, theirs) in self.peers.iter().zip(accounts) {
+        for ((&peer, theirs), header) in self.peers.iter().zip(accounts).zip(&headers) {
             let (mine, theirs) = (account(peer), String::from_utf8_lossy(&theirs));
+            if mine != theirs && (is_out_of_step || header[8] == 1) {
+                return Err(Stopped::Aborted);
+            }
             require!(
                 mine == theirs,
                 "groups differ: rank {rank} has {mine}; rank {peer} has {theirs}"
