@@ -82,8 +82,10 @@ impl<'a> Roots<'a> {
             };
             list.push(rank);
         }
-        let is_alone =
-            roots.idle.len() + roots.hidden.len() + roots.silent.len() + roots.obscure.len() == 1;
+        // A rank that is at fault elsewhere may also be what an idle one waits for.
+        let is_alone = explained.is_empty()
+            && roots.idle.len() + roots.hidden.len() + roots.silent.len() + roots.obscure.len()
+                == 1;
         let veiled = Veil::new(facts, is_alone);
         let hidden = roots
             .idle

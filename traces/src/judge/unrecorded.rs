@@ -55,17 +55,21 @@ impl<'a> Veil<'a> {
         } = self.facts;
         let has_finished = |rank| roster.has(rank, &Happening::Finished);
         if job.source == Source::CallLog {
-            // A log shows no completion: it may be stuck in a message, or in a call with another that stopped.
+            // A log shows no completion: it may be stuck in any message, even with later calls
+            // enqueued, or in a call with another that stopped.
             let is_at_rest = |other: Rank| {
                 other != rank
                     && !is_blocked[other.index()]
                     && !has_finished(other)
                     && job.history(other).sight == Sight::Seen
             };
-            let may_be_stuck = |last: CallRef| {
-                job.operation(last).is_point_to_point() || job.ranks().any(is_at_rest)
-            };
-            return !has_finished(rank) && job.last_call(rank).is_some_and(may_be_stuck);
+            let calls = &job.history(rank).calls;
+            let has_messages = calls
+                .iter()
+                .any(|call| call.signature.operation.is_point_to_point());
+            return !has_finished(rank)
+                && !calls.is_empty()
+                && (has_messages || job.ranks().any(is_at_rest));
         }
         if self.is_log_telling && roster.events_of(rank).is_empty() {
             return false;

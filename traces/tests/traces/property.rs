@@ -84,6 +84,18 @@ fn the_injected_rank_is_convicted_and_never_another() {
     assert!(convictions > outcomes.len() / 2);
 }
 
+#[test]
+fn a_rank_that_may_wait_in_a_message_is_not_taken_for_absent() {
+    for seed in [12_487, 14_243, 17_930, 18_709] {
+        let trial = Trial::new(seed).unwrap();
+        let convicted = culprits(&diagnose(&trial.files()));
+        assert!(
+            convicted.iter().all(|&rank| rank as usize == trial.culprit),
+            "seed {seed}"
+        );
+    }
+}
+
 impl Trial {
     fn new(seed: u64) -> Option<Self> {
         let rng = &mut StdRng::seed_from_u64(seed);
