@@ -3,8 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use quadrille_exec::{Backend, ReduceOp, Unchecked};
 use quadrille_schedule::{
-    BuildError, Case, Collective, Join, Layout, Lengths, Placement, Rank, Schedule, instantiate,
-    msccl,
+    BuildError, Case, Collective, Layout, Lengths, Placement, Rank, Schedule, instantiate, msccl,
 };
 use quadrille_sim::{Finding, Kind, Report, Runtime, Verdict, check_msccl, rank_list};
 
@@ -215,12 +214,7 @@ fn execute(
     runtime: Runtime,
     args: &Args,
 ) -> Result<Result<(), Report>> {
-    let mut joins = schedule
-        .programs()
-        .iter()
-        .flat_map(|program| program.joins());
-    let averages = problem.collective.reduces()
-        && joins.any(|join| matches!(join, Join::Call(call) if call.average));
+    let averages = problem.collective.reduces() && schedule.averages();
     let (op, tolerance) = match averages {
         true => (ReduceOp::Avg, AVERAGE_TOLERANCE),
         false => (ReduceOp::Sum, 0.0),

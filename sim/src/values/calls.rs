@@ -48,7 +48,7 @@ pub(super) fn apply(values: &mut Values<'_>, id: MeetingId) {
         .zip(&calls)
         .map(|(&at, call)| values.read(at, ruler.span(at.rank, call.input)))
         .collect();
-    values.averages |= calls[0].average;
+
     Applied {
         values,
         calls,

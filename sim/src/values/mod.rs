@@ -64,11 +64,7 @@ impl<'a> Values<'a> {
             memory.write(input.start, &[piece]);
             memory
         };
-        let ops: usize = schedule
-            .programs()
-            .iter()
-            .map(|program| program.ops().len())
-            .sum();
+
         let memories = (0..schedule.case().ranks()).map(initial).collect();
         Self {
             ruler,
@@ -77,7 +73,7 @@ impl<'a> Values<'a> {
             terms: Terms::new(
                 schedule.case().ranks(),
                 schedule.spec().commutative,
-                ops / 4,
+                schedule.op_count() / 4,
             ),
             input_starts,
             outboxes: vec![Outbox::default(); schedule.programs().len()],
@@ -85,7 +81,7 @@ impl<'a> Values<'a> {
             undefined_reads: Vec::new(),
             reported: FxHashSet::default(),
             expectations: Vec::new(),
-            averages: false,
+            averages: schedule.averages(),
             pieces_moved: 0,
         }
     }
