@@ -3,9 +3,9 @@
 
 use std::marker::PhantomData;
 
-use quadrille_schedule::{Memory, Overlap, Placement};
+use quadrille_schedule::{Overlap, Placement};
 
-use crate::engine::Span;
+use crate::engine::{Span, overlapping};
 use crate::{DataType, DeviceMemory, Element, Error};
 
 /// The input and output of a call. Each may be longer than the call needs.
@@ -114,13 +114,9 @@ impl RawBuffers {
                 return Err(too_short(name, span.bytes / width, len));
             }
         }
-        let (input, output) = (self.input.address, self.output.address);
         Ok(match overlap {
-            None => [input, output],
-            Some(Overlap { outer, inner_start }) => match outer {
-                Memory::Input => [input, input + inner_start * width],
-                _ => [output + inner_start * width, output],
-            },
+            None => [self.input.address, self.output.address],
+            Some(overlap) => overlapping(self.output.address, overlap, width),
         })
     }
 }

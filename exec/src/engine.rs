@@ -1,11 +1,15 @@
 //! Steps through a plan, whatever memory it is in and whatever carries its messages.
 
-use quadrille_schedule::{Memory, Plan, Region, Step, Transfer};
+use quadrille_schedule::{Memory, Overlap, Plan, Region, Step, Transfer};
 
+use crate::average::Conversion;
 use crate::transport::Work;
 use crate::{Error, ReduceOp};
 
-/// Carries out `plan` on the buffers of `work`. `scratch` is the address of enough scratch memory.
+/// Each area of scratch memory starts at a multiple of this.
+const ALIGNMENT: usize = 256;
+
+/// Carries out `plan` on the buffers of `work`. `scratch` is the address of [`scratch_bytes`] bytes.
 #[inline]
 pub(crate) fn step(
     plan: &Plan,
@@ -13,12 +17,38 @@ pub(crate) fn step(
     scratch: usize,
     stepper: &mut impl Stepper,
 ) -> Result<(), Error> {
-    let at = Addresses {
+    let callers = Addresses {
         input: work.input,
         output: work.output,
         scratch,
         element_bytes: work.data_type.bytes(),
     };
+    match work.op {
+        ReduceOp::Avg => average(plan, work, &callers, stepper),
+        _ => steps(plan, &callers, stepper),
+    }
+}
+
+/// The plan's own scratch memory, and for an average the wide input and output after it.
+#[inline]
+pub(crate) fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
+    let lens = match (work.op, plan.overlap) {
+        (ReduceOp::Avg, None) => [plan.input_len, plan.output_len],
+        (ReduceOp::Avg, Some(_)) => [plan.input_len.max(plan.output_len), 0],
+        _ => return area_bytes(plan.scratch_len, work),
+    };
+    let wide = lens.map(|len| area_bytes(len, work));
+    (wide.into_iter()).fold(area_bytes(plan.scratch_len, work), usize::saturating_add)
+}
+
+#[inline]
+fn area_bytes(len: usize, work: &Work) -> usize {
+    let bytes = len.saturating_mul(work.accumulator().bytes());
+    bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
+}
+
+#[inline(always)]
+fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<(), Error> {
     for step in &plan.steps {
         match *step {
             Step::Copy { from, into } if into.len == 0 || from == into => {}
@@ -30,18 +60,57 @@ pub(crate) fn step(
             Step::Round {
                 communicator,
                 ref transfers,
-            } => stepper.round(communicator, transfers, &at)?,
+            } => stepper.round(communicator, transfers, at)?,
         }
     }
-    if work.op == ReduceOp::Avg && plan.output_len > 0 {
-        let output = Region {
-            memory: Memory::Output,
-            start: 0,
-            len: plan.output_len,
-        };
-        stepper.divide(at.span(output), work.ranks)?;
+    Ok(())
+}
+
+#[inline(never)]
+fn average(
+    plan: &Plan,
+    work: &Work,
+    callers: &Addresses,
+    stepper: &mut impl Stepper,
+) -> Result<(), Error> {
+    let element_bytes = work.accumulator().bytes();
+    let first = callers.scratch + area_bytes(plan.scratch_len, work);
+    let [input, output] = match plan.overlap {
+        None => [first, first + area_bytes(plan.input_len, work)],
+        Some(overlap) => overlapping(first, overlap, element_bytes),
+    };
+    let wide = Addresses {
+        input,
+        output,
+        scratch: callers.scratch,
+        element_bytes,
+    };
+    let whole = |memory, len| Region {
+        memory,
+        start: 0,
+        len,
+    };
+    let input = whole(Memory::Input, plan.input_len);
+    let output = whole(Memory::Output, plan.output_len);
+    if input.len > 0 {
+        stepper.convert(Conversion::Widen, callers.span(input), wide.span(input))?;
+    }
+    steps(plan, &wide, stepper)?;
+    if output.len > 0 {
+        let narrow = Conversion::Narrow(work.ranks);
+        stepper.convert(narrow, wide.span(output), callers.span(output))?;
     }
     Ok(())
+}
+
+/// The addresses of an input and an output that share the buffer at `start`.
+#[inline]
+pub(crate) fn overlapping(start: usize, overlap: Overlap, element_bytes: usize) -> [usize; 2] {
+    let inner = start + overlap.inner_start * element_bytes;
+    match overlap.outer {
+        Memory::Input => [start, inner],
+        _ => [inner, start],
+    }
 }
 
 /// The four things that a plan is made of. Each takes effect after the one before.
@@ -58,7 +127,8 @@ pub(crate) trait Stepper {
         addresses: &Addresses,
     ) -> Result<(), Error>;
 
-    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error>;
+    /// The spans are disjoint, and hold equally many elements.
+    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error>;
 }
 
 /// A run of bytes in host or device memory.

@@ -5,6 +5,7 @@
 //!
 //! This crate does not know the language. Algorithms come from the catalog in its [`Options`].
 
+mod average;
 mod buffers;
 mod call;
 mod communicator;

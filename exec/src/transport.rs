@@ -2,6 +2,7 @@
 
 use quadrille_schedule::{Collective, Counts, Plan, Rank};
 
+use crate::average::Accumulator;
 use crate::control::{Group, Watch};
 use crate::host::HostTransport;
 use crate::{Backend, DataType, Error, ReduceOp, gpu};
@@ -54,6 +55,13 @@ pub(crate) struct Work<'a> {
     /// The caller's CUDA stream; 0 is the default stream.
     pub stream: usize,
     pub ranks: usize,
+}
+
+impl Work<'_> {
+    #[inline]
+    pub fn accumulator(&self) -> Accumulator {
+        Accumulator::of(self.data_type, self.op)
+    }
 }
 
 pub(crate) enum Program {

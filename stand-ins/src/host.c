@@ -39,7 +39,12 @@ static inline unsigned short float_to_half(float value) {
 
 #include "source.cu"
 
-const size_t element_bytes = sizeof(Element);
+// For each kernel, the size of the elements that it writes and of those that it reads.
+const size_t reduce_bytes[] = {sizeof(Element), sizeof(Element)};
+#ifdef AVG
+const size_t widen_bytes[] = {sizeof(Total), sizeof(Element)};
+const size_t narrow_bytes[] = {sizeof(Element), sizeof(Total)};
+#endif
 
 // Backwards, since nothing may depend on the order of threads.
 void run_grid(void (*kernel)(Job), unsigned blocks, unsigned threads, const Job *job) {

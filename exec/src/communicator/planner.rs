@@ -158,9 +158,10 @@ impl Planner {
             placement,
         };
         let schedules = &group.options().schedules;
-        // NCCL has no 16-bit integers.
-        let nccl =
-            group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
+        // NCCL has no 16-bit integers, and its average of the others can wrap.
+        let nccl = group.backend() == Backend::Nccl
+            && !matches!(data_type, DataType::I16 | DataType::U16)
+            && (call.op != ReduceOp::Avg || data_type.is_float());
         let mut named = |choice: &Choice| -> Result<_, Error> {
             let is_ours = !choice.name.ends_with("/nccl");
             let verified = is_ours.then(|| schedules.get(choice, &case, &counts));

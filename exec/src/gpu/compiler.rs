@@ -11,6 +11,7 @@ use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
 use super::driver::Driver;
 use super::library::{Found, Status, find, functions, missing, symbol, text};
+use crate::average::SCALE;
 use crate::{DataType, Error, ErrorKind, ReduceOp};
 
 functions! {
@@ -151,11 +152,25 @@ fn source(data_type: DataType, op: ReduceOp) -> String {
             ("F64", "QUIET_NAN 0x7ff8000000000000"),
         ),
     };
-    let op = op.combining().name().to_uppercase();
-    let macros = [&format!("ELEMENT {element}"), family, detail, &op];
-    macros.map(|text| format!("#define {text}\n")).concat()
-        + "#line 1\n"
-        + include_str!("kernels.cu")
+    let mut macros = vec![
+        format!("ELEMENT {element}"),
+        family.into(),
+        detail.into(),
+        op.combining().name().to_uppercase(),
+    ];
+    let mut text = include_str!("kernels.cu").to_owned();
+    if op == ReduceOp::Avg {
+        let form = match data_type.bytes() {
+            8 => "PAIRED",
+            4 => "LANE long long",
+            _ => "LANE int",
+        };
+        let scale = format!("SCALE {:?}", f64::from(SCALE));
+        macros.extend(["AVG".into(), form.into(), scale]);
+        text += include_str!("average.cu");
+    }
+    let definitions = macros.iter().map(|text| format!("#define {text}\n"));
+    String::from_iter(definitions) + "#line 1\n" + &text
 }
 
 fn c_string(text: String) -> CString {
@@ -214,7 +229,7 @@ mod tests {
     use super::*;
 
     fn every_kernel() -> impl Iterator<Item = (DataType, ReduceOp)> {
-        let ops = ReduceOp::ALL.iter().filter(|op| **op == op.combining());
+        let ops = ReduceOp::ALL.iter();
         ops.flat_map(|&op| DataType::ALL.iter().map(move |&data_type| (data_type, op)))
     }
 
@@ -256,13 +271,17 @@ mod tests {
                     .filter(|line| widths.iter().any(|width| line.contains(width)))
                     .count()
             };
-            assert_eq!(
-                (wide("ld.global"), wide("st.global")),
-                (8, 1),
+            let accesses = (wide("ld.global"), wide("st.global"));
+            let entries: &[_] = match op {
+                ReduceOp::Avg => &["widen", "narrow"],
+                _ => &["reduce"],
+            };
+            assert!(
+                op == ReduceOp::Avg || accesses == (8, 1),
                 "{data_type} {op}"
             );
             assert!(!ptx.contains(".local"), "{data_type} {op}");
-            assert!(ptx.contains(".entry reduce(") && ptx.contains(".entry divide("));
+            assert!((entries.iter()).all(|name| ptx.contains(&format!(".entry {name}("))));
         }
     }
 }

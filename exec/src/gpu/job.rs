@@ -1,5 +1,6 @@
 //! The local steps of a plan, as kernel arguments. Reductions into one place are fused.
 
+use crate::average::Conversion;
 use crate::engine::Span;
 
 /// As in `kernels.cu`.
@@ -11,8 +12,8 @@ pub struct Job {
     pub into: Span,
     from: [usize; SOURCES_MAX],
     source_count: usize,
-    /// Set for a division, which has no sources.
-    pub divisor: Option<usize>,
+    /// Set for a pass that changes the form of its one source.
+    pub conversion: Option<Conversion>,
 }
 
 impl Job {
@@ -23,14 +24,14 @@ impl Job {
             into,
             from,
             source_count: sources.len(),
-            divisor: None,
+            conversion: None,
         }
     }
 
-    pub fn divide(data: Span, divisor: usize) -> Self {
+    pub fn convert(conversion: Conversion, from: Span, into: Span) -> Self {
         Self {
-            divisor: Some(divisor),
-            ..Self::new(&[], data)
+            conversion: Some(conversion),
+            ..Self::new(&[from], into)
         }
     }
 
@@ -47,7 +48,8 @@ impl Job {
             [left, right] if right == total && left != total => left,
             _ => return false,
         };
-        let fits = next.into == self.into && (1..SOURCES_MAX).contains(&self.source_count);
+        let fits =
+            next.into == self.into && self.conversion.is_none() && self.source_count < SOURCES_MAX;
         if fits {
             self.from[self.source_count] = source;
             self.source_count += 1;
@@ -93,11 +95,11 @@ mod tests {
             reduce(300, 400, 0),
             Job::new(&[at(300)], at(0)),
             Job::new(&[half(0), half(300)], half(0)),
-            Job::divide(at(0), 2),
+            Job::convert(Conversion::Narrow(2), at(0), at(300)),
         ] {
             let mut job = first;
             assert!(!job.absorb(&next) && job == first, "{next:?}");
         }
-        assert!(!Job::divide(at(0), 2).absorb(&reduce(0, 100, 0)));
+        assert!(!Job::convert(Conversion::Widen, at(300), at(0)).absorb(&reduce(0, 100, 0)));
     }
 }

@@ -28,9 +28,6 @@ INLINE Element combine(Element a, Element b) {
 #endif
 }
 
-// `long long` holds every divisor, and yields to `unsigned long long`.
-INLINE Element quotient(Element a, unsigned divisor) { return (Element)(a / (long long)divisor); }
-
 #else
 
 #if defined(F64)
@@ -54,26 +51,26 @@ INLINE unsigned short float_to_half(float value) {
     return half;
 }
 #endif
-INLINE Real widen(Element a) { return half_to_float(a); }
-INLINE Element narrow(Real x) { return float_to_half(x); }
+INLINE Real to_real(Element a) { return half_to_float(a); }
+INLINE Element to_element(Real x) { return float_to_half(x); }
 #elif defined(BF16)
 // By hand, because the instruction for it is missing before sm_80.
-INLINE Real widen(Element a) { Pun pun; pun.bits = (unsigned)a << 16; return pun.real; }
-INLINE Element narrow(Real x) {
+INLINE Real to_real(Element a) { Pun pun; pun.bits = (unsigned)a << 16; return pun.real; }
+INLINE Element to_element(Real x) {
     Pun pun;
     pun.real = x;
     return (Element)((pun.bits + 0x7fffu + (pun.bits >> 16 & 1u)) >> 16);
 }
 #else
-INLINE Real widen(Element a) { Pun pun; pun.bits = a; return pun.real; }
-INLINE Element narrow(Real x) { Pun pun; pun.real = x; return (Element)pun.bits; }
+INLINE Real to_real(Element a) { Pun pun; pun.bits = a; return pun.real; }
+INLINE Element to_element(Real x) { Pun pun; pun.real = x; return (Element)pun.bits; }
 #endif
 
 // One NaN for all, so that neither the order of operands nor the processor shows in the result.
-INLINE Element rounded(Real x) { return x == x ? narrow(x) : (Element)QUIET_NAN; }
+INLINE Element rounded(Real x) { return x == x ? to_element(x) : (Element)QUIET_NAN; }
 
 INLINE Element combine(Element a, Element b) {
-    Real x = widen(a), y = widen(b);
+    Real x = to_real(a), y = to_real(b);
     // Equal values differ at most in the sign of zero, and -0 is the lesser.
 #if defined(SUM)
     return rounded(x + y);
@@ -85,8 +82,6 @@ INLINE Element combine(Element a, Element b) {
     return x > y ? a : y > x ? b : x == y ? (Element)(a & b) : (Element)QUIET_NAN;
 #endif
 }
-
-INLINE Element quotient(Element a, unsigned divisor) { return rounded(widen(a) / (Real)divisor); }
 
 #endif
 
@@ -101,7 +96,7 @@ typedef struct {
     const Element *from[SOURCES_MAX];
     Index count;
     unsigned sources;
-    unsigned divisor;
+    unsigned ranks;
 } Job;
 
 // What one 128-bit load or store moves.
@@ -150,11 +145,4 @@ KERNEL reduce(const Job job) {
     for (Index pack = first; pack < packs; pack += stride) reduce_pack(&job, head + pack * LANES);
     for (Index rest = first; rest < job.count - packs * LANES; rest += stride)
         reduce_element(&job, rest < head ? rest : rest + packs * LANES);
-}
-
-// into = into / divisor.
-KERNEL divide(const Job job) {
-    const Index stride = (Index)gridDim.x * blockDim.x;
-    for (Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x; at < job.count; at += stride)
-        job.into[at] = quotient(job.into[at], job.divisor);
 }

@@ -14,6 +14,7 @@ use super::device::{Bound, Owned, Shared};
 use super::driver::Driver;
 use super::job::{Job, SOURCES_MAX};
 use super::stream::Stream;
+use crate::average::{Accumulator, Conversion};
 use crate::control::lock;
 use crate::{DataType, Error, ReduceOp};
 
@@ -23,9 +24,15 @@ const BLOCKS_MAX: usize = 1 << 30;
 
 /// The kernels of one type and operator.
 pub struct Kernels {
-    _module: Owned<CUmodule>,
-    reduce: Shared<CUfunction>,
-    divide: Shared<CUfunction>,
+    reduce: Function,
+    /// For an average, those that widen and narrow.
+    conversions: Option<[Function; 2]>,
+}
+
+struct Function {
+    _module: Arc<Owned<CUmodule>>,
+    handle: Shared<CUfunction>,
+    /// The size of each element that it writes.
     element_bytes: usize,
 }
 
@@ -36,36 +43,22 @@ struct Argument {
     from: [u64; SOURCES_MAX],
     count: u64,
     sources: u32,
-    divisor: u32,
+    ranks: u32,
 }
 
 impl Kernels {
     /// Can wait for the whole GPU.
     pub fn load(gpu: &Bound, data_type: DataType, op: ReduceOp) -> Result<Self, Error> {
-        let image = Compiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
-        let mut module = ptr::null_mut();
-        // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
-        unsafe {
-            gpu.driver()
-                .cuModuleLoadData(&mut module, image.as_ptr().cast())
-        }?;
-        let module = gpu.own(module, Driver::cuModuleUnload);
-        // Asking for a function also loads its code, so that no launch has to.
-        let function = |name: &CStr| {
-            let mut function = ptr::null_mut();
-            // SAFETY: the module is loaded, and the name is a C string.
-            unsafe {
-                gpu.driver()
-                    .cuModuleGetFunction(&mut function, module.get(), name.as_ptr())
-            }
-            .map(|()| Shared(function))
-        };
-        let (reduce, divide) = (function(c"reduce")?, function(c"divide")?);
+        let total = Accumulator::of(data_type, op);
+        let reduce = [(c"reduce", total.lane.bytes())];
+        let [reduce] = Function::load(gpu, total.lane, op.combining(), reduce)?;
+        let conversions = [(c"widen", total.bytes()), (c"narrow", data_type.bytes())];
+        let conversions = (op == ReduceOp::Avg)
+            .then(|| Function::load(gpu, data_type, op, conversions))
+            .transpose()?;
         Ok(Self {
-            _module: module,
             reduce,
-            divide,
-            element_bytes: data_type.bytes(),
+            conversions,
         })
     }
 
@@ -95,13 +88,19 @@ impl Kernels {
         job: &Job,
         use_them: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T,
     ) -> T {
+        let (function, ranks) = match (job.conversion, &self.conversions) {
+            (None, _) => (&self.reduce, 0),
+            (Some(Conversion::Widen), Some([widen, _])) => (widen, 0),
+            (Some(Conversion::Narrow(ranks)), Some([_, narrow])) => (narrow, ranks),
+            (Some(_), None) => unreachable!("only an average converts"),
+        };
         let sources = job.sources();
         let mut argument = Argument {
             into: job.into.address as u64,
             from: std::array::from_fn(|index| sources.get(index).map_or(0, |&from| from as u64)),
-            count: (job.into.bytes / self.element_bytes) as u64,
+            count: (job.into.bytes / function.element_bytes) as u64,
             sources: sources.len() as u32,
-            divisor: job.divisor.unwrap_or(1) as u32,
+            ranks: ranks as u32,
         };
         let mut arguments = [(&raw mut argument).cast()];
         // One thread for each pack. Where packs do not fit, the threads loop.
@@ -111,11 +110,7 @@ impl Kernels {
             .div_ceil(PACK_BYTES * THREADS_PER_BLOCK)
             .clamp(1, BLOCKS_MAX);
         use_them(&CUDA_KERNEL_NODE_PARAMS {
-            func: if job.divisor.is_some() {
-                self.divide.0
-            } else {
-                self.reduce.0
-            },
+            func: function.handle.0,
             gridDimX: blocks as u32,
             gridDimY: 1,
             gridDimZ: 1,
@@ -128,6 +123,33 @@ impl Kernels {
             kern: ptr::null_mut(),
             ctx: ptr::null_mut(),
         })
+    }
+}
+
+impl Function {
+    /// Compiles one module, and finds the named functions in it.
+    fn load<const N: usize>(
+        gpu: &Bound,
+        data_type: DataType,
+        op: ReduceOp,
+        wanted: [(&CStr, usize); N],
+    ) -> Result<[Self; N], Error> {
+        let image = Compiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
+        let (driver, mut module) = (gpu.driver(), ptr::null_mut());
+        // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
+        unsafe { driver.cuModuleLoadData(&mut module, image.as_ptr().cast()) }?;
+        let owned = Arc::new(gpu.own(module, Driver::cuModuleUnload));
+        let mut functions = wanted.map(|(_, element_bytes)| Self {
+            _module: owned.clone(),
+            handle: Shared(ptr::null_mut()),
+            element_bytes,
+        });
+        // Asking for a function also loads its code, so that no launch has to.
+        for (function, (name, _)) in functions.iter_mut().zip(wanted) {
+            // SAFETY: the module is loaded, and the name is a C string.
+            unsafe { driver.cuModuleGetFunction(&mut function.handle.0, module, name.as_ptr()) }?;
+        }
+        Ok(functions)
     }
 }
 
@@ -144,7 +166,7 @@ impl KernelCache {
         op: ReduceOp,
         quiesce: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Arc<Kernels>, Error> {
-        let key = (data_type, op.combining());
+        let key = (data_type, op);
         if let Some(kernels) = lock(&self.0).get(&key) {
             return Ok(kernels.clone());
         }

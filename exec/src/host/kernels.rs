@@ -3,7 +3,6 @@
 
 use half::{bf16, f16};
 
-use crate::engine::Span;
 use crate::{DataType, Element, ReduceOp};
 
 /// Sets `into[i] = left[i] op right[i]` with the kernel that collectives use on the host.
@@ -40,25 +39,10 @@ macro_rules! for_type {
         }
     };
 }
+pub(super) use for_type;
 
 pub(super) fn kernel(data_type: DataType, op: ReduceOp) -> Kernel {
     for_type!(data_type, kernel_for(op))
-}
-
-/// # Safety
-/// `data` must be writable host memory.
-pub(super) unsafe fn divide(data_type: DataType, data: Span, divisor: usize) {
-    unsafe fn each<T: Number>(data: Span, divisor: usize) {
-        for index in 0..data.bytes / size_of::<T>() {
-            // SAFETY: the element lies inside `data`.
-            unsafe {
-                let element = (data.address as *mut T).add(index);
-                element.write_unaligned(element.read_unaligned().divide(divisor));
-            }
-        }
-    }
-    // SAFETY: the caller's promise.
-    unsafe { for_type!(data_type, each(data, divisor)) }
 }
 
 const SUM: u8 = 0;
@@ -178,11 +162,10 @@ mod x86 {
 
 trait Number: Element {
     fn combine<const OP: u8>(a: Self, b: Self) -> Self;
-    fn divide(self, divisor: usize) -> Self;
 }
 
 macro_rules! integers {
-    ($($type:ty as $wide:ty),*) => {$(
+    ($($type:ty),*) => {$(
         impl Number for $type {
             #[inline(always)]
             fn combine<const OP: u8>(a: Self, b: Self) -> Self {
@@ -193,17 +176,11 @@ macro_rules! integers {
                     _ => a.max(b),
                 }
             }
-
-            fn divide(self, divisor: usize) -> Self {
-                (self as $wide / divisor as $wide) as Self
-            }
         }
     )*};
 }
 
-integers!(
-    i8 as i32, u8 as u32, i16 as i32, u16 as u32, i32 as i32, u32 as u32, i64 as i64, u64 as u64
-);
+integers!(i8, u8, i16, u16, i32, u32, i64, u64);
 
 macro_rules! floats {
     ($($type:ty),*) => {$(
@@ -227,10 +204,6 @@ macro_rules! floats {
                 let quiet = Self::INFINITY.to_bits() | 1 << (Self::MANTISSA_DIGITS - 2);
                 Self::from_bits(if invalid { quiet } else { result.to_bits() })
             }
-
-            fn divide(self, divisor: usize) -> Self {
-                self / divisor as Self
-            }
         }
     )*};
 }
@@ -242,10 +215,6 @@ impl Number for f16 {
     fn combine<const OP: u8>(a: Self, b: Self) -> Self {
         Self::from_f32(f32::combine::<OP>(a.to_f32(), b.to_f32()))
     }
-
-    fn divide(self, divisor: usize) -> Self {
-        Self::from_f32(self.to_f32().divide(divisor))
-    }
 }
 
 impl Number for bf16 {
@@ -255,9 +224,5 @@ impl Number for bf16 {
         let widen = |value: Self| f32::from_bits(u32::from(value.to_bits()) << 16);
         let bits = f32::combine::<OP>(widen(a), widen(b)).to_bits();
         Self::from_bits((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16)
-    }
-
-    fn divide(self, divisor: usize) -> Self {
-        Self::from_f32(self.to_f32().divide(divisor))
     }
 }

@@ -1,6 +1,7 @@
 //! The transport for host memory: shared memory within a node, TCP between nodes.
 #![allow(unsafe_code)]
 
+mod average;
 mod connect;
 mod direct;
 mod kernels;
@@ -22,6 +23,7 @@ use self::message::{Fault, Message, Progress, Terms};
 use self::queue::QueuePair;
 use self::segment::Segment;
 use self::stream::Stream;
+use crate::average::Conversion;
 use crate::control::{Group, Watch};
 use crate::engine::{self, Addresses, Span, Stepper};
 use crate::sys::Poller;
@@ -89,9 +91,8 @@ impl Transport for HostTransport {
                 "that needs the `nccl` back end",
             ));
         };
-        let element_bytes = work.data_type.bytes();
-        let lines =
-            (plan.scratch_len.saturating_mul(element_bytes)).div_ceil(size_of::<CacheLine>());
+        let accumulator = work.accumulator();
+        let lines = engine::scratch_bytes(plan, work) / size_of::<CacheLine>();
         if lines > self.scratch.capacity() {
             self.scratch = Vec::new();
             self.scratch.try_reserve_exact(lines).map_err(|error| {
@@ -105,8 +106,8 @@ impl Transport for HostTransport {
         let mut call = HostCall {
             terms: Terms {
                 signature: watch.signature(),
-                kernel: kernels::kernel(work.data_type, work.op.combining()),
-                element_bytes,
+                kernel: kernels::kernel(accumulator.lane, work.op),
+                element_bytes: accumulator.bytes(),
             },
             data_type: work.data_type,
             transport: self,
@@ -196,9 +197,9 @@ impl Stepper for HostCall<'_, '_> {
         }
     }
 
-    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error> {
-        // SAFETY: the span is the call's output.
-        unsafe { kernels::divide(self.data_type, data, divisor) };
+    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
+        // SAFETY: the spans are valid and disjoint, and hold equally many elements.
+        unsafe { average::convert(self.data_type, conversion, from, into) };
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The library, with ranks as threads.
 
+mod averages;
 mod collectives;
 mod failures;
 mod groups;

@@ -22,7 +22,7 @@ struct Job {
     from: [u64; 8],
     count: u64,
     sources: u32,
-    divisor: u32,
+    ranks: u32,
 }
 
 type Kernel = unsafe extern "C" fn(Job);
@@ -37,6 +37,8 @@ struct Module {
 struct Function {
     module: Weak<Module>,
     kernel: Kernel,
+    /// The size of the elements that it writes, and of those that it reads.
+    element_bytes: [usize; 2],
 }
 
 /// Checks a launch, and returns the work of running it.
@@ -59,30 +61,23 @@ pub unsafe fn launch(
         matches!((grid, block), ([1..0x8000_0000, 1, 1], [1..=1024, 1, 1])),
         "a grid of {grid:?} blocks of {block:?} threads is not valid"
     );
-    // SAFETY: as the caller promises; `host.c` defines both symbols with these types.
-    let (job, run_grid, element_bytes) = unsafe {
-        let run_grid = module
-            .library
-            .get::<RunGrid>(b"run_grid")
-            .expect("see host.c");
-        let size = module
-            .library
-            .get::<*const usize>(b"element_bytes")
-            .expect("see host.c");
-        (*(*arguments).cast::<Job>(), *run_grid, **size)
+    // SAFETY: as the caller promises; `host.c` defines the symbol with this type.
+    let (job, run_grid) = unsafe {
+        let run_grid = module.library.get::<RunGrid>(b"run_grid");
+        (*(*arguments).cast::<Job>(), *run_grid.expect("see host.c"))
     };
-    let span = |address: u64| {
+    let [written_bytes, read_bytes] = function.element_bytes;
+    let span = |address: u64, element_bytes: usize| {
         require!(
             address.is_multiple_of(element_bytes as u64),
             "a kernel's operand is misaligned"
         );
         Span::new(address, job.count as usize * element_bytes, module.device)
     };
-    let into = span(job.into);
+    let into = span(job.into, written_bytes);
     let from: Vec<_> = job.from[..job.sources as usize]
         .iter()
-        .copied()
-        .map(span)
+        .map(|&address| span(address, read_bytes))
         .collect();
     require!(
         from.iter()
@@ -132,7 +127,13 @@ entry_points! {
         // SAFETY: the caller gives a C string, and every kernel takes a `Job`.
         let kernel = unsafe { module.library.get::<Kernel>(CStr::from_ptr(name)) };
         let kernel = *kernel.map_err(|_| NOT_FOUND)?;
-        let handle = ledger::add(Arc::new(Function { module: Arc::downgrade(&module), kernel }));
+        // SAFETY: as above, and `host.c` defines this symbol for every kernel.
+        let element_bytes = unsafe {
+            let sizes = format!("{}_bytes", CStr::from_ptr(name).to_string_lossy());
+            **module.library.get::<*const [usize; 2]>(sizes).expect("see host.c")
+        };
+        let owner = Arc::downgrade(&module);
+        let handle = ledger::add(Arc::new(Function { module: owner, kernel, element_bytes }));
         lock(&module.functions).push(handle);
         put(function, handle)
     }

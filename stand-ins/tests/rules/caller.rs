@@ -204,7 +204,7 @@ impl Caller {
     pub fn kernel(&mut self, statement: &str) -> CUfunction {
         let source = format!(
             "typedef unsigned Element;
-             typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, divisor; }} Job;
+             typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, ranks; }} Job;
              void kernel(Job job) {{ {statement}; }}\0"
         );
         let mut program = made!(

@@ -10,7 +10,6 @@ use quadrille_schedule::{Memory, Motion, Plan, Region, Step, Transfer};
 
 use super::comm::Comm;
 use crate::control::Watch;
-use crate::engine::Span;
 use crate::gpu::library::missing;
 use crate::gpu::stream::Stream;
 use crate::transport::Work;
@@ -70,9 +69,14 @@ impl Builtin {
             }
             _ => (count, data_type(work.data_type)?),
         };
-        // NCCL's average scales each term first. Ours divides the sum, on every back end.
         let op = match work.op {
-            ReduceOp::Sum | ReduceOp::Avg => ncclRedOp_t::ncclSum,
+            ReduceOp::Sum => ncclRedOp_t::ncclSum,
+            ReduceOp::Avg if work.data_type.is_float() => ncclRedOp_t::ncclAvg,
+            ReduceOp::Avg => {
+                return Err(missing(format!(
+                    "NCCL's average of integers can wrap: use `{collective}/auto`, which does not"
+                )));
+            }
             ReduceOp::Prod => ncclRedOp_t::ncclProd,
             ReduceOp::Min => ncclRedOp_t::ncclMin,
             ReduceOp::Max => ncclRedOp_t::ncclMax,
@@ -90,19 +94,6 @@ impl Builtin {
 }
 
 impl Call {
-    /// The part of the output that has to be divided afterwards.
-    pub fn average(&self, work: &Work) -> Option<Span> {
-        let sums = matches!(
-            self.collective,
-            Collective::Allreduce | Collective::Reduce | Collective::ReduceScatter
-        );
-        let output = Span {
-            address: work.output,
-            bytes: self.output_len * work.data_type.bytes(),
-        };
-        (sums && work.op == ReduceOp::Avg && self.output_len > 0).then_some(output)
-    }
-
     /// A barrier reduces the byte at `scratch`, which also stands in for a buffer that a rank lacks.
     pub fn issue(
         &self,

@@ -4,6 +4,8 @@ use quadrille_schedule::{Motion, Plan, Step, Transfer};
 
 use super::family::Family;
 use super::network::Network;
+use crate::Error;
+use crate::average::Conversion;
 use crate::control::Watch;
 use crate::engine::{self, Addresses, Span, Stepper};
 use crate::gpu::device::Bound;
@@ -12,32 +14,28 @@ use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::copy;
 use crate::gpu::stream::Stream;
 use crate::transport::Work;
-use crate::{DataType, Error};
 
 const PACK_BYTES: usize = 16;
 
 /// The scratch memory that [`issue`] needs: the plan's own, then the staging area of one round.
-pub fn scratch_bytes(plan: &Plan, data_type: DataType) -> usize {
+pub fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
+    let element_bytes = work.accumulator().bytes();
     let staging_bytes = |step: &Step| match step {
         Step::Round { transfers, .. } => transfers
             .iter()
-            .map(|transfer| room(transfer, data_type))
+            .map(|transfer| room(transfer, element_bytes))
             .sum(),
         _ => 0,
     };
-    staging_offset(plan, data_type) + plan.steps.iter().map(staging_bytes).max().unwrap_or(0)
-}
-
-fn staging_offset(plan: &Plan, data_type: DataType) -> usize {
-    (plan.scratch_len * data_type.bytes()).next_multiple_of(256)
+    engine::scratch_bytes(plan, work) + plan.steps.iter().map(staging_bytes).max().unwrap_or(0)
 }
 
 /// A transfer's share of the staging area.
-fn room(transfer: &Transfer, data_type: DataType) -> usize {
+fn room(transfer: &Transfer, element_bytes: usize) -> usize {
     match transfer.motion {
         Motion::Send(region) | Motion::Recv(region) if region.len > 0 => 0,
         Motion::Send(region) | Motion::Recv(region) | Motion::RecvReduce { into: region, .. } => {
-            (region.len * data_type.bytes()).next_multiple_of(PACK_BYTES) + PACK_BYTES
+            (region.len * element_bytes).next_multiple_of(PACK_BYTES) + PACK_BYTES
         }
     }
 }
@@ -63,12 +61,12 @@ pub fn issue(
     stream: Stream,
     watch: &mut Watch,
 ) -> Result<(), Error> {
-    let staging = means.scratch + staging_offset(plan, work.data_type);
+    let staging = means.scratch + engine::scratch_bytes(plan, work);
     let mut issuer = Issuer {
         means,
         stream,
         watch,
-        data_type: work.data_type,
+        element_bytes: work.accumulator().bytes(),
         staging,
         held: None,
     };
@@ -80,7 +78,7 @@ struct Issuer<'a, 'w> {
     means: &'a Means<'a>,
     stream: Stream,
     watch: &'a mut Watch<'w>,
-    data_type: DataType,
+    element_bytes: usize,
     staging: usize,
     /// The latest job, kept back in case the next one fuses with it.
     held: Option<Job>,
@@ -113,7 +111,7 @@ impl Issuer<'_, '_> {
         };
         self.pace()?;
         match *job.sources() {
-            [address] => copy(
+            [address] if job.conversion.is_none() => copy(
                 gpu,
                 self.stream,
                 Span {
@@ -133,12 +131,12 @@ impl Issuer<'_, '_> {
 fn wires<'a>(
     transfers: &'a [Transfer],
     at: &'a Addresses,
-    data_type: DataType,
+    element_bytes: usize,
     staging: usize,
 ) -> impl Iterator<Item = (&'a Transfer, Span)> {
     transfers.iter().scan(staging, move |next, transfer| {
         let address = *next;
-        *next += room(transfer, data_type);
+        *next += room(transfer, element_bytes);
         let wire = match transfer.motion {
             Motion::Send(region) | Motion::Recv(region) if region.len > 0 => at.span(region),
             Motion::RecvReduce { into, .. } if into.len > 0 => {
@@ -169,8 +167,8 @@ impl Stepper for Issuer<'_, '_> {
         self.push(Job::new(&[left, right], into))
     }
 
-    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error> {
-        self.push(Job::divide(data, divisor))
+    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
+        self.push(Job::convert(conversion, from, into))
     }
 
     fn round(
@@ -182,16 +180,16 @@ impl Stepper for Issuer<'_, '_> {
         self.flush()?;
         self.pace()?;
         let comm = &self.means.network.comms[self.means.communicators[communicator]];
-        let (stream, data_type, staging) = (self.stream, self.data_type, self.staging);
+        let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
         comm.group(self.watch, || {
-            wires(transfers, at, data_type, staging).try_for_each(|(transfer, wire)| match transfer
-                .motion
-            {
-                Motion::Send(_) => comm.send(wire, transfer.peer_in_communicator, stream),
-                _ => comm.recv(wire, transfer.peer_in_communicator, stream),
+            wires(transfers, at, element_bytes, staging).try_for_each(|(transfer, wire)| {
+                match transfer.motion {
+                    Motion::Send(_) => comm.send(wire, transfer.peer_in_communicator, stream),
+                    _ => comm.recv(wire, transfer.peer_in_communicator, stream),
+                }
             })
         })?;
-        for (transfer, wire) in wires(transfers, at, data_type, staging) {
+        for (transfer, wire) in wires(transfers, at, element_bytes, staging) {
             if let Motion::RecvReduce { into, with, .. } = transfer.motion
                 && into.len > 0
             {

@@ -19,7 +19,6 @@ use crate::control::{Group, Watch};
 use crate::gpu::device::{Bound, Device};
 use crate::gpu::driver::Driver;
 use crate::gpu::graph::{Draft, GRAPHS_MAX, Graph};
-use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::{Block, Scratch};
 use crate::gpu::queue::TEARDOWN_LIMIT;
@@ -138,14 +137,14 @@ impl NcclTransport {
         let family = self.family.clone();
         let quiesce = |network: &Network, watch: &mut Watch| family.quiesce(gpu, network, watch);
         let (communicators, edges, scratch_bytes, arithmetic) = match task(work, builtin.as_ref()) {
-            Task::Call(call) => (Vec::new(), Vec::new(), 1, call.average(work).is_some()),
+            Task::Call(call) => (Vec::new(), Vec::new(), 1, false),
             Task::Plan(plan) => {
                 let communicators = network.communicators(plan, watch, quiesce)?;
                 let edges = network.new_edges(plan, &communicators);
                 (
                     communicators,
                     edges,
-                    scratch_bytes(plan, work.data_type),
+                    scratch_bytes(plan, work),
                     has_arithmetic(plan, work.op),
                 )
             }
@@ -282,9 +281,6 @@ impl Transport for NcclTransport {
             (None, Task::Plan(plan)) => issue(plan, work, &means, stream, watch)?,
             (None, Task::Call(call)) => {
                 call.issue(&network.comms[0], work, means.scratch, stream, watch)?;
-                if let (Some(sum), Some(kernels)) = (call.average(work), kernels) {
-                    kernels.launch(gpu, stream, &Job::divide(sum, work.ranks))?;
-                }
             }
         }
         lock(&member.queue).end(gpu, stream)

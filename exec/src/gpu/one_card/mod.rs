@@ -18,9 +18,9 @@ use super::library::missing;
 use super::memory::Scratch;
 use super::queue::{Queue, outwait};
 use super::stream::Stream;
-use crate::Error;
 use crate::control::{Group, Watch};
 use crate::transport::{Program, Transport, Work};
+use crate::{Error, engine};
 
 pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
     let seats = group.allgather(&(std::process::id(), group.device().unwrap_or(0)), watch)?;
@@ -63,7 +63,7 @@ impl OneCard {
         if let Some(script) = self.scripts.get(&key) {
             return Ok(script.clone());
         }
-        let bytes = plan.scratch_len * work.data_type.bytes();
+        let bytes = engine::scratch_bytes(plan, work);
         let scratch = self
             .scratch
             .holding(bytes)

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use quadrille_schedule::{Motion, Plan, Transfer};
 
 use crate::Error;
+use crate::average::Conversion;
 use crate::engine::{self, Addresses, Span, Stepper};
 use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
@@ -78,8 +79,8 @@ impl Stepper for Script {
         self.push(Job::new(&[left, right], into))
     }
 
-    fn divide(&mut self, data: Span, divisor: usize) -> Result<(), Error> {
-        self.push(Job::divide(data, divisor))
+    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
+        self.push(Job::convert(conversion, from, into))
     }
 
     fn round(
