@@ -5,6 +5,7 @@ import contextlib
 import copy
 import os
 import signal
+import time
 from datetime import timedelta
 
 import torch
@@ -16,6 +17,9 @@ parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
 parser.add_argument("--init-method", default="env://")
 parser.add_argument(
     "--kill", action="store_true", help="the last rank dies in training"
+)
+parser.add_argument(
+    "--fail", choices=["death", "mismatch"], help="only make a call that fails"
 )
 arguments = parser.parse_args()
 
@@ -111,9 +115,24 @@ def training() -> None:
         torch.testing.assert_close(together.module.weight.grad, alone.weight.grad)
 
 
+def failed_call(cause: str) -> None:
+    """Reading the result waits for the stream and takes no status, so the process must end there."""
+    dist.all_reduce(out := of(RANK, 1000))
+    same(out, total(1000))
+    dist.barrier()
+    is_last = RANK == SIZE - 1
+    if is_last and cause == "death":
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.all_reduce(out, dist.ReduceOp.MAX if is_last else dist.ReduceOp.SUM)
+    print(f"rank {RANK} saves a checkpoint of {out.sum().item()}", flush=True)
+
+
 dist.init_process_group(
     "quadrille", arguments.init_method, timedelta(seconds=120), SIZE, RANK
 )
+if arguments.fail:
+    failed_call(arguments.fail)
 for count in (0, 1, 7, 1_000_003):
     collectives(count, torch.float32)
     ring_of_messages(count)

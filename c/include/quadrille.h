@@ -110,14 +110,17 @@ typedef struct {
     int32_t rank;
     const char *token;   /* A secret that all ranks share. */
     const char *address; /* "host:port" of rank 0. NULL if all ranks are on this host. */
-    uint64_t reserved[4];
+    /* How long a failed call on a GPU waits for the program to take its status. The default is 10. */
+    double unseen_error_seconds;
+    uint64_t reserved[3];
 } quadrille_options;
 
 /* Joins the job, and waits for all its ranks. `options` may be NULL. */
 quadrille_status quadrille_join(const quadrille_options *options, quadrille_comm **comm);
 /* Groups the ranks of each colour, in the order of their keys. A negative colour gets NULL. */
 quadrille_status quadrille_split(quadrille_comm *comm, int32_t color, int32_t key, quadrille_comm **child);
-/* After a failure, replaces *comm by a group of the ranks that call this; by NULL if that fails. */
+/* After a failure, replaces *comm by a group of the ranks that call this; by NULL if that fails,
+ * as it does for ranks that have no quorum. */
 quadrille_status quadrille_shrink(quadrille_comm **comm);
 /* Fails the job on every rank. Any thread may call it, even while another is in a call. */
 quadrille_status quadrille_abort(quadrille_comm *comm, const char *reason);
@@ -132,9 +135,11 @@ int32_t quadrille_size(const quadrille_comm *comm);
 /* Makes a call, and returns when it has ended. */
 quadrille_status quadrille_run(quadrille_comm *comm, const quadrille_call *call);
 /* Starts a call. Its buffers belong to it until it ends, and the request must be awaited.
- * On a GPU, the work is on the stream when this returns. */
+ * On a GPU, the work is on the stream when this returns. If the call fails, what is queued behind it
+ * does not run until the program has taken the status. If it does not in time, the process ends. */
 quadrille_status quadrille_post(quadrille_comm *comm, const quadrille_call *call, quadrille_request **request);
-/* Sets *ended to 0, or to 1 and returns the call's status. It neither waits nor frees. */
+/* Sets *ended to 0, or to 1 and returns the call's status. It does not free the request, and waits
+ * only after a failure on a GPU, until that has let go of the buffers. */
 quadrille_status quadrille_test(const quadrille_request *request, int32_t *ended);
 /* Waits for the call, frees the request, and returns the call's status. */
 quadrille_status quadrille_wait(quadrille_request *request);

@@ -37,7 +37,7 @@ enum Kind {
 
 impl RawCall {
     pub fn read(&self, comm: &Communicator) -> Result<(Call, Memory), Failure> {
-        check_reserved(self.reserved)?;
+        check_reserved(&self.reserved)?;
         let kind = known(kind(self.kind), self.kind, "kind")?;
         let (call, needs) = match kind {
             Kind::Collective(collective) => self.collective(collective, comm)?,

@@ -21,7 +21,8 @@ pub struct RawOptions<'a> {
     rank: i32,
     token: Text,
     address: Text,
-    reserved: [u64; 4],
+    unseen_error_seconds: f64,
+    reserved: [u64; 3],
 }
 
 impl RawOptions<'_> {
@@ -43,7 +44,7 @@ impl RawOptions<'_> {
     }
 
     fn options(&self) -> Result<Options, Failure> {
-        check_reserved(self.reserved)?;
+        check_reserved(&self.reserved)?;
         let library = match self.rules.get("rules")? {
             Some(path) => Library::new().with_rules(path),
             None => Library::from_env(),
@@ -52,15 +53,25 @@ impl RawOptions<'_> {
         if let Some(backend) = self.backend.get("backend")? {
             options.backend = backend.parse()?;
         }
-        if self.timeout_seconds != 0.0 {
-            options.timeout = Duration::try_from_secs_f64(self.timeout_seconds)
-                .map_err(|error| Failure::invalid(format!("`timeout_seconds`: {error}")))?;
-        }
+        options.timeout = duration(self.timeout_seconds, "timeout_seconds", options.timeout)?;
+        options.unseen_error_timeout = duration(
+            self.unseen_error_seconds,
+            "unseen_error_seconds",
+            options.unseen_error_timeout,
+        )?;
         if let Some(&device) = self.device {
             options.device = Some(natural(device, "device")? as usize);
         }
         options.compare_calls = self.compare_calls != 0;
         Ok(options)
+    }
+}
+
+fn duration(seconds: f64, name: &str, default: Duration) -> Result<Duration, Failure> {
+    match seconds == 0.0 {
+        true => Ok(default),
+        false => Duration::try_from_secs_f64(seconds)
+            .map_err(|error| Failure::invalid(format!("`{name}`: {error}"))),
     }
 }
 

@@ -36,10 +36,10 @@ pub fn cleared<'a, T>(
 }
 
 /// A later version's field must not be ignored by this one.
-pub fn check_reserved(reserved: [u64; 4]) -> Result<(), Failure> {
-    match reserved {
-        [0, 0, 0, 0] => Ok(()),
-        _ => Err(Failure::invalid(
+pub fn check_reserved(reserved: &[u64]) -> Result<(), Failure> {
+    match reserved.iter().all(|&word| word == 0) {
+        true => Ok(()),
+        false => Err(Failure::invalid(
             "`reserved` is not zero: the struct was not cleared, or is from a newer header",
         )),
     }

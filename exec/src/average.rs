@@ -12,7 +12,7 @@ const _: () = assert!(crate::join::RANKS_MAX.is_power_of_two());
 #[derive(Clone, Copy)]
 pub(crate) struct Accumulator {
     pub lane: DataType,
-    lanes: usize,
+    pub lanes: usize,
 }
 
 impl Accumulator {

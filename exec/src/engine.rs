@@ -140,8 +140,8 @@ pub(crate) struct Span {
 
 /// Where the three buffers of one call are.
 pub(crate) struct Addresses {
-    input: usize,
-    output: usize,
+    pub input: usize,
+    pub output: usize,
     scratch: usize,
     element_bytes: usize,
 }

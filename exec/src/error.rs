@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Cause, Failure};
+use quadrille_schedule::abort::{Cause, Event, Failure};
 use serde::{Deserialize, Serialize};
 
 /// Why a call failed, and where that began.
@@ -99,8 +99,20 @@ impl Error {
         }
     }
 
+    /// The two ends of a message differ. They are ranks of the job.
+    pub(crate) fn unequal_counts([from, to]: [Rank; 2], sent: u64, expected: u64) -> Self {
+        let message = format!("sends a count of {sent} where rank {to} expects {expected}");
+        Self::new(ErrorKind::Mismatch, message).blaming(from)
+    }
+
     pub(crate) fn with_code(mut self, code: i32) -> Self {
         Arc::make_mut(&mut self.0).detail.code = Some(code);
+        self
+    }
+
+    /// Adds a sentence that says what to do.
+    pub(crate) fn advising(mut self, advice: &str) -> Self {
+        Arc::make_mut(&mut self.0).detail.message += &format!(". {advice}");
         self
     }
 
@@ -118,6 +130,14 @@ impl Error {
 
     pub(crate) fn detail(&self) -> Detail {
         self.0.detail.clone()
+    }
+
+    /// What rank `me` tells its monitor.
+    pub(crate) fn fault(&self, me: Rank) -> Event<Detail> {
+        Event::Fault {
+            culprit: self.rank().unwrap_or(me),
+            detail: self.detail(),
+        }
     }
 
     /// How the job's failure looks from rank `me`.

@@ -27,6 +27,7 @@ mod unchecked;
 pub use buffers::{Buffers, OwnedBuffers};
 pub use call::Call;
 pub use communicator::{Aborter, Communicator, Job, Request};
+pub use control::mark_background_thread;
 pub use element::{DataType, Element, ReduceOp};
 pub use error::{Error, ErrorKind};
 pub use gpu::{DeviceMemory, KernelBandwidth, Probe, kernel_bandwidth, probe};

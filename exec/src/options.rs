@@ -23,8 +23,11 @@ pub struct Options {
     pub timeout: Duration,
     /// Abort the process as soon as any rank of the job fails.
     pub abort_on_error: bool,
-    /// Compare every collective's arguments on all ranks before it starts, which costs a message
-    /// between each pair. Without it, a mismatch shows only in host messages and in calls that hang.
+    /// How long a posted GPU call that has failed waits for the program to take its status. Its
+    /// stream is held meanwhile, and after that the process ends. Ten seconds.
+    pub unseen_error_timeout: Duration,
+    /// Compare every collective's arguments on all ranks before any data moves, and not only while
+    /// it does. This costs a message between each pair of ranks.
     pub compare_calls: bool,
     /// Where the flight record goes on failure. The default is `QUADRILLE_DUMP_DIR`, or else a
     /// folder named after the job in the temporary directory.
@@ -45,6 +48,7 @@ impl Options {
             backend: Backend::Shm,
             timeout: Duration::from_secs(600),
             abort_on_error: false,
+            unseen_error_timeout: Duration::from_secs(10),
             compare_calls: false,
             dump_folder: std::env::var_os("QUADRILLE_DUMP_DIR").map(PathBuf::from),
             node: 0,

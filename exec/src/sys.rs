@@ -1,7 +1,7 @@
 //! The Linux calls that the standard library lacks.
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr;
@@ -92,19 +92,47 @@ pub(crate) unsafe fn read_process(
     }
 }
 
-/// The process that made the socket pair of which `descriptor` is an end.
-pub(crate) fn socket_maker(descriptor: i32) -> Option<u32> {
-    let mut maker = libc::ucred {
+/// The effective user of this process.
+pub(crate) fn user() -> u32 {
+    // SAFETY: `geteuid` has no preconditions.
+    unsafe { libc::geteuid() }
+}
+
+/// Whether every thread of a process has begun to exit. That comes before its sockets close.
+pub(crate) fn is_exiting(pid: u32) -> bool {
+    let is_gone =
+        |error: io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH));
+    let has_flag = |stat: String| {
+        let flags = || {
+            stat.rsplit_once(") ")?
+                .1
+                .split(' ')
+                .nth(6)?
+                .parse::<u32>()
+                .ok()
+        };
+        flags().is_some_and(|flags| flags & libc::PF_EXITING as u32 != 0)
+    };
+    let thread_exits = |thread: io::Result<fs::DirEntry>| {
+        let stat = thread.and_then(|thread| fs::read_to_string(thread.path().join("stat")));
+        stat.map_or_else(is_gone, has_flag)
+    };
+    fs::read_dir(format!("/proc/{pid}/task")).map_or_else(is_gone, |mut all| all.all(thread_exits))
+}
+
+/// Who is at the other end of a Unix socket, as the kernel saw when it was connected.
+pub(crate) fn socket_peer(descriptor: i32) -> Option<libc::ucred> {
+    let mut peer = libc::ucred {
         pid: 0,
         uid: 0,
         gid: 0,
     };
     let (into, mut len) = (
-        (&raw mut maker).cast(),
+        (&raw mut peer).cast(),
         size_of::<libc::ucred>() as libc::socklen_t,
     );
-    // SAFETY: `maker` is writable for `len` bytes, and a bad descriptor is only an error.
-    unsafe {
+    // SAFETY: `peer` is writable for `len` bytes, and a bad descriptor is only an error.
+    let status = unsafe {
         libc::getsockopt(
             descriptor,
             libc::SOL_SOCKET,
@@ -113,7 +141,7 @@ pub(crate) fn socket_maker(descriptor: i32) -> Option<u32> {
             &mut len,
         )
     };
-    (maker.pid > 0).then_some(maker.pid as u32)
+    (status == 0).then_some(peer)
 }
 
 /// The wall clock to a few milliseconds, at a fifth of the cost of the exact one.
@@ -123,6 +151,13 @@ pub(crate) fn coarse_time_ns() -> u64 {
     // SAFETY: `now` is writable.
     unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut now) };
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Says why, and ends the process. Exit handlers do not run, since they could wait for the GPU.
+pub(crate) fn exit_now(reason: &str) -> ! {
+    let _ = io::Write::write_all(&mut io::stderr(), reason.as_bytes());
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(1) }
 }
 
 fn timespec(duration: Duration) -> libc::timespec {

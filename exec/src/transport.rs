@@ -55,6 +55,8 @@ pub(crate) struct Work<'a> {
     /// The caller's CUDA stream; 0 is the default stream.
     pub stream: usize,
     pub ranks: usize,
+    /// For a posted call on a GPU: where its stream must wait afterwards, and the call's number.
+    pub gate: Option<(&'a gpu::Gate, u64)>,
 }
 
 impl Work<'_> {

@@ -97,7 +97,7 @@ impl Job {
         py.detach(|| self.job.await_verdict());
     }
 
-    /// Raises the job's failure, if it has one.
+    /// Raises the job's failure, if it has one. Streams that it holds then go on.
     fn check(&self, py: Python<'_>) -> PyResult<()> {
         let failure = py.detach(|| self.job.failure());
         failure.map_or(Ok(()), |error| Err(self.exception(&error)))

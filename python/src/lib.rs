@@ -20,7 +20,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<job::Job>()?;
     module.add_class::<request::Request>()?;
     module.add_function(wrap_pyfunction!(job::join, module)?)?;
+    module.add_function(wrap_pyfunction!(mark_background_thread, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
+}
+
+/// Says that an error raised on this thread has not reached the program.
+#[pyfunction]
+fn mark_background_thread() {
+    quadrille_exec::mark_background_thread();
 }
 
 /// Runs the `quadrille` command, and returns its exit status.

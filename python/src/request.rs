@@ -18,7 +18,7 @@ impl Request {
     pub fn new(request: exec::Request<impl OwnedBuffers>, job: Job) -> Self {
         let status = Arc::<OnceLock<_>>::default();
         let shared = status.clone();
-        request.on_end(move |buffers, status| {
+        request.observe(move |buffers, status| {
             // First, so that the thread which then wakes up frees the tensors.
             drop(buffers);
             _ = shared.set(status);

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use quadrille_algos::Library;
@@ -25,6 +26,8 @@ impl Settings {
         let named = named(&library, &variable("QUADRILLE_ALGORITHM"))
             .map_err(|error| invalid(format!("QUADRILLE_ALGORITHM: {error}")))?;
         let mut options = Options::new(Arc::new(library));
+        // A script that waits for its stream cannot take the error, so this is how long it hangs.
+        options.unseen_error_timeout = Duration::from_secs(2);
         options.backend = match variable("QUADRILLE_BACKEND").to_lowercase().as_str() {
             "" | "shm" => Backend::Shm,
             "tcp" => Backend::Tcp,

@@ -36,7 +36,7 @@ def test_the_path_for_gpus_reaches_nccl_and_names_a_killed_rank(tmp_path):
     done = subprocess.run(
         command, env=os.environ | variables, capture_output=True, text=True, check=False
     )
-    assert done.returncode == 0 and "2 passed, 0 failed" in done.stdout, (
+    assert done.returncode == 0 and "4 passed, 0 failed" in done.stdout, (
         done.stdout + done.stderr
     )
     assert {"ncclAllReduce", "ncclSend", "ncclRecv"} <= set(

@@ -112,6 +112,9 @@ fn nccls_own_collectives_validate() {
         run(name, format!("--ranks 1 {SMALL}"));
         run(name, format!("--ranks 3 -r 1 -o all {SMALL}"));
     }
+    for name in ["reduce", "reduce_scatter"] {
+        run(name, format!("--ranks 3 -r 1 -d i64 -o avg {SMALL}"));
+    }
     for data_type in ["i8", "u8", "i32", "u32", "i64", "u64", "f16", "bf16", "f64"] {
         run(
             "allreduce",

@@ -35,7 +35,7 @@ fn with_a_rank_for_each_gpu_only_a_broken_step_fails() {
         "NCCL error 3",
         "% of",
         "skip  PyTorch",
-        "16 passed, 1 failed, 2 skipped",
+        "18 passed, 1 failed, 2 skipped",
     ] {
         assert!(
             output.status.code() == Some(1) && said.contains(line),
@@ -50,7 +50,7 @@ fn passes_with_ranks_that_share_one_gpu() {
     for (arguments, lines) in [
         (
             &["--quick", "--ranks", "2"][..],
-            ["2 ranks on 1 GPU", "25 passed, 0 failed"],
+            ["2 ranks on 1 GPU", "27 passed, 0 failed"],
         ),
         (
             &["--kernels", "64K"],

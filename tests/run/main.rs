@@ -1,6 +1,7 @@
 //! `quadrille run` and `quadrille doctor`, as a user calls them.
 
 mod library;
+mod privacy;
 mod processes;
 mod unchecked;
 mod usage;

@@ -146,3 +146,13 @@ fn ranks_end_when_run_is_killed() {
     // The pipe ends only when every rank has let go of it.
     parent.stderr.unwrap().read_to_end(&mut Vec::new()).unwrap();
 }
+
+#[test]
+fn many_ranks_as_threads_fit_a_cap_on_address_space() {
+    let output = Command::new("sh")
+        .args(["-c", "ulimit -v 8000000 && exec \"$@\"", "sh"])
+        .arg(env!("CARGO_BIN_EXE_quadrille"))
+        .args("run allreduce/ring --ranks 48 --count 9 -n 0 --json".split(' '))
+        .output();
+    right_rows(outcome(output.unwrap()));
+}

@@ -31,6 +31,11 @@ pub fn run(args: &Args, ranks: u32) -> Result<Status> {
             .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
             .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, ranks.to_string())))
             .env("QUADRILLE_TOKEN", &token)
+            // NCCL would listen on the host's network, which a local job does not need.
+            .env(
+                "NCCL_SOCKET_IFNAME",
+                env::var_os("NCCL_SOCKET_IFNAME").unwrap_or("lo".into()),
+            )
             .env_remove("QUADRILLE_ADDRESS")
             .stdin(Stdio::piped())
             .spawn();

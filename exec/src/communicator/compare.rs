@@ -1,25 +1,60 @@
-//! Holds a call against the other ranks' before any data moves, for `Options::compare_calls`.
+//! Holds a call against the other ranks', and names the rank that differs.
 
-use quadrille_schedule::{Counts, Rank};
+use std::collections::BTreeMap;
+
+use quadrille_schedule::{Motion, Rank, Step};
 
 use super::planner::Prepared;
-use crate::control::{Group, Record, Watch};
-use crate::{Error, ErrorKind};
+use crate::Error;
+use crate::control::{Claim, End, Group, Record, Watch, digest};
+use crate::transport::Program;
 
-#[inline(never)]
-pub(super) fn compare(group: &Group, call: &Prepared, watch: &mut Watch) -> Result<(), Error> {
-    if call.record.peers != [None; 2] {
-        return compare_ends(group, &call.record, watch);
+/// What the control plane compares in the background, for a call that has just begun.
+pub(super) fn claim(group: &Group, call: &Prepared) -> Claim {
+    let Record {
+        signature, peers, ..
+    } = call.record;
+    if peers == [None; 2] {
+        let checksum = *call.checksum.get_or_init(|| checksum(group, call));
+        return Claim::Collective { checksum };
     }
-    compare_signatures(group, watch)?;
-    (call.pair_counts()).map_or(Ok(()), |counts| compare_pairs(group, counts, watch))
+    let [collectives, _] = group.begun();
+    let end = |peer: Option<Rank>, sends, count: usize| {
+        let end = End {
+            sends,
+            signature: signature.numbered(collectives),
+            count: count as u64,
+        };
+        (peer.filter(|&peer| peer != group.rank())).map(|peer| (group.in_job(peer), end))
+    };
+    Claim::Messages([
+        end(peers[0], true, call.record.input_len),
+        end(peers[1], false, call.record.output_len),
+    ])
 }
 
-fn compare_signatures(group: &Group, watch: &mut Watch) -> Result<(), Error> {
-    let (ours, members) = (watch.signature(), group.members());
+/// Each term is added by one rank and taken away by another, if the two agree on it.
+fn checksum(group: &Group, call: &Prepared) -> u64 {
+    let (me, signature) = (group.rank().0, call.record.signature);
+    let next = (me + 1) % group.size() as u32;
+    let [own, nexts] = [me, next].map(|rank| digest((rank, signature.count, signature.fields)));
+    let [sent, expected] = message_counts(call);
+    let sent = sent.iter().map(|(&to, counts)| digest((me, to, counts)));
+    let expected = (expected.iter()).map(|(&from, counts)| digest((from, me, counts)));
+    let added = sent.fold(own, u64::wrapping_add);
+    added.wrapping_sub(expected.fold(nexts, u64::wrapping_add))
+}
+
+/// Compares a collective with every other rank's, and waits for the result.
+#[inline(never)]
+pub(super) fn compare(group: &Group, call: &Prepared, watch: &mut Watch) -> Result<(), Error> {
+    let (ours, members) = (call.record.signature, group.members());
     let all = group.allgather(&ours, watch)?;
     if all.iter().all(|call| *call == ours) {
-        return Ok(());
+        return match call.is_alltoallv() {
+            true => compare_messages(group, call, watch),
+            false => Ok(()),
+        };
     }
     // Blame the odd one out; between two camps of one size, the one without the lowest rank.
     let votes = |&rank: &usize| all.iter().filter(|&call| *call == all[rank]).count();
@@ -29,42 +64,44 @@ fn compare_signatures(group: &Group, watch: &mut Watch) -> Result<(), Error> {
     Err(error.blaming(members[odd]))
 }
 
-/// A rank of an alltoallv need know only its own counts, so no signature covers them.
-fn compare_pairs(group: &Group, counts: &Counts, watch: &mut Watch) -> Result<(), Error> {
-    let (me, ranks) = (u64::from(group.rank().0), group.size() as u64);
-    let count = |from, to| counts.get(from * ranks + to).unwrap_or(0);
-    let mine = Vec::from_iter((0..ranks).map(|peer| (count(me, peer), count(peer, me))));
-    let all = group.allgather(&mine, watch)?;
-    for (from, row) in all.iter().enumerate() {
-        for (to, &(sent, _)) in row.iter().enumerate() {
-            let ends = [from, to].map(|rank| Rank(rank as u32));
-            compare_counts(group, ends, sent, all[to][from].1)?;
+fn compare_messages(group: &Group, call: &Prepared, watch: &mut Watch) -> Result<(), Error> {
+    let all = group.allgather(&message_counts(call), watch)?;
+    for (from, [sent, _]) in (0..).zip(&all) {
+        for (to, [_, expected]) in (0..).zip(&all) {
+            let sides = [sent.get(&to), expected.get(&from)];
+            let [sent, expected] = sides.map(|counts| counts.map_or(&[][..], Vec::as_slice));
+            let ends = [from, to].map(|rank| group.in_job(Rank(rank)));
+            for index in 0..sent.len().max(expected.len()) {
+                let count = |counts: &[u64]| counts.get(index).copied().unwrap_or(0);
+                if count(sent) != count(expected) {
+                    return Err(Error::unequal_counts(ends, count(sent), count(expected)));
+                }
+            }
         }
     }
     Ok(())
 }
 
-/// The receiver compares, so that a send waits no longer than it otherwise would.
-fn compare_ends(group: &Group, record: &Record, watch: &mut Watch) -> Result<(), Error> {
-    let (me, ours) = (group.rank(), record.signature);
-    let [to, from] = record.peers.map(|peer| peer.filter(|&peer| peer != me));
-    if let Some(to) = to {
-        group.send_envelope(to, (ours, record.input_len as u64));
+/// By peer, the counts of the messages that an alltoallv sends, and of those that it receives.
+/// A rank need know only its own counts, so no signature covers them.
+fn message_counts(call: &Prepared) -> [BTreeMap<u32, Vec<u64>>; 2] {
+    let mut counts: [BTreeMap<u32, Vec<u64>>; 2] = Default::default();
+    let (true, Program::Plan(plan)) = (call.is_alltoallv(), &call.program) else {
+        return counts;
+    };
+    for step in &plan.steps {
+        let Step::Round { transfers, .. } = step else {
+            continue;
+        };
+        for transfer in transfers {
+            let (side, region) = match transfer.motion {
+                Motion::Send(from) => (0, from),
+                Motion::Recv(into) | Motion::RecvReduce { into, .. } => (1, into),
+            };
+            if region.len > 0 {
+                (counts[side].entry(transfer.peer.0).or_default()).push(region.len as u64);
+            }
+        }
     }
-    let Some(from) = from else { return Ok(()) };
-    let (theirs, sent) = group.await_envelope(from, watch)?;
-    if theirs != ours {
-        let error = ours.mismatch(theirs, group.in_job(me));
-        return Err(error.blaming(group.in_job(from)));
-    }
-    compare_counts(group, [from, me], sent, record.output_len as u64)
-}
-
-fn compare_counts(group: &Group, ends: [Rank; 2], sent: u64, expected: u64) -> Result<(), Error> {
-    if sent == expected {
-        return Ok(());
-    }
-    let [from, to] = ends.map(|rank| group.in_job(rank));
-    let message = format!("sends a count of {sent} where rank {to} expects {expected}");
-    Err(Error::new(ErrorKind::Mismatch, message).blaming(from))
+    counts
 }

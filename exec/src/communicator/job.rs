@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use quadrille_schedule::{Collective, Rank};
 
+use super::Communicator;
 use super::lane::Lane;
-use super::{Aborter, Communicator};
 use crate::control::Watch;
 use crate::signature::Signature;
 use crate::{Error, ErrorKind, Launch, Options, join, transport};
@@ -32,25 +32,32 @@ impl Job {
     ) -> Result<Communicator, Error> {
         let closed = || Error::new(ErrorKind::Aborted, "the job's communicator has been closed");
         let parent = self.0.upgrade().ok_or_else(closed)?.group.clone();
-        let group = (parent.subset(name, members, options)).map_err(|error| parent.fail(error))?;
+        let fail = |error| {
+            let error = parent.fail(error);
+            parent.show_failure().unwrap_or(error)
+        };
+        let group = parent.subset(name, members, options).map_err(fail)?;
         let mark = group.begin_control(Signature::NEW_GROUP);
         let transport = match group.failure() {
             Some(error) => Err(error.clone()),
             None => transport::open(&group, &mut Watch::new(&group, mark)),
         };
-        let transport = transport.map_err(|error| group.fail(error))?;
+        let transport = transport.map_err(fail)?;
         group.finish(&mark);
-        Ok(Communicator::new(group, transport))
+        Communicator::new(group, transport)
     }
 
     /// Fails the job on every rank, unless it has failed or the communicator is gone.
+    /// Streams stay held until the program has taken the error from [`failure`](Self::failure).
     pub fn abort(&self, reason: &str) {
-        Aborter(self.0.clone()).abort(reason);
+        if let Some(lane) = self.0.upgrade() {
+            lane.group.fail(Error::new(ErrorKind::Aborted, reason));
+        }
     }
 
     /// The job's failure, if this rank has heard of one.
     pub fn failure(&self) -> Option<Error> {
-        self.0.upgrade()?.group.failure().cloned()
+        self.0.upgrade()?.group.show_failure()
     }
 
     /// If a link has broken, waits to learn whom that is blamed on. A rank that left or aborted

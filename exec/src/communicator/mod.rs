@@ -119,7 +119,7 @@ impl Communicator {
 
     /// The job's failure, if this rank has heard of one.
     pub fn failure(&self) -> Option<Error> {
-        self.lane.group.failure().cloned()
+        self.lane.group.show_failure()
     }
 
     /// Where this rank writes its flight record if the job fails.
@@ -136,26 +136,30 @@ impl Communicator {
     /// Makes a call several times over. On a GPU, only the last is awaited.
     pub fn repeat(&mut self, call: &Call, buffers: Buffers<'_>, times: u32) -> Result<(), Error> {
         self.board.drain();
-        let (lane, buffers) = (&*self.lane, buffers.raw);
-        for remaining in (0..times).rev() {
-            let form = (buffers.data_type, buffers.placement);
-            let prepared = self.planner.prepare(&lane.group, call, form);
-            let prepared = prepared.map_err(|error| lane.fail(error))?;
-            let begun = lane.begin(prepared, buffers);
-            let begun = begun.as_ref().map_err(|error| lane.fail(error.clone()))?;
-            let launch = lane.launch(prepared, begun)?;
-            if remaining == 0 || lane.device.is_none() {
-                lane.settle(launch, &begun.mark)?;
-            }
-        }
-        Ok(())
+        let status = self.make(call, buffers.raw, times);
+        status.map_err(|error| self.lane.fail(error))
     }
 
     /// Starts a call, which a thread of the communicator's carries through.
-    /// On a GPU, the work is on the buffers' stream when this returns.
+    ///
+    /// On a GPU, the work is on the buffers' stream when this returns. If the call fails, what is
+    /// queued behind it does not run until the program has taken the error. If the program does not
+    /// take it within [`Options::unseen_error_timeout`], the process ends.
     pub fn post<B: OwnedBuffers>(&mut self, call: &Call, mut buffers: B) -> Request<B> {
-        let task = self.task(call, buffers.buffers().raw);
-        let slot = self.board.post(task.map_err(|error| self.lane.fail(error)));
+        let raw = buffers.buffers().raw;
+        let slot = match self.task(call, raw) {
+            Ok(task) => self.board.post(Ok(task)),
+            // The communicator's thread stops the GPU, since that has to wait for the program.
+            Err(error) if self.lane.device.is_some() && self.worker.is_some() => {
+                self.board.post(Err(self.lane.refuse(error, raw.stream)))
+            }
+            Err(error) => {
+                if self.lane.device.is_some() {
+                    (self.lane.group).exit_unless_seen(&self.lane.group.fail(error.clone()));
+                }
+                self.board.post_ended(self.lane.fail(error))
+            }
+        };
         Request::new(self.board.clone(), slot, buffers)
     }
 
@@ -188,17 +192,19 @@ impl Communicator {
         let lowest = ranks[0].0 as i32;
         ranks.sort_by_key(|rank| all[rank.index()].1);
         let child = color.map(|_| group.child(&ranks));
-        let transport = lane.split(child.as_ref().map(|child| (lowest, child)), &mut watch)?;
+        let transport = lane.split(child.as_ref().map(|child| (lowest, child)), &mut watch);
+        let transport = transport.map_err(|error| lane.fail(error))?;
         group.finish(&mark);
-        Ok(child
-            .zip(transport)
-            .map(|(child, transport)| Self::new(child, transport)))
+        let open = |(child, transport)| Self::new(child, transport);
+        child.zip(transport).map(open).transpose()
     }
 
     /// After a failure, makes a healthy communicator of the ranks that call this, in their old order.
     ///
     /// Ranks that died or missed a deadline are left out, as is the higher end of a cut link, and
     /// any rank that does not call this within the timeout. Those get [`ErrorKind::Aborted`].
+    /// So do ranks without a quorum: to go on takes more than half of this communicator, or half
+    /// with its lowest rank. Ranks that have left, or were seen to exit on this host, do not count.
     pub fn shrink(self) -> Result<Self, Error> {
         self.abort("shrinks a communicator");
         self.board.drain();
@@ -218,15 +224,33 @@ impl Communicator {
     fn open(group: Group) -> Result<Self, Error> {
         let transport = transport::open(&group, &mut group.watch());
         let transport = transport.map_err(|error| group.fail(error))?;
-        Ok(Self::new(group, transport))
+        Self::new(group, transport)
     }
 
-    fn new(group: Group, transport: Box<dyn Transport>) -> Self {
-        Self {
+    fn new(group: Group, transport: Box<dyn Transport>) -> Result<Self, Error> {
+        Ok(Self {
             planner: Planner::new(&group),
-            lane: Arc::new(Lane::new(group, transport)),
+            lane: Arc::new(Lane::new(group, transport)?),
             board: Arc::default(),
             worker: None,
+        })
+    }
+
+    #[inline(always)]
+    fn make(&mut self, call: &Call, buffers: RawBuffers, times: u32) -> Result<(), Error> {
+        let (lane, form) = (&*self.lane, (buffers.data_type, buffers.placement));
+        for remaining in (0..times).rev() {
+            let prepared = self.planner.prepare(&lane.group, call, form)?;
+            let begun = lane.begin(prepared, buffers);
+            let begun = begun.as_ref().map_err(Error::clone)?;
+            let launch = lane.launch(prepared, begun, false)?;
+            if remaining == 0 || lane.device.is_none() {
+                lane.settle(prepared, launch, &begun.mark)?;
+            }
+        }
+        match lane.group.failure() {
+            Some(error) if times == 0 => Err(error.clone()),
+            _ => Ok(()),
         }
     }
 
@@ -240,7 +264,7 @@ impl Communicator {
         let (lane, form) = (&self.lane, (buffers.data_type, buffers.placement));
         let prepared = self.planner.prepare(&lane.group, call, form)?.clone();
         let call = lane.begin(&prepared, buffers)?;
-        let launch = lane.device.map(|_| lane.launch(&prepared, &call));
+        let launch = lane.device.map(|_| lane.launch(&prepared, &call, true));
         Ok(Task {
             launch: launch.transpose()?,
             prepared,
@@ -257,7 +281,7 @@ impl Drop for Communicator {
         self.board.close();
         // With nothing left to do, the goodbye is said before the process can exit.
         if let Some(worker) = self.worker.take()
-            && (self.board.is_idle() || self.failure().is_some())
+            && (self.board.is_idle() || self.lane.group.failure().is_some())
             && worker.thread().id() != thread::current().id()
         {
             // A callback may be waiting for a lock that the caller holds.

@@ -1,7 +1,7 @@
 //! Turns calls into plans, and remembers them.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use quadrille_schedule::{
     Binding, Case, Choice, Collective, Counts, Layout, Memory, Motion, Overlap, Placement, Plan,
@@ -26,19 +26,15 @@ pub(super) struct Prepared {
     pub op: ReduceOp,
     pub record: Record,
     pub overlap: Option<Overlap>,
+    /// This rank's share of the comparison on a GPU.
+    pub checksum: OnceLock<u64>,
     call: Call,
     form: Form,
 }
 
 impl Prepared {
-    /// The counts, if this is an alltoallv.
-    pub fn pair_counts(&self) -> Option<&Counts> {
-        match &self.call.0 {
-            Kind::Collective(call) if call.collective == Collective::Alltoallv => {
-                Some(&call.counts)
-            }
-            _ => None,
-        }
+    pub fn is_alltoallv(&self) -> bool {
+        matches!(&self.call.0, Kind::Collective(call) if call.collective == Collective::Alltoallv)
     }
 }
 
@@ -132,6 +128,7 @@ impl Planner {
                 peers,
             },
             overlap: plan.overlap,
+            checksum: OnceLock::new(),
             program: builtin.unwrap_or(Program::Plan(plan)),
             call: call.clone(),
             form,
@@ -158,10 +155,9 @@ impl Planner {
             placement,
         };
         let schedules = &group.options().schedules;
-        // NCCL has no 16-bit integers, and its average of the others can wrap.
-        let nccl = group.backend() == Backend::Nccl
-            && !matches!(data_type, DataType::I16 | DataType::U16)
-            && (call.op != ReduceOp::Avg || data_type.is_float());
+        // NCCL has no 16-bit integers.
+        let nccl =
+            group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
         let mut named = |choice: &Choice| -> Result<_, Error> {
             let is_ours = !choice.name.ends_with("/nccl");
             let verified = is_ours.then(|| schedules.get(choice, &case, &counts));

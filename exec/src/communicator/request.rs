@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::lane::{Begun, Lane};
 use super::planner::Prepared;
-use crate::control::lock;
+use crate::control::{is_programs_thread, lock};
 use crate::{Error, OwnedBuffers};
 
 /// A call that has been posted, and the owner of its buffers until it ends.
@@ -31,11 +31,17 @@ impl<B: OwnedBuffers> Request<B> {
         }
     }
 
-    /// The status, or `None` while the call goes on. Never waits.
+    /// The status, or `None` while the call goes on. It waits only after a failure on a GPU, until
+    /// that has let go of the buffers.
     pub fn test(&self) -> Option<Result<(), Error>> {
-        match &lock(&self.board.state).slots[self.slot] {
+        let mut state = lock(&self.board.state);
+        if state.is_failing {
+            drop(state);
+            state = self.board.await_end(self.slot);
+        }
+        match &state.slots[self.slot] {
             Slot::Ended(status) => Some(status.clone()),
-            Slot::Running(_) => None,
+            Slot::Running { .. } => None,
         }
     }
 
@@ -48,8 +54,7 @@ impl<B: OwnedBuffers> Request<B> {
     /// Like [`wait`](Self::wait), but gives the buffers back after an error too. A separate input
     /// is then unchanged, and the output holds anything.
     pub fn finish(mut self) -> (B, Result<(), Error>) {
-        let running = |state: &mut State| matches!(state.slots[self.slot], Slot::Running(_));
-        let status = self.board.wait_while(running).release(self.slot);
+        let status = self.board.await_end(self.slot).release(self.slot);
         let buffers = self.buffers.take().expect("a request is consumed once");
         (buffers, status)
     }
@@ -59,11 +64,19 @@ impl<B: OwnedBuffers> Request<B> {
     /// It runs on the communicator's own thread, or at once if the call has ended. It must not wait
     /// for a later request of the same communicator.
     pub fn on_success(self, callback: impl FnOnce(B) + Send + 'static) {
-        self.on_end(|buffers, status| status.map_or((), |()| callback(buffers)));
+        self.observe(|buffers, status| status.map_or((), |()| callback(buffers)));
     }
 
-    /// Like [`on_success`](Self::on_success), but also called with an error.
-    pub fn on_end(mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+    /// Like [`on_success`](Self::on_success), but also called with an error. That counts as taking
+    /// the status, so on a GPU the program must hear from the callback before it trusts the stream.
+    pub fn on_end(self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+        lock(&self.board.state).slots[self.slot].mark_awaited();
+        self.observe(callback);
+    }
+
+    /// Like [`on_end`](Self::on_end), for a callback that does not tell the program.
+    #[doc(hidden)]
+    pub fn observe(mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
         let token = self.board.callbacks.clone();
         self.detach(move |buffers, status| {
             callback(buffers, status);
@@ -77,7 +90,10 @@ impl<B: OwnedBuffers> Request<B> {
         };
         let callback = move |status: Result<(), Error>| callback(buffers, status);
         let mut state = lock(&self.board.state);
-        if let Slot::Running(waiting) = &mut state.slots[self.slot] {
+        if let Slot::Running {
+            callback: waiting, ..
+        } = &mut state.slots[self.slot]
+        {
             *waiting = Some(Box::new(callback));
         } else {
             let status = state.release(self.slot);
@@ -106,16 +122,37 @@ pub(super) struct Board {
 
 #[derive(Default)]
 struct State {
-    queue: VecDeque<(usize, Task)>,
+    queue: VecDeque<(usize, Result<Task, Error>)>,
     /// Reused, so that posting allocates nothing.
     slots: Vec<Slot>,
     free: Vec<usize>,
     closed: bool,
+    /// Set on a GPU once the job has failed. Every call that has not ended will fail.
+    is_failing: bool,
+    /// Whether the program waits for the whole queue.
+    is_draining: bool,
 }
 
 enum Slot {
-    Running(Option<Callback>),
+    Running {
+        callback: Option<Callback>,
+        /// Whether the program is sure to be given the status.
+        is_awaited: bool,
+    },
     Ended(Result<(), Error>),
+}
+
+impl Slot {
+    const NEW: Self = Self::Running {
+        callback: None,
+        is_awaited: false,
+    };
+
+    fn mark_awaited(&mut self) {
+        if let Self::Running { is_awaited, .. } = self {
+            *is_awaited |= is_programs_thread();
+        }
+    }
 }
 
 type Callback = Box<dyn FnOnce(Result<(), Error>) + Send>;
@@ -128,23 +165,20 @@ pub(super) struct Task {
 }
 
 impl Board {
-    /// Queues a call, or records why it was refused. Returns its slot.
+    /// Queues a call, or the error of one that a GPU was not given. Returns its slot.
     pub fn post(&self, task: Result<Task, Error>) -> usize {
         let mut state = lock(&self.state);
-        let slot = state.free.pop().unwrap_or_else(|| {
-            state.slots.push(Slot::Running(None));
-            state.slots.len() - 1
-        });
-        state.slots[slot] = match task {
-            Err(error) => Slot::Ended(Err(error)),
-            Ok(task) => {
-                state.queue.push_back((slot, task));
-                self.pending.fetch_add(1, Ordering::Relaxed);
-                self.changed.notify_all();
-                Slot::Running(None)
-            }
-        };
+        let slot = state.occupy(Slot::NEW);
+        state.is_failing |= task.is_err();
+        state.queue.push_back((slot, task));
+        self.pending.fetch_add(1, Ordering::Relaxed);
+        self.changed.notify_all();
         slot
+    }
+
+    /// Records why a call was refused. Returns its slot.
+    pub fn post_ended(&self, error: Error) -> usize {
+        lock(&self.state).occupy(Slot::Ended(Err(error)))
     }
 
     #[inline]
@@ -156,11 +190,12 @@ impl Board {
         Arc::strong_count(&self.callbacks) > 1
     }
 
-    /// Waits until every posted call has ended.
+    /// Waits until every posted call has ended. If one fails, the caller must return the error.
     #[inline]
     pub fn drain(&self) {
         if !self.is_idle() {
-            drop(self.wait_while(|_| !self.is_idle()));
+            lock(&self.state).is_draining = is_programs_thread();
+            self.wait_while(|_| !self.is_idle()).is_draining = false;
         }
     }
 
@@ -177,12 +212,38 @@ impl Board {
             let Some((slot, task)) = self.wait_while(idle).queue.pop_front() else {
                 return;
             };
-            let launch = (task.launch).map_or_else(|| lane.launch(&task.prepared, &task.call), Ok);
-            self.end(
-                slot,
-                launch.and_then(|launch| lane.settle(launch, &task.call.mark)),
-            );
+            let status = task.and_then(|task| {
+                let launch = || lane.launch(&task.prepared, &task.call, true);
+                let launch = task.launch.map_or_else(launch, Ok)?;
+                lane.settle(&task.prepared, launch, &task.call.mark)
+            });
+            self.end(slot, status.map_err(|error| self.fail(lane, error)));
         }
+    }
+
+    #[cold]
+    fn fail(&self, lane: &Lane, error: Error) -> Error {
+        let error = lane.group.fail(error);
+        lock(&self.state).is_failing = lane.device.is_some();
+        lane.stop(|| {
+            let state = lock(&self.state);
+            let is_awaited = |slot: &Slot| {
+                matches!(
+                    slot,
+                    Slot::Running {
+                        is_awaited: true,
+                        ..
+                    }
+                )
+            };
+            state.is_draining || state.slots.iter().any(is_awaited)
+        });
+        error
+    }
+
+    fn await_end(&self, slot: usize) -> MutexGuard<'_, State> {
+        lock(&self.state).slots[slot].mark_awaited();
+        self.wait_while(|state| matches!(state.slots[slot], Slot::Running { .. }))
     }
 
     fn end(&self, slot: usize, status: Result<(), Error>) {
@@ -190,7 +251,11 @@ impl Board {
         let before = std::mem::replace(&mut state.slots[slot], Slot::Ended(status));
         self.pending.fetch_sub(1, Ordering::Release);
         self.changed.notify_all();
-        if let Slot::Running(Some(callback)) = before {
+        if let Slot::Running {
+            callback: Some(callback),
+            ..
+        } = before
+        {
             let status = state.release(slot);
             drop(state);
             // The panic has been printed, and later requests must still end.
@@ -205,11 +270,20 @@ impl Board {
 }
 
 impl State {
+    fn occupy(&mut self, with: Slot) -> usize {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::NEW);
+            self.slots.len() - 1
+        });
+        self.slots[slot] = with;
+        slot
+    }
+
     fn release(&mut self, slot: usize) -> Result<(), Error> {
         self.free.push(slot);
-        match std::mem::replace(&mut self.slots[slot], Slot::Running(None)) {
+        match std::mem::replace(&mut self.slots[slot], Slot::NEW) {
             Slot::Ended(status) => status,
-            Slot::Running(_) => unreachable!("only a call that has ended is released"),
+            Slot::Running { .. } => unreachable!("only a call that has ended is released"),
         }
     }
 }

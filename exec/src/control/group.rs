@@ -25,7 +25,6 @@ pub(crate) struct Group(Arc<Membership>);
 struct Membership {
     job: Arc<Job>,
     roster: Arc<Roster>,
-    rank: Rank,
     /// Point-to-point messages to and from each member.
     messages: Vec<AtomicU64>,
     descent: Option<Descent>,
@@ -42,6 +41,8 @@ pub(super) struct Roster {
     pub name: Option<String>,
     /// Ranks of the first job, by rank in the group.
     pub members: Vec<Rank>,
+    /// This rank's position among them.
+    pub rank: Rank,
     pub collectives: AtomicU64,
     pub calls: AtomicU64,
     pub finished: AtomicU64,
@@ -135,6 +136,7 @@ impl Group {
             id,
             name: name.map(str::to_owned),
             members,
+            rank,
             collectives: AtomicU64::new(0),
             calls: AtomicU64::new(0),
             finished: AtomicU64::new(0),
@@ -144,7 +146,6 @@ impl Group {
         Self(Arc::new(Membership {
             job,
             roster,
-            rank,
             messages,
             descent,
             options: options.clone(),
@@ -153,7 +154,7 @@ impl Group {
     }
 
     pub fn rank(&self) -> Rank {
-        self.0.rank
+        self.roster().rank
     }
 
     pub fn size(&self) -> usize {
@@ -190,7 +191,7 @@ impl Group {
     }
 
     pub fn dump_folder(&self) -> &Path {
-        &self.node().dump_folder
+        &self.node().dump_folder.path
     }
 
     pub fn backend(&self) -> Backend {
@@ -244,10 +245,7 @@ impl Group {
     /// Fails the job on every rank. Returns its failure, which is `error` unless another came first.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
-        self.raise(Event::Fault {
-            culprit: error.rank().unwrap_or(self.node().me),
-            detail: error.detail(),
-        });
+        self.raise(error.fault(self.node().me));
         self.failure().cloned().unwrap_or(error)
     }
 
@@ -274,6 +272,11 @@ impl Group {
             .map(|peer| peer.map(|peer| (peer, count(&self.0.messages[peer.0 as usize]))));
         lock(&self.node().recorder).push(roster, record);
         mark
+    }
+
+    /// How many collectives, and how many calls of any kind, this rank has begun.
+    pub fn begun(&self) -> [u64; 2] {
+        [&self.roster().collectives, &self.roster().calls].map(|count| count.load(Relaxed))
     }
 
     /// Counts and records a call without buffers, which takes its turn among the collectives.

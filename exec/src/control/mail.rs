@@ -4,13 +4,9 @@ use quadrille_schedule::Rank;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::wires::{GroupNote, Note};
+use super::wires::GroupNote;
 use super::{Group, Watch};
-use crate::signature::Signature;
 use crate::{Error, ErrorKind};
-
-/// The type and count of a point-to-point message that is about to be sent.
-pub(crate) type Envelope = (Signature, u64);
 
 impl Group {
     /// Every member's value, by rank. Each sends to each: no schedule is involved.
@@ -28,7 +24,9 @@ impl Group {
         for (rank, &member) in (0..).map(Rank).zip(self.members()) {
             let value = match rank == self.rank() {
                 true => mine.clone(),
-                false => watch.until(rank, |group| group.mail.get_mut(&member)?.pop_front())?,
+                false => {
+                    watch.until(Some(rank), |group| group.mail.get_mut(&member)?.pop_front())?
+                }
             };
             values.push(serde_json::from_value(value).map_err(|_| {
                 let message = format!("makes another call than rank {}", self.node().me.0);
@@ -36,15 +34,5 @@ impl Group {
             })?);
         }
         Ok(values)
-    }
-
-    pub fn send_envelope(&self, to: Rank, envelope: Envelope) {
-        let note = Note::Group(self.id(), GroupNote::Envelope(envelope));
-        self.node().send([self.in_job(to)], &note);
-    }
-
-    pub fn await_envelope(&self, from: Rank, watch: &mut Watch) -> Result<Envelope, Error> {
-        let member = self.in_job(from);
-        watch.until(from, |group| group.envelopes.get_mut(&member)?.pop_front())
     }
 }

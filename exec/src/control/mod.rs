@@ -4,6 +4,9 @@
 //! caller computes or hangs. A *job* is the unit that fails: a root communicator and all that is
 //! split from it. A [`Group`] is the membership of one communicator.
 
+mod comparison;
+mod dump;
+mod gates;
 mod group;
 mod mail;
 mod node;
@@ -13,6 +16,9 @@ mod shrink;
 mod watch;
 mod wires;
 
+pub(crate) use comparison::{Claim, End};
+pub(crate) use gates::is_programs_thread;
+pub use gates::mark_background_thread;
 pub(crate) use group::Group;
 pub(crate) use recorder::Record;
 pub(crate) use service::{Place, Service};

@@ -1,7 +1,6 @@
 //! One rank's control state: feeds notes and timers to the abort protocol, and acts on its decisions.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -9,12 +8,15 @@ use std::time::{Duration, Instant};
 use quadrille_schedule::Rank;
 use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, Timer, View};
 
+use super::comparison::{Comparison, ComparisonNote};
+use super::dump::DumpFolder;
+use super::gates::Visibility;
 use super::group::Roster;
 use super::lock;
-use super::mail::Envelope;
-use super::recorder::{self, Recorder};
-use super::wires::{Farewell, GroupNote, JobNote, Note, Outbox};
+use super::recorder::Recorder;
+use super::wires::{Arrival, Farewell, GroupNote, JobNote, Note, Outbox};
 use crate::error::Detail;
+use crate::gpu::Gate;
 use crate::{Error, Options};
 
 /// How long a rank may take to deny that it has died. Deaths must be known within a second.
@@ -37,8 +39,9 @@ pub(super) struct Node {
     pub changed: Condvar,
     pub recorder: Mutex<Recorder>,
     outbox: Box<dyn Outbox>,
-    pub dump_folder: PathBuf,
+    pub dump_folder: DumpFolder,
     abort_on_error: bool,
+    pub unseen_error_timeout: Duration,
 }
 
 #[derive(Default)]
@@ -50,6 +53,8 @@ pub(super) struct State {
     pub gone: BTreeSet<Rank>,
     /// Those whose link broke.
     pub lost: Vec<Rank>,
+    /// Those that said goodbye, or whose process was seen to exit. The others may still be running.
+    pub stopped: BTreeSet<Rank>,
     /// Whatever arrived before this has been delivered.
     served_at: Option<Instant>,
     timers: Vec<(Instant, u64, Timer)>,
@@ -65,6 +70,7 @@ pub(super) enum Job {
         late_group: u64,
         /// The peers that are not yet known to know of a failure.
         uninformed: BTreeSet<Rank>,
+        visibility: Visibility,
     },
     Over,
 }
@@ -74,8 +80,13 @@ pub(super) struct GroupState {
     /// The job and the members, once this rank has made the group.
     pub roster: Option<(u64, Arc<Roster>)>,
     pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
-    pub envelopes: BTreeMap<Rank, VecDeque<Envelope>>,
+    pub comparison: Comparison,
+    pub gate: Option<Arc<Gate>>,
+    /// The number of the latest call whose stream waits at the gate.
+    pub latest_held: u64,
     pub proposals: Vec<(Rank, View)>,
+    /// The ranks that have ever proposed to go on without this one.
+    pub rivals: BTreeSet<Rank>,
     /// This rank is here too once it has dropped the group.
     pub closed: BTreeMap<Rank, Farewell>,
     pub wait: Option<Wait>,
@@ -131,15 +142,15 @@ impl GroupState {
 
 impl Node {
     pub fn new(job: u64, me: Rank, outbox: Box<dyn Outbox>, options: &Options) -> Self {
-        let default_folder = || std::env::temp_dir().join(format!("quadrille-{job:016x}"));
         Self {
             me,
             state: Mutex::default(),
             changed: Condvar::new(),
             recorder: Mutex::new(Recorder::new(options.timeout)),
             outbox,
-            dump_folder: options.dump_folder.clone().unwrap_or_else(default_folder),
+            dump_folder: DumpFolder::new(options.dump_folder.clone(), job),
             abort_on_error: options.abort_on_error,
+            unseen_error_timeout: options.unseen_error_timeout,
         }
     }
 
@@ -154,6 +165,7 @@ impl Node {
             monitor: Monitor::new(self.me, members.iter().copied()),
             error: error.clone(),
             late_group: 0,
+            visibility: Visibility::NoFailure,
             uninformed: (members.iter().copied().filter(|&rank| rank != self.me)).collect(),
         };
         let state = &mut *lock(&self.state);
@@ -168,20 +180,26 @@ impl Node {
         error
     }
 
-    /// Takes a note, or with `None` the end of a link.
-    pub fn deliver(&self, from: Rank, note: Option<Note>) {
+    pub fn deliver(&self, from: Rank, arrival: Arrival) {
         let state = &mut *lock(&self.state);
-        match note {
-            Some(Note::Job(job, note)) => self.deliver_to_job(state, job, from, note),
-            Some(Note::Group(group, note)) => self.deliver_to_group(state, group, from, note),
-            Some(Note::Goodbye) => drop(state.gone.insert(from)),
-            None if state.gone.insert(from) => {
+        match arrival {
+            Arrival::Note(Note::Job(job, note)) => self.deliver_to_job(state, job, from, note),
+            Arrival::Note(Note::Group(id, note)) => self.deliver_to_group(state, id, from, note),
+            Arrival::Note(Note::Goodbye) => {
+                state.gone.insert(from);
+                state.stopped.insert(from);
+            }
+            Arrival::End { is_exit } if state.gone.insert(from) => {
+                // After a freeze of this rank, the link may have broken long before the exit.
+                if is_exit && state.is_current() {
+                    state.stopped.insert(from);
+                }
                 state.lost.push(from);
                 for job in Vec::from_iter(state.jobs.keys().copied()) {
                     self.step(state, job, Event::LinkDown(from));
                 }
             }
-            None => {}
+            Arrival::End { .. } => {}
         }
         self.changed.notify_all();
     }
@@ -197,6 +215,7 @@ impl Node {
             let (_, job, timer) = state.timers.remove(index);
             self.step(state, job, Event::Expired(timer));
         }
+        self.end_unseen_failures(state);
     }
 
     pub fn wait_until(&self, timeout: Duration, done: impl Fn(&State) -> bool) {
@@ -222,11 +241,17 @@ impl Node {
         else {
             return;
         };
+        let (actions, late_group, error) = (monitor.step(event), *late_group, error.clone());
+        let failure = monitor.failure().filter(|_| error.get().is_none());
+        let failure = failure.map(|failure| Error::from_failure(failure, self.me));
+        if failure.is_some() {
+            state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
+        }
         let tell = |to, note| self.outbox.send(to, &Note::Job(job, note));
-        for action in monitor.step(event) {
+        for action in actions {
             match action {
                 Action::Send(to, message) => tell(to, JobNote::Monitor(message)),
-                Action::Probe(to) => tell(to, JobNote::Probe { group: *late_group }),
+                Action::Probe(to) => tell(to, JobNote::Probe { group: late_group }),
                 Action::StartTimer(timer) => {
                     let delay = match timer {
                         Timer::Suspicion(_) => SUSPICION,
@@ -237,17 +262,17 @@ impl Node {
                 }
             }
         }
-        if let Some(failure) = monitor.failure() {
-            error.get_or_init(|| self.last_rites(Error::from_failure(failure, self.me)));
+        if let Some(failure) = failure {
+            error.get_or_init(|| self.last_rites(failure));
             self.changed.notify_all();
         }
     }
 
     /// What must be done before the caller sees the error, since it may then exit.
     fn last_rites(&self, error: Error) -> Error {
-        let document = lock(&self.recorder).document(self.me, &error);
-        if let Err(cause) = recorder::dump(document, &self.dump_folder, self.me) {
-            let folder = self.dump_folder.display();
+        let document = lock(&self.recorder).document(&error);
+        if let Err(cause) = self.dump_folder.write(document, self.me) {
+            let folder = self.dump_folder.path.display();
             eprintln!("quadrille: cannot write the flight record to {folder}: {cause}");
         }
         if self.abort_on_error {
@@ -282,8 +307,14 @@ impl Node {
         let group = state.groups.entry(id).or_default();
         match note {
             GroupNote::Mail(value) => group.mail.entry(from).or_default().push_back(value),
-            GroupNote::Envelope(it) => group.envelopes.entry(from).or_default().push_back(it),
-            GroupNote::Proposal(excluded) => group.proposals.push((from, excluded)),
+            GroupNote::Comparison(note) => {
+                group.comparison.receive(from, note);
+                self.advance_comparison(state, id);
+            }
+            GroupNote::Proposal(view) => {
+                (group.rivals).extend(view.excluded.contains(&self.me).then_some(from));
+                group.proposals.push((from, view));
+            }
             GroupNote::Closed(farewell) => {
                 group.closed.insert(from, farewell);
                 let size = (group.roster.as_ref()).map(|(_, roster)| roster.members.len());
@@ -297,14 +328,26 @@ impl Node {
                 if let (Some(ours), Some((job, _))) = (ours, &group.roster)
                     && ours != theirs
                 {
-                    let fault = Event::Fault {
-                        culprit: from,
-                        detail: ours.mismatch(theirs, self.me).detail(),
-                    };
-                    let job = *job;
-                    self.step(state, job, fault);
+                    let (job, error) = (*job, ours.mismatch(theirs, self.me).blaming(from));
+                    self.step(state, job, error.fault(self.me));
                 }
             }
+        }
+    }
+
+    pub fn compare(&self, group: u64, to: Rank, note: ComparisonNote) {
+        (self.outbox).send(to, &Note::Group(group, GroupNote::Comparison(note)));
+    }
+
+    pub fn advance_comparison(&self, state: &mut State, id: u64) {
+        let group = state.groups.entry(id).or_default();
+        let Some((job, roster)) = &group.roster else {
+            return;
+        };
+        let (job, send) = (*job, |to, note| self.compare(id, to, note));
+        match (group.comparison).advance(&roster.members, roster.rank.index(), send) {
+            Ok(()) => state.update_gate(id),
+            Err(error) => self.step(state, job, error.fault(self.me)),
         }
     }
 

@@ -1,11 +1,9 @@
 //! A ring of this rank's recent calls, written in the JSON form of PyTorch's Flight Recorder.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{fs, io, thread};
 
 use quadrille_schedule::Rank;
 use serde_json::{Map, Value, json};
@@ -15,8 +13,6 @@ use crate::signature::Signature;
 use crate::{Error, sys};
 
 const CAPACITY: usize = 256;
-/// How long an error waits for its record, since a network folder can hang.
-const DUMP_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What is remembered of a call.
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +97,7 @@ impl Recorder {
         Some(entry.record.signature.numbered(number))
     }
 
-    pub fn document(&self, me: Rank, error: &Error) -> Value {
+    pub fn document(&self, error: &Error) -> Value {
         let (mut config, mut status) = (Map::new(), Map::new());
         for (number, roster) in self.groups.values() {
             let (name, description) = names(*number, roster);
@@ -118,7 +114,7 @@ impl Recorder {
             "comm_lib_version": concat!("quadrille ", env!("CARGO_PKG_VERSION")),
             "pg_config": config,
             "pg_status": status,
-            "entries": Value::from_iter(entries.map(|(id, entry)| self.entry(id, entry, me))),
+            "entries": Value::from_iter(entries.map(|(id, entry)| self.entry(id, entry))),
             "failure": {"kind": error.kind(), "rank": error.rank().map(|rank| rank.0), "message": error.to_string()},
         })
     }
@@ -143,12 +139,11 @@ impl Recorder {
         })
     }
 
-    fn entry(&self, id: usize, entry: &Entry, me: Rank) -> Value {
+    fn entry(&self, id: usize, entry: &Entry) -> Value {
         let Record { signature, .. } = entry.record;
         let (number, roster) = &self.groups[&entry.group];
         let completed = entry.calls <= roster.finished.load(Relaxed);
-        let caller = roster.members.iter().position(|&rank| rank == me);
-        let caller = caller.unwrap_or_default();
+        let caller = roster.rank;
         let (input_len, output_len) = (entry.record.input_len, entry.record.output_len);
         let (name, input_len, output_len) = match entry.record.peers {
             [None, None] => (signature.torch_name(), input_len, output_len),
@@ -183,23 +178,6 @@ impl Recorder {
             "thread_name": "",
         })
     }
-}
-
-/// Writes the file whole or not at all. A slow write goes on in the background.
-pub(super) fn dump(document: Value, folder: &Path, me: Rank) -> io::Result<()> {
-    let (folder, (sender, outcome)) = (folder.to_owned(), mpsc::channel());
-    let write = move || {
-        fs::create_dir_all(&folder)?;
-        let partial = folder.join(format!(".partial_{me}"));
-        fs::write(&partial, document.to_string())?;
-        fs::rename(
-            partial,
-            folder.join(format!("quadrille_trace_rank_{me}.json")),
-        )
-    };
-    let writer = thread::Builder::new().name("quadrille-dump".into());
-    writer.spawn(move || drop(sender.send(write())))?;
-    (outcome.recv_timeout(DUMP_PATIENCE)).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
 /// A group's name, which all its members agree on, and its description.

@@ -9,9 +9,12 @@ use quadrille_schedule::abort::{Agreement, Announcement, Decision, Message, View
 
 use super::node::{Job, State};
 use super::wires::{GroupNote, JobNote, Note};
-use super::{Group, digest, lock};
+use super::{Group, digest, lock, watch};
 use crate::error::Detail;
 use crate::{Error, ErrorKind};
+
+const NO_QUORUM: &str = "has no quorum: it reaches too few ranks to go on as the job, since the \
+                         others may be doing so";
 
 /// Where a shrunken group comes from.
 #[derive(Clone)]
@@ -31,11 +34,13 @@ impl Group {
             view: View::default(),
         });
         loop {
-            let mut agreement = Agreement::new(me, origin.members().to_vec(), view);
+            let mut agreement = Agreement::new(me, origin.members().to_vec(), self.members(), view);
             casualty.inspect(|&rank| agreement.exclude(rank));
-            let Decision::Survivors(survivors, agreed) = origin.agree(agreement) else {
-                let error = Error::new(ErrorKind::Aborted, "the others go on without this rank");
-                return Err(error.blaming(me));
+            let left_out = |why| Err(Error::new(ErrorKind::Aborted, why).blaming(me));
+            let (survivors, agreed) = match origin.agree(agreement) {
+                Decision::Survivors(survivors, agreed) => (survivors, agreed),
+                Decision::Excluded => return left_out("the others go on without this rank"),
+                Decision::NoQuorum => return left_out(NO_QUORUM),
             };
             let descent = Descent {
                 origin: origin.clone(),
@@ -67,16 +72,29 @@ impl Group {
         let mut news_at = Instant::now();
         loop {
             let mut state = lock(&node.state);
-            let State { groups, gone, .. } = &mut *state;
+            let State {
+                groups,
+                gone,
+                stopped,
+                ..
+            } = &mut *state;
             let notes = groups.entry(self.id()).or_default();
             for (from, proposal) in notes.proposals.drain(..) {
                 agreement.receive(from, proposal);
             }
             for &rank in gone.iter().chain(notes.closed.keys()) {
-                agreement.exclude(rank);
+                let has_stopped = stopped.contains(&rank) || notes.closed.contains_key(&rank);
+                match has_stopped && !notes.rivals.contains(&rank) {
+                    true => agreement.retire(rank),
+                    false => agreement.exclude(rank),
+                }
             }
+            let patience = match agreement.lacks_only_quorum() {
+                true => watch::OBITUARY,
+                false => self.timeout(),
+            };
             // Not by the clock: after a freeze, the others' answers may still be unread.
-            if state.listened_since(news_at) >= self.timeout() {
+            if state.listened_since(news_at) >= patience {
                 agreement.expire();
             }
             if let Some(announcement) = agreement.announcement() {

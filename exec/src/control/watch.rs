@@ -112,7 +112,7 @@ impl<'a> Watch<'a> {
     /// Waits for `awaited` until `take` finds what it needs among the group's notes.
     pub(super) fn until<T>(
         &mut self,
-        awaited: Rank,
+        awaited: Option<Rank>,
         mut take: impl FnMut(&mut GroupState) -> Option<T>,
     ) -> Result<T, Error> {
         let node = self.group.node();
@@ -127,7 +127,7 @@ impl<'a> Watch<'a> {
                 return Ok(found);
             }
             drop(state);
-            self.check(Some(awaited))?;
+            self.check(awaited)?;
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::Shutdown;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use quadrille_schedule::Rank;
@@ -11,12 +11,13 @@ use quadrille_schedule::abort::{Message, Status, View};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
-use super::mail::Envelope;
+use super::comparison::ComparisonNote;
+use super::lock;
 use crate::error::Detail;
 use crate::fork::Uninherited;
 use crate::join::send_all;
 use crate::signature::Signature;
-use crate::sys::Poller;
+use crate::sys::{self, Poller};
 
 /// One control message. Ranks in it are those of the first job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ pub(super) enum JobNote {
 pub(super) enum GroupNote {
     /// A contribution to the next allgather.
     Mail(serde_json::Value),
-    Envelope(Envelope),
+    Comparison(ComparisonNote),
     /// Whom the sender would leave out of a shrunken communicator.
     Proposal(View),
     /// The sender has been in the collective of this number for a long time.
@@ -56,6 +57,14 @@ pub(super) struct Farewell {
     pub messages: u64,
 }
 
+pub(super) enum Arrival {
+    Note(Note),
+    /// The link has ended, and `is_exit` tells whether the peer's process is known to have.
+    End {
+        is_exit: bool,
+    },
+}
+
 /// One rank's ends of its links to all others.
 pub(crate) struct Wires {
     pub(super) outbox: Box<dyn Outbox>,
@@ -68,8 +77,8 @@ pub(super) trait Outbox: Send + Sync {
 }
 
 pub(super) trait Inbox: Send {
-    /// Waits up to `timeout`, and delivers what has come. `None` is the end of a link.
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>));
+    /// Waits up to `timeout`, and delivers what has come.
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival));
 
     /// Whether closing now could lose something that was sent.
     fn must_linger(&self) -> bool;
@@ -96,10 +105,10 @@ impl Outbox for Senders {
 }
 
 impl Inbox for mpsc::Receiver<(Rank, Note)> {
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>)) {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival)) {
         let first = self.recv_timeout(timeout).ok();
         for (from, note) in first.into_iter().chain(self.try_iter()) {
-            deliver(from, Some(note));
+            deliver(from, Arrival::Note(note));
         }
     }
 
@@ -109,7 +118,10 @@ impl Inbox for mpsc::Receiver<(Rank, Note)> {
 }
 
 /// Wires over sockets whose peers have proved the token. A note is one line of JSON.
-pub(crate) fn sockets(peers: BTreeMap<Rank, Socket>) -> std::io::Result<Wires> {
+pub(crate) fn sockets(
+    peers: BTreeMap<Rank, Socket>,
+    local_processes: BTreeMap<Rank, u32>,
+) -> std::io::Result<Wires> {
     for socket in peers.values() {
         socket.set_nonblocking(false)?;
         socket.set_tcp_nodelay(true)?;
@@ -119,20 +131,35 @@ pub(crate) fn sockets(peers: BTreeMap<Rank, Socket>) -> std::io::Result<Wires> {
     let keep = |(rank, socket)| (rank, Uninherited::new(socket));
     let peers = Arc::new(BTreeMap::from_iter(peers.into_iter().map(keep)));
     Ok(Wires {
-        outbox: Box::new(peers.clone()),
+        outbox: Box::new(Sockets {
+            peers: peers.clone(),
+            line: Mutex::default(),
+        }),
         inbox: Box::new(Lines {
             peers,
+            local_processes,
             unread,
             poller: Poller::default(),
         }),
     })
 }
 
-impl Outbox for Arc<BTreeMap<Rank, Uninherited>> {
+struct Sockets {
+    peers: Arc<BTreeMap<Rank, Uninherited>>,
+    /// Reused, since every call on a GPU sends notes.
+    line: Mutex<Vec<u8>>,
+}
+
+impl Outbox for Sockets {
     fn send(&self, to: Rank, note: &Note) {
-        let Some(socket) = self.get(&to) else { return };
-        let line = serde_json::to_string(note).expect("notes are plain data") + "\n";
-        if send_all(socket, line.as_bytes()).is_err() {
+        let Some(socket) = self.peers.get(&to) else {
+            return;
+        };
+        let line = &mut *lock(&self.line);
+        line.clear();
+        serde_json::to_writer(&mut *line, note).expect("notes are plain data");
+        line.push(b'\n');
+        if send_all(socket, line).is_err() {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -140,13 +167,15 @@ impl Outbox for Arc<BTreeMap<Rank, Uninherited>> {
 
 struct Lines {
     peers: Arc<BTreeMap<Rank, Uninherited>>,
+    /// The process ids of the peers on this host.
+    local_processes: BTreeMap<Rank, u32>,
     /// The start of a line, for each link that is still open.
     unread: Vec<(Rank, Vec<u8>)>,
     poller: Poller,
 }
 
 impl Inbox for Lines {
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Option<Note>)) {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival)) {
         self.poller.clear();
         for (rank, _) in &self.unread {
             self.poller.add(&*self.peers[rank], false);
@@ -156,10 +185,12 @@ impl Inbox for Lines {
         self.unread.retain_mut(|(rank, unread)| {
             let socket = &self.peers[rank];
             let open = ready.next() != Some(true)
-                || read_notes(socket, unread, |note| deliver(*rank, Some(note)));
+                || read_notes(socket, unread, |note| deliver(*rank, Arrival::Note(note)));
             if !open {
                 let _ = socket.shutdown(Shutdown::Both);
-                deliver(*rank, None);
+                let is_exit =
+                    (self.local_processes.get(rank)).is_some_and(|&it| sys::is_exiting(it));
+                deliver(*rank, Arrival::End { is_exit });
             }
             open
         });

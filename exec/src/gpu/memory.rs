@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUdeviceptr;
@@ -21,7 +22,7 @@ use crate::engine::Span;
 /// Making one and copying to or from it can wait for the whole GPU, and so for calls in flight.
 /// If it is dropped while there are any, it is freed when they have ended.
 pub struct DeviceMemory {
-    block: ManuallyDrop<Block>,
+    block: FreedWhenIdle<Block>,
     stream: OwnStream,
 }
 
@@ -31,7 +32,7 @@ impl DeviceMemory {
         let gpu = Device::open(device)?.bind()?;
         Ok(Self {
             stream: OwnStream::new(&gpu)?,
-            block: ManuallyDrop::new(Block::new(&gpu, bytes)?),
+            block: FreedWhenIdle::new(Block::new(&gpu, bytes)?),
         })
     }
 
@@ -99,13 +100,27 @@ impl fmt::Debug for DeviceMemory {
 
 /// Freeing waits for the whole GPU, and a request's buffers can be dropped by the very thread that
 /// watches later calls for failures.
-impl Drop for DeviceMemory {
+pub struct FreedWhenIdle<T: Send + 'static>(ManuallyDrop<T>);
+
+impl<T: Send> FreedWhenIdle<T> {
+    pub fn new(memory: T) -> Self {
+        Self(ManuallyDrop::new(memory))
+    }
+}
+
+impl<T: Send> Deref for FreedWhenIdle<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Send> Drop for FreedWhenIdle<T> {
     fn drop(&mut self) {
         let mut activity = lock(&ACTIVITY);
         // SAFETY: the field is not used again.
-        activity
-            .unfreed
-            .push(unsafe { ManuallyDrop::take(&mut self.block) });
+        (activity.unfreed).push(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));
         activity.free_if_idle();
     }
 }
@@ -117,7 +132,7 @@ static ACTIVITY: Mutex<Activity> = Mutex::new(Activity {
 
 struct Activity {
     busy_queues: usize,
-    unfreed: Vec<Block>,
+    unfreed: Vec<Box<dyn Send>>,
 }
 
 impl Activity {
@@ -128,7 +143,7 @@ impl Activity {
     }
 }
 
-/// While one of these exists, no [`DeviceMemory`] is freed.
+/// While one of these exists, no [`FreedWhenIdle`] is freed.
 pub struct Busy(());
 
 impl Busy {

@@ -6,6 +6,7 @@ mod bandwidth;
 mod compiler;
 mod device;
 mod driver;
+mod gate;
 mod graph;
 mod job;
 mod kernels;
@@ -18,6 +19,7 @@ mod queue;
 mod stream;
 
 pub use bandwidth::{KernelBandwidth, kernel_bandwidth};
+pub(crate) use gate::Gate;
 pub use memory::DeviceMemory;
 pub(crate) use nccl::open as open_nccl;
 pub(crate) use one_card::open as open_cuda;

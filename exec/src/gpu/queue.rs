@@ -8,6 +8,7 @@ use super::device::{self, Bound};
 use super::memory::Busy;
 use super::stream::{Event, Stream};
 use crate::Error;
+use crate::transport::Work;
 
 /// How long an abort or a shutdown may take before its resources are left behind.
 pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
@@ -30,6 +31,14 @@ impl Queue {
         self.ends
             .back()
             .map_or(Ok(()), |end| stream.wait_for(gpu, end))
+    }
+
+    /// Ends a call. One that was posted counts as finished only when it has passed its gate.
+    pub fn end_call(&mut self, gpu: &Bound, stream: Stream, work: &Work) -> Result<(), Error> {
+        if let Some((gate, call)) = work.gate {
+            gate.hold(gpu, stream, call)?;
+        }
+        self.end(gpu, stream)
     }
 
     pub fn end(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {

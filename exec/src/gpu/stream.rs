@@ -23,18 +23,24 @@ impl Stream {
             // NCCL would launch from a thread of its own, and so on another stream.
             return Err(missing("the per-thread default stream cannot be used"));
         }
-        let (stream, mut capturing) = (Self(handle), 0_u32);
-        // SAFETY: the caller's stream is valid, and the status is a 32-bit enum.
-        unsafe {
-            gpu.driver()
-                .cuStreamIsCapturing(stream.raw(), (&raw mut capturing).cast())
-        }?;
-        if capturing != 0 {
+        let stream = Self(handle);
+        if stream.is_capturing(gpu)? {
             return Err(missing(
                 "the stream is being captured; ask for graphs in the options instead",
             ));
         }
         Ok(stream)
+    }
+
+    pub fn from_raw(handle: usize) -> Self {
+        Self(handle)
+    }
+
+    pub fn is_capturing(self, gpu: &Bound) -> Result<bool, Error> {
+        let mut status = 0_u32;
+        // SAFETY: the stream is alive, and the status is a 32-bit enum.
+        unsafe { (gpu.driver()).cuStreamIsCapturing(self.raw(), (&raw mut status).cast()) }?;
+        Ok(status != 0)
     }
 
     pub fn raw(self) -> CUstream {

@@ -62,6 +62,7 @@ pub(super) fn connect(
     let meeting = Meeting {
         me,
         key,
+        checks_user: false,
         dial: far
             .iter()
             .filter(|&&rank| rank < me)

@@ -301,18 +301,17 @@ impl HostCall<'_, '_> {
     fn explain(&mut self, message: &Message, fault: Fault) -> Error {
         let group = &self.transport.group;
         let (me, ours) = (group.in_job(group.rank()), self.terms.signature);
-        let error = match fault {
-            Fault::Broken => return self.watch.link_down(message.peer),
+        let peer = group.in_job(message.peer);
+        match fault {
+            Fault::Broken => self.watch.link_down(message.peer),
             Fault::Unexpected(header) if header.signature != ours => {
-                ours.mismatch(header.signature, me)
+                ours.mismatch(header.signature, me).blaming(peer)
             }
             Fault::Unexpected(header) => {
                 let [sent, expected] = [header.bytes, message.data.bytes as u64]
                     .map(|bytes| bytes / self.terms.element_bytes as u64);
-                let text = format!("sends a count of {sent} where rank {me} expects {expected}");
-                Error::new(ErrorKind::Mismatch, text)
+                Error::unequal_counts([peer, me], sent, expected)
             }
-        };
-        error.blaming(group.in_job(message.peer))
+        }
     }
 }

@@ -4,21 +4,29 @@
 //! touched cost nothing, and the file has no name, so it goes with its last process.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use memmap2::MmapRaw;
 
 use super::queue::{BULK_BYTES_MAX, CONTROL_BYTES};
+use crate::control::lock;
 use crate::sys;
 
 const PAGE: usize = 4096;
 
-/// One rank's mapping of the segment.
+/// This process's mappings, by inode. Ranks that are threads share one, since a mapping for each
+/// would take address space as the cube of their number.
+static MAPPINGS: Mutex<BTreeMap<u64, Weak<MmapRaw>>> = Mutex::new(BTreeMap::new());
+
+/// One rank's view of the segment.
 pub(super) struct Segment {
-    map: MmapRaw,
+    map: Arc<MmapRaw>,
     ranks: usize,
     /// This rank's number on the node.
     me: usize,
@@ -39,7 +47,13 @@ impl Segment {
     }
 
     pub fn map(file: &File, ranks: usize, me: usize) -> io::Result<Self> {
-        let map = MmapRaw::map_raw(file)?;
+        let (inode, mut mappings) = (file.metadata()?.ino(), lock(&MAPPINGS));
+        mappings.retain(|_, map| map.strong_count() > 0);
+        let map = match mappings.get(&inode).and_then(Weak::upgrade) {
+            Some(map) => map,
+            None => Arc::new(MmapRaw::map_raw(file)?),
+        };
+        mappings.insert(inode, Arc::downgrade(&map));
         if map.len() != queue_offset(ranks, ranks * ranks) || me >= ranks {
             return Err(io::Error::other("it has the wrong size"));
         }

@@ -4,16 +4,17 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use quadrille_schedule::Rank;
 use socket2::{SockAddr, Socket, Type};
 
-use crate::sys::Poller;
+use crate::sys::{self, Poller};
 use crate::{Error, ErrorKind};
 
 /// Ends with the version of everything that ranks say to each other.
-const MAGIC: &[u8; 12] = b"quadrille/01";
+const MAGIC: &[u8; 12] = b"quadrille/02";
 /// The magic, a rank and a random challenge.
 const HELLO_BYTES: usize = 32;
 /// A hello, and then the proof: a keyed hash of both hellos.
@@ -26,6 +27,8 @@ const RETRY: Duration = Duration::from_millis(5);
 pub(crate) struct Meeting<'a> {
     pub me: Rank,
     pub key: [u8; 32],
+    /// Whether peers, which must then be on Unix sockets, also have to be this user's processes.
+    pub checks_user: bool,
     pub dial: BTreeMap<Rank, SockAddr>,
     pub listener: Option<&'a Socket>,
     pub expect: BTreeSet<Rank>,
@@ -56,7 +59,10 @@ impl Meeting<'_> {
             poller.clear();
             let before = met.len();
             for mut handshake in std::mem::take(&mut pending) {
-                match (handshake.advance(&self.key), handshake.dialled) {
+                match (
+                    handshake.advance(&self.key, self.checks_user),
+                    handshake.dialled,
+                ) {
                     (Ok(peer), None) if self.expect.remove(&peer) => {
                         met.insert(peer, handshake.socket);
                     }
@@ -71,7 +77,7 @@ impl Meeting<'_> {
                     (Err(error), Some(peer)) if error.kind() == io::ErrorKind::InvalidData => {
                         let message = format!(
                             "the process at the address of rank {} is not in this job: \
-                             its token, job size or version differs",
+                             its user, token, job size or version differs",
                             peer.0
                         );
                         return Err(Error::new(ErrorKind::Mismatch, message));
@@ -149,7 +155,7 @@ impl Handshake {
     }
 
     /// The peer's rank once both ends have given proof. `InvalidData` means that its proof is wrong.
-    fn advance(&mut self, key: &[u8; 32]) -> io::Result<Rank> {
+    fn advance(&mut self, key: &[u8; 32], checks_user: bool) -> io::Result<Rank> {
         // The role keeps a stranger from passing one listener's proof on to another.
         let dialler = self.dialled.is_some();
         let proof = |dialler: bool, prover: &[u8], verifier: &[u8]| {
@@ -157,7 +163,8 @@ impl Handshake {
             blake3::keyed_hash(key, &[&[dialler as u8], hellos[0], hellos[1]].concat())
         };
         self.exchange(HELLO_BYTES)?;
-        if !self.theirs.starts_with(MAGIC) {
+        let user = || sys::socket_peer(self.socket.as_raw_fd()).map(|peer| peer.uid);
+        if !self.theirs.starts_with(MAGIC) || checks_user && user() != Some(sys::user()) {
             return Err(io::ErrorKind::InvalidData.into());
         }
         if self.ours.len() == HELLO_BYTES {

@@ -14,10 +14,15 @@ pub struct Launch {
     pub rank: Rank,
     /// The number of ranks.
     pub size: usize,
-    /// What ranks must prove to each other. It is never sent.
+    /// What ranks must prove to each other. It is never sent. One that the caller chooses must be
+    /// secret. One made from the launcher's job id is not, so ranks then prove their user too.
     pub token: String,
     /// The `host:port` where rank 0 listens. `None` means that all ranks are on this host.
     pub address: Option<String>,
+    /// The token that was made from the launcher's variables, which other users can guess.
+    job_id: Option<String>,
+    /// Whether ranks on other hosts are known to call [`address`](Self::address).
+    pub(super) spans_hosts: bool,
 }
 
 /// Leaves out the token.
@@ -81,6 +86,8 @@ impl Launch {
             size,
             token: token.into(),
             address: None,
+            job_id: None,
+            spans_hosts: true,
         }
     }
 
@@ -101,8 +108,9 @@ impl Launch {
             return Ok(None);
         };
         let (rank, size) = (Rank(number(launcher.rank)?), number(launcher.size)?);
-        let local_size = launcher.local_size.iter().find_map(|it| number(it).ok());
-        let one_host = size == 1 || local_size == Some(size);
+        // Slurm's is a list such as `4(x2)` when there are several hosts.
+        let local_size = launcher.local_size.iter().find(|it| get(it).is_some());
+        let one_host = size == 1 || local_size.is_some_and(|it| number(it).ok() == Some(size));
         let address = match (get("QUADRILLE_ADDRESS"), get("MASTER_ADDR")) {
             (Some(address), _) => Some(address),
             _ if one_host => None,
@@ -125,21 +133,22 @@ impl Launch {
             let proxy = number("PMI_FD")
                 .ok()
                 .filter(|_| launcher.rank == "PMI_RANK");
-            let proxy = proxy.and_then(|descriptor| sys::socket_maker(descriptor as i32));
+            let proxy = proxy.and_then(|descriptor| sys::socket_peer(descriptor as i32));
+            let proxy = proxy.map(|peer| peer.pid as u32).filter(|&pid| pid > 0);
             let parent = id.is_empty().then(std::os::unix::process::parent_id);
             id.extend(proxy.or(parent).map(|process| process.to_string()));
         }
-        let token = get("QUADRILLE_TOKEN").unwrap_or_else(|| id.join("/"));
-        if token.is_empty() {
-            return Err(Error::invalid(
-                "the launcher gives no job id: set QUADRILLE_TOKEN, to one value on all ranks",
-            ));
-        }
+        let (token, job_id) = match get("QUADRILLE_TOKEN") {
+            Some(token) => (token, None),
+            None => (id.join("/"), Some(id.join("/"))),
+        };
         let launch = Self {
             rank,
             size: size as usize,
             token,
             address,
+            job_id,
+            spans_hosts: !one_host && local_size.is_some(),
         };
         launch.validate()?;
         Ok(Some(launch))
@@ -157,9 +166,14 @@ impl Launch {
         Ok(ranks)
     }
 
-    pub(super) fn key(&self) -> [u8; 32] {
-        let secret = format!("{} {}", self.size, self.token);
-        blake3::derive_key("quadrille job token", secret.as_bytes())
+    pub(super) fn is_token_secret(&self) -> bool {
+        self.job_id.as_ref() != Some(&self.token)
+    }
+
+    /// `more` is whatever else the ranks share and others do not know.
+    pub(super) fn key(&self, more: &[u8]) -> [u8; 32] {
+        let token = format!("{} {}\0", self.size, self.token);
+        blake3::derive_key("quadrille job token", &[token.as_bytes(), more].concat())
     }
 }
 
@@ -205,9 +219,30 @@ mod tests {
             ),
             (format!("{slurm} QUADRILLE_ADDRESS=b:1"), Some("b:1"), "9/0"),
         ] {
-            let mut expected = Launch::new(Rank(1), 4, token);
-            expected.address = address.map(String::from);
-            assert_eq!(read(&variables).unwrap(), Some(expected), "{variables}");
+            let launch = read(&variables).unwrap().unwrap();
+            let found = (
+                launch.rank,
+                launch.size,
+                launch.address.as_deref(),
+                &*launch.token,
+            );
+            assert_eq!(found, (Rank(1), 4, address, token), "{variables}");
+            assert_eq!(launch.is_token_secret(), token == "t", "{variables}");
+        }
+    }
+
+    #[test]
+    fn a_job_spans_hosts_only_if_its_launcher_says_so() {
+        let torch = "RANK=1 WORLD_SIZE=4 MASTER_ADDR=a MASTER_PORT=7";
+        let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 QUADRILLE_ADDRESS=b:1";
+        for (variables, expected) in [
+            (torch.to_owned(), false),
+            (format!("{torch} LOCAL_WORLD_SIZE=2"), true),
+            (format!("{slurm} SLURM_STEP_TASKS_PER_NODE=4"), false),
+            (format!("{slurm} SLURM_STEP_TASKS_PER_NODE=2(x2)"), true),
+        ] {
+            let launch = read(&variables).unwrap().unwrap();
+            assert_eq!(launch.spans_hosts, expected, "{variables}");
         }
     }
 
@@ -223,10 +258,6 @@ mod tests {
             ("RANK=2 WORLD_SIZE=2 LOCAL_WORLD_SIZE=2", "has no rank 2"),
             ("PMI_RANK=0 PMI_SIZE=4 MPI_LOCALNRANKS=2", "set MASTER_ADDR"),
             ("RANK=0 WORLD_SIZE=2 MASTER_ADDR=a", "MASTER_PORT must be"),
-            (
-                "RANK=0 WORLD_SIZE=2 QUADRILLE_ADDRESS=a:1",
-                "set QUADRILLE_TOKEN",
-            ),
             (
                 "RANK=0 WORLD_SIZE=1000000000 MASTER_ADDR=a MASTER_PORT=1",
                 "1 to 4096 ranks",

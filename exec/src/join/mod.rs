@@ -5,6 +5,7 @@
 mod handshake;
 mod launcher;
 mod rendezvous;
+mod secret;
 
 pub(crate) use handshake::{Meeting, listen};
 pub use launcher::Launch;
@@ -38,8 +39,9 @@ struct Contact {
     place: Place,
     /// The options that ranks must share.
     settings: String,
-    /// Makes the job's identity differ from that of every earlier one.
-    salt: u64,
+    /// This rank's random share of the job's identity and key.
+    salt: [u8; 32],
+    pid: u32,
 }
 
 /// The root groups of a job whose ranks are threads of this process.
@@ -111,19 +113,23 @@ fn through(
             node: options.node,
         },
         settings: options.shared_settings(),
-        salt: digest(random()?),
+        salt: random()?,
+        pid: std::process::id(),
     };
     let text = serde_json::to_string(&mine).expect("a contact is plain data");
     let texts = exchange(text)?;
     let contacts = read_contacts(&texts, &ranks, options.backend)?;
 
     let job = digest(&texts);
-    let key = blake3::keyed_hash(&launch.key(), &job.to_le_bytes()).into();
+    // So the key is secret if either the token or the exchange is.
+    let proved = star.map_or_else(|| launch.key(&[]), |star| star.key);
+    let key = blake3::keyed_hash(&proved, texts.concat().as_bytes()).into();
     let (lower, higher) = ranks.split_at(launch.rank.index());
     let addresses = contacts.iter().map(|contact| contact.address.into());
     let meeting = Meeting {
         me,
         key,
+        checks_user: false,
         dial: lower.iter().copied().zip(addresses).collect(),
         listener: Some(&listener),
         expect: higher[1..].iter().copied().collect(),
@@ -133,7 +139,10 @@ fn through(
         Some(star) => star.oversee(|news| meeting.hold(|missing| news().and(check(missing)))),
         None => meeting.hold(check),
     }?;
-    let wires = control::sockets(peers).map_err(|error| Error::io("set up a link", error))?;
+    let local = (ranks.iter().zip(&contacts)).filter(|(_, it)| it.place.host == mine.place.host);
+    let local = local.map(|(&rank, contact)| (rank, contact.pid)).collect();
+    let wires =
+        control::sockets(peers, local).map_err(|error| Error::io("set up a link", error))?;
     let mut places = vec![Place { host: 0, node: 0 }; highest + 1];
     for (rank, contact) in ranks.iter().zip(&contacts) {
         places[rank.index()] = contact.place;

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket};
 
-use super::{LOOPBACK, Launch, Meeting, deadline, listen, send_all};
+use super::{LOOPBACK, Launch, Meeting, deadline, listen, secret, send_all};
 use crate::control::digest;
 use crate::error::Detail;
-use crate::sys::Poller;
+use crate::sys::{self, Poller};
 use crate::{Error, ErrorKind};
 
 const HUB: Rank = Rank(0);
@@ -30,6 +30,8 @@ type News<T> = Result<T, (Option<Rank>, Detail)>;
 /// Rank 0's connections to all others, or another rank's connection to rank 0.
 pub(super) struct Star {
     me: Rank,
+    /// What every rank has proved.
+    pub key: [u8; 32],
     sockets: BTreeMap<Rank, Socket>,
     timeout: Duration,
 }
@@ -40,17 +42,27 @@ impl Star {
         let name = launch.address.as_deref().unwrap_or("this job's socket");
         let address = hub_address(launch)
             .map_err(|error| Error::io(format_args!("resolve `{name}`"), error))?;
+        // Anyone can guess a job id. On a Unix socket the kernel vouches for the peer's user.
+        let is_guessable = !launch.is_token_secret();
+        let uses_file = is_guessable && launch.address.is_some();
+        let secret = uses_file.then(secret::of_user).transpose()?;
         let mut meeting = Meeting {
             me: launch.rank,
-            key: launch.key(),
+            key: launch.key(&secret.unwrap_or_default()),
+            checks_user: is_guessable && !uses_file,
             dial: BTreeMap::new(),
             listener: None,
             expect: Default::default(),
         };
+        let (key, wide) = (meeting.key, wide_address(name, &address));
         let listener;
         if launch.rank == HUB {
-            listener = listen(&listening_address(name, address))
-                .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
+            listener = listen(
+                wide.as_ref()
+                    .filter(|_| launch.spans_hosts)
+                    .unwrap_or(&address),
+            )
+            .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
             meeting.listener = Some(&listener);
             meeting.expect.extend((1..launch.size as u32).map(Rank));
         } else {
@@ -58,10 +70,13 @@ impl Star {
         }
         let mut star = Self {
             me: launch.rank,
+            key,
             sockets: BTreeMap::new(),
             timeout,
         };
         let met = meeting.gather(&mut star.sockets, deadline(timeout));
+        let met =
+            met.map_err(|error| advise(error, uses_file, wide.is_some() && !launch.spans_hosts));
         if star.me == HUB {
             let ip = star.announce(
                 met.map(|()| star.outward_ip().unwrap_or(LOOPBACK)),
@@ -70,7 +85,7 @@ impl Star {
             return Ok((star, ip));
         }
         met?;
-        // A rank that came over loopback is on rank 0's host, and is reached as that is.
+        // A rank on rank 0's host is reached as that is.
         let hub_ip = star.hear(HUB)?;
         let ip = star.outward_ip().unwrap_or(hub_ip);
         Ok((star, ip))
@@ -129,9 +144,11 @@ impl Star {
 
     /// This rank's end of a connection that leaves the host.
     fn outward_ip(&self) -> Option<IpAddr> {
-        let own_end = |socket: &Socket| Some(socket.local_addr().ok()?.as_socket()?.ip());
-        let mut ips = self.sockets.values().filter_map(own_end);
-        ips.find(|ip| !ip.to_canonical().is_loopback())
+        let ip = |end: io::Result<SockAddr>| Some(end.ok()?.as_socket()?.ip());
+        self.sockets.values().find_map(|socket| {
+            let (own, peer) = (ip(socket.local_addr())?, ip(socket.peer_addr()));
+            (Some(own) != peer && !own.to_canonical().is_loopback()).then_some(own)
+        })
     }
 
     fn announce<T, N: Serialize>(
@@ -199,28 +216,46 @@ impl Star {
 /// port, and leaves no file behind.
 fn hub_address(launch: &Launch) -> io::Result<SockAddr> {
     let Some(address) = &launch.address else {
-        return SockAddr::unix(format!("\0quadrille-{:016x}", digest(launch.key())));
+        // Two users' jobs can have one id.
+        let user = (!launch.is_token_secret()).then(sys::user);
+        return SockAddr::unix(format!(
+            "\0quadrille-{:016x}",
+            digest((launch.key(&[]), user))
+        ));
     };
     // Every rank must pick the same one of a name's addresses.
     let first = address.to_socket_addrs()?.min();
     Ok(first.ok_or(io::ErrorKind::NotFound)?.into())
 }
 
-/// Debian and Ubuntu resolve a host's own name to loopback, where other hosts cannot call.
-fn listening_address(name: &str, resolved: SockAddr) -> SockAddr {
+/// Debian and Ubuntu resolve a host's own name to loopback, where other hosts cannot call. For such
+/// a name, this is the address that they can.
+fn wide_address(name: &str, resolved: &SockAddr) -> Option<SockAddr> {
     let host = name.rsplit_once(':').map_or(name, |(host, _)| host);
     let means_loopback = host.eq_ignore_ascii_case("localhost")
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
-    match resolved.as_socket() {
-        Some(address) if address.ip().is_loopback() && !means_loopback => {
-            let any: IpAddr = match address {
-                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-            };
-            SocketAddr::new(any, address.port()).into()
-        }
-        _ => resolved,
+    let address = (resolved.as_socket()).filter(|it| it.ip().is_loopback() && !means_loopback)?;
+    let any: IpAddr = match address {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Some(SocketAddr::new(any, address.port()).into())
+}
+
+/// Adds the likely reasons why ranks on several hosts have not met.
+fn advise(mut error: Error, uses_file: bool, stays_on_loopback: bool) -> Error {
+    if stays_on_loopback && error.kind() == ErrorKind::Timeout {
+        error = error.advising(
+            "Rank 0 listens on loopback only: if the job spans hosts, set LOCAL_WORLD_SIZE",
+        );
     }
+    if uses_file {
+        error = error.advising(&format!(
+            "Hosts that do not share ~/{} need a copy of it, or QUADRILLE_TOKEN",
+            secret::FILE
+        ));
+    }
+    error
 }
 
 #[cfg(test)]
@@ -228,17 +263,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rank_zero_listens_widely_only_for_a_host_name_that_resolves_to_loopback() {
+    fn only_a_host_name_that_resolves_to_loopback_has_a_wide_address() {
         for (name, resolved, expected) in [
-            ("node1:7", "127.0.1.1:7", "0.0.0.0:7"),
-            ("node1:7", "10.0.0.1:7", "10.0.0.1:7"),
-            ("localhost:7", "127.0.0.1:7", "127.0.0.1:7"),
-            ("127.0.0.1:7", "127.0.0.1:7", "127.0.0.1:7"),
-            ("[::1]:7", "[::1]:7", "[::1]:7"),
+            ("node1:7", "127.0.1.1:7", Some("0.0.0.0:7")),
+            ("node1:7", "10.0.0.1:7", None),
+            ("localhost:7", "127.0.0.1:7", None),
+            ("127.0.0.1:7", "127.0.0.1:7", None),
+            ("[::1]:7", "[::1]:7", None),
         ] {
             let address = |text: &str| SockAddr::from(text.parse::<SocketAddr>().unwrap());
-            let chosen = listening_address(name, address(resolved));
-            assert_eq!(chosen, address(expected), "{name}");
+            let wide = wide_address(name, &address(resolved));
+            assert_eq!(wide, expected.map(address), "{name}");
         }
     }
 }

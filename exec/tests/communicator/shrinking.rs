@@ -28,3 +28,36 @@ fn only_the_rank_that_comes_late_is_left_out_though_all_deadlines_pass_together(
     assert_eq!(outcomes[0], Err(ErrorKind::Aborted));
     assert_eq!(outcomes[1..], vec![Ok(Vec::from_iter((1..6).map(Rank))); 5]);
 }
+
+/// Neither part hears from the other in time, as when a network splits.
+#[test]
+fn only_a_part_with_a_quorum_goes_on() {
+    let mut options = options(Backend::Threads);
+    options.timeout = Duration::from_secs(2);
+    for (part, goes_on) in [(&[0, 3][..], true), (&[1, 2], false), (&[0], false)] {
+        let ended = Barrier::new(4);
+        let outcomes = job(4, &options, |comm| {
+            if !part.contains(&comm.rank().0) {
+                ended.wait();
+                return None;
+            }
+            let shrunk = comm.shrink();
+            ended.wait();
+            Some(shrunk.map(|comm| comm.size()))
+        });
+        for outcome in outcomes.into_iter().flatten() {
+            match outcome {
+                Ok(size) => assert!(goes_on && size == part.len(), "{part:?}"),
+                Err(error) => assert!(!goes_on && error.message().contains("quorum"), "{error}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn the_last_rank_goes_on_if_the_others_have_left() {
+    let sizes = job(4, &options(Backend::Threads), |comm| {
+        (comm.rank() == Rank(3)).then(|| comm.shrink().unwrap().size())
+    });
+    assert_eq!(sizes[3], Some(1));
+}

@@ -22,6 +22,8 @@ pub fn judge(scenario: &Scenario, notes: &[Vec<Note>], folder: &Path) -> Duratio
             .map(Rank)
             .filter(|&rank| Some(rank) != casualty),
     );
+    // Rank 1 cannot tell a frozen rank 0 from one that goes on alone.
+    let has_quorum = (fault, scenario.ranks, victim) != (Fault::Stop, 2, Rank(0));
     let mut delay = Duration::ZERO;
     for (me, own) in (0..).map(Rank).zip(notes) {
         if me == victim && matches!(fault, Fault::Kill | Fault::Stop) {
@@ -56,14 +58,11 @@ pub fn judge(scenario: &Scenario, notes: &[Vec<Note>], folder: &Path) -> Duratio
                 "{context}"
             ),
         }
-        // Two ranks that lose their only control link cannot agree on anything.
-        if !(fault == Fault::Cut && scenario.ranks == 2 && members.as_deref() == Some(&[me])) {
-            assert_eq!(
-                members.as_ref(),
-                Some(&survivors).filter(|all| all.contains(&me)),
-                "{context}"
-            );
-        }
+        assert_eq!(
+            members.as_ref(),
+            Some(&survivors).filter(|all| has_quorum && all.contains(&me)),
+            "{context}"
+        );
         assert!(
             folder
                 .join(format!("quadrille_trace_rank_{me}.json"))

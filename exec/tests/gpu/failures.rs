@@ -3,8 +3,10 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use quadrille_exec::{Backend, Buffers, Call, Communicator, DataType, DeviceMemory, ErrorKind};
-use quadrille_schedule::Rank;
+use quadrille_exec::{
+    Backend, Buffers, Call, Communicator, DataType, DeviceMemory, ErrorKind, ReduceOp,
+};
+use quadrille_schedule::{Choice, Collective, Rank};
 
 use crate::job::{self, OnStream, allreduce, download, in_place, sum_of_ranks, upload, uses};
 
@@ -180,6 +182,49 @@ fn ranks_that_disagree_are_told_before_nccl_is_called() {
             "{error}"
         );
         assert_eq!(uses("ncclSend"), 0);
+    });
+}
+
+#[test]
+fn by_default_no_call_on_which_ranks_disagree_succeeds() {
+    job::ranks(&job::options(Backend::Nccl), 3, |mut comm| {
+        for algorithm in ["reduce/nccl", "reduce/binomial"] {
+            let reduce =
+                |count| Call::of(Collective::Reduce, count).algorithm(Choice::named(algorithm));
+            for (odd_call, odd_type) in [
+                (reduce(8), DataType::I32),
+                (reduce(9), DataType::F32),
+                (reduce(9).op(ReduceOp::Max), DataType::I32),
+                (reduce(9).root(Rank(2)), DataType::I32),
+            ] {
+                let (call, data_type) = match comm.rank().0 {
+                    1 => (odd_call, odd_type),
+                    _ => (reduce(9), DataType::I32),
+                };
+                let mut memory = upload(&comm, &[0; 9]);
+                let buffers = Buffers::device(data_type, None, &mut memory);
+                let error = comm.run(&call, buffers).unwrap_err();
+                assert_eq!(
+                    (error.kind(), error.rank()),
+                    (ErrorKind::Mismatch, Some(Rank(1))),
+                    "{error}"
+                );
+                comm = comm.shrink().unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn nor_does_a_message_whose_ends_disagree() {
+    job::ranks(&job::options(Backend::Nccl), 2, |mut comm| {
+        let call = match comm.rank().0 {
+            0 => Call::send(Rank(1), 8),
+            _ => Call::recv(Rank(0), 9),
+        };
+        let mut memory = upload(&comm, &[0; 9]);
+        let error = comm.run(&call, in_place(&mut memory)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
     });
 }
 

@@ -1,7 +1,7 @@
 //! Runs a test again in processes that find the stand-ins, which also audit them for leaks.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -27,20 +27,8 @@ pub fn processes(backend: Backend, count: usize, body: impl FnOnce()) {
             body()
         };
     }
-    let (gpus, test) = (Installation::new().unwrap(), thread::current());
-    let start = |rank: usize| {
-        let mut command = gpus.command(env::current_exe().unwrap());
-        command.args(["--exact", test.name().unwrap(), "--nocapture"]);
-        command
-            .env("BACKEND", backend.to_string())
-            .env("RANK", rank.to_string());
-        command.envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, count.to_string())));
-        command.envs(
-            ["QUADRILLE_TOKEN", "QUADRILLE_DUMP_DIR", "STAND_IN_TRACE"]
-                .map(|name| (name, gpus.root())),
-        );
-        command.stdout(Stdio::null()).spawn().unwrap()
-    };
+    let gpus = Installation::new().unwrap();
+    let start = |rank| command(&gpus, backend, rank, count).spawn().unwrap();
     let mut running: Vec<_> = (0..count).map(start).collect();
     while !running.is_empty() {
         thread::sleep(Duration::from_millis(2));
@@ -59,6 +47,21 @@ pub fn processes(backend: Backend, count: usize, body: impl FnOnce()) {
         gpus.root().join("0").exists(),
         "the test did not reach the stand-ins"
     );
+}
+
+/// Runs the current test again, as one rank of `count`.
+pub fn command(gpus: &Installation, backend: Backend, rank: usize, count: usize) -> Command {
+    let mut command = gpus.command(env::current_exe().unwrap());
+    command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
+    command
+        .env("BACKEND", backend.to_string())
+        .env("RANK", rank.to_string());
+    command.envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, count.to_string())));
+    command.envs(
+        ["QUADRILLE_TOKEN", "QUADRILLE_DUMP_DIR", "STAND_IN_TRACE"].map(|name| (name, gpus.root())),
+    );
+    command.stdout(Stdio::null());
+    command
 }
 
 /// Runs `body` on each rank of a job.

@@ -1,12 +1,15 @@
 //! Calls keep their place on the caller's stream.
 
+use std::process::Stdio;
 use std::ptr::null_mut;
-use std::thread;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use cudarc::driver::sys::{self as cuda, CUresult::CUDA_SUCCESS};
-use quadrille_exec::{Backend, Communicator, DeviceMemory, ErrorKind};
+use quadrille_exec::{Backend, Communicator, DeviceMemory, ErrorKind, Request};
+use quadrille_stand_ins::Installation;
 
-use crate::job::{self, OnStream, allreduce, download, upload};
+use crate::job::{self, OnStream, allreduce, download, sum_of_ranks, upload};
 
 /// A stream of the caller's own, in the context that PyTorch would use.
 struct Stream(cuda::CUstream, i32);
@@ -34,10 +37,14 @@ impl Stream {
     }
 
     fn wait(&self) {
-        // SAFETY: the stream is alive.
-        while unsafe { cuda::cuStreamQuery(self.0) } != CUDA_SUCCESS {
+        while !self.is_idle() {
             thread::yield_now();
         }
+    }
+
+    fn is_idle(&self) -> bool {
+        // SAFETY: the stream is alive.
+        unsafe { cuda::cuStreamQuery(self.0) == CUDA_SUCCESS }
     }
 
     fn lend(&self, memory: DeviceMemory) -> OnStream {
@@ -123,4 +130,62 @@ fn a_stream_that_is_being_captured_is_refused() {
             cuda::cuGraphDestroy(graph);
         }
     });
+}
+
+/// Rank 0 posts a call, which rank 1 makes with another count or never makes.
+fn post_a_failing_call(
+    comm: &mut Communicator,
+    stream: &Stream,
+    differs: bool,
+) -> Option<Request<OnStream>> {
+    sum_of_ranks(comm, "ring").unwrap();
+    let (rank, memory) = (comm.rank().0, upload(comm, &[0; 9]));
+    if rank == 1 && !differs {
+        thread::sleep(Duration::from_millis(200));
+        comm.abort("gives up");
+        return None;
+    }
+    Some(comm.post(&allreduce("ring", 8 + u64::from(rank)), stream.lend(memory)))
+}
+
+#[test]
+fn a_stream_stays_behind_a_failed_call_until_the_status_is_taken() {
+    job::on_both(2, |mut comm| {
+        let stream = Stream::new(&comm);
+        for differs in [true, false] {
+            if let Some(request) = post_a_failing_call(&mut comm, &stream, differs) {
+                let began = Instant::now();
+                while began.elapsed() < Duration::from_secs(1) {
+                    assert!(!stream.is_idle());
+                    thread::sleep(Duration::from_millis(1));
+                }
+                assert!(request.wait().is_err());
+                stream.wait();
+            }
+            comm = comm.shrink().unwrap();
+        }
+        assert_eq!(sum_of_ranks(&mut comm, "ring").unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_process_that_only_waits_for_its_stream_is_ended() {
+    if env::var("BACKEND").is_ok() {
+        let mut options = job::options(Backend::Nccl);
+        options.unseen_error_timeout = Duration::from_millis(200);
+        let mut comm = Communicator::from_env(&options).unwrap();
+        let stream = Stream::new(&comm);
+        let _request = post_a_failing_call(&mut comm, &stream, false);
+        return stream.wait();
+    }
+    let gpus = Installation::new().unwrap();
+    let ranks = [0, 1].map(|rank| {
+        let mut command = job::command(&gpus, Backend::Nccl, rank, 2);
+        command.stderr(Stdio::piped()).spawn().unwrap()
+    });
+    let [ended, _] = ranks.map(|rank| rank.wait_with_output().unwrap());
+    let said = String::from_utf8(ended.stderr).unwrap();
+    assert_eq!(ended.status.code(), Some(1), "{said}");
+    assert!(said.contains("rank 1: gives up"), "{said}");
+    assert!(gpus.root().join("quadrille_trace_rank_0.json").exists());
 }

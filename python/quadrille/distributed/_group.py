@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import warnings
+import weakref
 from datetime import timedelta
 from typing import Any
 
@@ -42,6 +43,8 @@ class Group:
         self.job, self._host, self._name = job, host, name
         self._members, self._rank, self._timeout = members, rank, timeout
         self._gpu: tuple[torch.device, _native.Communicator] | None = None
+        # The completer holds a call until it has ended.
+        self._on_gpu: weakref.WeakSet[Work] = weakref.WeakSet()
         self._channels: dict[tuple[str, int, torch.device], Inbox | Outbox] = {}
         self._completer = Worker(name)
         self._making = threading.Lock()
@@ -64,6 +67,12 @@ class Group:
 
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Finished:
         """As with NCCL, it comes after the work on the GPU's current stream."""
+        # The stream may hold calls of any group, and one that fails must stop the barrier.
+        for group in _open.copy():
+            with group._making:
+                unfinished = list(group._on_gpu)
+            for work in unfinished:
+                Work.wait(work)
         if self._gpu is not None:
             torch.cuda.current_stream(self._gpu[0]).synchronize()
         operation = Operation()
@@ -83,6 +92,7 @@ class Group:
                 "the process group has been destroyed, or is a forked parent's"
             )
         message = Message(call, tensor, peer, tag)
+        message.job = self.job
         with self._making:
             key = call, peer, tensor.device
             if key not in self._channels:
@@ -132,7 +142,10 @@ class Group:
         ]
         operation.finish()
         operation.after.clear()
-        return self._follow(StreamWork(result, device), requests, operation)
+        work = self._follow(StreamWork(result, device), requests, operation)
+        with self._making:
+            self._on_gpu.add(work)
+        return work
 
     def _follow(
         self, work: Work, requests: list[_native.Request], operation: Operation
@@ -142,7 +155,7 @@ class Group:
                 request.wait()
             operation.finish()
 
-        work.worker = self._completer
+        work.worker, work.job = self._completer, self.job
         self._completer.submit(lambda: work.complete(finish))
         return work
 

@@ -14,7 +14,7 @@ from quadrille.distributed._collectives import Collectives
 from quadrille.distributed._group import Group
 from quadrille.distributed._meeting import Meeting
 from quadrille.distributed._uncompiled import uncompiled
-from quadrille.distributed._work import Batch, Finished
+from quadrille.distributed._work import Batch, Finished, take_failure
 
 Tensors = list[Tensor]
 
@@ -190,6 +190,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def abort(self) -> None:
         self._group.job.abort("aborted a process group")
+        take_failure(self._group.job)
         self._group.close()
 
     # PyTorch would ask the group's `Backend` for what follows.

@@ -1,6 +1,9 @@
 """What an asynchronous call returns."""
 
+import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -8,9 +11,19 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from quadrille import _native
 from quadrille.distributed._error import Error
 from quadrille.distributed._uncompiled import uncompiled
 from quadrille.distributed._worker import Worker, on_worker
+
+# How often a wait asks whether the job has failed.
+POLL_SECONDS = 0.05
+
+
+def take_failure(job: _native.Job) -> None:
+    """Lets the GPU's streams go on, since the program is being told of the job's failure."""
+    with contextlib.suppress(Error):
+        job.check()
 
 
 @uncompiled
@@ -75,6 +88,7 @@ class Work(Finished):
 
     worker: Worker | None = None
     """That thread."""
+    job: _native.Job
 
     def __init__(self, result: list[Any]) -> None:
         super().__init__(result)
@@ -100,9 +114,7 @@ class Work(Finished):
         if self.worker is not None:
             self.worker.serve_until(lambda: self._signals is None)
         in_own_callback = self._signals is None and on_worker()
-        if not (
-            in_own_callback or self._completed.wait(seconds if seconds > 0 else None)
-        ):
+        if not (in_own_callback or self._await(seconds if seconds > 0 else math.inf)):
             raise Error(f"the call has not ended after {seconds:g} s, and goes on")
         self._outcome()
         return True
@@ -122,8 +134,23 @@ class Work(Finished):
         signal.set_result(None)
         return future
 
+    def _await(self, seconds: float) -> bool:
+        """A failed call on a GPU ends only after the program has taken the job's error."""
+        deadline = time.monotonic() + seconds
+        while not self._completed.wait(min(POLL_SECONDS, deadline - time.monotonic())):
+            try:
+                self.job.check()
+            except Error:
+                self._completed.wait(POLL_SECONDS if on_worker() else None)
+                raise
+            if time.monotonic() >= deadline:
+                return False
+        return True
+
     def _outcome(self) -> list[Any]:
         if self._error is not None:
+            if isinstance(self._error, Error):
+                take_failure(self.job)
             raise self._error
         return self._result
 
@@ -140,6 +167,8 @@ class StreamWork(Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
             super().wait(timeout)
+        elif not self._completed.is_set():
+            self.job.check()
         self._outcome()
         torch.cuda.current_stream(self._device).wait_event(self._end)
         return True

@@ -4,6 +4,8 @@ import queue
 import threading
 from collections.abc import Callable
 
+from quadrille import _native
+
 
 class _Thread(threading.Thread):
     pass
@@ -49,6 +51,7 @@ class Worker:
         return True
 
     def _serve(self) -> None:
+        _native.mark_background_thread()
         while task := self._tasks.get():
             task()
             # Its tensors are not to live until the next one comes.

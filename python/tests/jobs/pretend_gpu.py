@@ -9,6 +9,7 @@ import ctypes
 import os
 import runpy
 import sys
+import time
 from types import SimpleNamespace
 
 import torch
@@ -16,6 +17,7 @@ from quadrille import _native
 from quadrille.distributed import _operation
 
 GPU = int(os.environ["RANK"])
+NOT_READY = 600
 driver = ctypes.CDLL("libcuda.so")
 context = ctypes.c_void_p()
 
@@ -79,8 +81,10 @@ class Mirrored:
         with on_gpu():
             mirror = step._replace(input=upload(step.input), output=upload(step.output))
         request = self.comm.post(mirror, stream, tensors)
-        request.wait()
         with on_gpu():
+            # As a script does that reads a result: it waits for the stream, and takes no status.
+            while driver.cuStreamQuery(ctypes.c_size_t(stream)) == NOT_READY:
+                time.sleep(0.001)
             if step.output[1]:
                 cuda("cuMemcpyDtoHAsync_v2", step.output[0], *mirror.output, stream)
             cuda("cuStreamSynchronize", stream)

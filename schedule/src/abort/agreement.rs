@@ -12,11 +12,14 @@ use crate::Rank;
 /// A rank can fail when some have decided and others have not, or when only some have opened the new
 /// job. So all shrinks that descend from one communicator are one conversation among its members.
 ///
-/// Ranks that cannot reach each other at all may each decide without the other: there is no quorum.
+/// Parts of a job that cannot reach each other each arrive at a view. Only a part with a quorum
+/// decides: more than half of the voters, or half with the lowest rank among them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Agreement {
     me: Rank,
     members: Vec<Rank>,
+    voters: BTreeSet<Rank>,
+    has_given_up: bool,
     view: View,
     announced: Option<View>,
     proposals: BTreeMap<Rank, View>,
@@ -47,15 +50,20 @@ pub enum Decision {
     Survivors(Vec<Rank>, View),
     /// The others go on without this rank.
     Excluded,
+    /// Too few are left to be sure that no other part of the job goes on.
+    NoQuorum,
 }
 
 impl Agreement {
-    /// Starts after the job of the view `failed`. `members` are those of the original communicator.
-    pub fn new(me: Rank, members: Vec<Rank>, mut failed: View) -> Self {
+    /// Starts after the job of the view `failed`. `members` are those of the original communicator,
+    /// and `voters` those of the latest one that this rank has opened.
+    pub fn new(me: Rank, members: Vec<Rank>, voters: &[Rank], mut failed: View) -> Self {
         failed.round = failed.round.saturating_add(1);
         Self {
             me,
             members,
+            voters: voters.iter().copied().collect(),
+            has_given_up: false,
             view: failed,
             announced: None,
             proposals: BTreeMap::new(),
@@ -74,6 +82,14 @@ impl Agreement {
         }
     }
 
+    /// Also takes its vote away. The rank must be known to have stopped, all that it sent must
+    /// have arrived, and none of its proposals may have left this rank out. Then it has helped no
+    /// other part of the job to a quorum.
+    pub fn retire(&mut self, rank: Rank) {
+        self.exclude(rank);
+        self.voters.remove(&rank);
+    }
+
     /// Takes a peer's [`Announcement::proposal`].
     pub fn receive(&mut self, from: Rank, proposal: View) {
         // A frozen rank that wakes up late must not vote the survivors out.
@@ -86,18 +102,27 @@ impl Agreement {
     }
 
     /// The deadline since the last announcement has passed, and all that came in time has been
-    /// received: gives up on every rank that has not agreed.
+    /// received: gives up on every rank that has not agreed, or else on reaching a quorum.
     pub fn expire(&mut self) {
+        if self.lacks_only_quorum() {
+            self.has_given_up = true;
+            self.view.excluded.insert(self.me);
         // Nobody is late in agreeing to a view that they have not been told.
-        if self.is_announced() {
+        } else if self.is_announced() {
             let late: Vec<Rank> = self.dissenters().collect();
             self.view.excluded.extend(late);
         }
     }
 
+    /// Whether all who remain agree, and only news that an excluded rank has stopped can help.
+    pub fn lacks_only_quorum(&self) -> bool {
+        self.is_unanimous() && !self.has_quorum()
+    }
+
     /// What to send, if there is news.
     pub fn announcement<D>(&mut self) -> Option<Announcement<D>> {
-        if self.is_announced() || self.view.excluded.contains(&self.me) {
+        // A rank that gives up says so, since a peer that knows of more deaths may have decided.
+        if self.is_announced() || self.view.excluded.contains(&self.me) && !self.has_given_up {
             return None;
         }
         let proposal = self.view.clone();
@@ -117,11 +142,24 @@ impl Agreement {
 
     /// The outcome, if there is one yet.
     pub fn decision(&self) -> Option<Decision> {
+        if self.has_given_up {
+            return Some(Decision::NoQuorum);
+        }
         if self.view.excluded.contains(&self.me) {
             return Some(Decision::Excluded);
         }
-        let agreed = self.is_announced() && self.dissenters().next().is_none();
+        let agreed = self.is_unanimous() && self.has_quorum();
         agreed.then(|| Decision::Survivors(self.remaining().collect(), self.view.clone()))
+    }
+
+    fn is_unanimous(&self) -> bool {
+        self.is_announced() && self.dissenters().next().is_none()
+    }
+
+    fn has_quorum(&self) -> bool {
+        let remains = |rank: &&Rank| !self.view.excluded.contains(rank);
+        let tie_break = usize::from(self.voters.first().filter(remains).is_some());
+        2 * self.voters.iter().filter(remains).count() + tie_break > self.voters.len()
     }
 
     fn is_announced(&self) -> bool {

@@ -126,13 +126,18 @@ fn without(excluded: &[u32]) -> View {
     View { round: 1, excluded }
 }
 
+fn agreement(me: u32, size: u32) -> Agreement {
+    let members = Vec::from_iter((0..size).map(Rank));
+    Agreement::new(Rank(me), members.clone(), &members, View::default())
+}
+
 fn proposal(agreement: &mut Agreement) -> Option<View> {
     agreement.announcement::<()>().map(|news| news.proposal)
 }
 
 #[test]
 fn survivors_decide_only_once_they_exclude_the_same_ranks() {
-    let mut agreement = Agreement::new(Rank(0), ranks(&[0, 1, 2, 3]), View::default());
+    let mut agreement = agreement(0, 4);
     agreement.exclude(Rank(3));
     assert_eq!(proposal(&mut agreement), Some(without(&[3])));
     agreement.receive(Rank(3), without(&[0, 1, 2]));
@@ -152,8 +157,23 @@ fn survivors_decide_only_once_they_exclude_the_same_ranks() {
 
 #[test]
 fn a_rank_that_is_voted_out_says_nothing() {
-    let mut agreement = Agreement::new(Rank(2), ranks(&[0, 1, 2]), View::default());
+    let mut agreement = agreement(2, 3);
     agreement.receive(Rank(0), without(&[2]));
     assert_eq!(proposal(&mut agreement), None);
     assert_eq!(agreement.decision(), Some(Decision::Excluded));
+}
+
+#[test]
+fn half_without_the_lowest_rank_goes_on_only_if_the_rest_are_known_to_have_stopped() {
+    let mut cut_off = agreement(1, 2);
+    cut_off.exclude(Rank(0));
+    assert_eq!(proposal(&mut cut_off), Some(without(&[0])));
+    assert_eq!(cut_off.decision(), None);
+
+    let mut last = cut_off.clone();
+    last.retire(Rank(0));
+    let alone = Decision::Survivors(ranks(&[1]), without(&[0]));
+    assert_eq!(last.decision(), Some(alone));
+    cut_off.expire();
+    assert_eq!(cut_off.decision(), Some(Decision::NoQuorum));
 }

@@ -33,14 +33,14 @@ fn pairs(ranks: usize) -> impl Iterator<Item = Vec<Fault>> {
 
 #[test]
 fn three_ranks_survive_any_two_faults() {
-    assert_eq!(states(3, pairs(3)), 3_935_353);
+    assert_eq!(states(3, pairs(3)), 4_246_970);
 }
 
 #[test]
 fn four_ranks_survive_any_fault_that_shows_at_once() {
     let sudden = |fault: &Fault| !matches!(fault, Freeze(_) | Stall(_));
     let faults = Fault::all(4).into_iter().filter(sudden);
-    assert_eq!(states(4, faults.map(|fault| vec![fault])), 152_290);
+    assert_eq!(states(4, faults.map(|fault| vec![fault])), 172_324);
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn four_ranks_name_a_late_rank_along_a_chain_of_waits() {
 #[test]
 fn four_ranks_survive_any_two_crashes() {
     let crashes = (0..4).map(Crash).combinations(2);
-    assert_eq!(states(4, crashes), 26_055);
+    assert_eq!(states(4, crashes), 174_991);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn four_ranks_survive_another_fault_before_or_after_rank_zero_crashes() {
     let others = [Error(1), Cut(1, 2), Freeze(3), Stall(3)];
     assert_eq!(
         states(4, others.map(|other| vec![Crash(0), other])),
-        478_217
+        1_425_268
     );
 }
 
@@ -67,15 +67,15 @@ fn four_ranks_survive_another_fault_before_or_after_rank_zero_crashes() {
 #[ignore = "needs a minute"]
 fn four_ranks_survive_any_fault_and_many_pairs() {
     let singles = Fault::all(4).into_iter().map(|fault| vec![fault]);
-    assert_eq!(states(4, singles), 3_689_975);
+    assert_eq!(states(4, singles), 3_710_009);
     let is_chosen = |pair: &Vec<Fault>| match pair[..] {
         [Freeze(_) | Stall(_), _] | [_, Freeze(_) | Stall(_)] => false,
         [Crash(_), _] | [_, Crash(_)] | [Cut(..), Cut(..)] => true,
         _ => false,
     };
-    assert_eq!(states(4, pairs(4).filter(is_chosen)), 9_761_632);
+    assert_eq!(states(4, pairs(4).filter(is_chosen)), 22_183_114);
     let late = [vec![Freeze(2), Stall(3)], vec![Stall(2), Cut(0, 2)]];
-    assert_eq!(states(4, late), 958_454);
+    assert_eq!(states(4, late), 967_209);
 }
 
 #[test]
@@ -87,10 +87,11 @@ fn each_deliberate_flaw_is_found() {
         (Flaw::NoCompletion, vec![Stall(0)], WrongBlame),
         (Flaw::ExpiresOnNews, vec![Error(0), Stall(2)], WrongBlame),
         (Flaw::NoCatchingUp, vec![Error(0), Freeze(2)], WrongBlame),
-        (Flaw::NoWithdrawal, vec![Error(0), Cut(1, 2)], Disagreement),
+        (Flaw::NoWithdrawal, vec![Error(0), Stall(2)], WrongBlame),
         (Flaw::NoLineage, vec![Error(0), Crash(2)], Disagreement),
         (Flaw::NoDeadline, vec![Freeze(1)], Hang),
         (Flaw::Scapegoat, vec![Error(1)], LostRank),
+        (Flaw::NoQuorum, vec![Cut(0, 2), Cut(1, 2)], Disagreement),
     ];
     for (flaw, faults, expected) in cases {
         let scenario = Scenario {

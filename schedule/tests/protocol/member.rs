@@ -29,6 +29,10 @@ pub struct Member {
     unread: BTreeMap<Rank, Vec<Note>>,
     lost: BTreeSet<Rank>,
     left: BTreeSet<Rank>,
+    /// The members of the latest job that it has opened.
+    voters: Vec<Rank>,
+    /// Ranks that have proposed to go on without it.
+    rivals: BTreeSet<Rank>,
     /// Whether each is due.
     pub timers: BTreeMap<Timer, bool>,
     pub deadline: Option<bool>,
@@ -53,6 +57,8 @@ pub enum Note {
     Goodbye,
     /// The end of a broken link.
     End,
+    /// The same, after all that was sent, from a process that is seen to exit.
+    Exit,
     /// The call's data, which does not queue behind the others.
     Token,
 }
@@ -100,6 +106,8 @@ impl Member {
             unread: BTreeMap::new(),
             lost: BTreeSet::new(),
             left: BTreeSet::new(),
+            voters: (0..ranks).map(Rank).collect(),
+            rivals: BTreeSet::new(),
             timers: BTreeMap::new(),
             deadline: None,
         }
@@ -160,7 +168,7 @@ impl Member {
                 view.round < floor.round || !view.excluded.is_superset(&floor.excluded)
             }
             Note::Token => !self.is_healthy() || self.view.round > 0,
-            Note::Proposal(_) | Note::Goodbye | Note::End => false,
+            Note::Proposal(_) | Note::Goodbye | Note::End | Note::Exit => false,
         }
     }
 
@@ -173,6 +181,9 @@ impl Member {
     }
 
     fn deliver(&mut self, from: Rank, note: Note, effects: &mut Effects) {
+        if matches!(&note, Note::Proposal(view) if view.excluded.contains(&self.me)) {
+            self.rivals.insert(from);
+        }
         match note {
             _ if self.ignores(&note) => {}
             Note::Token => self.awaited.clear(),
@@ -184,9 +195,12 @@ impl Member {
             },
             Note::Job(..) | Note::Proposal(_) => self.unread.entry(from).or_default().push(note),
             Note::Goodbye => drop(self.left.insert(from)),
-            Note::End if self.left.contains(&from) => {}
-            Note::End => {
-                self.lost.insert(from);
+            Note::End | Note::Exit if self.left.contains(&from) => {}
+            Note::End | Note::Exit => {
+                match note == Note::Exit || self.flaw == Some(Flaw::NoQuorum) {
+                    true => self.left.insert(from),
+                    false => self.lost.insert(from),
+                };
                 self.raise(Event::LinkDown(from), effects);
             }
         }
@@ -238,6 +252,8 @@ impl Member {
                 if self.phase == Phase::Calling && self.me != Rank(0) {
                     effects.sent.push((next, Note::Token));
                 }
+                self.voters
+                    .retain(|rank| !self.view.excluded.contains(rank));
                 if self.deadline.is_none() && self.flaw != Some(Flaw::NoCompletion) {
                     self.raise(Event::Completed, effects);
                 }
@@ -269,7 +285,7 @@ impl Member {
         if self.flaw == Some(Flaw::NoLineage) && self.phase == Phase::Idle && failed.round > 0 {
             failed.round += Flaw::CONVERSATION;
         }
-        let mut agreement = Agreement::new(self.me, members, failed);
+        let mut agreement = Agreement::new(self.me, members, &self.voters, failed);
         casualty.inspect(|&rank| agreement.exclude(rank));
         self.phase = Phase::Agreeing(agreement);
         self.awaited.clear();
@@ -290,6 +306,7 @@ impl Member {
             }
         }
         (self.lost.union(&self.left)).for_each(|&rank| agreement.exclude(rank));
+        (self.left.difference(&self.rivals)).for_each(|&rank| agreement.retire(rank));
         if is_late {
             if self.flaw == Some(Flaw::ExpiresOnNews) {
                 self.announce(&mut agreement, effects);
@@ -299,7 +316,7 @@ impl Member {
         self.announce(&mut agreement, effects);
         match agreement.decision() {
             None => self.phase = Phase::Agreeing(agreement),
-            Some(Decision::Excluded) => self.leave(effects),
+            Some(Decision::Excluded | Decision::NoQuorum) => self.leave(effects),
             Some(Decision::Survivors(survivors, view)) => self.open(survivors, view, effects),
         }
     }

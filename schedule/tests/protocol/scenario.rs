@@ -49,6 +49,8 @@ pub enum Flaw {
     NoDeadline,
     /// A rank that has only reported an error is left out.
     Scapegoat,
+    /// A rank that cannot be reached is taken to have stopped.
+    NoQuorum,
 }
 
 impl Flaw {
@@ -60,7 +62,7 @@ impl Flaw {
 pub enum Violation {
     Hang,
     WrongBlame,
-    /// A rank that no fault touched is left out.
+    /// A rank that no fault touched is left out, though such ranks are a quorum.
     LostRank,
     /// Ranks go on in different jobs, or in one with a dead member.
     Disagreement,
@@ -90,9 +92,18 @@ impl Fault {
     }
 }
 
+/// The ranks that no fault has touched, if they are a quorum: those must go on.
+fn sure_survivors(struck: &[Fault], ranks: usize) -> Vec<usize> {
+    let is_sound = |&rank: &usize| !struck.iter().any(|fault| fault.may_cost(rank));
+    let sound = Vec::from_iter((0..ranks).filter(is_sound));
+    let is_quorum = 2 * sound.len() + usize::from(sound.contains(&0)) > ranks;
+    if is_quorum { sound } else { Vec::new() }
+}
+
 /// A first job's only fault is named exactly. Otherwise the culprit is a rank that one has touched.
 pub fn judge_blame(
     struck: &[Fault],
+    ranks: usize,
     failure: &Failure<()>,
     is_first_job: bool,
 ) -> Result<(), Violation> {
@@ -110,6 +121,10 @@ pub fn judge_blame(
             _ => false,
         },
         (_, Cause::Reported(())) => struck.contains(&Fault::Error(culprit)),
+        // A rank that finds no quorum withdraws in its own name.
+        (_, Cause::Absent) if culprit == witness && !is_first_job => {
+            !sure_survivors(struck, ranks).contains(&culprit)
+        }
         _ => struck.iter().any(|fault| fault.may_cost(culprit)),
     };
     is_right.then_some(()).ok_or(Violation::WrongBlame)
@@ -117,7 +132,7 @@ pub fn judge_blame(
 
 /// What must hold once nothing more happens. Ranks that are frozen or stalled are `None`.
 pub fn judge_end(struck: &[Fault], members: &[Option<&Member>]) -> Result<(), Violation> {
-    let is_sound = |rank| !struck.iter().any(|fault| fault.may_cost(rank));
+    let survivors = sure_survivors(struck, members.len());
     let mut finishers = Vec::new();
     for member in members {
         match member.map(|member| (&member.phase, member)) {
@@ -126,16 +141,13 @@ pub fn judge_end(struck: &[Fault], members: &[Option<&Member>]) -> Result<(), Vi
             Some(_) => return Err(Violation::Hang),
         }
     }
-    // There is no quorum: across a cut link, only a sound rank can keep the job in one piece.
-    let is_cut = struck.iter().any(|fault| matches!(fault, Fault::Cut(..)));
-    let may_split = is_cut && !(0..members.len()).any(is_sound);
-    if !may_split && !finishers.iter().all_equal() {
+    if !finishers.iter().all_equal() {
         return Err(Violation::Disagreement);
     }
     for (rank, member) in members.iter().enumerate() {
         let is_gone = member.is_some_and(|member| member.phase == Phase::Gone);
         let is_out = |view: &&View| view.excluded.contains(&Rank(rank as u32));
-        if is_sound(rank) && (is_gone || finishers.iter().any(is_out)) {
+        if survivors.contains(&rank) && (is_gone || finishers.iter().any(is_out)) {
             return Err(Violation::LostRank);
         }
         if struck.contains(&Fault::Crash(rank)) && !finishers.iter().all(is_out) {

@@ -48,6 +48,7 @@ pub struct World<'a> {
     scenario: &'a Scenario,
     tables: Tables,
     end: Id,
+    exit: Id,
     token: Id,
 }
 
@@ -58,12 +59,14 @@ impl<'a> World<'a> {
             let member = Member::new(Rank(rank as u32), scenario.ranks as u32, scenario.flaw);
             state.members[rank] = tables.members.id(member);
         }
-        let [end, token] = [Note::End, Note::Token].map(|note| tables.notes.id(note));
+        let [end, exit, token] =
+            [Note::End, Note::Exit, Note::Token].map(|note| tables.notes.id(note));
         (
             Self {
                 scenario,
                 tables,
                 end,
+                exit,
                 token,
             },
             state,
@@ -253,7 +256,9 @@ impl<'a> World<'a> {
         state.struck |= 1 << index;
         for (from, to) in itertools::iproduct!(self.ranks(), self.ranks()) {
             if self.is_broken(state, from, to) && !self.is_broken(&before, from, to) {
-                state.queues[to][from] = self.tables.push(state.queues[to][from], self.end);
+                let is_crash = self.scenario.faults[index] == Fault::Crash(from);
+                let last = if is_crash { self.exit } else { self.end };
+                state.queues[to][from] = self.tables.push(state.queues[to][from], last);
             }
         }
         let (rank, input) = match self.scenario.faults[index] {
@@ -290,7 +295,12 @@ impl<'a> World<'a> {
         }
         let mut failures = step.failures.iter();
         failures.try_for_each(|(failure, is_first_job)| {
-            judge_blame(&self.struck(state), failure, *is_first_job)
+            judge_blame(
+                &self.struck(state),
+                self.scenario.ranks,
+                failure,
+                *is_first_job,
+            )
         })
     }
 

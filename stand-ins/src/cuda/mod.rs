@@ -1,6 +1,7 @@
 //! The CUDA driver: devices, contexts, and the parts built on them.
 
 mod graph;
+mod mapped;
 pub mod memory;
 mod module;
 pub mod stream;

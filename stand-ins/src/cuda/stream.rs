@@ -99,11 +99,16 @@ impl Stream {
     }
 
     pub fn issue(self: &Arc<Self>, work: Work) {
-        let mut state = lock(&self.state);
         require!(
-            !state.promised,
+            !lock(&self.state).promised,
             "a stream is used while an NCCL call on it is in progress"
         );
+        self.issue_unordered(work);
+    }
+
+    /// For work that may come before or after the kernel of an NCCL call that is in progress.
+    pub fn issue_unordered(self: &Arc<Self>, work: Work) {
+        let mut state = lock(&self.state);
         if let Some(captured) = &mut state.capture {
             return captured.push(work);
         }

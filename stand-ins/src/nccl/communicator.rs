@@ -30,6 +30,8 @@ pub struct Communicator {
     pub graph_token: Arc<()>,
     /// The peers and directions that have been used; `None` stands for the collectives.
     pub connected: Mutex<HashSet<Option<(usize, bool)>>>,
+    /// How two ranks' groups have differed. The caller must find that out itself, and abort.
+    pub difference: Mutex<Option<String>>,
     job: Mutex<Option<Job>>,
     splits: AtomicU64,
     finalized: AtomicBool,
@@ -264,6 +266,9 @@ entry_points! {
         let this = Communicator::ready(handle)?;
         require!(this.unfinished.load(SeqCst) == 0, "ncclCommFinalize can hang behind work in flight");
         this.wait_for_graphs_and_kernels("ncclCommFinalize");
+        if let Some(difference) = &*lock(&this.difference) {
+            broken(format!("groups differ: {difference}"));
+        }
         this.finalized.store(true, SeqCst);
         this.start(None, |_| ())
     }

@@ -13,6 +13,8 @@ use super::mesh::{Stopped, Trade};
 use crate::cuda::memory::Span;
 use crate::rules::{fault, lock, require};
 
+const GARBAGE: u8 = 0x5a;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Send(usize),
@@ -94,11 +96,19 @@ pub fn run(communicator: &Communicator, calls: &[Call], captured: bool) {
         calls,
         peers,
     };
-    if let Err(why) = round
-        .compare(captured)
-        .and_then(|()| round.gather())
-        .and_then(|()| round.deliver())
-    {
+    let run = || {
+        if lock(&communicator.difference).is_none() {
+            round.compare(captured)?;
+        }
+        // The real library compares nothing. At worst, groups that differ end with wrong data.
+        if lock(&communicator.difference).is_some() {
+            let outputs = calls.iter().filter_map(|call| call.output.as_ref());
+            outputs.for_each(|output| output.write(&vec![GARBAGE; output.len]));
+            return Ok(());
+        }
+        round.gather().and_then(|()| round.deliver())
+    };
+    if let Err(why) = run() {
         communicator.stall(why);
     }
 }
@@ -169,10 +179,10 @@ impl Round<'_> {
             if mine != theirs && (is_out_of_step || header[8] == 1) {
                 return Err(Stopped::Aborted);
             }
-            require!(
-                mine == theirs,
-                "groups differ: rank {rank} has {mine}; rank {peer} has {theirs}"
-            );
+            if mine != theirs {
+                let difference = format!("rank {rank} has {mine}; rank {peer} has {theirs}");
+                *lock(&self.communicator.difference) = Some(difference);
+            }
         }
         Ok(())
     }

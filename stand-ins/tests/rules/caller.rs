@@ -205,6 +205,7 @@ impl Caller {
         let source = format!(
             "typedef unsigned Element;
              typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, ranks; }} Job;
+             const size_t kernel_bytes[] = {{4, 4}};
              void kernel(Job job) {{ {statement}; }}\0"
         );
         let mut program = made!(

@@ -35,21 +35,23 @@ rules! {
     };
     a_pair_groups_its_messages_alike: 2, Told("groups differ"), |c, wrong| {
         if wrong && c.rank == 1 { c.group(&[], &[0]) } else { c.swap() }
+        finalize(c)
     };
     counts_match: 2, Told("groups differ"), |c, wrong| {
         if c.rank == 0 { c.send(1, 2, ncclInt32) } else { c.recv(0, 0, 2 + usize::from(wrong), ncclInt32) }
-        settle(c.comm)
+        finalize(c)
     };
     types_match: 2, Told("groups differ"), |c, wrong| {
         if c.rank == 0 { c.send(1, 2, ncclInt32) } else { c.recv(0, 0, 2, if wrong { ncclFloat32 } else { ncclInt32 }) }
-        settle(c.comm)
+        finalize(c)
     };
     an_empty_message_is_matched: 2, Hangs, |c, wrong| {
         if c.rank == 0 { c.send(1, 0, ncclUint8) } else if !wrong { c.recv(0, 0, 0, ncclUint8) }
         settle(c.comm)
     };
     operators_match: 2, Told("groups differ"), |c, wrong| {
-        allreduce(c, 0, if wrong && c.rank == 1 { ncclRedOp_t::ncclMax } else { ncclRedOp_t::ncclSum })
+        allreduce(c, 0, if wrong && c.rank == 1 { ncclRedOp_t::ncclMax } else { ncclRedOp_t::ncclSum });
+        finalize(c)
     };
     in_place_means_exactly_in_place: 2, Told("not as they must in place"), |c, wrong| {
         allreduce(c, if wrong { 4 } else { 0 }, ncclRedOp_t::ncclSum)
@@ -154,7 +156,8 @@ rules! {
     both_ends_capture: 2, Told("groups differ"), |c, wrong| {
         let graph = warm_graph(c);
         if wrong && c.rank == 1 { c.swap() } else { ok!(cuda::cuGraphLaunch(graph, c.stream)) }
-        ok!(cuda::cuGraphExecDestroy(graph))
+        ok!(cuda::cuGraphExecDestroy(graph));
+        finalize(c)
     };
     graphs_go_before_the_abort: 2, Told("a graph still refers"), |c, wrong| {
         let graph = warm_graph(c);
@@ -204,6 +207,14 @@ fn allreduce(c: &Caller, offset: u64, op: ncclRedOp_t) {
         c.stream.cast()
     ));
     settle(c.comm);
+}
+
+fn finalize(c: &mut Caller) {
+    settle(c.comm);
+    c.wait();
+    ok!(nccl::ncclCommFinalize(c.comm));
+    settle(c.comm);
+    ok!(nccl::ncclCommDestroy(mem::replace(&mut c.comm, null_mut())));
 }
 
 fn warm_graph(c: &Caller) -> cuda::CUgraphExec {

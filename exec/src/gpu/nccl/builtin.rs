@@ -20,6 +20,9 @@ pub enum Builtin {
     /// Only NCCL 2.28 and later have a function for this, which is itself one group of sends and
     /// receives.
     Exchange(Plan),
+    /// An average of integers, which NCCL's own would wrap. The plan widens the elements, and its one
+    /// round is this sum.
+    Widened(Plan, Call),
 }
 
 /// One call of an NCCL collective.
@@ -62,26 +65,27 @@ impl Builtin {
             }
             _ => return Err(unknown()),
         };
+        let is_widened = work.op == ReduceOp::Avg && !work.data_type.is_float();
         let (count, data_type) = match collective {
             Collective::Barrier => (1, ncclDataType_t::ncclUint8),
             Collective::Allgather | Collective::Broadcast => {
                 (count * work.data_type.bytes(), ncclDataType_t::ncclUint8)
             }
+            _ if is_widened => {
+                let wide = work.accumulator();
+                (count * wide.lanes, data_type(wide.lane)?)
+            }
             _ => (count, data_type(work.data_type)?),
         };
         let op = match work.op {
             ReduceOp::Sum => ncclRedOp_t::ncclSum,
-            ReduceOp::Avg if work.data_type.is_float() => ncclRedOp_t::ncclAvg,
-            ReduceOp::Avg => {
-                return Err(missing(format!(
-                    "NCCL's average of integers can wrap: use `{collective}/auto`, which does not"
-                )));
-            }
+            ReduceOp::Avg if is_widened => ncclRedOp_t::ncclSum,
+            ReduceOp::Avg => ncclRedOp_t::ncclAvg,
             ReduceOp::Prod => ncclRedOp_t::ncclProd,
             ReduceOp::Min => ncclRedOp_t::ncclMin,
             ReduceOp::Max => ncclRedOp_t::ncclMax,
         };
-        Ok(Self::Call(Call {
+        let call = Call {
             collective,
             count,
             data_type,
@@ -89,7 +93,23 @@ impl Builtin {
             root: root.0 as c_int,
             input_len,
             output_len,
-        }))
+        };
+        if !is_widened {
+            return Ok(Self::Call(call));
+        }
+        let round = Step::Round {
+            communicator: 0,
+            transfers: Vec::new(),
+        };
+        let plan = Plan {
+            steps: vec![round],
+            splits: Vec::new(),
+            input_len,
+            output_len,
+            scratch_len: 0,
+            overlap: None,
+        };
+        Ok(Self::Widened(plan, call))
     }
 }
 
@@ -98,8 +118,7 @@ impl Call {
     pub fn issue(
         &self,
         comm: &Comm,
-        work: &Work,
-        scratch: usize,
+        [input, output, scratch]: [usize; 3],
         stream: Stream,
         watch: &mut Watch,
     ) -> Result<(), Error> {
@@ -115,9 +134,9 @@ impl Call {
         }
         let (from, into) = match (self.input_len, self.output_len) {
             (0, 0) => (scratch, scratch),
-            (0, _) => (work.output, work.output),
-            (_, 0) => (work.input, work.input),
-            _ => (work.input, work.output),
+            (0, _) => (output, output),
+            (_, 0) => (input, input),
+            _ => (input, output),
         };
         let (from, into) = (from as *const c_void, into as *mut c_void);
         let (nccl, raw, stream) = (comm.nccl, comm.raw(), stream.raw().cast());

@@ -2,6 +2,7 @@
 
 use quadrille_schedule::{Motion, Plan, Step, Transfer};
 
+use super::builtin::Call;
 use super::family::Family;
 use super::network::Network;
 use crate::Error;
@@ -50,6 +51,8 @@ pub struct Means<'a> {
     /// Present if the plan does any arithmetic.
     pub kernels: Option<&'a Kernels>,
     pub scratch: usize,
+    /// NCCL's own collective, if that is the plan's one round.
+    pub builtin: Option<&'a Call>,
     /// Absent in a capture, which launches nothing.
     pub pacer: Option<&'a Family>,
 }
@@ -180,6 +183,14 @@ impl Stepper for Issuer<'_, '_> {
         self.flush()?;
         self.pace()?;
         let comm = &self.means.network.comms[self.means.communicators[communicator]];
+        if let Some(call) = self.means.builtin {
+            return call.issue(
+                comm,
+                [at.input, at.output, self.staging],
+                self.stream,
+                self.watch,
+            );
+        }
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
         comm.group(self.watch, || {
             wires(transfers, at, element_bytes, staging).try_for_each(|(transfer, wire)| {

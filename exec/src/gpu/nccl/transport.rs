@@ -71,7 +71,8 @@ enum Task<'a> {
 
 fn task<'a>(work: &Work<'a>, builtin: Option<&'a Builtin>) -> Task<'a> {
     match (work.program, builtin) {
-        (Program::Plan(plan), _) | (_, Some(Builtin::Exchange(plan))) => Task::Plan(plan),
+        (Program::Plan(plan), _)
+        | (_, Some(Builtin::Exchange(plan) | Builtin::Widened(plan, _))) => Task::Plan(plan),
         (_, Some(Builtin::Call(call))) => Task::Call(call),
         (Program::Builtin { .. }, None) => unreachable!("`prepare` translates every built-in"),
     }
@@ -137,7 +138,7 @@ impl NcclTransport {
         let family = self.family.clone();
         let quiesce = |network: &Network, watch: &mut Watch| family.quiesce(gpu, network, watch);
         let (communicators, edges, scratch_bytes, arithmetic) = match task(work, builtin.as_ref()) {
-            Task::Call(call) => (Vec::new(), Vec::new(), 1, false),
+            Task::Call(_) => (Vec::new(), Vec::new(), 1, false),
             Task::Plan(plan) => {
                 let communicators = network.communicators(plan, watch, quiesce)?;
                 let edges = network.new_edges(plan, &communicators);
@@ -256,6 +257,10 @@ impl Transport for NcclTransport {
             communicators,
             kernels,
             scratch: scratch.address(),
+            builtin: match &prepared.builtin {
+                Some(Builtin::Widened(_, call)) => Some(call),
+                _ => None,
+            },
             pacer: Some(&self.family),
         };
 
@@ -263,6 +268,7 @@ impl Transport for NcclTransport {
         if let Task::Plan(plan) = task
             && self.group.graphs()
             && !plan.steps.is_empty()
+            && means.builtin.is_none()
             && !graphs.contains_key(&key)
         {
             let graph = self.capture(plan, work, &means, watch)?;
@@ -280,10 +286,15 @@ impl Transport for NcclTransport {
             (Some(graph), _) => graph.launch(gpu, stream)?,
             (None, Task::Plan(plan)) => issue(plan, work, &means, stream, watch)?,
             (None, Task::Call(call)) => {
-                call.issue(&network.comms[0], work, means.scratch, stream, watch)?;
+                call.issue(
+                    &network.comms[0],
+                    [work.input, work.output, means.scratch],
+                    stream,
+                    watch,
+                )?;
             }
         }
-        lock(&member.queue).end(gpu, stream)
+        lock(&member.queue).end_call(gpu, stream, work)
     }
 
     fn unfinished(&mut self) -> Result<usize, Error> {
@@ -335,9 +346,9 @@ impl Drop for NcclTransport {
             .as_ref()
             .is_some_and(|live| !live.network.comms.is_empty());
         if has_comms && let Err(error) = self.shut_down() {
-            // The abort hits relatives too, whose queued kernels then send garbage.
+            // The abort hits relatives too.
             self.group.fail(error);
-            self.group.await_acknowledgements();
+            self.group.await_release(|| false);
             self.family.abort();
         }
     }

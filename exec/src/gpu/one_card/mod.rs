@@ -88,7 +88,7 @@ impl Transport for OneCard {
         let script = self.script(gpu, work)?;
         self.queue.begin(gpu, stream)?;
         self.table.play(gpu, self.rank, script, stream, watch)?;
-        self.queue.end(gpu, stream)
+        self.queue.end_call(gpu, stream, work)
     }
 
     fn unfinished(&mut self) -> Result<usize, Error> {

@@ -1,0 +1,206 @@
+//! Keeps what a program has queued behind a posted GPU call from running on a wrong result.
+//!
+//! Each such call ends with a wait at its communicator's [`Gate`]. The gate lets it pass once the
+//! ranks agree on the call. When the job fails, all gates close before any other rank is told, and
+//! so before an abort there can complete a call here. They open when the program has seen the error.
+//! If it does not look in time, the process ends.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use quadrille_schedule::Rank;
+
+use super::comparison::{Claim, Progress};
+use super::node::{GroupState, Job, Node, State};
+use super::{Group, Mark, Watch, lock};
+use crate::gpu::Gate;
+use crate::{Error, sys};
+
+/// Added to a call's number, this is ahead of every call in flight. The GPU compares modulo 2^32.
+const FAR_AHEAD: u64 = 1 << 30;
+
+/// What the program knows of its job's failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Visibility {
+    NoFailure,
+    UnseenSince(Instant),
+    /// The gates stay closed until the other ranks know too.
+    Seen,
+    Released,
+}
+
+thread_local! {
+    static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says that this thread only stores the errors that it is given, so the program has not seen them.
+#[doc(hidden)]
+pub fn mark_background_thread() {
+    IS_BACKGROUND.set(true);
+}
+
+pub(crate) fn is_programs_thread() -> bool {
+    !IS_BACKGROUND.get()
+}
+
+impl Group {
+    /// Gives the control thread the communicator's gate, or takes it back.
+    pub fn set_gate(&self, gate: Option<Arc<Gate>>) {
+        let state = &mut *lock(&self.node().state);
+        state.groups.entry(self.id()).or_default().gate = gate;
+        state.update_gate(self.id());
+    }
+
+    /// Notes that the stream of the latest call will wait at the gate.
+    pub fn hold(&self, call: u64) {
+        let state = &mut *lock(&self.node().state);
+        let job = self.job_id();
+        // The program's time to look counts from when it first has work to lose.
+        if matches!(state.visibility(job), Visibility::UnseenSince(_)) && !state.is_holding(job) {
+            state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
+        }
+        state.groups.entry(self.id()).or_default().latest_held = call;
+    }
+
+    /// Starts to compare a call with the other ranks'.
+    pub fn claim(&self, mark: &Mark, claim: Claim) {
+        let (node, id) = (self.node(), self.id());
+        let state = &mut *lock(&node.state);
+        let comparison = &mut state.groups.entry(id).or_default().comparison;
+        comparison.claim(mark.call, claim, |to, note| node.compare(id, to, note));
+        node.advance_comparison(state, id);
+    }
+
+    /// Returns whether all ranks agree on the calls up to this one.
+    pub fn await_comparison(&self, mark: &Mark, watch: &mut Watch) -> Result<bool, Error> {
+        let mut peer = None;
+        loop {
+            let position = self.members().iter().position(|&rank| Some(rank) == peer);
+            let news = |group: &mut GroupState| {
+                Some(group.comparison.progress(mark.call))
+                    .filter(|&it| it != Progress::Waiting(peer))
+            };
+            match watch.until(position.map(|rank| Rank(rank as u32)), news)? {
+                Progress::Waiting(another) => peer = another,
+                decided => return Ok(decided == Progress::Agreed),
+            }
+        }
+    }
+
+    /// Notes that the program is being given the job's error, and opens the gates.
+    pub fn mark_seen(&self) {
+        let (node, job) = (self.node(), self.job_id());
+        let mut state = lock(&node.state);
+        if !matches!(state.visibility(job), Visibility::UnseenSince(_)) {
+            return;
+        }
+        state.set_visibility(job, Visibility::Seen);
+        if state.is_holding(job) {
+            drop(state);
+            // What then runs could send wrong data to a rank that does not know yet.
+            self.await_acknowledgements();
+            state = lock(&node.state);
+        }
+        state.set_visibility(job, Visibility::Released);
+        node.changed.notify_all();
+    }
+
+    /// The job's failure, for a caller that passes it on to the program.
+    pub fn show_failure(&self) -> Option<Error> {
+        let failure = self.failure()?.clone();
+        if is_programs_thread() {
+            self.mark_seen();
+        }
+        Some(failure)
+    }
+
+    /// Waits until the GPU's work may be aborted. `is_awaited` tells whether the program is waiting
+    /// for the status of a call that has failed.
+    pub fn await_release(&self, is_awaited: impl Fn() -> bool) {
+        let (node, job) = (self.node(), self.job_id());
+        while lock(&node.state).is_holding(job) {
+            if is_awaited() {
+                self.mark_seen();
+            }
+            node.wait_until(Duration::from_millis(2), |state| !state.is_holding(job));
+        }
+        // Kernels queued behind an aborted one still run, and send garbage that can complete a
+        // peer's call. So the peers must know of the failure first.
+        self.await_acknowledgements();
+    }
+
+    /// For a failed call whose stream cannot be held back.
+    pub fn exit_unless_seen(&self, error: &Error) {
+        let state = lock(&self.node().state);
+        if let Visibility::UnseenSince(_) = state.visibility(self.job_id()) {
+            self.node().exit(error);
+        }
+    }
+}
+
+impl Node {
+    /// Ends the process if a stream has waited too long for the program to see an error.
+    pub(super) fn end_unseen_failures(&self, state: &State) {
+        for (&id, job) in &state.jobs {
+            if let Job::Running { error, .. } = job
+                && let Some(error) = error.get()
+                && let Visibility::UnseenSince(since) = state.visibility(id)
+                && since.elapsed() >= self.unseen_error_timeout
+                && state.is_holding(id)
+            {
+                self.exit(error);
+            }
+        }
+    }
+
+    fn exit(&self, error: &Error) -> ! {
+        let (me, folder) = (self.me, self.dump_folder.path.display());
+        sys::exit_now(&format!(
+            "quadrille: rank {me} aborts after: {error}\n\
+             quadrille: the process ends so that no work on the GPU runs on the failed call's \
+             output. The flight records are in {folder}\n"
+        ))
+    }
+}
+
+impl State {
+    pub(super) fn set_visibility(&mut self, job: u64, now: Visibility) {
+        if let Some(Job::Running { visibility, .. }) = self.jobs.get_mut(&job) {
+            *visibility = now;
+        }
+        self.groups.keys().for_each(|&id| self.update_gate(id));
+    }
+
+    pub(super) fn update_gate(&self, group: u64) {
+        let Some(group) = self.groups.get(&group) else {
+            return;
+        };
+        if let (Some(gate), Some((job, _))) = (&group.gate, &group.roster) {
+            let agreed = group.comparison.agreed;
+            gate.open_up_to(match self.visibility(*job) {
+                Visibility::NoFailure => agreed,
+                Visibility::UnseenSince(_) | Visibility::Seen => agreed.wrapping_sub(FAR_AHEAD),
+                Visibility::Released => agreed + FAR_AHEAD,
+            });
+        }
+    }
+
+    fn visibility(&self, job: u64) -> Visibility {
+        match self.jobs.get(&job) {
+            Some(Job::Running { visibility, .. }) => *visibility,
+            _ => Visibility::Released,
+        }
+    }
+
+    /// Whether a stream may be waiting at a closed gate of the job.
+    fn is_holding(&self, job: u64) -> bool {
+        let holds = |group: &GroupState| {
+            (group.roster.as_ref()).is_some_and(|(owner, roster)| {
+                *owner == job && group.latest_held > roster.finished.load(Relaxed)
+            })
+        };
+        self.visibility(job) != Visibility::Released && self.groups.values().any(holds)
+    }
+}
