@@ -58,11 +58,6 @@ impl DataType {
         self.spellings()[0]
     }
 
-    /// Whether this is a floating-point type.
-    pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
-    }
-
     /// The name in PyTorch's traces.
     pub(crate) const fn torch_name(self) -> &'static str {
         self.spellings()[3]
@@ -89,7 +84,7 @@ impl DataType {
 
 /// How elements are reduced.
 ///
-/// Every operator gives the same bits whichever way round its operands are. Integer sums and products wrap. A result
+/// Every operator gives the same bits whichever way round its operands are. Integers wrap. A result
 /// that is not a number is always the same quiet NaN, and -0 is less than +0. Half-precision
 /// operations are done in `f32` and rounded to nearest even.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,7 +98,7 @@ pub enum ReduceOp {
     Min,
     /// The greatest; NaN if any operand is.
     Max,
-    /// The average. It is summed in a wider form, so it never overflows. Integers round towards zero.
+    /// The sum, divided once by the number of ranks. Integers round towards zero.
     Avg,
 }
 

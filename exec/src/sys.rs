@@ -98,6 +98,11 @@ pub(crate) fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+pub(crate) fn is_main_thread() -> bool {
+    // SAFETY: `gettid` has no preconditions.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 == std::process::id() }
+}
+
 /// Whether every thread of a process has begun to exit. That comes before its sockets close.
 pub(crate) fn is_exiting(pid: u32) -> bool {
     let is_gone =

@@ -93,7 +93,7 @@ impl Communicator {
             _tensors: tensors,
         };
         let request = self.with(py, |comm| comm.post(&call, posted))?;
-        match request.test() {
+        match py.detach(|| request.test()) {
             Some(Err(error)) => Err(self.job.exception(&error)),
             _ => Ok(Request::new(request, self.job.clone())),
         }

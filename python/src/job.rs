@@ -97,9 +97,10 @@ impl Job {
         py.detach(|| self.job.await_verdict());
     }
 
-    /// Raises the job's failure, if it has one. Streams that it holds then go on.
-    fn check(&self, py: Python<'_>) -> PyResult<()> {
-        let failure = py.detach(|| self.job.failure());
+    /// Raises the job's failure, if it has one. If it `is_shown` to the program, held streams go on.
+    #[pyo3(signature = (*, is_shown = true))]
+    fn check(&self, py: Python<'_>, is_shown: bool) -> PyResult<()> {
+        let failure = py.detach(|| self.job.failure(is_shown));
         failure.map_or(Ok(()), |error| Err(self.exception(&error)))
     }
 }

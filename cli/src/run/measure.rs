@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use quadrille_exec::{Buffers, Call, Communicator, ReduceOp};
+use quadrille_exec::{Buffers, Call, Communicator};
 use quadrille_schedule::{Collective, Placement};
 
 use super::Args;
@@ -50,7 +50,7 @@ pub fn measure(
             }
             operands.load()?;
             comm.run(call, operands.buffers())?;
-            wrong += operands.count_wrong(tolerance_ulps(comm, &trial.problem))?;
+            wrong += operands.count_wrong()?;
         }
         let (times, wrongs): (Vec<f64>, Vec<u64>) =
             comm.share(&(seconds, wrong))?.into_iter().unzip();
@@ -62,22 +62,6 @@ pub fn measure(
         });
     }
     Ok(results)
-}
-
-/// NCCL's own average multiplies each term by a rounded factor. Every other result is exact.
-fn tolerance_ulps(comm: &Communicator, problem: &Problem) -> u64 {
-    let is_nccls = |(collective, name): &(Collective, String)| {
-        *collective == problem.collective && name.ends_with("/nccl")
-    };
-    let rounds = problem.op == ReduceOp::Avg
-        && problem.data_type.is_float()
-        && !problem.ranks.is_power_of_two()
-        && comm.algorithms().iter().any(is_nccls);
-    if rounds {
-        u64::from(problem.ranks) + 2
-    } else {
-        0
-    }
 }
 
 fn time(comm: &mut Communicator, call: &Call, operands: &mut Operands, args: &Args) -> Result<f64> {

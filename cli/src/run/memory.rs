@@ -80,7 +80,7 @@ impl Operands {
     }
 
     /// Wrong elements of the output, changed ones of a separate input, and overrun buffers.
-    pub fn count_wrong(&mut self, ulps: u64) -> anyhow::Result<u64> {
+    pub fn count_wrong(&mut self) -> anyhow::Result<u64> {
         let mut wrong = 0;
         for buffer in self.input.iter_mut().chain([&mut self.output]) {
             buffer.download()?;
@@ -89,7 +89,7 @@ impl Operands {
         if let Some(input) = &mut self.input {
             wrong += self.given.count_wrong(input.host());
         }
-        Ok(wrong + (self.expected).count_beyond(&self.output.host()[self.starts[1]..], ulps))
+        Ok(wrong + (self.expected).count_wrong(&self.output.host()[self.starts[1]..]))
     }
 }
 

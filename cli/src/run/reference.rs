@@ -213,12 +213,6 @@ impl Contents {
 
     /// The elements whose bits are not the right ones.
     pub fn count_wrong(&self, buffer: &[u8]) -> u64 {
-        self.count_beyond(buffer, 0)
-    }
-
-    /// The elements that are more than `ulps` representable numbers away from the right ones.
-    pub fn count_beyond(&self, buffer: &[u8], ulps: u64) -> u64 {
-        let bits = |element: &[u8]| (element.iter().rev()).fold(0, |a, &b| a << 8 | u64::from(b));
         let mut wrong = 0;
         for part in self.promised() {
             let periods = buffer[part.bytes.clone()].chunks(part.pattern.len());
@@ -226,7 +220,7 @@ impl Contents {
                 let pairs = period
                     .chunks(self.width)
                     .zip(part.pattern.chunks(self.width));
-                wrong += (pairs.filter(|(a, b)| bits(a).abs_diff(bits(b)) > ulps)).count();
+                wrong += pairs.filter(|(a, b)| a != b).count();
             }
         }
         wrong as u64
@@ -324,9 +318,6 @@ mod tests {
             assert_eq!(wrong(&buffer), 0);
             *buffer.last_mut().unwrap() ^= 1;
             assert_eq!(wrong(&buffer), 1);
-            let step = 1 << (8 * (data_type.bytes() - 1));
-            let beyond = [step - 1, step].map(|ulps| expected.count_beyond(&buffer, ulps));
-            assert_eq!(beyond, [1, 0]);
             buffer.rotate_left(data_type.bytes());
             assert!(wrong(&buffer) > COUNT * 29 / 10);
             assert!(wrong(&gather([0, 2, 1])) > COUNT * 19 / 10);

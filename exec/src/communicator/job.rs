@@ -55,9 +55,13 @@ impl Job {
         }
     }
 
-    /// The job's failure, if this rank has heard of one.
-    pub fn failure(&self) -> Option<Error> {
-        self.0.upgrade()?.group.show_failure()
+    /// The job's failure, if this rank has heard of one. `is_shown` says that the program gets it.
+    pub fn failure(&self, is_shown: bool) -> Option<Error> {
+        let group = &self.0.upgrade()?.group;
+        match is_shown {
+            true => group.show_failure(),
+            false => group.failure().cloned(),
+        }
     }
 
     /// If a link has broken, waits to learn whom that is blamed on. A rank that left or aborted

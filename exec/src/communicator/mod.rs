@@ -213,7 +213,9 @@ impl Communicator {
 
     /// Fails the job on every rank, unless it has failed already.
     pub fn abort(&self, reason: &str) {
-        self.lane.fail(Error::new(ErrorKind::Aborted, reason));
+        self.lane.group.fail(Error::new(ErrorKind::Aborted, reason));
+        self.lane.group.mark_seen();
+        self.lane.stop(|| false);
     }
 
     /// A way to [`abort`](Self::abort) from another thread, while this one is in a call.

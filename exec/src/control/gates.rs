@@ -11,10 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
+use quadrille_schedule::abort::{Cause, Failure};
 
 use super::comparison::{Claim, Progress};
 use super::node::{GroupState, Job, Node, State};
 use super::{Group, Mark, Watch, lock};
+use crate::error::Detail;
 use crate::gpu::Gate;
 use crate::{Error, sys};
 
@@ -31,8 +33,13 @@ pub(super) enum Visibility {
     Released,
 }
 
+/// How long a rank that was frozen waits for its program. Its streams may have passed their gates
+/// while it could not close them.
+const THAWED_TIMEOUT: Duration = Duration::from_millis(50);
+
 thread_local! {
     static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+    static HAS_POSTED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Says that this thread only stores the errors that it is given, so the program has not seen them.
@@ -57,6 +64,7 @@ impl Group {
     pub fn hold(&self, call: u64) {
         let state = &mut *lock(&self.node().state);
         let job = self.job_id();
+        HAS_POSTED.set(true);
         // The program's time to look counts from when it first has work to lose.
         if matches!(state.visibility(job), Visibility::UnseenSince(_)) && !state.is_holding(job) {
             state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
@@ -110,7 +118,8 @@ impl Group {
     /// The job's failure, for a caller that passes it on to the program.
     pub fn show_failure(&self) -> Option<Error> {
         let failure = self.failure()?.clone();
-        if is_programs_thread() {
+        // What a watchdog or a heartbeat learns says nothing about the thread that uses the stream.
+        if is_programs_thread() && (HAS_POSTED.get() || sys::is_main_thread()) {
             self.mark_seen();
         }
         Some(failure)
@@ -144,14 +153,21 @@ impl Node {
     /// Ends the process if a stream has waited too long for the program to see an error.
     pub(super) fn end_unseen_failures(&self, state: &State) {
         for (&id, job) in &state.jobs {
-            if let Job::Running { error, .. } = job
-                && let Some(error) = error.get()
+            if let Job::Running { error, monitor, .. } = job
+                && let (Some(error), Some(failure)) = (error.get(), monitor.failure())
                 && let Visibility::UnseenSince(since) = state.visibility(id)
-                && since.elapsed() >= self.unseen_error_timeout
+                && since.elapsed() >= self.time_to_look(failure)
                 && state.is_holding(id)
             {
                 self.exit(error);
             }
+        }
+    }
+
+    fn time_to_look(&self, failure: &Failure<Detail>) -> Duration {
+        match failure.cause {
+            Cause::Frozen if failure.culprit == self.me => THAWED_TIMEOUT,
+            _ => self.unseen_error_timeout,
         }
     }
 

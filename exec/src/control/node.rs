@@ -190,10 +190,7 @@ impl Node {
                 state.stopped.insert(from);
             }
             Arrival::End { is_exit } if state.gone.insert(from) => {
-                // After a freeze of this rank, the link may have broken long before the exit.
-                if is_exit && state.is_current() {
-                    state.stopped.insert(from);
-                }
+                state.stopped.extend(is_exit.then_some(from));
                 state.lost.push(from);
                 for job in Vec::from_iter(state.jobs.keys().copied()) {
                     self.step(state, job, Event::LinkDown(from));

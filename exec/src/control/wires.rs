@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::Shutdown;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
 use quadrille_schedule::abort::{Message, Status, View};
@@ -18,6 +18,9 @@ use crate::fork::Uninherited;
 use crate::join::send_all;
 use crate::signature::Signature;
 use crate::sys::{self, Poller};
+
+/// A link whose peer reads nothing for this long is closed.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One control message. Ranks in it are those of the first job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,9 +128,12 @@ pub(crate) fn sockets(
     for socket in peers.values() {
         socket.set_nonblocking(false)?;
         socket.set_tcp_nodelay(true)?;
-        socket.set_write_timeout(Some(Duration::from_secs(1)))?;
+        socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
     }
-    let unread = peers.keys().map(|&rank| (rank, Vec::new())).collect();
+    let unread = peers
+        .keys()
+        .map(|&rank| (rank, Vec::new(), Instant::now()))
+        .collect();
     let keep = |(rank, socket)| (rank, Uninherited::new(socket));
     let peers = Arc::new(BTreeMap::from_iter(peers.into_iter().map(keep)));
     Ok(Wires {
@@ -169,27 +175,32 @@ struct Lines {
     peers: Arc<BTreeMap<Rank, Uninherited>>,
     /// The process ids of the peers on this host.
     local_processes: BTreeMap<Rank, u32>,
-    /// The start of a line, for each link that is still open.
-    unread: Vec<(Rank, Vec<u8>)>,
+    /// For each link that is still open, the start of a line and when it last had nothing to read.
+    unread: Vec<(Rank, Vec<u8>, Instant)>,
     poller: Poller,
 }
 
 impl Inbox for Lines {
     fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival)) {
         self.poller.clear();
-        for (rank, _) in &self.unread {
+        for (rank, ..) in &self.unread {
             self.poller.add(&*self.peers[rank], false);
         }
+        let began = Instant::now();
         self.poller.wait(timeout);
         let mut ready = self.poller.ready();
-        self.unread.retain_mut(|(rank, unread)| {
+        self.unread.retain_mut(|(rank, unread, empty_at)| {
+            if ready.next() != Some(true) {
+                *empty_at = began;
+                return true;
+            }
             let socket = &self.peers[rank];
-            let open = ready.next() != Some(true)
-                || read_notes(socket, unread, |note| deliver(*rank, Arrival::Note(note)));
+            let open = read_notes(socket, unread, |note| deliver(*rank, Arrival::Note(note)));
             if !open {
                 let _ = socket.shutdown(Shutdown::Both);
-                let is_exit =
-                    (self.local_processes.get(rank)).is_some_and(|&it| sys::is_exiting(it));
+                // If this rank lagged, the peer may have closed the link long before it exited.
+                let is_exit = empty_at.elapsed() < WRITE_TIMEOUT
+                    && (self.local_processes.get(rank)).is_some_and(|&it| sys::is_exiting(it));
                 deliver(*rank, Arrival::End { is_exit });
             }
             open

@@ -63,7 +63,7 @@ fn a_groups_own_deadline_fails_the_whole_job() {
             (0, _) => sum(&mut comm, 1).unwrap_err(),
             _ => loop {
                 std::thread::sleep(Duration::from_millis(5));
-                if let Some(error) = comm.job().failure() {
+                if let Some(error) = comm.job().failure(true) {
                     break error;
                 }
             },

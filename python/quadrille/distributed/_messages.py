@@ -199,7 +199,7 @@ class Inbox(Channel):
     def _fail(self, reason: str) -> NoReturn:
         """Raises the job's first failure."""
         self._job.abort(reason)
-        self._job.check()
+        self._job.check(is_shown=False)
         raise Error(reason)
 
     def _on_stream(self) -> Any:

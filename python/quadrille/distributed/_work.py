@@ -46,7 +46,7 @@ class Finished(dist.Work):  # type: ignore[misc]
         return True
 
     def is_success(self) -> bool:
-        return self._error is None
+        return self.exception() is None
 
     def exception(self) -> Exception | None:
         return self._error
@@ -116,7 +116,7 @@ class Work(Finished):
         in_own_callback = self._signals is None and on_worker()
         if not (in_own_callback or self._await(seconds if seconds > 0 else math.inf)):
             raise Error(f"the call has not ended after {seconds:g} s, and goes on")
-        self._outcome()
+        self._raise()
         return True
 
     def is_completed(self) -> bool:
@@ -147,10 +147,13 @@ class Work(Finished):
                 return False
         return True
 
+    def _raise(self) -> None:
+        if isinstance(self._error, Error):
+            take_failure(self.job)
+        self._outcome()
+
     def _outcome(self) -> list[Any]:
         if self._error is not None:
-            if isinstance(self._error, Error):
-                take_failure(self.job)
             raise self._error
         return self._result
 
@@ -169,12 +172,23 @@ class StreamWork(Work):
             super().wait(timeout)
         elif not self._completed.is_set():
             self.job.check()
-        self._outcome()
+        self._raise()
         torch.cuda.current_stream(self._device).wait_event(self._end)
         return True
 
     def is_completed(self) -> bool:
-        return super().is_completed() and bool(self._end.query())
+        return not self.is_success() or (
+            super().is_completed() and bool(self._end.query())
+        )
+
+    def exception(self) -> Exception | None:
+        """A call that fails is held, and so does not end, until `wait` has raised."""
+        if not self._completed.is_set():
+            try:
+                self.job.check(is_shown=False)
+            except Error as error:
+                return error
+        return self._error
 
     def get_future(self) -> torch.futures.Future:
         # The future records an event on the current stream, for its consumers to wait on.

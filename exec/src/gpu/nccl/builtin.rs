@@ -20,7 +20,7 @@ pub enum Builtin {
     /// Only NCCL 2.28 and later have a function for this, which is itself one group of sends and
     /// receives.
     Exchange(Plan),
-    /// An average of integers, which NCCL's own would wrap. The plan widens the elements, and its one
+    /// An average that NCCL's own could get wrong. The plan widens the elements, and its one
     /// round is this sum.
     Widened(Plan, Call),
 }
@@ -65,7 +65,14 @@ impl Builtin {
             }
             _ => return Err(unknown()),
         };
-        let is_widened = work.op == ReduceOp::Avg && !work.data_type.is_float();
+        // NCCL scales each term first, in its own type. That is exact for a power of two, unless
+        // the type's range is small.
+        let scales_exactly = ranks.is_power_of_two()
+            && matches!(
+                work.data_type,
+                DataType::Bf16 | DataType::F32 | DataType::F64
+            );
+        let is_widened = work.op == ReduceOp::Avg && !scales_exactly;
         let (count, data_type) = match collective {
             Collective::Barrier => (1, ncclDataType_t::ncclUint8),
             Collective::Allgather | Collective::Broadcast => {

@@ -41,7 +41,11 @@ pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport
     let comm = Comm::empty(nccl);
     let joined = comm.init(id, group.rank().0, group.size(), watch);
     transport.install(comm);
-    joined.inspect_err(|_| family.abort())?;
+    if let Err(error) = joined {
+        group.fail(error.clone());
+        group.show_failure();
+        return Err(transport.fail(error));
+    }
     Ok(Box::new(transport))
 }
 
@@ -103,6 +107,14 @@ impl NcclTransport {
             pinned: Vec::new(),
             prepared: HashMap::new(),
         })
+    }
+
+    /// The abort hits the job's other communicators too, so their streams must be held first.
+    fn fail(&self, error: Error) -> Error {
+        let error = self.group.fail(error);
+        self.group.await_release(|| false);
+        self.family.abort();
+        error
     }
 
     fn install(&self, comm: Comm) {
@@ -346,10 +358,7 @@ impl Drop for NcclTransport {
             .as_ref()
             .is_some_and(|live| !live.network.comms.is_empty());
         if has_comms && let Err(error) = self.shut_down() {
-            // The abort hits relatives too.
-            self.group.fail(error);
-            self.group.await_release(|| false);
-            self.family.abort();
+            self.fail(error);
         }
     }
 }
