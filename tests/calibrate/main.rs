@@ -6,6 +6,7 @@ mod corpus;
 mod fit;
 mod model;
 mod reader;
+mod spreadsheet;
 
 use quadrille_timing::nccl::{Model, Pattern, Pins};
 use quadrille_topo::{Description, Scenario};

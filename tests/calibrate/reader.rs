@@ -151,7 +151,7 @@ fn bare_rows_show_their_collective_and_ranks() {
         ("gather", 1, 8, ""),
         ("broadcast", 2, 16, "--nodes 2"),
         ("reduce", 1, 4, "--ranks 4"),
-        ("sendrecv", 1, 8, ""),
+        ("sendrecv", 1, 8, "--nodes 1"),
     ] {
         let text = rows(&preset("dgx-a100"), &job(nodes, ranks), pattern, &[1 << 30]);
         let report = calibrate("t.txt", &text, flags).assert_status(0).json();
@@ -209,7 +209,8 @@ fn each_table_of_a_file_has_its_own_header() {
     assert_eq!(jobs, ["allreduce 8/2", "scatter 8/4"]);
     let notes = report["notes"].to_string();
     assert!(
-        notes.contains("t.txt:21: skipped a test") && notes.contains("from line 34"),
+        notes.contains("t.txt:21: skipped a test")
+            && notes.contains("line 34, whose row has no time"),
         "{notes}"
     );
 }
@@ -223,7 +224,7 @@ fn what_cannot_be_used_is_refused_with_its_cause() {
         (String::new(), "t.txt: it has no nccl-tests rows"),
         ("{\"results\": [".to_owned(), "its JSON cannot be read"),
         ("{\"version\": 2, \"rows\": []}".to_owned(), "newer version"),
-        (CLEAN.replace('.', ","), "line 3 lacks a time"),
+        ("8 2 float sum -1".to_owned(), "t.txt:1: no row has a time"),
         (CLEAN.replace(" time ", " cputime "), "without -C"),
         (
             device(0, 0) + &device(1, 1) + &CLEAN.replace("nThread", ""),

@@ -13,6 +13,7 @@ use crate::nccl::Pattern;
 
 /// How much rounding to two decimals can hide.
 const ROUNDING: f64 = 0.0051;
+pub(super) const ONE_RANK: &str = "it measures one rank, which uses no link";
 
 /// The test's own word decides; then the columns; then the user; then names near the table.
 pub(super) fn pattern(table: &Table, hints: &Hints) -> Result<Pattern, String> {
@@ -52,6 +53,13 @@ pub(super) fn pattern(table: &Table, hints: &Hints) -> Result<Pattern, String> {
 /// Whether the table is that of a test such as `hypercube_perf`.
 pub(super) fn is_foreign(table: &Table) -> bool {
     (table.header.program.as_deref()).is_some_and(|name| name.parse::<Pattern>().is_err())
+}
+
+/// On one rank, busbw is 0, or for a collective such as reduce the same as algbw.
+pub(super) fn is_of_one_rank(table: &Table) -> bool {
+    let (rows, lists_one) = (&table.rows, listed_ranks(table) == Some(1));
+    let is_local = |row: &Row| row.busbw == 0.0 || (lists_one && row.busbw == row.algbw);
+    rows.iter().all(is_local) && (lists_one || rows.iter().any(|row| row.algbw > 0.02))
 }
 
 fn in_file_name(file: &str) -> Option<Pattern> {
@@ -107,6 +115,14 @@ fn possible_ranks(table: &Table, pattern: Pattern) -> Option<RangeInclusive<u32>
     } else {
         ROUNDING
     };
+    // A spreadsheet drops a number's last zeros, so only all rows together show what it rounds to.
+    let finest = table.rows.iter().map(|row| row.step).fold(1.0, f64::min);
+    let step = if fastest.is_scientific {
+        fastest.step
+    } else {
+        finest
+    };
+    let rounding = rounding.max(0.51 * step);
     let agrees = |&ranks: &u32| {
         let factor = pattern.bus_factor(ranks);
         (fastest.algbw * factor - fastest.busbw).abs() <= rounding * (1.0 + factor)
@@ -123,7 +139,6 @@ pub(super) fn job(
     pattern: Pattern,
     hints: &Hints,
     gpus_per_node: u32,
-    note: &mut dyn FnMut(String),
 ) -> Result<(u32, u32), String> {
     let header = &table.header;
     if header.is_split {
@@ -131,10 +146,10 @@ pub(super) fn job(
     }
     let ranks = match header.job {
         Some((ranks, _)) => ranks,
-        None => ranks(table, pattern, hints, gpus_per_node, note)?,
+        None => ranks(table, pattern, hints, gpus_per_node)?,
     };
     if ranks < 2 {
-        return Err("it measures one rank, which uses no link".into());
+        return Err(ONE_RANK.into());
     }
     let fewest = ranks.div_ceil(gpus_per_node);
     let hosts = header.hosts.values().unique().count() as u32;
@@ -166,7 +181,6 @@ fn ranks(
     pattern: Pattern,
     hints: &Hints,
     gpus_per_node: u32,
-    note: &mut dyn FnMut(String),
 ) -> Result<u32, String> {
     let (listed, scenario) = (listed_ranks(table), &hints.scenario);
     let Some(possible) = possible_ranks(table, pattern) else {
@@ -188,11 +202,5 @@ fn ranks(
         .into_iter()
         .flatten()
         .find(|it| possible.contains(it));
-    if found.is_none() && possible.contains(&fill) {
-        note(format!(
-            "assumed {fill} ranks on one node; give --nodes or --ranks if not"
-        ));
-        return Ok(fill);
-    }
     found.ok_or_else(|| "it does not show its number of ranks; give --nodes or --ranks".into())
 }

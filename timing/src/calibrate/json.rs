@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::table::{Header, Row, Table};
+use super::table::{Header, Row, Table, element_bytes};
 
 /// Several reports may follow one another.
 pub(super) fn read(contents: &str) -> Result<Vec<Table>, String> {
@@ -13,7 +13,7 @@ pub(super) fn read(contents: &str) -> Result<Vec<Table>, String> {
         if let Some(results) = report["results"].as_array() {
             tables.push(Table {
                 header: their_header(&report),
-                rows: results.iter().filter_map(their_row).collect(),
+                rows: all_rows(results, "size", their_row)?,
                 ..Table::default()
             });
         } else if let Some(rows) = report["rows"].as_array() {
@@ -22,7 +22,9 @@ pub(super) fn read(contents: &str) -> Result<Vec<Table>, String> {
             }
             let by_algorithm = rows.iter().into_group_map_by(|row| text(&row["algorithm"]));
             let sorted = by_algorithm.into_iter().sorted_by(|a, b| a.0.cmp(&b.0));
-            tables.extend(sorted.map(|(algorithm, rows)| our_table(algorithm, &rows)));
+            for (algorithm, rows) in sorted {
+                tables.push(our_table(algorithm, &rows)?);
+            }
         }
     }
     Ok(tables)
@@ -57,14 +59,26 @@ fn their_header(report: &Value) -> Header {
     header
 }
 
-/// A row that knows its size, and its parts if the type is known.
-fn sized(row: &Value, size_key: &str) -> Option<Row> {
-    let bytes = row[size_key].as_u64()?;
-    let typed = || Row::new(bytes, row["count"].as_u64()?, row["type"].as_str()?);
-    Some(typed().unwrap_or(Row {
-        bytes,
-        ..Row::default()
-    }))
+/// Those of a size above 0. `timed` adds the measurement to a row that knows its size.
+fn all_rows<'a>(
+    rows: impl IntoIterator<Item = &'a Value>,
+    size_key: &str,
+    timed: impl Fn(&Value, Row) -> Option<Row>,
+) -> Result<Vec<Row>, String> {
+    let read = |(row, number): (&Value, usize)| {
+        let bytes = (row[size_key].as_u64())
+            .ok_or_else(|| format!("row {number} has no whole number as its `{size_key}`"))?;
+        let part_bytes =
+            || Some(row["count"].as_f64()? * element_bytes(row["type"].as_str()?)? as f64);
+        timed(row, Row::new(bytes, part_bytes().unwrap_or(0.0))).ok_or_else(|| {
+            format!("its row of {bytes} bytes has no possible time, algbw and busbw")
+        })
+    };
+    let numbered = rows.into_iter().zip(1..);
+    numbered
+        .filter(|(row, _)| row[size_key] != 0)
+        .map(read)
+        .collect()
 }
 
 fn measured(row: &Row, result: &Value, keys: [&str; 3]) -> Option<Row> {
@@ -72,29 +86,27 @@ fn measured(row: &Row, result: &Value, keys: [&str; 3]) -> Option<Row> {
     row.timed([time?, algbw?, busbw?])
 }
 
-fn their_row(result: &Value) -> Option<Row> {
+fn their_row(result: &Value, sized: Row) -> Option<Row> {
     let places = [&result["out_of_place"], &result["in_place"]];
     let row = Row {
         reduces: text(&result["redop"]).map(|name| !name.is_empty() && name != "none"),
         has_root: text(&result["root"]).map(|root| root != "-1"),
         validated: Some(places.map(|place| place["nwrong"].is_number()).into()),
-        ..sized(result, "size")?
+        ..sized
     };
     (places.iter()).find_map(|place| measured(&row, place, ["time", "alg_bw", "bus_bw"]))
 }
 
-fn our_table(algorithm: Option<String>, rows: &[&Value]) -> Table {
+fn our_table(algorithm: Option<String>, rows: &[&Value]) -> Result<Table, String> {
     let in_place = rows.iter().all(|row| row["in_place"] == true);
-    let rows = rows
-        .iter()
-        .filter(|row| (row["in_place"] == true) == in_place)
-        .filter_map(|row| measured(&sized(row, "bytes")?, row, ["time_us", "algbw", "busbw"]));
-    Table {
+    let rows = (rows.iter().copied()).filter(|row| (row["in_place"] == true) == in_place);
+    let timed = |row: &Value, sized| measured(&sized, row, ["time_us", "algbw", "busbw"]);
+    Ok(Table {
         header: Header {
             algorithm,
             ..Header::default()
         },
-        rows: rows.collect(),
+        rows: all_rows(rows, "bytes", timed)?,
         ..Table::default()
-    }
+    })
 }

@@ -1,7 +1,9 @@
 //! Fits a topology's few physical parameters to nccl-tests' measurements.
 
+mod cells;
 mod infer;
 mod json;
+mod line;
 mod parameters;
 mod search;
 mod subject;

@@ -29,9 +29,12 @@ impl<'a> Subject<'a> {
         gpus_per_node: u32,
         notes: &mut Vec<String>,
     ) -> Result<Self, Error> {
+        if infer::is_of_one_rank(table) {
+            return Err(table.error(infer::ONE_RANK));
+        }
         let pattern = infer::pattern(table, hints).map_err(|it| table.error(it))?;
         let mut note = |text: String| notes.push(format!("{}: {text}", table.place()));
-        let job = infer::job(table, pattern, hints, gpus_per_node, &mut note);
+        let job = infer::job(table, pattern, hints, gpus_per_node);
         let (ranks, nodes) = job.map_err(|it| table.error(it))?;
         let scenario = Scenario {
             ranks: Some(ranks),
@@ -68,11 +71,8 @@ impl<'a> Subject<'a> {
                 "it shows {ranks} ranks on {nodes} node(s), and is fitted as that"
             ));
         }
-        if let [first, ..] = table.broken_lines[..] {
-            let count = table.broken_lines.len();
-            note(format!(
-                "skipped {count} row(s) with no time, from line {first}"
-            ));
+        for line in &table.untimed_lines {
+            note(format!("skipped line {line}, whose row has no time"));
         }
         let samples = samples(&table.rows).map(|row| Ok((row, model.choose(row.bytes, &pins)?)));
         let samples: Result<_, crate::nccl::Error> = samples.collect();

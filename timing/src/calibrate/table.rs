@@ -18,7 +18,7 @@ pub struct Table {
     pub(super) header: Header,
     pub(super) rows: Vec<Row>,
     /// The lines of rows that have no time, such as the last of a job that hung.
-    pub(super) broken_lines: Vec<usize>,
+    pub(super) untimed_lines: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -52,22 +52,29 @@ pub(super) struct Row {
     pub time_us: f64,
     pub algbw: f64,
     pub busbw: f64,
+    /// What the last digit of its bandwidths counts, as they were written.
+    pub step: f64,
+    pub is_scientific: bool,
 }
+
+/// Why a file cannot be read, after the line if it has one.
+pub(super) type Fault = (Option<usize>, String);
 
 /// Reads the tables in the output, text or JSON, of nccl-tests or of `quadrille run`.
 pub fn read(file: &str, contents: &str) -> Result<Vec<Table>, Error> {
-    let refuse = |problem: String| Error::Table {
-        place: file.to_owned(),
+    let refuse_at = |(line, problem): Fault| Error::Table {
+        place: place(file, line),
         problem,
     };
+    let refuse = |problem| refuse_at((None, problem));
     let is_json = contents.trim_start().starts_with('{');
     let mut tables = match is_json.then(|| json::read(contents)) {
         Some(Ok(tables)) => tables,
         // A log may begin with a brace.
-        Some(Err(problem)) => Some(text::read(contents))
+        Some(Err(problem)) => Some(text::read(contents).map_err(refuse_at)?)
             .filter(|tables| !tables.is_empty())
             .ok_or_else(|| refuse(problem))?,
-        None => text::read(contents),
+        None => text::read(contents).map_err(refuse_at)?,
     };
     if tables.len() > TABLES_MAX {
         return Err(refuse(format!("it has more than {TABLES_MAX} tables")));
@@ -82,30 +89,46 @@ pub fn read(file: &str, contents: &str) -> Result<Vec<Table>, Error> {
     }
     for table in &mut tables {
         file.clone_into(&mut table.file);
-        table.rows.retain(|row| row.bytes > 0);
     }
-    let broken = tables.iter().find_map(|table| table.broken_lines.first());
-    let problem = match broken {
-        Some(line) => format!("no row can be read: line {line} lacks a time, algbw and busbw"),
-        None => {
-            "it has no nccl-tests rows (size, count, type, time, algbw, busbw) of a size above 0"
-                .into()
+    // A sweep that was cut off in its first row is reported with another table of the file.
+    let empty = tables.extract_if(.., |table| table.rows.is_empty());
+    let untimed = Vec::from_iter(empty.flat_map(|table| table.untimed_lines));
+    match (tables.last_mut(), untimed.first()) {
+        (Some(table), _) => table.untimed_lines.extend(untimed),
+        (None, Some(&line)) => return Err(refuse_at((Some(line), "no row has a time".into()))),
+        (None, None) => {
+            let problem = "it has no nccl-tests rows (size, count, type, time, algbw and busbw, in that order) of a size above 0";
+            return Err(refuse(problem.into()));
         }
-    };
-    tables.retain(|table| !table.rows.is_empty());
-    if tables.is_empty() {
-        return Err(refuse(problem));
     }
     Ok(tables)
+}
+
+fn place(file: &str, line: Option<usize>) -> String {
+    line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
+}
+
+/// `None` unless `data_type` names one.
+pub(super) fn element_bytes(data_type: &str) -> Option<u64> {
+    Some(match data_type.to_lowercase().as_str() {
+        "int8" | "uint8" | "char" | "i8" | "u8" => 1,
+        name if ["f8", "fp8", "float8"]
+            .iter()
+            .any(|it| name.starts_with(it)) =>
+        {
+            1
+        }
+        "half" | "float16" | "bfloat16" | "f16" | "bf16" => 2,
+        "int" | "int32" | "uint32" | "float" | "float32" | "i32" | "u32" | "f32" => 4,
+        "int64" | "uint64" | "double" | "float64" | "i64" | "u64" | "f64" => 8,
+        _ => return None,
+    })
 }
 
 impl Table {
     /// Its file, and its line there.
     pub(super) fn place(&self) -> String {
-        match self.line {
-            Some(line) => format!("{}:{line}", self.file),
-            None => self.file.clone(),
-        }
+        place(&self.file, self.line)
     }
 
     pub(super) fn error(&self, problem: impl ToString) -> Error {
@@ -124,27 +147,21 @@ impl Header {
 }
 
 impl Row {
-    /// `None` unless `data_type` names one.
-    pub fn new(bytes: u64, count: u64, data_type: &str) -> Option<Self> {
-        let width = match data_type.to_lowercase().as_str() {
-            "int8" | "uint8" | "char" | "i8" | "u8" => 1,
-            name if name.starts_with("f8") || name.starts_with("fp8") => 1,
-            "half" | "float16" | "bfloat16" | "f16" | "bf16" => 2,
-            "int" | "int32" | "uint32" | "float" | "float32" | "i32" | "u32" | "f32" => 4,
-            "int64" | "uint64" | "double" | "float64" | "i64" | "u64" | "f64" => 8,
-            _ => return None,
-        };
-        Some(Self {
+    /// `part_bytes` is from its count, which a spreadsheet may have rounded.
+    pub fn new(bytes: u64, part_bytes: f64) -> Self {
+        let parts = bytes as f64 / part_bytes;
+        let is_whole = (parts / parts.round() - 1.0).abs() < 0.01;
+        Self {
             bytes,
-            parts: bytes.checked_div(count.saturating_mul(width)),
+            parts: is_whole.then_some(parts.round() as u64),
             ..Self::default()
-        })
+        }
     }
 
     /// This row with a measurement, if the numbers can be one.
     pub fn timed(&self, [time_us, algbw, busbw]: [f64; 3]) -> Option<Self> {
-        let is_possible =
-            (1e-3..1e12).contains(&time_us) && (0.0..=2.0 * algbw + 0.02).contains(&busbw);
+        let is_possible = (1e-3..1e12).contains(&time_us)
+            && (0.0..=2.0 * algbw + 0.02_f64.max(2.0 * self.step)).contains(&busbw);
         is_possible.then(|| Self {
             time_us,
             algbw,

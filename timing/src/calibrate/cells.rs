@@ -1,0 +1,114 @@
+//! Cuts a line into cells, and reads numbers as spreadsheets write them.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::table::element_bytes;
+
+/// A word between two separators.
+static SEPARATED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"([,;\t])[ "']*([A-Za-z][A-Za-z0-9_]*)[ "']*"#).expect("valid"));
+/// A number with spaces or apostrophes between its thousands. The last is a space in a code page.
+static SPACED: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"^[1-9][0-9]{0,2}([ '’\u{a0}\u{2009}\u{202f}\u{fffd}][0-9]{3})+([.,][0-9]+)?$";
+    Regex::new(pattern).expect("valid")
+});
+
+/// The cells of a row, or the words of any other line. Only a row has empty ones.
+pub(super) fn split(line: &str) -> Vec<String> {
+    let before_type = (SEPARATED.captures_iter(line))
+        .find(|found| element_bytes(&found[2]).is_some())
+        .and_then(|found| found[1].chars().next());
+    let (separator, mut is_quoted) = (before_type.unwrap_or(' '), false);
+    let fields = line.split(|character| {
+        is_quoted ^= character == '"' && separator != ' ';
+        character == separator && !is_quoted
+    });
+    let mut cells = Vec::new();
+    for field in fields.map(bare) {
+        if SPACED.is_match(field) {
+            cells.push(field.replace(
+                |it: char| !it.is_ascii_digit() && it != '.' && it != ',',
+                "",
+            ));
+        } else if field.is_empty() && separator != ' ' {
+            cells.push(String::new());
+        } else {
+            cells.extend(
+                field
+                    .split_whitespace()
+                    .map(|it| bare(it).replace('−', "-")),
+            );
+        }
+    }
+    cells
+}
+
+/// Without quotes, and without the separators of the empty cells beside a line of text.
+fn bare(cell: &str) -> &str {
+    cell.trim_matches(|it: char| it.is_whitespace() || "\"'=,;".contains(it))
+}
+
+/// What stands before a number's fraction. The other mark may stand between its thousands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Decimal {
+    Point,
+    Comma,
+}
+
+/// A number as it was written.
+#[derive(Clone, Copy)]
+pub(super) struct Number {
+    pub value: f64,
+    /// What its last digit counts.
+    pub step: f64,
+    pub is_scientific: bool,
+}
+
+impl Number {
+    pub fn parse(cell: &str, decimal: Decimal) -> Option<Self> {
+        let (mark, thousands) = match decimal {
+            Decimal::Point => ('.', ','),
+            Decimal::Comma => (',', '.'),
+        };
+        let scientific = cell.split_once(['e', 'E']);
+        let (digits, exponent) = scientific.unwrap_or((cell, "0"));
+        let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
+        if let Some((first, rest)) = whole.split_once(thousands) {
+            // In India, all groups but the last have two digits.
+            let mut groups = rest.rsplit(thousands).map(str::len);
+            let is_grouped = groups.next() == Some(3) && groups.all(|it| it == 2 || it == 3);
+            if !is_grouped || !(1..=3).contains(&first.len()) || first.starts_with('0') {
+                return None;
+            }
+        }
+        let plain = format!("{}.{fraction}e{exponent}", whole.replace(thousands, ""));
+        Some(Self {
+            value: plain.parse().ok().filter(|it: &f64| it.is_finite())?,
+            step: 10_f64.powf(exponent.parse::<f64>().ok()? - fraction.len() as f64),
+            is_scientific: scientific.is_some(),
+        })
+    }
+
+    /// In either notation. A size or a count has no fraction, so `1.024` is 1,024.
+    pub fn parse_whole(cell: &str) -> Option<Self> {
+        let readings = [Decimal::Point, Decimal::Comma].map(|it| Self::parse(cell, it));
+        let whole = (readings.into_iter().flatten()).filter(|it| it.value.fract() == 0.0);
+        (whole.filter(|it| it.value >= 0.0)).max_by(|a, b| a.value.total_cmp(&b.value))
+    }
+
+    /// The size that was rounded to this, if enough of it is left.
+    ///
+    /// Sweeps double, so of all the sizes that round alike it is the one with the most factors of two.
+    pub fn size(self) -> Option<u64> {
+        if self.step <= 1.0 {
+            return Some(self.value as u64);
+        }
+        let [low, high] = [-0.5, 0.5].map(|side| (self.value + side * self.step) as u64);
+        let rounded_down = (0..u64::BITS).rev().map(|bits| high >> bits << bits);
+        let size = rounded_down.into_iter().find(|&size| size >= low)?;
+        let doubt_max = if size.is_power_of_two() { 1e-2 } else { 1e-5 };
+        (self.step <= doubt_max * self.value).then_some(size)
+    }
+}
