@@ -23,7 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub use quadrille_algos::{Description, Library, Parameter};
+pub use quadrille_algos::{Allocator, Description, Library, Parameter};
 pub use quadrille_exec::{
     Aborter, Backend, Buffers, Call, Communicator, DataType, DeviceMemory, Element, Error,
     ErrorKind, Launch, Options, OwnedBuffers, ReduceOp, Request, bf16, f16,

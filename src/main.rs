@@ -2,9 +2,12 @@
 
 use std::process::ExitCode;
 
+use mimalloc::MiMalloc;
+use quadrille::Allocator;
+
 /// Evaluating a million ranks is mostly small allocations on several threads.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator<MiMalloc> = Allocator(MiMalloc);
 
 fn main() -> ExitCode {
     quadrille_cli::main(std::env::args_os()).into()

@@ -19,15 +19,20 @@ use crate::files::Files;
 use crate::limits::{Budget, RANK_TICKS_MAX};
 use crate::script::Script;
 use crate::values::{self, GroupValue, Interrupt, SliceValue, param_value};
+use crate::workers;
 
 /// From this many ranks on, it pays for each thread to compile the script for itself.
 const OWN_COPY_RANKS_MIN: u32 = 128;
 
 /// A script that is known to declare an algorithm or a program.
+#[derive(Clone)]
 pub(crate) struct Algorithm {
     script: Arc<Script>,
     declaration: Arc<Declaration>,
 }
+
+/// Places an error in the user's text, and says in which case it arose.
+type Explain<'a> = &'a dyn Fn(&starlark::Error) -> BuildError;
 
 /// What the preconditions make of a case.
 #[derive(Default)]
@@ -58,7 +63,7 @@ impl Algorithm {
     }
 
     pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
-        Ok(self.admit(case, &self.params(choice)?, None)?.reads)
+        Ok(self.admission(choice, case)?.reads)
     }
 
     /// The first precondition that keeps it from being selected, and what the preconditions looked at.
@@ -74,7 +79,7 @@ impl Algorithm {
         if requires.is_empty() && levels.is_empty() {
             return Ok((None, Reads::default()));
         }
-        let mut admission = self.admit(case, &self.params(choice)?, None)?;
+        let mut admission = self.admission(choice, case)?;
         admission.reads.layout |= !levels.is_empty();
         let unmet = admission.unmet.or_else(|| {
             let reorders = admission.commutative && !commutative && case.collective.reduces();
@@ -89,6 +94,38 @@ impl Algorithm {
 
     /// `waived` is the place of a precondition to ignore.
     pub fn draft(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        waived: Option<usize>,
+        ops_max: Option<usize>,
+    ) -> Result<Draft, BuildError> {
+        self.on_worker(choice, case, move |this, choice, case| {
+            this.build(choice, case, waived, ops_max)
+        })
+    }
+
+    fn admission(&self, choice: &Choice, case: &Case) -> Result<Admission, BuildError> {
+        self.on_worker(choice, case, |this, choice, case| {
+            this.admit(case, &this.params(choice)?, None)
+        })
+    }
+
+    /// All that calls [`evaluate`](Self::evaluate) goes through this.
+    fn on_worker<T: Send + 'static>(
+        &self,
+        choice: &Choice,
+        case: &Case,
+        work: impl Fn(&Self, &Choice, &Case) -> Result<T, BuildError> + Send + Sync + 'static,
+    ) -> Result<T, BuildError> {
+        let Some(refusal) = &self.script.refusal else {
+            return work(self, choice, case);
+        };
+        let (this, choice, case) = (self.clone(), choice.clone(), case.clone());
+        workers::evaluate(refusal, move || work(&this, &choice, &case))
+    }
+
+    fn build(
         &self,
         choice: &Choice,
         case: &Case,
@@ -198,7 +235,11 @@ impl Algorithm {
             unmet: missing.map(|level| format!("a layout with the level `{level}`")),
             ..Admission::default()
         };
-        evaluate(&self.script, |functions, eval| {
+        let explain = |error: &starlark::Error| {
+            let circumstances = format!(" (in a precondition, on {} ranks)", case.ranks());
+            self.script.files.error(error, &circumstances)
+        };
+        self.evaluate(&self.script, &explain, |functions, eval| {
             let view = eval
                 .heap()
                 .alloc_typed(CaseView::new(case, params.to_vec()));
@@ -225,10 +266,7 @@ impl Algorithm {
         })
         .map_err(|error| match Interrupt::behind(&error) {
             Some(Interrupt::NeedsCounts) => BuildError::NeedsCounts,
-            _ => self.script.files.error(
-                &error,
-                &format!(" (in a precondition, on {} ranks)", case.ranks()),
-            ),
+            _ => explain(&error),
         })?;
         Ok(admission)
     }
@@ -249,9 +287,12 @@ impl Algorithm {
         } else {
             &self.script
         };
-        let world = GroupValue::world(rank);
+        let (world, me, size) = (GroupValue::world(rank), rank.rank(), rank.size());
+        let explain = |error: &starlark::Error| {
+            (script.files).error(error, &format!(" (on rank {me} of {size})"))
+        };
         let result = values::lend(rank, &script.files, || {
-            evaluate(script, |functions, eval| {
+            self.evaluate(script, &explain, |functions, eval| {
                 let heap = eval.heap();
                 let positional = [
                     heap.alloc(world),
@@ -270,14 +311,41 @@ impl Algorithm {
                 .map(drop)
             })
         });
-        result.map_err(|error| stop(rank, &script.files, error))?;
+        result.map_err(|error| stop(rank, &script.files, error, &explain))?;
         rank.at(declared_at);
         data.map_or(Ok(()), |data| rank.end_data(data))
+    }
+
+    /// Calls `work` with the declared functions of `script`, which is this one's or a copy, the entry
+    /// point first, and a heap of its own.
+    fn evaluate(
+        &self,
+        script: &Script,
+        explain: Explain,
+        work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
+    ) -> starlark::Result<()> {
+        let refusal = self.script.refusal.as_ref();
+        // Nobody waits for the other ranks of a file that has been stopped.
+        (refusal.map_or(Ok(()), |it| it.check())).map_err(starlark::Error::new_other)?;
+        let on_stop = |error| refusal.iter().for_each(|it| it.set(explain(&error)));
+        let budget = Budget::new(RANK_TICKS_MAX, refusal.and(Some(&on_stop)));
+        Module::with_temp_heap(|module| {
+            // The script outlives this heap, so its frozen values need no further reference.
+            let functions = (script.module.extra_value())
+                .and_then(|list| ListRef::from_value(list.to_value()))
+                .map_or(&[][..], |list| list.content());
+            budget.spend(|| work(functions, &mut budget.evaluator(&module)))
+        })
     }
 }
 
 /// Tells the builder why a rank's function ended early, unless it knows.
-fn stop(rank: &mut RankBuilder<'_>, files: &Files, error: starlark::Error) -> Stop {
+fn stop(
+    rank: &mut RankBuilder<'_>,
+    files: &Files,
+    error: starlark::Error,
+    explain: Explain,
+) -> Stop {
     if rank.has_stopped() {
         values::recycle(error);
         // The builder keeps its first reason, so this one is never seen.
@@ -289,31 +357,8 @@ fn stop(rank: &mut RankBuilder<'_>, files: &Files, error: starlark::Error) -> St
             rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
             rank.reject(rejection.clone())
         }
-        None => rank.fail(files.error(
-            &error,
-            &format!(" (on rank {} of {})", rank.rank(), rank.size()),
-        )),
+        None => rank.fail(explain(&error)),
     }
-}
-
-/// Calls `work` with the script's declared functions, the entry point first, and a heap of its own.
-fn evaluate(
-    script: &Script,
-    work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
-) -> starlark::Result<()> {
-    Module::with_temp_heap(|module| {
-        // The script outlives this heap, so its frozen values need no further reference.
-        let functions = script
-            .module
-            .extra_value()
-            .and_then(|list| ListRef::from_value(list.to_value()));
-        let budget = Budget::new(RANK_TICKS_MAX);
-        work(
-            functions.map_or(&[], |list| list.content()),
-            &mut budget.evaluator(&module),
-        )
-        .map_err(|error| budget.explain(error))
-    })
 }
 
 /// A precondition that forgot to return would silently exclude every case.

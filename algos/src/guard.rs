@@ -1,4 +1,5 @@
-//! Puts checks on memory into a user's text.
+//! Puts into a user's text the checks that no allocator can make: on the stack that printing takes,
+//! on the length and the time of a product, and on `<<=`, which Starlark gets wrong.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,13 +11,13 @@ use starlark_syntax::syntax::uniplate::Visit;
 
 use crate::parse::{check_brackets_and_depth, offsets, parse};
 
-/// Parses a user's text with calls of [`crate::limits::guards`] round whatever can grow a value.
+/// Parses a user's text with calls of [`crate::limits::guards`] round those operations.
 ///
 /// A syntax tree cannot be edited from outside Starlark, so most guards go into the text.
 pub(crate) fn parse_guarded(name: &str, text: &str) -> starlark::Result<(AstModule, Insertions)> {
     check_brackets_and_depth(name, text)?;
     let (module, mut text, mut wanted) = (parse(name, text)?, text.to_owned(), Vec::new());
-    find_growth(Visit::Stmt(module.statement()), &mut text, &mut wanted);
+    find_guarded(Visit::Stmt(module.statement()), &mut text, &mut wanted);
     wanted.sort_by_key(|(offset, _)| *offset);
 
     let (mut guarded, mut insertions, mut copied) = (String::new(), Vec::new(), 0);
@@ -51,24 +52,11 @@ impl Insertions {
     }
 }
 
-/// Methods that grow a value by the size of their argument.
-const GROWING_METHODS: [&str; 2] = ["extend", "replace"];
-/// Functions whose result is as large as their argument.
-const COPYING_FUNCTIONS: [&str; 8] = [
-    "list",
-    "tuple",
-    "dict",
-    "set",
-    "sorted",
-    "reversed",
-    "enumerate",
-    "zip",
-];
 /// Functions and methods that turn their arguments into text.
 const PRINTING: [&str; 6] = ["str", "repr", "print", "fail", "format", "join"];
 
 /// Adds to `wanted` the texts to insert, and their offsets. Changes to `text` keep its length.
-fn find_growth(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(usize, String)>) {
+fn find_guarded(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(usize, String)>) {
     let mut wrap = |opening: &str, expr: &AstExpr| {
         let Range { start, end } = offsets(expr.span);
         wanted.extend([(start, format!("{opening}(")), (end, "))".into())]);
@@ -89,28 +77,12 @@ fn find_growth(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(u
                     text.replace_range(after_target + gap..after_target + gap + 2, " *");
                 }
             }
-            StmtP::AssignModify(_, AssignOp::Add, term) if !is_number(term) => {
-                wrap("_grown(", term)
-            }
             _ => {}
         },
         Visit::Expr(expr) => match &expr.node {
-            ExprP::Op(_, BinOp::Add, _) | ExprP::Slice(..) if !is_number(expr) => {
-                wrap("_grown(", expr)
-            }
             ExprP::Op(_, BinOp::Percent, values) if !is_number(expr) => wrap("_shown(", values),
-            ExprP::Call(callee, arguments) => {
-                let arguments = arguments.args.iter().map(|argument| argument.expr());
-                match last_name(callee) {
-                    name if COPYING_FUNCTIONS.contains(&name) => wrap("_grown(", expr),
-                    name if GROWING_METHODS.contains(&name) => {
-                        arguments.for_each(|argument| wrap("_grown(", argument))
-                    }
-                    name if PRINTING.contains(&name) => {
-                        arguments.for_each(|argument| wrap("_shown(", argument))
-                    }
-                    _ => {}
-                }
+            ExprP::Call(callee, arguments) if PRINTING.contains(&last_name(callee)) => {
+                (arguments.args.iter()).for_each(|argument| wrap("_shown(", argument.expr()))
             }
             ExprP::FString(string) => string
                 .expressions
@@ -119,7 +91,7 @@ fn find_growth(node: Visit<AstNoPayload>, text: &mut String, wanted: &mut Vec<(u
             _ => {}
         },
     }
-    node.visit_children(|child| find_growth(child, text, wanted));
+    node.visit_children(|child| find_guarded(child, text, wanted));
 }
 
 /// The name of the function or method that `callee` is, if it has one.

@@ -19,6 +19,7 @@
 )]
 
 mod algorithm;
+mod allocator;
 mod cases;
 mod condition;
 mod declaration;
@@ -34,11 +35,13 @@ mod select;
 mod starter;
 mod stored;
 mod values;
+mod workers;
 
+pub use allocator::Allocator;
 pub use declaration::{Cost, Description, Parameter};
 pub use library::Library;
 #[doc(hidden)]
-pub use loader::take_sought_files;
+pub use loader::sought_files;
 pub use select::{Decision, Outcome, Step};
 pub use starter::starter;
 #[doc(hidden)]

@@ -1,9 +1,11 @@
 //! The bounds that keep any file from exhausting time, memory or the stack.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
+use starlark::codemap::{FileSpan, FileSpanRef};
 use starlark::environment::{GlobalsBuilder, Module};
-use starlark::eval::Evaluator;
+use starlark::eval::{BeforeStmtFunc, BeforeStmtFuncDyn, Evaluator};
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
 use starlark::values::range::Range;
@@ -11,6 +13,8 @@ use starlark::values::structs::StructRef;
 use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 use starlark::{ErrorKind, starlark_module};
+
+use crate::allocator;
 
 /// The size of one file.
 pub(crate) const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -25,7 +29,10 @@ pub(crate) const RANK_TICKS_MAX: u64 = 50_000_000;
 /// Loop iterations and calls at the top level of a file.
 pub(crate) const FILE_TICKS_MAX: u64 = 1_000_000;
 pub(crate) const CALL_DEPTH_MAX: usize = 200;
+/// Starlark's heap between two statements. Past it, an evaluation ends and gives its memory back.
 const HEAP_BYTES_MAX: usize = 512 << 20;
+/// All that an evaluation holds at any moment. Past it, the allocator stops the thread.
+const HELD_BYTES_MAX: usize = 2 * HEAP_BYTES_MAX;
 /// The size of the factors of an integer product. Starlark keeps large integers off its heap.
 const FACTOR_BITS_MAX: u64 = 4096;
 
@@ -35,21 +42,43 @@ const TICKS_PER_CHECK: u64 = 1000;
 /// The time and memory that one evaluation may take.
 ///
 /// Starlark has such limits too, but it reports them without the place.
-pub(crate) struct Budget {
+pub(crate) struct Budget<'r> {
     ticks_max: u64,
     ticks: Cell<u64>,
     heap_was_full: Cell<bool>,
     has_cancelled: Cell<bool>,
+    on_stop: Option<&'r dyn Fn(starlark::Error)>,
+    statement: Statement,
 }
 
-impl Budget {
-    pub fn new(ticks_max: u64) -> Self {
+/// The statement that is being run.
+#[derive(Clone, Default)]
+struct Statement(Rc<RefCell<Option<FileSpan>>>);
+
+impl<'r> Budget<'r> {
+    /// A user's file, which must be on a [worker](crate::workers), has `on_stop`: it is given the
+    /// error if the allocator stops the thread. The library's files need no such care.
+    pub fn new(ticks_max: u64, on_stop: Option<&'r dyn Fn(starlark::Error)>) -> Self {
         Self {
             ticks_max,
             ticks: Cell::new(0),
             heap_was_full: false.into(),
             has_cancelled: false.into(),
+            on_stop,
+            statement: Statement::default(),
         }
+    }
+
+    /// Runs `work`, which uses this budget's [evaluator](Self::evaluator).
+    pub fn spend<T>(&self, work: impl FnOnce() -> starlark::Result<T>) -> starlark::Result<T> {
+        let result = match self.on_stop {
+            None => work(),
+            Some(on_stop) => {
+                let on_stop = || on_stop(self.statement.heap_is_full());
+                allocator::limited(HELD_BYTES_MAX, &on_stop, work)
+            }
+        };
+        result.map_err(|error| self.explain(error))
     }
 
     pub fn evaluator<'v, 'a, 'e>(&'a self, module: &'a Module<'v>) -> Evaluator<'v, 'a, 'e> {
@@ -60,17 +89,18 @@ impl Budget {
         // Starlark also asks on the way out, where a yes would replace an error that has a place.
         eval.set_check_cancelled(Box::new(|| {
             self.ticks.set(self.ticks.get() + TICKS_PER_CHECK);
-            let heap_was_full = self
-                .heap_was_full
-                .replace(check_heap(module.heap()).is_err());
+            let heap_was_full = self.heap_was_full.replace(is_full(module.heap()));
             (heap_was_full || self.ticks.get() > self.ticks_max)
                 && !self.has_cancelled.replace(true)
         }));
+        if self.on_stop.is_some() {
+            eval.before_stmt_for_dap(BeforeStmtFunc::from_dyn(Box::new(self.statement.clone())));
+        }
         eval
     }
 
     /// Puts an error that is about a limit in this language's words.
-    pub fn explain(&self, error: starlark::Error) -> starlark::Error {
+    fn explain(&self, error: starlark::Error) -> starlark::Error {
         let message = match error.kind() {
             ErrorKind::StackOverflow(_) => format!(
                 "this is past the limit of {CALL_DEPTH_MAX} nested calls; is the recursion endless?"
@@ -91,9 +121,37 @@ impl Budget {
     }
 }
 
-/// A [`Budget`] looks at the heap only now and then, which is too late for one huge allocation
-/// or for a value that doubles in a loop. `guard.rs` routes the operators that can grow a value
-/// through these functions.
+impl Statement {
+    fn heap_is_full(&self) -> starlark::Error {
+        let mut error = starlark::Error::new_other(anyhow::anyhow!(heap_is_full()));
+        if let Some(at) = &*self.0.borrow() {
+            error.set_span(at.span, &at.file);
+        }
+        error
+    }
+}
+
+/// Starlark calls this before each statement, and after each call.
+impl<'e> BeforeStmtFuncDyn<'e> for Statement {
+    fn call<'v>(
+        &mut self,
+        next: FileSpanRef,
+        _continued: bool,
+        eval: &mut Evaluator<'v, '_, 'e>,
+    ) -> starlark::Result<()> {
+        if is_full(eval.heap()) {
+            return Err(self.heap_is_full());
+        }
+        match &mut *self.0.borrow_mut() {
+            Some(at) if at.file == *next.file => at.span = next.span,
+            at => *at = Some(next.to_file_span()),
+        }
+        Ok(())
+    }
+}
+
+/// The limits that are not on memory: on lengths, on the time of a product, and on the stack that
+/// printing takes. `guard.rs` routes operators through these functions.
 #[starlark_module]
 pub(crate) fn guards(builder: &mut GlobalsBuilder) {
     /// Starlark's `range`, bounded so that `list`, `sorted` and the like are too.
@@ -145,23 +203,9 @@ pub(crate) fn guards(builder: &mut GlobalsBuilder) {
         Ok(right)
     }
 
-    fn _shown<'v>(
-        #[starlark(require = pos)] value: Value<'v>,
-        heap: Heap<'v>,
-    ) -> anyhow::Result<Value<'v>> {
+    fn _shown<'v>(#[starlark(require = pos)] value: Value<'v>) -> anyhow::Result<Value<'v>> {
         if value.unpack_i32().is_none() {
-            check_heap(heap)?;
             check_printable(value)?;
-        }
-        Ok(value)
-    }
-
-    fn _grown<'v>(
-        #[starlark(require = pos)] value: Value<'v>,
-        heap: Heap<'v>,
-    ) -> anyhow::Result<Value<'v>> {
-        if value.unpack_i32().is_none() {
-            check_heap(heap)?;
         }
         Ok(value)
     }
@@ -175,9 +219,8 @@ pub(crate) fn check_length(what: &str, length: i64) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn check_heap(heap: Heap) -> anyhow::Result<()> {
-    anyhow::ensure!(heap.allocated_bytes() <= HEAP_BYTES_MAX, heap_is_full());
-    Ok(())
+fn is_full(heap: Heap) -> bool {
+    heap.allocated_bytes() > HEAP_BYTES_MAX
 }
 
 fn check_product<'v>(left: Value<'v>, right: Value<'v>, heap: Heap<'v>) -> anyhow::Result<()> {
@@ -195,7 +238,7 @@ fn check_product<'v>(left: Value<'v>, right: Value<'v>, heap: Heap<'v>) -> anyho
             );
         }
     }
-    check_heap(heap)
+    Ok(())
 }
 
 fn heap_is_full() -> String {

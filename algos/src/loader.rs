@@ -10,6 +10,7 @@ use quadrille_schedule::BuildError;
 use crate::limits::{FILE_BYTES_MAX, LOAD_DEPTH_MAX};
 use crate::names::Address;
 use crate::script::{Script, with_room_to_compile};
+use crate::workers::Refusal;
 
 #[derive(Default)]
 pub(crate) struct Loader(Mutex<HashMap<Key, Arc<Script>>>);
@@ -25,17 +26,21 @@ enum Key {
 type Chain<'a> = &'a [(Key, String)];
 
 impl Loader {
-    pub fn load(&self, address: &Address) -> Result<Arc<Script>, BuildError> {
-        match self.cached(&key(address)) {
-            Some(script) => Ok(script),
-            None => with_room_to_compile(address, || self.load_within(address, &[])),
+    pub fn load(self: &Arc<Self>, address: &Address) -> Result<Arc<Script>, BuildError> {
+        if let Some(script) = self.cached(&key(address)) {
+            return Ok(script);
         }
+        let (loader, own) = (self.clone(), address.clone());
+        with_room_to_compile(address, move |refusal| {
+            loader.load_within(&own, &[], refusal)
+        })
     }
 
-    pub fn define(&self, path: &str, text: &str) -> Result<Arc<Script>, BuildError> {
+    pub fn define(self: &Arc<Self>, path: &str, text: &str) -> Result<Arc<Script>, BuildError> {
         let address = Address::File(path.into());
-        let script = Arc::new(with_room_to_compile(&address, || {
-            self.compile(&address, text, &[])
+        let (loader, own, text) = (self.clone(), address.clone(), text.to_owned());
+        let script = Arc::new(with_room_to_compile(&address, move |refusal| {
+            loader.compile(&own, &text, &[], refusal)
         })?);
         self.lock()
             .insert(Key::Defined(path.to_owned()), script.clone());
@@ -46,7 +51,12 @@ impl Loader {
         self.cached(&Key::Defined(path.to_owned()))
     }
 
-    fn load_within(&self, address: &Address, chain: Chain) -> Result<Arc<Script>, BuildError> {
+    fn load_within(
+        &self,
+        address: &Address,
+        chain: Chain,
+        refusal: Option<&Refusal>,
+    ) -> Result<Arc<Script>, BuildError> {
         let key = key(address);
         if let Some(script) = self.cached(&key) {
             return Ok(script);
@@ -64,15 +74,21 @@ impl Loader {
             )));
         }
         let script = match address {
-            Address::Embedded(_, text) => self.compile(address, text, &chain)?,
-            Address::File(path) => self.compile(address, &read(path)?, &chain)?,
+            Address::Embedded(_, text) => self.compile(address, text, &chain, refusal)?,
+            Address::File(path) => self.compile(address, &read(path)?, &chain, refusal)?,
         };
         Ok(self.lock().entry(key).or_insert(Arc::new(script)).clone())
     }
 
-    fn compile(&self, address: &Address, text: &str, chain: Chain) -> Result<Script, BuildError> {
-        Script::compile(address, text, |module| {
-            self.load_within(&address.of_module(module)?, chain)
+    fn compile(
+        &self,
+        address: &Address,
+        text: &str,
+        chain: Chain,
+        refusal: Option<&Refusal>,
+    ) -> Result<Script, BuildError> {
+        Script::compile(address, text, refusal, |module| {
+            self.load_within(&address.of_module(module)?, chain, refusal)
         })
     }
 
@@ -95,9 +111,9 @@ fn key(address: &Address) -> Key {
 /// It belongs to the process, because a library that fails to load is lost with its error.
 static SOUGHT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-/// The scripts and rules files that any library has read or looked for since the last call.
-pub fn take_sought_files() -> BTreeSet<PathBuf> {
-    std::mem::take(&mut SOUGHT.lock().unwrap_or_else(PoisonError::into_inner))
+/// The scripts, schedule files and rules files that any library has read or looked for.
+pub fn sought_files() -> BTreeSet<PathBuf> {
+    (SOUGHT.lock().unwrap_or_else(PoisonError::into_inner)).clone()
 }
 
 pub(crate) fn note_sought(path: &Path) {

@@ -14,9 +14,8 @@ use crate::limits::{Budget, FILE_TICKS_MAX};
 use crate::names::Address;
 use crate::parse;
 use crate::values::GLOBALS;
+use crate::workers::{self, Refusal};
 
-/// Starlark compiles and freezes by recursion. Only the pages that it touches are ever real.
-const COMPILER_STACK_BYTES: usize = 256 << 20;
 /// A script with larger tables than this is shared rather than copied for each thread.
 const COPIED_BYTES_MAX: usize = 4 << 20;
 
@@ -25,6 +24,8 @@ pub(crate) struct Script {
     pub module: FrozenModule,
     pub files: Files,
     pub declaration: Option<Arc<Declaration>>,
+    /// A user's file has one. Once that is set the file is not run again, which would lose more memory.
+    pub refusal: Option<Refusal>,
     address: Address,
     /// The size of its values and those of its modules.
     bytes: usize,
@@ -35,10 +36,11 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// `load` finds the modules that the text names.
+    /// `load` finds the modules that the text names. `refusal` is from [`with_room_to_compile`].
     pub fn compile(
         address: &Address,
         text: &str,
+        refusal: Option<&Refusal>,
         mut load: impl FnMut(&str) -> Result<Arc<Self>, BuildError>,
     ) -> Result<Self, BuildError> {
         let source = Arc::new(Source {
@@ -69,8 +71,14 @@ impl Script {
             files.include(&script.files);
             loaded.push((statement.module_id.to_owned(), script));
         }
-        let (module, declaration) =
-            run_top_level(ast, &loaded, address).map_err(|error| files.error(&error, ""))?;
+        let on_stop = |error| {
+            refusal
+                .iter()
+                .for_each(|it| it.set(files.error(&error, "")))
+        };
+        let budget = Budget::new(FILE_TICKS_MAX, refusal.and(Some(&on_stop)));
+        let (module, declaration) = run_top_level(ast, &loaded, address, &budget)
+            .map_err(|error| files.error(&error, ""))?;
         let declaration = declaration.map(Arc::new);
         let bytes = loaded.iter().fold(
             module.frozen_heap().allocated_bytes(),
@@ -80,6 +88,7 @@ impl Script {
             module,
             files,
             declaration,
+            refusal: matches!(address, Address::File(_)).then(Refusal::default),
             bytes,
             address: address.clone(),
             loaded,
@@ -91,7 +100,7 @@ impl Script {
     ///
     /// Starlark counts a reference to the file each time it tells where a call is, and threads that
     /// share one count spend much of their time passing it between their caches.
-    pub fn for_this_thread(&self) -> &Self {
+    pub fn for_this_thread(self: &Arc<Self>) -> &Self {
         let copies = self.copies.get_or_init(|| {
             let threads = if self.bytes <= COPIED_BYTES_MAX {
                 rayon::current_num_threads()
@@ -104,7 +113,9 @@ impl Script {
         let slot = rayon::current_thread_index().and_then(|thread| copies.get(thread));
         let copy = slot.map(|slot| {
             slot.get_or_init(|| {
-                with_room_to_compile(&self.address, || self.copy(&mut Vec::new())).ok()
+                let original = self.clone();
+                let copy = move |refusal: Option<&_>| original.copy(refusal, &mut Vec::new());
+                with_room_to_compile(&self.address, copy).ok()
             })
         });
         copy.and_then(Option::as_ref).unwrap_or(self)
@@ -113,10 +124,11 @@ impl Script {
     /// `copied` pairs modules with their copies, so that the files keep their number and order.
     fn copy<'a>(
         &'a self,
+        refusal: Option<&Refusal>,
         copied: &mut Vec<(&'a Arc<Self>, Arc<Self>)>,
     ) -> Result<Self, BuildError> {
         let mut originals = self.loaded.iter().map(|(_, script)| script);
-        Self::compile(&self.address, self.files.text(), |_| {
+        Self::compile(&self.address, self.files.text(), refusal, |_| {
             let original = originals.next().expect("the same text has the same loads");
             if let Some((_, copy)) = copied
                 .iter()
@@ -124,37 +136,29 @@ impl Script {
             {
                 return Ok(copy.clone());
             }
-            let copy = Arc::new(original.copy(copied)?);
+            let copy = Arc::new(original.copy(refusal, copied)?);
             copied.push((original, copy.clone()));
             Ok(copy)
         })
     }
 }
 
-/// Runs `work` where the stack is enough for any file that the limits admit.
-pub(crate) fn with_room_to_compile<T: Send>(
+/// Runs `work` on a worker, if `address` is a user's file.
+pub(crate) fn with_room_to_compile<T: Send + 'static>(
     address: &Address,
-    work: impl FnOnce() -> Result<T, BuildError> + Send,
+    work: impl FnOnce(Option<&Refusal>) -> Result<T, BuildError> + Send + 'static,
 ) -> Result<T, BuildError> {
-    if matches!(address, Address::Embedded(..)) {
-        return work();
+    match address {
+        Address::Embedded(..) => work(None),
+        Address::File(_) => workers::compile(|refusal| work(Some(refusal))),
     }
-    std::thread::scope(|scope| {
-        let compiler = std::thread::Builder::new()
-            .stack_size(COMPILER_STACK_BYTES)
-            .spawn_scoped(scope, work);
-        let compiler = compiler
-            .map_err(|error| BuildError::invalid(format!("cannot start a thread: {error}")))?;
-        compiler
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }
 
 fn run_top_level(
     ast: AstModule,
     loaded: &[(String, Arc<Script>)],
     address: &Address,
+    budget: &Budget,
 ) -> starlark::Result<(FrozenModule, Option<Declaration>)> {
     let modules = loaded
         .iter()
@@ -166,14 +170,13 @@ fn run_top_level(
         Address::File(_) => address.name(),
     });
     let frozen = Module::with_temp_heap(|module| {
-        let budget = Budget::new(FILE_TICKS_MAX);
         let mut eval = budget.evaluator(&module);
         eval.set_loader(&loader);
         eval.extra = Some(&declared);
-        eval.eval_module(ast, &GLOBALS)
-            .map_err(|error| budget.explain(error))?;
+        budget.spend(|| eval.eval_module(ast, &GLOBALS))?;
         drop(eval);
-        starlark::Result::Ok(module.freeze()?)
+        // Freezing folds constants, and so calls built-ins.
+        budget.spend(|| Ok(module.freeze()?))
     })?;
     Ok((frozen, declared.finish()))
 }

@@ -12,3 +12,6 @@ mod options;
 mod pointers;
 mod request;
 mod status;
+
+#[global_allocator]
+static ALLOCATOR: quadrille_algos::Allocator = quadrille_algos::Allocator(std::alloc::System);

@@ -168,6 +168,7 @@ static void bad_calls() {
     refuses("reserved", [](auto &call) { call.reserved[3] = 1; });
     refuses("host memory", [](auto &call) { call.stream = &call; });
     refuses("no_such", [](auto &call) { call.algorithm = "allreduce/no_such"; });
+    refuses("512 MiB", [](auto &call) { call.algorithm = "c/tests/huge.star"; });
     refuses("root", [](auto &call) { call.kind = QUADRILLE_BROADCAST, call.root = RANKS; });
     refuses("buffered", [](auto &call) {
         call.kind = QUADRILLE_ALLGATHER, call.algorithm = "examples/bugs/send_first_ring.star";

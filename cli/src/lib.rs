@@ -95,7 +95,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::New(args) => new::main(&args),
         Command::Completions(args) => completions::main(&args),
     };
-    match result {
+    match result.and_then(|status| report::check_printed().map(|()| status)) {
         Ok(status) => status as u8,
         Err(error) => {
             report::print_error(&error, wants_json);

@@ -1,12 +1,12 @@
 //! `quadrille new`.
 
-use std::fs;
-use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use quadrille_algos::{Library, starter};
 use quadrille_schedule::Collective;
 
+use crate::report::output::{Kind, Outputs};
 use crate::target::has_extension;
 use crate::{Status, report};
 
@@ -37,8 +37,9 @@ pub fn main(args: &Args) -> Result<Status> {
     } else {
         format!("{name}.star")
     };
-    let written = fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.with_context(|| format!("cannot create {path}"))?;
+    let file = PathBuf::from(&path);
+    let outputs = Outputs::new([(Some(&file), Kind::Starter)], None::<PathBuf>, false)?;
+    outputs.write(Kind::Starter, || text)?;
     let quoted = crate::check::quote(&path);
     report::print(format_args!(
         "wrote {path}; next:\n  quadrille check {quoted}\n  quadrille run {quoted} --ranks 4"

@@ -32,6 +32,16 @@ impl Script {
         Ok(form)
     }
 
+    /// `case`, with what its counts must be multiples of, where reading real counts hides that.
+    pub fn with_granule(&self, mut case: Case) -> Case {
+        let is_divisible = self.description.requires.iter().any(|it| it == "divisible");
+        if is_divisible && matches!(case.lengths, Lengths::Equal { .. }) {
+            let granule = case.ranks();
+            case.lengths = Lengths::Equal { granule };
+        }
+        case
+    }
+
     pub fn stored_layout(&self) -> Option<Layout> {
         self.stored.as_ref().map(|case| case.layout.clone())
     }

@@ -3,9 +3,11 @@
 use std::iter::successors;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use quadrille_schedule::{Collective, Extent};
 
 const SIZES_MAX: usize = 10_000;
+const CHANGES_SHOWN: usize = 3;
 const DEFAULT_STEP_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -28,6 +30,11 @@ impl SizeArgs {
     /// Whether the smallest or the largest size was given.
     pub fn has_bound(&self) -> bool {
         self.minbytes.or(self.maxbytes).is_some()
+    }
+
+    /// Whether the user chose the sizes in any way.
+    pub fn is_given(&self) -> bool {
+        self.has_bound() || self.stepfactor.or(self.stepbytes).is_some()
     }
 
     /// The sizes in rising order, given the default smallest and largest.
@@ -70,6 +77,28 @@ pub fn parts(collective: Collective, ranks: u32) -> u64 {
 pub fn count(bytes: u64, bytes_per_count: u64, granule: u32) -> u64 {
     let granule = u64::from(granule);
     (bytes / bytes_per_count / granule).max(bytes.min(1)) * granule
+}
+
+/// Refuses a count that the schedule's chunks do not divide.
+pub fn check_count(name: &str, count: u64, granule: u32) -> Result<()> {
+    let below = count - count % u64::from(granule);
+    ensure!(
+        count == below,
+        "{name} takes only counts that {granule} divides, so not {count}; the nearest are {below} and {}",
+        below.saturating_add(granule.into())
+    );
+    Ok(())
+}
+
+/// Says which sizes were changed, if any was, given each as it was asked for and as it is used.
+pub fn changes(subject: &str, sizes: impl IntoIterator<Item = (u64, u64)>) -> Option<String> {
+    let changed = sizes.into_iter().filter(|(asked, used)| asked != used);
+    let changed = changed.unique().collect_vec();
+    let (shown, rest) = changed.split_at(changed.len().min(CHANGES_SHOWN));
+    let shown = (shown.iter()).map(|(asked, used)| format!("{used} bytes for {asked}"));
+    let rest = (!rest.is_empty()).then(|| format!("and likewise for {} more", rest.len()));
+    let list = shown.chain(rest).join(", ");
+    (!changed.is_empty()).then(|| format!("{subject} cannot have every size, so it has {list}"))
 }
 
 /// From the rate that the caller sees to the least that the busiest link must carry.

@@ -102,12 +102,13 @@ impl TargetArgs {
         Ok(Target::Script(Box::new(self.script(self.library()?)?)))
     }
 
-    /// The files that it names, but for those that the library reads.
+    /// The files that it names, but for those that an algorithm loads or calls.
     pub fn files(&self) -> Vec<String> {
         let topo = self.topo_args();
         let machine = topo.iter().flat_map(TopoArgs::files);
         machine
             .chain([&self.algorithm[..]])
+            .chain(self.rules.as_deref())
             .map(str::to_owned)
             .collect()
     }
@@ -117,7 +118,7 @@ impl TargetArgs {
     }
 
     pub fn script(&self, library: Library) -> Result<Script> {
-        let mut description = library.describe(&self.algorithm)?;
+        let description = library.describe(&self.algorithm)?;
         let params = self
             .params
             .iter()
@@ -134,10 +135,6 @@ impl TargetArgs {
             name: description.name.clone(),
             params,
         };
-        // Rules must cope with a layout as it is given, so no level is added to it.
-        if crate::selection::is_auto(&choice) && self.has_layout() {
-            description.levels.clear();
-        }
         let stored = library.schedule_file(&self.algorithm);
         let stored = stored.map(|file| file.case().clone());
         stored.iter().try_for_each(|case| self.check_fit(case))?;

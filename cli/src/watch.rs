@@ -32,7 +32,7 @@ pub fn repeat(named: &[impl AsRef<Path>], wants_json: bool, run: impl Fn() -> Re
         if let Err(error) = run() {
             print_error(&error, wants_json);
         }
-        for (path, stamp) in stamps(quadrille_algos::take_sought_files()) {
+        for (path, stamp) in stamps(quadrille_algos::sought_files()) {
             // A file that was saved during its first run may have been read before that.
             let is_stale = |saved| (started..=SystemTime::now()).contains(&saved);
             seen.entry(path)

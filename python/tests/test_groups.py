@@ -184,6 +184,16 @@ def test_a_wrong_algorithm_is_refused_with_its_finding(ranks, monkeypatch, tmp_p
     ranks(2, body)
 
 
+def test_an_algorithm_that_would_exhaust_the_memory_is_refused(ranks, monkeypatch):
+    monkeypatch.setenv("QUADRILLE_ALGORITHM", os.path.abspath("c/tests/huge.star"))
+
+    def body(rank):
+        with pytest.raises(Error, match="limit of 512 MiB"):
+            total(rank)
+
+    ranks(2, body)
+
+
 def test_bad_settings_are_named(ranks):
     def body(rank):
         for variable, value, message in [

@@ -20,7 +20,7 @@ pub use check::{check, check_progress};
 pub use faults::{Failure, Fate, Fault, Policy, check_faults, fates};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};
-pub use sweep::{Coverage, Outcome, Sweep, Trial, missing_precondition, sweep};
+pub use sweep::{Coverage, Outcome, Sweep, Trial, holds_nodes, missing_precondition, sweep};
 pub use verify::{Verified, verify};
 pub use waits::{Stall, Waits, waits};
 #[doc(hidden)]

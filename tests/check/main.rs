@@ -8,6 +8,7 @@ mod corpus;
 mod faults;
 mod findings;
 mod gallery;
+mod levels;
 mod library;
 mod msccl;
 mod rules;

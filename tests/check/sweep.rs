@@ -82,10 +82,10 @@ fn shards_share_the_cases_out() {
 
 #[test]
 fn layouts_are_skipped_for_an_algorithm_that_never_reads_them() {
-    // 23 numbers of ranks in two placements.
+    // 24 numbers of ranks in two placements.
     assert_eq!(
         quadrille("check allreduce/recursive_doubling --json").json()["covered"]["cases"],
-        46
+        48
     );
 }
 

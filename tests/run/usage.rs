@@ -41,6 +41,38 @@ fn sizes_and_bandwidths_follow_nccl_tests() {
 }
 
 #[test]
+fn a_count_is_run_as_stated_or_refused_and_a_size_that_is_rounded_says_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("divisible.star");
+    for statement in ["pass", "data.count"] {
+        let source = format!(
+            "def f(comm, data):\n    {statement}\n    comm.allreduce(data)\n\
+             algorithm(f, implements = 'allreduce', requires = [divisible])"
+        );
+        fs::write(&path, source).unwrap();
+        let path = path.display();
+        for command in ["run", "run --unchecked", "export --format goal -o -"] {
+            let (status, text) = quadrille(&format!("{command} {path} --count 7"));
+            assert!(
+                status == Some(2) && text.contains("the nearest are 4 and 8"),
+                "{text}"
+            );
+        }
+        assert_eq!(
+            column(&run(&format!("{path} --count 8,0")), "count"),
+            [8, 0]
+        );
+        let (status, text) = quadrille(&format!("run {path} -b 28 -e 28"));
+        assert!(
+            status == Some(0) && text.contains("16 bytes for 28"),
+            "{text}"
+        );
+    }
+    let uneven = run("allgatherv/ring --ranks 3 --count 7");
+    assert_eq!(column(&uneven, "bytes"), [3 * 7 * 4]);
+}
+
+#[test]
 fn a_command_line_of_nccl_tests_carries_over() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("rows.json");
@@ -105,6 +137,7 @@ fn absurd_requests_are_refused() {
         ("-b 1M -e 8", "above the largest"),
         ("-d complex", "bfloat16"),
         ("--backend mpi", "threads"),
+        ("-G 1", "needs a GPU"),
         ("-T 0", "above 0"),
         ("-g 8", "`--ranks 8`"),
         ("-J /no/such/folder/rows.json", "cannot write"),

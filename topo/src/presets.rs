@@ -30,8 +30,12 @@ const USUAL_NODES: u32 = 64;
 impl Description {
     /// Every name that [`Self::named`] knows: the presets, then the fabrics.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        let presets = PRESETS.iter().map(|(name, _)| *name);
-        presets.chain(FabricKind::NAMED.map(FabricKind::name))
+        Self::presets().chain(FabricKind::NAMED.map(FabricKind::name))
+    }
+
+    /// The names of the presets.
+    pub fn presets() -> impl Iterator<Item = &'static str> {
+        PRESETS.iter().map(|(name, _)| *name)
     }
 
     /// A preset or a fabric, perhaps with keys of the fabric: `NAME:KEY=VALUE,KEY=VALUE`.

@@ -14,6 +14,6 @@ mod profiles;
 pub mod recorder;
 mod workload;
 
-pub use input::{REPORT_MARK, ReadError, read};
+pub use input::{REPORT_MARK, ReadError, files, read};
 pub use judge::diagnose;
 pub use workload::Workload;

@@ -152,19 +152,22 @@ fn huge_values_meet_a_limit() {
             "4:14",
             "4096 bits",
         ),
-        ("x = 'a'\nfor i in range(64):\n    x = x + x", "4:13", "MiB"),
-        ("x = [0]\nfor i in range(64):\n    x += x", "4:14", "MiB"),
+        ("x = 'a'\nfor i in range(64):\n    x = x + x", "4:9", "MiB"),
+        ("x = [0]\nfor i in range(64):\n    x += x", "4:9", "MiB"),
         (
             "x = [0]\nfor i in range(64):\n    x.extend(x)",
-            "4:18",
+            "4:9",
             "MiB",
         ),
         (
             "x = [0] * 16000000\ny = [list(x) for i in range(900)]",
-            "3:10",
+            "3:5",
             "MiB",
         ),
+        ("x = 'a' * 1000000\nx.replace('a', x)", "3:5", "MiB"),
     ]);
+    // A thread that was stopped does not keep the process from evaluating other files.
+    schedule(&program("x = 'a' * 1000\nx.replace('a', x)"), 64).unwrap();
 }
 
 #[test]

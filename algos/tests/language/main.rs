@@ -9,8 +9,11 @@ mod operations;
 mod page;
 mod selection;
 
-use quadrille_algos::Library;
+use quadrille_algos::{Allocator, Library};
 use quadrille_schedule::{BuildError, Case, Choice, Collective, Layout, Schedule, instantiate};
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator(std::alloc::System);
 
 /// The schedule of the algorithm in `text`, on two ranks a node.
 fn schedule(text: &str, ranks: u64) -> Result<Schedule, BuildError> {

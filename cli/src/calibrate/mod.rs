@@ -10,7 +10,8 @@ use quadrille_timing::calibrate::{self, FILE_BYTES_MAX, Hints, Table};
 use quadrille_timing::nccl::{Pattern, Pins};
 
 use crate::Status;
-use crate::report::{output, print};
+use crate::report::output::{Kind, Outputs};
+use crate::report::print;
 use crate::target::assignment;
 use crate::text_file::{read_text, read_text_from};
 use crate::topo::TopoArgs;
@@ -37,11 +38,8 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let prints_file = output::protect_all(&[(&args.output, "toml")], args.json)?;
-    if let Some(path) = &args.output {
-        let tables = args.tables.iter().map(String::as_str);
-        output::protect_inputs(path, tables.chain(args.topo.files()))?;
-    }
+    let inputs = (args.tables.iter().map(String::as_str)).chain(args.topo.files());
+    let outputs = Outputs::new([(args.output.as_ref(), Kind::Topology)], inputs, args.json)?;
     let mut pins = Pins::default();
     for (name, list) in &args.pins {
         pins.set(name, list)?;
@@ -57,12 +55,10 @@ pub fn main(args: &Args) -> Result<Status> {
         tables.extend(read(path)?);
     }
     let calibration = calibrate::calibrate(&machine, &tables, &hints)?;
-    if let Some(path) = &args.output {
-        output::write(path, &calibration.description.to_toml())?;
-    }
+    outputs.write(Kind::Topology, || calibration.description.to_toml())?;
     if args.json {
         print(show::json(&calibration));
-    } else if !prints_file {
+    } else if !outputs.is_printed() {
         print(show::text(&calibration, args.output.as_deref()));
     }
     Ok(Status::Ok)

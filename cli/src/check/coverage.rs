@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use quadrille_schedule::{Collective, msccl};
-use quadrille_sim::{Coverage, Outcome, Sweep, Verdict};
+use quadrille_sim::{Coverage, Outcome, Sweep, Verdict, holds_nodes};
 
 pub(super) fn of_file(file: &msccl::File, coverage: &Coverage) -> Vec<String> {
     let sizes = match (*file.bytes().start(), *file.bytes().end()) {
@@ -63,6 +63,8 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
         counts(coverage),
         layouts(sweep, coverage),
     ];
+    lines.extend(levels(sweep, coverage));
+    lines.extend(large_cases(sweep, coverage));
     lines.extend(
         (coverage.excluded > 0)
             .then(|| format!("preconditions ruled out {} more", coverage.excluded)),
@@ -89,6 +91,7 @@ pub(super) fn in_brief(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
         let is_one_node = coverage.reads_layout && nodes(sweep) == Some(1);
         lines.extend(coverage.real_counts.then(|| counts(coverage)));
         lines.extend(is_one_node.then(|| layouts(sweep, coverage)));
+        lines.extend(levels(sweep, coverage));
         lines.extend(sweep.faults.map(super::faults::covered));
     }
     lines
@@ -129,7 +132,7 @@ fn roots(sweep: &Sweep, coverage: &Coverage) -> Option<String> {
         .has_root()
         .then(|| match sweep.root.is_some() || sweep.layout.is_some() {
             true => format!("root {}", coverage.roots.iter().join(", ")),
-            false => "every root up to 8 ranks, four above".to_owned(),
+            false => "every root up to 8 ranks, four up to 64".to_owned(),
         })
 }
 
@@ -151,10 +154,40 @@ fn counts(coverage: &Coverage) -> String {
 fn layouts(sweep: &Sweep, coverage: &Coverage) -> String {
     match nodes(sweep) {
         _ if !coverage.reads_layout => "in every layout, since the algorithm does not look at it".to_owned(),
-        None => "in every layout up to 8 ranks; in block, round-robin, unequal and random ones above".to_owned(),
+        None => "in every layout of nodes up to 8 ranks; in block, round-robin, unequal and random ones above; and in the presets' layouts".to_owned(),
         Some(1) => "ONLY on one node, though the algorithm reads the layout; leave out --ranks to sweep all".to_owned(),
         Some(nodes) => format!("in the given layout of {nodes} nodes"),
     }
+}
+
+fn levels(sweep: &Sweep, coverage: &Coverage) -> Option<String> {
+    let placed = |name: &String| match holds_nodes(name) {
+        true => format!("`{name}` (of whole nodes)"),
+        false => format!("`{name}` (within nodes)"),
+    };
+    let names = sweep.varied_levels().map(placed).join(" and ");
+    let ways = match (&sweep.layout, coverage.levels_sampled_from) {
+        (_, None) => "in every way".to_owned(),
+        (Some(_), Some(_)) => "ONLY in a sample of ways; --level gives any other".to_owned(),
+        (None, Some(ranks)) => format!(
+            "in every way up to {} ranks, and ONLY in a sample of ways above",
+            ranks - 1
+        ),
+    };
+    (coverage.reads_layout && !names.is_empty()).then(|| format!("with {names} {ways}"))
+}
+
+/// What a sweep does not vary in its largest cases.
+fn large_cases(sweep: &Sweep, coverage: &Coverage) -> Option<String> {
+    let has_roots = sweep.collectives[0].has_root() && sweep.root.is_none();
+    let fixed = [
+        (has_roots, "one root"),
+        (sweep.collectives.len() > 1, "the even form"),
+        (!sweep.parameters.is_empty(), "the default parameters"),
+    ];
+    let fixed = fixed.iter().filter(|it| it.0).map(|it| it.1).join(" and ");
+    let is_mixed = sweep.layout.is_none() && coverage.rank_counts.last() > Some(&64);
+    (is_mixed && !fixed.is_empty()).then(|| format!("above 64 ranks, only with {fixed}"))
 }
 
 fn no_contract(collective: Collective) -> Option<String> {

@@ -3,13 +3,14 @@
 mod coverage;
 mod faults;
 mod html;
+mod machines;
 mod repeat;
 mod rules;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use quadrille_schedule::{Collective, Counts, Layout, msccl};
 use quadrille_sim::{
@@ -19,7 +20,7 @@ use quadrille_sim::{
 pub use repeat::quote;
 pub use rules::sweep_rules;
 
-use crate::report::output;
+use crate::report::output::{self, Outputs};
 use crate::target::{Script, Target, TargetArgs, items};
 use crate::{Status, report, selection, watch};
 
@@ -80,16 +81,16 @@ fn shard(text: &str) -> Result<(usize, usize)> {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let is_printed = output::protect_all(&[(&args.html, "html")], args.json)?;
+    let files = args.target.files();
+    let page = (args.html.as_ref(), output::Kind::Page);
+    let outputs = Outputs::new([page], &files, args.json)?;
     if args.watch {
-        let files = args.target.files();
-        watch::repeat(&files, args.json, || check_once(args, is_printed));
+        watch::repeat(&files, args.json, || check_once(args, &outputs));
     }
-    check_once(args, is_printed)
+    check_once(args, &outputs)
 }
 
-/// If the page `is_printed`, nothing else is.
-fn check_once(args: &Args, is_printed: bool) -> Result<Status> {
+fn check_once(args: &Args, outputs: &Outputs) -> Result<Status> {
     let mut checked = if args.target.is_file_of("toml") {
         rules::check(args)?
     } else {
@@ -105,15 +106,11 @@ fn check_once(args: &Args, is_printed: bool) -> Result<Status> {
     for (finding, command) in checked.report.findings.iter_mut().zip(&checked.commands) {
         finding.notes.push(format!("smallest case: {command}"));
     }
-    if !args.json && !is_printed {
+    if !args.json && !outputs.is_printed() {
         print_text(args, &checked, verdict);
     }
-    if let Some(path) = &args.html {
-        output::write(
-            path,
-            &html::render(&args.target.algorithm, &checked, verdict),
-        )?;
-    }
+    let page = || html::render(&args.target.algorithm, &checked, verdict);
+    outputs.write(output::Kind::Page, page)?;
     Ok(verdict.into())
 }
 
@@ -122,6 +119,13 @@ fn check_file(args: &Args, file: &msccl::File) -> Result<Checked> {
         args.count.is_none(),
         "an MSCCL file is checked for all the sizes that it declares, so --count does not apply"
     );
+    if let Some(other) = args.collective.filter(|&it| it != file.collective()) {
+        bail!(
+            "{} is for {}, not {other}",
+            args.target.algorithm,
+            file.collective()
+        );
+    }
     let mut checked = check_msccl(file, args.target.root())?;
     let faults = args.faults.check_file(&mut checked)?;
     let mut coverage = Coverage::default();
@@ -210,7 +214,10 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
     plan.parameters = open
         .map(|param| (param.name.clone(), param.values.clone()))
         .collect();
-    plan.levels.clone_from(&description.levels);
+    // `auto` needs no level: those that it describes are its rules'.
+    if !selection::is_auto(&script.choice) {
+        plan.levels.clone_from(&description.levels);
+    }
     plan.further.clone_from(&description.cases);
     plan.byte_bounds = rules::byte_bounds(script);
     plan.layout = args.target.layout()?.or(script.stored_layout());
@@ -229,6 +236,11 @@ fn plan_sweep(args: &Args, script: &Script) -> Result<Sweep> {
         .or(script.stored_counts());
     if let (None, Some(ranks)) = (&plan.layout, plan.counts.as_ref().and_then(implied_ranks)) {
         plan.layout = Some(Layout::single_node(ranks as u64)?);
+    }
+    if plan.layout.is_none() {
+        plan.optional_levels = rules::levels(script)?;
+        plan.optional_levels.retain(|it| !plan.levels.contains(it));
+        plan.machines = machines::layouts(&Vec::from_iter(plan.varied_levels()))?;
     }
     plan.shard = args.shard.unwrap_or(plan.shard);
     plan.faults = args.faults.policy(description.on_fault.as_deref())?;

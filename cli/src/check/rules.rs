@@ -67,26 +67,24 @@ fn check_collective(
     let mut args = args.clone();
     let name = format!("{collective}/auto");
     args.target.rules = Some(std::mem::replace(&mut args.target.algorithm, name));
-    let mut script = args.target.script(library.clone())?;
-    // A communicator knows only nodes, so the rules must hold without their further levels too.
-    let levels = std::mem::take(&mut script.description.levels);
-    for levels in [Vec::new(), levels].into_iter().dedup() {
-        let with = levels
-            .iter()
-            .map(|level| format!(", with `{level}`"))
-            .join("");
-        script.description.levels = levels;
-        let checked = check_script(&args, &script)?;
-        let lines = checked.covered_in_brief.iter();
-        all.covered
-            .extend(lines.map(|line| format!("{collective}{with}: {line}")));
-        let failed = checked.report.verdict() == Verdict::Fail;
-        all.absorb(checked);
-        if failed {
-            break;
-        }
-    }
+    let checked = check_script(&args, &args.target.script(library.clone())?)?;
+    let lines = checked.covered_in_brief.iter();
+    all.covered
+        .extend(lines.map(|line| format!("{collective}: {line}")));
+    all.absorb(checked);
     Ok(())
+}
+
+/// The levels that the user's rules, and the algorithms in them, look at if a layout has them.
+pub(super) fn levels(script: &Script) -> Result<Vec<String>> {
+    let rules = &script.library.rules().rules;
+    let forms = rules.iter().flat_map(|rule| &rule.collectives);
+    let mut levels = Vec::new();
+    for collective in forms.map(|form| form.even()).unique() {
+        let auto = script.library.describe(&format!("{collective}/auto"))?;
+        levels.extend(auto.levels);
+    }
+    Ok(levels.into_iter().unique().collect())
 }
 
 impl Checked {

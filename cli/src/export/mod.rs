@@ -15,9 +15,12 @@ use quadrille_schedule::{
 };
 use quadrille_sim::{Report, Verdict, Verified, check_msccl, check_order, verify};
 
-use crate::report::{self, output};
+use crate::report::output::{Kind, Outputs};
+use crate::report::{self, terminal};
 use crate::target::{Script, Target, TargetArgs, has_extension};
 use crate::{Status, check, run, selection, sizes};
+
+const DEFAULT_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,9 +35,9 @@ pub struct Args {
     /// The form to write, for an algorithm that has an even and a `v` form
     #[arg(long, value_name = "NAME")]
     collective: Option<Collective>,
-    /// The size of the call: it sizes GOAL's messages, and picks among the algorithms of sub-collectives
-    #[arg(short, long, value_name = "BYTES", default_value = "1M", value_parser = sizes::parse)]
-    bytes: u64,
+    /// The size of the call: it sizes GOAL's messages, and picks among the algorithms of sub-collectives [default: 1M]
+    #[arg(short, long, value_name = "BYTES", value_parser = sizes::parse)]
+    bytes: Option<u64>,
     /// Real counts instead: one count, or a list for a `v` form
     #[arg(long, value_name = "COUNTS", conflicts_with = "bytes")]
     count: Option<String>,
@@ -72,8 +75,10 @@ pub fn main(args: &Args) -> Result<Status> {
         args.dialect.is_none() || format == Format::Msccl,
         "--dialect is only for --format msccl"
     );
-    let is_printed = output::is_printed(&args.output, args.json)?;
-    let checked = match args.target.load()? {
+    let target = args.target.load()?;
+    let file = (Some(&args.output), Kind::Data);
+    let outputs = Outputs::new([file], args.target.files(), args.json)?;
+    let checked = match target {
         Target::Script(script) => of_script(args, &script)?,
         Target::Msccl(file) => of_file(args, &file)?,
     };
@@ -81,8 +86,7 @@ pub fn main(args: &Args) -> Result<Status> {
     let outcome = match verdict {
         Verdict::Ok => {
             let (text, what) = render(args, format, &checked)?;
-            output::protect_inputs(&args.output, args.target.files())?;
-            output::write(&args.output, &text)?;
+            outputs.write(Kind::Data, || text)?;
             format!("wrote {}: {what}", args.output.display())
         }
         _ => format!(
@@ -92,7 +96,7 @@ pub fn main(args: &Args) -> Result<Status> {
     };
     if args.json {
         report::print(report::to_json(&checked.report, verdict));
-    } else if verdict != Verdict::Ok || !is_printed {
+    } else if verdict != Verdict::Ok || !outputs.is_printed() {
         report::print(report::render_findings(&checked.report) + &outcome);
     }
     Ok(verdict.into())
@@ -146,6 +150,10 @@ fn of_script(args: &Args, script: &Script) -> Result<Checked> {
             script.choice.name
         ),
         (Err(BuildError::NeedsCounts), Some(counts)) => {
+            if let Counts::Uniform(count) = counts {
+                let granule = script.with_granule(case.clone()).granule();
+                sizes::check_count(&script.choice.name, count, granule)?;
+            }
             case.lengths = Lengths::Exact(counts);
             script.schedules(&case, only)?
         }
@@ -193,14 +201,7 @@ fn verify_all(schedules: &[Schedule]) -> Checked {
 fn render(args: &Args, format: Format, checked: &Checked) -> Result<(String, String)> {
     let first = &checked.verified[0];
     let case = first.case();
-    let counts = args
-        .count
-        .as_deref()
-        .map(|it| check::counts(it, case.collective));
-    let size = plans::Size {
-        bytes: args.bytes,
-        counts: counts.transpose()?,
-    };
+    let size = size(args, format, first)?;
     let (text, remark) = match format {
         Format::Schedule => return stored(checked),
         Format::Msccl => msccl::write(first, &size, args.dialect)?,
@@ -211,6 +212,39 @@ fn render(args: &Args, format: Format, checked: &Checked) -> Result<(String, Str
         text,
         format!("{}, {}, {remark}", call(first.schedule()), case.placement),
     ))
+}
+
+/// Refuses counts that the schedule cannot take, and says if the file is for another size.
+fn size(args: &Args, format: Format, verified: &Verified) -> Result<plans::Size> {
+    let (case, name) = (verified.case(), &args.target.algorithm);
+    let counts = args.count.as_deref();
+    let counts = counts.map(|it| check::counts(it, case.collective));
+    let size = plans::Size {
+        bytes: args.bytes.unwrap_or(DEFAULT_BYTES),
+        counts: counts.transpose()?,
+    };
+    match &size.counts {
+        Some(Counts::Uniform(count)) => sizes::check_count(name, *count, case.granule())?,
+        Some(Counts::PerRank(list) | Counts::PerPair(list)) => ensure!(
+            list.len() as u64 == case.count_total(),
+            "{} on {} ranks takes {} count(s)",
+            case.collective,
+            case.ranks(),
+            case.count_total()
+        ),
+        _ => {}
+    }
+    // The other formats hold every size, unless the schedule is for one.
+    let is_for_one_size = format == Format::Goal || matches!(case.lengths, Lengths::Exact(_));
+    if let Some(asked) = args.bytes.filter(|_| is_for_one_size) {
+        let (counts, parts) = (
+            size.counts(verified),
+            sizes::parts(case.collective, case.ranks()),
+        );
+        let used = (0..parts).filter_map(|it| counts.get(it)).sum::<u64>() * plans::ELEMENT_BYTES;
+        sizes::changes(name, [(asked, used)]).inspect(|text| terminal::note(text));
+    }
+    Ok(size)
 }
 
 fn stored(checked: &Checked) -> Result<(String, String)> {

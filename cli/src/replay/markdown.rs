@@ -1,7 +1,6 @@
 //! The report for a CI job's summary.
 
 use itertools::Itertools;
-use quadrille_traces::REPORT_MARK;
 use quadrille_traces::diagnosis::{Diagnosis, Finding};
 
 use super::table::{self, Table};
@@ -15,7 +14,7 @@ const WARNINGS_MAX: usize = 20;
 
 pub fn render(diagnosis: &Diagnosis) -> String {
     let mut blocks = vec![format!(
-        "<!-- {REPORT_MARK} -->\n## {}: {}",
+        "## {}: {}",
         verdict_name(diagnosis.verdict),
         escaped(&diagnosis.headline)
     )];

@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::ProgressBar;
 
-use crate::report::output::{protect_all, write};
+use crate::report::output::{Kind, Outputs};
 use crate::report::terminal::warn;
 use crate::{Status, report};
 
@@ -38,12 +38,12 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let outputs = [
-        (&args.markdown, "md"),
-        (&args.html, "html"),
-        (&args.emit, "star"),
+    let files = [
+        (args.markdown.as_ref(), Kind::Markdown),
+        (args.html.as_ref(), Kind::Page),
+        (args.emit.as_ref(), Kind::Program),
     ];
-    let is_printed = protect_all(&outputs, args.json)?;
+    let outputs = Outputs::new(files, &args.paths, args.json)?;
 
     let progress = ProgressBar::new_spinner().with_message("reading");
     progress.enable_steady_tick(Duration::from_millis(200));
@@ -57,17 +57,13 @@ pub fn main(args: &Args) -> Result<Status> {
     diagnosis.warnings.iter().for_each(|warning| warn(warning));
     if args.json {
         report::print(json::render(&diagnosis));
-    } else if !is_printed {
+    } else if !outputs.is_printed() {
         report::print(text::render(&diagnosis));
     }
-    if let Some(path) = &args.markdown {
-        write(path, &markdown::render(&diagnosis))?;
-    }
-    if let Some(path) = &args.html {
-        write(path, &html::render(&diagnosis))?;
-    }
+    outputs.write(Kind::Markdown, || markdown::render(&diagnosis))?;
+    outputs.write(Kind::Page, || html::render(&diagnosis))?;
     match (&args.emit, &diagnosis.program) {
-        (Some(path), Ok(program)) => write(path, program)?,
+        (Some(_), Ok(program)) => outputs.write(Kind::Program, || program.clone())?,
         (Some(path), Err(why)) => warn(&format!("{} was not written: {why}", path.display())),
         (None, _) => {}
     }

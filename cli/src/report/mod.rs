@@ -1,6 +1,7 @@
 //! Findings and errors as the user sees them.
 
 pub mod chunks;
+pub mod file;
 pub mod graph;
 mod json;
 pub mod lanes;
@@ -9,7 +10,8 @@ mod page;
 pub mod terminal;
 mod text;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
+use std::sync::OnceLock;
 
 use itertools::Itertools;
 pub use json::{error_to_json, to_json};
@@ -21,9 +23,23 @@ pub use text::render_findings;
 
 use crate::Status;
 
+/// The first write to standard output that failed.
+static UNPRINTED: OnceLock<std::io::Error> = OnceLock::new();
+
 /// Writes to standard output. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl std::fmt::Display) {
-    _ = writeln!(anstream::stdout(), "{text}");
+    match writeln!(anstream::stdout(), "{text}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => _ = UNPRINTED.set(error),
+        _ => {}
+    }
+}
+
+/// Fails if something that was printed is lost, as on a full disk.
+pub fn check_printed() -> anyhow::Result<()> {
+    match UNPRINTED.get() {
+        Some(error) => anyhow::bail!("cannot write to standard output: {error}"),
+        None => Ok(()),
+    }
 }
 
 /// Writes to standard error, and if JSON is wanted to standard output too.

@@ -22,7 +22,15 @@ pub fn printable(text: &str) -> String {
 }
 
 pub fn warn(text: &str) {
-    let (title, text) = (paint(YELLOW, "warning"), printable(text));
+    remark(&paint(YELLOW, "warning"), text);
+}
+
+pub fn note(text: &str) {
+    remark(&paint(BOLD, "note"), text);
+}
+
+fn remark(title: &str, text: &str) {
+    let text = printable(text);
     _ = writeln!(anstream::stderr(), "{title}: {text}");
 }
 

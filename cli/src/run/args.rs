@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use quadrille_exec::{Backend, DataType, ReduceOp};
 use quadrille_schedule::Collective;
 
+use crate::report::output::{Kind, Outputs};
 use crate::sizes::SizeArgs;
 use crate::target::TargetArgs;
 
@@ -78,6 +79,18 @@ pub struct Args {
     /// Marks the ranks that `run` starts itself
     #[arg(long, hide = true)]
     pub launched: bool,
+}
+
+impl Args {
+    /// Whether standard output is not taken by JSON.
+    pub fn prints_text(&self) -> bool {
+        !self.json && self.output_file != Some("-".into())
+    }
+
+    pub fn outputs(&self) -> Result<Outputs> {
+        let file = (self.output_file.as_ref(), Kind::Data);
+        Outputs::new([file], self.target.files(), self.json)
+    }
 }
 
 /// Flags of nccl-tests that have only one meaning here, so that its command lines carry over.

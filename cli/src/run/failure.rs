@@ -5,6 +5,7 @@ use quadrille_exec::ErrorKind;
 use serde_json::json;
 
 use super::Args;
+use crate::report::output::Kind;
 use crate::{Status, report};
 
 /// A job that fails is a fault that was found, unless it was asked for something it cannot do.
@@ -28,9 +29,8 @@ pub fn write_json(args: &Args, error: &Error, status: Status) {
         object["verdict"] = json!("fail");
         object["culprits"] = json!(culprit.as_slice());
         object["rows"] = json!([]);
-        // A file that cannot be written has been reported at the start.
-        let write = |path| std::fs::write(path, format!("{object}\n"));
-        let _ = args.output_file.as_ref().map(write);
+        let written = (args.outputs()).and_then(|it| it.write(Kind::Data, || object.to_string()));
+        _ = written.inspect_err(|error| report::print_error(error, false));
     }
     if args.json {
         report::print(object);

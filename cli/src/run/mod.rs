@@ -54,10 +54,15 @@ fn start(args: &Args, given: Option<Layout>, launch: Option<Launch>) -> Result<S
         (_, Some(_)) => Backend::Shm,
         (_, None) => Backend::Threads,
     });
+    ensure!(
+        !options.graphs || matches!(options.backend, Backend::Cuda | Backend::Nccl),
+        "-G needs a GPU, so --backend nccl or cuda"
+    );
     if let Some(launch) = launch {
         return run_launched(args, &subject, &launch, given, options);
     }
 
+    args.outputs()?;
     let default = || Layout::single_node(subject.ranks().unwrap_or(DEFAULT_RANKS).into());
     let layout = given.or(subject.stored_layout()).map_or_else(default, Ok)?;
     let ranks = layout.ranks();
@@ -66,7 +71,7 @@ fn start(args: &Args, given: Option<Layout>, launch: Option<Launch>) -> Result<S
         "`run` starts at most {LOCAL_RANKS_MAX} ranks, not {ranks}"
     );
     selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
-    match (subject.trials(args, &layout, ranks)?, options.backend) {
+    match (subject.trials(args, &layout, ranks, true)?, options.backend) {
         (Err(report), _) => Ok(refuse(args, &report)),
         (Ok(trials), Backend::Threads | Backend::Cuda) => {
             run_threads(args, &trials, &layout, &options)
@@ -120,10 +125,11 @@ fn run_launched(
     let layout = given.unwrap_or_else(|| comm.layout().clone());
     let nodes = (0..layout.ranks()).map(|rank| layout.node_of(Rank(rank)));
     let neighbours = nodes.filter(|&node| node == layout.node_of(launch.rank));
-    if launch.rank == Rank(0) && !args.launched {
+    let speaks = launch.rank == Rank(0) && !args.launched;
+    if speaks {
         selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
     }
-    match subject.trials(args, &layout, neighbours.count() as u32)? {
+    match subject.trials(args, &layout, neighbours.count() as u32, speaks)? {
         Ok(trials) => run_rank(args, &trials, comm, options.backend),
         Err(report) if launch.rank == Rank(0) => Ok(refuse(args, &report)),
         Err(report) => Ok(report.verdict().into()),
@@ -138,7 +144,7 @@ fn run_rank(
 ) -> Result<Status> {
     let mut table = None;
     if comm.rank() == Rank(0) {
-        if !args.json {
+        if args.prints_text() {
             report::print(format_args!("# {}", assurance(args)));
         }
         let begun = Table::begin(args, comm.layout(), backend);

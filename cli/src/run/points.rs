@@ -7,14 +7,16 @@ use quadrille_schedule::{Case, Collective, Counts, Lengths, Rank};
 
 use super::Args;
 use super::reference::{Problem, scramble};
+use crate::report::terminal::note;
 use crate::sizes;
 
 pub const DEFAULT_BYTES: [u64; 2] = [8, 1 << 20];
 /// Keeps sums of counts far from overflow.
 const COUNT_MAX: u64 = 1 << 36;
 
-/// `local_ranks` of the case's ranks must fit in this host's memory.
-pub fn problems(args: &Args, case: &Case, local_ranks: u32) -> Result<Vec<Problem>> {
+/// `local_ranks` of the case's ranks must fit in this host's memory. If it `speaks`, it says
+/// which sizes it had to change.
+pub fn problems(args: &Args, case: &Case, local_ranks: u32, speaks: bool) -> Result<Vec<Problem>> {
     let collective = case.collective;
     let mut ops = match collective.reduces() {
         true => args.op.among(ReduceOp::ALL),
@@ -24,8 +26,9 @@ pub fn problems(args: &Args, case: &Case, local_ranks: u32) -> Result<Vec<Proble
         ops.retain(|&op| op != ReduceOp::Avg);
     }
     let (memory, mut problems) = (memory_bytes()?, Vec::new());
+    let mut used = Vec::new();
     for (data_type, op) in iproduct!(args.datatype.among(DataType::ALL), ops) {
-        for counts in all_counts(args, case, data_type.bytes() as u64)? {
+        for counts in all_counts(args, case, data_type.bytes() as u64, &mut used)? {
             let problem = Problem {
                 collective,
                 ranks: case.ranks(),
@@ -48,49 +51,83 @@ pub fn problems(args: &Args, case: &Case, local_ranks: u32) -> Result<Vec<Proble
             problems.push(problem);
         }
     }
+    let name = &args.target.algorithm;
+    let remark = match collective {
+        Collective::Barrier => (args.sizes.is_given() || args.count.iter().any(|&it| it > 0))
+            .then(|| "a barrier has no data, so sizes and counts do not apply".to_owned()),
+        _ if !args.sizes.is_given() || used.is_empty() => None,
+        _ if collective.is_uneven() => Some(format!(
+            "{collective} gets uneven parts round each size; --count gives exact ones"
+        )),
+        _ => sizes::changes(name, used),
+    };
+    // The JSON has each row's real size, and a script may read it from both streams at once.
+    (remark.filter(|_| speaks && args.prints_text())).inspect(|text| note(text));
     Ok(problems)
 }
 
-fn all_counts(args: &Args, case: &Case, element_bytes: u64) -> Result<Vec<Counts>> {
-    let collective = case.collective;
+/// Adds to `sizes_used` each size that was asked for, and what it has become.
+fn all_counts(
+    args: &Args,
+    case: &Case,
+    element_bytes: u64,
+    sizes_used: &mut Vec<(u64, u64)>,
+) -> Result<Vec<Counts>> {
+    let (collective, name) = (case.collective, &args.target.algorithm);
+    if collective == Collective::Barrier {
+        return Ok(vec![Counts::Uniform(0)]);
+    }
+    let given = given_counts(args, case)?;
     if let Lengths::Exact(stored) = &case.lengths {
-        let is_same = |(&count, index)| stored.get(index) == Some(count);
+        let is_same =
+            |counts: &Counts| (0..case.count_total()).all(|at| counts.get(at) == stored.get(at));
         ensure!(
-            !args.sizes.has_bound() && args.count.iter().zip(0..).all(is_same),
-            "{} is only for --count {stored}",
-            args.target.algorithm
+            !args.sizes.is_given() && given.iter().all(is_same),
+            "{name} is only for --count {stored}"
         );
         return Ok(vec![stored.clone()]);
     }
-    let parts = sizes::parts(collective, case.ranks());
-    let mut counts = match &args.count[..] {
-        _ if collective == Collective::Barrier => vec![0],
-        [] => (args.sizes.list(DEFAULT_BYTES)?.iter())
-            .map(|&bytes| sizes::count(bytes, element_bytes * parts, case.granule()))
-            .collect(),
-        given => given.to_vec(),
+    if !given.is_empty() {
+        return Ok(given);
+    }
+    let per_count = element_bytes * sizes::parts(collective, case.ranks());
+    let mut counts = Vec::new();
+    for bytes in args.sizes.list(DEFAULT_BYTES)? {
+        let count = sizes::count(bytes, per_count, case.granule());
+        check_limit(count)?;
+        sizes_used.push((bytes, count * per_count));
+        counts.push(count);
+    }
+    counts.dedup();
+    Ok(counts.into_iter().map(|it| spread(case, it)).collect())
+}
+
+/// Those of `--count`, exactly.
+fn given_counts(args: &Args, case: &Case) -> Result<Vec<Counts>> {
+    let (collective, total) = (case.collective, case.count_total());
+    for &count in &args.count {
+        check_limit(count)?;
+        sizes::check_count(&args.target.algorithm, count, case.granule())?;
+    }
+    let list = match args.count[..] {
+        [count] if collective.is_uneven() => vec![count; total as usize],
+        [_, ..] if collective.is_uneven() => args.count.clone(),
+        _ => return Ok(args.count.iter().copied().map(Counts::Uniform).collect()),
     };
     ensure!(
-        counts.iter().all(|&count| count <= COUNT_MAX),
+        list.len() as u64 == total,
+        "{collective} on {} ranks takes {total} counts",
+        case.ranks()
+    );
+    Ok(vec![listed(collective, list)])
+}
+
+fn check_limit(count: u64) -> Result<()> {
+    ensure!(
+        count <= COUNT_MAX,
         "a count is past the limit of {COUNT_MAX}"
     );
-    if collective.is_uneven() && args.count.len() > 1 {
-        let total = case.count_total();
-        ensure!(
-            counts.len() as u64 == total,
-            "{collective} on {} ranks takes {total} counts",
-            case.ranks()
-        );
-        return Ok(vec![listed(collective, counts)]);
-    }
-    counts
-        .iter_mut()
-        .for_each(|count| *count = sizes::count(*count, 1, case.granule()));
-    counts.dedup();
-    Ok(counts
-        .into_iter()
-        .map(|count| spread(case, count))
-        .collect())
+    Ok(())
 }
 
 /// For a `v` form, counts from 0 to twice `count`, of which about one in five is 0.

@@ -74,12 +74,14 @@ impl Subject {
         }
     }
 
-    /// Checks the schedule for every row. `local_ranks` of the ranks are on this host.
+    /// Checks the schedule for every row. `local_ranks` of the ranks are on this host. Of all the
+    /// processes of a job, only one `speaks`.
     pub fn trials(
         &self,
         args: &Args,
         layout: &Layout,
         local_ranks: u32,
+        speaks: bool,
     ) -> Result<Checked<Vec<Trial>>> {
         let case = self.case(args, layout)?;
         let (case, general) = match self {
@@ -88,7 +90,7 @@ impl Subject {
                 Err(report) => return Ok(Err(report)),
             },
             Self::Script(script) => match of_script(script, &case, args) {
-                Err(BuildError::NeedsCounts) => (case, None),
+                Err(BuildError::NeedsCounts) => (script.with_granule(case), None),
                 checked => match checked? {
                     Ok(schedules) => (case_of(&schedules, case), Some(schedules)),
                     Err(report) => return Ok(Err(report)),
@@ -101,7 +103,7 @@ impl Subject {
             Self::Builtin(_) => (case, None),
         };
         let mut trials = Vec::new();
-        for problem in points::problems(args, &case, local_ranks)? {
+        for problem in points::problems(args, &case, local_ranks, speaks)? {
             let call = Call::new(case.collective, problem.counts.clone());
             let call = call.op(problem.op).root(problem.root);
             let using = |schedules: Schedules| schedules.map(|it| Some(call.clone().schedule(it?)));

@@ -1,9 +1,6 @@
 //! Prints results as nccl-tests does, or as JSON.
 
-use std::fs::File;
-use std::io::Write;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use quadrille_exec::Backend;
 use quadrille_schedule::{Collective, Layout, Rank};
 use serde::Serialize;
@@ -12,6 +9,7 @@ use serde_json::json;
 use super::Args;
 use super::measure::Measurement;
 use super::reference::Problem;
+use crate::report::output::{Kind, Outputs};
 use crate::report::print;
 use crate::sizes::{bus_factor, decimal, parts};
 
@@ -24,7 +22,8 @@ const HEADER: &str = "\
 pub struct Table {
     algorithm: String,
     json: bool,
-    file: Option<File>,
+    text: bool,
+    outputs: Outputs,
     rows: Vec<Row>,
 }
 
@@ -45,11 +44,8 @@ struct Row {
 impl Table {
     pub fn begin(args: &Args, layout: &Layout, backend: Backend) -> Result<Self> {
         let (algorithm, json) = (&args.target.algorithm, args.json);
-        let file = args.output_file.as_ref().map(|path| {
-            File::create(path).with_context(|| format!("cannot write {}", path.display()))
-        });
-        let file = file.transpose()?;
-        if !json {
+        let outputs = args.outputs()?;
+        if args.prints_text() {
             let ranks = layout.ranks();
             let nodes = (0..ranks)
                 .map(|rank| layout.node_of(Rank(rank)) + 1)
@@ -62,7 +58,8 @@ impl Table {
         Ok(Self {
             algorithm: algorithm.clone(),
             json,
-            file,
+            text: args.prints_text(),
+            outputs,
             rows: Vec::new(),
         })
     }
@@ -100,23 +97,20 @@ impl Table {
                 wrong,
             }));
         }
-        if !self.json {
+        if self.text {
             print(line);
         }
     }
 
     pub fn end(self, wrong: u64) -> Result<()> {
-        if !self.json {
+        if self.text {
             self.print_footer(wrong);
         }
         let object = json!({"version": 1, "rows": self.rows});
         if self.json {
             print(&object);
         }
-        let written = (self.file.as_ref()).map(|mut file| writeln!(file, "{object}"));
-        written
-            .unwrap_or(Ok(()))
-            .context("cannot write the results")
+        self.outputs.write(Kind::Data, || object.to_string())
     }
 
     fn print_footer(&self, wrong: u64) {

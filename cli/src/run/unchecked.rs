@@ -1,6 +1,6 @@
 //! `run --unchecked`: executes a schedule as it was written, to reproduce a fault.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use quadrille_exec::{Backend, ReduceOp, Unchecked};
 use quadrille_schedule::{
     BuildError, Case, Collective, Layout, Lengths, Placement, Rank, Schedule, instantiate, msccl,
@@ -29,12 +29,13 @@ pub fn main(args: &Args) -> Result<Status> {
         "--unchecked runs only on the `threads` back end"
     );
     let target = args.target.load()?;
+    args.outputs()?;
     let (case, runtime) = match &target {
         Target::Script(script) => (case_of_script(script, args)?, script.runtime()),
         Target::Msccl(file) => (case_of_file(file, args)?, Runtime::Mpi),
     };
-    let is_sized = args.sizes.has_bound() || !args.count.is_empty();
-    let mut problems = points::problems(args, &case, case.ranks())?;
+    let is_sized = args.sizes.is_given() || !args.count.is_empty();
+    let mut problems = points::problems(args, &case, case.ranks(), true)?;
     problems.truncate(if is_sized { usize::MAX } else { DEFAULT_SIZES });
     let (mut rows, mut unmet) = (Vec::new(), None);
     for problem in problems {
@@ -51,7 +52,7 @@ pub fn main(args: &Args) -> Result<Status> {
             };
             let schedule = match built {
                 Err(error @ BuildError::Precondition(_)) => {
-                    unmet.get_or_insert(error);
+                    unmet = Some(error);
                     continue;
                 }
                 built => built?,
@@ -65,12 +66,13 @@ pub fn main(args: &Args) -> Result<Status> {
                 wrong,
             });
         }
-        rows.extend(
-            results
-                .iter()
-                .any(Option::is_some)
-                .then_some((problem, results)),
-        );
+        match &unmet {
+            Some(error) if is_sized && results.iter().all(Option::is_none) => {
+                bail!("--count {} cannot be run: {error}", problem.counts)
+            }
+            _ if results.iter().all(Option::is_none) => {}
+            _ => rows.push((problem, results)),
+        }
     }
     if let Some(error) = unmet.filter(|_| rows.is_empty()) {
         return Err(error.into());
@@ -78,7 +80,7 @@ pub fn main(args: &Args) -> Result<Status> {
     let mut table = Table::begin(args, &case.layout, Backend::Threads)?;
     (rows.iter()).for_each(|(problem, results)| table.row(problem, *results));
     table.end(0)?;
-    if !args.json {
+    if args.prints_text() {
         report::print("# Unchecked: no fault showed in these runs; only `check` covers all runs");
     }
     Ok(Status::Ok)
@@ -138,7 +140,8 @@ fn case_of_script(script: &Script, args: &Args) -> Result<Case> {
             },
         )
     });
-    Ok(built.next().map_or(case.clone(), |it| it.case().clone()))
+    let built = built.next().map(|it| it.case().clone());
+    Ok(built.unwrap_or_else(|| script.with_granule(case.clone())))
 }
 
 fn case_of_file(file: &msccl::File, args: &Args) -> Result<Case> {

@@ -146,6 +146,17 @@ impl Bench<'_> {
             timed.checked = checked;
         }
         timed.placement = schedule.case().placement;
+        if schedule.case().granule() > 1 {
+            let (case, parts) = (
+                schedule.case(),
+                sizes::parts(subject.collective, schedule.case().ranks()),
+            );
+            let padded = |&bytes: &u64| {
+                let count = size(subject, case, bytes).counts.get(0)?;
+                Some((bytes, count * parts * ELEMENT_BYTES))
+            };
+            (timed.notes).extend(sizes::changes("it", sizes.iter().filter_map(padded)));
+        }
         let timer = Timer::new(schedule, self.topology, self.options)?;
         let time = |&bytes: &u64| {
             Ok(Point::simulated(

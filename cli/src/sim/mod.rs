@@ -13,7 +13,7 @@ mod text;
 mod vet;
 mod words;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -25,10 +25,11 @@ use quadrille_sim::Verdict;
 use quadrille_timing::{Mode, Options};
 
 use self::bench::Bench;
+pub use self::perfetto::HEAD as TRACE_HEAD;
 use self::study::Study;
 use self::subject::Subject;
-use crate::report::output;
-use crate::report::terminal::printable;
+use crate::report::output::{Kind, Outputs};
+use crate::report::terminal::{note, printable};
 use crate::sizes::{self, SizeArgs};
 use crate::target::{assignment, library};
 use crate::topo::TopoArgs;
@@ -91,35 +92,25 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let trace = args.trace.clone().filter(|path| !perfetto::is_ours(path));
-    let is_printed = output::protect_all(&[(&args.html, "html"), (&trace, "json")], args.json)?;
     let files = args
         .algorithms
         .iter()
         .map(String::as_str)
         .chain(args.topo.files())
+        .chain(args.rules.as_deref())
         .collect_vec();
-    // Dumps and profiles end in .json too.
-    if let Some(path) = trace.and_then(|path| path.canonicalize().ok()) {
-        let holds_it = |input: &&str| {
-            Path::new(input)
-                .canonicalize()
-                .is_ok_and(|it| path.starts_with(it))
-        };
-        ensure!(
-            !files.iter().any(holds_it),
-            "{} is an input, so it is not overwritten",
-            path.display()
-        );
-    }
+    let written = [
+        (args.html.as_ref(), Kind::Page),
+        (args.trace.as_ref(), Kind::Trace),
+    ];
+    let outputs = Outputs::new(written, &files, args.json)?;
     if args.watch {
-        watch::repeat(&files, args.json, || simulate(args, is_printed));
+        watch::repeat(&files, args.json, || simulate(args, &outputs));
     }
-    simulate(args, is_printed)
+    simulate(args, &outputs)
 }
 
-/// If one of the files `is_printed`, nothing else is.
-fn simulate(args: &Args, is_printed: bool) -> Result<Status> {
+fn simulate(args: &Args, outputs: &Outputs) -> Result<Status> {
     let library = library(args.rules.as_deref())?;
     let subjects = subject::open(&args.algorithms, &args.params, &library)?;
     let mut scenario = args.topo.scenario();
@@ -146,6 +137,9 @@ fn simulate(args: &Args, is_printed: bool) -> Result<Status> {
     };
     bench.options.validate()?;
     let studies = with_progress(|progress| study_all(args, &bench, subjects, progress))?;
+    if !args.json && (args.sizes.is_given() || args.at.is_some()) {
+        (studies.iter().flat_map(|it| &it.changed_sizes)).for_each(|text| note(text));
+    }
     let verdicts = studies
         .iter()
         .flat_map(|it| &it.refused)
@@ -155,7 +149,7 @@ fn simulate(args: &Args, is_printed: bool) -> Result<Status> {
         .unwrap_or(Verdict::Ok);
     if args.json {
         report::print(json::render(&bench, &studies, verdict));
-    } else if !is_printed {
+    } else if !outputs.is_printed() {
         report::print(
             studies
                 .iter()
@@ -164,12 +158,12 @@ fn simulate(args: &Args, is_printed: bool) -> Result<Status> {
         );
     }
     if args.html.is_some() || args.trace.is_some() {
-        write_files(args, &bench, &studies)?;
+        write_files(args, outputs, &bench, &studies)?;
     }
     Ok(verdict.into())
 }
 
-fn write_files(args: &Args, bench: &Bench<'_>, studies: &[Study]) -> Result<()> {
+fn write_files(args: &Args, outputs: &Outputs, bench: &Bench<'_>, studies: &[Study]) -> Result<()> {
     let (mut panels, mut trace) = (vec![Vec::new(); studies.len()], perfetto::Trace::default());
     with_progress(|progress| {
         for (study, panels) in studies.iter().zip(&mut panels) {
@@ -182,13 +176,8 @@ fn write_files(args: &Args, bench: &Bench<'_>, studies: &[Study]) -> Result<()> 
         }
         Ok(())
     })?;
-    if let Some(path) = &args.html {
-        output::write(path, &html::render(bench, studies, &panels))?;
-    }
-    if let Some(path) = &args.trace {
-        output::write(path, &trace.finish())?;
-    }
-    Ok(())
+    outputs.write(Kind::Page, || html::render(bench, studies, &panels))?;
+    outputs.write(Kind::Trace, || trace.finish())
 }
 
 fn with_progress<T>(work: impl FnOnce(&dyn Fn(String)) -> Result<T>) -> Result<T> {

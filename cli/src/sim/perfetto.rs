@@ -2,24 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::recording::{Recording, event_name, kind, stretch_name};
 
-const HEAD: &str =
+pub const HEAD: &str =
     r#"{"otherData":{"generator":"quadrille sim"},"displayTimeUnit":"ns","traceEvents":["#;
-
-/// Whether an earlier simulation wrote the file.
-pub fn is_ours(path: &Path) -> bool {
-    let mut head = [0; HEAD.len()];
-    path.is_file()
-        && File::open(path).is_ok_and(|mut file| file.read_exact(&mut head).is_ok())
-        && head == HEAD.as_bytes()
-}
 
 /// A process for each algorithm, with a thread for its critical path and some for each rank.
 #[derive(Default)]

@@ -20,6 +20,8 @@ pub struct Study {
     pub heading: String,
     pub collective: Collective,
     pub sizes: Vec<u64>,
+    /// Says which of the sizes that were asked for had to be changed.
+    pub changed_sizes: Option<String>,
     /// The index of the size that is explained.
     pub focus: usize,
     /// For each size; none for what is no collective.
@@ -73,6 +75,10 @@ impl Study {
         let mut study = Self {
             heading: first.heading(),
             collective,
+            changed_sizes: sizes::changes(
+                &first.heading(),
+                wanted.iter().map(|it| (*it, real(it))),
+            ),
             focus: sizes.partition_point(|&bytes| bytes < real(&focus)),
             bounds: sizes.iter().map(bound).collect(),
             bus_factor: sizes::bus_factor(collective, ranks),

@@ -13,7 +13,7 @@ use quadrille_topo::Description;
 use serde_json::json;
 pub use show::fabric;
 
-use crate::report::output;
+use crate::report::output::{Kind, Outputs};
 use crate::target::items;
 use crate::{Status, report};
 
@@ -58,7 +58,8 @@ pub fn main(args: &Args) -> Result<Status> {
         topo: if topo == "-" { "/dev/stdin" } else { topo }.to_owned(),
         job: args.job.clone(),
     };
-    let prints_toml = output::protect_all(&[(&args.output, "toml")], args.json)?;
+    let file = (args.output.as_ref(), Kind::Topology);
+    let outputs = Outputs::new([file], chosen.files(), args.json)?;
     let topology = chosen.build()?;
     let route = args.route.map(|(from, to)| -> Result<_> {
         let last = topology.ranks() - 1;
@@ -69,13 +70,12 @@ pub fn main(args: &Args) -> Result<Status> {
         Ok(topology.route(from, to)?)
     });
     let route = route.transpose()?;
-    if let Some(path) = &args.output {
-        output::protect_inputs(path, chosen.files())?;
+    outputs.write(Kind::Topology, || {
         let mut description = topology.description().clone();
         description.nodes = Some(topology.nodes());
-        output::write(path, &description.to_toml())?;
-    }
-    if prints_toml {
+        description.to_toml()
+    })?;
+    if outputs.is_printed() {
         return Ok(Status::Ok);
     }
     match args.json {

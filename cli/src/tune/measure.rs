@@ -1,9 +1,7 @@
 //! Times calls on this machine, through `quadrille run`, which also validates their results.
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::env;
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -11,6 +9,7 @@ use quadrille_exec::Backend;
 use serde::Deserialize;
 
 use super::stopwatch::Calls;
+use crate::report::file::temporary;
 
 /// A size's time is the median of this many passes over all sizes.
 const CYCLES: usize = 5;
@@ -29,7 +28,9 @@ struct Row {
 
 /// The seconds at each size of `COLLECTIVE/algorithm`, under the `[[rule]]`s in `rules`.
 pub fn run(calls: Calls<'_>, algorithm: &str, rules: &str, backend: Backend) -> Result<Vec<f64>> {
-    let file = Temporary::holding(&super::rules::file("", rules))?;
+    let (folder, rules) = (env::temp_dir(), super::rules::file("", rules));
+    let file = temporary(&folder, 0o600, rules.as_bytes())
+        .with_context(|| format!("cannot write a file in {}", folder.display()))?;
     let (name, nodes) = (
         format!("{}/{algorithm}", calls.collective),
         calls.group.layout.nodes(),
@@ -43,7 +44,7 @@ pub fn run(calls: Calls<'_>, algorithm: &str, rules: &str, backend: Backend) -> 
             "--average=max",
             "--rules",
         ])
-        .arg(&file.0)
+        .arg(file.path())
         .args([format!("--layout={nodes}"), format!("--backend={backend}")])
         .args([
             format!("--run-cycles={CYCLES}"),
@@ -75,21 +76,4 @@ pub fn run(calls: Calls<'_>, algorithm: &str, rules: &str, backend: Backend) -> 
         Ok(middle.context("`run` left out a size")? * 1e-6)
     };
     calls.counts().map(median).collect()
-}
-
-struct Temporary(PathBuf);
-
-impl Temporary {
-    fn holding(text: &str) -> Result<Self> {
-        let path = env::temp_dir().join(format!("quadrille-{:032x}.toml", rand::random::<u128>()));
-        let written = fs::File::create_new(&path).and_then(|mut it| it.write_all(text.as_bytes()));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Temporary {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.0);
-    }
 }

@@ -11,12 +11,13 @@ mod spans;
 mod stopwatch;
 mod summary;
 
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 use quadrille_algos::Library;
 use quadrille_exec::Backend;
 use quadrille_schedule::Collective;
@@ -26,10 +27,11 @@ use quadrille_timing::Mode;
 use self::candidates::Candidates;
 use self::groups::Group;
 use self::open_mpi::Assumption;
-use self::stopwatch::{Faulty, Method, Stopwatch};
+use self::stopwatch::{Calls, Faulty, Method, Stopwatch};
 use self::summary::Win;
-use crate::report::{self, output};
-use crate::sizes::SizeArgs;
+use crate::report;
+use crate::report::output::{Kind, Outputs};
+use crate::sizes::{self, SizeArgs};
 use crate::topo::{JobArgs, TOPO_HELP, TopoArgs};
 use crate::{Status, run};
 
@@ -103,14 +105,14 @@ struct Tuned {
 }
 
 pub fn main(args: &Args) -> Result<Status> {
-    let is_printed = output::is_printed(&args.output, args.json)?;
     args.validate()?;
     let topo = args.topo.clone().map(|topo| TopoArgs {
         topo,
         job: args.job.clone(),
     });
     let search = Search::new(args, topo.as_ref())?;
-    output::protect_inputs(&args.output, topo.iter().flat_map(TopoArgs::files))?;
+    let inputs = topo.iter().flat_map(TopoArgs::files);
+    let outputs = Outputs::new([(Some(&args.output), Kind::Data)], inputs, args.json)?;
     let tuned = match args.format {
         Format::Rules => rules::tune(&search, &args.output),
         Format::OpenMpi => open_mpi::tune(&search, &args.assume, &args.output),
@@ -122,14 +124,17 @@ pub fn main(args: &Args) -> Result<Status> {
         Err(Ok(Faulty { name, report })) => return Ok(refuse(args, &name, &report)),
         Err(Err(error)) => return Err(error),
     };
-    output::write(&args.output, &tuned.text)?;
+    outputs.write(Kind::Data, || tuned.text.clone())?;
     tuned.advice.extend(search.stopwatch.omissions());
+    if args.sizes.is_given() {
+        tuned.advice.extend(search.changed_sizes());
+    }
     if args.json {
         let mut json = report::to_json(&Report::default(), Verdict::Ok);
         json["choices"] = serde_json::to_value(&tuned.wins)?;
         json["remarks"] = tuned.advice.into();
         report::print(json);
-    } else if !is_printed {
+    } else if !outputs.is_printed() {
         report::print(summary::render(&search.title(), &tuned, &args.output));
     }
     Ok(Status::Ok)
@@ -158,13 +163,6 @@ impl Args {
             self.format != Format::Nccl || (self.topo.is_some() && self.mode.is_none()),
             "--format nccl comes from the model of NCCL, so it needs --topo and takes no --mode"
         );
-        // Otherwise a mistyped path would show only after the search.
-        let (path, folder) = (
-            &self.output,
-            path::absolute(&self.output)?.with_file_name(""),
-        );
-        ensure!(!path.is_dir(), "{} is a folder", path.display());
-        ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         Ok(())
     }
 }
@@ -230,6 +228,23 @@ impl Search {
 
     fn title(&self) -> String {
         format!("{}, {}", self.job, self.how)
+    }
+
+    /// Says which sizes were timed as others, in calls of the whole job.
+    fn changed_sizes(&self) -> Option<String> {
+        let group = self.groups.last()?;
+        let with_data = (self.candidates.collectives()).filter(|&it| it != Collective::Barrier);
+        let sizes_of = |collective| {
+            let calls = Calls {
+                collective,
+                group,
+                sizes: &self.sizes,
+                rules: "",
+            };
+            let used = calls.counts().map(|count| count * calls.bytes_per_count());
+            self.sizes.iter().copied().zip(used).collect_vec()
+        };
+        sizes::changes("a timed call", with_data.flat_map(sizes_of))
     }
 
     /// Says how many times [`begin`](Self::begin) will be called.

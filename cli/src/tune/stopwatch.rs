@@ -72,8 +72,12 @@ impl Calls<'_> {
         Case::new(self.collective, self.group.layout.clone())
     }
 
+    pub fn bytes_per_count(&self) -> u64 {
+        sizes::parts(self.collective, self.group.ranks()) * ELEMENT_BYTES
+    }
+
     pub fn counts(&self) -> impl Iterator<Item = u64> {
-        let per_count = sizes::parts(self.collective, self.group.ranks()) * ELEMENT_BYTES;
+        let per_count = self.bytes_per_count();
         self.sizes
             .iter()
             .map(move |&bytes| sizes::count(bytes, per_count, 1))

@@ -2,11 +2,13 @@
 
 use itertools::Itertools;
 use quadrille_schedule::limits::{ELEMENT_BYTES, EXACT_COUNT_MAX};
-use quadrille_schedule::{Case, Choice, Collective, Counts, Layout, Lengths, Placement, Rank};
+use quadrille_schedule::{
+    BuildError, Case, Choice, Collective, Counts, Layout, Lengths, Placement, Rank,
+};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::layouts::{self, EXHAUSTIVE_RANKS};
+use super::layouts::{self, EXHAUSTIVE_RANKS, Layouts};
 use super::{Sweep, Trial};
 
 /// Primes, powers of two and three with their neighbours, and counts with several divisors.
@@ -28,8 +30,9 @@ pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
             named: None,
         }];
     }
-    let usual = (1..=EXHAUSTIVE_RANKS)
-        .chain(AWKWARD_RANKS)
+    let usual = usual_ranks()
+        .chain(sweep.machines.iter().map(Layout::ranks))
+        .unique()
         .map(|ranks| Stage { ranks, named: None });
     let named = sweep.further.iter().map(|case| Stage {
         ranks: case.ranks(),
@@ -43,30 +46,61 @@ pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
         .collect()
 }
 
+fn usual_ranks() -> impl Iterator<Item = u32> {
+    (1..=EXHAUSTIVE_RANKS).chain(AWKWARD_RANKS)
+}
+
 impl Stage<'_> {
-    /// At least one layout, the simplest first.
-    pub fn layouts(&self, sweep: &Sweep) -> Vec<Layout> {
-        match sweep
-            .layout
-            .as_ref()
-            .or(self.named.map(|case| &case.layout))
-        {
-            Some(layout) => vec![layouts::with_plain_levels(layout, &sweep.levels)],
-            None => layouts::varied(self.ranks, &sweep.levels),
+    /// The simplest of its layouts.
+    pub fn first_layout(&self, sweep: &Sweep) -> Result<Layout, BuildError> {
+        let layout = match self.given(sweep) {
+            Some(layout) => layout.clone(),
+            None => Layout::single_node(self.ranks.into())
+                .map_err(|error| BuildError::invalid(error.to_string()))?,
+        };
+        Ok(layouts::with_plain_levels(&layout, &sweep.levels))
+    }
+
+    /// All that come after the `first`.
+    pub fn other_layouts(&self, sweep: &Sweep, first: &Layout) -> Layouts {
+        let given = self.given(sweep);
+        let all_levels = [&sweep.levels[..], &sweep.optional_levels].concat();
+        let (mut list, mut has_all_levels) = (Vec::new(), true);
+        for levels in [&sweep.levels, &all_levels].into_iter().dedup() {
+            let more = match given {
+                Some(layout) => layouts::completed(layout, levels),
+                None if usual_ranks().contains(&self.ranks) => layouts::varied(self.ranks, levels),
+                None => continue,
+            };
+            list.extend(more.list);
+            has_all_levels &= more.has_all_levels;
+        }
+        let machines = (sweep.machines.iter())
+            .filter(|layout| given.is_none() && layout.ranks() == self.ranks)
+            .map(|layout| layouts::with_plain_levels(layout, &sweep.levels));
+        let all = list.into_iter().chain(machines).unique();
+        Layouts {
+            list: all.filter(|layout| layout != first).collect(),
+            has_all_levels,
         }
     }
 
-    /// Every form, set of parameters and root, in a layout that the caller replaces.
-    pub fn trials(&self, sweep: &Sweep) -> Vec<Trial> {
-        let Ok(layout) = Layout::single_node(1) else {
-            return Vec::new();
-        };
+    fn given<'a>(&'a self, sweep: &'a Sweep) -> Option<&'a Layout> {
+        (sweep.layout.as_ref()).or(self.named.map(|case| &case.layout))
+    }
+
+    /// Every form, set of parameters and root, in `layout`.
+    pub fn trials<'a>(
+        &'a self,
+        sweep: &'a Sweep,
+        layout: &'a Layout,
+    ) -> impl Iterator<Item = Trial> + 'a {
         let taken = if self.ranks > VARIED_RANKS {
             1
         } else {
             usize::MAX
         };
-        let values = sweep.parameters.iter().map(|(name, values)| {
+        let values = sweep.parameters.iter().map(move |(name, values)| {
             values
                 .iter()
                 .take(taken)
@@ -82,26 +116,23 @@ impl Stage<'_> {
             _ => None,
         });
         let counts = sweep.counts.as_ref().or(named_counts);
-        let fits = |collective: &Collective| {
+        let fits = move |collective: &Collective| {
             matches!(counts, None | Some(Counts::Uniform(_)))
                 || Some(collective) == sweep.collectives.last()
         };
         let collectives = sweep.collectives.iter().copied().filter(fits).take(taken);
-        let mut trials = Vec::new();
-        for (collective, choice) in collectives.cartesian_product(choices.collect_vec()) {
-            for root in self.roots(sweep, collective) {
+        let at_each_root = move |(collective, choice): (Collective, Choice)| {
+            self.roots(sweep, collective).into_iter().map(move |root| {
                 let mut case = Case {
                     root,
                     ..Case::new(collective, layout.clone())
                 };
                 case.lengths = counts.cloned().map_or(case.lengths, Lengths::Exact);
-                trials.push(Trial {
-                    choice: choice.clone(),
-                    case,
-                });
-            }
-        }
-        trials
+                let choice = choice.clone();
+                Trial { choice, case }
+            })
+        };
+        (collectives.cartesian_product(choices)).flat_map(at_each_root)
     }
 
     fn roots(&self, sweep: &Sweep, collective: Collective) -> Vec<Rank> {

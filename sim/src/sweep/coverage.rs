@@ -22,6 +22,8 @@ pub struct Coverage {
     pub roots: BTreeSet<Rank>,
     /// Whether the algorithm looked at the layout. If not, one layout stands for all.
     pub reads_layout: bool,
+    /// The smallest number of ranks at which further levels were only sampled.
+    pub levels_sampled_from: Option<u32>,
     /// Whether real counts were used, so that nothing is known of other counts.
     pub real_counts: bool,
     /// The even ones among those counts.
@@ -62,6 +64,8 @@ impl Coverage {
         self.placements.extend(other.placements);
         self.roots.extend(other.roots);
         self.reads_layout |= other.reads_layout;
+        let sampled = [self.levels_sampled_from, other.levels_sampled_from];
+        self.levels_sampled_from = sampled.into_iter().flatten().min();
         self.real_counts |= other.real_counts;
         self.counts.extend(other.counts);
         self.granule = self.granule.max(other.granule);

@@ -1,76 +1,96 @@
 //! The layouts that a sweep tries.
 
 use itertools::Itertools;
-use quadrille_schedule::{Layout, Rank};
+use quadrille_schedule::Layout;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
+use super::levels::{self, PLAIN_PATTERNS, RANDOM_PATTERN};
+
 /// Up to this many ranks, every assignment of ranks to nodes is tried.
 pub(super) const EXHAUSTIVE_RANKS: u32 = 8;
-/// Up to this many ranks, each assignment gets every way of adding further levels; above, one in turn.
-const ALL_LEVELS_RANKS: u32 = 6;
-/// Levels whose units hold whole nodes. The units of any other level lie within nodes.
-const ABOVE_NODES: [&str; 6] = ["rack", "switch", "pod", "island", "zone", "cluster"];
-const LEVEL_VARIANTS: usize = 3;
+/// Up to this many ranks, each assignment gets further levels in every way.
+const EXHAUSTIVE_LEVELS_RANKS: u32 = 6;
+/// Past this many layouts of one number of ranks, levels are sampled. Any two levels stay below it.
+const EXHAUSTIVE_LAYOUTS_MAX: usize = 100_000;
+/// The ways to divide eight ranks: one level on one node, or on one rank a node.
+const PARTITIONS_MAX: usize = 4140;
+/// Above this many ranks, a given layout gets its levels only in the plain patterns.
+const SAMPLED_RANKS_MAX: u32 = 64;
 
-/// The simplest first.
-pub(super) fn varied(ranks: u32, levels: &[String]) -> Vec<Layout> {
-    let assignments = if ranks <= EXHAUSTIVE_RANKS {
-        all_assignments(ranks)
-    } else {
-        awkward_assignments(ranks)
+/// Layouts of one number of ranks, the simplest first.
+pub(super) struct Layouts {
+    pub list: Vec<Layout>,
+    /// Whether each assignment to nodes among them has its further levels in every way.
+    pub has_all_levels: bool,
+}
+
+/// Assignments to nodes, with `levels`.
+pub(super) fn varied(ranks: u32, levels: &[String]) -> Layouts {
+    let of_nodes = |assignments: Vec<Vec<u32>>| {
+        let layouts = assignments.into_iter().flat_map(Layout::from_nodes);
+        layouts.unique().collect_vec()
     };
-    let layouts = assignments
-        .into_iter()
-        .filter_map(|nodes| Layout::from_nodes(nodes).ok());
-    let variants = |index: usize| match levels.is_empty() || ranks > ALL_LEVELS_RANKS {
-        true => index..index + 1,
-        false => 0..LEVEL_VARIANTS,
-    };
-    let with_variants = |(index, layout): (usize, Layout)| {
-        variants(index).map(move |variant| with_levels(&layout, levels, variant))
-    };
-    layouts
-        .enumerate()
-        .flat_map(with_variants)
-        .unique()
-        .collect()
+    let is_small = ranks <= EXHAUSTIVE_RANKS;
+    let nodes = of_nodes(match is_small {
+        true => all_assignments(ranks),
+        false => awkward_assignments(ranks),
+    });
+    exhaustive_or(&nodes, levels, |random| {
+        let mut list = Vec::new();
+        for (index, layout) in nodes.iter().enumerate().filter(|_| is_small) {
+            let patterns = [index % PLAIN_PATTERNS, RANDOM_PATTERN];
+            list.extend(patterns.map(|it| levels::in_pattern(layout, levels, it, random)));
+        }
+        for layout in of_nodes(awkward_assignments(ranks)) {
+            list.extend(levels::sampled(&layout, levels, random));
+        }
+        // One node, and one rank a node, leave the most room to a level.
+        for index in [0, nodes.len() - 1].into_iter().filter(|_| is_small) {
+            let all = levels::exhaustive(&nodes[index..=index], levels, PARTITIONS_MAX);
+            list.extend(all.into_iter().flatten());
+        }
+        list
+    })
+}
+
+/// `layout`, with those of `levels` that it lacks.
+pub(super) fn completed(layout: &Layout, levels: &[String]) -> Layouts {
+    exhaustive_or(std::slice::from_ref(layout), levels, |random| {
+        match layout.ranks() <= SAMPLED_RANKS_MAX {
+            true => levels::sampled(layout, levels, random),
+            false => (0..PLAIN_PATTERNS)
+                .map(|pattern| levels::in_pattern(layout, levels, pattern, random))
+                .collect(),
+        }
+    })
 }
 
 /// `layout`, with each of `levels` that it lacks coinciding with its nodes.
 pub(super) fn with_plain_levels(layout: &Layout, levels: &[String]) -> Layout {
-    with_levels(layout, levels, 0)
+    levels::in_pattern(layout, levels, 0, &mut StdRng::seed_from_u64(0))
 }
 
-fn with_levels(layout: &Layout, levels: &[String], variant: usize) -> Layout {
-    let nodes = layout.nodes();
-    let add = |layout: Layout, name: &String| {
-        let unit = |rank: Rank| {
-            let (node, local) = (nodes.unit_of(rank), nodes.local_rank_of(rank));
-            match (
-                ABOVE_NODES.contains(&name.as_str()),
-                variant % LEVEL_VARIANTS,
-            ) {
-                (_, 0) => (node, 0),
-                (true, 1) => (node / 2, 0),
-                (true, _) => (node % 2, 0),
-                (false, 1) => (node, local * 2 / nodes.unit_sizes()[node as usize]),
-                (false, _) => (node, local % 2),
-            }
-        };
-        layout
-            .with_level(name, (0..layout.ranks()).map(Rank).map(unit))
-            .unwrap_or(layout)
+fn exhaustive_or(
+    layouts: &[Layout],
+    levels: &[String],
+    sample: impl FnOnce(&mut StdRng) -> Vec<Layout>,
+) -> Layouts {
+    let ranks = layouts[0].ranks();
+    let all = match ranks {
+        _ if levels::lacking(&layouts[0], levels).is_empty() => Some(layouts.to_vec()),
+        ..=EXHAUSTIVE_LEVELS_RANKS => levels::exhaustive(layouts, levels, EXHAUSTIVE_LAYOUTS_MAX),
+        _ => None,
     };
-    levels
-        .iter()
-        .filter(|name| layout.level(name).is_none())
-        .fold(layout.clone(), add)
+    Layouts {
+        has_all_levels: all.is_some(),
+        list: all.unwrap_or_else(|| sample(&mut StdRng::seed_from_u64(ranks.into()))),
+    }
 }
 
 /// Every partition of the ranks, with nodes numbered by first appearance; fewest nodes first.
-fn all_assignments(ranks: u32) -> Vec<Vec<u32>> {
+pub(super) fn all_assignments(ranks: u32) -> Vec<Vec<u32>> {
     let node_count = |nodes: &[u32]| nodes.iter().max().map_or(0, |last| last + 1);
     let extend = |nodes: &Vec<u32>| {
         (0..=node_count(nodes))
@@ -108,7 +128,7 @@ fn awkward_assignments(ranks: u32) -> Vec<Vec<u32>> {
         nodes.shuffle(&mut random);
         all.push(nodes);
     }
-    all.extend([3, ranks / 3].map(|nodes| {
+    all.extend([3, (ranks / 3).max(1)].map(|nodes| {
         (0..ranks)
             .map(|_| random.random_range(0..nodes))
             .collect_vec()
@@ -120,11 +140,35 @@ fn awkward_assignments(ranks: u32) -> Vec<Vec<u32>> {
 mod tests {
     use super::*;
 
+    fn counts(levels: &[&str], ranks: u32) -> Vec<usize> {
+        let levels = levels.iter().map(|&name| name.to_owned()).collect_vec();
+        let all = (1..=ranks).map(|ranks| varied(ranks, &levels));
+        all.filter(|layouts| layouts.has_all_levels)
+            .map(|layouts| layouts.list.iter().unique().count())
+            .collect()
+    }
+
     #[test]
     fn small_layouts_number_as_the_partitions_of_a_set_do() {
-        let counts = (1..=EXHAUSTIVE_RANKS)
-            .map(|ranks| varied(ranks, &[]).len())
-            .collect_vec();
-        assert_eq!(counts, [1, 2, 5, 15, 52, 203, 877, 4140]);
+        assert_eq!(counts(&[], 8), [1, 2, 5, 15, 52, 203, 877, 4140]);
+    }
+
+    /// OEIS A000258 and A000307 count chains of two and of three partitions.
+    #[test]
+    fn nested_levels_number_as_chains_of_partitions_do() {
+        for one in ["socket", "leaf"] {
+            assert_eq!(counts(&[one], 7), [1, 3, 12, 60, 358, 2471]);
+        }
+        for two in [["socket", "rack"], ["numa", "socket"], ["leaf", "group"]] {
+            assert_eq!(counts(&two, 6), [1, 4, 22, 154, 1304, 12915]);
+        }
+    }
+
+    #[test]
+    fn unrelated_levels_cross_and_too_many_are_not_called_exhaustive() {
+        assert_eq!(counts(&["socket", "board"], 6)[..3], [1, 5, 38]);
+        assert_eq!(counts(&["socket", "board"], 6).len(), 6);
+        assert_eq!(counts(&["leaf", "domain"], 6).len(), 6);
+        assert_eq!(counts(&["socket", "board", "bus"], 6).len(), 4);
     }
 }

@@ -5,9 +5,11 @@ mod cases;
 mod conditions;
 mod coverage;
 mod layouts;
+mod levels;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use itertools::Itertools;
 use quadrille_schedule::{
     BuildError, Case, Catalog, Choice, Collective, Counts, Draft, Layout, Lengths, Param,
     Placement, Rank, Schedule,
@@ -18,9 +20,17 @@ use crate::check::{aliasing, check_reusing};
 use crate::faults::check_survivors;
 use crate::{Policy, Report, Runtime, Verdict};
 use cache::Cache;
+use cases::Stage;
 use conditions::Condition;
 pub use conditions::missing_precondition;
 pub use coverage::Coverage;
+pub use levels::holds_nodes;
+
+/// The sets of parameters, and the further levels, that one sweep varies.
+const PARAMETER_SETS_MAX: usize = 1 << 16;
+const LEVELS_MAX: usize = 16;
+/// Only so many cases are held at once, however many there are.
+const BATCH_CASES: usize = 4096;
 
 /// The cases to check an algorithm in. Whatever is left open is varied.
 #[derive(Clone, Debug)]
@@ -34,6 +44,10 @@ pub struct Sweep {
     pub parameters: Vec<(String, Vec<Param>)>,
     /// The levels besides `node` that it needs in a layout.
     pub levels: Vec<String>,
+    /// Levels that selection looks at if a layout has them. Layouts are tried with and without them.
+    pub optional_levels: Vec<String>,
+    /// The layouts of real machines, which are tried besides the usual ones.
+    pub machines: Vec<Layout>,
     /// The only layout, and so the only number of ranks.
     pub layout: Option<Layout>,
     /// The only root.
@@ -85,6 +99,8 @@ impl Sweep {
             collectives,
             parameters: Vec::new(),
             levels: Vec::new(),
+            optional_levels: Vec::new(),
+            machines: Vec::new(),
             layout: None,
             root: None,
             placement: None,
@@ -96,6 +112,34 @@ impl Sweep {
             runtime: Runtime::Mpi,
         }
     }
+
+    /// The levels that it adds to layouts.
+    pub fn varied_levels(&self) -> impl Iterator<Item = &String> {
+        let is_given = |name: &str| match &self.layout {
+            Some(layout) => layout.level(name).is_some(),
+            None => name == "node",
+        };
+        let all = self.levels.iter().chain(&self.optional_levels).unique();
+        all.filter(move |name| !is_given(name))
+    }
+
+    fn check_limits(&self) -> Result<(), BuildError> {
+        let (name, sizes) = (&self.choice.name, self.parameters.iter());
+        let sets = sizes.fold(1_usize, |sets, (_, values)| {
+            sets.saturating_mul(values.len())
+        });
+        if sets > PARAMETER_SETS_MAX {
+            return Err(BuildError::invalid(format!(
+                "a sweep of `{name}` is past the limit of {PARAMETER_SETS_MAX} sets of parameters; declare fewer values, or fix some with --set"
+            )));
+        }
+        if self.varied_levels().count() > LEVELS_MAX {
+            return Err(BuildError::invalid(format!(
+                "a sweep of `{name}` is past the limit of {LEVELS_MAX} further levels"
+            )));
+        }
+        Ok(())
+    }
 }
 
 /// Runs `sweep` up to its first failing case. `progress` is told each number of ranks as it begins.
@@ -104,6 +148,7 @@ pub fn sweep(
     sweep: &Sweep,
     progress: &dyn Fn(u32),
 ) -> Result<Outcome, BuildError> {
+    sweep.check_limits()?;
     Sweeper {
         catalog: Cache::new(catalog),
         sweep,
@@ -130,69 +175,94 @@ struct Tried {
     refusal: Option<String>,
 }
 
+/// What a sweep has seen so far.
+#[derive(Default)]
+struct Tally {
+    outcome: Outcome,
+    /// Whether any case was telling.
+    any_met: bool,
+    /// Why the first case was excluded.
+    refusal: Option<String>,
+    /// The trials before those at hand, by which cases are dealt to shards.
+    numbered: usize,
+}
+
 impl Sweeper<'_> {
     fn run(&self, ranks_max: u32, progress: &dyn Fn(u32)) -> Result<Outcome, BuildError> {
-        let (mut outcome, mut refusal, mut any_met) = (Outcome::default(), None, false);
-        let mut numbered = 0;
-        for stage in cases::stages(self.sweep)
-            .into_iter()
-            .filter(|stage| stage.ranks <= ranks_max)
-        {
+        let (mut tally, stages) = (Tally::default(), cases::stages(self.sweep));
+        for stage in stages.iter().filter(|stage| stage.ranks <= ranks_max) {
             progress(stage.ranks);
-            let (layouts, bases) = (stage.layouts(self.sweep), stage.trials(self.sweep));
-            // The first layout shows whether the others can differ from it, so every shard tries it.
-            let firsts = self.try_all(bases.iter().map(|base| (base, &layouts[0])).collect())?;
-            any_met |= firsts.iter().any(|tried| tried.is_telling);
-            if stage.named.is_some() && firsts.iter().all(|tried| tried.coverage.cases == 0) {
-                outcome.coverage.named_but_excluded.insert(stage.ranks);
+            let (first, mut any_checked) = (stage.first_layout(self.sweep)?, false);
+            for bases in &stage.trials(self.sweep, &first).chunks(BATCH_CASES) {
+                any_checked |= self.try_layouts(stage, &bases.collect_vec(), &mut tally)?;
+                if tally.fails() {
+                    return Ok(tally.outcome);
+                }
             }
-            let (shard, shards) = self.sweep.shard;
-            let is_ours =
-                |base: usize, layout: usize| (numbered + base + layout) % shards.max(1) == shard;
-            let varied = |&(_, base): &(usize, usize)| {
-                firsts
-                    .get(base)
-                    .is_some_and(|first| first.coverage.reads_layout)
-            };
-            let others = itertools::iproduct!(1..layouts.len(), 0..bases.len()).filter(varied);
-            let others: Vec<_> = others
-                .filter(|&(layout, base)| is_ours(base, layout))
-                .map(|(layout, base)| (&bases[base], &layouts[layout]))
-                .collect();
-            let failed = firsts.last().is_some_and(Tried::fails);
-            let ours = firsts
-                .into_iter()
-                .enumerate()
-                .filter(|(base, tried)| is_ours(*base, 0) || tried.fails());
-            for tried in ours.map(|(_, tried)| tried).chain(if failed {
-                Vec::new()
-            } else {
-                self.try_all(others)?
-            }) {
-                refusal = refusal.or(tried.refusal);
-                any_met |= tried.is_telling;
-                outcome.coverage.add(tried.coverage);
-                tried
-                    .reports
-                    .into_iter()
-                    .for_each(|(trial, report)| outcome.add(&trial, report));
-            }
-            numbered += bases.len();
-            if outcome.report.verdict() == Verdict::Fail {
-                break;
+            if stage.named.is_some() && !any_checked {
+                (tally.outcome.coverage.named_but_excluded).insert(stage.ranks);
             }
         }
-        if !any_met {
+        let mut outcome = tally.outcome;
+        if !tally.any_met {
             let (what, which) = match outcome.coverage.cases {
                 0 => ("nothing was", "no"),
                 _ => ("only empty buffers were", "no other"),
             };
-            let why = refusal.map(|why| format!(": {why}")).unwrap_or_default();
+            let why = tally
+                .refusal
+                .map_or(String::new(), |why| format!(": {why}"));
             outcome.report.undecided.push(format!(
                 "{what} checked, because {which} case met the preconditions{why}"
             ));
         }
         Ok(outcome)
+    }
+
+    /// Tries `bases`, which are in the stage's first layout, in all its layouts. Says whether any
+    /// met the preconditions.
+    fn try_layouts(
+        &self,
+        stage: &Stage<'_>,
+        bases: &[Trial],
+        tally: &mut Tally,
+    ) -> Result<bool, BuildError> {
+        let (first, numbered) = (&bases[0].case.layout, tally.numbered);
+        let (shard, shards) = self.sweep.shard;
+        let is_ours = |base, layout| (numbered + base + layout) % shards.max(1) == shard;
+        tally.numbered += bases.len();
+        // The first layout shows whether the others can differ from it, so every shard tries it.
+        let firsts = self.try_all(bases.iter().map(|base| (base, first)).collect())?;
+        let varied = firsts.iter().positions(|it| it.coverage.reads_layout);
+        let varied = varied.collect_vec();
+        let mut any_checked = false;
+        for (base, tried) in firsts.into_iter().enumerate() {
+            any_checked |= tried.coverage.cases > 0;
+            tally.any_met |= tried.is_telling;
+            if is_ours(base, 0) || tried.fails() {
+                tally.add(tried);
+            }
+        }
+        if varied.is_empty() || tally.fails() {
+            return Ok(any_checked);
+        }
+        let layouts = stage.other_layouts(self.sweep, first);
+        if !layouts.has_all_levels {
+            (tally.outcome.coverage.levels_sampled_from).get_or_insert(stage.ranks);
+        }
+        let others = itertools::iproduct!(layouts.list.iter().zip(1..), varied)
+            .filter(|&((_, number), base)| is_ours(base, number))
+            .map(|((layout, _), base)| (&bases[base], layout));
+        for batch in &others.chunks(BATCH_CASES) {
+            for tried in self.try_all(batch.collect())? {
+                any_checked |= tried.coverage.cases > 0;
+                tally.add(tried);
+            }
+            if tally.fails() {
+                break;
+            }
+        }
+        Ok(any_checked)
     }
 
     /// Tries each in parallel, and returns the results up to the first that fails.
@@ -330,6 +400,21 @@ impl Tried {
         self.reports
             .iter()
             .any(|(_, report)| report.verdict() == Verdict::Fail)
+    }
+}
+
+impl Tally {
+    fn add(&mut self, tried: Tried) {
+        self.refusal = self.refusal.take().or(tried.refusal);
+        self.any_met |= tried.is_telling;
+        self.outcome.coverage.add(tried.coverage);
+        for (trial, report) in tried.reports {
+            self.outcome.add(&trial, report);
+        }
+    }
+
+    fn fails(&self) -> bool {
+        self.outcome.report.verdict() == Verdict::Fail
     }
 }
 

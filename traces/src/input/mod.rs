@@ -103,6 +103,15 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     Ok(evidence)
 }
 
+/// The files that [`read`] looks at.
+pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
+    let mut files = Vec::new();
+    for path in paths {
+        list(path, &mut files, &mut Found::default())?;
+    }
+    Ok(files)
+}
+
 fn is_standard_input(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

@@ -1,7 +1,7 @@
 //! Opens gzip, tar and zip, one inside another, in memory and within limits.
 
 use std::cell::Cell;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
 
@@ -17,6 +17,8 @@ const EXPANSION_BYTES_FREE: u64 = 256 << 20;
 const EXPANSION_RATIO_MAX: u64 = 200;
 /// How much of a file decides its format.
 const HEAD_BYTES: u64 = 4096;
+/// How many leading zeros are passed over at a time.
+const ZEROS_BYTES: u64 = 64 << 10;
 
 /// Reads one file and all that it holds.
 pub struct Unpacker {
@@ -100,20 +102,15 @@ impl Unpacker {
             }
             _ => {}
         }
-        let too_large = || {
-            refusal(format!(
-                "it is larger than the limit of {} GiB",
-                FILE_BYTES_MAX >> 30
-            ))
-        };
         if entry.size > Some(FILE_BYTES_MAX) {
             return Err(too_large());
         }
         // Only a real file's size is believed.
-        bytes.reserve(entry.size.filter(|_| entry.depth == 0).unwrap_or(0) as usize);
-        let ended = began.and_then(|_| stream.take(FILE_BYTES_MAX).read_to_end(&mut bytes));
-        if bytes.len() as u64 > FILE_BYTES_MAX {
-            return Err(too_large());
+        let expected = entry.size.filter(|_| entry.depth == 0).unwrap_or(0);
+        let ended = began.and_then(|_| read_rest(stream, &mut bytes, expected));
+        let kind = ended.as_ref().map_err(io::Error::kind);
+        if let Err(ErrorKind::FileTooLarge | ErrorKind::OutOfMemory) = kind {
+            return ended;
         }
         match format {
             Format::Zip => self.open_zip(inner, &bytes, found)?,
@@ -220,6 +217,37 @@ impl Unpacker {
             }
         })
     }
+}
+
+/// Adds the rest of a file to its first `bytes`, and never takes more memory than the limit.
+fn read_rest(stream: &mut dyn Read, bytes: &mut Vec<u8>, expected: u64) -> io::Result<()> {
+    let mut left = FILE_BYTES_MAX - bytes.len() as u64;
+    // A log that was truncated under its writer starts with zeros, and a device may never stop them.
+    while !bytes.is_empty() && bytes.iter().fold(0, |all, byte| all | byte) == 0 {
+        bytes.clear();
+        let count = stream.take(ZEROS_BYTES).read_to_end(bytes)?;
+        left = left.checked_sub(count as u64).ok_or_else(too_large)?;
+    }
+    while left > 0 {
+        let room = expected.max(bytes.len() as u64).max(HEAD_BYTES).min(left);
+        bytes.try_reserve_exact(room as usize)?;
+        if (stream.take(room).read_to_end(bytes)? as u64) < room {
+            return Ok(());
+        }
+        left -= room;
+    }
+    match stream.read(&mut [0])? {
+        0 => Ok(()),
+        _ => Err(too_large()),
+    }
+}
+
+fn too_large() -> io::Error {
+    let why = format!(
+        "it is larger than the limit of {} GiB",
+        FILE_BYTES_MAX >> 30
+    );
+    io::Error::new(ErrorKind::FileTooLarge, why)
 }
 
 fn refusal(why: String) -> io::Error {
