@@ -75,6 +75,9 @@ impl Number {
         let scientific = cell.split_once(['e', 'E']);
         let (digits, exponent) = scientific.unwrap_or((cell, "0"));
         let (whole, fraction) = digits.split_once(mark).unwrap_or((digits, ""));
+        if fraction.contains(thousands) {
+            return None;
+        }
         if let Some((first, rest)) = whole.split_once(thousands) {
             // In India, all groups but the last have two digits.
             let mut groups = rest.rsplit(thousands).map(str::len);
@@ -83,10 +86,17 @@ impl Number {
                 return None;
             }
         }
-        let plain = format!("{}.{fraction}e{exponent}", whole.replace(thousands, ""));
+        let plain = match cell.contains(',') || decimal == Decimal::Comma {
+            true => cell.replace(thousands, "").replace(mark, ".").parse(),
+            false => cell.parse(),
+        };
+        let place = exponent
+            .parse::<i32>()
+            .ok()?
+            .saturating_sub(fraction.len() as i32);
         Some(Self {
-            value: plain.parse().ok().filter(|it: &f64| it.is_finite())?,
-            step: 10_f64.powf(exponent.parse::<f64>().ok()? - fraction.len() as f64),
+            value: plain.ok().filter(|it: &f64| it.is_finite())?,
+            step: 10_f64.powi(place),
             is_scientific: scientific.is_some(),
         })
     }

@@ -36,10 +36,11 @@ impl OpenRow {
     pub fn start(cells: &[String]) -> Result<Option<Self>, String> {
         let filled = cells.iter().enumerate().filter(|it| !it.1.is_empty());
         let mut starts = filled.tuple_windows().filter_map(|(size, count, name)| {
+            let width = element_bytes(name.1)?;
             // A size of twelve digits touches a launcher's prefix.
             let written = size.1.rsplit(':').next()?;
             let [size, count] = [written, count.1].map(Number::parse_whole);
-            Some((written, size?, count?, element_bytes(name.1)?, name.0 + 1))
+            Some((written, size?, count?, width, name.0 + 1))
         });
         let Some((written, size, count, width, after)) = starts.next() else {
             return Ok(None);
@@ -85,13 +86,17 @@ impl OpenRow {
 
     /// The row with its first measurement, or none if the job never printed one.
     pub fn finish(&self, unit_us: f64) -> Result<Option<Row>, String> {
-        let readings = [Decimal::Point, Decimal::Comma].map(|it| self.reading(it));
-        // Where both notations fit, the bandwidth shows which it is.
-        let mut readings = readings.iter().max_set_by_key(|it| it.numbers.len());
-        readings.sort_by_key(|reading| self.checked(reading, unit_us).is_none());
-        let reading = readings[0];
-        let found = self.checked(reading, unit_us);
-        if let Some((at, mut row)) = found.or_else(|| self.by_place(reading, unit_us)) {
+        let mut reading = self.reading(Decimal::Point);
+        let mut found = self.checked(&reading, unit_us);
+        if found.is_none() || reading.stray.is_some() {
+            let other = self.reading(Decimal::Comma);
+            let checked = self.checked(&other, unit_us);
+            // Where both notations read as many cells, the bandwidth shows which it is.
+            if (other.numbers.len(), checked.is_some()) > (reading.numbers.len(), found.is_some()) {
+                (reading, found) = (other, checked);
+            }
+        }
+        if let Some((at, mut row)) = found.or_else(|| self.by_place(&reading, unit_us)) {
             let numbers = &reading.numbers;
             row.has_root = (at % 4 == 1).then(|| numbers[0].is_some_and(|it| it.value >= 0.0));
             row.validated = ((at + WHOLE_CELLS..12).contains(&numbers.len()))

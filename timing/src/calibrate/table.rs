@@ -110,6 +110,9 @@ fn place(file: &str, line: Option<usize>) -> String {
 
 /// `None` unless `data_type` names one.
 pub(super) fn element_bytes(data_type: &str) -> Option<u64> {
+    if !data_type.starts_with(char::is_alphabetic) {
+        return None;
+    }
     Some(match data_type.to_lowercase().as_str() {
         "int8" | "uint8" | "char" | "i8" | "u8" => 1,
         name if ["f8", "fp8", "float8"]
