@@ -24,6 +24,9 @@
 //! ```
 
 pub use quadrille_algos::{Allocator, Description, Library, Parameter};
+pub use quadrille_check::{
+    Finding, Kind, Label, Report, Severity, Verdict, Verified, check, verify,
+};
 pub use quadrille_exec::{
     Aborter, Backend, Buffers, Call, Communicator, DataType, DeviceMemory, Element, Error,
     ErrorKind, Launch, Options, OwnedBuffers, ReduceOp, Request, bf16, f16,
@@ -33,4 +36,3 @@ pub use quadrille_schedule::{
     LayoutError, Lengths, Location, Members, Param, Placement, Rank, RankBuilder,
     Request as PostedRequest, Schedule, ScheduleFile, Side, Slice, Spec, Stop, build, instantiate,
 };
-pub use quadrille_sim::{Finding, Kind, Label, Report, Severity, Verdict, Verified, check, verify};

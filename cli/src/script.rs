@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use quadrille_algos::{Description, Library};
+use quadrille_check::Runtime;
 use quadrille_schedule::{
     BuildError, Case, Choice, Collective, Counts, Layout, Lengths, Placement, Rank, Schedule,
     instantiate,
 };
-use quadrille_sim::Runtime;
 
 /// An algorithm in the language, or a stored schedule.
 pub struct Script {

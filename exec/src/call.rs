@@ -3,8 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use quadrille_check::Verified;
 use quadrille_schedule::{Choice, Collective, Counts, Rank};
-use quadrille_sim::Verified;
 
 use crate::ReduceOp;
 

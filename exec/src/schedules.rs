@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use quadrille_check::{Verified, verify};
 use quadrille_schedule::{
     BuildError, Case, Catalog, Choice, Counts, Lengths, Placement, instantiate,
 };
-use quadrille_sim::{Verified, verify};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 

@@ -60,6 +60,17 @@ pub struct Choice {
     pub params: BTreeMap<String, Param>,
 }
 
+/// Who provides the algorithm of a [`Choice`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChoiceKind {
+    /// A file, or the library.
+    Named,
+    /// `COLLECTIVE/auto`: whatever the selection rules say.
+    Auto,
+    /// `COLLECTIVE/nccl`: NCCL itself.
+    Nccl,
+}
+
 /// The value of a parameter.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "plain values")]
@@ -98,6 +109,28 @@ impl Case {
 }
 
 impl Choice {
+    /// `COLLECTIVE/auto`.
+    #[doc(hidden)]
+    pub fn auto(collective: crate::Collective) -> Self {
+        Self::named(format!("{collective}/auto"))
+    }
+
+    /// `COLLECTIVE/nccl`.
+    #[doc(hidden)]
+    pub fn nccl(collective: impl fmt::Display) -> Self {
+        Self::named(format!("{collective}/nccl"))
+    }
+
+    /// What its name stands for.
+    #[doc(hidden)]
+    pub fn kind(&self) -> ChoiceKind {
+        match self.name.rsplit_once('/') {
+            Some((_, "auto")) => ChoiceKind::Auto,
+            Some((_, "nccl")) => ChoiceKind::Nccl,
+            _ => ChoiceKind::Named,
+        }
+    }
+
     /// The algorithm of that name with its default parameters.
     pub fn named(name: impl Into<String>) -> Self {
         Self {

@@ -112,7 +112,7 @@ fn the_page_of_four_ranks_steps_through_a_ring_and_keeps_names_as_text() {
         &name,
         &std::fs::read_to_string("examples/ring.star").unwrap(),
     );
-    let hosts = std::fs::read_to_string("topo/presets/hosts.toml").unwrap();
+    let hosts = std::fs::read_to_string("sim/topo/presets/hosts.toml").unwrap();
     let machine = format!("name = {}\n{hosts}", json!(HOSTILE));
     std::fs::write(folder.path().join("net.toml"), machine).unwrap();
     let line = "allreduce/recursive_doubling --topo net.toml --ranks 4 --html report.html";

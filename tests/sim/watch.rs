@@ -72,7 +72,7 @@ fn check_repeats_when_a_loaded_file_appears_breaks_or_is_mended() {
 
 #[test]
 fn sim_repeats_when_the_topology_or_the_rules_change() {
-    let hosts = std::fs::read_to_string("topo/presets/hosts.toml").unwrap();
+    let hosts = std::fs::read_to_string("sim/topo/presets/hosts.toml").unwrap();
     let rules = |name| format!("version = 1\n[[rule]]\ncollective = 'allreduce'\nuse = '{name}'");
     let folder = folder_with("net.toml", &hosts);
     std::fs::write(folder.path().join("rules.toml"), rules("ring")).unwrap();

@@ -1,7 +1,7 @@
 //! What the evidence shows, as data for the reports to render.
 
+pub use quadrille_check::{Kind, Severity, Verdict};
 use quadrille_schedule::Rank;
-pub use quadrille_sim::{Kind, Severity, Verdict};
 
 use crate::evidence::{Citation, Frame, Progress};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use quadrille_check::rank_list;
 use quadrille_schedule::{Collective, Rank};
-use quadrille_sim::rank_list;
 
 use crate::diagnosis::Finding;
 use crate::evidence::Operation;

@@ -1,10 +1,10 @@
 //! A quick pass of the checker over the library. The whole sweep is a test of the command.
 
 use quadrille_algos::{Description, Library, starter};
+use quadrille_check::{check, verify};
 use quadrille_schedule::{
     BuildError, Case, Choice, Collective, Layout, Param, Placement, Rank, instantiate,
 };
-use quadrille_sim::{check, verify};
 use rayon::prelude::*;
 
 #[test]

@@ -1,8 +1,8 @@
 //! Says in words what a check covered.
 
 use itertools::Itertools;
+use quadrille_check::{Coverage, Outcome, Sweep, Verdict, holds_nodes};
 use quadrille_schedule::{Collective, msccl};
-use quadrille_sim::{Coverage, Outcome, Sweep, Verdict, holds_nodes};
 
 pub(super) fn of_file(file: &msccl::File, coverage: &Coverage) -> Vec<String> {
     let sizes = match (*file.bytes().start(), *file.bytes().end()) {

@@ -1,7 +1,7 @@
 //! `--faults` and `--policy`.
 
 use anyhow::{Error, Result};
-use quadrille_sim::{CheckedFile, Policy, Verdict, check_faults};
+use quadrille_check::{CheckedFile, Policy, Verdict, check_faults};
 
 #[derive(Clone, clap::Args)]
 #[group(id = "fault_args")]

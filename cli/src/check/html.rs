@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use maud::{Markup, PreEscaped, html};
+use quadrille_check::{Finding, Kind, Verdict, Witness};
 use quadrille_schedule::{Action, OpRef, Position, Rank, Slice};
-use quadrille_sim::{Finding, Kind, Verdict, Witness};
 use quadrille_traces::diagnosis::Role;
 
 use super::Checked;

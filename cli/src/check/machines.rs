@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use quadrille_check::holds_nodes;
 use quadrille_schedule::{Layout, Members};
-use quadrille_sim::holds_nodes;
 use quadrille_topo::{Description, Scenario};
 use rayon::prelude::*;
 

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
-use quadrille_schedule::{Collective, Counts, Layout, msccl};
-use quadrille_sim::{
+use quadrille_check::{
     Coverage, Kind, Outcome, Report, Runtime, Severity, Sweep, Verdict, check_msccl,
     missing_precondition, sweep,
 };
+use quadrille_schedule::{Collective, Counts, Layout, msccl};
 pub use repeat::quote;
 pub use rules::sweep_rules;
 

@@ -1,7 +1,7 @@
 //! The command that repeats one case of a sweep.
 
+use quadrille_check::{Sweep, Trial};
 use quadrille_schedule::{Layout, Lengths, Placement};
-use quadrille_sim::{Sweep, Trial};
 
 use super::Args;
 use crate::target::TargetArgs;

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use clap::FromArgMatches;
 use itertools::Itertools;
 use quadrille_algos::Library;
+use quadrille_check::{Finding, Kind, Label, Report, Severity, Sweep, Verdict};
 use quadrille_schedule::{Case, Collective, Lengths, Placement, Rule};
-use quadrille_sim::{Finding, Kind, Label, Report, Severity, Sweep, Verdict};
 
 use super::{Args, Checked, check_script};
 use crate::selection;

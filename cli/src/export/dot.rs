@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 
 use anyhow::Result;
 use itertools::Itertools;
+use quadrille_check::Verified;
 use quadrille_schedule::{Lengths, Motion, Plan, Rank, Region, Step, Transfer};
-use quadrille_sim::Verified;
 
 use super::plans::{self, ELEMENT_BYTES, Sequence, Size};
 

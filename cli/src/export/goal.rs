@@ -4,8 +4,8 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 
 use anyhow::Result;
+use quadrille_check::Verified;
 use quadrille_schedule::{Motion, Plan};
-use quadrille_sim::Verified;
 
 use super::plans::{self, ELEMENT_BYTES, Sequence, Size};
 

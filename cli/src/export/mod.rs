@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use itertools::Itertools;
+use quadrille_check::{Report, Verdict, Verified, check_msccl, check_order, verify};
 use quadrille_schedule::{
     BuildError, Case, Collective, Counts, Layout, Lengths, Schedule, ScheduleFile,
 };
-use quadrille_sim::{Report, Verdict, Verified, check_msccl, check_order, verify};
 
 use crate::report::output::{Kind, Outputs};
 use crate::report::{self, terminal};

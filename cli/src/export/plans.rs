@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use num_integer::gcd;
+use quadrille_check::Verified;
 use quadrille_schedule::{
     Binding, Counts, Extent, Join, Lengths, Memory, Motion, Plan, Rank, Region, Schedule, Step,
 };
-use quadrille_sim::Verified;
 use rayon::prelude::*;
 
 use crate::sizes;

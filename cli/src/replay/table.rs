@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use quadrille_check::rank_list;
 use quadrille_schedule::Rank;
-use quadrille_sim::rank_list;
 use quadrille_traces::diagnosis::{Diagnosis, Lane, Role, Verdict};
 
 use super::words;

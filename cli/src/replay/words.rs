@@ -1,7 +1,7 @@
 //! Phrases that all forms of the report share.
 
 use itertools::Itertools;
-use quadrille_sim::rank_list;
+use quadrille_check::rank_list;
 use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, Role, Step, Verdict};
 use quadrille_traces::evidence::{Frame, Progress};
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use itertools::Itertools;
 use maud::{Markup, html};
+use quadrille_check::rank_list;
 use quadrille_schedule::Rank;
-use quadrille_sim::rank_list;
 use quadrille_traces::diagnosis::Role;
 
 use super::role_name;

@@ -1,6 +1,6 @@
 //! The JSON form of a report.
 
-use quadrille_sim::{Finding, Label, Report, Verdict};
+use quadrille_check::{Finding, Label, Report, Verdict};
 use serde_json::{Value, json};
 
 pub fn to_json(report: &Report, verdict: Verdict) -> Value {

@@ -16,8 +16,8 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 pub use json::{error_to_json, to_json};
 pub use page::{finding_card, page, prose};
+use quadrille_check::{Report, Severity, Verdict};
 use quadrille_schedule::{BuildError, Rank};
-use quadrille_sim::{Report, Severity, Verdict};
 use quadrille_traces::diagnosis::Role;
 pub use text::render_findings;
 

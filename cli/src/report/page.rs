@@ -1,8 +1,8 @@
 //! The frame of an HTML report.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use quadrille_check::{Finding, Label};
 use quadrille_schedule::Location;
-use quadrille_sim::{Finding, Label};
 
 /// The most characters of source shown in a place, and on each side of it.
 const EXCERPT_MAX: usize = 160;

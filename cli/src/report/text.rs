@@ -2,8 +2,8 @@
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use itertools::Itertools;
+use quadrille_check::{Finding, Label, Report, Severity};
 use quadrille_schedule::Location;
-use quadrille_sim::{Finding, Label, Report, Severity};
 
 /// Wide enough for a step of an MSCCL file.
 const WIDTH: usize = 160;

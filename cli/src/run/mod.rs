@@ -18,9 +18,9 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, ensure};
+use quadrille_check::Report;
 use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
 use quadrille_schedule::{Layout, Rank};
-use quadrille_sim::Report;
 
 use self::subject::{Subject, Trial};
 use self::table::Table;

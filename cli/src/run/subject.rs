@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use quadrille_check::{Report, Verdict, Verified, check_msccl, verify};
 use quadrille_exec::Call;
 use quadrille_schedule::{
     BuildError, Case, Choice, Collective, Layout, Lengths, Placement, Schedule, msccl,
 };
-use quadrille_sim::{Report, Verdict, Verified, check_msccl, verify};
 
 use super::measure::PLACEMENTS;
 use super::reference::Problem;

@@ -1,11 +1,11 @@
 //! `run --unchecked`: executes a schedule as it was written, to reproduce a fault.
 
 use anyhow::{Result, bail, ensure};
+use quadrille_check::{Finding, Kind, Report, Runtime, Verdict, check_msccl, rank_list};
 use quadrille_exec::{Backend, ReduceOp, Unchecked};
 use quadrille_schedule::{
     BuildError, Case, Collective, Layout, Lengths, Placement, Rank, Schedule, instantiate, msccl,
 };
-use quadrille_sim::{Finding, Kind, Report, Runtime, Verdict, check_msccl, rank_list};
 
 use super::measure::{Measurement, PLACEMENTS};
 use super::reference::{Contents, Problem};

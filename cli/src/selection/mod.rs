@@ -5,10 +5,10 @@ mod explain;
 use anyhow::Result;
 pub use explain::{explain, print_explanation};
 use quadrille_algos::{Decision, Library, Outcome};
+use quadrille_check::{Finding, Kind, Label, Report, Trial, Verdict, check};
 use quadrille_schedule::{
     BuildError, Callee, Case, Choice, Join, Link, Meeting, MeetingId, Schedule, instantiate,
 };
-use quadrille_sim::{Finding, Kind, Label, Report, Trial, Verdict, check};
 
 use crate::target::TargetArgs;
 

@@ -1,8 +1,8 @@
 //! Checks and times one subject at many sizes.
 
 use quadrille_algos::Library;
+use quadrille_check::{Finding, Report, Verdict, check_msccl};
 use quadrille_schedule::{BuildError, Case, Collective, Counts, Placement, Rank, Schedule};
-use quadrille_sim::{Finding, Report, Verdict, check_msccl};
 use quadrille_timing::nccl::{Model, Pattern, Pins};
 use quadrille_timing::{Options, Size, Timer};
 use quadrille_topo::{Scenario, Topology};

@@ -1,9 +1,9 @@
 //! The schedule that a subject has for one size.
 
+use quadrille_check::check_msccl;
 use quadrille_schedule::{
     BuildError, Case, Choice, Lengths, Placement, Rank, Schedule, instantiate, msccl,
 };
-use quadrille_sim::check_msccl;
 
 use super::bench::{Bench, Refusal, UNNAMED_OPS_MAX, size, too_large};
 use super::subject::{Source, Subject};

@@ -1,8 +1,8 @@
 //! The report as one JSON object.
 
 use itertools::Itertools;
+use quadrille_check::{Report, Verdict};
 use quadrille_schedule::Placement;
-use quadrille_sim::{Report, Verdict};
 use quadrille_topo::Topology;
 use serde_json::{Map, Value, json};
 

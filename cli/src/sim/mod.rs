@@ -20,8 +20,8 @@ use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use indicatif::ProgressBar;
 use itertools::Itertools;
+use quadrille_check::Verdict;
 use quadrille_schedule::{Placement, Rank};
-use quadrille_sim::Verdict;
 use quadrille_timing::{Mode, Options};
 
 use self::bench::Bench;

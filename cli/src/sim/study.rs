@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anyhow::Result;
 use itertools::Itertools;
+use quadrille_check::Report;
 use quadrille_schedule::Collective;
-use quadrille_sim::Report;
 use quadrille_timing::{Bound, Bounds};
 
 use super::bench::{self, Bench, ELEMENT_BYTES, Refusal, Timed};

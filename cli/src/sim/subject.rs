@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail, ensure};
 use itertools::Itertools;
 use quadrille_algos::{Library, is_schedule_file};
+use quadrille_check::Verdict;
 use quadrille_schedule::limits::XML_BYTES_MAX;
 use quadrille_schedule::{Choice, Collective, Param, msccl};
-use quadrille_sim::Verdict;
 use quadrille_timing::nccl::{Pattern, Pins};
 use quadrille_traces::Workload;
 

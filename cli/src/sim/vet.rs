@@ -4,10 +4,10 @@ use std::fmt;
 
 use itertools::Itertools;
 use quadrille_algos::Library;
+use quadrille_check::{Report, Verdict, check, check_order};
 use quadrille_schedule::{
     Case, Choice, Collective, Lengths, Members, Placement, Rank, Schedule, instantiate,
 };
-use quadrille_sim::{Report, Verdict, check, check_order};
 
 use super::bench::Bench;
 use crate::script::{placements, runtime};

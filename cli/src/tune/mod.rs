@@ -19,9 +19,9 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use quadrille_algos::Library;
+use quadrille_check::{Report, Verdict};
 use quadrille_exec::Backend;
 use quadrille_schedule::Collective;
-use quadrille_sim::{Report, Verdict};
 use quadrille_timing::Mode;
 
 use self::candidates::Candidates;

@@ -5,8 +5,8 @@ use std::path::{self, Path};
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
+use quadrille_check::Verdict;
 use quadrille_schedule::{Catalog, Choice, Collective, Spread};
-use quadrille_sim::Verdict;
 
 use super::groups::Group;
 use super::spans::{Contest, Span};

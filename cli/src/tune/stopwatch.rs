@@ -6,11 +6,11 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use quadrille_algos::Library;
+use quadrille_check::{Kind, Report, Verdict, check};
 use quadrille_exec::Backend;
 use quadrille_schedule::{
     BuildError, Case, Choice, Collective, Counts, Lengths, Schedule, instantiate,
 };
-use quadrille_sim::{Kind, Report, Verdict, check};
 use quadrille_timing::nccl::{Model, Pattern, Pins};
 use quadrille_timing::{Mode, Options, Size, Timer};
 use quadrille_topo::Topology;

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use quadrille_check::Verified;
 use quadrille_schedule::{
     Binding, Case, Choice, Collective, Counts, Layout, Memory, Motion, Overlap, Placement, Plan,
     Rank, Region, Step, Transfer,
 };
-use quadrille_sim::Verified;
 use rustc_hash::FxHashMap;
 
 use crate::call::{Algorithm, CollectiveCall, Identity, Kind};

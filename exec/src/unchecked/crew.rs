@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{mem, thread};
 
-use quadrille_sim::Finding;
+use quadrille_check::Finding;
 
 use super::frame::Place;
 use crate::{Error, ErrorKind};

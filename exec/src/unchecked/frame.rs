@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use quadrille_check::Runtime;
 use quadrille_schedule::{Counts, OpRef, Rank, Schedule, Slice};
-use quadrille_sim::Runtime;
 
 use super::Unchecked;
 use super::crew::Crew;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use quadrille_check::Runtime;
 use quadrille_schedule::{Action, Buffer, OpRef, Rank, SliceId};
-use quadrille_sim::Runtime;
 
 use super::crew::{Halt, Signal};
 use super::frame::Frame;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
+use quadrille_check::{Finding, Kind};
 use quadrille_schedule::{
     Call, Callee, Counts, Extent, Join, Link, Meeting, MeetingId, Rank, Slice,
 };
-use quadrille_sim::{Finding, Kind};
 
 use super::crew::Signal;
 use super::frame::{Frame, Place};

@@ -15,8 +15,8 @@ mod symptoms;
 use std::sync::Arc;
 use std::time::Duration;
 
+use quadrille_check::{Report, Runtime};
 use quadrille_schedule::{Buffer, Case, Collective, Counts, Placement, Rank, Schedule};
-use quadrille_sim::{Report, Runtime};
 
 use self::crew::{Crew, Signal};
 use self::frame::Frame;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use quadrille_check::{Finding, Kind, Label, Report, rank_list};
 use quadrille_schedule::{Action, Join, Members, Rank, Rejection};
-use quadrille_sim::{Finding, Kind, Label, Report, rank_list};
 
 use super::frame::Place;
 use super::meeting;

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
+use quadrille_check::verify;
 use quadrille_exec::{Backend, Buffers, Call, ErrorKind};
 use quadrille_schedule::{Case, Collective, Comm, Layout, Spec, build};
-use quadrille_sim::verify;
 
 use crate::{job, options};
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use quadrille_check::verify;
 use quadrille_exec::{Backend, Buffers, Call, Options};
 use quadrille_schedule::{Collective, Counts, Lengths, ScheduleFile};
-use quadrille_sim::verify;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};

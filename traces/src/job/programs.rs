@@ -74,7 +74,7 @@ impl Programs {
                 ])
             }));
         }
-        let waits = quadrille_sim::waits(&schedule);
+        let waits = quadrille_check::waits(&schedule);
         let (mut stalls, mut places) = (Vec::new(), Vec::new());
         for stall in waits.stalls {
             let requests = stall.requests.into_iter().filter_map(call);

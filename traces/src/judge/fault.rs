@@ -1,8 +1,8 @@
 //! Builds a finding, claim by claim.
 
 use itertools::Itertools;
+use quadrille_check::rank_list;
 use quadrille_schedule::Rank;
-use quadrille_sim::rank_list;
 
 use crate::diagnosis::{Claim, Finding, Kind, Severity};
 use crate::emit::Scene;

@@ -9,8 +9,8 @@ mod channels;
 mod xml;
 
 use anyhow::{Context, Result, bail, ensure};
+use quadrille_check::{Verdict, Verified, check_msccl};
 use quadrille_schedule::{Case, Collective, Lengths, Plan, Rank, msccl};
-use quadrille_sim::{Verdict, Verified, check_msccl};
 
 use self::blocks::Block;
 use self::channels::Channels;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use itertools::{Itertools, iproduct};
 use maud::{Markup, html};
+use quadrille_check::rank_list;
 use quadrille_schedule::{Binding, Collective, Counts, Lengths, Rank, Schedule, lower, plan};
-use quadrille_sim::rank_list;
 use rayon::prelude::*;
 use serde_json::json;
 

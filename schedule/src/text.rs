@@ -1,0 +1,39 @@
+//! The one place where a user's bytes become text, and small phrases that messages share.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// UTF-8, or what a byte order mark says. The mark is left out.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// The text of a file of at most `bytes_max`. An error names the file.
+pub fn read(path: impl AsRef<Path>, bytes_max: u64) -> io::Result<String> {
+    let name = path.as_ref().display().to_string();
+    let file = File::open(path).map_err(|error| cannot_read(&name, &error))?;
+    read_from(file, &name, bytes_max)
+}
+
+/// Like [`read`], for a stream.
+pub fn read_from(source: impl Read, name: &str, bytes_max: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let taken = source.take(bytes_max + 1).read_to_end(&mut bytes);
+    if taken.map_err(|error| cannot_read(name, &error))? as u64 > bytes_max {
+        let message = format!("{name} is larger than the limit of {} MiB", bytes_max >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(decode(&bytes).into_owned())
+}
+
+fn cannot_read(name: &str, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot read {name}: {error}"))
+}
+
+/// Such as `1 rank` or `2 ranks`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,217 @@
+//! One rank fails, and the others do what the policy says, in every interleaving.
+
+use std::collections::BTreeSet;
+
+use quadrille_check::{Failure, Fate, Fault, Policy};
+
+use super::run::{Ready, Run};
+use super::search::search;
+use super::state::State;
+use super::values::GARBAGE;
+use super::{At, Instruction, Machine};
+
+#[derive(Clone, Copy)]
+pub(super) struct Strike {
+    at: At,
+    mode: Failure,
+    policy: Policy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Well,
+    /// It goes on, and will return an error.
+    Marked,
+    /// It has returned an error.
+    Returned,
+    Dead,
+}
+
+impl Health {
+    pub fn has_stopped(self) -> bool {
+        matches!(self, Self::Returned | Self::Dead)
+    }
+}
+
+/// What one fault can lead to.
+pub struct Aftermath {
+    /// For each rank, the worst fate that it has in any interleaving.
+    pub worst: Vec<Fate>,
+    /// The requests that ranks left behind when they returned an error.
+    pub abandoned: BTreeSet<At>,
+}
+
+/// Tries every interleaving of a right schedule, which has one lane a rank and calls that go by
+/// contract. The `spoilt` requests carry garbage. `None` if there are too many states.
+pub fn aftermath(
+    machine: &Machine,
+    policy: Policy,
+    fault: Fault,
+    spoilt: BTreeSet<At>,
+) -> Option<Aftermath> {
+    let at = At {
+        lane: fault.at.rank.index(),
+        index: fault.at.index as usize + 1,
+    };
+    let strike = Strike {
+        at,
+        mode: fault.mode,
+        policy,
+    };
+    let (mut run, start) = Run::start(machine, Some(strike));
+    run.spoilt = spoilt;
+    let (mut worst, mut abandoned) = (vec![Fate::Success; machine.contract.ranks], BTreeSet::new());
+    search(&mut run, start, Ready::Now, |run, state, best| {
+        if best != Ready::Now {
+            for (rank, worst) in worst.iter_mut().enumerate() {
+                *worst = run.fate(state, strike, rank).max(*worst);
+            }
+            abandoned.extend(
+                state
+                    .open
+                    .iter()
+                    .filter(|request| state.health[request.lane] == Health::Returned),
+            );
+        }
+    })?;
+    Some(Aftermath { worst, abandoned })
+}
+
+impl Run<'_> {
+    pub(super) fn is_struck(&self, at: At) -> bool {
+        self.strike.is_some_and(|strike| strike.at == at)
+    }
+
+    pub(super) fn is_about_to_fail(&self, state: &State, lane: usize) -> bool {
+        self.is_struck(At {
+            lane,
+            index: state.next[lane],
+        }) && state.health[lane] == Health::Well
+    }
+
+    pub(super) fn goes_on_after_failure(&self) -> bool {
+        self.strike
+            .is_some_and(|strike| strike.policy == Policy::Mark)
+    }
+
+    /// Whether `request` waits for something that a dead rank never posted.
+    pub(super) fn has_failed(&self, state: &State, request: At) -> bool {
+        let is_dead = |rank: usize| state.health[rank] == Health::Dead;
+        let is_alone = |&queue| {
+            state
+                .letter(queue, request)
+                .is_some_and(|letter| !letter.is_paired())
+        };
+        match self.machine.instruction(request) {
+            _ if self.strike.is_none() || self.has_ended(state, request) == Ready::Now => false,
+            Instruction::Send { queue, .. } => is_dead(queue.to) && is_alone(queue),
+            Instruction::Recv { queue, .. } => is_dead(queue.from) && is_alone(queue),
+            Instruction::Join(part) => part
+                .needs
+                .iter()
+                .any(|&post| is_dead(post.lane) && !state.has_performed(&[post])),
+            _ => false,
+        }
+    }
+
+    pub(super) fn survives_strike(&self, state: &mut State, rank: usize) -> bool {
+        if self
+            .strike
+            .is_some_and(|strike| strike.mode == Failure::Crash)
+        {
+            state.health[rank] = Health::Dead;
+            return false;
+        }
+        self.survives_error(state, rank)
+    }
+
+    pub(super) fn survives_failure(&self, state: &mut State, request: At) -> bool {
+        state.spoil(&self.machine.instruction(request).footprint().writes);
+        self.survives_error(state, request.lane)
+    }
+
+    fn survives_error(&self, state: &mut State, rank: usize) -> bool {
+        if self.goes_on_after_failure() {
+            state.health[rank] = Health::Marked;
+            return true;
+        }
+        state.health[rank] = Health::Returned;
+        if self
+            .strike
+            .is_some_and(|strike| strike.policy == Policy::Return)
+        {
+            // The caller reuses the buffers that its unfinished requests still read.
+            let sends = state
+                .mail
+                .iter_mut()
+                .filter_map(|letter| letter.send.as_mut());
+            for (request, payload) in sends.chain(&mut state.shares) {
+                if request.lane == rank && state.open.contains(request) {
+                    payload.data = payload
+                        .data
+                        .as_ref()
+                        .map(|data| vec![GARBAGE; data.len()].into());
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether something that a rank has begun may have changed its input.
+    fn has_lost_input(&self, state: &State, rank: usize) -> bool {
+        let lacks_message = |at: At| match self.machine.instruction(at) {
+            Instruction::Recv { queue, .. } => state
+                .letter(*queue, at)
+                .is_some_and(|letter| !letter.is_paired()),
+            _ => false,
+        };
+        let mut begun = (0..state.next[rank]).map(|index| At { lane: rank, index });
+        begun.any(|at| !lacks_message(at) && self.machine.overwrites_input(at))
+    }
+
+    fn fate(&self, state: &State, strike: Strike, rank: usize) -> Fate {
+        let machine = self.machine;
+        let mut survivors = (0..machine.contract.ranks).filter(|&other| other != strike.at.lane);
+        let mut promised = state.memory[machine.outputs[rank].clone()]
+            .iter()
+            .zip(machine.contract.promised(rank));
+        match (state.health[rank], strike.policy) {
+            (Health::Dead, _) => Fate::Dead,
+            (Health::Returned, _) if rank == strike.at.lane => Fate::Error,
+            (_, Policy::Shrink)
+                if machine.contract.collective.has_root()
+                    && machine.contract.root == strike.at.lane =>
+            {
+                Fate::Error
+            }
+            (_, Policy::Shrink) if survivors.any(|other| self.has_lost_input(state, other)) => {
+                Fate::Corrupt
+            }
+            (_, Policy::Shrink) => Fate::Success,
+            (Health::Returned, _) => Fate::Error,
+            (_, Policy::Abort) if self.upcoming(state, rank).is_some() => Fate::Error,
+            _ if self.upcoming(state, rank).is_some() => Fate::Hang,
+            (Health::Marked, _) => Fate::Error,
+            _ if state.misled.contains(&rank) => Fate::Corrupt,
+            _ if promised.any(|(&cell, operands)| cell <= GARBAGE && !operands.is_empty()) => {
+                Fate::Corrupt
+            }
+            _ => Fate::Success,
+        }
+    }
+}
+
+impl Machine {
+    /// Whether an instruction writes where its rank's input is.
+    pub(super) fn overwrites_input(&self, at: At) -> bool {
+        let kept = match self.instruction(at) {
+            Instruction::Join(part) if part.spares_input => part.input.clone(),
+            _ => 0..0,
+        };
+        let (input, mut written) = (
+            &self.inputs[self.lanes[at.lane].rank],
+            self.instruction(at).footprint().writes,
+        );
+        written.any(|cell| input.contains(&cell) && !kept.contains(&cell))
+    }
+}

@@ -1,0 +1,259 @@
+//! Holds the checker's report on one schedule to what the explorer finds.
+
+use itertools::Itertools;
+use quadrille_check::Kind::{self, *};
+use quadrille_check::{Report, Runtime, Verdict, check, check_order};
+use quadrille_schedule::{Collective, Counts, Lengths, Schedule, Spec};
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use crate::explorer::{
+    Calls, Kinds, Machine, explore, finishes_without, flatten, sample, telling_counts,
+};
+use crate::tally::{Failure, Tally, require};
+use crate::{plans, random};
+
+/// More ranks have too many interleavings to try them all.
+pub const EXPLORED_RANKS_MAX: usize = 4;
+
+/// To the explorer, these are all a run that does not end cleanly.
+const STUCK: [Kind; 11] = [
+    Deadlock,
+    Unmatched,
+    OpMismatch,
+    RootMismatch,
+    SplitMismatch,
+    InvalidPeer,
+    InvalidColor,
+    WrongGroup,
+    Selection,
+    OutOfBounds,
+    SharedConnection,
+];
+
+/// Returns whether the schedule is right, if the two agree on that and on the kind of fault.
+pub fn judge(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<bool, Failure> {
+    let report = check(schedule);
+    require!(report.undecided.is_empty(), "undecided", "{report}");
+    let is_accepted = report.verdict() == Verdict::Ok;
+    for alternative in schedule
+        .callees()
+        .iter()
+        .flat_map(|callee| &callee.alternatives)
+    {
+        // The inlined run below is what clears a callee. One that is blamed must be wrong in itself.
+        let callee = &alternative.schedule;
+        if check(callee).verdict() != Verdict::Ok {
+            require!(
+                !is_accepted,
+                "a wrong callee is accepted",
+                "{}",
+                callee.spec().name
+            );
+            tally.note("wrong: a callee");
+            return judge(callee, rng, &mut Tally::default())
+                .map_err(|failure| failure.about(format!("in {:?}", callee.case())));
+        }
+    }
+    let counts = telling_counts(schedule);
+    let machine = flatten(schedule, &counts, Calls::ByContract);
+    let mut found = observe(&machine, rng, tally);
+    if schedule.case().collective == Collective::Barrier && !schedule.meetings().is_empty() {
+        found.extend(observe(&machine.clone().hurried(), rng, tally).take(&WrongResult));
+    }
+    if !matches!(schedule.case().lengths, Lengths::Exact(_))
+        && !found.contains(&SizeMismatch)
+        && machine.displaces_data()
+    {
+        let mut other_counts = (0..40)
+            .map(|_| any_counts(schedule, rng))
+            .collect_vec()
+            .into_iter();
+        if !other_counts.any(|counts| {
+            sample(&flatten(schedule, &counts, Calls::ByContract), None, rng)
+                .contains(&SizeMismatch)
+        }) {
+            tally.add(
+                "stricter: data leaves its fraction of a block",
+                u64::from(!is_stuck(&found)),
+            );
+        }
+        found.insert(SizeMismatch);
+    }
+    tally.add(
+        "stricter: members differ in placement",
+        u64::from(machine.mixes_placements),
+    );
+    let found = undeclared(found, schedule.spec());
+    match same_fault(&report, &found)? {
+        Some(kind) => {
+            tally.note(format!("wrong: {kind}"));
+            if !schedule.callees().is_empty() && !machine.mixes_placements && kind != SizeMismatch {
+                let inlined = undeclared(
+                    sample(&flatten(schedule, &counts, Calls::Inlined), None, rng),
+                    schedule.spec(),
+                );
+                tally.add(
+                    "stricter: wrong by a call's contract, but not in an inlined run",
+                    u64::from(inlined.is_empty()),
+                );
+            }
+        }
+        None => {
+            tally.note("right");
+            confirm(schedule, &counts, rng, tally)?;
+        }
+    }
+    if is_accepted && schedule.case().collective == Collective::Custom {
+        let keeps_order = check_order(schedule, Runtime::Nccl).verdict() == Verdict::Ok;
+        require!(
+            keeps_order == machine.finishes_in_rounds(),
+            "NCCL's rules",
+            "the checker says {keeps_order}"
+        );
+        tally.note(if keeps_order {
+            "program: keeps NCCL's order"
+        } else {
+            "program: breaks NCCL's order"
+        });
+    }
+    Ok(is_accepted)
+}
+
+/// An accepted schedule must be right with its calls inlined, at other counts too, and as plans.
+fn confirm(
+    schedule: &Schedule,
+    counts: &Counts,
+    rng: &mut StdRng,
+    tally: &mut Tally,
+) -> Result<(), Failure> {
+    if !schedule.callees().is_empty() {
+        tally.note("right: with calls");
+        let found = undeclared(
+            observe(&flatten(schedule, counts, Calls::Inlined), rng, tally),
+            schedule.spec(),
+        );
+        require!(
+            found.is_empty(),
+            "accepted, but wrong when inlined",
+            "{found:?} at {counts}"
+        );
+    }
+    for _ in 0..2 {
+        let counts = random::counts(schedule.case(), rng);
+        let found = undeclared(
+            sample(&flatten(schedule, &counts, Calls::Inlined), None, rng),
+            schedule.spec(),
+        );
+        require!(
+            found.is_empty(),
+            "accepted, but wrong at other counts",
+            "{found:?} at {counts}"
+        );
+    }
+    plans::run(schedule, rng, tally)
+}
+
+/// The gravest fault, on which both must agree. A fault can hide or cause those that are listed after it.
+fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, Failure> {
+    let reported: Kinds = report.findings.iter().map(|finding| finding.kind).collect();
+    let details = || format!("the explorer finds {found:?}, and the checker:\n{report}");
+    require!(
+        is_stuck(&reported) == is_stuck(found),
+        format!("only the {} is stuck", finder(is_stuck(found))),
+        "{}",
+        details()
+    );
+    if let Some(kind) = reported
+        .iter()
+        .copied()
+        .filter(|kind| STUCK.contains(kind))
+        .max()
+    {
+        require!(
+            kind != Deadlock || found.contains(&Deadlock),
+            "a false deadlock",
+            "{}",
+            details()
+        );
+        return Ok(Some(kind));
+    }
+    let mut harmless = None;
+    for kind in [
+        SizeMismatch,
+        NeedsBuffering,
+        WritesInput,
+        Race,
+        UninitializedRead,
+        WrongResult,
+        OperandOrder,
+        RankDependentOrder,
+    ] {
+        if kind == RankDependentOrder && harmless.is_some() {
+            break;
+        }
+        let is_found = found.contains(&kind);
+        require!(
+            reported.contains(&kind) == is_found,
+            format!("only the {} finds {kind}", finder(is_found)),
+            "{}",
+            details()
+        );
+        match kind {
+            NeedsBuffering | WritesInput if is_found => harmless = Some(kind),
+            _ if is_found => return Ok(Some(kind)),
+            _ => {}
+        }
+    }
+    Ok(harmless)
+}
+
+fn finder(is_explorer: bool) -> &'static str {
+    if is_explorer { "explorer" } else { "checker" }
+}
+
+fn is_stuck(kinds: &Kinds) -> bool {
+    STUCK.iter().any(|kind| kinds.contains(kind))
+}
+
+/// The faults of all interleavings or, if those are too many, of some.
+pub fn observe(machine: &Machine, rng: &mut StdRng, tally: &mut Tally) -> Kinds {
+    let ranks = machine.contract.ranks;
+    if let Some((found, states)) = (ranks <= EXPLORED_RANKS_MAX)
+        .then(|| explore(machine))
+        .flatten()
+    {
+        tally.note("searches: exhaustive");
+        tally.add("states", states as u64);
+        return found;
+    }
+    tally.note("searches: sampled");
+    let mut found: Kinds = [None, Some(rng.random_range(0..ranks))]
+        .into_iter()
+        .flat_map(|eager| sample(machine, eager, rng))
+        .collect();
+    if machine.contract.collective == Collective::Barrier
+        && (0..ranks).any(|late| finishes_without(machine, late))
+    {
+        found.insert(WrongResult);
+    }
+    found
+}
+
+fn undeclared(mut found: Kinds, spec: &Spec) -> Kinds {
+    // Declared buffering is part of the machine.
+    found.retain(|kind| match kind {
+        WritesInput => !spec.allows.writes_input,
+        RankDependentOrder => !spec.allows.rank_dependent_order,
+        _ => true,
+    });
+    found
+}
+
+fn any_counts(schedule: &Schedule, rng: &mut StdRng) -> Counts {
+    let case = schedule.case();
+    match case.lengths {
+        Lengths::Equal { granule } => Counts::Uniform(rng.random_range(1..25) * u64::from(granule)),
+        _ => random::counts(case, rng),
+    }
+}

@@ -1,0 +1,31 @@
+//! Why there is no time.
+
+use quadrille_check::Report;
+
+/// Why a schedule cannot be timed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// It hangs, or has an invalid or unmatched operation.
+    #[error("{0}")]
+    Faulty(Report),
+    /// It hangs once the bounded queues of an imported file are full.
+    #[error("{0}")]
+    Stuck(String),
+    /// The ranks, counts or options do not fit it, or it is past a limit.
+    #[error("{0}")]
+    Unfit(String),
+    /// Two of its ranks have no route between them.
+    #[error(transparent)]
+    Unreachable(#[from] quadrille_topo::Error),
+}
+
+/// `count` as an index, unless it is past `limit`.
+pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32, Error> {
+    match count <= limit {
+        true => Ok(count as u32),
+        false => Err(Error::Unfit(format!(
+            "the simulation is past its limit of {limit} {what}"
+        ))),
+    }
+}
