@@ -22,6 +22,11 @@
 //! assert_eq!(check(&in_place).findings[0].kind, Kind::Race);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A [`Communicator`] runs collectives. [`sweep`], [`simulate`] and [`replay`] do what the commands
+//! `check`, `sim` and `replay` do. With `default-features = false`, the command's dependencies are left out.
+
+mod tasks;
 
 pub use quadrille_algos::{Allocator, Description, Library, Parameter};
 pub use quadrille_check::{
@@ -36,3 +41,6 @@ pub use quadrille_schedule::{
     LayoutError, Lengths, Location, Members, Param, Placement, Rank, RankBuilder,
     Request as PostedRequest, Schedule, ScheduleFile, Side, Slice, Spec, Stop, build, instantiate,
 };
+pub use quadrille_topo::Topology;
+pub use quadrille_traces::diagnosis::Diagnosis;
+pub use tasks::{InputError, Simulated, SimulatedTime, Swept, replay, simulate, sweep, topology};

@@ -1,28 +1,30 @@
-//! The `quadrille` command: arguments in, reports out.
+//! The `quadrille` command: flags, files, processes and progress. There is a module for each command.
 
 mod calibrate;
 mod check;
-mod completions;
+mod console;
 mod doctor;
 mod export;
+mod file;
+mod flags;
 mod list;
 mod new;
+mod output;
+mod process;
 mod replay;
-mod report;
 mod run;
-mod script;
-mod selection;
 mod sim;
-mod sizes;
-mod target;
-mod text_file;
 mod topo;
 mod tune;
 mod watch;
 
 use std::ffi::OsString;
 
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
+
+use self::console::ExitCode;
 
 /// Write a collective algorithm once: check it, predict its time, and run it on CPUs or through NCCL.
 #[derive(Parser)]
@@ -39,39 +41,33 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Check an algorithm for hangs, races and wrong results, in one case or in a sweep of many
-    Check(Box<check::Args>),
+    Check(Box<check::CheckArgs>),
     /// Check an algorithm, execute it, validate every result, and print its timings
-    Run(Box<run::Args>),
+    Run(Box<run::RunArgs>),
     /// Predict the time of algorithms on a topology, rank them, and say what limits each
-    Sim(Box<sim::Args>),
+    Sim(Box<sim::SimArgs>),
     /// Find the fastest algorithm for each call, by simulation or by measuring, and write rules that select it
-    Tune(Box<tune::Args>),
+    Tune(Box<tune::TuneArgs>),
     /// Check an algorithm, and write its schedule for ranks to load or for another tool
-    Export(Box<export::Args>),
+    Export(Box<export::ExportArgs>),
     /// Read the dumps and logs of a failed job, and name the rank that caused it
-    Replay(replay::Args),
+    Replay(replay::ReplayArgs),
     /// Show a topology, or import one
-    Topo(Box<topo::Args>),
+    Topo(Box<topo::ShowTopoArgs>),
     /// Fit a topology to measurements by nccl-tests, and print the residuals
-    Calibrate(Box<calibrate::Args>),
+    Calibrate(Box<calibrate::CalibrateArgs>),
     /// List the library's algorithms
-    List(list::Args),
+    List(list::ListArgs),
     /// Write a starter file for a new algorithm
-    New(new::Args),
+    New(new::NewArgs),
     /// Say which back ends work here, and why not
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Print a script that completes commands and flags in a shell
-    Completions(completions::Args),
-}
-
-/// How a command ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
-    Ok = 0,
-    Fault = 1,
-    /// Already reported.
-    BadInput = 2,
-    Unknown = 3,
+    Completions {
+        /// For bash: source <(quadrille completions bash)
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 /// Runs the command line `arguments`, whose first is the program's name, and gives the exit status.
@@ -93,13 +89,20 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Doctor(args) => doctor::main(&args),
         Command::List(args) => list::main(&args),
         Command::New(args) => new::main(&args),
-        Command::Completions(args) => completions::main(&args),
+        Command::Completions { shell } => completions(shell),
     };
-    match result.and_then(|status| report::check_printed().map(|()| status)) {
+    match result.and_then(|status| console::check_printed().map(|()| status)) {
         Ok(status) => status as u8,
         Err(error) => {
-            report::print_error(&error, wants_json);
-            Status::BadInput as u8
+            console::print_error(&error, wants_json);
+            ExitCode::BadInput as u8
         }
     }
+}
+
+fn completions(shell: Shell) -> Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "quadrille", &mut script);
+    console::print(String::from_utf8(script)?);
+    Ok(ExitCode::Ok)
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use quadrille_algos::{Library, starter};
+use quadrille_driver::names::{has_extension, quote};
 use quadrille_schedule::Collective;
 
-use crate::report::output::{Kind, Outputs};
-use crate::target::has_extension;
-use crate::{Status, report};
+use crate::console::{ExitCode, print};
+use crate::output::{OutputKind, Outputs};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct NewArgs {
     /// The file to create; without one, the text goes to standard output
     #[arg(value_name = "FILE.star")]
     file: Option<String>,
@@ -23,14 +23,14 @@ pub struct Args {
     from: Option<String>,
 }
 
-pub fn main(args: &Args) -> Result<Status> {
+pub fn main(args: &NewArgs) -> Result<ExitCode> {
     let text = match &args.from {
         Some(name) => Library::source(name)?.to_owned(),
         None => starter(args.collective)?,
     };
     let Some(name) = &args.file else {
-        report::print(text.trim_end());
-        return Ok(Status::Ok);
+        print(text.trim_end());
+        return Ok(ExitCode::Ok);
     };
     let path = if has_extension(name, "star") {
         name.clone()
@@ -38,11 +38,11 @@ pub fn main(args: &Args) -> Result<Status> {
         format!("{name}.star")
     };
     let file = PathBuf::from(&path);
-    let outputs = Outputs::new([(Some(&file), Kind::Starter)], None::<PathBuf>, false)?;
-    outputs.write(Kind::Starter, || text)?;
-    let quoted = crate::check::quote(&path);
-    report::print(format_args!(
+    let outputs = Outputs::new([(Some(&file), OutputKind::Starter)], None::<PathBuf>, false)?;
+    outputs.write(OutputKind::Starter, || text)?;
+    let quoted = quote(&path);
+    print(format_args!(
         "wrote {path}; next:\n  quadrille check {quoted}\n  quadrille run {quoted} --ranks 4"
     ));
-    Ok(Status::Ok)
+    Ok(ExitCode::Ok)
 }

@@ -11,10 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use itertools::Itertools;
+use quadrille_report::terminal::{DIM, paint};
 
-use crate::Status;
-use crate::report::print_error;
-use crate::report::terminal::{DIM, paint};
+use crate::console::{ExitCode, print_error};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
@@ -22,7 +21,11 @@ const INTERVAL: Duration = Duration::from_millis(100);
 type Stamp = Option<(SystemTime, u64, u64)>;
 
 /// Watches those of `named` that are files, and all that the language reads.
-pub fn repeat(named: &[impl AsRef<Path>], wants_json: bool, run: impl Fn() -> Result<Status>) -> ! {
+pub fn repeat(
+    named: &[impl AsRef<Path>],
+    wants_json: bool,
+    run: impl Fn() -> Result<ExitCode>,
+) -> ! {
     let named = named.iter().map(AsRef::as_ref);
     let named = named.filter(|path| path.exists() || path.extension().is_some());
     let mut seen = stamps(named.map(Path::to_owned));

@@ -9,6 +9,7 @@ mod case;
 mod catalog;
 mod collective;
 mod counts;
+pub mod export;
 mod group;
 mod layout;
 pub mod limits;
@@ -49,6 +50,7 @@ pub use plan::{
 };
 pub use position::{Buffer, Fraction, Position, Slice};
 pub use rejection::Rejection;
+pub use rules::write::{rule_text, rules_file, size_name};
 pub use rules::{Entry, Rule, Rules, Spread};
 pub use schedule::{Allowances, Draft, Program, Reads, Schedule, Spec};
 pub use shape::{Length, Shape};

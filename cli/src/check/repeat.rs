@@ -1,39 +1,37 @@
 //! The command that repeats one case of a sweep.
 
-use quadrille_check::{Sweep, Trial};
+use quadrille_check::Trial;
+use quadrille_driver::check::Counterexample;
+use quadrille_driver::names::{is_file_of, quote};
 use quadrille_schedule::{Layout, Lengths, Placement};
+use quadrille_topo::Mapping;
 
-use super::Args;
-use crate::target::TargetArgs;
+use crate::flags::target::TargetArgs;
 
-/// `word` as a shell would need it.
-pub fn quote(word: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "_-./,=:+".contains(c);
-    match word.chars().all(is_plain) && !word.is_empty() {
-        true => word.to_owned(),
-        false => {
-            shlex::try_quote(word).map_or_else(|_| word.escape_default().to_string(), Into::into)
-        }
-    }
-}
-
-pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial) -> String {
-    let mut words = vec![
-        "quadrille".to_owned(),
-        "check".to_owned(),
-        args.target.algorithm.clone(),
-    ];
+/// `runtime` and `names_form` say whether `--runtime` and `--collective` were given.
+pub fn command(
+    target: &TargetArgs,
+    runtime: Option<&String>,
+    names_form: bool,
+    found: &Counterexample,
+) -> String {
+    let Trial { choice, case } = &found.trial;
+    let (algorithm, rules) = match is_file_of(&target.algorithm, "toml") {
+        true => (&choice.name, Some(&target.algorithm)),
+        false => (&target.algorithm, target.rules.as_ref()),
+    };
+    let mut words = vec!["quadrille".to_owned(), "check".into(), algorithm.clone()];
     let mut flag = |name: &str, value: Option<String>| {
         words.extend([format!("--{name}")].into_iter().chain(value))
     };
-    if let Some(rules) = &args.target.rules {
+    if let Some(rules) = rules {
         flag("rules", Some(rules.clone()));
     }
-    if let Some(runtime) = &args.runtime {
+    if let Some(runtime) = runtime {
         flag("runtime", Some(runtime.clone()));
     }
     flag("ranks", Some(case.ranks().to_string()));
-    for (name, value) in layout_flags(&args.target, &case.layout) {
+    for (name, value) in layout_flags(target, &case.layout) {
         flag(&name, Some(value));
     }
     if case.collective.has_root() {
@@ -43,7 +41,7 @@ pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial
         .params
         .iter()
         .for_each(|(name, value)| flag("set", Some(format!("{name}={value}"))));
-    if sweep.collectives.len() > 1 || args.collective.is_some() {
+    if found.has_two_forms || names_form {
         flag("collective", Some(case.collective.to_string()));
     }
     if let Lengths::Exact(counts) = &case.lengths {
@@ -52,7 +50,7 @@ pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial
     if case.placement == Placement::InPlace {
         flag("in-place", None);
     }
-    if let Some(policy) = sweep.faults {
+    if let Some(policy) = found.faults {
         flag("faults", None);
         flag("policy", Some(policy.to_string()));
     }
@@ -61,10 +59,25 @@ pub(super) fn command(args: &Args, sweep: &Sweep, Trial { choice, case }: &Trial
 
 fn layout_flags(target: &TargetArgs, layout: &Layout) -> Vec<(String, String)> {
     let level = |name: &str, units: String| ("level".to_owned(), format!("{name}={units}"));
-    if let Some(topo) = target.topo_args() {
-        let flags = topo
-            .layout_flags()
-            .map(|(name, value)| (name.to_owned(), value));
+    if target.topo.is_some() {
+        let machine = &target.machine;
+        let map = machine.map.as_ref().map(|map| match map {
+            Mapping::Block => "block".to_owned(),
+            Mapping::Cyclic => "cyclic".to_owned(),
+            Mapping::Random(seed) => format!("random:{seed}"),
+            Mapping::Gpus(list) | Mapping::Nodes(list) => itertools::join(list, ","),
+        });
+        let flags = [
+            ("topo", target.topo.clone()),
+            ("fabric", machine.fabric.clone()),
+            ("nodes", machine.nodes.map(|nodes| nodes.to_string())),
+            (
+                "ranks-per-node",
+                target.ranks_per_node.map(|it| it.to_string()),
+            ),
+            ("map", map),
+        ];
+        let flags = (flags.into_iter()).filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let levels = target
             .levels
             .iter()

@@ -5,16 +5,25 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use quadrille_driver::run::{Average, RunOptions};
+use quadrille_driver::target::CaseOptions;
 use quadrille_exec::{Backend, DataType, ReduceOp};
 use quadrille_schedule::Collective;
 
-use crate::report::output::{Kind, Outputs};
-use crate::sizes::SizeArgs;
-use crate::target::TargetArgs;
+use crate::flags::sizes::SizeArgs;
+use crate::flags::target::TargetArgs;
+use crate::flags::values::one_of;
+use crate::output::{OutputKind, Outputs};
+
+const AVERAGES: &[(Average, &[&str], &str)] = &[
+    (Average::Rank0, &["rank0", "0"], ""),
+    (Average::Mean, &["mean", "1"], ""),
+    (Average::Min, &["min", "2"], ""),
+    (Average::Max, &["max", "3"], ""),
+];
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     #[command(flatten)]
     pub target: TargetArgs,
     /// The form to run, for an algorithm that has an even and a `v` form
@@ -53,7 +62,7 @@ pub struct Args {
     #[arg(short = 'c', long, value_name = "N", default_value_t = 1)]
     pub check: u32,
     /// How the ranks' times are combined
-    #[arg(short = 'a', long, default_value = "mean")]
+    #[arg(short = 'a', long, default_value = "mean", value_parser = one_of(AVERAGES))]
     pub average: Average,
     /// Above 0, replay each call as a CUDA graph
     #[arg(short = 'G', long = "cudagraph", value_name = "N", default_value_t = 0)]
@@ -81,14 +90,29 @@ pub struct Args {
     pub launched: bool,
 }
 
-impl Args {
+impl RunArgs {
+    pub fn options(&self, case: CaseOptions) -> RunOptions {
+        RunOptions {
+            case,
+            sizes: self.sizes.sweep(),
+            counts: self.count.clone(),
+            data_type: self.datatype.0,
+            op: self.op.0,
+            warmup_calls: self.warmup_iters,
+            timed_calls: self.iters.saturating_mul(self.agg_iters),
+            validated_calls: self.check,
+            is_blocking: self.blocking == 1,
+            average: self.average,
+        }
+    }
+
     /// Whether standard output is not taken by JSON.
     pub fn prints_text(&self) -> bool {
         !self.json && self.output_file != Some("-".into())
     }
 
     pub fn outputs(&self) -> Result<Outputs> {
-        let file = (self.output_file.as_ref(), Kind::Data);
+        let file = (self.output_file.as_ref(), OutputKind::Data);
         Outputs::new([file], self.target.files(), self.json)
     }
 }
@@ -108,30 +132,8 @@ struct FixedFlags {
     report_cputime: Option<String>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Average {
-    #[value(alias = "0")]
-    Rank0,
-    #[value(alias = "1")]
-    Mean,
-    #[value(alias = "2")]
-    Min,
-    #[value(alias = "3")]
-    Max,
-}
-
 #[derive(Clone, Copy)]
 pub struct OneOrAll<T>(Option<T>);
-
-impl<T: Copy> OneOrAll<T> {
-    pub fn among(self, all: &[T]) -> Vec<T> {
-        self.0.map_or_else(|| all.to_vec(), |one| vec![one])
-    }
-
-    pub fn is_all(self) -> bool {
-        self.0.is_none()
-    }
-}
 
 impl<T: FromStr> FromStr for OneOrAll<T> {
     type Err = T::Err;

@@ -1,178 +1,210 @@
-//! `quadrille run`: checks a schedule, executes it, validates every result, and prints timings.
+//! `quadrille run`: starts the ranks, or is one of them, and prints the table as it grows.
 
 mod args;
 mod failure;
-mod measure;
-mod memory;
-mod points;
 mod processes;
-mod reference;
-mod subject;
-mod table;
-mod unchecked;
-
-pub use args::Args;
-pub use points::DEFAULT_BYTES;
 
 use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Result, ensure};
-use quadrille_check::Report;
+pub use args::RunArgs;
+use quadrille_driver::Listener;
+use quadrille_driver::gate::DEFAULT_RANKS;
+use quadrille_driver::run::{
+    RunOptions, RunRow, RunRows, RunTrial, UncheckedRun, measure, run_unchecked, trials,
+};
+use quadrille_driver::target::{Target, TargetSource};
 use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
+use quadrille_report::{findings, run as report};
 use quadrille_schedule::{Layout, Rank};
 
-use self::subject::{Subject, Trial};
-use self::table::Table;
-use crate::{Status, report, selection};
+use crate::console::{Console, ExitCode, print};
+use crate::output::OutputKind;
 
 /// Ranks on one host. Every pair of them has a queue and a control link.
 const LOCAL_RANKS_MAX: u32 = 512;
-pub const DEFAULT_RANKS: u32 = 4;
 
-pub fn main(args: &Args) -> Result<Status> {
+struct RunCommand<'a> {
+    args: &'a RunArgs,
+    target: Target,
+    options: RunOptions,
+    settings: Options,
+}
+
+pub fn main(args: &RunArgs) -> Result<ExitCode> {
     if args.unchecked {
-        return unchecked::main(args);
+        return RunCommand::new(args, false)?.unchecked();
     }
-    let given = args.target.layout()?;
-    let launch = match args.launched || given.is_none() {
+    let launch = match args.launched || !args.target.has_layout() {
         true => Launch::from_env()?,
         false => None,
     };
-    let has_output = launch.as_ref().is_none_or(|launch| launch.rank == Rank(0));
-    Ok(start(args, given, launch).unwrap_or_else(|it| failure::conclude(args, &it, has_output)))
-}
-
-fn start(args: &Args, given: Option<Layout>, launch: Option<Launch>) -> Result<Status> {
-    let subject = Subject::open(args)?;
-    let mut options = Options::new(Arc::new(args.target.library()?));
-    options.timeout = args.timeout;
-    options.graphs = args.graphs > 0;
-    options.compare_calls = args.compare_calls;
-    options.backend = args.backend.unwrap_or(match (&subject, &launch) {
-        (Subject::Builtin(_), _) => Backend::Nccl,
-        (_, Some(_)) => Backend::Shm,
-        (_, None) => Backend::Threads,
+    let ended = RunCommand::new(args, launch.is_some()).and_then(|run| match &launch {
+        Some(launch) => run.as_one_rank(launch),
+        None => run.start_ranks(),
     });
-    ensure!(
-        !options.graphs || matches!(options.backend, Backend::Cuda | Backend::Nccl),
-        "-G needs a GPU, so --backend nccl or cuda"
-    );
-    if let Some(launch) = launch {
-        return run_launched(args, &subject, &launch, given, options);
-    }
-
-    args.outputs()?;
-    let default = || Layout::single_node(subject.ranks().unwrap_or(DEFAULT_RANKS).into());
-    let layout = given.or(subject.stored_layout()).map_or_else(default, Ok)?;
-    let ranks = layout.ranks();
-    ensure!(
-        ranks <= LOCAL_RANKS_MAX,
-        "`run` starts at most {LOCAL_RANKS_MAX} ranks, not {ranks}"
-    );
-    selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
-    match (subject.trials(args, &layout, ranks, true)?, options.backend) {
-        (Err(report), _) => Ok(refuse(args, &report)),
-        (Ok(trials), Backend::Threads | Backend::Cuda) => {
-            run_threads(args, &trials, &layout, &options)
-        }
-        (Ok(_), _) => processes::run(args, ranks),
-    }
+    let has_output = launch.is_none_or(|launch| launch.rank == Rank(0));
+    Ok(ended.unwrap_or_else(|error| failure::conclude(args, &error, has_output)))
 }
 
-fn run_threads(
-    args: &Args,
-    trials: &[Trial],
-    layout: &Layout,
-    options: &Options,
-) -> Result<Status> {
-    let comms = Communicator::threads(layout, options)?;
-    thread::scope(|scope| {
-        let start = |comm| {
-            let rank = move || run_rank(args, trials, comm, options.backend);
-            thread::Builder::new().spawn_scoped(scope, rank)
-        };
-        let threads = comms
-            .into_iter()
-            .map(start)
-            .collect::<Result<Vec<_>, _>>()?;
-        let ends = threads
-            .into_iter()
-            .map(|thread| thread.join().expect("a rank panicked"));
-        // Every rank learns of every error and wrong result, but only where an error began is its kind known.
-        let is_second_hand = |end: &Result<Status>| matches!(end, Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::PeerFailed));
-        ends.min_by_key(|end| (end.is_ok(), is_second_hand(end)))
-            .expect("a job has a rank")
-    })
-}
+impl<'a> RunCommand<'a> {
+    fn new(args: &'a RunArgs, is_launched: bool) -> Result<Self> {
+        let (target, library, case) = args.target.open(args.collective)?;
+        let mut settings = Options::new(Arc::new(library));
+        settings.timeout = args.timeout;
+        settings.graphs = args.graphs > 0;
+        settings.compare_calls = args.compare_calls;
+        settings.backend = args.backend.unwrap_or(match target.source {
+            TargetSource::Nccl(_) if !args.unchecked => Backend::Nccl,
+            _ if is_launched => Backend::Shm,
+            _ => Backend::Threads,
+        });
+        ensure!(
+            !settings.graphs || matches!(settings.backend, Backend::Cuda | Backend::Nccl),
+            "-G needs a GPU, so --backend nccl or cuda"
+        );
+        let options = args.options(case);
+        Ok(Self {
+            args,
+            target,
+            options,
+            settings,
+        })
+    }
 
-/// One rank of a job of processes. Unless it was `given`, the layout shows once all have joined.
-fn run_launched(
-    args: &Args,
-    subject: &Subject,
-    launch: &Launch,
-    given: Option<Layout>,
-    mut options: Options,
-) -> Result<Status> {
-    if args.launched {
-        processes::exit_with_parent();
+    fn trials(&self, layout: &Layout, local_ranks: u32, speaks: bool) -> Result<Vec<RunTrial>> {
+        let console = Console::new(self.args.prints_text());
+        let listener: &dyn Listener = if speaks { &console } else { &() };
+        let host = (local_ranks, self.settings.backend == Backend::Nccl);
+        trials(&self.target, &self.options, layout, host, listener)
     }
-    let given = given.filter(|layout| layout.ranks() as usize == launch.size);
-    options.node = given
-        .as_ref()
-        .map_or(0, |layout| layout.node_of(launch.rank));
-    let comm = Communicator::join(launch, &options)?;
-    let layout = given.unwrap_or_else(|| comm.layout().clone());
-    let nodes = (0..layout.ranks()).map(|rank| layout.node_of(Rank(rank)));
-    let neighbours = nodes.filter(|&node| node == layout.node_of(launch.rank));
-    let speaks = launch.rank == Rank(0) && !args.launched;
-    if speaks {
-        selection::print_explanation(&args.target, &layout, options.backend == Backend::Nccl)?;
-    }
-    match subject.trials(args, &layout, neighbours.count() as u32, speaks)? {
-        Ok(trials) => run_rank(args, &trials, comm, options.backend),
-        Err(report) if launch.rank == Rank(0) => Ok(refuse(args, &report)),
-        Err(report) => Ok(report.verdict().into()),
-    }
-}
 
-fn run_rank(
-    args: &Args,
-    trials: &[Trial],
-    mut comm: Communicator,
-    backend: Backend,
-) -> Result<Status> {
-    let mut table = None;
-    if comm.rank() == Rank(0) {
-        if args.prints_text() {
-            report::print(format_args!("# {}", assurance(args)));
-        }
-        let begun = Table::begin(args, comm.layout(), backend);
-        table = Some(begun.inspect_err(|error| comm.abort(&format!("{error:#}")))?);
-    }
-    let (mut wrong, mut salt) = (0, 0);
-    for trial in (0..args.run_cycles).flat_map(|_| trials) {
-        let results = measure::measure(&mut comm, trial, args, &mut salt);
-        let results = results.inspect_err(|error| give_up(&comm, error))?;
-        let measured = results.iter().flatten();
-        wrong += measured.filter_map(|result| result.wrong).sum::<u64>();
-        if let Some(table) = &mut table {
-            table.row(&trial.problem, results);
+    fn start_ranks(&self) -> Result<ExitCode> {
+        self.args.outputs()?;
+        let layout = (self.target).layout(&self.options.case, DEFAULT_RANKS.into())?;
+        let ranks = layout.ranks();
+        ensure!(
+            ranks <= LOCAL_RANKS_MAX,
+            "`run` starts at most {LOCAL_RANKS_MAX} ranks, not {ranks}"
+        );
+        let trials = self.trials(&layout, ranks, true)?;
+        match self.settings.backend {
+            Backend::Threads | Backend::Cuda => self.on_threads(&trials, &layout),
+            _ => processes::run(self.args, ranks),
         }
     }
-    table.map(|table| table.end(wrong)).transpose()?;
-    Ok(if wrong == 0 {
-        Status::Ok
-    } else {
-        Status::Fault
-    })
-}
 
-fn assurance(args: &Args) -> &'static str {
-    match args.target.algorithm.split_once('/') {
-        Some((_, "nccl")) => "Not checked: this is NCCL's own algorithm",
-        Some((_, "auto")) => "Each schedule that is selected is checked before it runs",
-        _ => "Checked: no deadlock, race or wrong result in any interleaving",
+    fn on_threads(&self, trials: &[RunTrial], layout: &Layout) -> Result<ExitCode> {
+        let comms = Communicator::threads(layout, &self.settings)?;
+        thread::scope(|scope| {
+            let start = |comm| {
+                let rank = move || self.on_rank(trials, comm);
+                thread::Builder::new().spawn_scoped(scope, rank)
+            };
+            let threads = comms
+                .into_iter()
+                .map(start)
+                .collect::<Result<Vec<_>, _>>()?;
+            let ends = threads
+                .into_iter()
+                .map(|thread| thread.join().expect("a rank panicked"));
+            // Every rank learns of every error and wrong result, but only where an error began is its kind known.
+            let is_second_hand = |end: &Result<ExitCode>| matches!(end, Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::PeerFailed));
+            ends.min_by_key(|end| (end.is_ok(), is_second_hand(end)))
+                .expect("a job has a rank")
+        })
+    }
+
+    /// One rank of a job of processes. Unless it was given, the layout shows once all have joined.
+    fn as_one_rank(mut self, launch: &Launch) -> Result<ExitCode> {
+        if self.args.launched {
+            processes::exit_with_parent();
+        }
+        let given = self.options.case.layout.clone();
+        let given = given.filter(|layout| layout.ranks() as usize == launch.size);
+        self.settings.node = given.as_ref().map_or(0, |it| it.node_of(launch.rank));
+        let comm = Communicator::join(launch, &self.settings)?;
+        let layout = given.unwrap_or_else(|| comm.layout().clone());
+        let neighbours = layout.nodes().unit_sizes()[layout.node_of(launch.rank) as usize];
+        let speaks = launch.rank == Rank(0) && !self.args.launched;
+        self.on_rank(&self.trials(&layout, neighbours, speaks)?, comm)
+    }
+
+    fn on_rank(&self, trials: &[RunTrial], mut comm: Communicator) -> Result<ExitCode> {
+        let speaks = comm.rank() == Rank(0);
+        if speaks {
+            (self.args.outputs()).inspect_err(|error| comm.abort(&format!("{error:#}")))?;
+            self.say(|| report::assurance(&self.target).to_owned());
+            self.say(|| report::header(&self.target.name, comm.layout(), self.settings.backend));
+        }
+        let (mut rows, mut salt, mut is_wrong) = (Vec::new(), 0, false);
+        for trial in (0..self.args.run_cycles).flat_map(|_| trials) {
+            let measured = measure(&mut comm, trial, &self.options, &mut salt);
+            let measured = measured.inspect_err(|error| give_up(&comm, error))?;
+            is_wrong |= measured.iter().flatten().any(|row| row.wrong > Some(0));
+            if speaks {
+                self.add(&mut rows, measured);
+            }
+        }
+        if speaks {
+            self.finish(&rows)?;
+        }
+        Ok(if is_wrong {
+            ExitCode::Fault
+        } else {
+            ExitCode::Ok
+        })
+    }
+
+    fn unchecked(&self) -> Result<ExitCode> {
+        let (args, name) = (self.args, &self.target.name);
+        ensure!(
+            self.settings.backend == Backend::Threads,
+            "--unchecked runs only on the `threads` back end"
+        );
+        args.outputs()?;
+        let console = Console::new(args.prints_text());
+        match run_unchecked(&self.target, &self.options, args.timeout, &console)? {
+            UncheckedRun::Clean(layout, all) => {
+                self.say(|| report::header(name, &layout, Backend::Threads));
+                let mut rows = Vec::new();
+                all.into_iter().for_each(|line| self.add(&mut rows, line));
+                self.finish(&rows)?;
+                self.say(|| {
+                    "# Unchecked: no fault showed in these runs; only `check` covers all runs"
+                        .into()
+                });
+                return Ok(ExitCode::Ok);
+            }
+            UncheckedRun::Failed(found, _) if args.json => print(report::json_of_report(&found)),
+            UncheckedRun::Failed(found, call) => {
+                let found = findings::of_report(&found);
+                print(format_args!("{found}fail: {name} ran unchecked on {call}"));
+            }
+        }
+        Ok(ExitCode::Fault)
+    }
+
+    fn add(&self, rows: &mut Vec<RunRow>, line: RunRows) {
+        self.say(|| report::line(&line));
+        rows.extend(line.into_iter().flatten());
+    }
+
+    fn finish(&self, rows: &[RunRow]) -> Result<()> {
+        self.say(|| report::footer(rows));
+        if self.args.json {
+            print(report::json(rows));
+        }
+        self.args
+            .outputs()?
+            .write(OutputKind::Data, || report::json(rows))
+    }
+
+    fn say(&self, text: impl FnOnce() -> String) {
+        if self.args.prints_text() {
+            print(text());
+        }
     }
 }
 
@@ -185,19 +217,4 @@ fn give_up(comm: &Communicator, error: &anyhow::Error) {
         let folder = comm.dump_folder().display();
         eprintln!("note: flight records are in {folder}");
     }
-}
-
-fn refuse(args: &Args, failed: &Report) -> Status {
-    let verdict = failed.verdict();
-    if args.json {
-        let mut object = report::to_json(failed, verdict);
-        object["rows"] = serde_json::json!([]);
-        report::print(object);
-    } else {
-        let (findings, name) = (report::render_findings(failed), &args.target.algorithm);
-        report::print(format_args!(
-            "{findings}not run: {name} did not pass the check"
-        ));
-    }
-    verdict.into()
 }

@@ -1,33 +1,27 @@
 //! Starts the ranks of a local job as copies of this process.
 
 use std::io::Read;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Args, failure};
-use crate::Status;
+use super::args::RunArgs;
+use super::failure;
+use crate::console::ExitCode;
 
 /// How long the other ranks have to notice that one has failed. A frozen one never does.
 const GRACE: Duration = Duration::from_secs(3);
 
-pub fn run(args: &Args, ranks: u32) -> Result<Status> {
+pub fn run(args: &RunArgs, ranks: u32) -> Result<ExitCode> {
     let token = format!("{:032x}", rand::random::<u128>());
-    // From the wheel, this process is Python, whose own arguments come before the command's,
-    // and which finds its virtual environment by the name that it was called by.
-    let arguments = Vec::from_iter(env::args_os().skip(1));
-    let command = arguments.iter().position(|argument| argument == "run");
-    let (before, after) = arguments.split_at(command.context("cannot read the command line")?);
-    let mut children = Ranks(Vec::new());
+    let mut children = RankProcesses(Vec::new());
     for rank in 0..ranks {
-        let child = Command::new(env::current_exe()?)
-            .arg0(env::args_os().next().unwrap_or_default())
-            .args(before)
+        let flags = env::args_os().skip(1).skip_while(|it| it != "run").skip(1);
+        let child = crate::process::before("run")?
             .args(["run", "--launched"])
-            .args(after.iter().skip(1))
+            .args(flags)
             .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
             .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, ranks.to_string())))
             .env("QUADRILLE_TOKEN", &token)
@@ -65,10 +59,10 @@ pub fn exit_with_parent() {
     });
 }
 
-fn verdict(args: &Args, ends: &[Option<ExitStatus>]) -> Status {
+fn verdict(args: &RunArgs, ends: &[Option<ExitStatus>]) -> ExitCode {
     // Rank 0 writes the results, if it gets to its end.
     if !matches!(ends[0].and_then(|end| end.code()), Some(0..=3)) {
-        failure::write_json(args, &anyhow!("rank 0 did not finish"), Status::Fault);
+        failure::write_json(args, &anyhow!("rank 0 did not finish"));
     }
     for (rank, end) in ends.iter().enumerate() {
         match end {
@@ -81,16 +75,16 @@ fn verdict(args: &Args, ends: &[Option<ExitStatus>]) -> Status {
     }
     let mut codes = ends.iter().map(|end| end.and_then(|end| end.code()));
     match codes.clone().all(|code| code == Some(0)) {
-        true => Status::Ok,
-        false if codes.any(|code| code == Some(2)) => Status::BadInput,
-        false => Status::Fault,
+        true => ExitCode::Ok,
+        false if codes.any(|code| code == Some(2)) => ExitCode::BadInput,
+        false => ExitCode::Fault,
     }
 }
 
 /// Leaves no rank behind, however `run` ends.
-struct Ranks(Vec<Child>);
+struct RankProcesses(Vec<Child>);
 
-impl Drop for Ranks {
+impl Drop for RankProcesses {
     fn drop(&mut self) {
         for child in &mut self.0 {
             let _ = child.kill();

@@ -1,49 +1,40 @@
 //! Times calls on this machine, through `quadrille run`, which also validates their results.
 
 use std::env;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use quadrille_driver::run::RunRow;
+use quadrille_driver::tune::TimedCalls;
 use quadrille_exec::Backend;
+use quadrille_schedule::Choice;
 use serde::Deserialize;
 
-use super::stopwatch::Calls;
-use crate::report::file::temporary;
+use crate::file::temporary;
+use crate::process;
 
 /// A size's time is the median of this many passes over all sizes.
 const CYCLES: usize = 5;
 const CALLS_PER_CYCLE: u32 = 8;
 
 #[derive(Deserialize)]
-struct Table {
-    rows: Vec<Row>,
+struct PrintedRows {
+    rows: Vec<RunRow>,
 }
 
-#[derive(Deserialize)]
-struct Row {
-    count: u64,
-    time_us: f64,
-}
-
-/// The seconds at each size of `COLLECTIVE/algorithm`, under the `[[rule]]`s in `rules`.
-pub fn run(calls: Calls<'_>, algorithm: &str, rules: &str, backend: Backend) -> Result<Vec<f64>> {
-    let (folder, rules) = (env::temp_dir(), super::rules::file("", rules));
+/// The seconds at each size, under the rules file whose text is `rules`.
+pub fn run(
+    calls: TimedCalls<'_>,
+    choice: &Choice,
+    rules: &str,
+    backend: Backend,
+) -> Result<Vec<f64>> {
+    let (folder, nodes) = (env::temp_dir(), calls.group.layout.nodes());
     let file = temporary(&folder, 0o600, rules.as_bytes())
         .with_context(|| format!("cannot write a file in {}", folder.display()))?;
-    let (name, nodes) = (
-        format!("{}/{algorithm}", calls.collective),
-        calls.group.layout.nodes(),
-    );
-    let output = Command::new(env::current_exe()?)
-        .args([
-            "run",
-            &name,
-            "--out-of-place",
-            "--json",
-            "--average=max",
-            "--rules",
-        ])
+    let output = process::before("tune")?
+        .args(["run", &choice.name, "--out-of-place", "--json"])
+        .args(["--average=max", "--rules"])
         .arg(file.path())
         .args([format!("--layout={nodes}"), format!("--backend={backend}")])
         .args([
@@ -66,11 +57,11 @@ pub fn run(calls: Calls<'_>, algorithm: &str, rules: &str, backend: Backend) -> 
             complaint.trim().trim_start_matches("error: ")
         }
     );
-    let table: Table = serde_json::from_str(&printed)?;
+    let table: PrintedRows = serde_json::from_str(&printed)?;
     let median = |count| {
         let rows = table.rows.iter().filter(|row| row.count == count);
         let middle = rows
-            .map(|row| row.time_us)
+            .filter_map(|row| row.time_us)
             .sorted_by(f64::total_cmp)
             .nth(CYCLES / 2);
         Ok(middle.context("`run` left out a size")? * 1e-6)

@@ -6,6 +6,9 @@
 mod elements;
 mod load;
 mod translate;
+mod write;
+
+pub use write::{Dialect, write};
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

@@ -4,6 +4,7 @@
 
 mod hierarchy;
 mod parse;
+pub(crate) mod write;
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};

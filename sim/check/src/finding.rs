@@ -126,7 +126,30 @@ impl fmt::Display for Kind {
     }
 }
 
+impl Verdict {
+    /// The word for it in reports.
+    pub fn name(self) -> &'static str {
+        ["ok", "fail", "unknown"][self as usize]
+    }
+}
+
+impl Severity {
+    /// The word for it in reports.
+    pub fn name(self) -> &'static str {
+        ["error", "warning"][self as usize]
+    }
+}
+
 impl Report {
+    /// The verdict, with warnings counted as errors if `strict`.
+    #[doc(hidden)]
+    pub fn verdict_if(&self, strict: bool) -> Verdict {
+        match strict && !self.findings.is_empty() {
+            true => Verdict::Fail,
+            false => self.verdict(),
+        }
+    }
+
     /// The report in one word.
     pub fn verdict(&self) -> Verdict {
         match self

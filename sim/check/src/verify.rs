@@ -52,6 +52,12 @@ fn keeps_round_rule(schedule: &Schedule) -> bool {
 }
 
 impl Verified {
+    /// The form that is run.
+    #[doc(hidden)]
+    pub fn lowered(&self) -> &Schedule {
+        &self.lowered
+    }
+
     /// One rank's steps for one call. All plans of one `Verified` fit together, whatever placement each rank binds.
     #[doc(hidden)]
     pub fn plan(&self, binding: &Binding) -> Result<Plan, PlanError> {

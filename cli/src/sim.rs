@@ -1,0 +1,160 @@
+//! `quadrille sim`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use itertools::Itertools;
+use quadrille_driver::Listener;
+use quadrille_driver::names::library;
+use quadrille_driver::simulate::{Simulation, Simulator, candidates, recordings, simulate};
+use quadrille_report::sim::{self as report, PerfettoTrace};
+use quadrille_schedule::Rank;
+use quadrille_timing::{Mode, Options};
+
+use crate::console::{Console, ExitCode, print};
+use crate::flags::sizes::{self, SizeArgs};
+use crate::flags::topo::TopoArgs;
+use crate::flags::values::{assignment, placement};
+use crate::output::{OutputKind, Outputs};
+use crate::watch;
+
+const DEFAULT_BYTES: [u64; 2] = [8, 1 << 30];
+
+#[derive(clap::Args)]
+pub struct SimArgs {
+    /// A collective, for all its algorithms; allreduce/ring, 'broadcast/knomial(radix=8)', COLLECTIVE/auto or COLLECTIVE/nccl; a .star, .xml or schedule file; or a healthy job's dumps or profiles
+    #[arg(required = true, value_name = "ALGO")]
+    algorithms: Vec<String>,
+    #[command(flatten)]
+    topo: TopoArgs,
+    #[command(flatten)]
+    sizes: SizeArgs,
+    /// The size to explain, draw and trace [default: the largest]
+    #[arg(long, value_name = "BYTES", value_parser = sizes::parse)]
+    at: Option<u64>,
+    /// Time a schedule as one fused kernel would run it, or as Quadrille's executor does
+    #[arg(long, value_name = "fused|executor", default_value_t)]
+    mode: Mode,
+    /// Spread each message to another node over this many NICs, as NCCL's channels do
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    channels: u32,
+    /// Cut the data into this many segments, which follow each other through the schedule
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    segments: u32,
+    /// The root of a collective that has one
+    #[arg(long, short = 'r', value_name = "RANK")]
+    root: Option<u32>,
+    /// Set a parameter of every algorithm that has it, such as radix=4
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    params: Vec<(String, String)>,
+    /// Time calls whose input and output share memory
+    #[arg(long, conflicts_with = "out_of_place")]
+    in_place: bool,
+    /// Skip algorithms that work only in place, rather than time them so
+    #[arg(long)]
+    out_of_place: bool,
+    /// Selection rules for `auto`, sub-collectives and traces [default: $QUADRILLE_RULES]
+    #[arg(long, value_name = "FILE")]
+    rules: Option<String>,
+    /// Check even the library's largest schedules in full
+    #[arg(long)]
+    check_all: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Also write one self-contained page: bandwidth, load on the links, a timeline and the chunks' ways
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Also write a timeline for Perfetto
+    #[arg(long, value_name = "FILE.json")]
+    trace: Option<PathBuf>,
+    /// Simulate again each time that one of the files is saved
+    #[arg(long)]
+    watch: bool,
+}
+
+pub fn main(args: &SimArgs) -> Result<ExitCode> {
+    let (named, machine) = (
+        args.algorithms.iter().chain(&args.rules),
+        args.topo.machine(),
+    );
+    let files = named.cloned().chain(machine.files()).collect_vec();
+    let written = [
+        (args.html.as_ref(), OutputKind::Page),
+        (args.trace.as_ref(), OutputKind::Trace),
+    ];
+    let outputs = Outputs::new(written, &files, args.json)?;
+    if args.watch {
+        watch::repeat(&files, args.json, || simulate_once(args, &outputs));
+    }
+    simulate_once(args, &outputs)
+}
+
+fn simulate_once(args: &SimArgs, outputs: &Outputs) -> Result<ExitCode> {
+    let (library, sweep) = (library(args.rules.as_deref())?, args.sizes.sweep());
+    let console = Console::new(!args.json && (sweep.is_given() || args.at.is_some()));
+    let candidates = candidates(&args.algorithms, &args.params, &library, &console)?;
+    let mut machine = args.topo.machine();
+    let own_ranks = candidates.iter().find_map(|it| it.target.ranks());
+    machine.scenario.ranks = machine.scenario.ranks.or(own_ranks);
+    let simulator = Simulator {
+        library: &library,
+        topology: &machine.build()?,
+        scenario: &machine.scenario,
+        options: Options {
+            mode: args.mode,
+            channels: args.channels,
+            segments: args.segments,
+        },
+        root: args.root.map(Rank),
+        placement: placement(args.in_place, args.out_of_place),
+        checks_all: args.check_all,
+    };
+    let all = simulate(
+        &simulator,
+        candidates,
+        &sweep.list(DEFAULT_BYTES)?,
+        args.at,
+        &console,
+    )?;
+    (all.iter().flat_map(|it| &it.changed_sizes)).for_each(|text| console.note(text));
+    drop(console);
+    if args.json {
+        print(report::json(&simulator, &all));
+    } else if !outputs.is_printed() {
+        print(
+            all.iter()
+                .map(|it| report::text(&simulator, it))
+                .join("\n\n"),
+        );
+    }
+    if args.html.is_some() || args.trace.is_some() {
+        write_files(args, outputs, &simulator, &all)?;
+    }
+    Ok(Simulation::verdict(&all).into())
+}
+
+fn write_files(
+    args: &SimArgs,
+    outputs: &Outputs,
+    simulator: &Simulator<'_>,
+    all: &[Simulation],
+) -> Result<()> {
+    let (mut panels, mut trace) = (vec![Vec::new(); all.len()], PerfettoTrace::default());
+    for (simulation, panels) in all.iter().zip(&mut panels) {
+        let console = Console::new(false);
+        for recording in recordings(simulator, simulation) {
+            let recording = recording?;
+            console.progress(&format!(
+                "drawing {}",
+                recording.entry.candidate.target.name
+            ));
+            panels.extend(
+                (args.html.as_ref()).map(|_| report::panel(simulator, simulation, &recording)),
+            );
+            args.trace.iter().for_each(|_| trace.add(&recording));
+        }
+    }
+    outputs.write(OutputKind::Page, || report::html(simulator, all, &panels))?;
+    outputs.write(OutputKind::Trace, || trace.finish())
+}

@@ -1,0 +1,106 @@
+//! The calls that a run makes, each with a schedule that has passed its check.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use quadrille_exec::Call;
+use quadrille_schedule::{BuildError, Case, Choice, Collective, Layout, Lengths, Placement};
+
+use super::options::RunOptions;
+use super::problems::problems;
+use super::reference::Problem;
+use super::row::PLACEMENTS;
+use crate::gate::Gate;
+use crate::script::placements;
+use crate::target::{Target, TargetSource};
+use crate::{Listener, selection};
+
+/// One line of the table.
+pub struct RunTrial {
+    pub(super) name: String,
+    pub(super) problem: Problem,
+    /// Out of place and in place, where the schedule has them.
+    pub(super) calls: [Option<Call>; 2],
+}
+
+/// `local_ranks` of the ranks are on this host, and `nccl` tells whether that is the back end.
+pub fn trials(
+    target: &Target,
+    options: &RunOptions,
+    layout: &Layout,
+    (local_ranks, nccl): (u32, bool),
+    listener: &dyn Listener,
+) -> Result<Vec<RunTrial>> {
+    let (name, wanted) = (&target.name, &options.case);
+    let mut case = Gate::RUN.case(target, wanted, layout.clone())?;
+    selection::explain_target(target, &case, wanted, nccl, listener)?;
+    if let Some(counts) = target.script().ok().and_then(|it| it.stored_counts()) {
+        case.lengths = Lengths::Exact(counts);
+    }
+    let admit = |case: &Case| -> Result<Vec<_>> {
+        let (verified, _) = Gate::RUN.admit(target, case, wanted)?;
+        Ok(verified.into_iter().map(Arc::new).collect())
+    };
+    // The communicator selects and checks the schedules of a call that only names its algorithm.
+    let (mut named, mut for_all_counts) = (None, None);
+    match &target.source {
+        TargetSource::Auto(script) => {
+            selection::check_selected(&script.library, &case)?;
+            named = Some(Choice::auto(case.collective));
+        }
+        TargetSource::Nccl(choice) => {
+            ensure!(
+                choice.params.is_empty(),
+                "`{name}` has no parameters to set"
+            );
+            named = Some(choice.clone());
+        }
+        _ => match admit(&case) {
+            Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {
+                case = target.script()?.with_granule(case);
+            }
+            // A schedule may need a divisible count, and then its own case says so.
+            admitted => case = for_all_counts.insert(admitted?)[0].case().clone(),
+        },
+    }
+    let trial = |problem: Problem| {
+        let call = Call::new(case.collective, problem.counts.clone());
+        let call = call.op(problem.op).root(problem.root);
+        let calls = if let Some(choice) = &named {
+            let has = |placement| {
+                placements(case.collective, wanted.placement).any(|it| it == placement)
+                    && !lacks(target, case.collective, placement)
+            };
+            PLACEMENTS.map(|it| has(it).then(|| call.clone().algorithm(choice.clone())))
+        } else {
+            let lengths = Lengths::Exact(problem.counts.clone());
+            let exact = || {
+                admit(&Case {
+                    lengths,
+                    ..case.clone()
+                })
+            };
+            let all = for_all_counts.clone().map_or_else(exact, Ok)?;
+            let find = |placement| all.iter().find(|it| it.case().placement == placement);
+            PLACEMENTS.map(|it| Some(call.clone().schedule(find(it)?.clone())))
+        };
+        ensure!(
+            calls.iter().any(Option::is_some),
+            "{name} has no in-place form"
+        );
+        let name = name.clone();
+        Ok(RunTrial {
+            name,
+            problem,
+            calls,
+        })
+    };
+    let problems = problems(name, options, &case, local_ranks, listener)?;
+    problems.into_iter().map(trial).collect()
+}
+
+/// NCCL's own alltoall cannot work in place.
+fn lacks(target: &Target, collective: Collective, placement: Placement) -> bool {
+    matches!(target.source, TargetSource::Nccl(_))
+        && (collective, placement) == (Collective::Alltoall, Placement::InPlace)
+}

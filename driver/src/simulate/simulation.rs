@@ -1,0 +1,243 @@
+//! The candidates of one collective, timed at the same sizes and ranked.
+
+use std::ops::Range;
+
+use anyhow::{Result, bail, ensure};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use quadrille_check::{Report, Verdict};
+use quadrille_schedule::{Collective, Size};
+use quadrille_timing::{Bound, Bounds};
+
+use super::candidate::Candidate;
+use super::point::TimedPoint;
+use super::simulator::{Simulator, SkipReason, size};
+use super::time::Timed;
+use crate::target::TargetSource;
+use crate::{Listener, sizes};
+
+/// Times that differ by less than this share are a tie, which the last winner keeps.
+const TIE: f64 = 1e-6;
+const BYTES_MAX: u64 = 1 << 44;
+
+pub struct Simulation {
+    pub heading: String,
+    pub collective: Collective,
+    pub sizes: Vec<u64>,
+    /// Says which of the sizes that were asked for had to be changed.
+    pub changed_sizes: Option<String>,
+    /// The index of the size that is explained.
+    pub focus: usize,
+    /// For each size; none for what is no collective.
+    pub bounds: Vec<Option<Bound>>,
+    pub bus_factor: f64,
+    /// The fastest at the size in focus first.
+    pub entries: Vec<Ranked>,
+    /// Those that cannot serve the call, with the reason.
+    pub skipped: Vec<(String, String)>,
+    /// Those that did not pass the check.
+    pub refused: Vec<(String, Report)>,
+}
+
+pub struct Ranked {
+    pub candidate: Candidate,
+    pub timed: Timed,
+}
+
+/// A run of sizes with one winner.
+pub struct WinningRange {
+    pub sizes: Range<usize>,
+    /// An index into the entries.
+    pub winner: usize,
+    /// The size at which it overtakes the winner before it.
+    pub crossover: Option<f64>,
+}
+
+/// One simulation for each heading among the candidates. The size in `focus` is the one that is
+/// explained; by default it is the largest.
+pub fn simulate(
+    simulator: &Simulator<'_>,
+    candidates: Vec<Candidate>,
+    sizes: &[u64],
+    focus: Option<u64>,
+    listener: &dyn Listener,
+) -> Result<Vec<Simulation>> {
+    let ranks = simulator.topology.ranks();
+    if let Some(root) = simulator.root.filter(|root| root.0 >= ranks) {
+        bail!("root {root} is not one of the {ranks} ranks");
+    }
+    simulator.options.validate()?;
+    let sizes = sizes
+        .iter()
+        .copied()
+        .chain(focus)
+        .sorted()
+        .dedup()
+        .collect_vec();
+    let Some(&largest) = sizes.last() else {
+        bail!("there is no size to simulate")
+    };
+    ensure!(
+        largest <= BYTES_MAX,
+        "a size is past the limit of {}",
+        sizes::name(BYTES_MAX as f64)
+    );
+    let mut groups: IndexMap<String, Vec<Candidate>> = IndexMap::new();
+    for candidate in candidates {
+        groups
+            .entry(candidate.heading.clone())
+            .or_default()
+            .push(candidate);
+    }
+    let run = |group| Simulation::new(simulator, group, &sizes, focus.unwrap_or(largest), listener);
+    let all: Vec<Simulation> = groups.into_values().map(run).try_collect()?;
+    if all
+        .iter()
+        .all(|it| it.entries.is_empty() && it.refused.is_empty())
+    {
+        let reasons = all.iter().flat_map(|it| &it.skipped).map(|(_, why)| why);
+        bail!("{}", reasons.unique().join("\n"));
+    }
+    Ok(all)
+}
+
+impl Simulation {
+    /// That of the checks which the candidates of these had to pass.
+    pub fn verdict(all: &[Self]) -> Verdict {
+        let verdicts = all
+            .iter()
+            .flat_map(|it| &it.refused)
+            .map(|(_, report)| report.verdict());
+        verdicts
+            .max_by_key(|&it| it == Verdict::Fail)
+            .unwrap_or(Verdict::Ok)
+    }
+
+    /// `candidates` have one heading. `focus` is one of `wanted`.
+    fn new(
+        simulator: &Simulator<'_>,
+        candidates: Vec<Candidate>,
+        wanted: &[u64],
+        focus: u64,
+        listener: &dyn Listener,
+    ) -> Result<Self> {
+        let (first, ranks) = (&candidates[0], simulator.topology.ranks());
+        let (collective, case) = (first.collective, simulator.case(first.collective));
+        let bytes_per_count = Size::FLOAT_BYTES * collective.parts(ranks);
+        let real = |&bytes: &u64| match &first.target.source {
+            TargetSource::Trace(workload) => workload.bytes(),
+            _ if collective == Collective::Barrier => 0,
+            _ => sizes::count(bytes, bytes_per_count, 1) * bytes_per_count,
+        };
+        let sizes = wanted.iter().map(real).dedup().collect_vec();
+        let bounds =
+            (collective != Collective::Custom).then(|| Bounds::new(simulator.topology, &case));
+        let bound = |&bytes: &u64| {
+            Some(bounds.as_ref()?.at(&size(first, &case, bytes))).filter(|it| it.seconds > 0.0)
+        };
+        let mut simulation = Self {
+            heading: first.heading.clone(),
+            collective,
+            changed_sizes: sizes::changes(&first.heading, wanted.iter().map(|it| (*it, real(it)))),
+            focus: sizes.partition_point(|&bytes| bytes < real(&focus)),
+            bounds: sizes.iter().map(bound).collect(),
+            bus_factor: collective.bus_factor(ranks),
+            sizes,
+            entries: Vec::new(),
+            skipped: Vec::new(),
+            refused: Vec::new(),
+        };
+        for candidate in candidates {
+            listener.progress(&format!("timing {}", candidate.target.name));
+            match simulator.time(&candidate, &simulation.sizes) {
+                Ok(timed) => simulation.entries.push(Ranked { candidate, timed }),
+                Err(SkipReason::Unfit(why)) => {
+                    simulation.skipped.push((candidate.target.name, why))
+                }
+                Err(SkipReason::Wrong(report)) => {
+                    simulation.refused.push((candidate.target.name, report))
+                }
+                Err(SkipReason::Invalid(error)) => return Err(error),
+            }
+        }
+        let seconds = |entry: &Ranked| {
+            entry
+                .at(simulation.focus)
+                .map_or(f64::INFINITY, |it| it.seconds)
+        };
+        simulation
+            .entries
+            .sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
+        Ok(simulation)
+    }
+
+    /// The entries that serve a size, as indices with their seconds, the fastest first.
+    pub fn ranking(&self, size: usize) -> Vec<(usize, f64)> {
+        let entries = self.entries.iter().enumerate();
+        let timed = entries.filter_map(|(index, entry)| Some((index, entry.at(size)?.seconds)));
+        timed.sorted_by(|a, b| a.1.total_cmp(&b.1)).collect()
+    }
+
+    pub fn winning_ranges(&self) -> Vec<WinningRange> {
+        let mut winning_ranges: Vec<WinningRange> = Vec::new();
+        for size in 0..self.sizes.len() {
+            let Some(&(winner, best)) = self.ranking(size).first() else {
+                continue;
+            };
+            let last = winning_ranges
+                .last_mut()
+                .filter(|last| last.sizes.end == size);
+            let holds = |last: &WinningRange| {
+                self.entries[last.winner]
+                    .at(size)
+                    .is_some_and(|it| it.seconds <= best * (1.0 + TIE))
+            };
+            match last {
+                Some(last) if holds(last) => last.sizes.end += 1,
+                last => {
+                    let crossover = last.map(|last| self.crossover(last.winner, winner, size));
+                    winning_ranges.push(WinningRange {
+                        sizes: size..size + 1,
+                        winner,
+                        crossover,
+                    });
+                }
+            }
+        }
+        winning_ranges
+    }
+
+    /// Where the two times meet if both are linear in the bytes between `size` and the one before.
+    fn crossover(&self, old: usize, new: usize, size: usize) -> f64 {
+        let lead =
+            |size| Some(self.entries[new].at(size)?.seconds - self.entries[old].at(size)?.seconds);
+        let share = lead(size - 1)
+            .zip(lead(size))
+            .map_or(1.0, |(before, after)| before / (before - after));
+        let (low, high) = (self.sizes[size - 1] as f64, self.sizes[size] as f64);
+        (low + (high - low) * share.clamp(0.0, 1.0)).round()
+    }
+
+    /// How many times the lower bound a point takes.
+    pub fn distance(&self, point: &TimedPoint, size: usize) -> Option<f64> {
+        Some(point.seconds / self.bounds[size].as_ref()?.seconds)
+    }
+
+    pub fn busbw(&self, point: &TimedPoint, size: usize) -> f64 {
+        point.algbw(self.sizes[size]) * self.bus_factor
+    }
+
+    /// A name without the collective, which the heading gives.
+    pub fn short<'a>(&self, name: &'a str) -> &'a str {
+        let rest = name
+            .strip_prefix(&self.heading)
+            .and_then(|it| it.strip_prefix('/'));
+        rest.filter(|it| !it.contains('.')).unwrap_or(name)
+    }
+}
+
+impl Ranked {
+    pub fn at(&self, size: usize) -> Option<&TimedPoint> {
+        self.timed.points[size].as_ref()
+    }
+}

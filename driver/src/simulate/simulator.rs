@@ -1,0 +1,108 @@
+//! The machine and the settings of a simulation.
+
+use quadrille_algos::Library;
+use quadrille_check::Report;
+use quadrille_schedule::{BuildError, Case, Collective, Counts, Placement, Rank, Schedule, Size};
+use quadrille_timing::Options;
+use quadrille_topo::{Scenario, Topology};
+
+use super::candidate::Candidate;
+use crate::gate::Gate;
+use crate::selection::inlined_ops;
+use crate::sizes;
+use crate::target::TargetSource;
+
+/// An algorithm that was not asked for by name is left out above this: a ring of 1,024 ranks fits.
+pub(super) const UNNAMED_OPS_MAX: usize = 1 << 23;
+
+/// What all candidates are timed on.
+pub struct Simulator<'a> {
+    pub library: &'a Library,
+    pub topology: &'a Topology,
+    /// How the job lies on it, and what is broken.
+    pub scenario: &'a Scenario,
+    pub options: Options,
+    /// Without one, rank 0, or the root that a file implies.
+    pub root: Option<Rank>,
+    /// Without one, out of place unless only in place will do.
+    pub placement: Option<Placement>,
+    /// Whether even the library's largest schedules are checked in full.
+    pub checks_all: bool,
+}
+
+/// Why there is no time.
+pub enum SkipReason {
+    /// Its preconditions fail, or it is too large.
+    Unfit(String),
+    /// The check found a fault, or could not decide.
+    Wrong(Report),
+    Invalid(anyhow::Error),
+}
+
+impl Simulator<'_> {
+    /// The operations that one simulation goes through.
+    pub fn timed_ops(&self, schedule: &Schedule) -> usize {
+        inlined_ops(schedule).saturating_mul(self.options.segments as usize)
+    }
+
+    /// The call that candidates of this collective serve.
+    pub fn case(&self, collective: Collective) -> Case {
+        let placement = self.placement.filter(|_| collective.has_in_place_form());
+        Case {
+            root: self.root_of(collective),
+            placement: placement.unwrap_or(Placement::OutOfPlace),
+            ..Case::new(collective, self.topology.layout().clone())
+        }
+    }
+
+    pub(super) fn root_of(&self, collective: Collective) -> Rank {
+        Gate::SIM
+            .root(self.root, collective)
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+}
+
+/// A count that the schedule's chunks do not divide is rounded up, as its caller would have to pad it.
+pub fn size(candidate: &Candidate, case: &Case, bytes: u64) -> Size {
+    let parts = case.collective.parts(case.ranks());
+    let (count, element_bytes) = match &candidate.target.source {
+        TargetSource::Trace(workload) => (0, workload.element_bytes()),
+        _ => (
+            sizes::count(bytes, Size::FLOAT_BYTES * parts, 1),
+            Size::FLOAT_BYTES,
+        ),
+    };
+    let counts = Counts::Uniform(count.next_multiple_of(case.granule().into()));
+    Size {
+        counts,
+        element_bytes,
+    }
+}
+
+pub(super) fn too_large(candidate: &Candidate) -> SkipReason {
+    SkipReason::Unfit(format!(
+        "`{}` has over {UNNAMED_OPS_MAX} operations here, so it is timed only if named",
+        candidate.target.name
+    ))
+}
+
+impl From<BuildError> for SkipReason {
+    fn from(error: BuildError) -> Self {
+        match error {
+            BuildError::Precondition(why) | BuildError::TooLarge(why) => Self::Unfit(why),
+            error => Self::Invalid(error.into()),
+        }
+    }
+}
+
+impl From<quadrille_timing::Error> for SkipReason {
+    fn from(error: quadrille_timing::Error) -> Self {
+        match error {
+            quadrille_timing::Error::Faulty(report) => Self::Wrong(report),
+            // A file that is stuck at a size that it declares has failed its check already.
+            error => Self::Unfit(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Checks and times one candidate at many sizes.
+
+use quadrille_check::{Finding, Report, Verdict, check_msccl};
+use quadrille_schedule::{Choice, Placement, Rank, Schedule, Size};
+use quadrille_timing::Timer;
+use quadrille_timing::nccl::Model;
+use rayon::prelude::*;
+
+use super::candidate::{Candidate, nccl_settings};
+use super::check::{self, CheckExtent};
+use super::point::TimedPoint;
+use super::simulator::{Simulator, SkipReason, UNNAMED_OPS_MAX, size, too_large};
+use crate::selection::inlined_ops;
+use crate::sizes;
+use crate::target::TargetSource;
+
+/// Bounds the memory of the sizes that are timed side by side.
+const OPS_IN_FLIGHT_MAX: usize = 1 << 25;
+
+pub struct Timed {
+    /// One for each size, unless the candidate cannot serve that size.
+    pub points: Vec<Option<TimedPoint>>,
+    pub placement: Placement,
+    pub checked: CheckExtent,
+    pub warnings: Vec<Finding>,
+    pub notes: Vec<String>,
+}
+
+impl Simulator<'_> {
+    /// `sizes` must rise.
+    pub(super) fn time(&self, candidate: &Candidate, sizes: &[u64]) -> Result<Timed, SkipReason> {
+        let mut timed = Timed {
+            points: Vec::new(),
+            placement: self.placement.unwrap_or(Placement::OutOfPlace),
+            checked: CheckExtent::Full,
+            warnings: Vec::new(),
+            notes: Vec::new(),
+        };
+        match &candidate.target.source {
+            TargetSource::Nccl(choice) => return self.model(choice, sizes, timed),
+            TargetSource::Msccl(file) => {
+                timed.admit(check_msccl(file, self.root)?.report)?;
+                let outside = sizes.iter().filter(|it| !file.bytes().contains(it)).count();
+                timed.notes.extend((outside > 0).then(|| format!("{outside} of the sizes are outside its `minBytes` and `maxBytes`, so a runtime would not use it there")));
+            }
+            TargetSource::Trace(workload) => timed.notes.clone_from(&workload.notes),
+            TargetSource::Script(_) | TargetSource::Auto(_) => {}
+        }
+        let mut unfit = None;
+        while let Some(&first) = sizes.get(timed.points.len()) {
+            let (built, last) = self.build(candidate, first);
+            let rest = &sizes[timed.points.len()..];
+            let served = &rest[..rest.partition_point(|&it| it <= last).max(1)];
+            match built.and_then(|it| self.check_and_time(candidate, &it, served, &mut timed)) {
+                Ok(points) => timed.points.extend(points.into_iter().map(Some)),
+                Err(SkipReason::Unfit(why)) => {
+                    timed.points.extend(served.iter().map(|_| None));
+                    unfit.get_or_insert((first, why));
+                }
+                Err(reason) => return Err(reason),
+            }
+        }
+        if timed.points.iter().flatten().any(|it| it.is_coarse) {
+            let note = "so many messages meet that links were shared out in steps, which can add a few percent";
+            timed.notes.push(note.to_owned());
+        }
+        match (unfit, timed.points.iter().filter(|it| it.is_none()).count()) {
+            (Some((_, why)), missing) if missing == sizes.len() => {
+                return Err(SkipReason::Unfit(why));
+            }
+            (Some((first, why)), missing) => timed.notes.push(format!(
+                "not timed at {missing} size(s), first at {}: {why}",
+                sizes::name(first as f64)
+            )),
+            (None, _) => {}
+        }
+        Ok(timed)
+    }
+
+    fn model(&self, choice: &Choice, sizes: &[u64], mut timed: Timed) -> Result<Timed, SkipReason> {
+        let (pattern, pins) = nccl_settings(choice).map_err(SkipReason::Invalid)?;
+        let unfit = |error: quadrille_timing::nccl::Error| SkipReason::Unfit(error.to_string());
+        let model = Model::new(self.topology, pattern).map_err(unfit)?;
+        for &bytes in sizes {
+            let prediction = model.predict(bytes, &pins).map_err(unfit)?;
+            timed.points.push(Some(TimedPoint::modelled(prediction)));
+        }
+        let is_moved = pattern
+            .collective()
+            .is_some_and(|it| self.root_of(it) != Rank(0));
+        timed
+            .notes
+            .extend(is_moved.then(|| "the model's root is rank 0".to_owned()));
+        timed.checked = CheckExtent::Model;
+        Ok(timed)
+    }
+
+    fn check_and_time(
+        &self,
+        candidate: &Candidate,
+        schedule: &Schedule,
+        sizes: &[u64],
+        timed: &mut Timed,
+    ) -> Result<Vec<TimedPoint>, SkipReason> {
+        if inlined_ops(schedule) > UNNAMED_OPS_MAX && !candidate.is_named {
+            return Err(too_large(candidate));
+        }
+        let (report, checked) = match &candidate.target.source {
+            TargetSource::Script(script) | TargetSource::Auto(script) => {
+                check::of_algorithm(self, script, schedule)
+            }
+            TargetSource::Trace(_) => (check::of_callees(schedule), CheckExtent::Trace),
+            _ => (Report::default(), CheckExtent::Full),
+        };
+        timed.admit(report)?;
+        if checked != CheckExtent::Full {
+            timed.checked = checked;
+        }
+        timed.placement = schedule.case().placement;
+        if schedule.case().granule() > 1 {
+            let (case, parts) = (
+                schedule.case(),
+                candidate.collective.parts(schedule.case().ranks()),
+            );
+            let padded = |&bytes: &u64| {
+                let count = size(candidate, case, bytes).counts.get(0)?;
+                Some((bytes, count * parts * Size::FLOAT_BYTES))
+            };
+            (timed.notes).extend(sizes::changes("it", sizes.iter().filter_map(padded)));
+        }
+        let timer = Timer::new(schedule, self.topology, self.options)?;
+        let time = |&bytes: &u64| {
+            Ok(TimedPoint::simulated(
+                &timer,
+                &timer.time(&size(candidate, schedule.case(), bytes))?,
+            ))
+        };
+        let mut points = Vec::new();
+        for batch in sizes.chunks((OPS_IN_FLIGHT_MAX / self.timed_ops(schedule).max(1)).max(1)) {
+            points.extend(
+                batch
+                    .par_iter()
+                    .map(time)
+                    .collect::<Result<Vec<_>, SkipReason>>()?,
+            );
+        }
+        Ok(points)
+    }
+}
+
+impl Timed {
+    fn admit(&mut self, report: Report) -> Result<(), SkipReason> {
+        if report.verdict() != Verdict::Ok {
+            return Err(SkipReason::Wrong(report));
+        }
+        for warning in report.findings {
+            if !self.warnings.iter().any(|known| known.is_like(&warning)) {
+                self.warnings.push(warning);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! What a tuning has chosen.
+
+use itertools::Itertools;
+use quadrille_schedule::Collective;
+use serde::Serialize;
+
+use super::groups::TunedGroup;
+use super::ranking::{WonSizes, geometric_mean};
+
+/// A file, and what it chooses.
+pub struct Tuned {
+    /// The machine, the job, and how they were timed.
+    pub title: String,
+    pub text: String,
+    pub wins: Vec<TunedChoice>,
+    /// How to use it, and what to know first.
+    pub advice: Vec<String>,
+}
+
+/// One choice of the file.
+#[derive(Serialize)]
+pub struct TunedChoice {
+    pub collective: &'static str,
+    pub level: String,
+    pub ranks: u32,
+    pub nodes: usize,
+    pub bytes_min: u64,
+    pub bytes_max: Option<u64>,
+    pub algorithm: String,
+    /// What has these calls without the file, if that is known.
+    pub instead_of: Vec<String>,
+    pub speedup: Option<f64>,
+    /// Whether NCCL's own collective goes first where it is at hand.
+    pub nccl_first: bool,
+    pub speedup_over_nccl: Option<f64>,
+    /// The speedup in each of its cells.
+    #[serde(skip)]
+    pub gains: Vec<f64>,
+}
+
+impl TunedChoice {
+    pub(super) fn new(
+        collective: Collective,
+        group: &TunedGroup,
+        span: &WonSizes,
+        name: impl Fn(usize) -> String,
+    ) -> Self {
+        Self {
+            collective: collective.name(),
+            level: group.level().to_string(),
+            ranks: group.ranks(),
+            nodes: group.nodes(),
+            bytes_min: *span.bytes.start(),
+            bytes_max: Some(*span.bytes.end()).filter(|&end| end < u64::MAX),
+            algorithm: name(span.winner),
+            instead_of: span
+                .incumbents
+                .iter()
+                .copied()
+                .unique()
+                .map(&name)
+                .collect(),
+            speedup: geometric_mean(&span.gains),
+            nccl_first: false,
+            speedup_over_nccl: geometric_mean(&span.gains_on_rival),
+            gains: span.gains.clone(),
+        }
+    }
+}

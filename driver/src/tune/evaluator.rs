@@ -1,0 +1,341 @@
+//! Times candidates as selection would reach them: as `auto`, under a rule that names one.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Result, anyhow};
+use itertools::Itertools;
+use quadrille_algos::Library;
+use quadrille_check::{Kind, Runtime, Verdict};
+use quadrille_exec::Backend;
+use quadrille_schedule::{
+    BuildError, Case, Choice, Collective, Counts, Lengths, Schedule, Size, instantiate, rule_text,
+    rules_file,
+};
+use quadrille_timing::nccl::{Model, Pattern, Pins};
+use quadrille_timing::{Mode, Options, Timer};
+use quadrille_topo::Topology;
+use rayon::prelude::*;
+
+use super::groups::TunedGroup;
+use super::ranking::Curve;
+use super::shortlist;
+use crate::gate::{FailedCheck, Gate};
+use crate::sizes;
+
+/// A larger challenger takes too long to time at every size. A ring has this many on 400 ranks.
+const OPS_MAX: usize = 1 << 20;
+/// No alltoall is small, the built-in one included. This admits the plain one on 1,024 ranks.
+const ALLTOALL_OPS_MAX: usize = 5 << 19;
+
+pub enum TimingMethod {
+    /// The first mode decides, and the others can veto.
+    Simulate(Vec<Mode>),
+    Measure(Backend, Measure),
+}
+
+/// Runs an algorithm under a rules file on this machine, and gives its seconds at each size.
+pub type Measure = fn(TimedCalls<'_>, &Choice, &str, Backend) -> Result<Vec<f64>>;
+
+/// Which of a candidate's timings this is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TimingPass {
+    Only,
+    /// It needs only the mode that decides.
+    First,
+    /// The first has checked the schedule, unless that is made for real counts.
+    Second,
+}
+
+pub struct Evaluator {
+    pub library: Library,
+    method: TimingMethod,
+    too_large: Mutex<BTreeSet<String>>,
+}
+
+/// Calls of one collective on one group.
+#[derive(Clone, Copy)]
+pub struct TimedCalls<'a> {
+    pub collective: Collective,
+    pub group: &'a TunedGroup,
+    pub sizes: &'a [u64],
+    /// The `[[rule]]`s for their sub-collectives.
+    pub rules: &'a str,
+}
+
+impl TimedCalls<'_> {
+    pub fn case(&self) -> Case {
+        Case::new(self.collective, self.group.layout.clone())
+    }
+
+    pub fn bytes_per_count(&self) -> u64 {
+        self.collective.parts(self.group.ranks()) * Size::FLOAT_BYTES
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = u64> {
+        let per_count = self.bytes_per_count();
+        self.sizes
+            .iter()
+            .map(move |&bytes| sizes::count(bytes, per_count, 1))
+    }
+}
+
+impl Evaluator {
+    pub fn new(library: Library, method: TimingMethod) -> Self {
+        let too_large = Mutex::default();
+        Self {
+            library,
+            method,
+            too_large,
+        }
+    }
+
+    /// How many times faster a challenger must be, for that to be more than noise.
+    pub fn margin(&self) -> f64 {
+        match self.method {
+            TimingMethod::Simulate(_) => 1.02,
+            TimingMethod::Measure(..) => 1.15,
+        }
+    }
+
+    /// A curve for each of `choices`.
+    pub fn time_all(&self, calls: TimedCalls<'_>, choices: &[Choice]) -> Result<Vec<Curve>> {
+        self.for_each(choices.len(), |index| {
+            self.time_one(calls, &choices[index], TimingPass::Only, false)
+        })
+    }
+
+    /// Likewise, but infinite where a candidate has no chance. The `incumbents` are timed at every
+    /// size, however large they are.
+    pub fn time_promising(
+        &self,
+        calls: TimedCalls<'_>,
+        choices: &[Choice],
+        incumbents: &[usize],
+    ) -> Result<Vec<Curve>> {
+        let time = |index: usize, sizes: &[u64], pass| {
+            let is_needed = incumbents.contains(&index);
+            self.time_one(
+                TimedCalls { sizes, ..calls },
+                &choices[index],
+                pass,
+                is_needed,
+            )
+        };
+        // Noise can last for a whole run, so a challenger's worse one must beat an incumbent's better.
+        if matches!(self.method, TimingMethod::Measure(..)) {
+            let once = || {
+                self.for_each(choices.len(), |index| {
+                    time(index, calls.sizes, TimingPass::Only)
+                })
+            };
+            let runs = once()?.into_iter().zip(once()?).enumerate();
+            let merge = |(index, (first, second)): (usize, (Curve, Curve))| {
+                let pick = if incumbents.contains(&index) {
+                    f64::min
+                } else {
+                    f64::max
+                };
+                let pairs = first.0[0].iter().zip(&second.0[0]);
+                Curve(vec![pairs.map(|(&a, &b)| pick(a, b)).collect()])
+            };
+            return Ok(runs.map(merge).collect());
+        }
+        let probes = shortlist::probes(calls.sizes);
+        let probed = self.for_each(choices.len(), |index| {
+            Ok(time(index, &probes, TimingPass::First)?.0.swap_remove(0))
+        })?;
+        let promising = shortlist::promising(calls.sizes, &probed);
+        self.for_each(choices.len(), |index| {
+            let is_whole = incumbents.contains(&index) && probed[index][0].is_finite();
+            let sizes = if is_whole {
+                calls.sizes
+            } else {
+                &promising[index]
+            };
+            if sizes.is_empty() {
+                return Ok(Curve::absent(calls.sizes));
+            }
+            Ok(time(index, sizes, TimingPass::Second)?.widened(sizes, calls.sizes))
+        })
+    }
+
+    /// Measurements would disturb each other. Simulations go a few at a time, which bounds their memory.
+    fn for_each<T: Send>(
+        &self,
+        count: usize,
+        time: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let at_once = match self.method {
+            TimingMethod::Measure(..) => 1,
+            TimingMethod::Simulate(_) => rayon::current_num_threads(),
+        };
+        let batch = |first: usize| {
+            let indices = first..count.min(first + at_once);
+            indices.into_par_iter().map(&time).collect::<Vec<_>>()
+        };
+        (0..count).step_by(at_once).flat_map(batch).collect()
+    }
+
+    /// NCCL's own collective, if it can be timed here.
+    pub fn time_nccl(&self, calls: TimedCalls<'_>) -> Result<Option<Curve>> {
+        let seconds = match (&self.method, &calls.group.topology) {
+            (&TimingMethod::Measure(backend @ Backend::Nccl, measure), _) => measure(
+                calls,
+                &Choice::nccl(calls.collective),
+                &rules_file("", ""),
+                backend,
+            )?,
+            (TimingMethod::Simulate(_), Some(topology)) => {
+                let model = Model::new(topology, Pattern::try_from(calls.collective)?)?;
+                let seconds =
+                    |&bytes: &u64| Ok(model.predict(bytes, &Pins::default())?.time_us * 1e-6);
+                calls.sizes.iter().map(seconds).collect::<Result<_>>()?
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Curve(vec![seconds])))
+    }
+
+    pub fn omissions(&self) -> Option<String> {
+        let names = self
+            .too_large
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let listed = names.iter().join(", ");
+        (!names.is_empty())
+            .then(|| format!("not tried where they have too many operations: {listed}"))
+    }
+
+    fn time_one(
+        &self,
+        calls: TimedCalls<'_>,
+        choice: &Choice,
+        pass: TimingPass,
+        is_needed: bool,
+    ) -> Result<Curve> {
+        let own = rule_text(
+            calls.collective,
+            &calls.group.layout,
+            &(0..=u64::MAX),
+            &[choice.to_string()],
+        );
+        let rules = rules_file("", &(own + calls.rules));
+        let mut library = self.library.clone().with_rules_text("candidate", &rules)?;
+        if !is_needed {
+            library = library.with_ops_max(match calls.collective {
+                Collective::Alltoall => ALLTOALL_OPS_MAX,
+                _ => OPS_MAX,
+            });
+        }
+        let counts = calls.counts().collect_vec();
+        let schedules =
+            match self.admit(&library, choice, &calls.case(), pass == TimingPass::Second) {
+                Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {
+                    let exact = |count: &u64| {
+                        let lengths = Lengths::Exact(Counts::Uniform(*count));
+                        let schedule = self.admit(
+                            &library,
+                            choice,
+                            &Case {
+                                lengths,
+                                ..calls.case()
+                            },
+                            false,
+                        )?;
+                        Ok((schedule, vec![*count]))
+                    };
+                    counts.iter().map(exact).collect::<Result<_>>()?
+                }
+                general => vec![(general?, counts)],
+            };
+        match (&self.method, &calls.group.topology) {
+            (TimingMethod::Simulate(modes), Some(topology)) => {
+                let in_mode = |&mode: &Mode| {
+                    let each = schedules.iter().map(|(schedule, counts)| {
+                        simulate(schedule.as_ref(), counts, topology, mode)
+                    });
+                    each.flatten_ok().collect::<Result<Vec<f64>>>()
+                };
+                let modes = if pass == TimingPass::First {
+                    &modes[..1]
+                } else {
+                    modes
+                };
+                Ok(Curve(modes.iter().map(in_mode).try_collect()?))
+            }
+            (&TimingMethod::Measure(backend, measure), _)
+                if schedules.iter().all(|it| it.0.is_some()) =>
+            {
+                Ok(Curve(vec![measure(
+                    calls,
+                    &Choice::auto(calls.collective),
+                    &rules,
+                    backend,
+                )?]))
+            }
+            _ => Ok(Curve::absent(calls.sizes)),
+        }
+    }
+
+    /// The checked schedule, or `None` if `choice` cannot be selected for `case`.
+    fn admit(
+        &self,
+        library: &Library,
+        choice: &Choice,
+        case: &Case,
+        is_checked: bool,
+    ) -> Result<Option<Schedule>> {
+        let auto = Choice::auto(case.collective);
+        let schedule = match instantiate(library, &auto, case) {
+            Err(BuildError::TooLarge(_)) => {
+                let mut names = self
+                    .too_large
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner);
+                names.insert(choice.name.clone());
+                return Ok(None);
+            }
+            schedule => schedule?,
+        };
+        if is_checked {
+            return Ok(Some(schedule));
+        }
+        let (report, _) = Gate::TUNE.check(&schedule, Runtime::Mpi);
+        match report.verdict() {
+            Verdict::Ok => Ok(Some(schedule)),
+            _ if report.findings.iter().any(|it| it.kind == Kind::Selection) => Ok(None),
+            _ => Err(anyhow!(FailedCheck {
+                name: choice.to_string(),
+                report
+            })),
+        }
+    }
+}
+
+fn simulate(
+    schedule: Option<&Schedule>,
+    counts: &[u64],
+    topology: &Topology,
+    mode: Mode,
+) -> Result<Vec<f64>> {
+    let Some(schedule) = schedule else {
+        return Ok(vec![f64::INFINITY; counts.len()]);
+    };
+    let timer = Timer::new(
+        schedule,
+        topology,
+        Options {
+            mode,
+            ..Options::default()
+        },
+    )?;
+    let time = |&(repeats, &count): &(usize, &u64)| {
+        let size = Size::of_floats(Counts::Uniform(count));
+        Ok(vec![timer.seconds(&size)?; repeats])
+    };
+    // The smallest sizes all come to one element a part.
+    let distinct = counts.iter().dedup_with_count().collect_vec();
+    let times: Vec<Result<_>> = distinct.par_iter().map(time).collect();
+    times.into_iter().flatten_ok().collect()
+}

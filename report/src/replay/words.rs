@@ -1,0 +1,87 @@
+//! Phrases that all forms of the report share.
+
+use itertools::Itertools;
+use quadrille_check::rank_list;
+use quadrille_schedule::text::counted;
+use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, Role, Step, Verdict};
+use quadrille_traces::evidence::{Frame, Progress};
+
+pub use crate::html::lanes::role_name as role;
+
+/// How many of a claim's sources, and how many hosts, are named in a sentence.
+const NAMED_MAX: usize = 3;
+
+/// Who is to blame and where they ran, for a job that failed.
+pub fn blame(diagnosis: &Diagnosis) -> Option<String> {
+    let culprits = diagnosis.culprits();
+    if culprits.is_empty() {
+        return (diagnosis.verdict == Verdict::Fail)
+            .then(|| "none that the evidence convicts".to_owned());
+    }
+    let lanes = diagnosis
+        .lanes
+        .iter()
+        .filter(|lane| culprits.binary_search(&lane.rank).is_ok());
+    let hosts = some_of(lanes.filter_map(|lane| lane.host.as_ref()).unique());
+    let ranks = rank_list(culprits.iter().copied());
+    Some(if hosts.is_empty() {
+        ranks
+    } else {
+        format!("{ranks} on {hosts}")
+    })
+}
+
+/// A finding's message, unless the headline has said it.
+pub fn message<'a>(diagnosis: &Diagnosis, finding: &'a Finding) -> Option<&'a str> {
+    (!diagnosis.headline.starts_with(&finding.message)).then_some(&finding.message)
+}
+
+pub fn extent(diagnosis: &Diagnosis) -> String {
+    let seen = diagnosis
+        .lanes
+        .iter()
+        .filter(|lane| lane.role != Role::Unseen)
+        .count();
+    format!(
+        "read {} of {}",
+        counted(diagnosis.call_count, "call"),
+        counted(seen, "rank")
+    )
+}
+
+pub fn sources(claim: &Claim) -> String {
+    some_of(claim.citations.iter())
+}
+
+fn some_of(items: impl Iterator<Item = impl ToString>) -> String {
+    let mut items = items.map(|item| item.to_string());
+    let named = items.by_ref().take(NAMED_MAX).join("; ");
+    match items.count() {
+        0 => named,
+        rest => format!("{named}; and {rest} more"),
+    }
+}
+
+pub fn frame(frame: &Frame) -> String {
+    match frame.function.as_str() {
+        "" => format!("{}:{}", frame.file, frame.line),
+        function => format!("{}:{} in {function}", frame.file, frame.line),
+    }
+}
+
+pub fn call(step: &Step) -> String {
+    match step.number {
+        0 => step.call.clone(),
+        number => format!("#{number} {}", step.call),
+    }
+}
+
+pub fn progress(progress: Progress) -> &'static str {
+    match progress {
+        Progress::Unknown => "enqueued",
+        Progress::Open => "open",
+        Progress::Started => "started",
+        Progress::Failed => "failed",
+        Progress::Completed => "completed",
+    }
+}

@@ -1,0 +1,96 @@
+//! The report as one page that loads nothing else.
+
+mod axis;
+mod chart;
+mod map;
+mod timeline;
+
+use itertools::Itertools;
+use maud::{Markup, PreEscaped, html};
+use quadrille_driver::simulate::{Simulation, Simulator, TimedEvents};
+use quadrille_driver::target::TargetSource;
+
+use super::words;
+use crate::html::chunks;
+use crate::html::page::{finding_card, page, prose};
+use crate::units::duration;
+
+/// `panels` holds, for each simulation, what [`panel`] made of its recordings.
+pub fn render(
+    simulator: &Simulator<'_>,
+    simulations: &[Simulation],
+    panels: &[Vec<Markup>],
+) -> String {
+    let body = html! {
+        @for (simulation, panels) in simulations.iter().zip(panels) { (section(simulator, simulation, panels)) }
+        script { (PreEscaped(chunks::SCRIPT)) (PreEscaped(include_str!("sim.js"))) }
+    };
+    let title = simulations
+        .iter()
+        .map(|it| words::title(simulator, it))
+        .join("; ");
+    let style = [chunks::STYLE, include_str!("sim.css")].concat();
+    page(&title, "quadrille sim", &style, &body)
+}
+
+fn section(simulator: &Simulator<'_>, simulation: &Simulation, panels: &[Markup]) -> Markup {
+    let has_winners = simulation.entries.len() > 1 && simulation.sizes.len() > 1;
+    html! {
+        header {
+            h1 { (words::title(simulator, simulation)) }
+            p.muted { "quadrille sim: " (words::circumstances(simulator, simulation)) @for line in words::setting(simulator) { br; (prose(&line)) } }
+        }
+        @for (name, report) in &simulation.refused {
+            p { strong { (name) " is not ranked." } }
+            @for finding in &report.findings { (finding_card(finding)) }
+        }
+        @if !simulation.entries.is_empty() {
+            @if simulation.sizes.len() > 1 { (chart::render(simulation)) }
+            @if has_winners { h2 { "The fastest at each size" } (words::winning_ranges(simulation).html()) }
+            h2 { "At " (words::size(simulation, simulation.focus)) }
+            (words::at_focus(simulator.topology, simulation).html())
+        }
+        ul.muted {
+            @for line in words::bound(simulator, simulation).into_iter().chain(words::remarks(simulator, simulation)) { li { (prose(&line)) } }
+        }
+        @for (index, panel) in panels.iter().enumerate() {
+            details.panel name=(simulation.heading) open[index == 0] { (panel) }
+        }
+    }
+}
+
+/// One algorithm's pictures.
+pub fn panel(
+    simulator: &Simulator<'_>,
+    simulation: &Simulation,
+    recording: &TimedEvents<'_>,
+) -> Markup {
+    let TimedEvents {
+        entry,
+        schedule,
+        size,
+        timing,
+        ..
+    } = recording;
+    let has_data = !matches!(entry.candidate.target.source, TargetSource::Trace(_))
+        && simulation.sizes[simulation.focus] > 0;
+    let animation =
+        has_data.then(|| chunks::of_call(schedule, &size.counts, size.element_bytes as usize));
+    let path = entry
+        .at(simulation.focus)
+        .map(words::path)
+        .unwrap_or_default();
+    html! {
+        summary { strong { (entry.candidate.target.name) } " at " (words::size(simulation, simulation.focus)) ": " (duration(timing.seconds)) }
+        h3 { "Load on the links" }
+        (map::render(simulator.topology, timing))
+        (map::classes(simulator.topology, timing).html())
+        h3 { "Timeline" }
+        (timeline::render(recording))
+        @if !path.is_empty() { p.muted { "The critical path: " (path.join("; ")) "." } }
+        @if let Some(animation) = animation {
+            h3 { "Where each chunk is" }
+            (animation.unwrap_or_else(|| html! { p.muted { "This schedule is too large to follow; fewer ranks would show it." } }))
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What won where, and by how much.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use quadrille_check::{Report, Verdict};
+use quadrille_driver::tune::{Tuned, TunedChoice, geometric_mean};
+use quadrille_schedule::size_name;
+use serde::Serialize;
+
+use crate::json::{self, ReportJson};
+use crate::table::columns;
+use crate::terminal::{BOLD, DIM, PLAIN, paint, printable};
+
+fn shape(win: &TunedChoice) -> (u32, usize, &str) {
+    (win.ranks, win.nodes, &win.level)
+}
+
+fn cells(win: &TunedChoice) -> Vec<String> {
+    let last = |end: u64| size_name(if end % 2 == 1 { end + 1 } else { end });
+    let sizes = match (win.bytes_min, win.bytes_max) {
+        (0, None) => "all".to_owned(),
+        (start, None) => format!("from {}", size_name(start)),
+        (start, Some(end)) => format!("{} to {}", size_name(start), last(end)),
+    };
+    let nccl = if win.nccl_first { "nccl, else " } else { "" };
+    vec![
+        win.collective.to_owned(),
+        sizes,
+        format!("{nccl}{}", win.algorithm),
+        times(win.speedup),
+        win.instead_of.join(", "),
+        times(win.speedup_over_nccl),
+    ]
+}
+
+fn times(gain: Option<f64>) -> String {
+    gain.map_or(String::new(), |gain| format!("{gain:.2}x"))
+}
+
+pub fn text(tuned: &Tuned, output: &Path) -> String {
+    let has = |has_it: fn(&TunedChoice) -> bool| tuned.wins.iter().any(has_it);
+    let shown = match (
+        has(|it| it.speedup.is_some()),
+        has(|it| it.speedup_over_nccl.is_some()),
+    ) {
+        (_, true) => 6,
+        (true, false) => 5,
+        (false, false) => 3,
+    };
+    let headings = &["collective", "bytes", "winner", "gain", "over", "over NCCL"][..shown];
+    let mut text = format!("{}\n", tuned.title);
+    for wanted @ (ranks, _, level) in tuned.wins.iter().map(shape).unique() {
+        let wins = tuned
+            .wins
+            .iter()
+            .filter(|it| shape(it) == wanted)
+            .collect_vec();
+        let row = |win: &&TunedChoice| {
+            let is_as_before = win.instead_of == std::slice::from_ref(&win.algorithm);
+            (
+                if is_as_before { DIM } else { PLAIN },
+                cells(win)[..shown].to_vec(),
+            )
+        };
+        let table = columns(headings, &wins.iter().map(row).collect_vec(), |column| {
+            column == 3 || column == 5
+        });
+        let gains = wins
+            .iter()
+            .flat_map(|it| it.gains.iter().copied())
+            .collect_vec();
+        let gain = geometric_mean(&gains).map(|gain| format!(": {gain:.2}x in the geometric mean"));
+        let heading = paint(
+            BOLD,
+            &format!("{ranks} ranks, {level}{}", gain.unwrap_or_default()),
+        );
+        text += &format!("\n{heading}\n{table}\n");
+    }
+    let advice = tuned
+        .advice
+        .iter()
+        .map(|line| format!("\n  {}", printable(line)))
+        .join("");
+    format!("{text}\nwrote {}{advice}", output.display())
+}
+
+#[derive(Serialize)]
+struct TuneJson<'a> {
+    #[serde(flatten)]
+    report: ReportJson<'a>,
+    choices: &'a [TunedChoice],
+    remarks: &'a [String],
+}
+
+pub fn json(tuned: &Tuned) -> String {
+    json::render(TuneJson {
+        report: ReportJson::new(&Report::default(), Verdict::Ok),
+        choices: &tuned.wins,
+        remarks: &tuned.advice,
+    })
+}
