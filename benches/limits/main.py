@@ -1,4 +1,4 @@
-"""Tries each limit of docs/limits.md, and measures growth at ten times the usual size.
+"""Tries each limit of docs/reference/limits.md, and measures growth at ten times the usual size.
 
     python3 benches/limits/main.py target/release/quadrille [WORD]
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::common::{folder_with, line_in};
 
-const PAGE: &str = include_str!("../../docs/calibration.md");
+const PAGE: &str = include_str!("../../docs/reference/accuracy.md");
 /// The smallest size that nccl-tests may have rounded down from 64 MiB.
 const LARGE: f64 = 66e6;
 

@@ -84,7 +84,7 @@ fn every_bug_is_listed_here_and_in_the_docs_and_has_a_fix() {
     let bugs = BUGS.iter().map(|bug| bug.0).chain([NEEDS_FAULTS]);
     let listed = bugs.clone().flat_map(|file| [file.to_owned(), fixed(file)]);
     assert_eq!(files("examples/bugs"), listed.sorted().collect_vec());
-    let page = std::fs::read_to_string("docs/bugs.md").unwrap();
+    let page = std::fs::read_to_string("docs/start/bugs.md").unwrap();
     for file in bugs {
         assert!(
             page.contains(&format!("$ quadrille check examples/bugs/{file}")),

@@ -1,4 +1,4 @@
-//! Runs the examples in the README and in `docs/`.
+//! Runs the examples, and follows the links, in `docs/` and in the pages at the top level.
 //!
 //! Each page gets a fresh folder with a copy of `examples/`. A block fenced as `python NAME.star` or
 //! `toml NAME.toml` is written there. In a `console` block, each `$ quadrille` line is run, and must
@@ -10,12 +10,22 @@ use std::process::Command;
 use rayon::prelude::*;
 
 fn pages() -> Vec<PathBuf> {
-    let docs = std::fs::read_dir("docs")
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
-        .chain(["README.md".into()])
-        .collect()
+    let mut pages = pages_under(Path::new("docs"));
+    pages.extend(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(PathBuf::from));
+    pages
+}
+
+fn pages_under(folder: &Path) -> Vec<PathBuf> {
+    let mut pages = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            pages.extend(pages_under(&path));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            pages.push(path);
+        }
+    }
+    pages
 }
 
 #[test]
@@ -25,22 +35,21 @@ fn every_example_prints_what_its_page_says() {
 }
 
 #[test]
-fn every_link_leads_to_a_file() {
+fn every_link_leads_to_a_file_and_a_heading() {
     for page in pages() {
         let text = std::fs::read_to_string(&page).unwrap();
         let prose: String = text.split('`').step_by(2).collect();
-        for link in prose
-            .split("](")
-            .skip(1)
-            .filter(|link| !link.starts_with("http"))
-        {
-            let target = page.with_file_name(link.split([')', '#']).next().unwrap());
-            assert!(
-                target.exists(),
-                "{} links to {}",
-                page.display(),
-                target.display()
-            );
+        for rest in prose.split("](").skip(1) {
+            let link = rest.split(')').next().unwrap();
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = match file {
+                "" => page.clone(),
+                _ if file.starts_with("http") => continue,
+                _ => page.with_file_name(file),
+            };
+            let is_found = target.exists()
+                && (anchor.is_empty() || anchors(&target).iter().any(|it| it == anchor));
+            assert!(is_found, "{} links to {link}", page.display());
         }
     }
 }
@@ -53,6 +62,20 @@ fn output_must_match_in_order() {
     assert!(!is_printed(&["one", "three"], &printed));
     assert!(!is_printed(&["three", "...", "one"], &printed));
     assert!(!is_printed(&["two ... there"], &printed));
+}
+
+/// The anchors that GitHub gives to a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let text = std::fs::read_to_string(page).unwrap();
+    let prose = text.split("\n```").step_by(2).flat_map(str::lines);
+    prose
+        .filter_map(|line| line.strip_prefix('#'))
+        .map(|heading| {
+            let words = heading.trim_start_matches('#').trim().to_lowercase();
+            let is_dropped = |it: char| !it.is_alphanumeric() && !" -_".contains(it);
+            words.replace(is_dropped, "").replace(' ', "-")
+        })
+        .collect()
 }
 
 /// Returns how many commands it ran.

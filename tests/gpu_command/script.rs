@@ -77,7 +77,7 @@ fn refuses_a_machine_without_a_gpu_and_bad_usage() {
 #[test]
 fn the_commands_in_the_manual_work() {
     let gpus = Installation::new().unwrap();
-    let lines = include_str!("../../docs/gpu.md").lines();
+    let lines = include_str!("../../docs/guides/gpu.md").lines();
     let commands: Vec<_> = lines
         .filter_map(|line| line.strip_prefix("quadrille "))
         .collect();

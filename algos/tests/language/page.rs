@@ -1,4 +1,4 @@
-//! Holds the table of docs/library.md to the library.
+//! Holds the table of docs/reference/library.md to the library.
 
 use itertools::Itertools;
 use quadrille_algos::{Description, Library};
@@ -25,7 +25,7 @@ fn row(algorithm: &Description) -> String {
         .join(", ");
     let cost = algorithm.cost.as_ref().unwrap();
     format!(
-        "| [`{name}`](../algos/library/{name}.star){form} | {} | {requires} | {params} | `{}` | `{}` |\n",
+        "| [`{name}`](../../algos/library/{name}.star){form} | {} | {requires} | {params} | `{}` | `{}` |\n",
         summary.split_whitespace().join(" "),
         cost.steps,
         cost.bytes
@@ -35,7 +35,7 @@ fn row(algorithm: &Description) -> String {
 /// `QUADRILLE_UPDATE_DOCS=1` rewrites the table, which ends the page.
 #[test]
 fn the_table_is_what_the_algorithms_declare() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/library.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/library.md");
     let library = Library::new();
     let table = Library::names()
         .iter()

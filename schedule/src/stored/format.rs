@@ -1,4 +1,4 @@
-//! Version 1 of the schedule file, as `docs/export.md` describes it.
+//! Version 1 of the schedule file, as `docs/reference/schedule-files.md` describes it.
 //!
 //! These types are the format: files of every earlier release must still load into them. They name
 //! no type of the schedule in memory, so that it can change freely.
