@@ -8,6 +8,7 @@ The PyTorch backend needs no import: see `quadrille.distributed`.
 """
 
 from quadrille._commands import check, replay, simulate
+from quadrille._process import Source
 from quadrille._results import Diagnosis, Finding, Prediction, Report, Row
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Prediction",
     "Report",
     "Row",
+    "Source",
     "check",
     "replay",
     "simulate",

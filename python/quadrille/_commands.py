@@ -1,110 +1,181 @@
-"""`check`, `simulate` and `replay`.
+"""`check`, `simulate` and `replay`, whose keywords are the options of their commands."""
 
-Each runs the command in a process of its own, so a notebook can interrupt it and gets all of its
-memory back.
-"""
-
-import json
 import os
-import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
+from quadrille._process import Invocation, Source
 from quadrille._results import Diagnosis, Prediction, Report
 
 Path = str | os.PathLike[str]
-
-BAD_INPUT = 2
-VERDICTS = {0: "ok", 1: "fail", 3: "unknown"}
+Input = Path | Source
+Params = Mapping[str, int | str | bool]
 
 
 def check(
-    algorithm: Path,
+    algorithm: Input,
     *,
     ranks: int | None = None,
     layout: Sequence[int] | None = None,
-    params: Mapping[str, int | str | bool] | None = None,
-    rules: Path | None = None,
+    ranks_per_node: int | None = None,
+    topo: Input | None = None,
+    nodes: int | None = None,
+    fabric: Input | None = None,
+    map: str | Sequence[int] | None = None,
+    level: Mapping[str, Sequence[int]] | None = None,
+    root: int | None = None,
+    params: Params | None = None,
+    in_place: bool = False,
+    out_of_place: bool = False,
+    rules: Input | None = None,
+    explain: bool = False,
+    count: int | Sequence[int] | None = None,
+    collective: str | None = None,
     faults: bool = False,
+    policy: str | None = None,
+    runtime: str | None = None,
     strict: bool = False,
+    shard: str | None = None,
+    loosen: bool = False,
+    html: Path | None = None,
     flags: Sequence[str] = (),
 ) -> Report:
     """Checks an algorithm for hangs, races and wrong results.
 
-    `algorithm` is a library name or a file. With no `ranks` or `layout`, a sweep of many cases is
-    checked. `flags` are any others of `quadrille check`. Unusable input raises `ValueError`.
+    `algorithm` is a library name, a file or a `Source`. With no `ranks` or layout, a sweep of many
+    cases is checked. The keywords are the options of `quadrille check`, with `params` for `--set`.
+    `flags` are passed on as they are. Unusable input raises `ValueError`.
     """
-    options = _options(
-        ranks=ranks, layout=layout, rules=rules, faults=faults, strict=strict
-    )
-    options += [f"--set={name}={value}" for name, value in (params or {}).items()]
-    return Report(*_run("check", [*options, *flags], [algorithm]))
+    options = {
+        "ranks": ranks,
+        "layout": layout,
+        "ranks-per-node": ranks_per_node,
+        "topo": topo,
+        "nodes": nodes,
+        "fabric": fabric,
+        "map": map,
+        "level": level,
+        "root": root,
+        "set": params,
+        "in-place": in_place,
+        "out-of-place": out_of_place,
+        "rules": rules,
+        "explain": explain,
+        "count": count,
+        "collective": collective,
+        "faults": faults,
+        "policy": policy,
+        "runtime": runtime,
+        "strict": strict,
+        "shard": shard,
+        "loosen": loosen,
+        "html": html,
+    }
+    return Report(*_invocation("check", options, flags, [algorithm]).run())
 
 
 def simulate(
-    *algorithms: Path,
-    topo: Path,
-    nodes: int | None = None,
+    *algorithms: Input,
+    topo: Input,
     ranks: int | None = None,
+    ranks_per_node: int | None = None,
+    nodes: int | None = None,
+    fabric: Input | None = None,
+    map: str | Sequence[int] | None = None,
+    slow_link: Mapping[str, float] | None = None,
+    dead_link: str | Sequence[str] = (),
+    slow_rank: Mapping[int, float] | None = None,
     min_bytes: int | str | None = None,
     max_bytes: int | str | None = None,
     factor: int | None = None,
-    rules: Path | None = None,
+    step_bytes: int | str | None = None,
+    at: int | str | None = None,
+    mode: str | None = None,
+    channels: int | None = None,
+    segments: int | None = None,
+    root: int | None = None,
+    params: Params | None = None,
+    in_place: bool = False,
+    out_of_place: bool = False,
+    rules: Input | None = None,
+    check_all: bool = False,
+    html: Path | None = None,
+    trace: Path | None = None,
     flags: Sequence[str] = (),
 ) -> Prediction:
     """Checks the algorithms, and predicts their times on a topology's name or file.
 
-    Sizes are bytes or text such as `"64M"`. `flags` are any others of `quadrille sim`. Unusable
-    input raises `ValueError`.
+    The keywords are the options of `quadrille sim`, with `params` for `--set`, and `min_bytes`,
+    `max_bytes`, `factor` and `step_bytes` for `-b`, `-e`, `-f` and `-i`. Sizes are bytes or text
+    such as `"64M"`. `flags` are passed on as they are. Unusable input raises `ValueError`.
     """
-    options = _options(topo=topo, nodes=nodes, ranks=ranks, rules=rules)
-    sizes = {"-b": min_bytes, "-e": max_bytes, "-f": factor}
-    options += [f"{flag}={value}" for flag, value in sizes.items() if value is not None]
-    return Prediction(*_run("sim", [*options, *flags], algorithms))
+    options = {
+        "topo": topo,
+        "ranks": ranks,
+        "ranks-per-node": ranks_per_node,
+        "nodes": nodes,
+        "fabric": fabric,
+        "map": map,
+        "slow-link": slow_link,
+        "slow-rank": slow_rank,
+        "minbytes": min_bytes,
+        "maxbytes": max_bytes,
+        "stepfactor": factor,
+        "stepbytes": step_bytes,
+        "at": at,
+        "mode": mode,
+        "channels": channels,
+        "segments": segments,
+        "root": root,
+        "set": params,
+        "in-place": in_place,
+        "out-of-place": out_of_place,
+        "rules": rules,
+        "check-all": check_all,
+        "html": html,
+        "trace": trace,
+    }
+    dead_links = [dead_link] if isinstance(dead_link, str) else dead_link
+    flags = [*(f"--dead-link={link}" for link in dead_links), *flags]
+    return Prediction(*_invocation("sim", options, flags, algorithms).run())
 
 
-def replay(*paths: Path, flags: Sequence[str] = ()) -> Diagnosis:
+def replay(
+    *paths: Path,
+    markdown: Path | None = None,
+    html: Path | None = None,
+    emit: Path | None = None,
+    flags: Sequence[str] = (),
+) -> Diagnosis:
     """Reads the dumps and logs of a failed job, and names the rank that caused it.
 
-    `flags` are any of `quadrille replay`. Unusable input raises `ValueError`.
+    The keywords are the options of `quadrille replay`. `flags` are passed on as they are. Unusable
+    input raises `ValueError`.
     """
-    return Diagnosis(*_run("replay", flags, paths))
+    options = {"markdown": markdown, "html": html, "emit": emit}
+    return Diagnosis(*_invocation("replay", options, flags, paths).run())
 
 
-def _options(**values: object) -> list[str]:
-    def option(name: str, value: object) -> str:
+def _invocation(
+    command: str,
+    options: Mapping[str, object],
+    flags: Sequence[str],
+    inputs: Sequence[Input],
+) -> Invocation:
+    words = []
+    for name, value in options.items():
         if value is True:
-            return f"--{name}"
-        if isinstance(value, Iterable) and not isinstance(value, str):
-            value = ",".join(map(str, value))
-        return (
-            f"--{name}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
-        )
-
-    return [
-        option(*item)
-        for item in values.items()
-        if item[1] is not None and item[1] is not False
-    ]
+            words.append(f"--{name}")
+        elif isinstance(value, Mapping):
+            words += [f"--{name}={key}={_word(item)}" for key, item in value.items()]
+        elif value is not None and value is not False:
+            words.append(f"--{name}={_word(value)}")
+    sources = [it for it in (*inputs, *options.values()) if isinstance(it, Source)]
+    return Invocation(command, [*words, *flags], [_word(it) for it in inputs], sources)
 
 
-def _run(
-    command: str, options: Sequence[str], inputs: Sequence[Path]
-) -> tuple[str, Any]:
-    """The verdict and the JSON object."""
-    done = subprocess.run(
-        [sys.executable, "-m", "quadrille", command, *options, "--json", "--", *inputs],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
-    if done.returncode == BAD_INPUT:
-        raise ValueError(done.stderr.strip().removeprefix("error: "))
-    if done.returncode not in VERDICTS or not done.stdout:
-        raise RuntimeError(
-            f"`quadrille {command}` ended with {done.returncode}\n{done.stderr}"
-        )
-    return VERDICTS[done.returncode], json.loads(done.stdout)
+def _word(value: object) -> str:
+    if isinstance(value, os.PathLike | bytes):
+        return os.fsdecode(value)
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return str(value)

@@ -1,5 +1,7 @@
 """Views of what the commands print with `--json`."""
 
+import html
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
@@ -31,7 +33,14 @@ class Finding:
 
 
 class _Result:
-    def __init__(self, verdict: str, json: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        verdict: str,
+        json: dict[str, Any],
+        draw: Callable[[], str] | None = None,
+    ) -> None:
+        self._draw = draw
+        self._page: str | None = None
         self.json = json
         """The command's whole JSON object."""
         self.verdict = verdict
@@ -41,6 +50,23 @@ class _Result:
     def __bool__(self) -> bool:
         """Whether the verdict is `ok`, so that a test can assert the result itself."""
         return self.verdict == "ok"
+
+    def _repr_html_(self) -> str | None:
+        """The command's HTML page, for a notebook. It is drawn when it is first shown."""
+        if self._draw is None:
+            return None
+        try:
+            self._page = self._page or self._draw()
+        except (OSError, RuntimeError, ValueError) as error:
+            why = html.escape(f"The page cannot be drawn: {error}")
+            return f"<pre>{html.escape(repr(self))}</pre><p>{why}</p>"
+        # Without this base, a link within the page would load the notebook into the frame.
+        page = self._page.replace("<head>", '<head><base href="about:srcdoc">', 1)
+        style = "width: 100%; height: 40rem; border: 0; resize: vertical"
+        return (
+            f'<iframe title="Quadrille" sandbox="allow-scripts" style="{style}" '
+            f'srcdoc="{html.escape(page)}"></iframe>'
+        )
 
     def _show(self, summary: str, *details: str) -> str:
         return "\n".join(
