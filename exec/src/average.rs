@@ -1,12 +1,13 @@
 //! How an average is computed: each element is widened, the wide ones are summed by the schedule,
 //! and the sum is divided once. No sum of wide elements can overflow.
 
+use crate::limits::RANKS_MAX;
 use crate::{DataType, ReduceOp};
 
 /// Floats that have no type of greater range are multiplied by this, which is exact in the wide form.
-pub(crate) const SCALE: f32 = 1.0 / crate::join::RANKS_MAX as f32;
+pub(crate) const SCALE: f32 = 1.0 / RANKS_MAX as f32;
 
-const _: () = assert!(crate::join::RANKS_MAX.is_power_of_two());
+const _: () = assert!(RANKS_MAX.is_power_of_two());
 
 /// The form of an element while a call works on it: `lanes` numbers that are combined one by one.
 #[derive(Clone, Copy)]
@@ -30,6 +31,7 @@ impl Accumulator {
             F32 => (F64, 1),
             // The value, and the scaled value for when the first sum overflows.
             F64 => (F64, 2),
+            _ => panic!("no accumulator is listed for the type"),
         };
         Self { lane, lanes }
     }

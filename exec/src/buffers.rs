@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use quadrille_schedule::{Overlap, Placement};
 
-use crate::engine::{Span, overlapping};
+use crate::span::{Span, overlapping};
 use crate::{DataType, DeviceMemory, Element, Error};
 
 /// The input and output of a call. Each may be longer than the call needs.
@@ -123,9 +123,7 @@ impl RawBuffers {
 
 #[cold]
 fn too_short(name: &str, held: usize, needed: usize) -> Error {
-    Error::invalid(format!(
-        "the {name} holds {held} elements, but the call needs {needed}"
-    ))
+    invalid!("the {name} holds {held} elements, but the call needs {needed}")
 }
 
 /// Buffers that a [`Request`](crate::Request) can own, so that forgetting it cannot free them.

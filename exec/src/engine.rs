@@ -1,8 +1,9 @@
 //! Steps through a plan, whatever memory it is in and whatever carries its messages.
 
-use quadrille_schedule::{Memory, Overlap, Plan, Region, Step, Transfer};
+use quadrille_schedule::{Memory, Plan, Region, Step, Transfer};
 
 use crate::average::Conversion;
+use crate::span::{Span, overlapping};
 use crate::transport::Work;
 use crate::{Error, ReduceOp};
 
@@ -103,16 +104,6 @@ fn average(
     Ok(())
 }
 
-/// The addresses of an input and an output that share the buffer at `start`.
-#[inline]
-pub(crate) fn overlapping(start: usize, overlap: Overlap, element_bytes: usize) -> [usize; 2] {
-    let inner = start + overlap.inner_start * element_bytes;
-    match overlap.outer {
-        Memory::Input => [start, inner],
-        _ => [inner, start],
-    }
-}
-
 /// The four things that a plan is made of. Each takes effect after the one before.
 pub(crate) trait Stepper {
     fn copy(&mut self, from: Span, into: Span) -> Result<(), Error>;
@@ -129,13 +120,6 @@ pub(crate) trait Stepper {
 
     /// The spans are disjoint, and hold equally many elements.
     fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error>;
-}
-
-/// A run of bytes in host or device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Span {
-    pub address: usize,
-    pub bytes: usize,
 }
 
 /// Where the three buffers of one call are.

@@ -3,9 +3,24 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Cause, Event, Failure};
+use quadrille_abort::{Cause, Event, Failure};
+use quadrille_schedule::{Rank, UnknownDataType};
 use serde::{Deserialize, Serialize};
+
+/// An error of the named [`ErrorKind`], with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+macro_rules! invalid {
+    ($($message:tt)+) => { error!(InvalidArgument, $($message)+) };
+}
+
+macro_rules! unsupported {
+    ($($message:tt)+) => { error!(NotSupported, $($message)+) };
+}
 
 /// Why a call failed, and where that began.
 ///
@@ -84,10 +99,6 @@ impl Error {
             code: None,
             message: message.into(),
         })
-    }
-
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidArgument, message)
     }
 
     /// `doing` completes "cannot ...".
@@ -185,6 +196,12 @@ impl From<Detail> for Error {
             rank: None,
             witness: None,
         }))
+    }
+}
+
+impl From<UnknownDataType> for Error {
+    fn from(error: UnknownDataType) -> Self {
+        invalid!("{error}")
     }
 }
 

@@ -5,6 +5,9 @@
 //!
 //! This crate does not know the language. Algorithms come from the catalog in its [`Options`].
 
+#[macro_use]
+mod error;
+
 mod average;
 mod buffers;
 mod call;
@@ -12,14 +15,18 @@ mod communicator;
 mod control;
 mod element;
 mod engine;
-mod error;
+
+mod digest;
 mod fork;
 mod gpu;
 mod host;
 mod join;
+mod limits;
 mod options;
 mod schedules;
 mod signature;
+mod span;
+mod sync;
 mod sys;
 mod transport;
 mod unchecked;
@@ -28,11 +35,12 @@ pub use buffers::{Buffers, OwnedBuffers};
 pub use call::Call;
 pub use communicator::{Aborter, Communicator, Job, Request};
 pub use control::mark_background_thread;
-pub use element::{DataType, Element, ReduceOp};
+pub use element::{Element, ReduceOp};
 pub use error::{Error, ErrorKind};
 pub use gpu::{DeviceMemory, KernelBandwidth, Probe, kernel_bandwidth, probe};
 pub use half::{bf16, f16};
 pub use host::reduce;
 pub use join::Launch;
 pub use options::{Backend, Options};
+pub use quadrille_schedule::DataType;
 pub use unchecked::Unchecked;

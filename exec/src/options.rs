@@ -115,7 +115,7 @@ impl FromStr for Backend {
         let found = all.find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
         found.map(|&(backend, _)| backend).ok_or_else(|| {
             let names = NAMES.map(|(_, name)| name).join(", ");
-            Error::invalid(format!("unknown back end `{text}`: use {names}"))
+            invalid!("unknown back end `{text}`: use {names}")
         })
     }
 }

@@ -11,7 +11,7 @@ use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
-use crate::control::lock;
+use crate::sync::lock;
 
 /// Algorithms that read counts make a schedule per count, so the cache needs a bound.
 const CACHED_MAX: usize = 256;
@@ -64,9 +64,7 @@ impl Schedules {
         let mut fitting = ranges.into_iter().filter(|it| Some(it.bytes_min) <= bytes);
         fitting.next_back().map(|it| it.choice).ok_or_else(|| {
             let (collective, ranks) = (case.collective, case.ranks());
-            Error::invalid(format!(
-                "no {collective} on {ranks} ranks has the counts {counts}"
-            ))
+            invalid!("no {collective} on {ranks} ranks has the counts {counts}")
         })
     }
 
@@ -119,13 +117,14 @@ impl Schedules {
         }
         Ok(match built {
             Err(BuildError::NeedsCounts) => None,
-            built => Some(Arc::new(verify(&built.map_err(unbuildable)?).map_err(
-                |report| Error::invalid(format!("`{choice}` fails its check: {report}")),
-            )?)),
+            built => Some(Arc::new(
+                verify(&built.map_err(unbuildable)?)
+                    .map_err(|report| invalid!("`{choice}` fails its check: {report}"))?,
+            )),
         })
     }
 }
 
 fn unbuildable(error: BuildError) -> Error {
-    Error::invalid(error.to_string())
+    invalid!("{error}")
 }

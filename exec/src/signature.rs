@@ -6,6 +6,7 @@ use quadrille_schedule::{Collective, Rank, Schedule};
 use rustc_hash::FxHasher;
 use serde::{Deserialize, Serialize};
 
+use crate::limits::RANKS_MAX;
 use crate::{DataType, Error, ErrorKind, ReduceOp};
 
 /// What all ranks of a call must agree on.
@@ -29,21 +30,17 @@ const OP: Field = Field(22, 3);
 const ROOT: Field = Field(25, 12);
 const SCHEDULE: Field = Field(37, 27);
 
-const _: () = assert!(crate::join::RANKS_MAX <= 1 << ROOT.1);
+const _: () = assert!(RANKS_MAX <= 1 << ROOT.1);
 
 impl Signature {
-    pub const NEW_GROUP: Self = Self {
-        count: 0,
-        fields: 29 << KIND.0,
-    };
-    pub const SHARE: Self = Self {
-        count: 0,
-        fields: 30 << KIND.0,
-    };
-    pub const SPLIT: Self = Self {
-        count: 0,
-        fields: 31 << KIND.0,
-    };
+    pub const NEW_GROUP: Self = Self::control(29);
+    pub const SHARE: Self = Self::control(30);
+    pub const SPLIT: Self = Self::control(31);
+
+    const fn control(kind: u64) -> Self {
+        let fields = kind << KIND.0;
+        Self { count: 0, fields }
+    }
 
     /// Of a send or receive, whose lengths are compared message by message.
     pub fn point_to_point(data_type: DataType) -> Self {

@@ -171,3 +171,15 @@ fn timespec(duration: Duration) -> libc::timespec {
         tv_nsec: duration.subsec_nanos() as _,
     }
 }
+
+/// Like `write_all`, but never raises SIGPIPE, which would kill a C program.
+pub(crate) fn send_all(socket: &socket2::Socket, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
+            Ok(sent) => bytes = &bytes[sent..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

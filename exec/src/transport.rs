@@ -1,11 +1,12 @@
 //! What a communicator needs from whatever moves its data.
 
-use quadrille_schedule::{Collective, Counts, Plan, Rank};
+use quadrille_schedule::{Plan, Step};
 
 use crate::average::Accumulator;
+use crate::call::CollectiveCall;
 use crate::control::{Group, Watch};
-use crate::host::HostTransport;
-use crate::{Backend, DataType, Error, ReduceOp, gpu};
+use crate::gpu::{Bound, Gate};
+use crate::{DataType, Error, ReduceOp};
 
 /// The data path of one communicator. Calls come from any thread, one at a time.
 pub(crate) trait Transport: Send {
@@ -33,15 +34,6 @@ pub(crate) trait Transport: Send {
     }
 }
 
-/// Makes the transport of a communicator that has no parent. Every member calls this.
-pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    match group.backend() {
-        Backend::Nccl => gpu::open_nccl(group, watch),
-        Backend::Cuda => gpu::open_cuda(group, watch),
-        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, watch),
-    }
-}
-
 /// One call, with buffers that are large enough for its program and stay valid until it ends.
 pub(crate) struct Work<'a> {
     /// Identifies the program, type and operator in this process, and is never reused.
@@ -56,7 +48,7 @@ pub(crate) struct Work<'a> {
     pub stream: usize,
     pub ranks: usize,
     /// For a posted call on a GPU: where its stream must wait afterwards, and the call's number.
-    pub gate: Option<(&'a gpu::Gate, u64)>,
+    pub gate: Option<(&'a Gate, u64)>,
 }
 
 impl Work<'_> {
@@ -64,14 +56,29 @@ impl Work<'_> {
     pub fn accumulator(&self) -> Accumulator {
         Accumulator::of(self.data_type, self.op)
     }
+
+    /// Checks the addresses of an input and an output of these lengths, unless they are empty.
+    pub fn check_buffers(&self, gpu: &Bound, lens: [usize; 2]) -> Result<(), Error> {
+        let buffers = [("input", self.input), ("output", self.output)];
+        let mut used = buffers.into_iter().zip(lens).filter(|&(_, len)| len > 0);
+        used.try_for_each(|((what, at), _)| gpu.check_address(what, at, self.data_type.bytes()))
+    }
 }
 
 pub(crate) enum Program {
     Plan(Plan),
     /// NCCL's own implementation.
-    Builtin {
-        collective: Collective,
-        counts: Counts,
-        root: Rank,
-    },
+    Builtin(CollectiveCall),
+}
+
+/// A plan that was not made from a schedule, and so has no scratch memory and no splits.
+pub(crate) fn simple_plan(steps: Vec<Step>, input_len: usize, output_len: usize) -> Plan {
+    Plan {
+        steps,
+        splits: Vec::new(),
+        input_len,
+        output_len,
+        scratch_len: 0,
+        overlap: None,
+    }
 }

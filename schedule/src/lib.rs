@@ -3,12 +3,12 @@
 //!
 //! This crate knows neither the language nor any hardware.
 
-pub mod abort;
 mod build;
 mod case;
 mod catalog;
 mod collective;
 mod counts;
+mod data_type;
 mod group;
 mod layout;
 pub mod limits;
@@ -33,6 +33,7 @@ pub use case::{Case, Lengths, Placement};
 pub use catalog::{Catalog, Choice, Param, Selected, instantiate};
 pub use collective::{Collective, Extent, UnknownCollective};
 pub use counts::Counts;
+pub use data_type::{DataType, UnknownDataType};
 pub use group::{Group, Members, Rank};
 pub use layout::{Layout, LayoutError, Level};
 pub use link::{Alternative, Callee, Link};

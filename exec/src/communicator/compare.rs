@@ -6,7 +6,8 @@ use quadrille_schedule::{Motion, Rank, Step};
 
 use super::planner::Prepared;
 use crate::Error;
-use crate::control::{Claim, End, Group, Record, Watch, digest};
+use crate::control::{Claim, End, Group, Record, Watch};
+use crate::digest::digest;
 use crate::transport::Program;
 
 /// What the control plane compares in the background, for a call that has just begun.

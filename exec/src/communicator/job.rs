@@ -9,10 +9,10 @@ use std::time::Duration;
 use quadrille_schedule::{Collective, Rank};
 
 use super::Communicator;
-use super::lane::Lane;
+use super::lane::{Lane, open_transport};
 use crate::control::Watch;
 use crate::signature::Signature;
-use crate::{Error, ErrorKind, Launch, Options, join, transport};
+use crate::{Error, ErrorKind, Launch, Options, join};
 
 /// A communicator's job, for any thread. It does not keep the communicator alive.
 #[doc(hidden)]
@@ -30,7 +30,7 @@ impl Job {
         members: &[Rank],
         options: &Options,
     ) -> Result<Communicator, Error> {
-        let closed = || Error::new(ErrorKind::Aborted, "the job's communicator has been closed");
+        let closed = || error!(Aborted, "the job's communicator has been closed");
         let parent = self.0.upgrade().ok_or_else(closed)?.group.clone();
         let fail = |error| {
             let error = parent.fail(error);
@@ -40,7 +40,7 @@ impl Job {
         let mark = group.begin_control(Signature::NEW_GROUP);
         let transport = match group.failure() {
             Some(error) => Err(error.clone()),
-            None => transport::open(&group, &mut Watch::new(&group, mark)),
+            None => open_transport(&group, &mut Watch::new(&group, mark)),
         };
         let transport = transport.map_err(fail)?;
         group.finish(&mark);

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 use super::compare::{claim, compare};
 use super::planner::Prepared;
 use crate::buffers::RawBuffers;
-use crate::control::{Group, Mark, Watch, lock};
+use crate::control::{Group, Mark, Watch};
 use crate::gpu::Gate;
+use crate::host::HostTransport;
+use crate::sync::lock;
 use crate::transport::{Transport, Work};
-use crate::{Error, ErrorKind};
+use crate::{Backend, Error, ErrorKind, gpu};
 
 /// Shared by a communicator and the thread that serves its requests.
 pub(super) struct Lane {
@@ -57,9 +59,7 @@ impl Lane {
         let lens = [prepared.record.input_len, prepared.record.output_len];
         if buffers.stream.is_some() != self.device.is_some() && lens != [0, 0] {
             let (backend, kind) = (self.group.backend(), self.device.map_or("host", |_| "GPU"));
-            return Err(Error::invalid(format!(
-                "the `{backend}` back end needs {kind} memory"
-            )));
+            return Err(invalid!("the `{backend}` back end needs {kind} memory"));
         }
         Ok(Begun {
             addresses: buffers.locate(lens, prepared.overlap)?,
@@ -190,5 +190,17 @@ impl Drop for Lane {
             self.stop(|| false);
         }
         self.group.set_gate(None);
+    }
+}
+
+/// Makes the transport of a communicator that has no parent. Every member calls this.
+pub(super) fn open_transport(
+    group: &Group,
+    watch: &mut Watch,
+) -> Result<Box<dyn Transport>, Error> {
+    match group.backend() {
+        Backend::Nccl => gpu::open_nccl(group, watch),
+        Backend::Cuda => gpu::open_cuda(group, watch),
+        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, watch),
     }
 }

@@ -19,13 +19,13 @@ use quadrille_schedule::{Layout, Rank};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::lane::Lane;
+use self::lane::{Lane, open_transport};
 use self::planner::Planner;
 use self::request::{Board, Task};
 use crate::buffers::RawBuffers;
 use crate::control::{Group, Watch};
 use crate::signature::Signature;
-use crate::transport::{self, Transport};
+use crate::transport::Transport;
 use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, join};
 
 /// How long a drop waits for callbacks to return.
@@ -49,11 +49,9 @@ pub struct Communicator {
 impl Communicator {
     /// Joins the job that torchrun, mpirun or srun started this process in.
     pub fn from_env(options: &Options) -> Result<Self, Error> {
-        let unlaunched = "no launcher started this process: RANK and WORLD_SIZE are not set";
-        Self::join(
-            &Launch::from_env()?.ok_or_else(|| Error::invalid(unlaunched))?,
-            options,
-        )
+        let unlaunched =
+            || invalid!("no launcher started this process: RANK and WORLD_SIZE are not set");
+        Self::join(&Launch::from_env()?.ok_or_else(unlaunched)?, options)
     }
 
     /// Joins a job of processes, and waits for all of them.
@@ -224,7 +222,7 @@ impl Communicator {
     }
 
     fn open(group: Group) -> Result<Self, Error> {
-        let transport = transport::open(&group, &mut group.watch());
+        let transport = open_transport(&group, &mut Watch::outside_call(&group));
         let transport = transport.map_err(|error| group.fail(error))?;
         Self::new(group, transport)
     }

@@ -11,10 +11,11 @@ use quadrille_sim::Verified;
 use rustc_hash::FxHashMap;
 
 use crate::call::{Algorithm, CollectiveCall, Identity, Kind};
-use crate::control::{Group, Record, digest};
+use crate::control::{Group, Record};
+use crate::digest::digest;
 use crate::signature::{Signature, fingerprint};
-use crate::transport::Program;
-use crate::{Backend, Call, DataType, Error, ErrorKind, ReduceOp};
+use crate::transport::{Program, simple_plan};
+use crate::{Backend, Call, DataType, Error, ReduceOp};
 
 /// Calls whose counts never repeat must not grow the cache for ever.
 const CACHED_MAX: usize = 1024;
@@ -105,13 +106,8 @@ impl Planner {
             &Kind::Exchange { send, recv } => {
                 let plan = exchange(group, send, recv, form.1)?;
                 let peers = [send, recv].map(|end| end.map(|(peer, _)| peer));
-                (
-                    plan,
-                    None,
-                    ReduceOp::Sum,
-                    Signature::point_to_point(form.0),
-                    peers,
-                )
+                let signature = Signature::point_to_point(form.0);
+                (plan, None, ReduceOp::Sum, signature, peers)
             }
             Kind::Collective(call) => {
                 let (plan, builtin, signature) = self.collective(group, call, form)?;
@@ -187,11 +183,7 @@ impl Planner {
         };
         let program = (collective, schedule_hash.unwrap_or_default());
         let signature = Signature::collective(program, count, data_type, call.op, root);
-        let builtin = schedule_hash.is_none().then_some(Program::Builtin {
-            collective,
-            counts,
-            root,
-        });
+        let builtin = (schedule_hash.is_none()).then(|| Program::Builtin(call.clone()));
         Ok((plan, builtin, signature))
     }
 }
@@ -203,8 +195,7 @@ fn validate(group: &Group, call: &CollectiveCall) -> Result<(), Error> {
         Collective::Scan | Collective::Exscan | Collective::Custom
     );
     if call.op == ReduceOp::Avg && !whole {
-        let message = format!("{} has no average", call.collective);
-        return Err(Error::new(ErrorKind::NotSupported, message));
+        return Err(unsupported!("{} has no average", call.collective));
     }
     Ok(())
 }
@@ -220,20 +211,20 @@ fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, E
     };
     let (checked, wanted) = (describe(verified.case()), describe(wanted));
     if checked != wanted {
-        return Err(Error::invalid(format!(
-            "the schedule is for {checked}, not {wanted}"
-        )));
+        return Err(invalid!("the schedule is for {checked}, not {wanted}"));
     }
-    (verified.plan(binding)).map_err(|error| Error::invalid(error.to_string()))
+    (verified.plan(binding)).map_err(|error| invalid!("{error}"))
 }
 
 /// A plan with the right buffers and no steps.
 fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan, Error> {
     if group.backend() != Backend::Nccl {
-        let message = format!("`{}/nccl` needs the `nccl` back end", case.collective);
-        return Err(Error::new(ErrorKind::NotSupported, message));
+        return Err(unsupported!(
+            "`{}/nccl` needs the `nccl` back end",
+            case.collective
+        ));
     }
-    let invalid = |error: &dyn std::error::Error| Error::invalid(error.to_string());
+    let invalid = |error: &dyn std::error::Error| invalid!("{error}");
     let idle = quadrille_schedule::build(Default::default(), case, |_| Ok(()))
         .and_then(|draft| draft.without_calls())
         .map_err(|error| invalid(&error))?;
@@ -253,15 +244,13 @@ fn exchange(
     };
     let (from, into) = (region(Memory::Input, send), region(Memory::Output, recv));
     if send.is_some() && recv.is_some() && placement == Placement::InPlace {
-        return Err(Error::invalid(
-            "sending and receiving at once needs two buffers",
-        ));
+        return Err(invalid!("sending and receiving at once needs two buffers"));
     }
     let transfer = |(peer, motion): (Rank, Motion)| {
         check_rank(group, "peer", peer)?;
         if peer == group.rank() {
-            return Err(Error::invalid(
-                "a message to oneself needs its receive in the same call",
+            return Err(invalid!(
+                "a message to oneself needs its receive in the same call"
             ));
         }
         Ok(Transfer {
@@ -285,22 +274,13 @@ fn exchange(
                 .collect::<Result<_, _>>()?,
         },
     };
-    Ok(Plan {
-        steps: vec![step],
-        splits: Vec::new(),
-        input_len: from.len,
-        output_len: into.len,
-        scratch_len: 0,
-        overlap: None,
-    })
+    Ok(simple_plan(vec![step], from.len, into.len))
 }
 
 fn check_rank(group: &Group, role: &str, rank: Rank) -> Result<(), Error> {
     let size = group.size();
     match rank.index() < size {
         true => Ok(()),
-        false => Err(Error::invalid(format!(
-            "{role} {rank} is not one of the {size} ranks"
-        ))),
+        false => Err(invalid!("{role} {rank} is not one of the {size} ranks")),
     }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::lane::{Begun, Lane};
 use super::planner::Prepared;
-use crate::control::{is_programs_thread, lock};
+use crate::control::is_programs_thread;
+use crate::sync::lock;
 use crate::{Error, OwnedBuffers};
 
 /// A call that has been posted, and the owner of its buffers until it ends.

@@ -7,35 +7,17 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Cause, Failure};
 
 use super::comparison::{Claim, Progress};
-use super::node::{GroupState, Job, Node, State};
-use super::{Group, Mark, Watch, lock};
-use crate::error::Detail;
+use super::group::{Group, Mark};
+use super::state::{GroupState, Visibility};
+use super::watch::Watch;
 use crate::gpu::Gate;
+use crate::sync::lock;
 use crate::{Error, sys};
-
-/// Added to a call's number, this is ahead of every call in flight. The GPU compares modulo 2^32.
-const FAR_AHEAD: u64 = 1 << 30;
-
-/// What the program knows of its job's failure.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Visibility {
-    NoFailure,
-    UnseenSince(Instant),
-    /// The gates stay closed until the other ranks know too.
-    Seen,
-    Released,
-}
-
-/// How long a rank that was frozen waits for its program. Its streams may have passed their gates
-/// while it could not close them.
-const THAWED_TIMEOUT: Duration = Duration::from_millis(50);
 
 thread_local! {
     static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
@@ -146,77 +128,5 @@ impl Group {
         if let Visibility::UnseenSince(_) = state.visibility(self.job_id()) {
             self.node().exit(error);
         }
-    }
-}
-
-impl Node {
-    /// Ends the process if a stream has waited too long for the program to see an error.
-    pub(super) fn end_unseen_failures(&self, state: &State) {
-        for (&id, job) in &state.jobs {
-            if let Job::Running { error, monitor, .. } = job
-                && let (Some(error), Some(failure)) = (error.get(), monitor.failure())
-                && let Visibility::UnseenSince(since) = state.visibility(id)
-                && since.elapsed() >= self.time_to_look(failure)
-                && state.is_holding(id)
-            {
-                self.exit(error);
-            }
-        }
-    }
-
-    fn time_to_look(&self, failure: &Failure<Detail>) -> Duration {
-        match failure.cause {
-            Cause::Frozen if failure.culprit == self.me => THAWED_TIMEOUT,
-            _ => self.unseen_error_timeout,
-        }
-    }
-
-    fn exit(&self, error: &Error) -> ! {
-        let (me, folder) = (self.me, self.dump_folder.path.display());
-        sys::exit_now(&format!(
-            "quadrille: rank {me} aborts after: {error}\n\
-             quadrille: the process ends so that no work on the GPU runs on the failed call's \
-             output. The flight records are in {folder}\n"
-        ))
-    }
-}
-
-impl State {
-    pub(super) fn set_visibility(&mut self, job: u64, now: Visibility) {
-        if let Some(Job::Running { visibility, .. }) = self.jobs.get_mut(&job) {
-            *visibility = now;
-        }
-        self.groups.keys().for_each(|&id| self.update_gate(id));
-    }
-
-    pub(super) fn update_gate(&self, group: u64) {
-        let Some(group) = self.groups.get(&group) else {
-            return;
-        };
-        if let (Some(gate), Some((job, _))) = (&group.gate, &group.roster) {
-            let agreed = group.comparison.agreed;
-            gate.open_up_to(match self.visibility(*job) {
-                Visibility::NoFailure => agreed,
-                Visibility::UnseenSince(_) | Visibility::Seen => agreed.wrapping_sub(FAR_AHEAD),
-                Visibility::Released => agreed + FAR_AHEAD,
-            });
-        }
-    }
-
-    fn visibility(&self, job: u64) -> Visibility {
-        match self.jobs.get(&job) {
-            Some(Job::Running { visibility, .. }) => *visibility,
-            _ => Visibility::Released,
-        }
-    }
-
-    /// Whether a stream may be waiting at a closed gate of the job.
-    fn is_holding(&self, job: u64) -> bool {
-        let holds = |group: &GroupState| {
-            (group.roster.as_ref()).is_some_and(|(owner, roster)| {
-                *owner == job && group.latest_held > roster.finished.load(Relaxed)
-            })
-        };
-        self.visibility(job) != Visibility::Released && self.groups.values().any(holds)
     }
 }

@@ -7,23 +7,30 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use quadrille_abort::{Event, View};
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::Event;
 
-use super::node::{self, Node};
-use super::shrink::Descent;
-use super::watch;
+use super::node::Node;
+use super::recorder::Record;
+use super::roster::Roster;
+use super::service::{Place, Service};
+use super::state::{ACKNOWLEDGEMENT, JobState, State};
 use super::wires::{Farewell, GroupNote, Note};
-use super::{Mark, Place, Record, Service, Watch, digest, lock};
+use crate::digest::digest;
+use crate::error::Detail;
 use crate::signature::Signature;
+use crate::sync::lock;
 use crate::{Backend, Error, Options};
+
+/// How long it can take to learn of a death.
+pub(super) const OBITUARY: Duration = Duration::from_millis(600);
 
 /// This rank's membership of a communicator. Dropping the last clone tells the other members.
 #[derive(Clone)]
 pub(crate) struct Group(Arc<Membership>);
 
 struct Membership {
-    job: Arc<Job>,
+    job: Arc<JobHandle>,
     roster: Arc<Roster>,
     /// Point-to-point messages to and from each member.
     messages: Vec<AtomicU64>,
@@ -33,23 +40,16 @@ struct Membership {
     timeout: Mutex<Duration>,
 }
 
-/// Who is in a group, and how far this rank has got in it. Only the caller writes the counts of
-/// calls begun, and only whoever holds the transport writes `finished`.
-pub(super) struct Roster {
-    pub id: u64,
-    /// What the caller calls the group, for the flight record.
-    pub name: Option<String>,
-    /// Ranks of the first job, by rank in the group.
-    pub members: Vec<Rank>,
-    /// This rank's position among them.
-    pub rank: Rank,
-    pub collectives: AtomicU64,
-    pub calls: AtomicU64,
-    pub finished: AtomicU64,
+/// Where a shrunken group comes from.
+#[derive(Clone)]
+pub(super) struct Descent {
+    /// The group before any shrink. It is kept open, because every later agreement goes through it.
+    pub origin: Group,
+    pub view: View,
 }
 
 /// The communicators that fail together.
-struct Job {
+struct JobHandle {
     service: Arc<Service>,
     id: u64,
     error: Arc<OnceLock<Error>>,
@@ -57,7 +57,19 @@ struct Job {
     subsets: Mutex<BTreeMap<u64, u64>>,
 }
 
-impl Job {
+/// Which call of a group this is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Mark {
+    /// Its number among all calls, from 1.
+    pub call: u64,
+    /// Its number among the collectives, from 1; 0 if it is not one.
+    pub collective: u64,
+    /// The peers of a point-to-point call, each with the number of the message between the two.
+    pub messages: [Option<(Rank, u64)>; 2],
+    pub signature: Option<Signature>,
+}
+
+impl JobHandle {
     fn begin(service: Arc<Service>, id: u64, members: &[Rank]) -> Arc<Self> {
         let error = service.node.begin_job(id, members);
         Arc::new(Self {
@@ -72,13 +84,13 @@ impl Job {
 impl Group {
     /// Begins a job, and returns its root group. `members` includes this rank.
     pub fn root(service: Arc<Service>, id: u64, name: Option<&str>, members: Vec<Rank>) -> Self {
-        let job = Job::begin(service.clone(), id, &members);
+        let job = JobHandle::begin(service.clone(), id, &members);
         Self::new(job, (id, name), members, None, &service.options)
     }
 
     /// Begins the job that a shrink has agreed on, and returns its root group.
     pub(super) fn successor(&self, id: u64, members: Vec<Rank>, descent: Descent) -> Self {
-        let job = Job::begin(self.service().clone(), id, &members);
+        let job = JobHandle::begin(self.service().clone(), id, &members);
         Self::new(job, (id, None), members, Some(descent), self.options())
     }
 
@@ -104,7 +116,7 @@ impl Group {
             || !distinct.is_subset(&BTreeSet::from_iter(self.members()))
         {
             let rule = "must be distinct ranks of the job, with this one among them";
-            return Err(Error::invalid(format!("the members of `{name}` {rule}")));
+            return Err(invalid!("the members of `{name}` {rule}"));
         }
         let (job, key) = (self.0.job.clone(), digest((name, members)));
         let nth = *lock(&job.subsets)
@@ -122,7 +134,7 @@ impl Group {
     }
 
     fn new(
-        job: Arc<Job>,
+        job: Arc<JobHandle>,
         (id, name): (u64, Option<&str>),
         members: Vec<Rank>,
         descent: Option<Descent>,
@@ -206,23 +218,10 @@ impl Group {
         *lock(&self.0.timeout) = timeout;
     }
 
-    pub fn device(&self) -> Option<usize> {
-        self.options().device
-    }
-
-    pub fn graphs(&self) -> bool {
-        self.options().graphs
-    }
-
     /// The address for this group's listeners, and the key that callers must prove.
     pub fn door(&self) -> (IpAddr, [u8; 32]) {
         let key = blake3::keyed_hash(&self.service().key, &self.id().to_le_bytes());
         (self.service().ip, key.into())
-    }
-
-    /// A watch for a wait that is not a call of the user's.
-    pub fn watch(&self) -> Watch<'_> {
-        Watch::new(self, Mark::default())
     }
 
     /// The job's failure, once it has one.
@@ -238,8 +237,8 @@ impl Group {
 
     /// If a link has broken, waits for the failure that must follow.
     pub fn await_verdict(&self) {
-        let is_settled = |state: &node::State| state.lost.is_empty() || self.failure().is_some();
-        self.node().wait_until(watch::OBITUARY, is_settled);
+        let is_settled = |state: &State| state.lost.is_empty() || self.failure().is_some();
+        self.node().wait_until(OBITUARY, is_settled);
     }
 
     /// Fails the job on every rank. Returns its failure, which is `error` unless another came first.
@@ -293,14 +292,14 @@ impl Group {
     /// control thread may not have read them yet.
     pub fn failure_after_catching_up(&self) -> Option<Error> {
         let node = self.node();
-        node.wait_until(self.timeout(), node::State::is_current);
+        node.wait_until(self.timeout(), State::is_current);
         self.failure().cloned()
     }
 
     /// Gives the job's other ranks a moment to confirm that they know of its failure.
     pub fn await_acknowledgements(&self) {
         let job = self.job_id();
-        (self.node()).wait_until(node::ACKNOWLEDGEMENT, |state| state.is_acknowledged(job));
+        (self.node()).wait_until(ACKNOWLEDGEMENT, |state| state.is_acknowledged(job));
     }
 
     /// Notes that a call has succeeded, and so have all before it.
@@ -326,7 +325,7 @@ impl Group {
         self.0.descent.as_ref()
     }
 
-    pub(super) fn raise(&self, event: Event<crate::error::Detail>) {
+    pub(super) fn raise(&self, event: Event<Detail>) {
         let node = self.node();
         node.step(&mut lock(&node.state), self.job_id(), event);
     }
@@ -370,9 +369,9 @@ impl Drop for Membership {
     }
 }
 
-impl Drop for Job {
+impl Drop for JobHandle {
     fn drop(&mut self) {
         let mut state = lock(&self.service.node.state);
-        state.jobs.insert(self.id, node::Job::Over);
+        state.jobs.insert(self.id, JobState::Over);
     }
 }

@@ -4,9 +4,10 @@ use quadrille_schedule::Rank;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::group::Group;
+use super::watch::Watch;
 use super::wires::GroupNote;
-use super::{Group, Watch};
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 impl Group {
     /// Every member's value, by rank. Each sends to each: no schedule is involved.
@@ -15,10 +16,9 @@ impl Group {
         mine: &T,
         watch: &mut Watch,
     ) -> Result<Vec<T>, Error> {
-        let mine = serde_json::to_value(mine).map_err(|error| Error::invalid(error.to_string()))?;
+        let mine = serde_json::to_value(mine).map_err(|error| invalid!("{error}"))?;
         // JSON has no NaN, for one, and that is no other rank's fault.
-        T::deserialize(&mine)
-            .map_err(|error| Error::invalid(format!("the value does not fit JSON: {error}")))?;
+        T::deserialize(&mine).map_err(|error| invalid!("the value does not fit JSON: {error}"))?;
         self.tell_others(GroupNote::Mail(mine.clone()));
         let mut values = Vec::with_capacity(self.size());
         for (rank, &member) in (0..).map(Rank).zip(self.members()) {
@@ -29,8 +29,12 @@ impl Group {
                 }
             };
             values.push(serde_json::from_value(value).map_err(|_| {
-                let message = format!("makes another call than rank {}", self.node().me.0);
-                Error::new(ErrorKind::Mismatch, message).blaming(member)
+                error!(
+                    Mismatch,
+                    "makes another call than rank {}",
+                    self.node().me.0
+                )
+                .blaming(member)
             })?);
         }
         Ok(values)

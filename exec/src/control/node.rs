@@ -1,23 +1,20 @@
 //! One rank's control state: feeds notes and timers to the abort protocol, and acts on its decisions.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use quadrille_abort::{Action, Cause, Event, Failure, Message, Monitor, Status, Timer};
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Action, Cause, Event, Message, Monitor, Status, Timer, View};
 
-use super::comparison::{Comparison, ComparisonNote};
+use super::comparison::ComparisonNote;
 use super::dump::DumpFolder;
-use super::gates::Visibility;
-use super::group::Roster;
-use super::lock;
 use super::recorder::Recorder;
-use super::wires::{Arrival, Farewell, GroupNote, JobNote, Note, Outbox};
+use super::state::{JobState, RunningJob, State, Visibility};
+use super::wires::{Arrival, GroupNote, JobNote, Note, Outbox};
 use crate::error::Detail;
-use crate::gpu::Gate;
-use crate::{Error, Options};
+use crate::sync::lock;
+use crate::{Error, Options, sys};
 
 /// How long a rank may take to deny that it has died. Deaths must be known within a second.
 const SUSPICION: Duration = Duration::from_millis(250);
@@ -28,9 +25,9 @@ const INQUIRY: Duration = Duration::from_millis(500);
 /// How long data may be on its way, between two rounds of probes.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// How long a failed rank waits to hear that the others know. One that has not heard by then was
-/// held up for long enough to notice, and catches up before it trusts a result.
-pub(super) const ACKNOWLEDGEMENT: Duration = Duration::from_millis(400);
+/// How long a rank that was frozen waits for its program. Its streams may have passed their gates
+/// while it could not close them.
+const THAWED_TIMEOUT: Duration = Duration::from_millis(50);
 
 pub(super) struct Node {
     pub me: Rank,
@@ -41,103 +38,7 @@ pub(super) struct Node {
     outbox: Box<dyn Outbox>,
     pub dump_folder: DumpFolder,
     abort_on_error: bool,
-    pub unseen_error_timeout: Duration,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    pub jobs: BTreeMap<u64, Job>,
-    /// A peer may write about a group before this rank has made it, and after it has dropped it.
-    pub groups: BTreeMap<u64, GroupState>,
-    /// Ranks that said goodbye, or whose link broke.
-    pub gone: BTreeSet<Rank>,
-    /// Those whose link broke.
-    pub lost: Vec<Rank>,
-    /// Those that said goodbye, or whose process was seen to exit. The others may still be running.
-    pub stopped: BTreeSet<Rank>,
-    /// Whatever arrived before this has been delivered.
-    served_at: Option<Instant>,
-    timers: Vec<(Instant, u64, Timer)>,
-}
-
-pub(super) enum Job {
-    /// Peers began it first, and these are their notes.
-    Early(Vec<(Rank, JobNote)>),
-    Running {
-        monitor: Monitor<Detail>,
-        error: Arc<OnceLock<Error>>,
-        /// The group whose deadline passed.
-        late_group: u64,
-        /// The peers that are not yet known to know of a failure.
-        uninformed: BTreeSet<Rank>,
-        visibility: Visibility,
-    },
-    Over,
-}
-
-#[derive(Default)]
-pub(super) struct GroupState {
-    /// The job and the members, once this rank has made the group.
-    pub roster: Option<(u64, Arc<Roster>)>,
-    pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
-    pub comparison: Comparison,
-    pub gate: Option<Arc<Gate>>,
-    /// The number of the latest call whose stream waits at the gate.
-    pub latest_held: u64,
-    pub proposals: Vec<(Rank, View)>,
-    /// The ranks that have ever proposed to go on without this one.
-    pub rivals: BTreeSet<Rank>,
-    /// This rank is here too once it has dropped the group.
-    pub closed: BTreeMap<Rank, Farewell>,
-    pub wait: Option<Wait>,
-}
-
-/// A call of this rank's that has been waiting for a while.
-#[derive(Clone, Copy)]
-pub(super) struct Wait {
-    pub awaited: Option<Rank>,
-}
-
-impl State {
-    /// Whether all who could still trust a result know that the job has failed.
-    pub fn is_acknowledged(&self, job: u64) -> bool {
-        let Some(Job::Running {
-            monitor,
-            uninformed,
-            ..
-        }) = self.jobs.get(&job)
-        else {
-            return true;
-        };
-        let frozen = monitor
-            .failure()
-            .filter(|failure| matches!(failure.cause, Cause::Frozen));
-        let is_out =
-            |rank: &Rank| self.gone.contains(rank) || frozen.is_some_and(|it| it.culprit == *rank);
-        uninformed.iter().all(is_out)
-    }
-
-    /// Whether a rank has dropped all its communicators. Of a broken link, the protocol decides.
-    pub fn has_left(&self, rank: Rank) -> bool {
-        self.gone.contains(&rank) && !self.lost.contains(&rank)
-    }
-
-    /// For how long after `start` all that arrived has been delivered.
-    pub fn listened_since(&self, start: Instant) -> Duration {
-        (self.served_at).map_or(Duration::ZERO, |time| time.saturating_duration_since(start))
-    }
-
-    pub fn is_current(&self) -> bool {
-        (self.served_at).is_some_and(|time| time.elapsed() < ACKNOWLEDGEMENT / 2)
-    }
-}
-
-impl GroupState {
-    fn awaited(&self, me: Rank) -> Option<Vec<Rank>> {
-        let (_, roster) = self.roster.as_ref()?;
-        let others = roster.members.iter().copied().filter(|&rank| rank != me);
-        Some((self.wait?.awaited).map_or_else(|| others.collect(), |rank| vec![rank]))
-    }
+    unseen_error_timeout: Duration,
 }
 
 impl Node {
@@ -161,7 +62,7 @@ impl Node {
     /// Starts to monitor a job, and returns where its failure will appear.
     pub fn begin_job(&self, job: u64, members: &[Rank]) -> Arc<OnceLock<Error>> {
         let error = Arc::<OnceLock<Error>>::default();
-        let running = Job::Running {
+        let running = RunningJob {
             monitor: Monitor::new(self.me, members.iter().copied()),
             error: error.clone(),
             late_group: 0,
@@ -169,7 +70,7 @@ impl Node {
             uninformed: (members.iter().copied().filter(|&rank| rank != self.me)).collect(),
         };
         let state = &mut *lock(&self.state);
-        if let Some(Job::Early(notes)) = state.jobs.insert(job, running) {
+        if let Some(JobState::Early(notes)) = state.jobs.insert(job, JobState::Running(running)) {
             for (from, note) in notes {
                 self.deliver_to_job(state, job, from, note);
             }
@@ -221,25 +122,20 @@ impl Node {
 
     /// A call on `group` has passed its deadline.
     pub fn miss_deadline(&self, state: &mut State, job: u64, group: u64) {
-        if let Some(Job::Running { late_group, .. }) = state.jobs.get_mut(&job) {
-            *late_group = group;
+        if let Some(JobState::Running(running)) = state.jobs.get_mut(&job) {
+            running.late_group = group;
         }
         let awaited = self.status(state, group).awaited;
         self.step(state, job, Event::Deadline(awaited));
     }
 
     pub fn step(&self, state: &mut State, job: u64, event: Event<Detail>) {
-        let Some(Job::Running {
-            monitor,
-            error,
-            late_group,
-            ..
-        }) = state.jobs.get_mut(&job)
-        else {
+        let Some(JobState::Running(running)) = state.jobs.get_mut(&job) else {
             return;
         };
-        let (actions, late_group, error) = (monitor.step(event), *late_group, error.clone());
-        let failure = monitor.failure().filter(|_| error.get().is_none());
+        let actions = running.monitor.step(event);
+        let (late_group, error) = (running.late_group, running.error.clone());
+        let failure = running.monitor.failure().filter(|_| error.get().is_none());
         let failure = failure.map(|failure| Error::from_failure(failure, self.me));
         if failure.is_some() {
             state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
@@ -265,6 +161,36 @@ impl Node {
         }
     }
 
+    /// Ends the process if a stream has waited too long for the program to see an error.
+    fn end_unseen_failures(&self, state: &State) {
+        for (&id, job) in &state.jobs {
+            if let JobState::Running(job) = job
+                && let (Some(error), Some(failure)) = (job.error.get(), job.monitor.failure())
+                && let Visibility::UnseenSince(since) = state.visibility(id)
+                && since.elapsed() >= self.time_to_look(failure)
+                && state.is_holding(id)
+            {
+                self.exit(error);
+            }
+        }
+    }
+
+    fn time_to_look(&self, failure: &Failure<Detail>) -> Duration {
+        match failure.cause {
+            Cause::Frozen if failure.culprit == self.me => THAWED_TIMEOUT,
+            _ => self.unseen_error_timeout,
+        }
+    }
+
+    pub fn exit(&self, error: &Error) -> ! {
+        let (me, folder) = (self.me, self.dump_folder.path.display());
+        sys::exit_now(&format!(
+            "quadrille: rank {me} aborts after: {error}\n\
+             quadrille: the process ends so that no work on the GPU runs on the failed call's \
+             output. The flight records are in {folder}\n"
+        ))
+    }
+
     /// What must be done before the caller sees the error, since it may then exit.
     fn last_rites(&self, error: Error) -> Error {
         let document = lock(&self.recorder).document(&error);
@@ -280,15 +206,16 @@ impl Node {
     }
 
     fn deliver_to_job(&self, state: &mut State, job: u64, from: Rank, note: JobNote) {
-        if let Job::Early(notes) = state.jobs.entry(job).or_insert(Job::Early(Vec::new())) {
+        if let JobState::Early(notes) = state.jobs.entry(job).or_insert(JobState::Early(Vec::new()))
+        {
             return notes.push((from, note));
         }
         match note {
             JobNote::Monitor(message) => {
-                if let (Message::Abort(_), Some(Job::Running { uninformed, .. })) =
+                if let (Message::Abort(_), Some(JobState::Running(running))) =
                     (&message, state.jobs.get_mut(&job))
                 {
-                    uninformed.remove(&from);
+                    running.uninformed.remove(&from);
                 }
                 self.step(state, job, Event::Received(message));
             }

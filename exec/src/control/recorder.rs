@@ -8,7 +8,7 @@ use std::time::Duration;
 use quadrille_schedule::Rank;
 use serde_json::{Map, Value, json};
 
-use super::group::Roster;
+use super::roster::Roster;
 use crate::signature::Signature;
 use crate::{Error, sys};
 

@@ -1,28 +1,22 @@
 //! Runs the survivors' agreement, and begins a new job among them.
 //!
-//! `schedule/tests/protocol` model-checks this way of driving the agreement: change both together.
+//! `abort/tests/protocol` model-checks this way of driving the agreement: change both together.
 
 use std::time::{Duration, Instant};
 
+use quadrille_abort::{Agreement, Announcement, Decision, Message, View};
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Agreement, Announcement, Decision, Message, View};
 
-use super::node::{Job, State};
+use super::group::{Descent, Group, OBITUARY};
+use super::state::JobState;
 use super::wires::{GroupNote, JobNote, Note};
-use super::{Group, digest, lock, watch};
+use crate::digest::digest;
 use crate::error::Detail;
+use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 const NO_QUORUM: &str = "has no quorum: it reaches too few ranks to go on as the job, since the \
                          others may be doing so";
-
-/// Where a shrunken group comes from.
-#[derive(Clone)]
-pub(super) struct Descent {
-    /// The group before any shrink. It is kept open, because every later agreement goes through it.
-    origin: Group,
-    view: View,
-}
 
 impl Group {
     /// Agrees with the other members on who is left, and calls `open` on the group of those.
@@ -62,8 +56,8 @@ impl Group {
 
     fn casualty(&self) -> Option<Rank> {
         match lock(&self.node().state).jobs.get(&self.job_id())? {
-            Job::Running { monitor, .. } => monitor.failure()?.casualty(),
-            Job::Early(_) | Job::Over => None,
+            JobState::Running(job) => job.monitor.failure()?.casualty(),
+            JobState::Early(_) | JobState::Over => None,
         }
     }
 
@@ -72,25 +66,20 @@ impl Group {
         let mut news_at = Instant::now();
         loop {
             let mut state = lock(&node.state);
-            let State {
-                groups,
-                gone,
-                stopped,
-                ..
-            } = &mut *state;
-            let notes = groups.entry(self.id()).or_default();
+            let known = &mut *state;
+            let notes = known.groups.entry(self.id()).or_default();
             for (from, proposal) in notes.proposals.drain(..) {
                 agreement.receive(from, proposal);
             }
-            for &rank in gone.iter().chain(notes.closed.keys()) {
-                let has_stopped = stopped.contains(&rank) || notes.closed.contains_key(&rank);
+            for &rank in known.gone.iter().chain(notes.closed.keys()) {
+                let has_stopped = known.stopped.contains(&rank) || notes.closed.contains_key(&rank);
                 match has_stopped && !notes.rivals.contains(&rank) {
                     true => agreement.retire(rank),
                     false => agreement.exclude(rank),
                 }
             }
             let patience = match agreement.lacks_only_quorum() {
-                true => watch::OBITUARY,
+                true => OBITUARY,
                 false => self.timeout(),
             };
             // Not by the clock: after a freeze, the others' answers may still be unread.

@@ -4,14 +4,15 @@ use std::sync::PoisonError;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use quadrille_abort::Event;
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::Event;
 
-use super::node::{GroupState, Wait};
+use super::group::{Group, Mark, OBITUARY};
+use super::state::{GroupState, Wait};
 use super::wires::GroupNote;
-use super::{Group, lock};
+use crate::Error;
 use crate::signature::Signature;
-use crate::{Error, ErrorKind};
+use crate::sync::lock;
 
 /// How often a waiting call compares notes with the control thread.
 const REVIEW: Duration = Duration::from_millis(5);
@@ -21,21 +22,6 @@ const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
 /// How long an explanation may trail the symptom, which travels on another connection.
 const EXPLANATION: Duration = Duration::from_millis(50);
-
-/// How long it can take to learn of a death.
-pub(super) const OBITUARY: Duration = Duration::from_millis(600);
-
-/// Which call of a group this is.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Mark {
-    /// Its number among all calls, from 1.
-    pub call: u64,
-    /// Its number among the collectives, from 1; 0 if it is not one.
-    pub collective: u64,
-    /// The peers of a point-to-point call, each with the number of the message between the two.
-    pub messages: [Option<(Rank, u64)>; 2],
-    pub signature: Option<Signature>,
-}
 
 /// The deadline of one call. Every polling loop asks it whether to go on.
 pub(crate) struct Watch<'a> {
@@ -59,6 +45,11 @@ impl<'a> Watch<'a> {
             reviewed: None,
             announce_at: ANNOUNCE_AFTER,
         }
+    }
+
+    /// For a wait that is not a call of the user's.
+    pub fn outside_call(group: &'a Group) -> Self {
+        Self::new(group, Mark::default())
     }
 
     #[inline]
@@ -159,8 +150,11 @@ impl<'a> Watch<'a> {
             .deserter(notes)
             .or(stranger.filter(|_| self.mark.call > 0))
         {
-            let message = format!("left without making the call that rank {} is in", node.me.0);
-            return Err(Error::new(ErrorKind::PeerFailed, message).blaming(rank));
+            return Err(error!(
+                PeerFailed,
+                "left without making the call that rank {} is in", node.me.0
+            )
+            .blaming(rank));
         }
         for (&rank, farewell) in &notes.closed {
             if let Some((ours, theirs)) = signature.zip(farewell.latest)

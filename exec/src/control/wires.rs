@@ -6,18 +6,17 @@ use std::net::Shutdown;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use quadrille_abort::{Message, Status, View};
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Message, Status, View};
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::comparison::ComparisonNote;
-use super::lock;
 use crate::error::Detail;
 use crate::fork::Uninherited;
-use crate::join::send_all;
 use crate::signature::Signature;
-use crate::sys::{self, Poller};
+use crate::sync::lock;
+use crate::sys::{self, Poller, send_all};
 
 /// A link whose peer reads nothing for this long is closed.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);

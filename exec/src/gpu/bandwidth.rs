@@ -7,7 +7,7 @@ use super::job::{Job, SOURCES_MAX};
 use super::kernels::Kernels;
 use super::memory::{Block, copy};
 use super::stream::OwnStream;
-use crate::engine::Span;
+use crate::span::Span;
 use crate::{DataType, Error, ReduceOp};
 
 /// How fast one kernel sums. Both rates count the bytes read and the bytes written.
@@ -27,6 +27,7 @@ pub struct KernelBandwidth {
 /// Measures the kernels on one GPU, using nine buffers of `bytes` each. To measure the GPU's memory
 /// and not its cache, they should be 256 MiB or so.
 pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>, Error> {
+    use DataType::{Bf16, F16, F32, F64, I8};
     const BATCHES: usize = 3;
     const LAUNCHES: usize = 10;
     let bytes = (bytes / 16).max(1) * 16;
@@ -53,15 +54,9 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
             )
         })
     };
-    let copy = best_rate(2, &|| copy(&gpu, stream, from[0], into))?;
+    let copy = best_rate(2, &|| copy(&gpu, stream, from[0].address, into))?;
     let mut rows = Vec::new();
-    for data_type in [
-        DataType::F32,
-        DataType::F64,
-        DataType::F16,
-        DataType::Bf16,
-        DataType::I8,
-    ] {
+    for data_type in [F32, F64, F16, Bf16, I8] {
         let kernels = Kernels::load(&gpu, data_type, ReduceOp::Sum)?;
         for sources in [2, 4, SOURCES_MAX] {
             let job = Job::new(&from[..sources], into);

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
 use super::driver::Driver;
-use super::library::{Found, Status, find, functions, missing, symbol, text};
+use super::library::{Status, find, functions, symbol, text};
 use crate::average::SCALE;
 use crate::{DataType, Error, ErrorKind, ReduceOp};
 
@@ -58,7 +58,7 @@ impl Compiler {
             } else {
                 "nvidia-cuda-nvrtc"
             };
-            let Found { library, path } = find("QUADRILLE_NVRTC", &names, wheel)?;
+            let (library, path) = find("QUADRILLE_NVRTC", &names, wheel)?;
             // SAFETY: this is the function's signature, with its enum as an integer.
             let describe = unsafe { symbol(library, "nvrtcGetErrorString") }?;
             Ok(Self {
@@ -93,9 +93,9 @@ impl Compiler {
         let Some(known) = known else {
             let path = self.path.display();
             let advice = "set QUADRILLE_NVRTC to an older one";
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "{path} cannot compile for sm_{architecture}: {advice}"
-            )));
+            ));
         };
         let (kind, size, get): (_, GetSize, Get) = if known == architecture {
             ("sm", Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN)
@@ -151,6 +151,7 @@ fn source(data_type: DataType, op: ReduceOp) -> String {
             "unsigned long long",
             ("F64", "QUIET_NAN 0x7ff8000000000000"),
         ),
+        other => unreachable!("no C type is listed for {other}"),
     };
     let mut macros = vec![
         format!("ELEMENT {element}"),

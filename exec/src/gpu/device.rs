@@ -4,16 +4,16 @@
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUpointer_attribute};
 
 use super::driver::Driver;
-use super::library::{Status, missing, text};
+use super::library::{Status, text};
 use crate::Error;
-use crate::transport::Work;
 
 /// A reference to a GPU's primary context, which is the one that NCCL and PyTorch use.
 pub struct Device {
@@ -26,9 +26,24 @@ pub struct Device {
 /// Set when work on a GPU could not be stopped. To free anything would then block for ever.
 static WEDGED: AtomicBool = AtomicBool::new(false);
 
-/// Gives up on freeing the GPU resources of this process.
-pub fn abandon() {
-    WEDGED.store(true, Ordering::Relaxed);
+/// How long an abort or a shutdown may take before its resources are left behind.
+pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
+
+/// Polls for the end of work that nothing should be holding up any more. If that takes too long,
+/// gives up on freeing the GPU resources of this process.
+pub fn outwait(mut is_over: impl FnMut() -> Result<bool, Error>) {
+    let (start, mut errors) = (Instant::now(), 0);
+    // An error that keeps coming back means that the context is dead, and then so is its work.
+    while errors < 3 {
+        match is_over() {
+            Ok(true) => return,
+            Ok(false) if start.elapsed() > TEARDOWN_LIMIT => {
+                return WEDGED.store(true, Ordering::Relaxed);
+            }
+            Ok(false) => thread::sleep(Duration::from_micros(200)),
+            Err(_) => errors += 1,
+        }
+    }
 }
 
 impl Device {
@@ -95,9 +110,9 @@ pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
 fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice, Error> {
     let (count, mut device) = (driver.device_count()?, 0);
     if ordinal >= count {
-        return Err(missing(format!(
+        return Err(unsupported!(
             "there is no GPU {ordinal}: {count} are visible"
-        )));
+        ));
     }
     // SAFETY: the pointer is to a local.
     unsafe { driver.cuDeviceGet(&mut device, ordinal as c_int) }?;
@@ -139,24 +154,16 @@ impl Bound {
         }
     }
 
-    /// Refuses buffers that a kernel would fault on, since a fault ruins the whole context.
-    pub fn check_buffers(
-        &self,
-        work: &Work,
-        input_len: usize,
-        output_len: usize,
-    ) -> Result<(), Error> {
-        let buffers = [
-            ("input", work.input, input_len),
-            ("output", work.output, output_len),
-        ];
-        let mut used = buffers.into_iter().filter(|&(.., len)| len > 0);
-        used.try_for_each(|(what, address, _)| {
-            self.check_address(what, address, work.data_type.bytes())
-        })
+    /// The handle is freed even if its context cannot be made current, since a graph left behind
+    /// would hang NCCL's teardown.
+    pub fn own_graph<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> Status) -> Owned<T> {
+        let mut owned = self.own(handle, free);
+        owned.needs_context = false;
+        owned
     }
 
-    fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<(), Error> {
+    /// Refuses a buffer that a kernel would fault on, since a fault ruins the whole context.
+    pub fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<(), Error> {
         let (mut owner, ordinal): (c_int, _) = (-1, self.device.ordinal);
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
         let value = (&raw mut owner).cast::<c_void>();
@@ -174,9 +181,7 @@ impl Bound {
             }
             Ok(()) => return Ok(()),
         };
-        Err(Error::invalid(format!(
-            "the {what} at {address:#x} {fault}"
-        )))
+        Err(invalid!("the {what} at {address:#x} {fault}"))
     }
 }
 
@@ -197,12 +202,6 @@ pub struct Owned<T: Copy> {
 }
 
 impl<T: Copy> Owned<T> {
-    /// Frees it even if its context cannot be made current. A graph left behind would hang NCCL's teardown.
-    pub fn freed_anywhere(mut self) -> Self {
-        self.needs_context = false;
-        self
-    }
-
     pub fn get(&self) -> T {
         self.handle.0
     }

@@ -12,8 +12,8 @@ use cudarc::driver::sys::{
     CUstreamCaptureMode, CUstreamCaptureStatus, CUuuid,
 };
 
-use super::library::{Code, Status, functions, missing, symbol, text};
-use crate::{Error, ErrorKind};
+use super::library::{Status, functions, symbol, text};
+use crate::Error;
 
 functions! {
     struct Driver: sys, explain;
@@ -87,11 +87,10 @@ impl Driver {
         static DRIVER: OnceLock<Result<Driver, Error>> = OnceLock::new();
         // SAFETY: the driver's initialisers have no preconditions. `culib` panics only if absent.
         let load = || match unsafe { sys::is_culib_present().then(|| sys::culib()) } {
-            Some(library) => Self::bind(library).map_err(|error| {
-                missing(format!("a driver for CUDA 12 or later is needed; {error}"))
-            }),
-            None => Err(missing(
-                "libcuda.so.1 was not found: no NVIDIA driver is installed",
+            Some(library) => Self::bind(library)
+                .map_err(|error| unsupported!("a driver for CUDA 12 or later is needed; {error}")),
+            None => Err(unsupported!(
+                "libcuda.so.1 was not found: no NVIDIA driver is installed"
             )),
         };
         DRIVER.get_or_init(load).as_ref().map_err(Error::clone)
@@ -114,10 +113,10 @@ impl Driver {
                 .and_then(|()| self.cuDeviceGetCount(&mut count))
         } {
             Ok(()) if count > 0 => Ok(count as usize),
-            Ok(()) => Err(missing("no GPU is visible")),
-            Err(code) => Err(
-                missing(format!("no GPU can be used: {}", Error::from(code))).with_code(code.code),
-            ),
+            Ok(()) => Err(unsupported!("no GPU is visible")),
+            Err(code) => {
+                Err(unsupported!("no GPU can be used: {}", Error::from(code)).with_code(code.code))
+            }
         }
     }
 }
@@ -127,9 +126,7 @@ pub fn is_done(status: Status) -> Result<bool, Error> {
     const NOT_READY: c_int = sys::CUresult::CUDA_ERROR_NOT_READY as c_int;
     match status {
         Ok(()) => Ok(true),
-        Err(Code {
-            code: NOT_READY, ..
-        }) => Ok(false),
+        Err(code) if code.code == NOT_READY => Ok(false),
         Err(code) => Err(code.into()),
     }
 }
@@ -144,8 +141,5 @@ fn explain(call: &str, code: c_int) -> Error {
         }
         text(meaning)
     };
-    Error::new(
-        ErrorKind::Cuda,
-        format!("{call} failed with CUDA error {code}: {meaning}"),
-    )
+    error!(Cuda, "{call} failed with CUDA error {code}: {meaning}")
 }

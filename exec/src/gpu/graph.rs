@@ -26,9 +26,7 @@ impl Draft {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
-        Ok(Self(
-            gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere(),
-        ))
+        Ok(Self(gpu.own_graph(graph, Driver::cuGraphDestroy)))
     }
 
     /// Records what `issue` puts on `stream`. The capture ends whether or not that succeeds.
@@ -44,7 +42,7 @@ impl Draft {
         let (issued, mut graph) = (issue(), ptr::null_mut());
         // SAFETY: the stream is alive, and the pointer is to a local.
         let ended = unsafe { gpu.driver().cuStreamEndCapture(stream.raw(), &mut graph) };
-        let draft = ended.map(|()| Self(gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere()));
+        let draft = ended.map(|()| Self(gpu.own_graph(graph, Driver::cuGraphDestroy)));
         issued.and(draft.map_err(Error::from))
     }
 
@@ -79,10 +77,7 @@ impl Draft {
             gpu.driver()
                 .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
         }?;
-        Ok(Graph(
-            gpu.own(executable, Driver::cuGraphExecDestroy)
-                .freed_anywhere(),
-        ))
+        Ok(Graph(gpu.own_graph(executable, Driver::cuGraphExecDestroy)))
     }
 }
 

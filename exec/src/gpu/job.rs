@@ -1,7 +1,7 @@
 //! The local steps of a plan, as kernel arguments. Reductions into one place are fused.
 
 use crate::average::Conversion;
-use crate::engine::Span;
+use crate::span::Span;
 
 /// As in `kernels.cu`.
 pub const SOURCES_MAX: usize = 8;

@@ -15,7 +15,7 @@ use super::driver::Driver;
 use super::job::{Job, SOURCES_MAX};
 use super::stream::Stream;
 use crate::average::{Accumulator, Conversion};
-use crate::control::lock;
+use crate::sync::lock;
 use crate::{DataType, Error, ReduceOp};
 
 const THREADS_PER_BLOCK: usize = 256;

@@ -14,7 +14,7 @@ use std::{env, fs};
 use libloading::Library;
 use libloading::os::unix;
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// Declares a table of a library's functions, all resolved at once. Each signature is checked
 /// against the function of that name in the cudarc module `$bindings`.
@@ -61,14 +61,8 @@ pub struct Code {
 }
 
 impl From<Code> for Error {
-    fn from(
-        Code {
-            call,
-            code,
-            explain,
-        }: Code,
-    ) -> Self {
-        explain(call, code).with_code(code)
+    fn from(result: Code) -> Self {
+        (result.explain)(result.call, result.code).with_code(result.code)
     }
 }
 
@@ -78,9 +72,7 @@ pub unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F
     // SAFETY: as the caller promises; the library is never unloaded.
     match unsafe { library.get::<F>(name) } {
         Ok(function) => Ok(*function),
-        Err(_) => Err(missing(format!(
-            "the library is too old: it has no `{name}`"
-        ))),
+        Err(_) => Err(unsupported!("the library is too old: it has no `{name}`")),
     }
 }
 
@@ -92,22 +84,14 @@ pub unsafe fn text(text: *const c_char) -> String {
     text.unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub fn missing(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::NotSupported, message)
-}
-
 /// A library that stays loaded, and where it came from.
-pub struct Found {
-    pub library: &'static Library,
-    pub path: PathBuf,
-}
+type Loaded = (&'static Library, PathBuf);
 
 /// Opens the file that `variable` names, or else the first of `names` to be found. A copy that the
 /// process has loaded already, such as PyTorch's, comes before all others.
-pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Found, Error> {
+pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Loaded, Error> {
     if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
-        return open(path.into())
-            .map_err(|why| missing(format!("{variable} cannot be opened: {why}")));
+        return open(path.into()).map_err(|why| unsupported!("{variable} cannot be opened: {why}"));
     }
     let loaded = |name: &String| {
         // SAFETY: this loads nothing, so it runs no initialiser.
@@ -140,13 +124,13 @@ pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Found, Erro
             Err(_) => {}
         }
     }
-    Err(missing(format!(
+    Err(unsupported!(
         "{} was not found{refusals}: `pip install {wheel}`, or set {variable} to its path",
         names.join(" or ")
-    )))
+    ))
 }
 
-fn open(path: PathBuf) -> Result<Found, String> {
+fn open(path: PathBuf) -> Result<Loaded, String> {
     // NVRTC asks the loader for this by name alone, which finds it in a wheel only if it is loaded.
     if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
         && let Some(major) = name.to_string_lossy().strip_prefix("libnvrtc.so.")
@@ -157,10 +141,7 @@ fn open(path: PathBuf) -> Result<Found, String> {
     }
     // SAFETY: the initialisers of NVIDIA's libraries have no preconditions.
     match unsafe { Library::new(&path) } {
-        Ok(library) => Ok(Found {
-            library: Box::leak(Box::new(library)),
-            path,
-        }),
+        Ok(library) => Ok((Box::leak(Box::new(library)), path)),
         Err(error) => Err(std::error::Error::source(&error)
             .unwrap_or(&error)
             .to_string()),

@@ -9,13 +9,12 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUdeviceptr;
 
-use super::device::{Bound, Device, Owned};
+use super::device::{Bound, Device, Owned, outwait};
 use super::driver::Driver;
-use super::queue::outwait;
 use super::stream::{OwnStream, Stream};
 use crate::Error;
-use crate::control::lock;
-use crate::engine::Span;
+use crate::span::Span;
+use crate::sync::lock;
 
 /// A buffer on a GPU, for programs that have no CUDA allocator of their own.
 ///
@@ -71,9 +70,7 @@ impl DeviceMemory {
     ) -> Result<(), Error> {
         if bytes > self.block.bytes {
             let size = self.block.bytes;
-            return Err(Error::invalid(format!(
-                "{bytes} bytes do not fit a buffer of {size}"
-            )));
+            return Err(invalid!("{bytes} bytes do not fit a buffer of {size}"));
         }
         if bytes == 0 {
             return Ok(());
@@ -200,8 +197,8 @@ impl Scratch {
     }
 }
 
-pub fn copy(gpu: &Bound, stream: Stream, from: Span, into: Span) -> Result<(), Error> {
-    let (from, bytes, into) = (from.address as u64, from.bytes, into.address as u64);
+pub fn copy(gpu: &Bound, stream: Stream, from: usize, into: Span) -> Result<(), Error> {
+    let (from, bytes, into) = (from as u64, into.bytes, into.address as u64);
     // SAFETY: spans lie in buffers that last until their call ends.
     Ok(unsafe {
         gpu.driver()

@@ -19,6 +19,7 @@ mod queue;
 mod stream;
 
 pub use bandwidth::{KernelBandwidth, kernel_bandwidth};
+pub(crate) use device::Bound;
 pub(crate) use gate::Gate;
 pub use memory::DeviceMemory;
 pub(crate) use nccl::open as open_nccl;

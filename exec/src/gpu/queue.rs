@@ -1,17 +1,12 @@
 //! The calls of one communicator that are on the GPU.
 
 use std::collections::VecDeque;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use super::device::{self, Bound};
+use super::device::Bound;
 use super::memory::Busy;
 use super::stream::{Event, Stream};
 use crate::Error;
 use crate::transport::Work;
-
-/// How long an abort or a shutdown may take before its resources are left behind.
-pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Calls run on their callers' streams, but one after another, since they share scratch memory.
 #[derive(Default)]
@@ -68,19 +63,5 @@ impl Queue {
     pub fn is_dry(&mut self, gpu: &Bound) -> Result<bool, Error> {
         Ok(self.unfinished(gpu)? == 0
             && self.open.map_or(Ok(true), |stream| stream.is_idle(gpu))?)
-    }
-}
-
-/// Polls for the end of work that nothing should be holding up any more.
-pub fn outwait(mut is_over: impl FnMut() -> Result<bool, Error>) {
-    let (start, mut errors) = (Instant::now(), 0);
-    // An error that keeps coming back means that the context is dead, and then so is its work.
-    while errors < 3 {
-        match is_over() {
-            Ok(true) => return,
-            Ok(false) if start.elapsed() > TEARDOWN_LIMIT => return device::abandon(),
-            Ok(false) => thread::sleep(Duration::from_micros(200)),
-            Err(_) => errors += 1,
-        }
     }
 }

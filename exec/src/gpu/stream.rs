@@ -8,7 +8,6 @@ use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
 use super::device::{Bound, Owned};
 use super::driver::{Driver, is_done};
-use super::library::missing;
 use crate::Error;
 
 /// A stream that somebody else keeps alive: the caller, or an [`OwnStream`].
@@ -21,12 +20,12 @@ impl Stream {
         const PER_THREAD: usize = 2;
         if handle == PER_THREAD {
             // NCCL would launch from a thread of its own, and so on another stream.
-            return Err(missing("the per-thread default stream cannot be used"));
+            return Err(unsupported!("the per-thread default stream cannot be used"));
         }
         let stream = Self(handle);
         if stream.is_capturing(gpu)? {
-            return Err(missing(
-                "the stream is being captured; ask for graphs in the options instead",
+            return Err(unsupported!(
+                "the stream is being captured; ask for graphs in the options instead"
             ));
         }
         Ok(stream)

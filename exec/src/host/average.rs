@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::kernels::for_type;
 use crate::average::{Accumulator, Conversion, SCALE};
-use crate::engine::Span;
+use crate::span::Span;
 use crate::{DataType, Element, ReduceOp};
 
 /// # Safety

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use super::Link;
 use super::queue::QueuePair;
 use super::segment::Segment;
 use super::stream::Stream;
@@ -20,6 +19,12 @@ use crate::{Backend, Error, sys};
 
 /// What a peer tries to read, to find out whether the kernel lets it.
 static PROBE: u64 = u64::from_le_bytes(*b"readable");
+
+pub(super) enum Link {
+    Own,
+    Shared(QueuePair),
+    Tcp(Stream),
+}
 
 #[derive(Serialize, Deserialize)]
 struct Offer {

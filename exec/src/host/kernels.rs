@@ -36,6 +36,7 @@ macro_rules! for_type {
             DataType::Bf16 => $function::<bf16>($($argument),*),
             DataType::F32 => $function::<f32>($($argument),*),
             DataType::F64 => $function::<f64>($($argument),*),
+            other => unreachable!("no Rust type is listed for {other}"),
         }
     };
 }
@@ -114,7 +115,7 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{Number, f16, portable};
+    use crate::host::kernels::{Number, f16, portable};
 
     #[target_feature(enable = "avx2")]
     pub unsafe fn avx2<T: Number, const OP: u8>(

@@ -4,8 +4,9 @@
 use quadrille_schedule::{Motion, Rank, Transfer};
 
 use super::kernels::Kernel;
-use crate::engine::{Addresses, Span};
+use crate::engine::Addresses;
 use crate::signature::Signature;
+use crate::span::Span;
 
 /// This rank's end of one message.
 #[derive(Clone, Copy)]

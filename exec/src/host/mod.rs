@@ -18,17 +18,16 @@ use std::{hint, ptr, thread};
 
 use quadrille_schedule::{Motion, Rank, Transfer};
 
-use self::kernels::Kernel;
+use self::connect::Link;
 use self::message::{Fault, Message, Progress, Terms};
-use self::queue::QueuePair;
 use self::segment::Segment;
-use self::stream::Stream;
 use crate::average::Conversion;
 use crate::control::{Group, Watch};
-use crate::engine::{self, Addresses, Span, Stepper};
+use crate::engine::{self, Addresses, Stepper};
+use crate::span::Span;
 use crate::sys::Poller;
 use crate::transport::{Program, Transport, Work};
-use crate::{DataType, Error, ErrorKind};
+use crate::{DataType, Error};
 
 /// Fruitless polls before a rank offers its processor to others: a few microseconds.
 const SPINS: u32 = 128;
@@ -58,12 +57,6 @@ struct Peer {
     busy: [u64; 2],
 }
 
-enum Link {
-    Own,
-    Shared(QueuePair),
-    Tcp(Stream),
-}
-
 #[repr(align(64))]
 struct CacheLine(#[expect(dead_code, reason = "reached by address")] [u8; 64]);
 
@@ -86,21 +79,15 @@ impl HostTransport {
 impl Transport for HostTransport {
     fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error> {
         let Program::Plan(plan) = work.program else {
-            return Err(Error::new(
-                ErrorKind::NotSupported,
-                "that needs the `nccl` back end",
-            ));
+            return Err(unsupported!("that needs the `nccl` back end"));
         };
         let accumulator = work.accumulator();
         let lines = engine::scratch_bytes(plan, work) / size_of::<CacheLine>();
         if lines > self.scratch.capacity() {
             self.scratch = Vec::new();
-            self.scratch.try_reserve_exact(lines).map_err(|error| {
-                Error::new(
-                    ErrorKind::Io,
-                    format!("cannot allocate scratch memory: {error}"),
-                )
-            })?;
+            self.scratch
+                .try_reserve_exact(lines)
+                .map_err(|error| error!(Io, "cannot allocate scratch memory: {error}"))?;
         }
         let scratch = self.scratch.as_mut_ptr() as usize;
         let mut call = HostCall {
@@ -121,7 +108,7 @@ impl Transport for HostTransport {
         child: Option<(i32, &Group)>,
         _: &mut Watch,
     ) -> Result<Option<Box<dyn Transport>>, Error> {
-        let open = |(_, group): (i32, &Group)| Self::open(group, &mut group.watch());
+        let open = |(_, group): (i32, &Group)| Self::open(group, &mut Watch::outside_call(group));
         child.map(open).transpose()
     }
 
@@ -144,28 +131,15 @@ impl Stepper for HostCall<'_, '_> {
     #[inline]
     fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
         // SAFETY: both spans are valid and of one length.
-        unsafe {
-            ptr::copy(
-                from.address as *const u8,
-                into.address as *mut u8,
-                into.bytes,
-            )
-        };
+        unsafe { ptr::copy(from.address as _, into.address as *mut u8, into.bytes) };
         Ok(())
     }
 
     #[inline]
     fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
-        let kernel: Kernel = self.terms.kernel;
+        let (left, right) = (left.address as _, right.address as _);
         // SAFETY: the spans are valid, of one length, and equal or disjoint.
-        unsafe {
-            kernel(
-                left.address as _,
-                right.address as _,
-                into.address as _,
-                into.bytes,
-            )
-        };
+        unsafe { (self.terms.kernel)(left, right, into.address as _, into.bytes) };
         Ok(())
     }
 

@@ -5,48 +5,19 @@
 //! both ranks copy at once. For the largest, the receiver may read the sender's memory directly.
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::direct::{DIRECT_BYTES_MIN, Reader, TRIAL_PERIOD};
-use super::message::{Fault, Header, Message, Progress, Terms};
-use super::segment::Segment;
+use super::message::{Fault, Message, Progress, Terms};
+use super::segment::{CONTROL_BYTES, Control, INLINE_BYTES, SLOTS, Segment};
 
-const SLOTS: usize = 127;
-const INLINE_BYTES: usize = 96;
 /// Short fragments get the receiver going early, and long ones cost less to hand over.
 const FRAGMENT_BYTES_MIN: usize = 16 << 10;
 const FRAGMENT_BYTES_MAX: usize = 64 << 10;
 const LINE_BYTES: usize = 64;
 const _: () = assert!(FRAGMENT_BYTES_MIN < DIRECT_BYTES_MIN);
-pub(super) const BULK_BYTES_MAX: usize = 512 << 10;
-pub(super) const CONTROL_BYTES: usize = size_of::<Control>();
-
-#[repr(C)]
-struct Control {
-    consumed: Consumed,
-    slots: [Slot; SLOTS],
-}
-
-/// How far the receiver has got, as a [`Position`].
-#[repr(C, align(128))]
-struct Consumed {
-    slots: AtomicU64,
-    bytes: AtomicU64,
-    /// How it would like the next large message.
-    prefers_direct: AtomicBool,
-}
-
-#[repr(C, align(128))]
-struct Slot {
-    /// One more than the slot's position, once it is filled.
-    stamp: AtomicU64,
-    header: UnsafeCell<Header>,
-    /// The data if it fits. Else the message's address if its rest is to be read directly, or 0.
-    inline: UnsafeCell<[u8; INLINE_BYTES]>,
-}
 
 /// The slots and bulk bytes that have ever gone by.
 #[derive(Clone, Copy, Default)]

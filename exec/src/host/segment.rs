@@ -4,25 +4,29 @@
 //! touched cost nothing, and the file has no name, so it goes with its last process.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::cell::UnsafeCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicU32, Ordering, fence};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 use std::time::Duration;
 
 use memmap2::MmapRaw;
 
-use super::queue::{BULK_BYTES_MAX, CONTROL_BYTES};
-use crate::control::lock;
+use super::message::Header;
+use crate::sync::Registry;
 use crate::sys;
 
 const PAGE: usize = 4096;
+pub(super) const SLOTS: usize = 127;
+pub(super) const INLINE_BYTES: usize = 96;
+const BULK_BYTES_MAX: usize = 512 << 10;
+pub(super) const CONTROL_BYTES: usize = size_of::<Control>();
 
 /// This process's mappings, by inode. Ranks that are threads share one, since a mapping for each
 /// would take address space as the cube of their number.
-static MAPPINGS: Mutex<BTreeMap<u64, Weak<MmapRaw>>> = Mutex::new(BTreeMap::new());
+static MAPPINGS: Registry<u64, MmapRaw> = Registry::new();
 
 /// One rank's view of the segment.
 pub(super) struct Segment {
@@ -39,6 +43,31 @@ pub(super) struct Flags {
     withdrawn: AtomicU32,
 }
 
+/// The start of a queue.
+#[repr(C)]
+pub(super) struct Control {
+    pub consumed: Consumed,
+    pub slots: [Slot; SLOTS],
+}
+
+/// How far the receiver has got.
+#[repr(C, align(128))]
+pub(super) struct Consumed {
+    pub slots: AtomicU64,
+    pub bytes: AtomicU64,
+    /// How it would like the next large message.
+    pub prefers_direct: AtomicBool,
+}
+
+#[repr(C, align(128))]
+pub(super) struct Slot {
+    /// One more than the slot's position, once it is filled.
+    pub stamp: AtomicU64,
+    pub header: UnsafeCell<Header>,
+    /// The data if it fits. Else the message's address if its rest is to be read directly, or 0.
+    pub inline: UnsafeCell<[u8; INLINE_BYTES]>,
+}
+
 impl Segment {
     pub fn create(ranks: usize) -> io::Result<File> {
         let file = sys::anonymous_file()?;
@@ -47,13 +76,7 @@ impl Segment {
     }
 
     pub fn map(file: &File, ranks: usize, me: usize) -> io::Result<Self> {
-        let (inode, mut mappings) = (file.metadata()?.ino(), lock(&MAPPINGS));
-        mappings.retain(|_, map| map.strong_count() > 0);
-        let map = match mappings.get(&inode).and_then(Weak::upgrade) {
-            Some(map) => map,
-            None => Arc::new(MmapRaw::map_raw(file)?),
-        };
-        mappings.insert(inode, Arc::downgrade(&map));
+        let map = MAPPINGS.get_or(file.metadata()?.ino(), || MmapRaw::map_raw(file))?;
         if map.len() != queue_offset(ranks, ranks * ranks) || me >= ranks {
             return Err(io::Error::other("it has the wrong size"));
         }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -124,13 +125,23 @@ impl Meeting<'_> {
 }
 
 /// A non-blocking listener.
-pub(crate) fn listen(address: &SockAddr) -> io::Result<Socket> {
+pub(super) fn listen(address: &SockAddr) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.bind(address)?;
     socket.listen(libc::SOMAXCONN)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
+}
+
+/// A listener on a free port, and its address.
+pub(crate) fn listen_on(ip: IpAddr) -> Result<(Socket, SocketAddr), Error> {
+    let open = || {
+        let listener = listen(&SocketAddr::new(ip, 0).into())?;
+        let address = listener.local_addr()?.as_socket();
+        Ok((listener, address.expect("it was bound to an IP address")))
+    };
+    open().map_err(|error| Error::io(format_args!("listen on {ip}"), error))
 }
 
 struct Handshake {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use quadrille_schedule::Rank;
 
+use crate::limits::check_size;
 use crate::{Error, sys};
 
 /// What a process needs to know to join its job.
@@ -100,7 +101,7 @@ impl Launch {
         let get = |name: &str| Some(lookup(name)?.trim().to_owned()).filter(|it| !it.is_empty());
         let number = |name: &str| {
             let text = get(name).unwrap_or_default();
-            let wrong = |_| Error::invalid(format!("{name} must be a number, not `{text}`"));
+            let wrong = |_| invalid!("{name} must be a number, not `{text}`");
             text.parse::<u32>().map_err(wrong)
         };
         let present = |it: &&Launcher| get(it.rank).is_some() && get(it.size).is_some();
@@ -121,9 +122,9 @@ impl Launch {
                 Some(format!("{host}:{port}"))
             }
             (None, None) => {
-                return Err(Error::invalid(
+                return Err(invalid!(
                     "the job may span hosts: set MASTER_ADDR and MASTER_PORT to where rank 0 \
-                     should listen",
+                     should listen"
                 ));
             }
         };
@@ -157,11 +158,9 @@ impl Launch {
     /// Returns all ranks.
     pub(super) fn validate(&self) -> Result<Vec<Rank>, Error> {
         let (Rank(rank), size) = (self.rank, self.size);
-        let ranks = super::check_size(size)?;
+        let ranks = check_size(size)?;
         if rank as usize >= size {
-            return Err(Error::invalid(format!(
-                "a job of {size} has no rank {rank}"
-            )));
+            return Err(invalid!("a job of {size} has no rank {rank}"));
         }
         Ok(ranks)
     }

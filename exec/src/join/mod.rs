@@ -7,27 +7,25 @@ mod launcher;
 mod rendezvous;
 mod secret;
 
-pub(crate) use handshake::{Meeting, listen};
+pub(crate) use handshake::{Meeting, listen_on};
 pub use launcher::Launch;
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::time::Instant;
+
 use std::{fs, io};
 
 use quadrille_schedule::{Layout, Rank};
 use serde::{Deserialize, Serialize};
-use socket2::Socket;
 
-use crate::control::{self, Group, Place, Service, digest};
-use crate::{Backend, Error, ErrorKind, Options};
-
-const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-
-/// Every pair of ranks has a control link, and on one host a queue in each direction.
-pub(crate) const RANKS_MAX: usize = 4096;
+use self::rendezvous::{LOOPBACK, Star, deadline};
+use self::secret::random;
+use crate::control::{self, Group, Place, Service};
+use crate::digest::digest;
+use crate::limits::check_size;
+use crate::{Backend, Error, Options};
 
 /// A name for the root group, and the numbers that its ranks go by instead of their positions.
 type Alias<'a> = Option<(&'a str, &'a [Rank])>;
@@ -65,7 +63,7 @@ pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<Group>, 
 /// The root group of a job of processes, which meet at rank 0.
 pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<Group, Error> {
     launch.validate()?;
-    let (star, ip) = rendezvous::Star::form(launch, options.timeout)?;
+    let (star, ip) = Star::form(launch, options.timeout)?;
     through(
         launch,
         None,
@@ -93,7 +91,7 @@ fn through(
     alias: Alias,
     ip: IpAddr,
     exchange: impl FnOnce(String) -> Result<Vec<String>, Error>,
-    star: Option<&rendezvous::Star>,
+    star: Option<&Star>,
     options: &Options,
 ) -> Result<Group, Error> {
     let positions = launch.validate()?;
@@ -101,7 +99,7 @@ fn through(
     let distinct = BTreeSet::from_iter(&ranks);
     let highest = distinct.last().map_or(0, |rank| rank.index());
     if [ranks.len(), distinct.len()] != [launch.size; 2] {
-        return Err(Error::invalid("each rank needs a number of its own"));
+        return Err(invalid!("each rank needs a number of its own"));
     }
     check_size(highest + 1)?;
     let me = ranks[launch.rank.index()];
@@ -166,60 +164,22 @@ fn read_contacts(
     let contacts: Vec<Contact> = parsed
         .collect::<Option<_>>()
         .filter(|contacts: &Vec<_>| contacts.len() == size)
-        .ok_or_else(|| Error::invalid("the exchange did not return each rank's text"))?;
+        .ok_or_else(|| invalid!("the exchange did not return each rank's text"))?;
     if size > 1 && matches!(backend, Backend::Threads | Backend::Cuda) {
-        let message = format!("the `{backend}` back end needs all ranks in one process");
-        return Err(Error::new(ErrorKind::NotSupported, message));
+        return Err(unsupported!(
+            "the `{backend}` back end needs all ranks in one process"
+        ));
     }
     let first = &contacts[0].settings;
     match contacts.iter().position(|other| other.settings != *first) {
         None => Ok(contacts),
         Some(odd) => {
             let theirs = &contacts[odd].settings;
-            let message = format!("has {theirs}, but rank {} has {first}", ranks[0]);
-            Err(Error::new(ErrorKind::Mismatch, message).blaming(ranks[odd]))
+            Err(
+                error!(Mismatch, "has {theirs}, but rank {} has {first}", ranks[0])
+                    .blaming(ranks[odd]),
+            )
         }
-    }
-}
-
-/// A listener on a free port, and its address.
-pub(crate) fn listen_on(ip: IpAddr) -> Result<(Socket, SocketAddr), Error> {
-    let open = || {
-        let listener = listen(&SocketAddr::new(ip, 0).into())?;
-        let address = listener.local_addr()?.as_socket();
-        Ok((listener, address.expect("it was bound to an IP address")))
-    };
-    open().map_err(|error| Error::io(format_args!("listen on {ip}"), error))
-}
-
-/// Like `write_all`, but never raises SIGPIPE, which would kill a C program.
-pub(crate) fn send_all(socket: &Socket, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match socket.send_with_flags(bytes, libc::MSG_NOSIGNAL) {
-            Ok(sent) => bytes = &bytes[sent..],
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
-fn check_size(size: usize) -> Result<Vec<Rank>, Error> {
-    if !(1..=RANKS_MAX).contains(&size) {
-        let message = format!("a job has 1 to {RANKS_MAX} ranks, not {size}");
-        return Err(Error::invalid(message));
-    }
-    Ok((0..size as u32).map(Rank).collect())
-}
-
-fn deadline(timeout: std::time::Duration) -> impl Fn(Rank) -> Result<(), Error> {
-    let began = Instant::now();
-    move |missing| {
-        if began.elapsed() < timeout {
-            return Ok(());
-        }
-        let message = format!("did not join the job within {timeout:?}");
-        Err(Error::new(ErrorKind::Timeout, message).blaming(missing))
     }
 }
 
@@ -232,11 +192,4 @@ fn host() -> io::Result<u64> {
         fs::read_link("/proc/self/ns/net")?,
         fs::metadata("/proc/self")?.uid(),
     )))
-}
-
-fn random() -> Result<[u8; 32], Error> {
-    let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot get random bytes: {error}")))?;
-    Ok(bytes)
 }

@@ -10,12 +10,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket};
 
-use super::{LOOPBACK, Launch, Meeting, deadline, listen, secret, send_all};
-use crate::control::digest;
+use super::handshake::{Meeting, listen};
+use super::launcher::Launch;
+use super::secret;
+use crate::digest::digest;
 use crate::error::Detail;
-use crate::sys::{self, Poller};
+use crate::sys::{self, Poller, send_all};
 use crate::{Error, ErrorKind};
 
+pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const HUB: Rank = Rank(0);
 
 /// How much longer than rank 0 the others wait, since only it can tell who is missing.
@@ -209,6 +212,16 @@ impl Star {
         socket.set_read_timeout(Some(timeout))?;
         socket.set_write_timeout(Some(timeout))?;
         Ok(socket)
+    }
+}
+
+pub(super) fn deadline(timeout: Duration) -> impl Fn(Rank) -> Result<(), Error> {
+    let began = Instant::now();
+    move |missing| {
+        if began.elapsed() < timeout {
+            return Ok(());
+        }
+        Err(error!(Timeout, "did not join the job within {timeout:?}").blaming(missing))
     }
 }
 

@@ -18,13 +18,13 @@ const BYTES_MAX: u64 = 4096;
 /// Reads the file, after making it if this is the user's first such job.
 pub(super) fn of_user() -> Result<Vec<u8>, Error> {
     let refuse = |why: String| {
-        Error::invalid(format!(
+        invalid!(
             "the job has no secret: {why}. Set QUADRILLE_TOKEN to one random value on all ranks"
-        ))
+        )
     };
     let home = env::home_dir().filter(|home| home.is_absolute());
     let path = (home.ok_or_else(|| refuse("there is no home folder".into()))?).join(FILE);
-    let fresh = blake3::Hash::from(super::random()?).to_hex();
+    let fresh = blake3::Hash::from(random()?).to_hex();
     create(&path, &fresh)
         .and_then(|()| read(&path))
         .map_err(|error| refuse(format!("cannot use {}: {error}", path.display())))
@@ -58,4 +58,10 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
             "it has fewer than {BYTES_MIN} characters"
         ))),
     }
+}
+
+pub(super) fn random() -> Result<[u8; 32], Error> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| error!(Io, "cannot get random bytes: {error}"))?;
+    Ok(bytes)
 }

@@ -10,23 +10,23 @@ use std::{mem, thread};
 
 use quadrille_sim::Finding;
 
-use super::frame::Place;
 use crate::{Error, ErrorKind};
 
 /// A lane makes no deep calls, and there can be thousands of lanes.
 const STACK_BYTES: usize = 256 << 10;
 
+/// `P` says where a thread is waiting.
 #[derive(Default)]
-pub(super) struct Crew {
-    state: Mutex<State>,
+pub(super) struct Crew<P> {
+    state: Mutex<State<P>>,
     settled: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct State<P> {
     running: usize,
-    /// Each signal that is awaited, and where its threads stand, if the user should know.
-    sleepers: HashMap<usize, (Signal, Vec<Option<Place>>)>,
+    /// Each signal that is awaited, and where its threads are waiting.
+    sleepers: HashMap<usize, (Signal, Vec<P>)>,
     stopped: bool,
     faults: Vec<Finding>,
     error: Option<Error>,
@@ -49,13 +49,13 @@ impl Signal {
     }
 }
 
-impl Crew {
+impl<P: Send + 'static> Crew<P> {
     pub fn spawn(self: &Arc<Self>, work: impl FnOnce() -> Result<(), Halt> + Send + 'static) {
         self.state.lock().unwrap().running += 1;
         let crew = self.clone();
         let thread = move || {
             if catch_unwind(AssertUnwindSafe(work)).is_err() {
-                crew.fail(Error::new(ErrorKind::Aborted, "a rank's thread panicked"));
+                crew.fail(error!(Aborted, "a rank's thread panicked"));
             }
             crew.rest(&mut crew.state.lock().unwrap());
         };
@@ -66,14 +66,14 @@ impl Crew {
         }
     }
 
-    pub fn wait(&self, signal: &Signal, place: Option<Place>) -> Result<(), Halt> {
+    pub fn wait(&self, signal: &Signal, place: P) -> Result<(), Halt> {
         let mut state = self.state.lock().unwrap();
         if !signal.is_raised() {
             let entry = state.sleepers.entry(signal.key());
             let (_, places) = entry.or_insert_with(|| (signal.clone(), Vec::new()));
             places.push(place);
             self.rest(&mut state);
-            let asleep = |state: &mut State| !signal.is_raised() && !state.stopped;
+            let asleep = |state: &mut State<P>| !signal.is_raised() && !state.stopped;
             state = signal.0.1.wait_while(state, asleep).unwrap();
         }
         if state.stopped { Err(Halt) } else { Ok(()) }
@@ -107,11 +107,11 @@ impl Crew {
     }
 
     /// Ends the run, and returns its faults and where threads were left waiting.
-    pub fn finish(&self, deadline: Duration) -> Result<(Vec<Finding>, Vec<Place>), Error> {
+    pub fn finish(&self, deadline: Duration) -> Result<(Vec<Finding>, Vec<P>), Error> {
         self.settle();
         let mut state = self.state.lock().unwrap();
         if state.faults.is_empty() && state.error.is_none() {
-            let waiting = |state: &mut State| state.running > 0 || !state.sleepers.is_empty();
+            let waiting = |state: &mut State<P>| state.running > 0 || !state.sleepers.is_empty();
             (state, _) = (self.settled.wait_timeout_while(state, deadline, waiting)).unwrap();
         }
         state.stopped = true;
@@ -119,7 +119,7 @@ impl Crew {
         for (signal, places) in mem::take(&mut state.sleepers).into_values() {
             state.running += places.len();
             signal.0.1.notify_all();
-            waits.extend(places.into_iter().flatten());
+            waits.extend(places);
         }
         match state.error.take() {
             Some(error) => Err(error),
@@ -127,7 +127,7 @@ impl Crew {
         }
     }
 
-    fn rest(&self, state: &mut State) {
+    fn rest(&self, state: &mut State<P>) {
         state.running -= 1;
         if state.running == 0 {
             self.settled.notify_all();

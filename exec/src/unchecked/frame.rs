@@ -1,20 +1,20 @@
 //! One call of one schedule: the outermost, or a sub-collective on one group.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
-use quadrille_schedule::{Counts, OpRef, Rank, Schedule, Slice};
+use quadrille_schedule::{Counts, MeetingId, OpRef, Rank, Schedule, Slice};
 use quadrille_sim::Runtime;
 
-use super::Unchecked;
-use super::crew::Crew;
-use super::meeting::Arrivals;
+use super::crew::{Crew, Signal};
 use super::memory::{Region, within_limit};
 use super::messages::Queues;
 use crate::Error;
 
 pub(super) struct Frame {
-    pub crew: Arc<Crew>,
+    /// A wait has no place if the user need not know of it.
+    pub crew: Arc<Crew<Option<Place>>>,
     pub schedule: Schedule,
     pub counts: Counts,
     /// For each rank of this schedule, its rank in the outermost one.
@@ -22,7 +22,8 @@ pub(super) struct Frame {
     /// Whose rules the ranks keep. `None` in a sub-collective.
     pub runtime: Option<Runtime>,
     pub queues: Queues,
-    pub arrivals: Arrivals,
+    /// For each collective that has not begun, the requests of those who have come, by group rank.
+    pub arrivals: Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>,
     /// Each rank's input, output and scratch.
     buffers: Vec<Vec<Region>>,
     unfinished: AtomicU32,
@@ -41,20 +42,9 @@ pub(super) fn block_lengths(schedule: &Schedule, counts: &Counts) -> impl Fn(u64
 }
 
 impl Frame {
-    pub fn outermost(
-        crew: &Arc<Crew>,
-        call: &Unchecked<'_>,
-        operands: &[[Region; 2]],
-    ) -> Result<Arc<Self>, Error> {
-        let ranks = (0..call.schedule.case().ranks()).map(Rank).collect();
-        let frame = Self::new(crew, call.schedule, call.counts.clone(), ranks, operands)?;
-        let runtime = Some(call.runtime);
-        Ok(Arc::new(Self { runtime, ..frame }))
-    }
-
     /// `operands` are each rank's input and output.
     pub fn new(
-        crew: &Arc<Crew>,
+        crew: &Arc<Crew<Option<Place>>>,
         schedule: &Schedule,
         counts: Counts,
         world_ranks: Vec<Rank>,
@@ -85,7 +75,7 @@ impl Frame {
             world_ranks,
             runtime: None,
             queues: Queues::default(),
-            arrivals: Arrivals::default(),
+            arrivals: Mutex::default(),
             buffers,
             unfinished: schedule.case().ranks().into(),
         })

@@ -9,7 +9,7 @@ use quadrille_sim::Runtime;
 use super::crew::{Halt, Signal};
 use super::frame::Frame;
 use super::memory::Region;
-use super::messages::End;
+use super::messages::{End, Route};
 use super::{meeting, symptoms};
 
 /// Starts a rank's part in `frame`. At its end, the output is divided by `divisor`, if there is one.
@@ -23,7 +23,10 @@ pub(super) fn start(frame: &Arc<Frame>, rank: Rank, finished: Signal, divisor: O
         }
         if frame.leave() {
             for at in frame.queues.undelivered() {
-                frame.crew.report(symptoms::undelivered(&frame.place(at)));
+                let what = "sent a message that nobody received";
+                frame
+                    .crew
+                    .report(symptoms::unmatched(&frame.place(at), what));
             }
         }
         frame.crew.raise(&finished);
@@ -95,7 +98,8 @@ impl Lane {
         match self.requests.keys().next() {
             Some(&index) => {
                 let place = frame.place(self.at(index));
-                Err(frame.crew.report(symptoms::never_awaited(&place)))
+                let what = "returned without awaiting a request";
+                Err(frame.crew.report(symptoms::unmatched(&place, what)))
             }
             None => Ok(()),
         }
@@ -116,15 +120,13 @@ impl Lane {
                     (data, delivered) = (Region::holding(data.read()), Signal::default());
                     frame.crew.raise(request);
                 }
-                frame.send(
-                    (context, rank, peer),
-                    End {
-                        at,
-                        data,
-                        with: None,
-                        delivered,
-                    },
-                );
+                let end = End {
+                    at,
+                    data,
+                    with: None,
+                    delivered,
+                };
+                post(frame, (context, rank, peer), true, end);
             }
             Action::Recv {
                 context,
@@ -135,17 +137,23 @@ impl Lane {
             } => {
                 let (data, with) = (self.region(into), incoming.map(|_| self.region(with)));
                 let delivered = request.clone();
-                frame.receive(
-                    (context, peer, rank),
-                    End {
-                        at,
-                        data,
-                        with,
-                        delivered,
-                    },
-                );
+                let end = End {
+                    at,
+                    data,
+                    with,
+                    delivered,
+                };
+                post(frame, (context, peer, rank), false, end);
             }
-            Action::Join(join) => meeting::arrive(frame, rank, join, request.clone()),
+            Action::Join(join) => {
+                if let Some((inner, requests, divisor)) =
+                    meeting::arrive(frame, rank, join, request.clone())
+                {
+                    for (request, member) in requests.into_iter().zip(0..) {
+                        start(&inner, Rank(member), request, divisor);
+                    }
+                }
+            }
             Action::Wait { first, count } => {
                 for index in first..first + count {
                     if let Some(ended) = self.requests.remove(&index) {
@@ -207,5 +215,27 @@ impl Lane {
     fn at(&self, index: u32) -> OpRef {
         let rank = self.rank;
         OpRef { rank, index }
+    }
+}
+
+/// Whichever end of a message is posted second moves the data.
+fn post(frame: &Arc<Frame>, route: Route, sends: bool, end: End) {
+    let Some((send, receive)) = frame.queues.post(route, sends, end) else {
+        return;
+    };
+    match receive.data.store(&send.data, receive.with.as_ref()) {
+        Ok(()) => [send, receive]
+            .iter()
+            .for_each(|end| frame.crew.raise(&end.delivered)),
+        Err(len) if len != send.data.len() => {
+            let lens = [len, receive.data.len()];
+            frame
+                .crew
+                .report(symptoms::unequal_operands(&frame.place(receive.at), lens));
+        }
+        Err(_) => {
+            let ends = [send, receive].map(|end| (frame.place(end.at), end.data.len()));
+            frame.crew.report(symptoms::unequal_ends(&ends));
+        }
     }
 }

@@ -1,46 +1,48 @@
-//! Calls, splits and creations of groups: the last member to come compares them all and starts them.
+//! Calls, splits and creations of groups: the last member to come compares them all .
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use quadrille_schedule::{
-    Call, Callee, Counts, Extent, Join, Link, Meeting, MeetingId, Rank, Slice,
-};
+use quadrille_schedule::{Call, Callee, Counts, Extent, Join, Link, Meeting, Rank, Slice};
 use quadrille_sim::{Finding, Kind};
 
 use super::crew::Signal;
 use super::frame::{Frame, Place};
-use super::{lane, symptoms};
+use super::symptoms;
 use crate::Error;
 
-/// For each meeting that has not begun, the requests of those who have come, by their ranks in the group.
-#[derive(Default)]
-pub(super) struct Arrivals(Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>);
+/// A sub-collective whose members have all come: its frame, their requests, and its divisor.
+type Ready = (Arc<Frame>, Vec<Signal>, Option<u32>);
 
-pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal) {
+/// Returns the sub-collective that the caller must start, if this was its last member.
+pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal) -> Option<Ready> {
     let (id, member) = frame.schedule.meeting_of(rank, join);
     let meeting = &frame.schedule.meetings()[id.index()];
-    let mut arrivals = frame.arrivals.0.lock().unwrap();
+    let mut arrivals = frame.arrivals.lock().unwrap();
     let present = arrivals.entry(id).or_default();
     present.insert(member, request);
     if present.len() < meeting.group.size() as usize {
-        return;
+        return None;
     }
     let requests = arrivals.remove(&id).unwrap_or_default().into_values();
     drop(arrivals);
     let places: Vec<_> = (meeting.attendees.iter().map(|&(_, at)| frame.place(at))).collect();
     if let Some(fault) = disagreement(&places) {
         frame.crew.report(fault);
-        return;
+        return None;
     }
     let Some(calls) = frame.schedule.calls(meeting) else {
-        return requests.for_each(|request| frame.crew.raise(&request));
+        requests.for_each(|request| frame.crew.raise(&request));
+        return None;
     };
     let fault = match (unequal_parts(&places, &calls), frame.schedule.callee(id)) {
         (Some(fault), _) => fault,
         (None, Some(callee)) => {
-            let begun = begin(frame, meeting, &calls, callee, requests);
-            return begun.unwrap_or_else(|error| _ = frame.crew.fail(error));
+            let inner = callee_frame(frame, meeting, &calls, callee);
+            let inner = inner.map_err(|error| frame.crew.fail(error)).ok()?;
+            // A sub-collective serves sums too, so only its caller says whether to divide.
+            let divisor =
+                (calls[0].average && frame.runtime.is_some()).then_some(meeting.group.size());
+            return Some((Arc::new(inner), requests.collect(), divisor));
         }
         (None, None) => match frame.schedule.link(id) {
             Link::Refused(why) => symptoms::refused(&places, why),
@@ -48,20 +50,7 @@ pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal)
         },
     };
     frame.crew.report(fault);
-}
-
-/// The members that have not come to the meeting that `place` waits in, as outermost ranks.
-pub(super) fn absentees(Place { frame, at }: &Place) -> Vec<Rank> {
-    let arrivals = frame.arrivals.0.lock().unwrap();
-    let id = frame.schedule.meeting_at(*at);
-    let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
-        return Vec::new();
-    };
-    let members = (0..).zip(frame.schedule.meetings()[id.index()].group.members().iter());
-    let absent = members.filter(|(member, _)| !present.contains_key(member));
-    let mut absent: Vec<_> = (absent.map(|(_, rank)| frame.world_ranks[rank.index()])).collect();
-    absent.sort_unstable();
-    absent
+    None
 }
 
 fn disagreement(places: &[Place]) -> Option<Finding> {
@@ -135,13 +124,12 @@ fn unequal_parts(places: &[Place], calls: &[&Call]) -> Option<Finding> {
     None
 }
 
-fn begin(
+fn callee_frame(
     frame: &Frame,
     meeting: &Meeting,
     calls: &[&Call],
     callee: &Callee,
-    requests: impl Iterator<Item = Signal>,
-) -> Result<(), Error> {
+) -> Result<Frame, Error> {
     let count = |index| {
         let slice = frame.schedule.count_slice(meeting, index);
         slice.map_or(0, |(rank, slice)| frame.region(rank, slice).len() as u64)
@@ -162,17 +150,5 @@ fn begin(
         .map(|rank| frame.world_ranks[rank.index()])
         .collect();
     let schedule = &alternatives[chosen].schedule;
-    let inner = Arc::new(Frame::new(
-        &frame.crew,
-        schedule,
-        counts,
-        world_ranks,
-        &operands,
-    )?);
-    // A sub-collective serves sums too, so only its caller says whether to divide.
-    let divisor = (calls[0].average && frame.runtime.is_some()).then_some(meeting.group.size());
-    for (request, member) in requests.zip(0..) {
-        lane::start(&inner, Rank(member), request, divisor);
-    }
-    Ok(())
+    Frame::new(&frame.crew, schedule, counts, world_ranks, &operands)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use quadrille_schedule::{Members, Rank, Shape, Slice};
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// In all the buffers of one schedule's ranks; 4 GiB of cells.
 const ELEMENTS_MAX: u64 = 1 << 29;
@@ -43,10 +43,9 @@ pub(super) struct Region {
 
 /// `None` is a number too large to count.
 pub(super) fn within_limit(elements: Option<u64>) -> Result<usize, Error> {
-    let len = elements.filter(|&len| len <= ELEMENTS_MAX).ok_or_else(|| {
-        let message = format!("an unchecked run is past its limit of {ELEMENTS_MAX} elements");
-        Error::new(ErrorKind::InvalidArgument, message)
-    })?;
+    let len = elements
+        .filter(|&len| len <= ELEMENTS_MAX)
+        .ok_or_else(|| invalid!("an unchecked run is past its limit of {ELEMENTS_MAX} elements"))?;
     Ok(len as usize)
 }
 

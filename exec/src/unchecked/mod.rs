@@ -61,7 +61,10 @@ impl Unchecked<'_> {
         let ranks = || (0..case.ranks()).map(Rank);
         let operands = ranks().map(|rank| self.operands(case, rank, &inputs[rank.index()]));
         let operands = operands.collect::<Result<Vec<_>, _>>()?;
-        let frame = Frame::outermost(&crew, self, &operands)?;
+        let (counts, world) = (self.counts.clone(), ranks().collect());
+        let mut frame = Frame::new(&crew, self.schedule, counts, world, &operands)?;
+        frame.runtime = Some(self.runtime);
+        let frame = Arc::new(frame);
         let finished: Vec<Signal> = ranks().map(|_| Signal::default()).collect();
         let has_finished = |rank: &Rank| finished[rank.index()].is_raised();
         let start = |rank: Rank| lane::start(&frame, rank, finished[rank.index()].clone(), None);
@@ -75,6 +78,7 @@ impl Unchecked<'_> {
             start(late);
         }
         let (mut faults, waits) = crew.finish(self.deadline)?;
+        let waits = Vec::from_iter(waits.into_iter().flatten());
         let spec = self.schedule.spec();
         if case.placement == Placement::OutOfPlace && !spec.is_imported() {
             let changed = |rank: &Rank| operands[rank.index()][0].values() != inputs[rank.index()];

@@ -6,7 +6,6 @@ use quadrille_schedule::{Action, Join, Members, Rank, Rejection};
 use quadrille_sim::{Finding, Kind, Label, Report, rank_list};
 
 use super::frame::Place;
-use super::meeting;
 
 /// Further places are counted, and not shown.
 const LABELS_MAX: usize = 16;
@@ -60,7 +59,7 @@ fn waiting(place: &Place) -> (String, String) {
             ("for room to send", format!("to rank {}", world(peer)))
         }
         (_, Some(join)) => {
-            let detail = match meeting::absentees(place) {
+            let detail = match absentees(place) {
                 absent if absent.is_empty() => "after all have come".to_owned(),
                 absent => format!("for {}", rank_list(absent)),
             };
@@ -69,6 +68,20 @@ fn waiting(place: &Place) -> (String, String) {
         _ => ("for another thread block", String::new()),
     };
     (format!("waiting {what}"), detail)
+}
+
+/// The members that have not come to the collective that `place` waits in, as outermost ranks.
+fn absentees(Place { frame, at }: &Place) -> Vec<Rank> {
+    let arrivals = frame.arrivals.lock().unwrap();
+    let id = frame.schedule.meeting_at(*at);
+    let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
+        return Vec::new();
+    };
+    let members = (0..).zip(frame.schedule.meetings()[id.index()].group.members().iter());
+    let absent = members.filter(|(member, _)| !present.contains_key(member));
+    let mut absent: Vec<_> = (absent.map(|(_, rank)| frame.world_ranks[rank.index()])).collect();
+    absent.sort_unstable();
+    absent
 }
 
 pub(super) fn name(join: &Join) -> &'static str {
@@ -148,20 +161,8 @@ pub(super) fn unequal_operands(place: &Place, [from, into]: [usize; 2]) -> Findi
     at_place(Kind::SizeMismatch, place, &what)
 }
 
-pub(super) fn undelivered(place: &Place) -> Finding {
-    at_place(
-        Kind::Unmatched,
-        place,
-        "sent a message that nobody received",
-    )
-}
-
-pub(super) fn never_awaited(place: &Place) -> Finding {
-    at_place(
-        Kind::Unmatched,
-        place,
-        "returned without awaiting a request",
-    )
+pub(super) fn unmatched(place: &Place, what: &str) -> Finding {
+    at_place(Kind::Unmatched, place, what)
 }
 
 pub(super) fn unexpected(place: &Place, wrong: usize, contributors: &Members) -> Finding {

@@ -1,4 +1,4 @@
-//! Shrinking when a rank is late. `schedule/tests/protocol` has the races that threads cannot stage.
+//! Shrinking when a rank is late. `abort/tests/protocol` has the races that threads cannot stage.
 
 use std::sync::Barrier;
 use std::time::Duration;

@@ -13,7 +13,7 @@ use cudarc::nccl::sys::{
 };
 
 use crate::gpu::driver::Driver;
-use crate::gpu::library::{Found, find, functions, missing, symbol, text};
+use crate::gpu::library::{find, functions, symbol, text};
 use crate::{Error, ErrorKind};
 
 functions! {
@@ -119,13 +119,9 @@ impl Nccl {
                 .and_then(Driver::version)
                 .map_or(13, |version| version.0);
             let wheel = format!("nvidia-nccl-cu{cuda}");
-            let Found { library, path } = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
-            let too_old = |error| {
-                missing(format!(
-                    "{} is not NCCL 2.18 or later; {error}",
-                    path.display()
-                ))
-            };
+            let (library, path) = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
+            let too_old =
+                |error| unsupported!("{} is not NCCL 2.18 or later; {error}", path.display());
             let functions = Functions::bind(library).map_err(too_old)?;
             // SAFETY: these are the functions' signatures, with the enum as an integer.
             let (describe, last_warning) = unsafe {

@@ -5,14 +5,13 @@
 use std::ffi::{c_int, c_void};
 
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
-use quadrille_schedule::{Collective, Counts, Rank};
-use quadrille_schedule::{Memory, Motion, Plan, Region, Step, Transfer};
+use quadrille_schedule::{Collective, Counts, Memory, Motion, Plan, Rank, Region, Step, Transfer};
 
 use super::comm::Comm;
+use crate::call::CollectiveCall;
 use crate::control::Watch;
-use crate::gpu::library::missing;
 use crate::gpu::stream::Stream;
-use crate::transport::Work;
+use crate::transport::{Work, simple_plan};
 use crate::{DataType, Error, ReduceOp};
 
 pub enum Builtin {
@@ -37,15 +36,10 @@ pub struct Call {
 }
 
 impl Builtin {
-    pub fn new(
-        collective: Collective,
-        counts: &Counts,
-        root: Rank,
-        me: Rank,
-        work: &Work,
-    ) -> Result<Self, Error> {
-        let unknown = || missing(format!("NCCL has no {collective}"));
-        let &Counts::Uniform(count) = counts else {
+    pub fn new(call: &CollectiveCall, me: Rank, work: &Work) -> Result<Self, Error> {
+        let (collective, root) = (call.collective, call.root);
+        let unknown = || unsupported!("NCCL has no {collective}");
+        let Counts::Uniform(count) = call.counts else {
             return Err(unknown());
         };
         let (count, ranks) = (count as usize, work.ranks);
@@ -58,7 +52,7 @@ impl Builtin {
             Collective::Broadcast => (at_root, count),
             Collective::Barrier => (0, 0),
             Collective::Alltoall if work.input == work.output && count > 0 && ranks > 1 => {
-                return Err(missing("NCCL has no alltoall in place"));
+                return Err(unsupported!("NCCL has no alltoall in place"));
             }
             Collective::Alltoall | Collective::Gather | Collective::Scatter => {
                 return Ok(Self::Exchange(exchange(collective, count, root, me, ranks)));
@@ -108,14 +102,7 @@ impl Builtin {
             communicator: 0,
             transfers: Vec::new(),
         };
-        let plan = Plan {
-            steps: vec![round],
-            splits: Vec::new(),
-            input_len,
-            output_len,
-            scratch_len: 0,
-            overlap: None,
-        };
+        let plan = simple_plan(vec![round], input_len, output_len);
         Ok(Self::Widened(plan, call))
     }
 }
@@ -129,13 +116,7 @@ impl Call {
         stream: Stream,
         watch: &mut Watch,
     ) -> Result<(), Error> {
-        let Self {
-            count,
-            data_type,
-            op,
-            root,
-            ..
-        } = *self;
+        let (count, data_type, op, root) = (self.count, self.data_type, self.op, self.root);
         if count == 0 {
             return Ok(());
         }
@@ -180,8 +161,8 @@ fn data_type(data_type: DataType) -> Result<ncclDataType_t, Error> {
         DataType::Bf16 => ncclDataType_t::ncclBfloat16,
         DataType::F32 => ncclDataType_t::ncclFloat32,
         DataType::F64 => ncclDataType_t::ncclFloat64,
-        DataType::I16 | DataType::U16 => {
-            return Err(missing(format!("NCCL cannot reduce {data_type}")));
+        _ => {
+            return Err(unsupported!("NCCL cannot reduce {data_type}"));
         }
     })
 }
@@ -225,12 +206,8 @@ fn exchange(collective: Collective, count: usize, root: Rank, me: Rank, ranks: u
         communicator: 0,
         transfers,
     });
-    Plan {
-        steps: own_part.into_iter().chain(round).collect(),
-        splits: Vec::new(),
-        input_len: if gives(me) { input_parts * count } else { 0 },
-        output_len: if takes(me) { output_parts * count } else { 0 },
-        scratch_len: 0,
-        overlap: None,
-    }
+    let steps = own_part.into_iter().chain(round).collect();
+    let input_len = if gives(me) { input_parts * count } else { 0 };
+    let output_len = if takes(me) { output_parts * count } else { 0 };
+    simple_plan(steps, input_len, output_len)
 }

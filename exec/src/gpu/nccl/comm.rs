@@ -14,10 +14,10 @@ use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclDataType_t, ncclResult_t, nccl
 use super::api::{Functions, Nccl, explain, non_blocking};
 use crate::Error;
 use crate::control::Watch;
-use crate::engine::Span;
 use crate::gpu::device::Device;
 use crate::gpu::library::{Code, Status};
 use crate::gpu::stream::Stream;
+use crate::span::Span;
 
 const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
 
@@ -99,33 +99,16 @@ impl Comm {
         self.finish("ncclGroupEnd", ended, watch)
     }
 
-    pub fn send(&self, from: Span, peer: u32, stream: Stream) -> Status {
-        let (at, bytes) = (from.address as *const _, ncclDataType_t::ncclUint8);
+    pub fn send_or_recv(&self, sends: bool, data: Span, peer: u32, stream: Stream) -> Status {
+        let (at, count, bytes) = (data.address, data.bytes, ncclDataType_t::ncclUint8);
+        let (nccl, peer, comm, stream) =
+            (self.nccl, peer as c_int, self.raw(), stream.raw().cast());
         // SAFETY: spans lie in buffers that last until their call ends.
         begun(unsafe {
-            self.nccl.ncclSend(
-                at,
-                from.bytes,
-                bytes,
-                peer as c_int,
-                self.raw(),
-                stream.raw().cast(),
-            )
-        })
-    }
-
-    pub fn recv(&self, into: Span, peer: u32, stream: Stream) -> Status {
-        let (at, bytes) = (into.address as *mut _, ncclDataType_t::ncclUint8);
-        // SAFETY: spans lie in buffers that last until their call ends.
-        begun(unsafe {
-            self.nccl.ncclRecv(
-                at,
-                into.bytes,
-                bytes,
-                peer as c_int,
-                self.raw(),
-                stream.raw().cast(),
-            )
+            match sends {
+                true => nccl.ncclSend(at as _, count, bytes, peer, comm, stream),
+                false => nccl.ncclRecv(at as _, count, bytes, peer, comm, stream),
+            }
         })
     }
 
@@ -136,12 +119,10 @@ impl Comm {
         while state.is_ok() {
             match self.state(call) {
                 Ok(()) => return Ok(()),
-                Err(Code {
-                    code: IN_PROGRESS, ..
-                }) if began.elapsed() < EAGER => watch.check(None).map(|_| thread::yield_now())?,
-                Err(Code {
-                    code: IN_PROGRESS, ..
-                }) => watch.pause(None)?,
+                Err(code) if code.code == IN_PROGRESS && began.elapsed() < EAGER => {
+                    watch.check(None).map(|_| thread::yield_now())?
+                }
+                Err(code) if code.code == IN_PROGRESS => watch.pause(None)?,
                 failed => state = failed,
             }
         }
@@ -172,14 +153,7 @@ impl Comm {
     /// Gives a call that was given up a moment to get out of the stream.
     pub fn linger(&self) {
         let (start, limit) = (Instant::now(), Duration::from_millis(500));
-        while matches!(
-            self.state(""),
-            Err(Code {
-                code: IN_PROGRESS,
-                ..
-            })
-        ) && start.elapsed() < limit
-        {
+        while self.state("").is_err_and(|it| it.code == IN_PROGRESS) && start.elapsed() < limit {
             thread::sleep(Duration::from_micros(100));
         }
     }
@@ -216,19 +190,10 @@ impl Comm {
             comms.into_iter().partition(|comm| comm.born_of.is_some());
         let spawn = |comm: Self| {
             // A half-made child has a handle only once its parent has ended.
-            let is_child = |child: &&Self| {
-                child
-                    .born_of
-                    .as_ref()
-                    .is_some_and(|slot| Arc::ptr_eq(slot, &comm.slot))
-            };
+            let is_this = |slot: &Arc<_>| Arc::ptr_eq(slot, &comm.slot);
+            let children = (unborn.iter()).filter(|it| it.born_of.as_ref().is_some_and(is_this));
             let mut slots = vec![comm.slot.clone()];
-            slots.extend(
-                unborn
-                    .iter()
-                    .filter(is_child)
-                    .map(|child| child.slot.clone()),
-            );
+            slots.extend(children.map(|child| child.slot.clone()));
             let (nccl, device) = (comm.nccl, device.clone());
             thread::Builder::new()
                 .name("quadrille-nccl-end".into())
@@ -249,24 +214,18 @@ impl Comm {
 }
 
 fn begun(status: Status) -> Status {
-    status.or_else(|code| {
-        if code.code == IN_PROGRESS {
-            Ok(())
-        } else {
-            Err(code)
-        }
-    })
+    match status {
+        Err(code) if code.code == IN_PROGRESS => Ok(()),
+        other => other,
+    }
 }
 
 /// Some codes are what a rank sees when the fault is a peer's.
 pub fn attribute(code: Code, watch: &mut Watch) -> Error {
-    let second_hand = [ncclResult_t::ncclSystemError, ncclResult_t::ncclRemoteError];
-    if second_hand
-        .iter()
-        .any(|&result| result as c_int == code.code)
-    {
-        watch.blame_elsewhere(code.into())
-    } else {
-        code.into()
+    const SYSTEM: c_int = ncclResult_t::ncclSystemError as c_int;
+    const REMOTE: c_int = ncclResult_t::ncclRemoteError as c_int;
+    match code.code {
+        SYSTEM | REMOTE => watch.blame_elsewhere(code.into()),
+        _ => code.into(),
     }
 }

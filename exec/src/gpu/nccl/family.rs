@@ -1,7 +1,7 @@
 //! A rank's communicators in one job. They share a GPU, so a stuck kernel of one
 //! blocks the others' allocations and aborts: they go quiet together, and are aborted together.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
@@ -11,12 +11,13 @@ use quadrille_schedule::Rank;
 use super::comm::{Comm, attribute};
 use super::network::Network;
 use crate::Error;
-use crate::control::{Group, Watch, lock};
-use crate::gpu::device::{Bound, Device};
+use crate::control::{Group, Watch};
+use crate::gpu::device::{Bound, Device, outwait};
 use crate::gpu::graph::Graph;
 use crate::gpu::kernels::KernelCache;
-use crate::gpu::queue::{Queue, outwait};
+use crate::gpu::queue::Queue;
 use crate::gpu::stream::{OwnStream, Stream};
+use crate::sync::{Registry, lock};
 
 pub struct Family {
     pub device: Arc<Device>,
@@ -48,27 +49,20 @@ pub struct Live {
 
 impl Family {
     /// That of this rank's other communicators in the group's job, or else a new one.
-    pub fn of(group: &Group, device: &Arc<Device>) -> Arc<Self> {
+    pub fn of(group: &Group, device: &Arc<Device>) -> Result<Arc<Self>, Error> {
         /// By job, rank and GPU.
-        type Families = BTreeMap<(u64, Rank, usize), Weak<Family>>;
-        static FAMILIES: Mutex<Families> = Mutex::new(BTreeMap::new());
+        static SETS: Registry<(u64, Rank, usize), Family> = Registry::new();
         let key = (group.job_id(), group.in_job(group.rank()), device.ordinal);
-        let mut families = lock(&FAMILIES);
-        families.retain(|_, family| family.strong_count() > 0);
-        let known = families.get(&key).and_then(Weak::upgrade);
-        let family = known.unwrap_or_else(|| {
-            let (kernels, issued, milestones, members, aborting) = Default::default();
-            Arc::new(Self {
+        SETS.get_or(key, || {
+            Ok(Self {
                 device: device.clone(),
-                kernels,
-                issued,
-                milestones,
-                members,
-                aborting,
+                kernels: KernelCache::default(),
+                issued: AtomicUsize::new(0),
+                milestones: Mutex::default(),
+                members: Mutex::default(),
+                aborting: Mutex::default(),
             })
-        });
-        families.insert(key, Arc::downgrade(&family));
-        family
+        })
     }
 
     /// Adds a member that has no communicator yet.

@@ -6,10 +6,9 @@ use std::env;
 use serde::{Deserialize, Serialize};
 
 use super::api::Nccl;
+use crate::Error;
 use crate::control::{Group, Watch};
 use crate::gpu::device::Device;
-use crate::gpu::library::missing;
-use crate::{Error, ErrorKind};
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
@@ -41,17 +40,17 @@ pub fn agree(
     for (rank, Hello { version, place, .. }) in group.members().iter().zip(&hellos) {
         if *version != first.version {
             let (leader, ours) = (group.members()[0], &first.version);
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "rank {leader} has NCCL {ours}, but rank {rank} has {version}"
-            )));
+            ));
         }
         if let Some(other) = place.as_ref().and_then(|place| places.insert(place, rank)) {
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "ranks {other} and {rank} share a GPU, which NCCL does not allow: use one rank for \
                  each GPU, or the `cuda` back end"
-            )));
+            ));
         }
     }
     let id = first.id.as_deref().and_then(|id| id.try_into().ok());
-    id.ok_or_else(|| Error::new(ErrorKind::Nccl, "rank 0 sent no NCCL id"))
+    id.ok_or_else(|| error!(Nccl, "rank 0 sent no NCCL id"))
 }

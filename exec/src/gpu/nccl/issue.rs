@@ -8,12 +8,13 @@ use super::network::Network;
 use crate::Error;
 use crate::average::Conversion;
 use crate::control::Watch;
-use crate::engine::{self, Addresses, Span, Stepper};
+use crate::engine::{self, Addresses, Stepper};
 use crate::gpu::device::Bound;
 use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::copy;
 use crate::gpu::stream::Stream;
+use crate::span::Span;
 use crate::transport::Work;
 
 const PACK_BYTES: usize = 16;
@@ -97,13 +98,8 @@ impl Issuer<'_, '_> {
     }
 
     fn pace(&mut self) -> Result<(), Error> {
-        let Means {
-            gpu,
-            network,
-            pacer,
-            ..
-        } = *self.means;
-        pacer.map_or(Ok(()), |family| {
+        let Means { gpu, network, .. } = *self.means;
+        self.means.pacer.map_or(Ok(()), |family| {
             family.pace(gpu, network, self.stream, self.watch)
         })
     }
@@ -114,15 +110,7 @@ impl Issuer<'_, '_> {
         };
         self.pace()?;
         match *job.sources() {
-            [address] if job.conversion.is_none() => copy(
-                gpu,
-                self.stream,
-                Span {
-                    address,
-                    ..job.into
-                },
-                job.into,
-            ),
+            [address] if job.conversion.is_none() => copy(gpu, self.stream, address, job.into),
             _ => kernels
                 .expect("loaded for every plan with arithmetic")
                 .launch(gpu, self.stream, &job),
@@ -194,10 +182,8 @@ impl Stepper for Issuer<'_, '_> {
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
         comm.group(self.watch, || {
             wires(transfers, at, element_bytes, staging).try_for_each(|(transfer, wire)| {
-                match transfer.motion {
-                    Motion::Send(_) => comm.send(wire, transfer.peer_in_communicator, stream),
-                    _ => comm.recv(wire, transfer.peer_in_communicator, stream),
-                }
+                let sends = matches!(transfer.motion, Motion::Send(_));
+                comm.send_or_recv(sends, wire, transfer.peer_in_communicator, stream)
             })
         })?;
         for (transfer, wire) in wires(transfers, at, element_bytes, staging) {

@@ -8,9 +8,9 @@ use super::api::Nccl;
 use super::comm::Comm;
 use crate::Error;
 use crate::control::Watch;
-use crate::engine::Span;
 use crate::gpu::library::Status;
 use crate::gpu::stream::Stream;
+use crate::span::Span;
 
 /// One direction between this rank and a peer of one communicator.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,12 +100,7 @@ impl Network {
             let comm = &self.comms[edges[0].comm];
             comm.group(watch, || {
                 edges.iter().zip(memory..).try_for_each(|(edge, address)| {
-                    let transfer = if edge.outgoing {
-                        Comm::send
-                    } else {
-                        Comm::recv
-                    };
-                    transfer(comm, Span { address, bytes: 1 }, edge.peer, stream)
+                    comm.send_or_recv(edge.outgoing, Span { address, bytes: 1 }, edge.peer, stream)
                 })
             })?;
         }

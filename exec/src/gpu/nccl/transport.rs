@@ -14,17 +14,16 @@ use super::family::{Family, Live, Member, wait};
 use super::hello::agree;
 use super::issue::{Means, issue, scratch_bytes};
 use super::network::Network;
-use crate::control::lock;
 use crate::control::{Group, Watch};
-use crate::gpu::device::{Bound, Device};
+use crate::gpu::device::{Bound, Device, TEARDOWN_LIMIT};
 use crate::gpu::driver::Driver;
 use crate::gpu::graph::{Draft, GRAPHS_MAX, Graph};
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::{Block, Scratch};
-use crate::gpu::queue::TEARDOWN_LIMIT;
 use crate::gpu::stream::Stream;
+use crate::sync::lock;
 use crate::transport::{Program, Transport, Work};
-use crate::{Error, ErrorKind, ReduceOp};
+use crate::{Error, ReduceOp};
 
 /// How many programs a communicator remembers before it starts afresh.
 const PREPARED_MAX: usize = 4096;
@@ -32,8 +31,14 @@ const PREPARED_MAX: usize = 4096;
 pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
     let device_count = Driver::get()?.device_count()?;
     let nccl = Nccl::get()?;
-    let gpu = Device::open(group.device().unwrap_or(group.local_rank() % device_count))?.bind()?;
-    let family = Family::of(group, &gpu.device);
+    let gpu = Device::open(
+        group
+            .options()
+            .device
+            .unwrap_or(group.local_rank() % device_count),
+    )?
+    .bind()?;
+    let family = Family::of(group, &gpu.device)?;
     family.quiesce(&gpu, &Network::default(), watch)?;
     let transport = NcclTransport::new(group, &family, &gpu)?;
 
@@ -78,7 +83,7 @@ fn task<'a>(work: &Work<'a>, builtin: Option<&'a Builtin>) -> Task<'a> {
         (Program::Plan(plan), _)
         | (_, Some(Builtin::Exchange(plan) | Builtin::Widened(plan, _))) => Task::Plan(plan),
         (_, Some(Builtin::Call(call))) => Task::Call(call),
-        (Program::Builtin { .. }, None) => unreachable!("`prepare` translates every built-in"),
+        (Program::Builtin(_), None) => unreachable!("`prepare` translates every built-in"),
     }
 }
 
@@ -94,7 +99,7 @@ fn has_arithmetic(plan: &Plan, op: ReduceOp) -> bool {
 }
 
 fn aborted() -> Error {
-    Error::new(ErrorKind::Aborted, "the NCCL communicator has been aborted")
+    error!(Aborted, "the NCCL communicator has been aborted")
 }
 
 impl NcclTransport {
@@ -135,31 +140,17 @@ impl NcclTransport {
     ) -> Result<Prepared, Error> {
         let builtin = match work.program {
             Program::Plan(_) => None,
-            Program::Builtin {
-                collective,
-                counts,
-                root,
-            } => Some(Builtin::new(
-                *collective,
-                counts,
-                *root,
-                self.group.rank(),
-                work,
-            )?),
+            Program::Builtin(call) => Some(Builtin::new(call, self.group.rank(), work)?),
         };
         let family = self.family.clone();
         let quiesce = |network: &Network, watch: &mut Watch| family.quiesce(gpu, network, watch);
-        let (communicators, edges, scratch_bytes, arithmetic) = match task(work, builtin.as_ref()) {
-            Task::Call(_) => (Vec::new(), Vec::new(), 1, false),
+        let (mut communicators, mut edges) = (Vec::new(), Vec::new());
+        let (scratch_bytes, arithmetic) = match task(work, builtin.as_ref()) {
+            Task::Call(_) => (1, false),
             Task::Plan(plan) => {
-                let communicators = network.communicators(plan, watch, quiesce)?;
-                let edges = network.new_edges(plan, &communicators);
-                (
-                    communicators,
-                    edges,
-                    scratch_bytes(plan, work),
-                    has_arithmetic(plan, work.op),
-                )
+                communicators = network.communicators(plan, watch, quiesce)?;
+                edges = network.new_edges(plan, &communicators);
+                (scratch_bytes(plan, work), has_arithmetic(plan, work.op))
             }
         };
         let load = || {
@@ -170,10 +161,8 @@ impl NcclTransport {
         let kernels = arithmetic.then(load).transpose()?;
         if !edges.is_empty() {
             quiesce(network, watch)?;
-            let (memory, stream) = (
-                self.scratch(gpu, network, edges.len(), watch)?,
-                self.member.stream.get(),
-            );
+            let memory = self.scratch(gpu, network, edges.len(), watch)?;
+            let stream = self.member.stream.get();
             network.warm_up(&edges, memory.address(), stream, watch)?;
             wait(network, watch, || stream.is_idle(gpu))?;
         }
@@ -206,13 +195,11 @@ impl NcclTransport {
         watch: &mut Watch,
     ) -> Result<Graph, Error> {
         self.family.quiesce(means.gpu, means.network, watch)?;
-        let (stream, means) = (
-            self.member.stream.get(),
-            &Means {
-                pacer: None,
-                ..*means
-            },
-        );
+        let stream = self.member.stream.get();
+        let means = &Means {
+            pacer: None,
+            ..*means
+        };
         let draft = Draft::capture(means.gpu, stream, || {
             // The capture must not end while NCCL's thread is still adding to it.
             issue(plan, work, means, stream, watch)
@@ -222,7 +209,10 @@ impl NcclTransport {
     }
 
     fn shut_down(&self) -> Result<(), Error> {
-        let (gpu, watch) = (self.family.device.bind()?, &mut self.group.watch());
+        let (gpu, watch) = (
+            self.family.device.bind()?,
+            &mut Watch::outside_call(&self.group),
+        );
         let mut live = lock(&self.member.live);
         let Live { network, graphs } = live.as_mut().ok_or_else(aborted)?;
         self.family.quiesce(&gpu, network, watch)?;
@@ -258,8 +248,8 @@ impl Transport for NcclTransport {
         let prepared = self.prepared[&work.id].clone();
         let task = task(work, prepared.builtin.as_ref());
         match task {
-            Task::Plan(plan) => gpu.check_buffers(work, plan.input_len, plan.output_len)?,
-            Task::Call(call) => gpu.check_buffers(work, call.input_len, call.output_len)?,
+            Task::Plan(plan) => work.check_buffers(gpu, [plan.input_len, plan.output_len])?,
+            Task::Call(call) => work.check_buffers(gpu, [call.input_len, call.output_len])?,
         }
         let scratch = self.scratch(gpu, network, prepared.scratch_bytes, watch)?;
         let (communicators, kernels) = (&prepared.communicators, prepared.kernels.as_deref());
@@ -278,7 +268,7 @@ impl Transport for NcclTransport {
 
         let key = (work.id, work.input, work.output);
         if let Task::Plan(plan) = task
-            && self.group.graphs()
+            && self.group.options().graphs
             && !plan.steps.is_empty()
             && means.builtin.is_none()
             && !graphs.contains_key(&key)
@@ -316,7 +306,7 @@ impl Transport for NcclTransport {
         // Second, so that an error in a call which has just ended is not missed.
         network
             .health()
-            .map_err(|code| attribute(code, &mut self.group.watch()))?;
+            .map_err(|code| attribute(code, &mut Watch::outside_call(&self.group)))?;
         Ok(unfinished)
     }
 

@@ -12,21 +12,23 @@ use std::sync::Arc;
 
 use self::script::Script;
 use self::table::Table;
-use super::device::Bound;
+use super::device::{Bound, outwait};
 use super::graph::GRAPHS_MAX;
-use super::library::missing;
 use super::memory::Scratch;
-use super::queue::{Queue, outwait};
+use super::queue::Queue;
 use super::stream::Stream;
 use crate::control::{Group, Watch};
 use crate::transport::{Program, Transport, Work};
 use crate::{Error, engine};
 
 pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    let seats = group.allgather(&(std::process::id(), group.device().unwrap_or(0)), watch)?;
+    let seats = group.allgather(
+        &(std::process::id(), group.options().device.unwrap_or(0)),
+        watch,
+    )?;
     if seats.iter().any(|seat| *seat != seats[0]) {
-        return Err(missing(
-            "the `cuda` back end needs all its ranks in one process and on one GPU",
+        return Err(unsupported!(
+            "the `cuda` back end needs all its ranks in one process and on one GPU"
         ));
     }
     OneCard::seat(group)
@@ -56,9 +58,11 @@ impl OneCard {
 
     fn script(&mut self, gpu: &Bound, work: &Work) -> Result<Arc<Script>, Error> {
         let Program::Plan(plan) = work.program else {
-            return Err(missing("NCCL's own collectives need the `nccl` back end"));
+            return Err(unsupported!(
+                "NCCL's own collectives need the `nccl` back end"
+            ));
         };
-        gpu.check_buffers(work, plan.input_len, plan.output_len)?;
+        work.check_buffers(gpu, [plan.input_len, plan.output_len])?;
         let key = (work.id, work.input, work.output);
         if let Some(script) = self.scripts.get(&key) {
             return Ok(script.clone());

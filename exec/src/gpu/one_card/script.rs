@@ -7,10 +7,11 @@ use quadrille_schedule::{Motion, Plan, Transfer};
 
 use crate::Error;
 use crate::average::Conversion;
-use crate::engine::{self, Addresses, Span, Stepper};
+use crate::engine::{self, Addresses, Stepper};
 use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::Block;
+use crate::span::Span;
 use crate::transport::Work;
 
 pub struct Script {

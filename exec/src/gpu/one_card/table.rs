@@ -1,18 +1,17 @@
 //! Where the ranks of one communicator meet.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use super::script::Script;
 use super::weave::weave;
 use crate::Error;
-use crate::control::lock;
 use crate::control::{Group, Watch};
-use crate::gpu::device::{Bound, Device};
+use crate::gpu::device::{Bound, Device, outwait};
 use crate::gpu::graph::{GRAPHS_MAX, Graph};
 use crate::gpu::kernels::KernelCache;
-use crate::gpu::queue::outwait;
 use crate::gpu::stream::{Event, OwnStream, Stream};
+use crate::sync::{Registry, lock};
 
 pub struct Table {
     pub device: Arc<Device>,
@@ -40,29 +39,20 @@ struct State {
 
 impl Table {
     pub fn of(group: &Group) -> Result<Arc<Self>, Error> {
-        static TABLES: Mutex<Vec<(u64, Weak<Table>)>> = Mutex::new(Vec::new());
-        let mut tables = lock(&TABLES);
-        tables.retain(|(_, table)| table.strong_count() > 0);
-        if let Some(table) = tables
-            .iter()
-            .filter(|(id, _)| *id == group.id())
-            .find_map(|(_, table)| table.upgrade())
-        {
-            return Ok(table);
-        }
-        let gpu = Device::open(group.device().unwrap_or(0))?.bind()?;
-        let table = Arc::new(Self {
-            device: gpu.device.clone(),
-            kernels: KernelCache::default(),
-            stream: OwnStream::new(&gpu)?,
-            baton: Event::new(&gpu)?,
-            state: Mutex::new(State {
-                seats: vec![None; group.size()],
-                ..State::default()
-            }),
-        });
-        tables.push((group.id(), Arc::downgrade(&table)));
-        Ok(table)
+        static ALL: Registry<u64, Table> = Registry::new();
+        ALL.get_or(group.id(), || {
+            let gpu = Device::open(group.options().device.unwrap_or(0))?.bind()?;
+            Ok(Self {
+                device: gpu.device.clone(),
+                kernels: KernelCache::default(),
+                stream: OwnStream::new(&gpu)?,
+                baton: Event::new(&gpu)?,
+                state: Mutex::new(State {
+                    seats: vec![None; group.size()],
+                    ..State::default()
+                }),
+            })
+        })
     }
 
     /// Returns when the call has been launched, by this rank or another, and `stream` waits for it.

@@ -4,10 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::script::{Action, End, Script};
+use crate::Error;
 use crate::gpu::device::Bound;
 use crate::gpu::graph::{Draft, Graph, Node};
 use crate::gpu::job::Job;
-use crate::{Error, ErrorKind};
 
 /// One rank's progress through its script.
 struct Strand<'a> {
@@ -150,8 +150,8 @@ impl<'a> Loom<'a> {
 }
 
 fn mismatch(one: usize, other: usize, how: &str) -> Error {
-    Error::new(
-        ErrorKind::Mismatch,
-        format!("ranks {one} and {other} made different calls: {how}"),
+    error!(
+        Mismatch,
+        "ranks {one} and {other} made different calls: {how}"
     )
 }

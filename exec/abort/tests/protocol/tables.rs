@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use indexmap::IndexSet;
-use quadrille_schedule::abort::Failure;
+use quadrille_abort::Failure;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::member::{Input, Member, Note};

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Failure};
-use crate::Rank;
+use crate::{Cause, Failure};
 
 /// One rank's part in a shrink. Its view only grows, and is decided when all who remain share it.
 ///

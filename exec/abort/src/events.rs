@@ -1,58 +1,11 @@
-//! The abort protocol's decisions, free of clocks, threads and sockets.
-//!
-//! The executor runs these machines over a control network that is apart from the data path, and
-//! `tests/protocol` model-checks the same code. Control links deliver in order until they break.
+//! What goes into a [`Monitor`](crate::Monitor), and what comes out.
 
-mod agreement;
-mod blame;
-mod monitor;
-
-pub use agreement::{Agreement, Announcement, Decision, View};
-pub use monitor::Monitor;
-
+use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::Rank;
+use crate::Failure;
 
-/// Why a job ended. `D` is whatever a rank reports about its own fault.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Failure<D> {
-    /// What happened.
-    pub cause: Cause<D>,
-    /// The rank where it began; for a cut link, the end with the higher number.
-    pub culprit: Rank,
-    /// The rank that noticed; for a cut link, the other end.
-    pub witness: Rank,
-}
-
-/// What a [`Failure`] consists of.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Cause<D> {
-    /// The witness saw an error, its own or the culprit's.
-    Reported(D),
-    /// The witness lost its link to the culprit, and no other rank got an answer from it.
-    Died,
-    /// The link between two live ranks broke.
-    Cut,
-    /// The witness waited for the culprit past the deadline, and the culprit answers nothing.
-    Frozen,
-    /// The witness waited for the culprit past the deadline; it lives, but is not in a call.
-    Absent,
-    /// The witness waited for the culprit past the deadline, and every rank involved waits too.
-    Deadlock,
-}
-
-impl<D> Failure<D> {
-    /// The rank that the others cannot go on with, if there is one.
-    pub fn casualty(&self) -> Option<Rank> {
-        match self.cause {
-            Cause::Died | Cause::Cut | Cause::Frozen | Cause::Absent => Some(self.culprit),
-            Cause::Reported(_) | Cause::Deadlock => None,
-        }
-    }
-}
-
-/// What happens to a [`Monitor`].
+/// What happens to a monitor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Event<D> {
     /// This rank saw an error.
@@ -76,7 +29,7 @@ pub enum Event<D> {
     Expired(Timer),
 }
 
-/// What a [`Monitor`] asks for.
+/// What a monitor asks for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action<D> {
     /// Deliver the message to this peer, if the link still works.
@@ -120,6 +73,3 @@ pub enum Timer {
     /// The time between two rounds of probes, in which data on its way arrives.
     Pause,
 }
-
-#[cfg(test)]
-mod tests;

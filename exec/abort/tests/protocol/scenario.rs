@@ -1,8 +1,8 @@
 //! What can go wrong, and what must hold all the same.
 
 use itertools::Itertools;
+use quadrille_abort::{Cause, Failure, View};
 use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Cause, Failure, View};
 
 use crate::member::{Member, Phase};
 

@@ -1,5 +1,7 @@
 use std::collections::VecDeque;
 
+use quadrille_schedule::Rank;
+
 use super::*;
 
 const RANKS: u32 = 4;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
+use quadrille_schedule::Rank;
 
-use super::{Cause, Status};
-use crate::Rank;
+use crate::{Cause, Status};
 
 /// Follows the waits from `me` to a rank that waits for nobody. Ranks without a status are silent.
 pub(super) fn blame<D>(me: Rank, statuses: &BTreeMap<Rank, Status>) -> (Cause<D>, Rank) {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::blame::blame;
-use super::{Action, Cause, Event, Failure, Message, Status, Timer};
-use crate::Rank;
+use quadrille_schedule::Rank;
+
+use crate::blame::blame;
+use crate::{Action, Cause, Event, Failure, Message, Status, Timer};
 
 /// An inquiry ends after this many rounds, even if each has had another verdict.
 const ROUNDS_MAX: usize = 8;

@@ -5,10 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{
+use quadrille_abort::{
     Action, Agreement, Decision, Event, Failure, Message, Monitor, Status, Timer, View,
 };
+use quadrille_schedule::Rank;
 
 use crate::scenario::Flaw;
 

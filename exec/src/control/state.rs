@@ -1,0 +1,162 @@
+//! What a rank knows about its jobs, groups and peers. One lock guards all of it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use quadrille_abort::{Cause, Monitor, Timer, View};
+use quadrille_schedule::Rank;
+
+use super::comparison::Comparison;
+use super::roster::Roster;
+use super::wires::{Farewell, JobNote};
+use crate::Error;
+use crate::error::Detail;
+use crate::gpu::Gate;
+
+/// How long a failed rank waits to hear that the others know. One that has not heard by then was
+/// held up for long enough to notice, and catches up before it trusts a result.
+pub(super) const ACKNOWLEDGEMENT: Duration = Duration::from_millis(400);
+
+/// Added to a call's number, this is ahead of every call in flight. The GPU compares modulo 2^32.
+const FAR_AHEAD: u64 = 1 << 30;
+
+#[derive(Default)]
+pub(super) struct State {
+    pub jobs: BTreeMap<u64, JobState>,
+    /// A peer may write about a group before this rank has made it, and after it has dropped it.
+    pub groups: BTreeMap<u64, GroupState>,
+    /// Ranks that said goodbye, or whose link broke.
+    pub gone: BTreeSet<Rank>,
+    /// Those whose link broke.
+    pub lost: Vec<Rank>,
+    /// Those that said goodbye, or whose process was seen to exit. The others may still be running.
+    pub stopped: BTreeSet<Rank>,
+    /// Whatever arrived before this has been delivered.
+    pub served_at: Option<Instant>,
+    pub timers: Vec<(Instant, u64, Timer)>,
+}
+
+pub(super) enum JobState {
+    /// Peers began it first, and these are their notes.
+    Early(Vec<(Rank, JobNote)>),
+    Running(RunningJob),
+    Over,
+}
+
+pub(super) struct RunningJob {
+    pub monitor: Monitor<Detail>,
+    pub error: Arc<OnceLock<Error>>,
+    /// The group whose deadline passed.
+    pub late_group: u64,
+    /// The peers that are not yet known to know of a failure.
+    pub uninformed: BTreeSet<Rank>,
+    pub visibility: Visibility,
+}
+
+#[derive(Default)]
+pub(super) struct GroupState {
+    /// The job and the members, once this rank has made the group.
+    pub roster: Option<(u64, Arc<Roster>)>,
+    pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
+    pub comparison: Comparison,
+    pub gate: Option<Arc<Gate>>,
+    /// The number of the latest call whose stream waits at the gate.
+    pub latest_held: u64,
+    pub proposals: Vec<(Rank, View)>,
+    /// The ranks that have ever proposed to go on without this one.
+    pub rivals: BTreeSet<Rank>,
+    /// This rank is here too once it has dropped the group.
+    pub closed: BTreeMap<Rank, Farewell>,
+    pub wait: Option<Wait>,
+}
+
+/// A call of this rank's that has been waiting for a while.
+#[derive(Clone, Copy)]
+pub(super) struct Wait {
+    pub awaited: Option<Rank>,
+}
+
+/// What the program knows of its job's failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Visibility {
+    NoFailure,
+    UnseenSince(Instant),
+    /// The gates stay closed until the other ranks know too.
+    Seen,
+    Released,
+}
+
+impl State {
+    /// Whether all who could still trust a result know that the job has failed.
+    pub fn is_acknowledged(&self, job: u64) -> bool {
+        let Some(JobState::Running(running)) = self.jobs.get(&job) else {
+            return true;
+        };
+        let frozen = (running.monitor.failure()).filter(|it| matches!(it.cause, Cause::Frozen));
+        let is_out =
+            |rank: &Rank| self.gone.contains(rank) || frozen.is_some_and(|it| it.culprit == *rank);
+        running.uninformed.iter().all(is_out)
+    }
+
+    /// Whether a rank has dropped all its communicators. Of a broken link, the protocol decides.
+    pub fn has_left(&self, rank: Rank) -> bool {
+        self.gone.contains(&rank) && !self.lost.contains(&rank)
+    }
+
+    /// For how long after `start` all that arrived has been delivered.
+    pub fn listened_since(&self, start: Instant) -> Duration {
+        (self.served_at).map_or(Duration::ZERO, |time| time.saturating_duration_since(start))
+    }
+
+    pub fn is_current(&self) -> bool {
+        (self.served_at).is_some_and(|time| time.elapsed() < ACKNOWLEDGEMENT / 2)
+    }
+
+    pub fn set_visibility(&mut self, job: u64, now: Visibility) {
+        if let Some(JobState::Running(running)) = self.jobs.get_mut(&job) {
+            running.visibility = now;
+        }
+        self.groups.keys().for_each(|&id| self.update_gate(id));
+    }
+
+    pub fn update_gate(&self, group: u64) {
+        let Some(group) = self.groups.get(&group) else {
+            return;
+        };
+        if let (Some(gate), Some((job, _))) = (&group.gate, &group.roster) {
+            let agreed = group.comparison.agreed;
+            gate.open_up_to(match self.visibility(*job) {
+                Visibility::NoFailure => agreed,
+                Visibility::UnseenSince(_) | Visibility::Seen => agreed.wrapping_sub(FAR_AHEAD),
+                Visibility::Released => agreed + FAR_AHEAD,
+            });
+        }
+    }
+
+    pub fn visibility(&self, job: u64) -> Visibility {
+        match self.jobs.get(&job) {
+            Some(JobState::Running(running)) => running.visibility,
+            _ => Visibility::Released,
+        }
+    }
+
+    /// Whether a stream may be waiting at a closed gate of the job.
+    pub fn is_holding(&self, job: u64) -> bool {
+        let holds = |group: &GroupState| {
+            (group.roster.as_ref()).is_some_and(|(owner, roster)| {
+                *owner == job && group.latest_held > roster.finished.load(Relaxed)
+            })
+        };
+        self.visibility(job) != Visibility::Released && self.groups.values().any(holds)
+    }
+}
+
+impl GroupState {
+    pub fn awaited(&self, me: Rank) -> Option<Vec<Rank>> {
+        let (_, roster) = self.roster.as_ref()?;
+        let others = roster.members.iter().copied().filter(|&rank| rank != me);
+        Some((self.wait?.awaited).map_or_else(|| others.collect(), |rank| vec![rank]))
+    }
+}
