@@ -6,10 +6,10 @@ use std::sync::Arc;
 use quadrille_exec::{Call, Communicator, DataType, ReduceOp};
 use quadrille_schedule::{Buffer, Case, Choice, Collective, Counts, Rank};
 
-use crate::memory::{Memory, Needs};
+use crate::memory::{Needs, RawMemory};
 use crate::options::natural;
-use crate::pointers::{Text, check_reserved, required};
-use crate::status::Failure;
+use crate::pointers::{CText, check_reserved, required};
+use crate::status::CError;
 
 #[repr(C)]
 pub struct RawCall {
@@ -24,53 +24,53 @@ pub struct RawCall {
     count: u64,
     counts: *const u64,
     recv_counts: *const u64,
-    algorithm: Text,
+    algorithm: CText,
     stream: *mut c_void,
     reserved: [u64; 4],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum RawKind {
     Collective(Collective),
     Exchange { sends: bool, receives: bool },
 }
 
 impl RawCall {
-    pub fn read(&self, comm: &Communicator) -> Result<(Call, Memory), Failure> {
+    pub fn read(&self, comm: &Communicator) -> Result<(Call, RawMemory), CError> {
         check_reserved(&self.reserved)?;
         let kind = known(kind(self.kind), self.kind, "kind")?;
         let (call, needs) = match kind {
-            Kind::Collective(collective) => self.collective(collective, comm)?,
-            Kind::Exchange { sends, receives } => self.exchange(sends, receives)?,
+            RawKind::Collective(collective) => self.collective(collective, comm)?,
+            RawKind::Exchange { sends, receives } => self.exchange(sends, receives)?,
         };
         let data_type = match kind {
-            Kind::Collective(Collective::Barrier) => DataType::U8,
+            RawKind::Collective(Collective::Barrier) => DataType::U8,
             _ => known(data_type(self.data_type), self.data_type, "type")?,
         };
         let stream = comm.device().map(|_| self.stream as usize);
         if stream.is_none() && !self.stream.is_null() {
-            return Err(Failure::invalid(
+            return Err(CError::invalid(
                 "`stream` is set, but this back end takes host memory",
             ));
         }
         let addresses = [self.input as usize, self.output as usize];
         // SAFETY: the header asks for buffers of these lengths, until the call ends.
-        let memory = unsafe { Memory::new(data_type, addresses, &needs, stream) }?;
+        let memory = unsafe { RawMemory::new(data_type, addresses, &needs, stream) }?;
         Ok((call, memory))
     }
 
-    fn collective(&self, even: Collective, comm: &Communicator) -> Result<(Call, Needs), Failure> {
+    fn collective(&self, even: Collective, comm: &Communicator) -> Result<(Call, Needs), CError> {
         let (collective, counts) = self.counts(even, comm)?;
         let mut case = Case::new(collective, comm.layout().clone());
         if collective.has_root() {
             case.root = Rank(natural(self.root, "root")?);
         }
         let needs = needs(&case, comm.rank(), &counts)
-            .ok_or_else(|| Failure::invalid("the counts add up to more than any buffer holds"))?;
+            .ok_or_else(|| CError::invalid("the counts add up to more than any buffer holds"))?;
         let op = known(op(self.op), self.op, "op")?;
         let call = Call::new(collective, counts).root(case.root).op(op);
         let call = match self.algorithm.get("algorithm")? {
-            Some(name) => call.algorithm(name.parse::<Choice>().map_err(Failure::invalid)?),
+            Some(name) => call.algorithm(name.parse::<Choice>().map_err(CError::invalid)?),
             None => call,
         };
         Ok((call, needs))
@@ -80,7 +80,7 @@ impl RawCall {
         &self,
         even: Collective,
         comm: &Communicator,
-    ) -> Result<(Collective, Counts), Failure> {
+    ) -> Result<(Collective, Counts), CError> {
         let read = |counts: *const u64| {
             // SAFETY: the header asks for null, or for one count for each rank.
             let all = || unsafe { std::slice::from_raw_parts(counts, comm.size()) };
@@ -99,7 +99,7 @@ impl RawCall {
                 Counts::PerRank(counts)
             }
             _ => {
-                return Err(Failure::invalid(format!(
+                return Err(CError::invalid(format!(
                     "{even} takes no such list of counts"
                 )));
             }
@@ -107,9 +107,9 @@ impl RawCall {
         Ok((even.uneven(), counts))
     }
 
-    fn exchange(&self, sends: bool, receives: bool) -> Result<(Call, Needs), Failure> {
+    fn exchange(&self, sends: bool, receives: bool) -> Result<(Call, Needs), CError> {
         if !(self.counts.is_null() && self.recv_counts.is_null()) {
-            return Err(Failure::invalid(
+            return Err(CError::invalid(
                 "a send or receive takes `count`, not a list of counts",
             ));
         }
@@ -148,17 +148,17 @@ fn needs(case: &Case, rank: Rank, counts: &Counts) -> Option<Needs> {
     })
 }
 
-fn known<T>(value: Option<T>, code: i32, field: &str) -> Result<T, Failure> {
+fn known<T>(value: Option<T>, code: i32, field: &str) -> Result<T, CError> {
     value.ok_or_else(|| {
-        Failure::invalid(format!(
+        CError::invalid(format!(
             "`{field}` is {code}, which is no quadrille_{field}"
         ))
     })
 }
 
-fn kind(code: i32) -> Option<Kind> {
-    let exchange = |sends, receives| Some(Kind::Exchange { sends, receives });
-    Some(Kind::Collective(match code {
+fn kind(code: i32) -> Option<RawKind> {
+    let exchange = |sends, receives| Some(RawKind::Exchange { sends, receives });
+    Some(RawKind::Collective(match code {
         1 => Collective::Allreduce,
         2 => Collective::Reduce,
         3 => Collective::ReduceScatter,

@@ -6,18 +6,18 @@ use quadrille_exec::{Aborter, Communicator, OwnedBuffers};
 
 use crate::call::RawCall;
 use crate::options::RawOptions;
-use crate::pointers::{Out, Text, cleared, required};
-use crate::status::{Failure, Status, guard};
+use crate::pointers::{CText, OutPtr, cleared, required};
+use crate::status::{CError, RawStatus, guard};
 
 /// What needs no lock stands outside it, since a call may hold the lock until its deadline.
-pub struct Comm {
+pub struct RawComm {
     inner: Mutex<Communicator>,
     aborter: Aborter,
     rank: i32,
     size: i32,
 }
 
-impl Comm {
+impl RawComm {
     fn new(inner: Communicator) -> Box<Self> {
         Box::new(Self {
             aborter: inner.aborter(),
@@ -30,35 +30,40 @@ impl Comm {
 
 /// Runs `body`, and fails the job if it fails or panics, so that no other rank waits for this one.
 pub fn with_communicator(
-    comm: Option<&Comm>,
-    body: impl FnOnce(&mut Communicator) -> Result<(), Failure>,
-) -> Status {
+    comm: Option<&RawComm>,
+    body: impl FnOnce(&mut Communicator) -> Result<(), CError>,
+) -> RawStatus {
     let status = guard(|| {
         let inner = &required(comm, "comm")?.inner;
         let mut inner = inner.lock().unwrap_or_else(PoisonError::into_inner);
-        body(&mut inner).map_err(|mut failure| {
-            inner.abort(&failure.message);
-            failure.rank = failure.rank.or(Some(inner.members()[inner.rank().index()]));
-            failure
+        body(&mut inner).map_err(|mut error| {
+            inner.abort(&error.message);
+            error.rank = error.rank.or(Some(inner.members()[inner.rank().index()]));
+            error
         })
     });
-    if let Status::Internal = status {
-        quadrille_abort(comm, Text::NULL);
+    if let RawStatus::Internal = status {
+        quadrille_abort(comm, CText::NULL);
     }
     status
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_join(options: Option<&RawOptions>, comm: Out<Option<Box<Comm>>>) -> Status {
+extern "C" fn quadrille_join(
+    options: Option<&RawOptions>,
+    comm: OutPtr<Option<Box<RawComm>>>,
+) -> RawStatus {
     guard(|| {
         let comm = cleared(comm, "comm")?;
-        *comm = Some(Comm::new(options.unwrap_or(&RawOptions::DEFAULT).join()?));
+        *comm = Some(RawComm::new(
+            options.unwrap_or(&RawOptions::DEFAULT).join()?,
+        ));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_run(comm: Option<&Comm>, call: Option<&RawCall>) -> Status {
+extern "C" fn quadrille_run(comm: Option<&RawComm>, call: Option<&RawCall>) -> RawStatus {
     with_communicator(comm, |comm| {
         let (call, mut memory) = required(call, "call")?.read(comm)?;
         Ok(comm.run(&call, memory.buffers())?)
@@ -67,32 +72,32 @@ extern "C" fn quadrille_run(comm: Option<&Comm>, call: Option<&RawCall>) -> Stat
 
 #[unsafe(no_mangle)]
 extern "C" fn quadrille_split(
-    comm: Option<&Comm>,
+    comm: Option<&RawComm>,
     color: i32,
     key: i32,
-    child: Out<Option<Box<Comm>>>,
-) -> Status {
+    child: OutPtr<Option<Box<RawComm>>>,
+) -> RawStatus {
     let child = cleared(child, "child");
     with_communicator(comm, |comm| {
         let child = child?;
-        *child = comm.split(color.try_into().ok(), key)?.map(Comm::new);
+        *child = comm.split(color.try_into().ok(), key)?.map(RawComm::new);
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_shrink(comm: Option<&mut Option<Box<Comm>>>) -> Status {
+extern "C" fn quadrille_shrink(comm: Option<&mut Option<Box<RawComm>>>) -> RawStatus {
     guard(|| {
         let comm = required(comm, "comm")?;
         let failed = required(comm.take(), "*comm")?.inner.into_inner();
         let healthy = failed.unwrap_or_else(PoisonError::into_inner).shrink()?;
-        *comm = Some(Comm::new(healthy));
+        *comm = Some(RawComm::new(healthy));
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_abort(comm: Option<&Comm>, reason: Text) -> Status {
+extern "C" fn quadrille_abort(comm: Option<&RawComm>, reason: CText) -> RawStatus {
     guard(|| {
         let reason = reason.get("reason").ok().flatten().unwrap_or("aborts");
         required(comm, "comm")?.aborter.abort(reason);
@@ -101,7 +106,7 @@ extern "C" fn quadrille_abort(comm: Option<&Comm>, reason: Text) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_destroy(comm: Option<Box<Comm>>) {
+extern "C" fn quadrille_destroy(comm: Option<Box<RawComm>>) {
     guard(|| {
         drop(comm);
         Ok(())
@@ -109,11 +114,11 @@ extern "C" fn quadrille_destroy(comm: Option<Box<Comm>>) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_rank(comm: Option<&Comm>) -> i32 {
+extern "C" fn quadrille_rank(comm: Option<&RawComm>) -> i32 {
     comm.map_or(-1, |comm| comm.rank)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_size(comm: Option<&Comm>) -> i32 {
+extern "C" fn quadrille_size(comm: Option<&RawComm>) -> i32 {
     comm.map_or(-1, |comm| comm.size)
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use quadrille_exec::{Buffers, DataType, OwnedBuffers};
 
-use crate::status::Failure;
+use crate::status::CError;
 
 /// What a call takes on this rank, in elements.
 pub struct Needs {
@@ -14,7 +14,7 @@ pub struct Needs {
     pub own_start: Option<u64>,
 }
 
-pub struct Memory {
+pub struct RawMemory {
     data_type: DataType,
     /// `None` in place.
     input: Option<Range<usize>>,
@@ -22,7 +22,7 @@ pub struct Memory {
     stream: Option<usize>,
 }
 
-impl Memory {
+impl RawMemory {
     /// # Safety
     /// Each address must be null, or have the elements that `needs` says until the call ends.
     pub unsafe fn new(
@@ -30,7 +30,7 @@ impl Memory {
         [input, output]: [usize; 2],
         needs: &Needs,
         stream: Option<usize>,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, CError> {
         let input = span("input", input, needs.input, data_type)?;
         let output = span("output", output, needs.output, data_type)?;
         let overlaps = input.start.max(output.start) < input.end.min(output.end);
@@ -48,7 +48,7 @@ impl Memory {
     }
 }
 
-fn span(name: &str, start: usize, len: u64, of: DataType) -> Result<Range<usize>, Failure> {
+fn span(name: &str, start: usize, len: u64, of: DataType) -> Result<Range<usize>, CError> {
     let bytes = usize::try_from(len)
         .ok()
         .and_then(|len| len.checked_mul(of.bytes()));
@@ -58,7 +58,7 @@ fn span(name: &str, start: usize, len: u64, of: DataType) -> Result<Range<usize>
         Some(_) => "is NULL",
         None => "cannot be so long",
     };
-    Err(Failure::invalid(format!(
+    Err(CError::invalid(format!(
         "`{name}` {problem}, but the call needs {len} elements there"
     )))
 }
@@ -69,20 +69,20 @@ fn outer(
     larger: Range<usize>,
     needs: &Needs,
     of: DataType,
-) -> Result<Range<usize>, Failure> {
+) -> Result<Range<usize>, CError> {
     let own = needs
         .own_start
         .map(|start| larger.start + start as usize * of.bytes());
     match own == Some(smaller.start) {
         true => Ok(larger),
-        false => Err(Failure::invalid(
+        false => Err(CError::invalid(
             "`input` and `output` overlap, but not as those of this call do in place",
         )),
     }
 }
 
 // SAFETY: whoever called `new` vouched for the memory, and moving this moves only addresses.
-unsafe impl OwnedBuffers for Memory {
+unsafe impl OwnedBuffers for RawMemory {
     fn buffers(&mut self) -> Buffers<'_> {
         let parts = |span: &Range<usize>| (span.start, span.len());
         let (input, output) = (self.input.as_ref().map(parts), parts(&self.output));

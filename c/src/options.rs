@@ -7,20 +7,20 @@ use quadrille_algos::Library;
 use quadrille_exec::{Communicator, Launch, Options};
 use quadrille_schedule::Rank;
 
-use crate::pointers::{Text, check_reserved, required};
-use crate::status::Failure;
+use crate::pointers::{CText, check_reserved, required};
+use crate::status::CError;
 
 #[repr(C)]
 pub struct RawOptions<'a> {
-    backend: Text,
-    rules: Text,
+    backend: CText,
+    rules: CText,
     timeout_seconds: f64,
     device: Option<&'a i32>,
     compare_calls: i32,
     size: i32,
     rank: i32,
-    token: Text,
-    address: Text,
+    token: CText,
+    address: CText,
     unseen_error_seconds: f64,
     reserved: [u64; 3],
 }
@@ -29,7 +29,7 @@ impl RawOptions<'_> {
     // SAFETY: every field is a number or a pointer that may be null.
     pub const DEFAULT: Self = unsafe { std::mem::zeroed() };
 
-    pub fn join(&self) -> Result<Communicator, Failure> {
+    pub fn join(&self) -> Result<Communicator, CError> {
         let options = self.options()?;
         if self.size == 0 {
             return Ok(Communicator::from_env(&options)?);
@@ -43,13 +43,13 @@ impl RawOptions<'_> {
         Ok(Communicator::join(&launch, &options)?)
     }
 
-    fn options(&self) -> Result<Options, Failure> {
+    fn options(&self) -> Result<Options, CError> {
         check_reserved(&self.reserved)?;
         let library = match self.rules.get("rules")? {
             Some(path) => Library::new().with_rules(path),
             None => Library::from_env(),
         };
-        let mut options = Options::new(Arc::new(library.map_err(Failure::invalid)?));
+        let mut options = Options::new(Arc::new(library.map_err(CError::invalid)?));
         if let Some(backend) = self.backend.get("backend")? {
             options.backend = backend.parse()?;
         }
@@ -67,14 +67,14 @@ impl RawOptions<'_> {
     }
 }
 
-fn duration(seconds: f64, name: &str, default: Duration) -> Result<Duration, Failure> {
+fn duration(seconds: f64, name: &str, default: Duration) -> Result<Duration, CError> {
     match seconds == 0.0 {
         true => Ok(default),
         false => Duration::try_from_secs_f64(seconds)
-            .map_err(|error| Failure::invalid(format!("`{name}`: {error}"))),
+            .map_err(|error| CError::invalid(format!("`{name}`: {error}"))),
     }
 }
 
-pub fn natural(value: i32, name: &str) -> Result<u32, Failure> {
-    u32::try_from(value).map_err(|_| Failure::invalid(format!("`{name}` is negative: {value}")))
+pub fn natural(value: i32, name: &str) -> Result<u32, CError> {
+    u32::try_from(value).map_err(|_| CError::invalid(format!("`{name}` is negative: {value}")))
 }

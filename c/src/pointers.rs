@@ -3,43 +3,43 @@
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 
-use crate::status::Failure;
+use crate::status::CError;
 
 /// Where a function puts its result.
-pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+pub type OutPtr<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
 /// A `const char *`. Only C makes one that is not null.
 #[repr(transparent)]
-pub struct Text(*const c_char);
+pub struct CText(*const c_char);
 
-impl Text {
+impl CText {
     pub const NULL: Self = Self(std::ptr::null());
 
-    pub fn get(&self, name: &str) -> Result<Option<&str>, Failure> {
+    pub fn get(&self, name: &str) -> Result<Option<&str>, CError> {
         // SAFETY: the caller gives null, or a string that lasts for the call.
         let text = (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) });
         let text = text.map(CStr::to_str).transpose();
-        text.map_err(|_| Failure::invalid(format!("`{name}` is not UTF-8")))
+        text.map_err(|_| CError::invalid(format!("`{name}` is not UTF-8")))
     }
 }
 
-pub fn required<T>(pointer: Option<T>, name: &str) -> Result<T, Failure> {
-    pointer.ok_or_else(|| Failure::invalid(format!("`{name}` is NULL")))
+pub fn required<T>(pointer: Option<T>, name: &str) -> Result<T, CError> {
+    pointer.ok_or_else(|| CError::invalid(format!("`{name}` is NULL")))
 }
 
 /// Sets the result to NULL, which is what it stays if the function fails.
 pub fn cleared<'a, T>(
-    out: Out<'a, Option<Box<T>>>,
+    out: OutPtr<'a, Option<Box<T>>>,
     name: &str,
-) -> Result<&'a mut Option<Box<T>>, Failure> {
+) -> Result<&'a mut Option<Box<T>>, CError> {
     Ok(required(out, name)?.write(None))
 }
 
 /// A later version's field must not be ignored by this one.
-pub fn check_reserved(reserved: &[u64]) -> Result<(), Failure> {
+pub fn check_reserved(reserved: &[u64]) -> Result<(), CError> {
     match reserved.iter().all(|&word| word == 0) {
         true => Ok(()),
-        false => Err(Failure::invalid(
+        false => Err(CError::invalid(
             "`reserved` is not zero: the struct was not cleared, or is from a newer header",
         )),
     }

@@ -1,19 +1,19 @@
 //! `quadrille_request`.
 
 use crate::call::RawCall;
-use crate::comm::{Comm, with_communicator};
-use crate::memory::Memory;
-use crate::pointers::{Out, cleared, required};
-use crate::status::{Status, guard};
+use crate::comm::{RawComm, with_communicator};
+use crate::memory::RawMemory;
+use crate::pointers::{OutPtr, cleared, required};
+use crate::status::{RawStatus, guard};
 
-type Request = quadrille_exec::Request<Memory>;
+type RawRequest = quadrille_exec::Request<RawMemory>;
 
 #[unsafe(no_mangle)]
 extern "C" fn quadrille_post(
-    comm: Option<&Comm>,
+    comm: Option<&RawComm>,
     call: Option<&RawCall>,
-    request: Out<Option<Box<Request>>>,
-) -> Status {
+    request: OutPtr<Option<Box<RawRequest>>>,
+) -> RawStatus {
     let request = cleared(request, "request");
     with_communicator(comm, |comm| {
         let request = request?;
@@ -24,7 +24,7 @@ extern "C" fn quadrille_post(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_test(request: Option<&Request>, ended: Out<i32>) -> Status {
+extern "C" fn quadrille_test(request: Option<&RawRequest>, ended: OutPtr<i32>) -> RawStatus {
     guard(|| {
         let status = required(request, "request")?.test();
         required(ended, "ended")?.write(status.is_some().into());
@@ -33,6 +33,6 @@ extern "C" fn quadrille_test(request: Option<&Request>, ended: Out<i32>) -> Stat
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn quadrille_wait(request: Option<Box<Request>>) -> Status {
+extern "C" fn quadrille_wait(request: Option<Box<RawRequest>>) -> RawStatus {
     guard(|| Ok(required(request, "request")?.finish().1?))
 }

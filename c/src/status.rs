@@ -10,7 +10,7 @@ use quadrille_schedule::Rank;
 /// `quadrille_status`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub enum Status {
+pub enum RawStatus {
     Ok = 0,
     InvalidArgument = 1,
     NotSupported = 2,
@@ -24,8 +24,8 @@ pub enum Status {
     Internal = 10,
 }
 
-pub struct Failure {
-    status: Status,
+pub struct CError {
+    status: RawStatus,
     pub message: String,
     pub rank: Option<Rank>,
 }
@@ -35,44 +35,44 @@ thread_local! {
 }
 
 /// The body of every function that can fail.
-pub fn guard(body: impl FnOnce() -> Result<(), Failure>) -> Status {
-    let failure = match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => return Status::Ok,
-        Ok(Err(failure)) => failure,
-        Err(_) => Failure {
-            status: Status::Internal,
-            ..Failure::invalid("Quadrille panicked, and said why on standard error")
+pub fn guard(body: impl FnOnce() -> Result<(), CError>) -> RawStatus {
+    let error = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return RawStatus::Ok,
+        Ok(Err(error)) => error,
+        Err(_) => CError {
+            status: RawStatus::Internal,
+            ..CError::invalid("Quadrille panicked, and said why on standard error")
         },
     };
-    let message = CString::new(failure.message.replace('\0', " ")).unwrap_or_default();
+    let message = CString::new(error.message.replace('\0', " ")).unwrap_or_default();
     // A thread's storage is gone by the time that `atexit` handlers run.
-    let _ = LATEST.try_with(|latest| latest.replace((message, failure.rank)));
-    failure.status
+    let _ = LATEST.try_with(|latest| latest.replace((message, error.rank)));
+    error.status
 }
 
-impl Failure {
+impl CError {
     pub fn invalid(message: impl ToString) -> Self {
         Self {
-            status: Status::InvalidArgument,
+            status: RawStatus::InvalidArgument,
             message: message.to_string(),
             rank: None,
         }
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for CError {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
-            ErrorKind::InvalidArgument => Status::InvalidArgument,
-            ErrorKind::NotSupported => Status::NotSupported,
-            ErrorKind::Mismatch => Status::Mismatch,
-            ErrorKind::Timeout => Status::Timeout,
-            ErrorKind::PeerFailed => Status::PeerFailed,
-            ErrorKind::Aborted => Status::Aborted,
-            ErrorKind::Nccl => Status::Nccl,
-            ErrorKind::Cuda => Status::Cuda,
-            ErrorKind::Io => Status::Io,
-            _ => Status::Internal,
+            ErrorKind::InvalidArgument => RawStatus::InvalidArgument,
+            ErrorKind::NotSupported => RawStatus::NotSupported,
+            ErrorKind::Mismatch => RawStatus::Mismatch,
+            ErrorKind::Timeout => RawStatus::Timeout,
+            ErrorKind::PeerFailed => RawStatus::PeerFailed,
+            ErrorKind::Aborted => RawStatus::Aborted,
+            ErrorKind::Nccl => RawStatus::Nccl,
+            ErrorKind::Cuda => RawStatus::Cuda,
+            ErrorKind::Io => RawStatus::Io,
+            _ => RawStatus::Internal,
         };
         Self {
             status,

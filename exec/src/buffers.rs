@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use quadrille_schedule::{Overlap, Placement};
 
-use crate::span::{Span, overlapping};
+use crate::span::{MemSpan, overlapping};
 use crate::{DataType, DeviceMemory, Element, Error};
 
 /// The input and output of a call. Each may be longer than the call needs.
@@ -23,8 +23,8 @@ pub(crate) struct RawBuffers {
     pub placement: Placement,
     /// The stream, if the memory is a GPU's.
     pub stream: Option<usize>,
-    input: Span,
-    output: Span,
+    input: MemSpan,
+    output: MemSpan,
 }
 
 impl<'a> Buffers<'a> {
@@ -75,7 +75,7 @@ impl<'a> Buffers<'a> {
         output: (usize, usize),
         stream: Option<usize>,
     ) -> Self {
-        let span = |(address, bytes)| Span { address, bytes };
+        let span = |(address, bytes)| MemSpan { address, bytes };
         let raw = RawBuffers {
             data_type,
             placement: input.map_or(Placement::InPlace, |_| Placement::OutOfPlace),

@@ -12,10 +12,10 @@ use crate::ReduceOp;
 ///
 /// Counts are elements per part, as in NCCL: an allgather's is one rank's input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Call(pub(crate) Kind);
+pub struct Call(pub(crate) CallKind);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum CallKind {
     Collective(CollectiveCall),
     /// The peer and count of each direction.
     Exchange {
@@ -30,11 +30,11 @@ pub(crate) struct CollectiveCall {
     pub collective: Collective,
     pub op: ReduceOp,
     pub root: Rank,
-    pub algorithm: Algorithm,
+    pub algorithm: CallAlgorithm,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Algorithm {
+pub(crate) enum CallAlgorithm {
     Auto,
     Named(Choice),
     Checked(Identity),
@@ -43,12 +43,12 @@ pub(crate) enum Algorithm {
 impl Call {
     /// Any collective, the `v` forms included. It sums, has root 0, and picks its own algorithm.
     pub fn new(collective: Collective, counts: Counts) -> Self {
-        Self(Kind::Collective(CollectiveCall {
+        Self(CallKind::Collective(CollectiveCall {
             counts,
             collective,
             op: ReduceOp::Sum,
             root: Rank(0),
-            algorithm: Algorithm::Auto,
+            algorithm: CallAlgorithm::Auto,
         }))
     }
 
@@ -60,19 +60,19 @@ impl Call {
     /// Sends the input. It may wait until the peer receives.
     pub fn send(to: Rank, count: u64) -> Self {
         let (send, recv) = (Some((to, count)), None);
-        Self(Kind::Exchange { send, recv })
+        Self(CallKind::Exchange { send, recv })
     }
 
     /// Receives into the output. The count must be the sender's.
     pub fn recv(from: Rank, count: u64) -> Self {
         let (send, recv) = (None, Some((from, count)));
-        Self(Kind::Exchange { send, recv })
+        Self(CallKind::Exchange { send, recv })
     }
 
     /// Sends and receives at once, so that ranks in a ring do not wait for each other.
     pub fn send_recv(to: Rank, send_count: u64, from: Rank, recv_count: u64) -> Self {
         let (send, recv) = (Some((to, send_count)), Some((from, recv_count)));
-        Self(Kind::Exchange { send, recv })
+        Self(CallKind::Exchange { send, recv })
     }
 
     /// Sets the operator, if the collective reduces.
@@ -96,16 +96,16 @@ impl Call {
     /// Uses an algorithm of the catalog, which is checked at its first use.
     /// `COLLECTIVE/auto` is the default, and `COLLECTIVE/nccl` is NCCL's own.
     pub fn algorithm(self, choice: Choice) -> Self {
-        self.edit(|call| call.algorithm = Algorithm::Named(choice))
+        self.edit(|call| call.algorithm = CallAlgorithm::Named(choice))
     }
 
     /// Uses a schedule that has been checked for this collective, root and number of ranks.
     pub fn schedule(self, verified: Arc<Verified>) -> Self {
-        self.edit(|call| call.algorithm = Algorithm::Checked(Identity(verified)))
+        self.edit(|call| call.algorithm = CallAlgorithm::Checked(Identity(verified)))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut CollectiveCall)) -> Self {
-        if let Kind::Collective(call) = &mut self.0 {
+        if let CallKind::Collective(call) = &mut self.0 {
             change(call);
         }
         self

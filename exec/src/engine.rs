@@ -3,8 +3,8 @@
 use quadrille_schedule::{Memory, Plan, Region, Step, Transfer};
 
 use crate::average::Conversion;
-use crate::span::{Span, overlapping};
-use crate::transport::Work;
+use crate::span::{MemSpan, overlapping};
+use crate::transport::WorkItem;
 use crate::{Error, ReduceOp};
 
 /// Each area of scratch memory starts at a multiple of this.
@@ -14,7 +14,7 @@ const ALIGNMENT: usize = 256;
 #[inline]
 pub(crate) fn step(
     plan: &Plan,
-    work: &Work,
+    work: &WorkItem,
     scratch: usize,
     stepper: &mut impl Stepper,
 ) -> Result<(), Error> {
@@ -32,7 +32,7 @@ pub(crate) fn step(
 
 /// The plan's own scratch memory, and for an average the wide input and output after it.
 #[inline]
-pub(crate) fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
+pub(crate) fn scratch_bytes(plan: &Plan, work: &WorkItem) -> usize {
     let lens = match (work.op, plan.overlap) {
         (ReduceOp::Avg, None) => [plan.input_len, plan.output_len],
         (ReduceOp::Avg, Some(_)) => [plan.input_len.max(plan.output_len), 0],
@@ -43,7 +43,7 @@ pub(crate) fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
 }
 
 #[inline]
-fn area_bytes(len: usize, work: &Work) -> usize {
+fn area_bytes(len: usize, work: &WorkItem) -> usize {
     let bytes = len.saturating_mul(work.accumulator().bytes());
     bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }
@@ -70,7 +70,7 @@ fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<(), 
 #[inline(never)]
 fn average(
     plan: &Plan,
-    work: &Work,
+    work: &WorkItem,
     callers: &Addresses,
     stepper: &mut impl Stepper,
 ) -> Result<(), Error> {
@@ -106,10 +106,10 @@ fn average(
 
 /// The four things that a plan is made of. Each takes effect after the one before.
 pub(crate) trait Stepper {
-    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error>;
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error>;
 
     /// Any two of the spans are equal or disjoint.
-    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error>;
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error>;
 
     fn round(
         &mut self,
@@ -119,7 +119,12 @@ pub(crate) trait Stepper {
     ) -> Result<(), Error>;
 
     /// The spans are disjoint, and hold equally many elements.
-    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error>;
+    fn convert(
+        &mut self,
+        conversion: Conversion,
+        from: MemSpan,
+        into: MemSpan,
+    ) -> Result<(), Error>;
 }
 
 /// Where the three buffers of one call are.
@@ -132,13 +137,13 @@ pub(crate) struct Addresses {
 
 impl Addresses {
     #[inline]
-    pub fn span(&self, region: Region) -> Span {
+    pub fn span(&self, region: Region) -> MemSpan {
         let base = match region.memory {
             Memory::Input => self.input,
             Memory::Output => self.output,
             Memory::Scratch => self.scratch,
         };
-        Span {
+        MemSpan {
             address: base + region.start * self.element_bytes,
             bytes: region.len * self.element_bytes,
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use quadrille_abort::{Cause, Event, Failure};
+use quadrille_abort::{FailureCause, JobFailure, MonitorEvent};
 use quadrille_schedule::{Rank, UnknownDataType};
 use serde::{Deserialize, Serialize};
 
@@ -30,14 +30,14 @@ pub struct Error(Arc<Inner>);
 
 #[derive(Clone, Debug)]
 struct Inner {
-    detail: Detail,
+    detail: ErrorDetail,
     rank: Option<Rank>,
     witness: Option<Rank>,
 }
 
 /// The part of an error that is sent to other ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Detail {
+pub(crate) struct ErrorDetail {
     kind: ErrorKind,
     code: Option<i32>,
     message: String,
@@ -94,7 +94,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::from(Detail {
+        Self::from(ErrorDetail {
             kind,
             code: None,
             message: message.into(),
@@ -139,20 +139,20 @@ impl Error {
         self.blaming(peer)
     }
 
-    pub(crate) fn detail(&self) -> Detail {
+    pub(crate) fn detail(&self) -> ErrorDetail {
         self.0.detail.clone()
     }
 
     /// What rank `me` tells its monitor.
-    pub(crate) fn fault(&self, me: Rank) -> Event<Detail> {
-        Event::Fault {
+    pub(crate) fn fault(&self, me: Rank) -> MonitorEvent<ErrorDetail> {
+        MonitorEvent::Fault {
             culprit: self.rank().unwrap_or(me),
             detail: self.detail(),
         }
     }
 
     /// How the job's failure looks from rank `me`.
-    pub(crate) fn from_failure(failure: &Failure<Detail>, me: Rank) -> Self {
+    pub(crate) fn from_failure(failure: &JobFailure<ErrorDetail>, me: Rank) -> Self {
         use ErrorKind::{Aborted, Mismatch, PeerFailed, Timeout};
         let (culprit, witness) = (failure.culprit, failure.witness);
         let by = witness.0;
@@ -163,22 +163,22 @@ impl Error {
             )
         };
         let (kind, message) = match &failure.cause {
-            Cause::Reported(Detail { kind, message, .. }) => {
+            FailureCause::Reported(ErrorDetail { kind, message, .. }) => {
                 let keeps_kind = witness == me || matches!(kind, Aborted | Mismatch | Timeout);
                 (if keeps_kind { *kind } else { PeerFailed }, message.clone())
             }
-            Cause::Died => (PeerFailed, format!("died, or is cut off from rank {by}")),
-            Cause::Cut => (PeerFailed, format!("its connection to rank {by} was cut")),
-            Cause::Frozen => late("does not respond"),
-            Cause::Absent => late("is alive but not in the call"),
-            Cause::Deadlock => late("waits too, so the ranks' calls are out of order"),
+            FailureCause::Died => (PeerFailed, format!("died, or is cut off from rank {by}")),
+            FailureCause::Cut => (PeerFailed, format!("its connection to rank {by} was cut")),
+            FailureCause::Frozen => late("does not respond"),
+            FailureCause::Absent => late("is alive but not in the call"),
+            FailureCause::Deadlock => late("waits too, so the ranks' calls are out of order"),
         };
         let code = match &failure.cause {
-            Cause::Reported(detail) => detail.code,
+            FailureCause::Reported(detail) => detail.code,
             _ => None,
         };
         Self(Arc::new(Inner {
-            detail: Detail {
+            detail: ErrorDetail {
                 kind,
                 code,
                 message,
@@ -189,8 +189,8 @@ impl Error {
     }
 }
 
-impl From<Detail> for Error {
-    fn from(detail: Detail) -> Self {
+impl From<ErrorDetail> for Error {
+    fn from(detail: ErrorDetail) -> Self {
         Self(Arc::new(Inner {
             detail,
             rank: None,

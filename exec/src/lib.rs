@@ -9,6 +9,7 @@
 mod error;
 
 mod average;
+mod bootstrap;
 mod buffers;
 mod call;
 mod communicator;
@@ -20,7 +21,7 @@ mod digest;
 mod fork;
 mod gpu;
 mod host;
-mod join;
+
 mod limits;
 mod options;
 mod schedules;
@@ -31,6 +32,7 @@ mod sys;
 mod transport;
 mod unchecked;
 
+pub use bootstrap::Launch;
 pub use buffers::{Buffers, OwnedBuffers};
 pub use call::Call;
 pub use communicator::{Aborter, Communicator, Job, Request};
@@ -40,7 +42,6 @@ pub use error::{Error, ErrorKind};
 pub use gpu::{DeviceMemory, KernelBandwidth, Probe, kernel_bandwidth, probe};
 pub use half::{bf16, f16};
 pub use host::reduce;
-pub use join::Launch;
 pub use options::{Backend, Options};
 pub use quadrille_schedule::DataType;
 pub use unchecked::Unchecked;

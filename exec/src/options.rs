@@ -9,7 +9,7 @@ use std::time::Duration;
 use quadrille_schedule::Catalog;
 
 use crate::Error;
-use crate::schedules::Schedules;
+use crate::schedules::ScheduleCache;
 
 /// The settings of a communicator and of all that are split from it.
 ///
@@ -38,7 +38,7 @@ pub struct Options {
     pub device: Option<usize>,
     /// Capture each distinct call as a CUDA graph, and replay it.
     pub graphs: bool,
-    pub(crate) schedules: Arc<Schedules>,
+    pub(crate) schedules: Arc<ScheduleCache>,
 }
 
 impl Options {
@@ -54,7 +54,7 @@ impl Options {
             node: 0,
             device: None,
             graphs: false,
-            schedules: Arc::new(Schedules::new(catalog)),
+            schedules: Arc::new(ScheduleCache::new(catalog)),
         }
     }
 

@@ -20,15 +20,15 @@ const CACHED_MAX: usize = 256;
 const RANKS_PER_THREAD: u32 = 32;
 const THREADS_MAX: u32 = 8;
 
-pub(crate) struct Schedules {
+pub(crate) struct ScheduleCache {
     catalog: Arc<dyn Catalog>,
-    checked: Mutex<FxHashMap<(Choice, Case), Found>>,
+    checked: Mutex<FxHashMap<(Choice, Case), Lookup>>,
 }
 
 /// `None` where the algorithm needs real counts.
-type Found = Option<Arc<Verified>>;
+type Lookup = Option<Arc<Verified>>;
 
-impl Schedules {
+impl ScheduleCache {
     pub fn new(catalog: Arc<dyn Catalog>) -> Self {
         Self {
             catalog,
@@ -85,7 +85,7 @@ impl Schedules {
         (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
-    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Found, Error> {
+    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Lookup, Error> {
         // Held throughout, so that ranks which are threads do the work once between them.
         let mut checked = lock(&self.checked);
         let key = (choice.clone(), case.clone());
@@ -106,7 +106,7 @@ impl Schedules {
         Ok(found)
     }
 
-    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Found, Error> {
+    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Lookup, Error> {
         let mut built = instantiate(&*self.catalog, choice, case);
         if matches!(built, Err(BuildError::Precondition(_))) {
             let in_place = Case {

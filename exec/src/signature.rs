@@ -20,15 +20,15 @@ pub(crate) struct Signature {
 
 /// The lowest bit and the width of a field.
 #[derive(Clone, Copy)]
-struct Field(u32, u32);
+struct BitField(u32, u32);
 
-const NUMBER: Field = Field(0, 12);
+const NUMBER: BitField = BitField(0, 12);
 /// 0 for send and receive, 29 to 31 for control calls, or one more than the collective's index.
-const KIND: Field = Field(12, 5);
-const DATA_TYPE: Field = Field(17, 5);
-const OP: Field = Field(22, 3);
-const ROOT: Field = Field(25, 12);
-const SCHEDULE: Field = Field(37, 27);
+const KIND: BitField = BitField(12, 5);
+const DATA_TYPE: BitField = BitField(17, 5);
+const OP: BitField = BitField(22, 3);
+const ROOT: BitField = BitField(25, 12);
+const SCHEDULE: BitField = BitField(37, 27);
 
 const _: () = assert!(RANKS_MAX <= 1 << ROOT.1);
 
@@ -137,13 +137,13 @@ impl Signature {
         Collective::all().nth(self.get(KIND).checked_sub(1)?)
     }
 
-    fn get(self, Field(shift, width): Field) -> usize {
+    fn get(self, BitField(shift, width): BitField) -> usize {
         (self.fields >> shift & ((1 << width) - 1)) as usize
     }
 
     /// Sets a field that is still zero to the low bits of `value`.
     #[inline]
-    fn with(mut self, Field(shift, width): Field, value: u64) -> Self {
+    fn with(mut self, BitField(shift, width): BitField, value: u64) -> Self {
         self.fields |= (value & ((1 << width) - 1)) << shift;
         self
     }

@@ -4,7 +4,7 @@ use quadrille_schedule::{Memory, Overlap};
 
 /// A run of bytes in host or device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Span {
+pub(crate) struct MemSpan {
     pub address: usize,
     pub bytes: usize,
 }

@@ -4,14 +4,14 @@ use quadrille_schedule::{Plan, Step};
 
 use crate::average::Accumulator;
 use crate::call::CollectiveCall;
-use crate::control::{Group, Watch};
-use crate::gpu::{Bound, Gate};
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::{CurrentGpu, Gate};
 use crate::{DataType, Error, ReduceOp};
 
 /// The data path of one communicator. Calls come from any thread, one at a time.
 pub(crate) trait Transport: Send {
     /// On the host the work is done on return. On a device it is only on the stream.
-    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error>;
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error>;
 
     /// How many successful calls of `execute` have yet to finish, which they do in order.
     fn unfinished(&mut self) -> Result<usize, Error> {
@@ -21,8 +21,8 @@ pub(crate) trait Transport: Send {
     /// Every rank of the parent calls this, with its colour and new group if it has one.
     fn split(
         &mut self,
-        child: Option<(i32, &Group)>,
-        watch: &mut Watch,
+        child: Option<(i32, &CommGroup)>,
+        waiter: &mut CallWaiter,
     ) -> Result<Option<Box<dyn Transport>>, Error>;
 
     /// Called once, after a failure. On return nothing touches the caller's buffers any more.
@@ -35,10 +35,10 @@ pub(crate) trait Transport: Send {
 }
 
 /// One call, with buffers that are large enough for its program and stay valid until it ends.
-pub(crate) struct Work<'a> {
+pub(crate) struct WorkItem<'a> {
     /// Identifies the program, type and operator in this process, and is never reused.
     pub id: u64,
-    pub program: &'a Program,
+    pub program: &'a CallProgram,
     pub data_type: DataType,
     pub op: ReduceOp,
     /// In place, one of these addresses lies inside the other's buffer.
@@ -51,21 +51,21 @@ pub(crate) struct Work<'a> {
     pub gate: Option<(&'a Gate, u64)>,
 }
 
-impl Work<'_> {
+impl WorkItem<'_> {
     #[inline]
     pub fn accumulator(&self) -> Accumulator {
         Accumulator::of(self.data_type, self.op)
     }
 
     /// Checks the addresses of an input and an output of these lengths, unless they are empty.
-    pub fn check_buffers(&self, gpu: &Bound, lens: [usize; 2]) -> Result<(), Error> {
+    pub fn check_buffers(&self, gpu: &CurrentGpu, lens: [usize; 2]) -> Result<(), Error> {
         let buffers = [("input", self.input), ("output", self.output)];
         let mut used = buffers.into_iter().zip(lens).filter(|&(_, len)| len > 0);
         used.try_for_each(|((what, at), _)| gpu.check_address(what, at, self.data_type.bytes()))
     }
 }
 
-pub(crate) enum Program {
+pub(crate) enum CallProgram {
     Plan(Plan),
     /// NCCL's own implementation.
     Builtin(CollectiveCall),

@@ -10,17 +10,17 @@ use quadrille_exec::{self as exec, Buffers, Call, DataType, OwnedBuffers};
 use quadrille_schedule::{Collective, Counts, Rank};
 
 use crate::failure::invalid;
-use crate::job::Job;
-use crate::lock;
-use crate::request::Request;
+use crate::job::PyJob;
+use crate::request::PyRequest;
+use crate::sync::lock;
 
-#[pyclass(frozen, module = "quadrille._native")]
-pub struct Communicator {
+#[pyclass(frozen, name = "Communicator", module = "quadrille._native")]
+pub struct PyCommunicator {
     /// Locked only while detached from Python. `None` once closed.
     open: Mutex<Option<Open>>,
     name: String,
     rank: Rank,
-    job: Job,
+    job: PyJob,
 }
 
 struct Open {
@@ -32,25 +32,33 @@ struct Open {
 /// `Step` in `distributed/_operation.py`: the call, its counts, type, operator and root or peer, and the
 /// address and size of its input and output.
 #[derive(FromPyObject)]
-struct Step(String, StepCounts, String, String, u32, Option<Span>, Span);
+struct PyCall(
+    String,
+    PyCounts,
+    String,
+    String,
+    u32,
+    Option<AddressAndBytes>,
+    AddressAndBytes,
+);
 
-type Span = (usize, usize);
+type AddressAndBytes = (usize, usize);
 
 #[derive(FromPyObject)]
-enum StepCounts {
+enum PyCounts {
     Uniform(u64),
     /// One for each rank. For alltoallv, what is sent to each and then what is received from each.
     Listed(Vec<u64>),
 }
 
-struct Memory {
+struct TensorMemory {
     data_type: DataType,
-    input: Option<Span>,
-    output: Span,
+    input: Option<AddressAndBytes>,
+    output: AddressAndBytes,
     stream: Option<usize>,
 }
 
-impl Memory {
+impl TensorMemory {
     fn buffers(&mut self) -> Buffers<'_> {
         // SAFETY: the spans are those of tensors that the caller or a `Posted` holds, and the
         // package copies an input that overlaps its output.
@@ -59,7 +67,7 @@ impl Memory {
 }
 
 struct Posted {
-    memory: Memory,
+    memory: TensorMemory,
     _tensors: Py<PyAny>,
 }
 
@@ -71,9 +79,9 @@ unsafe impl OwnedBuffers for Posted {
 }
 
 #[pymethods]
-impl Communicator {
+impl PyCommunicator {
     /// Makes a call on this thread.
-    fn run(&self, py: Python<'_>, step: Step, stream: Option<usize>) -> PyResult<()> {
+    fn run(&self, py: Python<'_>, step: PyCall, stream: Option<usize>) -> PyResult<()> {
         let (call, mut memory) = self.read(step, stream)?;
         let status = self.with(py, |comm| comm.run(&call, memory.buffers()))?;
         status.map_err(|error| self.job.exception(&error))
@@ -83,10 +91,10 @@ impl Communicator {
     fn post(
         &self,
         py: Python<'_>,
-        step: Step,
+        step: PyCall,
         stream: Option<usize>,
         tensors: Py<PyAny>,
-    ) -> PyResult<Request> {
+    ) -> PyResult<PyRequest> {
         let (call, memory) = self.read(step, stream)?;
         let posted = Posted {
             memory,
@@ -95,7 +103,7 @@ impl Communicator {
         let request = self.with(py, |comm| comm.post(&call, posted))?;
         match py.detach(|| request.test()) {
             Some(Err(error)) => Err(self.job.exception(&error)),
-            _ => Ok(Request::new(request, self.job.clone())),
+            _ => Ok(PyRequest::new(request, self.job.clone())),
         }
     }
 
@@ -109,8 +117,8 @@ impl Communicator {
     }
 }
 
-impl Communicator {
-    pub fn new(comm: exec::Communicator, name: &str, job: Job) -> Self {
+impl PyCommunicator {
+    pub fn new(comm: exec::Communicator, name: &str, job: PyJob) -> Self {
         Self {
             rank: comm.rank(),
             open: Mutex::new(Some(Open { comm, announced: 0 })),
@@ -119,17 +127,17 @@ impl Communicator {
         }
     }
 
-    fn read(&self, step: Step, stream: Option<usize>) -> PyResult<(Call, Memory)> {
-        let Step(name, counts, data_type, op, peer, input, output) = step;
+    fn read(&self, step: PyCall, stream: Option<usize>) -> PyResult<(Call, TensorMemory)> {
+        let PyCall(name, counts, data_type, op, peer, input, output) = step;
         let call = match (name.as_str(), counts) {
-            ("send", StepCounts::Uniform(count)) => Call::send(Rank(peer), count),
-            ("recv", StepCounts::Uniform(count)) => Call::recv(Rank(peer), count),
+            ("send", PyCounts::Uniform(count)) => Call::send(Rank(peer), count),
+            ("recv", PyCounts::Uniform(count)) => Call::recv(Rank(peer), count),
             (name, counts) => self
                 .collective(name.parse().map_err(invalid)?, counts)
                 .op(op.parse().map_err(invalid)?)
                 .root(Rank(peer)),
         };
-        let memory = Memory {
+        let memory = TensorMemory {
             data_type: data_type.parse().map_err(invalid)?,
             input,
             output,
@@ -138,10 +146,10 @@ impl Communicator {
         Ok((call, memory))
     }
 
-    fn collective(&self, collective: Collective, counts: StepCounts) -> Call {
+    fn collective(&self, collective: Collective, counts: PyCounts) -> Call {
         let counts = match counts {
-            StepCounts::Uniform(count) => Counts::Uniform(count),
-            StepCounts::Listed(counts) if collective == Collective::Alltoallv => {
+            PyCounts::Uniform(count) => Counts::Uniform(count),
+            PyCounts::Listed(counts) if collective == Collective::Alltoallv => {
                 let (sends, receives) = counts.split_at(counts.len() / 2);
                 Counts::OwnPairs {
                     rank: self.rank,
@@ -149,7 +157,7 @@ impl Communicator {
                     receives: receives.into(),
                 }
             }
-            StepCounts::Listed(counts) => Counts::PerRank(counts.into()),
+            PyCounts::Listed(counts) => Counts::PerRank(counts.into()),
         };
         let call = Call::new(collective, counts);
         match self.job.settings.algorithm(collective) {
@@ -187,7 +195,7 @@ impl Communicator {
     }
 }
 
-impl Drop for Communicator {
+impl Drop for PyCommunicator {
     fn drop(&mut self) {
         if self.job.is_inherited() {
             let open = self.open.get_mut().ok().and_then(Option::take);

@@ -3,23 +3,24 @@
 
 mod communicator;
 mod failure;
+mod groups;
 mod job;
 mod request;
 mod settings;
+mod sync;
 mod termination;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<communicator::Communicator>()?;
-    module.add_class::<job::Job>()?;
-    module.add_class::<request::Request>()?;
-    module.add_function(wrap_pyfunction!(job::join, module)?)?;
+    module.add_class::<communicator::PyCommunicator>()?;
+    module.add_class::<job::PyJob>()?;
+    module.add_class::<request::PyRequest>()?;
+    module.add_function(wrap_pyfunction!(groups::join, module)?)?;
     module.add_function(wrap_pyfunction!(mark_background_thread, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }
@@ -36,9 +37,4 @@ fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     let status = py.detach(|| quadrille_cli::main(arguments));
     _ = std::io::stdout().flush();
     status
-}
-
-/// A panic has reached Python as an exception, and the job must still be closed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,17 +5,17 @@ use std::sync::{Arc, OnceLock};
 use pyo3::prelude::*;
 use quadrille_exec::{self as exec, OwnedBuffers};
 
-use crate::job::Job;
+use crate::job::PyJob;
 
-#[pyclass(frozen, module = "quadrille._native")]
-pub struct Request {
+#[pyclass(frozen, name = "Request", module = "quadrille._native")]
+pub struct PyRequest {
     status: Arc<OnceLock<Result<(), exec::Error>>>,
-    job: Job,
+    job: PyJob,
 }
 
-impl Request {
+impl PyRequest {
     /// The communicator's thread never needs Python, so calls go on while another holds the GIL.
-    pub fn new(request: exec::Request<impl OwnedBuffers>, job: Job) -> Self {
+    pub fn new(request: exec::Request<impl OwnedBuffers>, job: PyJob) -> Self {
         let status = Arc::<OnceLock<_>>::default();
         let shared = status.clone();
         request.observe(move |buffers, status| {
@@ -28,7 +28,7 @@ impl Request {
 }
 
 #[pymethods]
-impl Request {
+impl PyRequest {
     /// Waits for the call to end, which it does by its deadline.
     fn wait(&self, py: Python<'_>) -> PyResult<()> {
         self.job.refuse_a_fork()?;

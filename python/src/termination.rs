@@ -14,7 +14,7 @@ use std::{process, ptr, thread};
 
 use quadrille_exec::Job;
 
-use crate::lock;
+use crate::sync::lock;
 
 /// How long the control thread may take to see a link that closed before the signal.
 const LOOK_AFTER: Duration = Duration::from_millis(60);

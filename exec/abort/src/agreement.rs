@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Failure};
+use crate::{FailureCause, JobFailure};
 
 /// One rank's part in a shrink. Its view only grows, and is decided when all who remain share it.
 ///
@@ -20,14 +20,14 @@ pub struct Agreement {
     members: Vec<Rank>,
     voters: BTreeSet<Rank>,
     has_given_up: bool,
-    view: View,
-    announced: Option<View>,
-    proposals: BTreeMap<Rank, View>,
+    view: ShrinkView,
+    announced: Option<ShrinkView>,
+    proposals: BTreeMap<Rank, ShrinkView>,
 }
 
 /// What a shrink leaves of a communicator, which names the new job. The default is the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct View {
+pub struct ShrinkView {
     /// Higher than that of any job before it.
     pub round: u32,
     /// The members that are out.
@@ -38,16 +38,16 @@ pub struct View {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Announcement<D> {
     /// First, an abort for the job of the view announced before: others may be waiting in it.
-    pub withdrawal: Option<(View, Failure<D>)>,
+    pub withdrawal: Option<(ShrinkView, JobFailure<D>)>,
     /// Then this, for their [`Agreement::receive`].
-    pub proposal: View,
+    pub proposal: ShrinkView,
 }
 
 /// The end of an [`Agreement`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Decision {
+pub enum ShrinkDecision {
     /// These ranks go on, in their old order, in the job of this view.
-    Survivors(Vec<Rank>, View),
+    Survivors(Vec<Rank>, ShrinkView),
     /// The others go on without this rank.
     Excluded,
     /// Too few are left to be sure that no other part of the job goes on.
@@ -57,7 +57,7 @@ pub enum Decision {
 impl Agreement {
     /// Starts after the job of the view `failed`. `members` are those of the original communicator,
     /// and `voters` those of the latest one that this rank has opened.
-    pub fn new(me: Rank, members: Vec<Rank>, voters: &[Rank], mut failed: View) -> Self {
+    pub fn new(me: Rank, members: Vec<Rank>, voters: &[Rank], mut failed: ShrinkView) -> Self {
         failed.round = failed.round.saturating_add(1);
         Self {
             me,
@@ -71,7 +71,7 @@ impl Agreement {
     }
 
     /// What this rank would decide now.
-    pub fn view(&self) -> &View {
+    pub fn view(&self) -> &ShrinkView {
         &self.view
     }
 
@@ -91,7 +91,7 @@ impl Agreement {
     }
 
     /// Takes a peer's [`Announcement::proposal`].
-    pub fn receive(&mut self, from: Rank, proposal: View) {
+    pub fn receive(&mut self, from: Rank, proposal: ShrinkView) {
         // A frozen rank that wakes up late must not vote the survivors out.
         if self.view.excluded.contains(&from) {
             return;
@@ -109,7 +109,7 @@ impl Agreement {
             self.view.excluded.insert(self.me);
         // Nobody is late in agreeing to a view that they have not been told.
         } else if self.is_announced() {
-            let late: Vec<Rank> = self.dissenters().collect();
+            let late: Vec<Rank> = self.yet_to_agree().collect();
             self.view.excluded.extend(late);
         }
     }
@@ -127,8 +127,8 @@ impl Agreement {
         }
         let proposal = self.view.clone();
         let withdrawal = self.announced.replace(proposal.clone()).and_then(|old| {
-            let failure = Failure {
-                cause: Cause::Absent,
+            let failure = JobFailure {
+                cause: FailureCause::Absent,
                 culprit: *proposal.excluded.difference(&old.excluded).next()?,
                 witness: self.me,
             };
@@ -141,19 +141,19 @@ impl Agreement {
     }
 
     /// The outcome, if there is one yet.
-    pub fn decision(&self) -> Option<Decision> {
+    pub fn decision(&self) -> Option<ShrinkDecision> {
         if self.has_given_up {
-            return Some(Decision::NoQuorum);
+            return Some(ShrinkDecision::NoQuorum);
         }
         if self.view.excluded.contains(&self.me) {
-            return Some(Decision::Excluded);
+            return Some(ShrinkDecision::Excluded);
         }
         let agreed = self.is_unanimous() && self.has_quorum();
-        agreed.then(|| Decision::Survivors(self.remaining().collect(), self.view.clone()))
+        agreed.then(|| ShrinkDecision::Survivors(self.remaining().collect(), self.view.clone()))
     }
 
     fn is_unanimous(&self) -> bool {
-        self.is_announced() && self.dissenters().next().is_none()
+        self.is_announced() && self.yet_to_agree().next().is_none()
     }
 
     fn has_quorum(&self) -> bool {
@@ -171,7 +171,7 @@ impl Agreement {
         members.filter(|rank| !self.view.excluded.contains(rank))
     }
 
-    fn dissenters(&self) -> impl Iterator<Item = Rank> {
+    fn yet_to_agree(&self) -> impl Iterator<Item = Rank> {
         self.remaining()
             .filter(|rank| *rank != self.me && self.proposals.get(rank) != Some(&self.view))
     }

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 use quadrille_schedule::Rank;
 
-use crate::{Cause, Status};
+use crate::{FailureCause, RankStatus};
 
 /// Follows the waits from `me` to a rank that waits for nobody. Ranks without a status are silent.
-pub(super) fn blame<D>(me: Rank, statuses: &BTreeMap<Rank, Status>) -> (Cause<D>, Rank) {
+pub(super) fn blame<D>(me: Rank, statuses: &BTreeMap<Rank, RankStatus>) -> (FailureCause<D>, Rank) {
     let mut reached = IndexSet::from([me]);
     let mut next = 0;
     while let Some(&rank) = reached.get_index(next) {
         let Some(status) = statuses.get(&rank) else {
-            return (Cause::Frozen, rank);
+            return (FailureCause::Frozen, rank);
         };
         reached.extend(&status.awaited);
         next += 1;
@@ -22,7 +22,7 @@ pub(super) fn blame<D>(me: Rank, statuses: &BTreeMap<Rank, Status>) -> (Cause<D>
     let others = || reached.iter().copied().skip(1);
     let idle = others().filter(|rank| statuses[rank].awaited.is_empty());
     match idle.min_by_key(|rank| statuses[rank].calls_begun) {
-        Some(rank) => (Cause::Absent, rank),
-        None => (Cause::Deadlock, others().next().unwrap_or(me)),
+        Some(rank) => (FailureCause::Absent, rank),
+        None => (FailureCause::Deadlock, others().next().unwrap_or(me)),
     }
 }

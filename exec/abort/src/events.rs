@@ -3,11 +3,11 @@
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::Failure;
+use crate::JobFailure;
 
 /// What happens to a monitor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Event<D> {
+pub enum MonitorEvent<D> {
     /// This rank saw an error.
     Fault {
         /// Whose error it is; usually this rank's.
@@ -21,30 +21,30 @@ pub enum Event<D> {
     Deadline(Vec<Rank>),
     /// The call that was past its deadline has ended after all.
     Completed,
-    /// A peer's reply to [`Action::Probe`].
-    Answer(Rank, Status),
-    /// A peer's [`Action::Send`] arrived.
-    Received(Message<D>),
-    /// The time asked for by [`Action::StartTimer`] has passed.
-    Expired(Timer),
+    /// A peer's reply to [`MonitorAction::Probe`].
+    Answer(Rank, RankStatus),
+    /// A peer's [`MonitorAction::Send`] arrived.
+    Received(MonitorMessage<D>),
+    /// The time asked for by [`MonitorAction::StartTimer`] has passed.
+    Expired(MonitorTimer),
 }
 
 /// What a monitor asks for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Action<D> {
+pub enum MonitorAction<D> {
     /// Deliver the message to this peer, if the link still works.
-    Send(Rank, Message<D>),
-    /// Ask this peer for its [`Status`]. A live process answers whatever its caller is doing.
+    Send(Rank, MonitorMessage<D>),
+    /// Ask this peer for its [`RankStatus`]. A live process answers whatever its caller is doing.
     Probe(Rank),
-    /// Raise [`Event::Expired`] once a live peer has had ample time to reply.
-    StartTimer(Timer),
+    /// Raise [`MonitorEvent::Expired`] once a live peer has had ample time to reply.
+    StartTimer(MonitorTimer),
 }
 
 /// What monitors tell each other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Message<D> {
+pub enum MonitorMessage<D> {
     /// The job is over. Every rank passes its first on, so that no rank's death can stop it.
-    Abort(Failure<D>),
+    Abort(JobFailure<D>),
     /// One rank lost its link to another. Third parties pass this on to the accused.
     Suspect {
         /// The rank that lost the link.
@@ -56,7 +56,7 @@ pub enum Message<D> {
 
 /// What a rank is doing when probed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Status {
+pub struct RankStatus {
     /// The ranks it may be waiting for; empty if it is not waiting in a call.
     pub awaited: Vec<Rank>,
     /// The collectives it has begun on the communicator whose deadline passed.
@@ -65,7 +65,7 @@ pub struct Status {
 
 /// What a timer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Timer {
+pub enum MonitorTimer {
     /// The time that an accused rank has to show that it lives.
     Suspicion(Rank),
     /// The time that ranks have to answer the probes with this number.

@@ -5,18 +5,18 @@ use serde::{Deserialize, Serialize};
 
 /// Why a job ended. `D` is whatever a rank reports about its own fault.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Failure<D> {
+pub struct JobFailure<D> {
     /// What happened.
-    pub cause: Cause<D>,
+    pub cause: FailureCause<D>,
     /// The rank where it began; for a cut link, the end with the higher number.
     pub culprit: Rank,
     /// The rank that noticed; for a cut link, the other end.
     pub witness: Rank,
 }
 
-/// What a [`Failure`] consists of.
+/// What a [`JobFailure`] consists of.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Cause<D> {
+pub enum FailureCause<D> {
     /// The witness saw an error, its own or the culprit's.
     Reported(D),
     /// The witness lost its link to the culprit, and no other rank got an answer from it.
@@ -31,12 +31,15 @@ pub enum Cause<D> {
     Deadlock,
 }
 
-impl<D> Failure<D> {
+impl<D> JobFailure<D> {
     /// The rank that the others cannot go on with, if there is one.
-    pub fn casualty(&self) -> Option<Rank> {
+    pub fn lost_rank(&self) -> Option<Rank> {
         match self.cause {
-            Cause::Died | Cause::Cut | Cause::Frozen | Cause::Absent => Some(self.culprit),
-            Cause::Reported(_) | Cause::Deadlock => None,
+            FailureCause::Died
+            | FailureCause::Cut
+            | FailureCause::Frozen
+            | FailureCause::Absent => Some(self.culprit),
+            FailureCause::Reported(_) | FailureCause::Deadlock => None,
         }
     }
 }

@@ -9,9 +9,9 @@ mod events;
 mod failure;
 mod monitor;
 
-pub use agreement::{Agreement, Announcement, Decision, View};
-pub use events::{Action, Event, Message, Status, Timer};
-pub use failure::{Cause, Failure};
+pub use agreement::{Agreement, Announcement, ShrinkDecision, ShrinkView};
+pub use events::{MonitorAction, MonitorEvent, MonitorMessage, MonitorTimer, RankStatus};
+pub use failure::{FailureCause, JobFailure};
 pub use monitor::Monitor;
 
 #[cfg(test)]

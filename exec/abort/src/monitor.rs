@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use quadrille_schedule::Rank;
 
 use crate::blame::blame;
-use crate::{Action, Cause, Event, Failure, Message, Status, Timer};
+use crate::{
+    FailureCause, JobFailure, MonitorAction, MonitorEvent, MonitorMessage, MonitorTimer, RankStatus,
+};
 
 /// An inquiry ends after this many rounds, even if each has had another verdict.
 const ROUNDS_MAX: usize = 8;
@@ -19,7 +21,7 @@ pub struct Monitor<D> {
     inquiry: Option<Inquiry>,
     /// How often it has asked everyone, which tells the latest round's timer from older ones.
     probes: u32,
-    failure: Option<Failure<D>>,
+    failure: Option<JobFailure<D>>,
 }
 
 /// The search for who is behind a missed deadline.
@@ -29,9 +31,9 @@ pub struct Monitor<D> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Inquiry {
     /// This round's answers, and this rank's own status for as long as its call is late.
-    statuses: BTreeMap<Rank, Status>,
+    statuses: BTreeMap<Rank, RankStatus>,
     /// Those of the rounds before.
-    verdicts: Vec<(Cause<()>, Rank)>,
+    verdicts: Vec<(FailureCause<()>, Rank)>,
     is_paused: bool,
 }
 
@@ -49,77 +51,86 @@ impl<D: Clone> Monitor<D> {
     }
 
     /// Once this is set, calls that wait, and all later calls, must end with it.
-    pub fn failure(&self) -> Option<&Failure<D>> {
+    pub fn failure(&self) -> Option<&JobFailure<D>> {
         self.failure.as_ref()
     }
 
     /// Takes one event. The actions must be carried out before the failure is shown to a caller,
     /// who may exit on seeing it.
-    pub fn step(&mut self, event: Event<D>) -> Vec<Action<D>> {
+    pub fn step(&mut self, event: MonitorEvent<D>) -> Vec<MonitorAction<D>> {
         if self.failure.is_some() {
             return Vec::new();
         }
         match event {
-            Event::Fault { culprit, detail } => self.witness(Cause::Reported(detail), culprit),
-            Event::LinkDown(peer) => self.suspect(peer),
-            Event::Expired(Timer::Suspicion(peer)) => self.witness(Cause::Died, peer),
-            Event::Received(Message::Abort(failure)) => self.fail(failure),
-            Event::Received(Message::Suspect { accuser, accused }) if accused == self.me => self
-                .fail(Failure {
-                    cause: Cause::Cut,
+            MonitorEvent::Fault { culprit, detail } => {
+                self.witness(FailureCause::Reported(detail), culprit)
+            }
+            MonitorEvent::LinkDown(peer) => self.suspect(peer),
+            MonitorEvent::Expired(MonitorTimer::Suspicion(peer)) => {
+                self.witness(FailureCause::Died, peer)
+            }
+            MonitorEvent::Received(MonitorMessage::Abort(failure)) => self.fail(failure),
+            MonitorEvent::Received(MonitorMessage::Suspect { accuser, accused })
+                if accused == self.me =>
+            {
+                self.fail(JobFailure {
+                    cause: FailureCause::Cut,
                     culprit: accuser.max(accused),
                     witness: accuser.min(accused),
-                }),
-            Event::Received(message @ Message::Suspect { accused, .. }) => {
-                vec![Action::Send(accused, message)]
+                })
             }
-            Event::Deadline(awaited) => self.inquire(awaited),
-            Event::Completed => {
+            MonitorEvent::Received(message @ MonitorMessage::Suspect { accused, .. }) => {
+                vec![MonitorAction::Send(accused, message)]
+            }
+            MonitorEvent::Deadline(awaited) => self.inquire(awaited),
+            MonitorEvent::Completed => {
                 if let Some(inquiry) = &mut self.inquiry {
                     inquiry.statuses.remove(&self.me);
                 }
                 Vec::new()
             }
-            Event::Answer(peer, status) => self.hear(peer, status),
-            Event::Expired(Timer::Inquiry(round)) if round == self.probes => self.end_round(),
-            Event::Expired(Timer::Inquiry(_)) => Vec::new(),
-            Event::Expired(Timer::Pause) => self.resume(),
+            MonitorEvent::Answer(peer, status) => self.take_answer(peer, status),
+            MonitorEvent::Expired(MonitorTimer::Inquiry(round)) if round == self.probes => {
+                self.end_round()
+            }
+            MonitorEvent::Expired(MonitorTimer::Inquiry(_)) => Vec::new(),
+            MonitorEvent::Expired(MonitorTimer::Pause) => self.resume(),
         }
     }
 
     /// A broken link looks the same whether the peer died or not. A live peer hears the
     /// accusation by some other path and announces a cut; a dead one lets the timer run out.
-    fn suspect(&mut self, accused: Rank) -> Vec<Action<D>> {
+    fn suspect(&mut self, accused: Rank) -> Vec<MonitorAction<D>> {
         if !self.peers.contains(&accused) || !self.suspects.insert(accused) {
             return Vec::new();
         }
-        let mut actions = self.tell_all(Message::Suspect {
+        let mut actions = self.tell_all(MonitorMessage::Suspect {
             accuser: self.me,
             accused,
         });
-        actions.push(Action::StartTimer(Timer::Suspicion(accused)));
+        actions.push(MonitorAction::StartTimer(MonitorTimer::Suspicion(accused)));
         actions
     }
 
     /// The awaited rank may itself be a victim, so ask everyone before blaming anyone.
-    fn inquire(&mut self, awaited: Vec<Rank>) -> Vec<Action<D>> {
+    fn inquire(&mut self, awaited: Vec<Rank>) -> Vec<MonitorAction<D>> {
         let is_new = self.inquiry.is_none();
-        let status = Status {
+        let status = RankStatus {
             awaited,
-            ..Status::default()
+            ..RankStatus::default()
         };
         (self.inquiry.get_or_insert_default().statuses).insert(self.me, status);
         if is_new { self.probe() } else { Vec::new() }
     }
 
-    fn probe(&mut self) -> Vec<Action<D>> {
+    fn probe(&mut self) -> Vec<MonitorAction<D>> {
         self.probes = self.probes.wrapping_add(1);
-        let probes = self.peers.iter().copied().map(Action::Probe);
-        let timer = Action::StartTimer(Timer::Inquiry(self.probes));
+        let probes = self.peers.iter().copied().map(MonitorAction::Probe);
+        let timer = MonitorAction::StartTimer(MonitorTimer::Inquiry(self.probes));
         probes.chain([timer]).collect()
     }
 
-    fn hear(&mut self, peer: Rank, status: Status) -> Vec<Action<D>> {
+    fn take_answer(&mut self, peer: Rank, status: RankStatus) -> Vec<MonitorAction<D>> {
         let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| !inquiry.is_paused) else {
             return Vec::new();
         };
@@ -130,7 +141,7 @@ impl<D: Clone> Monitor<D> {
         }
     }
 
-    fn end_round(&mut self) -> Vec<Action<D>> {
+    fn end_round(&mut self) -> Vec<MonitorAction<D>> {
         let Some(inquiry) = self.inquiry.as_mut().filter(|inquiry| !inquiry.is_paused) else {
             return Vec::new();
         };
@@ -140,9 +151,9 @@ impl<D: Clone> Monitor<D> {
         }
         let verdict = blame(self.me, &inquiry.statuses);
         let repeats_needed = match verdict.0 {
-            Cause::Frozen => 0,
+            FailureCause::Frozen => 0,
             // Any data on its way closes a cycle of waits, so this is the easiest to see wrongly.
-            Cause::Deadlock => 2,
+            FailureCause::Deadlock => 2,
             _ => 1,
         };
         let earlier = inquiry.verdicts.iter().rev();
@@ -154,10 +165,10 @@ impl<D: Clone> Monitor<D> {
         inquiry.verdicts.push(verdict);
         inquiry.statuses.retain(|&rank, _| rank == self.me);
         inquiry.is_paused = true;
-        vec![Action::StartTimer(Timer::Pause)]
+        vec![MonitorAction::StartTimer(MonitorTimer::Pause)]
     }
 
-    fn resume(&mut self) -> Vec<Action<D>> {
+    fn resume(&mut self) -> Vec<MonitorAction<D>> {
         let is_late = |inquiry: &Inquiry| inquiry.statuses.contains_key(&self.me);
         self.inquiry = self.inquiry.take().filter(is_late);
         let Some(inquiry) = &mut self.inquiry else {
@@ -167,21 +178,21 @@ impl<D: Clone> Monitor<D> {
         self.probe()
     }
 
-    fn witness(&mut self, cause: Cause<D>, culprit: Rank) -> Vec<Action<D>> {
-        self.fail(Failure {
+    fn witness(&mut self, cause: FailureCause<D>, culprit: Rank) -> Vec<MonitorAction<D>> {
+        self.fail(JobFailure {
             cause,
             culprit,
             witness: self.me,
         })
     }
 
-    fn fail(&mut self, failure: Failure<D>) -> Vec<Action<D>> {
+    fn fail(&mut self, failure: JobFailure<D>) -> Vec<MonitorAction<D>> {
         (self.failure, self.inquiry) = (Some(failure.clone()), None);
-        self.tell_all(Message::Abort(failure))
+        self.tell_all(MonitorMessage::Abort(failure))
     }
 
-    fn tell_all(&self, message: Message<D>) -> Vec<Action<D>> {
-        let send = |&peer| Action::Send(peer, message.clone());
+    fn tell_all(&self, message: MonitorMessage<D>) -> Vec<MonitorAction<D>> {
+        let send = |&peer| MonitorAction::Send(peer, message.clone());
         self.peers.iter().map(send).collect()
     }
 }

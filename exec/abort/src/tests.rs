@@ -22,7 +22,7 @@ impl Network {
     }
 
     /// Asserts that every rank that is not silent ends up blaming `culprit` for `cause`.
-    fn check(&self, events: &[(u32, Event<()>)], cause: Cause<()>, culprit: u32) {
+    fn check(&self, events: &[(u32, MonitorEvent<()>)], cause: FailureCause<()>, culprit: u32) {
         let all = || (0..RANKS).map(Rank);
         let mut monitors: Vec<_> = all().map(|me| Monitor::new(me, all())).collect();
         let mut flight: VecDeque<_> = events.iter().map(|(r, e)| (Rank(*r), e.clone())).collect();
@@ -30,19 +30,21 @@ impl Network {
         while let Some((rank, event)) = flight.pop_front().or_else(|| timers.pop_front()) {
             for action in monitors[rank.0 as usize].step(event) {
                 match action {
-                    Action::Send(to, message) if self.carries(rank, to) => {
-                        flight.push_back((to, Event::Received(message)));
+                    MonitorAction::Send(to, message) if self.carries(rank, to) => {
+                        flight.push_back((to, MonitorEvent::Received(message)));
                     }
-                    Action::Probe(to) if self.carries(rank, to) => {
+                    MonitorAction::Probe(to) if self.carries(rank, to) => {
                         let (awaited, calls_begun) = self.statuses[to.0 as usize];
-                        let status = Status {
+                        let status = RankStatus {
                             awaited: ranks(awaited),
                             calls_begun,
                         };
-                        flight.push_back((rank, Event::Answer(to, status)));
+                        flight.push_back((rank, MonitorEvent::Answer(to, status)));
                     }
-                    Action::StartTimer(timer) => timers.push_back((rank, Event::Expired(timer))),
-                    Action::Send(..) | Action::Probe(_) => {}
+                    MonitorAction::StartTimer(timer) => {
+                        timers.push_back((rank, MonitorEvent::Expired(timer)))
+                    }
+                    MonitorAction::Send(..) | MonitorAction::Probe(_) => {}
                 }
             }
         }
@@ -64,40 +66,40 @@ fn an_error_gets_round_a_cut_link_and_a_dead_rank_zero() {
         cut: Some([1, 2]),
         ..Network::default()
     };
-    let fault = Event::Fault {
+    let fault = MonitorEvent::Fault {
         culprit: Rank(1),
         detail: (),
     };
-    network.check(&[(1, fault)], Cause::Reported(()), 1);
+    network.check(&[(1, fault)], FailureCause::Reported(()), 1);
 }
 
 #[test]
 fn a_broken_link_is_a_death_only_if_the_peer_stays_silent() {
-    let lost = [(1, Event::LinkDown(Rank(2)))];
+    let lost = [(1, MonitorEvent::LinkDown(Rank(2)))];
     let dead = Network {
         silent: vec![2],
         ..Network::default()
     };
-    dead.check(&lost, Cause::Died, 2);
+    dead.check(&lost, FailureCause::Died, 2);
     let cut = Network {
         cut: Some([1, 2]),
         ..Network::default()
     };
-    cut.check(&lost, Cause::Cut, 2);
+    cut.check(&lost, FailureCause::Cut, 2);
 }
 
 #[test]
 fn a_deadline_blames_the_end_of_the_chain_of_waits() {
-    let deadline = [(0, Event::Deadline(ranks(&[1])))];
+    let deadline = [(0, MonitorEvent::Deadline(ranks(&[1])))];
     let mut network = Network {
         statuses: [(&[1], 5), (&[2], 5), (&[3], 5), (&[], 4)],
         ..Network::default()
     };
-    network.check(&deadline, Cause::Absent, 3);
+    network.check(&deadline, FailureCause::Absent, 3);
     network.statuses[3] = (&[0], 5);
-    network.check(&deadline, Cause::Deadlock, 1);
+    network.check(&deadline, FailureCause::Deadlock, 1);
     network.silent = vec![2];
-    network.check(&deadline, Cause::Frozen, 2);
+    network.check(&deadline, FailureCause::Frozen, 2);
 }
 
 #[test]
@@ -106,7 +108,11 @@ fn a_rank_that_has_finished_is_not_blamed_for_one_that_has_not_begun() {
         statuses: [(&[], 5), (&[], 5), (&[], 4), (&[], 5)],
         ..Network::default()
     };
-    network.check(&[(0, Event::Deadline(ranks(&[1, 2, 3])))], Cause::Absent, 2);
+    network.check(
+        &[(0, MonitorEvent::Deadline(ranks(&[1, 2, 3])))],
+        FailureCause::Absent,
+        2,
+    );
 }
 
 #[test]
@@ -114,26 +120,26 @@ fn an_inquiry_ends_though_its_verdict_keeps_changing() {
     let mut monitor = Monitor::<()>::new(Rank(0), ranks::<Vec<_>>(&[0, 1, 2]));
     for awaited in [1, 2].repeat(4) {
         assert_eq!(monitor.failure(), None);
-        monitor.step(Event::Deadline(ranks(&[awaited])));
+        monitor.step(MonitorEvent::Deadline(ranks(&[awaited])));
         for peer in [1, 2] {
-            monitor.step(Event::Answer(Rank(peer), Status::default()));
+            monitor.step(MonitorEvent::Answer(Rank(peer), RankStatus::default()));
         }
-        monitor.step(Event::Expired(Timer::Pause));
+        monitor.step(MonitorEvent::Expired(MonitorTimer::Pause));
     }
     assert_eq!(monitor.failure().unwrap().culprit, Rank(2));
 }
 
-fn without(excluded: &[u32]) -> View {
+fn without(excluded: &[u32]) -> ShrinkView {
     let excluded = ranks(excluded);
-    View { round: 1, excluded }
+    ShrinkView { round: 1, excluded }
 }
 
 fn agreement(me: u32, size: u32) -> Agreement {
     let members = Vec::from_iter((0..size).map(Rank));
-    Agreement::new(Rank(me), members.clone(), &members, View::default())
+    Agreement::new(Rank(me), members.clone(), &members, ShrinkView::default())
 }
 
-fn proposal(agreement: &mut Agreement) -> Option<View> {
+fn proposal(agreement: &mut Agreement) -> Option<ShrinkView> {
     agreement.announcement::<()>().map(|news| news.proposal)
 }
 
@@ -153,7 +159,7 @@ fn survivors_decide_only_once_they_exclude_the_same_ranks() {
     assert_eq!(proposal(&mut agreement), Some(without(&[2, 3])));
     assert_eq!(agreement.decision(), None);
     agreement.receive(Rank(1), without(&[2, 3]));
-    let survivors = Decision::Survivors(ranks(&[0, 1]), without(&[2, 3]));
+    let survivors = ShrinkDecision::Survivors(ranks(&[0, 1]), without(&[2, 3]));
     assert_eq!(agreement.decision(), Some(survivors));
 }
 
@@ -162,7 +168,7 @@ fn a_rank_that_is_voted_out_says_nothing() {
     let mut agreement = agreement(2, 3);
     agreement.receive(Rank(0), without(&[2]));
     assert_eq!(proposal(&mut agreement), None);
-    assert_eq!(agreement.decision(), Some(Decision::Excluded));
+    assert_eq!(agreement.decision(), Some(ShrinkDecision::Excluded));
 }
 
 #[test]
@@ -174,8 +180,8 @@ fn half_without_the_lowest_rank_goes_on_only_if_the_rest_are_known_to_have_stopp
 
     let mut last = cut_off.clone();
     last.retire(Rank(0));
-    let alone = Decision::Survivors(ranks(&[1]), without(&[0]));
+    let alone = ShrinkDecision::Survivors(ranks(&[1]), without(&[0]));
     assert_eq!(last.decision(), Some(alone));
     cut_off.expire();
-    assert_eq!(cut_off.decision(), Some(Decision::NoQuorum));
+    assert_eq!(cut_off.decision(), Some(ShrinkDecision::NoQuorum));
 }

@@ -4,38 +4,38 @@ use std::collections::BTreeMap;
 
 use quadrille_schedule::{Motion, Rank, Step};
 
-use super::planner::Prepared;
+use super::planner::PreparedCall;
 use crate::Error;
-use crate::control::{Claim, End, Group, Record, Watch};
+use crate::control::{CallRecord, CallSummary, CallWaiter, CommGroup, MessageEnd};
 use crate::digest::digest;
-use crate::transport::Program;
+use crate::transport::CallProgram;
 
 /// What the control plane compares in the background, for a call that has just begun.
-pub(super) fn claim(group: &Group, call: &Prepared) -> Claim {
-    let Record {
+pub(super) fn summarize(group: &CommGroup, call: &PreparedCall) -> CallSummary {
+    let CallRecord {
         signature, peers, ..
     } = call.record;
     if peers == [None; 2] {
         let checksum = *call.checksum.get_or_init(|| checksum(group, call));
-        return Claim::Collective { checksum };
+        return CallSummary::Collective { checksum };
     }
     let [collectives, _] = group.begun();
     let end = |peer: Option<Rank>, sends, count: usize| {
-        let end = End {
+        let end = MessageEnd {
             sends,
             signature: signature.numbered(collectives),
             count: count as u64,
         };
         (peer.filter(|&peer| peer != group.rank())).map(|peer| (group.in_job(peer), end))
     };
-    Claim::Messages([
+    CallSummary::Messages([
         end(peers[0], true, call.record.input_len),
         end(peers[1], false, call.record.output_len),
     ])
 }
 
 /// Each term is added by one rank and taken away by another, if the two agree on it.
-fn checksum(group: &Group, call: &Prepared) -> u64 {
+fn checksum(group: &CommGroup, call: &PreparedCall) -> u64 {
     let (me, signature) = (group.rank().0, call.record.signature);
     let next = (me + 1) % group.size() as u32;
     let [own, nexts] = [me, next].map(|rank| digest((rank, signature.count, signature.fields)));
@@ -48,12 +48,16 @@ fn checksum(group: &Group, call: &Prepared) -> u64 {
 
 /// Compares a collective with every other rank's, and waits for the result.
 #[inline(never)]
-pub(super) fn compare(group: &Group, call: &Prepared, watch: &mut Watch) -> Result<(), Error> {
+pub(super) fn compare(
+    group: &CommGroup,
+    call: &PreparedCall,
+    waiter: &mut CallWaiter,
+) -> Result<(), Error> {
     let (ours, members) = (call.record.signature, group.members());
-    let all = group.allgather(&ours, watch)?;
+    let all = group.allgather(&ours, waiter)?;
     if all.iter().all(|call| *call == ours) {
         return match call.is_alltoallv() {
-            true => compare_messages(group, call, watch),
+            true => compare_messages(group, call, waiter),
             false => Ok(()),
         };
     }
@@ -65,8 +69,12 @@ pub(super) fn compare(group: &Group, call: &Prepared, watch: &mut Watch) -> Resu
     Err(error.blaming(members[odd]))
 }
 
-fn compare_messages(group: &Group, call: &Prepared, watch: &mut Watch) -> Result<(), Error> {
-    let all = group.allgather(&message_counts(call), watch)?;
+fn compare_messages(
+    group: &CommGroup,
+    call: &PreparedCall,
+    waiter: &mut CallWaiter,
+) -> Result<(), Error> {
+    let all = group.allgather(&message_counts(call), waiter)?;
     for (from, [sent, _]) in (0..).zip(&all) {
         for (to, [_, expected]) in (0..).zip(&all) {
             let sides = [sent.get(&to), expected.get(&from)];
@@ -85,9 +93,9 @@ fn compare_messages(group: &Group, call: &Prepared, watch: &mut Watch) -> Result
 
 /// By peer, the counts of the messages that an alltoallv sends, and of those that it receives.
 /// A rank need know only its own counts, so no signature covers them.
-fn message_counts(call: &Prepared) -> [BTreeMap<u32, Vec<u64>>; 2] {
+fn message_counts(call: &PreparedCall) -> [BTreeMap<u32, Vec<u64>>; 2] {
     let mut counts: [BTreeMap<u32, Vec<u64>>; 2] = Default::default();
-    let (true, Program::Plan(plan)) = (call.is_alltoallv(), &call.program) else {
+    let (true, CallProgram::Plan(plan)) = (call.is_alltoallv(), &call.program) else {
         return counts;
     };
     for step in &plan.steps {

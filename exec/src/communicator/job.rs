@@ -9,15 +9,15 @@ use std::time::Duration;
 use quadrille_schedule::{Collective, Rank};
 
 use super::Communicator;
-use super::lane::{Lane, open_transport};
-use crate::control::Watch;
+use super::endpoint::{Endpoint, open_transport};
+use crate::control::CallWaiter;
 use crate::signature::Signature;
-use crate::{Error, ErrorKind, Launch, Options, join};
+use crate::{Error, ErrorKind, Launch, Options, bootstrap};
 
 /// A communicator's job, for any thread. It does not keep the communicator alive.
 #[doc(hidden)]
 #[derive(Clone)]
-pub struct Job(Weak<Lane>);
+pub struct Job(Weak<Endpoint>);
 
 impl Job {
     /// Makes a communicator that fails together with the rest of the job, and waits for its members.
@@ -37,21 +37,21 @@ impl Job {
             parent.show_failure().unwrap_or(error)
         };
         let group = parent.subset(name, members, options).map_err(fail)?;
-        let mark = group.begin_control(Signature::NEW_GROUP);
+        let seq = group.begin_control(Signature::NEW_GROUP);
         let transport = match group.failure() {
             Some(error) => Err(error.clone()),
-            None => open_transport(&group, &mut Watch::new(&group, mark)),
+            None => open_transport(&group, &mut CallWaiter::new(&group, seq)),
         };
         let transport = transport.map_err(fail)?;
-        group.finish(&mark);
+        group.finish(&seq);
         Communicator::new(group, transport)
     }
 
     /// Fails the job on every rank, unless it has failed or the communicator is gone.
     /// Streams stay held until the program has taken the error from [`failure`](Self::failure).
     pub fn abort(&self, reason: &str) {
-        if let Some(lane) = self.0.upgrade() {
-            lane.group.fail(Error::new(ErrorKind::Aborted, reason));
+        if let Some(endpoint) = self.0.upgrade() {
+            endpoint.group.fail(Error::new(ErrorKind::Aborted, reason));
         }
     }
 
@@ -67,14 +67,14 @@ impl Job {
     /// If a link has broken, waits to learn whom that is blamed on. A rank that left or aborted
     /// before then would be taken for the cause.
     pub fn await_verdict(&self) {
-        if let Some(lane) = self.0.upgrade() {
-            lane.group.await_verdict();
+        if let Some(endpoint) = self.0.upgrade() {
+            endpoint.group.await_verdict();
         }
     }
 
     /// Whether a rank has gone or the job has failed. A death shows here before anyone is blamed.
     pub fn is_troubled(&self) -> bool {
-        (self.0.upgrade()).is_some_and(|lane| lane.group.is_troubled())
+        (self.0.upgrade()).is_some_and(|endpoint| endpoint.group.is_troubled())
     }
 }
 
@@ -90,17 +90,19 @@ impl Communicator {
         options: &Options,
     ) -> Result<Self, Error> {
         let alias = Some((name, members));
-        Self::open(join::through_store(launch, alias, ip, exchange, options)?)
+        Self::open(bootstrap::through_store(
+            launch, alias, ip, exchange, options,
+        )?)
     }
 
     /// The job that this communicator is part of.
     pub fn job(&self) -> Job {
-        Job(Arc::downgrade(&self.lane))
+        Job(Arc::downgrade(&self.endpoint))
     }
 
     /// Sets how long this communicator's calls may wait, those in progress included.
     pub fn set_timeout(&self, timeout: Duration) {
-        self.lane.group.set_timeout(timeout);
+        self.endpoint.group.set_timeout(timeout);
     }
 
     /// The algorithms that have been given calls, in the order of their first use.

@@ -1,8 +1,8 @@
 //! The public face of the executor.
 
 mod compare;
+mod endpoint;
 mod job;
-mod lane;
 mod planner;
 mod request;
 
@@ -19,17 +19,17 @@ use quadrille_schedule::{Layout, Rank};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::lane::{Lane, open_transport};
-use self::planner::Planner;
-use self::request::{Board, Task};
+use self::endpoint::{Endpoint, open_transport};
+use self::planner::CallPlanner;
+use self::request::{PostedCall, RequestQueue};
 use crate::buffers::RawBuffers;
-use crate::control::{Group, Watch};
+use crate::control::{CallWaiter, CommGroup};
 use crate::signature::Signature;
 use crate::transport::Transport;
-use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, join};
+use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, bootstrap};
 
 /// How long a drop waits for callbacks to return.
-const CALLBACK_PATIENCE: Duration = Duration::from_millis(100);
+const CALLBACK_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// One rank's end of a group of ranks.
 ///
@@ -39,9 +39,9 @@ const CALLBACK_PATIENCE: Duration = Duration::from_millis(100);
 ///
 /// Dropping it does not wait. Posted calls go on, and the other ranks are told when they have ended.
 pub struct Communicator {
-    lane: Arc<Lane>,
-    planner: Planner,
-    board: Arc<Board>,
+    endpoint: Arc<Endpoint>,
+    planner: CallPlanner,
+    requests: Arc<RequestQueue>,
     /// Started by the first posted call.
     worker: Option<JoinHandle<()>>,
 }
@@ -56,7 +56,9 @@ impl Communicator {
 
     /// Joins a job of processes, and waits for all of them.
     pub fn join(launch: &Launch, options: &Options) -> Result<Self, Error> {
-        Self::open(join::processes(launch, options).inspect_err(|error| options.on_error(error))?)
+        Self::open(
+            bootstrap::processes(launch, options).inspect_err(|error| options.on_error(error))?,
+        )
     }
 
     /// Joins through a store of the caller's own, instead of [`Launch::address`].
@@ -68,18 +70,18 @@ impl Communicator {
         exchange: impl FnOnce(String) -> std::io::Result<Vec<String>>,
         options: &Options,
     ) -> Result<Self, Error> {
-        let group = join::through_store(launch, None, ip, exchange, options);
+        let group = bootstrap::through_store(launch, None, ip, exchange, options);
         Self::open(group.inspect_err(|error| options.on_error(error))?)
     }
 
     /// All ranks of a job in this process. Give each to a thread of its own.
     pub fn threads(layout: &Layout, options: &Options) -> Result<Vec<Self>, Error> {
-        let groups = join::threads(layout, options)?;
+        let groups = bootstrap::threads(layout, options)?;
         thread::scope(|scope| {
-            let start = |group: Group| {
-                let witness = group.clone();
+            let start = |group: CommGroup| {
+                let clone = group.clone();
                 let thread = thread::Builder::new().spawn_scoped(scope, || Self::open(group));
-                thread.map_err(|error| witness.fail(Error::io("start a thread", error)))
+                thread.map_err(|error| clone.fail(Error::io("start a thread", error)))
             };
             let threads: Vec<_> = groups.into_iter().map(start).collect();
             let finish = |thread: Result<thread::ScopedJoinHandle<_>, Error>| {
@@ -92,17 +94,17 @@ impl Communicator {
 
     /// This rank's number in the communicator.
     pub fn rank(&self) -> Rank {
-        self.lane.group.rank()
+        self.endpoint.group.rank()
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.lane.group.size()
+        self.endpoint.group.size()
     }
 
     /// Each rank's number in the job as it was launched, which is what errors name.
     pub fn members(&self) -> &[Rank] {
-        self.lane.group.members()
+        self.endpoint.group.members()
     }
 
     /// Which ranks share a node.
@@ -112,17 +114,17 @@ impl Communicator {
 
     /// The GPU that buffers must be on; `None` if they must be in host memory.
     pub fn device(&self) -> Option<usize> {
-        self.lane.device
+        self.endpoint.device
     }
 
     /// The job's failure, if this rank has heard of one.
     pub fn failure(&self) -> Option<Error> {
-        self.lane.group.show_failure()
+        self.endpoint.group.show_failure()
     }
 
     /// Where this rank writes its flight record if the job fails.
     pub fn dump_folder(&self) -> &Path {
-        self.lane.group.dump_folder()
+        self.endpoint.group.dump_folder()
     }
 
     /// Makes a call on this thread, and returns when it has ended. This is the quickest way.
@@ -133,9 +135,9 @@ impl Communicator {
 
     /// Makes a call several times over. On a GPU, only the last is awaited.
     pub fn repeat(&mut self, call: &Call, buffers: Buffers<'_>, times: u32) -> Result<(), Error> {
-        self.board.drain();
+        self.requests.drain();
         let status = self.make(call, buffers.raw, times);
-        status.map_err(|error| self.lane.fail(error))
+        status.map_err(|error| self.endpoint.fail(error))
     }
 
     /// Starts a call, which a thread of the communicator's carries through.
@@ -146,53 +148,55 @@ impl Communicator {
     pub fn post<B: OwnedBuffers>(&mut self, call: &Call, mut buffers: B) -> Request<B> {
         let raw = buffers.buffers().raw;
         let slot = match self.task(call, raw) {
-            Ok(task) => self.board.post(Ok(task)),
+            Ok(task) => self.requests.post(Ok(task)),
             // The communicator's thread stops the GPU, since that has to wait for the program.
-            Err(error) if self.lane.device.is_some() && self.worker.is_some() => {
-                self.board.post(Err(self.lane.refuse(error, raw.stream)))
-            }
+            Err(error) if self.endpoint.device.is_some() && self.worker.is_some() => self
+                .requests
+                .post(Err(self.endpoint.refuse(error, raw.stream))),
             Err(error) => {
-                if self.lane.device.is_some() {
-                    (self.lane.group).exit_unless_seen(&self.lane.group.fail(error.clone()));
+                if self.endpoint.device.is_some() {
+                    (self.endpoint.group)
+                        .exit_unless_seen(&self.endpoint.group.fail(error.clone()));
                 }
-                self.board.post_ended(self.lane.fail(error))
+                self.requests.post_ended(self.endpoint.fail(error))
             }
         };
-        Request::new(self.board.clone(), slot, buffers)
+        Request::new(self.requests.clone(), slot, buffers)
     }
 
     /// Every rank's `value`, by rank. This is for small things such as settings and timings: it
     /// uses the control links, and no schedule or device memory. Values travel as JSON, which has
     /// no NaN or infinity.
     pub fn share<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>, Error> {
-        self.board.drain();
-        let (lane, group) = (&self.lane, &self.lane.group);
-        let mark = group.begin_control(Signature::SHARE);
+        self.requests.drain();
+        let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
+        let seq = group.begin_control(Signature::SHARE);
         let all = match group.failure() {
             Some(error) => Err(error.clone()),
-            None => group.allgather(value, &mut Watch::new(group, mark)),
+            None => group.allgather(value, &mut CallWaiter::new(group, seq)),
         };
-        all.inspect(|_| group.finish(&mark))
-            .map_err(|error| lane.fail(error))
+        all.inspect(|_| group.finish(&seq))
+            .map_err(|error| endpoint.fail(error))
     }
 
     /// Makes a communicator of the ranks that give the same `color`, in the order of their keys.
     /// Every rank must call this; one that gives no colour gets none.
     pub fn split(&mut self, color: Option<u32>, key: i32) -> Result<Option<Self>, Error> {
-        self.board.drain();
-        let (lane, group) = (&self.lane, &self.lane.group);
-        let mark = group.begin_control(Signature::SPLIT);
-        let mut watch = Watch::new(group, mark);
-        let all = (group.allgather(&(color, key), &mut watch)).map_err(|error| lane.fail(error))?;
+        self.requests.drain();
+        let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
+        let seq = group.begin_control(Signature::SPLIT);
+        let mut waiter = CallWaiter::new(group, seq);
+        let all =
+            (group.allgather(&(color, key), &mut waiter)).map_err(|error| endpoint.fail(error))?;
         let mut ranks: Vec<Rank> = (0..all.len() as u32).map(Rank).collect();
         ranks.retain(|rank| all[rank.index()].0 == color);
         // Any colour fits NCCL's signed one when it is replaced by the group's lowest rank.
         let lowest = ranks[0].0 as i32;
         ranks.sort_by_key(|rank| all[rank.index()].1);
         let child = color.map(|_| group.child(&ranks));
-        let transport = lane.split(child.as_ref().map(|child| (lowest, child)), &mut watch);
-        let transport = transport.map_err(|error| lane.fail(error))?;
-        group.finish(&mark);
+        let transport = endpoint.split(child.as_ref().map(|child| (lowest, child)), &mut waiter);
+        let transport = transport.map_err(|error| endpoint.fail(error))?;
+        group.finish(&seq);
         let open = |(child, transport)| Self::new(child, transport);
         child.zip(transport).map(open).transpose()
     }
@@ -205,67 +209,71 @@ impl Communicator {
     /// with its lowest rank. Ranks that have left, or were seen to exit on this host, do not count.
     pub fn shrink(self) -> Result<Self, Error> {
         self.abort("shrinks a communicator");
-        self.board.drain();
-        self.lane.group.shrink(Self::open)
+        self.requests.drain();
+        self.endpoint.group.shrink(Self::open)
     }
 
     /// Fails the job on every rank, unless it has failed already.
     pub fn abort(&self, reason: &str) {
-        self.lane.group.fail(Error::new(ErrorKind::Aborted, reason));
-        self.lane.group.mark_seen();
-        self.lane.stop(|| false);
+        self.endpoint
+            .group
+            .fail(Error::new(ErrorKind::Aborted, reason));
+        self.endpoint.group.mark_seen();
+        self.endpoint.stop(|| false);
     }
 
     /// A way to [`abort`](Self::abort) from another thread, while this one is in a call.
     pub fn aborter(&self) -> Aborter {
-        Aborter(Arc::downgrade(&self.lane))
+        Aborter(Arc::downgrade(&self.endpoint))
     }
 
-    fn open(group: Group) -> Result<Self, Error> {
-        let transport = open_transport(&group, &mut Watch::outside_call(&group));
+    fn open(group: CommGroup) -> Result<Self, Error> {
+        let transport = open_transport(&group, &mut CallWaiter::outside_call(&group));
         let transport = transport.map_err(|error| group.fail(error))?;
         Self::new(group, transport)
     }
 
-    fn new(group: Group, transport: Box<dyn Transport>) -> Result<Self, Error> {
+    fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self, Error> {
         Ok(Self {
-            planner: Planner::new(&group),
-            lane: Arc::new(Lane::new(group, transport)?),
-            board: Arc::default(),
+            planner: CallPlanner::new(&group),
+            endpoint: Arc::new(Endpoint::new(group, transport)?),
+            requests: Arc::default(),
             worker: None,
         })
     }
 
     #[inline(always)]
     fn make(&mut self, call: &Call, buffers: RawBuffers, times: u32) -> Result<(), Error> {
-        let (lane, form) = (&*self.lane, (buffers.data_type, buffers.placement));
+        let (endpoint, form) = (&*self.endpoint, (buffers.data_type, buffers.placement));
         for remaining in (0..times).rev() {
-            let prepared = self.planner.prepare(&lane.group, call, form)?;
-            let begun = lane.begin(prepared, buffers);
+            let prepared = self.planner.prepare(&endpoint.group, call, form)?;
+            let begun = endpoint.begin(prepared, buffers);
             let begun = begun.as_ref().map_err(Error::clone)?;
-            let launch = lane.launch(prepared, begun, false)?;
-            if remaining == 0 || lane.device.is_none() {
-                lane.settle(prepared, launch, &begun.mark)?;
+            let launch = endpoint.launch(prepared, begun, false)?;
+            if remaining == 0 || endpoint.device.is_none() {
+                endpoint.settle(prepared, launch, &begun.seq)?;
             }
         }
-        match lane.group.failure() {
+        match endpoint.group.failure() {
             Some(error) if times == 0 => Err(error.clone()),
             _ => Ok(()),
         }
     }
 
-    fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<Task, Error> {
+    fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<PostedCall, Error> {
         if self.worker.is_none() {
-            let (lane, board) = (self.lane.clone(), self.board.clone());
+            let (endpoint, requests) = (self.endpoint.clone(), self.requests.clone());
             let builder = thread::Builder::new().name("quadrille-work".into());
-            let worker = builder.spawn(move || board.serve(&lane));
+            let worker = builder.spawn(move || requests.serve(&endpoint));
             self.worker = Some(worker.map_err(|error| Error::io("start a thread", error))?);
         }
-        let (lane, form) = (&self.lane, (buffers.data_type, buffers.placement));
-        let prepared = self.planner.prepare(&lane.group, call, form)?.clone();
-        let call = lane.begin(&prepared, buffers)?;
-        let launch = lane.device.map(|_| lane.launch(&prepared, &call, true));
-        Ok(Task {
+        let (endpoint, form) = (&self.endpoint, (buffers.data_type, buffers.placement));
+        let prepared = self.planner.prepare(&endpoint.group, call, form)?.clone();
+        let call = endpoint.begin(&prepared, buffers)?;
+        let launch = endpoint
+            .device
+            .map(|_| endpoint.launch(&prepared, &call, true));
+        Ok(PostedCall {
             launch: launch.transpose()?,
             prepared,
             call,
@@ -278,18 +286,18 @@ impl Drop for Communicator {
         if thread::panicking() {
             self.abort("panicked");
         }
-        self.board.close();
+        self.requests.close();
         // With nothing left to do, the goodbye is said before the process can exit.
         if let Some(worker) = self.worker.take()
-            && (self.board.is_idle() || self.lane.group.failure().is_some())
+            && (self.requests.is_idle() || self.endpoint.group.failure().is_some())
             && worker.thread().id() != thread::current().id()
         {
             // A callback may be waiting for a lock that the caller holds.
             let began = Instant::now();
-            while self.board.has_callbacks() && began.elapsed() < CALLBACK_PATIENCE {
+            while self.requests.has_callbacks() && began.elapsed() < CALLBACK_TIMEOUT {
                 thread::sleep(Duration::from_millis(1));
             }
-            if !self.board.has_callbacks() {
+            if !self.requests.has_callbacks() {
                 let _ = worker.join();
             }
         }
@@ -298,13 +306,13 @@ impl Drop for Communicator {
 
 /// Aborts a communicator's job from any thread. It does not keep the communicator alive.
 #[derive(Clone)]
-pub struct Aborter(Weak<Lane>);
+pub struct Aborter(Weak<Endpoint>);
 
 impl Aborter {
     /// Fails the job on every rank, unless it has failed or the communicator is gone.
     pub fn abort(&self, reason: &str) {
-        if let Some(lane) = self.0.upgrade() {
-            lane.fail(Error::new(ErrorKind::Aborted, reason));
+        if let Some(endpoint) = self.0.upgrade() {
+            endpoint.fail(Error::new(ErrorKind::Aborted, reason));
         }
     }
 }

@@ -10,48 +10,48 @@ use quadrille_schedule::{
 use quadrille_sim::Verified;
 use rustc_hash::FxHashMap;
 
-use crate::call::{Algorithm, CollectiveCall, Identity, Kind};
-use crate::control::{Group, Record};
+use crate::call::{CallAlgorithm, CallKind, CollectiveCall, Identity};
+use crate::control::{CallRecord, CommGroup};
 use crate::digest::digest;
 use crate::signature::{Signature, fingerprint};
-use crate::transport::{Program, simple_plan};
+use crate::transport::{CallProgram, simple_plan};
 use crate::{Backend, Call, DataType, Error, ReduceOp};
 
 /// Calls whose counts never repeat must not grow the cache for ever.
 const CACHED_MAX: usize = 1024;
 
 /// A call that is ready to be made on any buffers of its type and placement.
-pub(super) struct Prepared {
+pub(super) struct PreparedCall {
     pub id: u64,
-    pub program: Program,
+    pub program: CallProgram,
     pub op: ReduceOp,
-    pub record: Record,
+    pub record: CallRecord,
     pub overlap: Option<Overlap>,
     /// This rank's share of the comparison on a GPU.
     pub checksum: OnceLock<u64>,
     call: Call,
-    form: Form,
+    form: BufferForm,
 }
 
-impl Prepared {
+impl PreparedCall {
     pub fn is_alltoallv(&self) -> bool {
-        matches!(&self.call.0, Kind::Collective(call) if call.collective == Collective::Alltoallv)
+        matches!(&self.call.0, CallKind::Collective(call) if call.collective == Collective::Alltoallv)
     }
 }
 
-type Form = (DataType, Placement);
+type BufferForm = (DataType, Placement);
 
-pub(super) struct Planner {
+pub(super) struct CallPlanner {
     layout: Layout,
-    cache: FxHashMap<Call, Vec<Arc<Prepared>>>,
-    latest: Option<Arc<Prepared>>,
+    cache: FxHashMap<Call, Vec<Arc<PreparedCall>>>,
+    latest: Option<Arc<PreparedCall>>,
     /// A fingerprint reads every rank's operations, which is too slow for each new count.
     fingerprints: FxHashMap<Identity, u64>,
     algorithms: Vec<(Collective, String)>,
 }
 
-impl Planner {
-    pub fn new(group: &Group) -> Self {
+impl CallPlanner {
+    pub fn new(group: &CommGroup) -> Self {
         let places = (0..group.size() as u32).map(|rank| group.place(Rank(rank)));
         Self {
             layout: Layout::from_nodes(places).expect("a group has a valid number of ranks"),
@@ -73,10 +73,10 @@ impl Planner {
     #[inline(always)]
     pub fn prepare(
         &mut self,
-        group: &Group,
+        group: &CommGroup,
         call: &Call,
-        form: Form,
-    ) -> Result<&Arc<Prepared>, Error> {
+        form: BufferForm,
+    ) -> Result<&Arc<PreparedCall>, Error> {
         let latest = match self.latest.take() {
             Some(latest) if latest.form == form && latest.call == *call => latest,
             _ => self.look_up(group, call, form)?,
@@ -84,7 +84,12 @@ impl Planner {
         Ok(self.latest.insert(latest))
     }
 
-    fn look_up(&mut self, group: &Group, call: &Call, form: Form) -> Result<Arc<Prepared>, Error> {
+    fn look_up(
+        &mut self,
+        group: &CommGroup,
+        call: &Call,
+        form: BufferForm,
+    ) -> Result<Arc<PreparedCall>, Error> {
         let mut known = self.cache.get(call).into_iter().flatten();
         if let Some(prepared) = known.find(|prepared| prepared.form == form) {
             return Ok(prepared.clone());
@@ -100,24 +105,29 @@ impl Planner {
     }
 
     #[cold]
-    fn build(&mut self, group: &Group, call: &Call, form: Form) -> Result<Prepared, Error> {
+    fn build(
+        &mut self,
+        group: &CommGroup,
+        call: &Call,
+        form: BufferForm,
+    ) -> Result<PreparedCall, Error> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (plan, builtin, op, signature, peers) = match &call.0 {
-            &Kind::Exchange { send, recv } => {
+            &CallKind::Exchange { send, recv } => {
                 let plan = exchange(group, send, recv, form.1)?;
                 let peers = [send, recv].map(|end| end.map(|(peer, _)| peer));
                 let signature = Signature::point_to_point(form.0);
                 (plan, None, ReduceOp::Sum, signature, peers)
             }
-            Kind::Collective(call) => {
+            CallKind::Collective(call) => {
                 let (plan, builtin, signature) = self.collective(group, call, form)?;
                 (plan, builtin, call.op, signature, [None; 2])
             }
         };
-        Ok(Prepared {
+        Ok(PreparedCall {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             op,
-            record: Record {
+            record: CallRecord {
                 signature,
                 input_len: plan.input_len,
                 output_len: plan.output_len,
@@ -125,7 +135,7 @@ impl Planner {
             },
             overlap: plan.overlap,
             checksum: OnceLock::new(),
-            program: builtin.unwrap_or(Program::Plan(plan)),
+            program: builtin.unwrap_or(CallProgram::Plan(plan)),
             call: call.clone(),
             form,
         })
@@ -134,10 +144,10 @@ impl Planner {
     /// NCCL's own collectives come with a plan too, which gives the lengths of their buffers.
     fn collective(
         &mut self,
-        group: &Group,
+        group: &CommGroup,
         call: &CollectiveCall,
-        (data_type, placement): Form,
-    ) -> Result<(Plan, Option<Program>, Signature), Error> {
+        (data_type, placement): BufferForm,
+    ) -> Result<(Plan, Option<CallProgram>, Signature), Error> {
         let (collective, counts, root) = (call.collective, call.counts.clone(), call.root);
         validate(group, call)?;
         let case = Case {
@@ -164,8 +174,8 @@ impl Planner {
             Ok(verified)
         };
         let verified = match &call.algorithm {
-            Algorithm::Checked(verified) => Some(verified.0.clone()),
-            Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
+            CallAlgorithm::Checked(verified) => Some(verified.0.clone()),
+            CallAlgorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
             _ => named(&schedules.select(&case, &counts, data_type.bytes(), nccl)?)?,
         };
         let plan = match &verified {
@@ -183,12 +193,12 @@ impl Planner {
         };
         let program = (collective, schedule_hash.unwrap_or_default());
         let signature = Signature::collective(program, count, data_type, call.op, root);
-        let builtin = (schedule_hash.is_none()).then(|| Program::Builtin(call.clone()));
+        let builtin = (schedule_hash.is_none()).then(|| CallProgram::Builtin(call.clone()));
         Ok((plan, builtin, signature))
     }
 }
 
-fn validate(group: &Group, call: &CollectiveCall) -> Result<(), Error> {
+fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<(), Error> {
     check_rank(group, "root", call.root)?;
     let whole = !matches!(
         call.collective,
@@ -217,7 +227,7 @@ fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, E
 }
 
 /// A plan with the right buffers and no steps.
-fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan, Error> {
+fn builtin_extents(group: &CommGroup, case: &Case, binding: &Binding) -> Result<Plan, Error> {
     if group.backend() != Backend::Nccl {
         return Err(unsupported!(
             "`{}/nccl` needs the `nccl` back end",
@@ -232,7 +242,7 @@ fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan
 }
 
 fn exchange(
-    group: &Group,
+    group: &CommGroup,
     send: Option<(Rank, u64)>,
     recv: Option<(Rank, u64)>,
     placement: Placement,
@@ -277,7 +287,7 @@ fn exchange(
     Ok(simple_plan(vec![step], from.len, into.len))
 }
 
-fn check_rank(group: &Group, role: &str, rank: Rank) -> Result<(), Error> {
+fn check_rank(group: &CommGroup, role: &str, rank: Rank) -> Result<(), Error> {
     let size = group.size();
     match rank.index() < size {
         true => Ok(()),

@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::lane::{Begun, Lane};
-use super::planner::Prepared;
+use super::endpoint::{Begun, Endpoint};
+use super::planner::PreparedCall;
 use crate::control::is_programs_thread;
 use crate::sync::lock;
 use crate::{Error, OwnedBuffers};
@@ -17,16 +17,16 @@ use crate::{Error, OwnedBuffers};
 /// waits nor cancels: the buffers are dropped when the call ends.
 #[must_use = "an error is seen only by testing or awaiting the request"]
 pub struct Request<B: OwnedBuffers> {
-    board: Arc<Board>,
+    requests: Arc<RequestQueue>,
     slot: usize,
     /// Taken when the request is consumed.
     buffers: Option<B>,
 }
 
 impl<B: OwnedBuffers> Request<B> {
-    pub(super) fn new(board: Arc<Board>, slot: usize, buffers: B) -> Self {
+    pub(super) fn new(requests: Arc<RequestQueue>, slot: usize, buffers: B) -> Self {
         Self {
-            board,
+            requests,
             slot,
             buffers: Some(buffers),
         }
@@ -35,14 +35,14 @@ impl<B: OwnedBuffers> Request<B> {
     /// The status, or `None` while the call goes on. It waits only after a failure on a GPU, until
     /// that has let go of the buffers.
     pub fn test(&self) -> Option<Result<(), Error>> {
-        let mut state = lock(&self.board.state);
+        let mut state = lock(&self.requests.state);
         if state.is_failing {
             drop(state);
-            state = self.board.await_end(self.slot);
+            state = self.requests.await_end(self.slot);
         }
         match &state.slots[self.slot] {
-            Slot::Ended(status) => Some(status.clone()),
-            Slot::Running { .. } => None,
+            RequestSlot::Ended(status) => Some(status.clone()),
+            RequestSlot::Running { .. } => None,
         }
     }
 
@@ -55,7 +55,7 @@ impl<B: OwnedBuffers> Request<B> {
     /// Like [`wait`](Self::wait), but gives the buffers back after an error too. A separate input
     /// is then unchanged, and the output holds anything.
     pub fn finish(mut self) -> (B, Result<(), Error>) {
-        let status = self.board.await_end(self.slot).release(self.slot);
+        let status = self.requests.await_end(self.slot).release(self.slot);
         let buffers = self.buffers.take().expect("a request is consumed once");
         (buffers, status)
     }
@@ -71,14 +71,14 @@ impl<B: OwnedBuffers> Request<B> {
     /// Like [`on_success`](Self::on_success), but also called with an error. That counts as taking
     /// the status, so on a GPU the program must hear from the callback before it trusts the stream.
     pub fn on_end(self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
-        lock(&self.board.state).slots[self.slot].mark_awaited();
+        lock(&self.requests.state).slots[self.slot].mark_awaited();
         self.observe(callback);
     }
 
     /// Like [`on_end`](Self::on_end), for a callback that does not tell the program.
     #[doc(hidden)]
     pub fn observe(mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
-        let token = self.board.callbacks.clone();
+        let token = self.requests.callbacks.clone();
         self.detach(move |buffers, status| {
             callback(buffers, status);
             drop(token);
@@ -90,8 +90,8 @@ impl<B: OwnedBuffers> Request<B> {
             return;
         };
         let callback = move |status: Result<(), Error>| callback(buffers, status);
-        let mut state = lock(&self.board.state);
-        if let Slot::Running {
+        let mut state = lock(&self.requests.state);
+        if let RequestSlot::Running {
             callback: waiting, ..
         } = &mut state.slots[self.slot]
         {
@@ -112,8 +112,8 @@ impl<B: OwnedBuffers> Drop for Request<B> {
 
 /// A communicator's queue of calls, and the status of each. Requests keep only this alive.
 #[derive(Default)]
-pub(super) struct Board {
-    state: Mutex<State>,
+pub(super) struct RequestQueue {
+    state: Mutex<QueueState>,
     changed: Condvar,
     /// Calls that are queued or running, for a look without the lock.
     pending: AtomicUsize,
@@ -122,10 +122,10 @@ pub(super) struct Board {
 }
 
 #[derive(Default)]
-struct State {
-    queue: VecDeque<(usize, Result<Task, Error>)>,
+struct QueueState {
+    queue: VecDeque<(usize, Result<PostedCall, Error>)>,
     /// Reused, so that posting allocates nothing.
-    slots: Vec<Slot>,
+    slots: Vec<RequestSlot>,
     free: Vec<usize>,
     closed: bool,
     /// Set on a GPU once the job has failed. Every call that has not ended will fail.
@@ -134,7 +134,7 @@ struct State {
     is_draining: bool,
 }
 
-enum Slot {
+enum RequestSlot {
     Running {
         callback: Option<Callback>,
         /// Whether the program is sure to be given the status.
@@ -143,7 +143,7 @@ enum Slot {
     Ended(Result<(), Error>),
 }
 
-impl Slot {
+impl RequestSlot {
     const NEW: Self = Self::Running {
         callback: None,
         is_awaited: false,
@@ -158,18 +158,18 @@ impl Slot {
 
 type Callback = Box<dyn FnOnce(Result<(), Error>) + Send>;
 
-pub(super) struct Task {
-    pub prepared: Arc<Prepared>,
+pub(super) struct PostedCall {
+    pub prepared: Arc<PreparedCall>,
     pub call: Begun,
     /// Set if the caller's thread has put the work on a stream already.
     pub launch: Option<u64>,
 }
 
-impl Board {
+impl RequestQueue {
     /// Queues a call, or the error of one that a GPU was not given. Returns its slot.
-    pub fn post(&self, task: Result<Task, Error>) -> usize {
+    pub fn post(&self, task: Result<PostedCall, Error>) -> usize {
         let mut state = lock(&self.state);
-        let slot = state.occupy(Slot::NEW);
+        let slot = state.occupy(RequestSlot::NEW);
         state.is_failing |= task.is_err();
         state.queue.push_back((slot, task));
         self.pending.fetch_add(1, Ordering::Relaxed);
@@ -179,7 +179,7 @@ impl Board {
 
     /// Records why a call was refused. Returns its slot.
     pub fn post_ended(&self, error: Error) -> usize {
-        lock(&self.state).occupy(Slot::Ended(Err(error)))
+        lock(&self.state).occupy(RequestSlot::Ended(Err(error)))
     }
 
     #[inline]
@@ -207,31 +207,31 @@ impl Board {
     }
 
     /// The body of a communicator's thread.
-    pub fn serve(&self, lane: &Lane) {
+    pub fn serve(&self, endpoint: &Endpoint) {
         loop {
-            let idle = |state: &mut State| state.queue.is_empty() && !state.closed;
+            let idle = |state: &mut QueueState| state.queue.is_empty() && !state.closed;
             let Some((slot, task)) = self.wait_while(idle).queue.pop_front() else {
                 return;
             };
             let status = task.and_then(|task| {
-                let launch = || lane.launch(&task.prepared, &task.call, true);
+                let launch = || endpoint.launch(&task.prepared, &task.call, true);
                 let launch = task.launch.map_or_else(launch, Ok)?;
-                lane.settle(&task.prepared, launch, &task.call.mark)
+                endpoint.settle(&task.prepared, launch, &task.call.seq)
             });
-            self.end(slot, status.map_err(|error| self.fail(lane, error)));
+            self.end(slot, status.map_err(|error| self.fail(endpoint, error)));
         }
     }
 
     #[cold]
-    fn fail(&self, lane: &Lane, error: Error) -> Error {
-        let error = lane.group.fail(error);
-        lock(&self.state).is_failing = lane.device.is_some();
-        lane.stop(|| {
+    fn fail(&self, endpoint: &Endpoint, error: Error) -> Error {
+        let error = endpoint.group.fail(error);
+        lock(&self.state).is_failing = endpoint.device.is_some();
+        endpoint.stop(|| {
             let state = lock(&self.state);
-            let is_awaited = |slot: &Slot| {
+            let is_awaited = |slot: &RequestSlot| {
                 matches!(
                     slot,
-                    Slot::Running {
+                    RequestSlot::Running {
                         is_awaited: true,
                         ..
                     }
@@ -242,17 +242,17 @@ impl Board {
         error
     }
 
-    fn await_end(&self, slot: usize) -> MutexGuard<'_, State> {
+    fn await_end(&self, slot: usize) -> MutexGuard<'_, QueueState> {
         lock(&self.state).slots[slot].mark_awaited();
-        self.wait_while(|state| matches!(state.slots[slot], Slot::Running { .. }))
+        self.wait_while(|state| matches!(state.slots[slot], RequestSlot::Running { .. }))
     }
 
     fn end(&self, slot: usize, status: Result<(), Error>) {
         let mut state = lock(&self.state);
-        let before = std::mem::replace(&mut state.slots[slot], Slot::Ended(status));
+        let before = std::mem::replace(&mut state.slots[slot], RequestSlot::Ended(status));
         self.pending.fetch_sub(1, Ordering::Release);
         self.changed.notify_all();
-        if let Slot::Running {
+        if let RequestSlot::Running {
             callback: Some(callback),
             ..
         } = before
@@ -264,16 +264,19 @@ impl Board {
         }
     }
 
-    fn wait_while(&self, condition: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
+    fn wait_while(
+        &self,
+        condition: impl FnMut(&mut QueueState) -> bool,
+    ) -> MutexGuard<'_, QueueState> {
         let woken = self.changed.wait_while(lock(&self.state), condition);
         woken.unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
-    fn occupy(&mut self, with: Slot) -> usize {
+impl QueueState {
+    fn occupy(&mut self, with: RequestSlot) -> usize {
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::NEW);
+            self.slots.push(RequestSlot::NEW);
             self.slots.len() - 1
         });
         self.slots[slot] = with;
@@ -282,9 +285,9 @@ impl State {
 
     fn release(&mut self, slot: usize) -> Result<(), Error> {
         self.free.push(slot);
-        match std::mem::replace(&mut self.slots[slot], Slot::NEW) {
-            Slot::Ended(status) => status,
-            Slot::Running { .. } => unreachable!("only a call that has ended is released"),
+        match std::mem::replace(&mut self.slots[slot], RequestSlot::NEW) {
+            RequestSlot::Ended(status) => status,
+            RequestSlot::Running { .. } => unreachable!("only a call that has ended is released"),
         }
     }
 }

@@ -15,17 +15,17 @@ use crate::signature::Signature;
 const FAN_OUT: usize = 8;
 
 /// What this rank says about one of its calls.
-pub(crate) enum Claim {
+pub(crate) enum CallSummary {
     Collective {
         checksum: u64,
     },
     /// The peers, as ranks of the job, and this rank's ends.
-    Messages([Option<(Rank, End)>; 2]),
+    Messages([Option<(Rank, MessageEnd)>; 2]),
 }
 
 /// One end of a point-to-point message.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct End {
+pub(crate) struct MessageEnd {
     pub sends: bool,
     /// Numbered with the collectives made before, since a message must not pass one.
     pub signature: Signature,
@@ -38,11 +38,11 @@ pub(super) enum ComparisonNote {
     Sum(u64),
     /// Whether all ranks agree on the next collective.
     Verdict(bool),
-    End(End),
+    End(MessageEnd),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum ComparisonStatus {
     Agreed,
     Differs,
     /// With the peer that has not posted its end, for a message.
@@ -51,26 +51,26 @@ pub(super) enum Progress {
 
 /// One rank's part for one communicator. Notes may come before it has made the call, or the group.
 #[derive(Default)]
-pub(super) struct Comparison {
+pub(super) struct CallComparison {
     /// All ranks agree on the calls up to this number.
     pub agreed: u64,
     differs: bool,
     /// Calls that wait for the children's sums or the other ends, each with its number.
-    unanswered: VecDeque<(u64, Claim)>,
+    unanswered: VecDeque<(u64, CallSummary)>,
     /// Calls past that stage, and whether each needs a verdict.
     undecided: VecDeque<(u64, bool)>,
     sums: BTreeMap<Rank, VecDeque<u64>>,
     /// By peer, and by whether the peer sends.
-    ends: BTreeMap<(Rank, bool), VecDeque<End>>,
+    ends: BTreeMap<(Rank, bool), VecDeque<MessageEnd>>,
     verdicts: VecDeque<bool>,
 }
 
-impl Comparison {
-    pub fn claim(&mut self, call: u64, claim: Claim, send: impl Fn(Rank, ComparisonNote)) {
-        if let Claim::Messages(ends) = &claim {
+impl CallComparison {
+    pub fn submit(&mut self, call: u64, summary: CallSummary, send: impl Fn(Rank, ComparisonNote)) {
+        if let CallSummary::Messages(ends) = &summary {
             (ends.iter().flatten()).for_each(|&(peer, end)| send(peer, ComparisonNote::End(end)));
         }
-        self.unanswered.push_back((call, claim));
+        self.unanswered.push_back((call, summary));
     }
 
     pub fn receive(&mut self, from: Rank, note: ComparisonNote) {
@@ -91,10 +91,10 @@ impl Comparison {
         send: impl Fn(Rank, ComparisonNote),
     ) -> Result<(), Error> {
         let children = members.iter().copied().skip(me * FAN_OUT + 1).take(FAN_OUT);
-        while let Some(&(call, ref claim)) = self.unanswered.front() {
-            let needs_verdict = matches!(claim, Claim::Collective { .. });
-            match *claim {
-                Claim::Collective { checksum } => {
+        while let Some(&(call, ref summary)) = self.unanswered.front() {
+            let needs_verdict = matches!(summary, CallSummary::Collective { .. });
+            match *summary {
+                CallSummary::Collective { checksum } => {
                     let Some(sum) = self.take_sums(children.clone(), checksum) else {
                         break;
                     };
@@ -103,8 +103,8 @@ impl Comparison {
                         None => self.verdicts.push_back(sum == 0),
                     }
                 }
-                Claim::Messages(_) if self.missing_peer().is_some() => break,
-                Claim::Messages(ends) => {
+                CallSummary::Messages(_) if self.missing_peer().is_some() => break,
+                CallSummary::Messages(ends) => {
                     let mut ends = ends.into_iter().flatten();
                     ends.try_for_each(|(peer, ours)| self.match_end(members[me], peer, ours))
                         .inspect_err(|_| self.differs = true)?;
@@ -129,12 +129,12 @@ impl Comparison {
         Ok(())
     }
 
-    pub fn progress(&self, call: u64) -> Progress {
+    pub fn progress(&self, call: u64) -> ComparisonStatus {
         match self.agreed >= call {
-            true => Progress::Agreed,
-            false if self.differs => Progress::Differs,
-            false if self.undecided.is_empty() => Progress::Waiting(self.missing_peer()),
-            false => Progress::Waiting(None),
+            true => ComparisonStatus::Agreed,
+            false if self.differs => ComparisonStatus::Differs,
+            false if self.undecided.is_empty() => ComparisonStatus::Waiting(self.missing_peer()),
+            false => ComparisonStatus::Waiting(None),
         }
     }
 
@@ -148,17 +148,17 @@ impl Comparison {
     }
 
     fn missing_peer(&self) -> Option<Rank> {
-        let (_, Claim::Messages(ends)) = self.unanswered.front()? else {
+        let (_, CallSummary::Messages(ends)) = self.unanswered.front()? else {
             return None;
         };
-        let is_missing = |(peer, ours): &&(Rank, End)| {
+        let is_missing = |(peer, ours): &&(Rank, MessageEnd)| {
             (self.ends.get(&(*peer, !ours.sends))).is_none_or(VecDeque::is_empty)
         };
         Some(ends.iter().flatten().rfind(is_missing)?.0)
     }
 
     /// Both ends come to the same error, which names the sender first.
-    fn match_end(&mut self, me: Rank, peer: Rank, ours: End) -> Result<(), Error> {
+    fn match_end(&mut self, me: Rank, peer: Rank, ours: MessageEnd) -> Result<(), Error> {
         let queue = self.ends.get_mut(&(peer, !ours.sends));
         let theirs = queue.and_then(VecDeque::pop_front).unwrap_or(ours);
         let ((sender, sent), (receiver, expected)) = match ours.sends {
@@ -188,15 +188,15 @@ mod tests {
     /// What each rank ends with, if it makes a collective for each of its checksums.
     fn compare(checksums: &[Vec<u64>]) -> Vec<(u64, bool)> {
         let members = Vec::from_iter((0..checksums.len() as u32).map(Rank));
-        let mut ranks = Vec::from_iter(members.iter().map(|_| Comparison::default()));
+        let mut ranks = Vec::from_iter(members.iter().map(|_| CallComparison::default()));
         let notes = RefCell::new(VecDeque::new());
-        let advance = |rank: &mut Comparison, me: Rank| {
+        let advance = |rank: &mut CallComparison, me: Rank| {
             let send = |to, note| notes.borrow_mut().push_back((me, to, note));
             rank.advance(&members, me.index(), send).unwrap();
         };
         for (&me, checksums) in members.iter().zip(checksums) {
             for (call, &checksum) in (1..).zip(checksums) {
-                ranks[me.index()].claim(call, Claim::Collective { checksum }, |_, _| {});
+                ranks[me.index()].submit(call, CallSummary::Collective { checksum }, |_, _| {});
             }
             advance(&mut ranks[me.index()], me);
         }

@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 use crate::sys;
 
 /// How long an error waits for its record, since a network folder can hang.
-const PATIENCE: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct DumpFolder {
@@ -37,7 +37,8 @@ impl DumpFolder {
         let (folder, (sender, outcome)) = (self.clone(), mpsc::channel());
         let writer = thread::Builder::new().name("quadrille-dump".into());
         writer.spawn(move || drop(sender.send(folder.write_now(&record, me))))?;
-        (outcome.recv_timeout(PATIENCE)).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        (outcome.recv_timeout(WRITE_TIMEOUT))
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     }
 
     fn write_now(&self, record: &Value, me: Rank) -> io::Result<()> {

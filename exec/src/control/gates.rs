@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
 
-use super::comparison::{Claim, Progress};
-use super::group::{Group, Mark};
+use super::comparison::{CallSummary, ComparisonStatus};
+use super::group::{CallSeq, CommGroup};
 use super::state::{GroupState, Visibility};
-use super::watch::Watch;
+use super::waiter::CallWaiter;
 use crate::gpu::Gate;
 use crate::sync::lock;
 use crate::{Error, sys};
@@ -34,17 +34,17 @@ pub(crate) fn is_programs_thread() -> bool {
     !IS_BACKGROUND.get()
 }
 
-impl Group {
+impl CommGroup {
     /// Gives the control thread the communicator's gate, or takes it back.
     pub fn set_gate(&self, gate: Option<Arc<Gate>>) {
-        let state = &mut *lock(&self.node().state);
+        let state = &mut *lock(&self.control().state);
         state.groups.entry(self.id()).or_default().gate = gate;
         state.update_gate(self.id());
     }
 
     /// Notes that the stream of the latest call will wait at the gate.
     pub fn hold(&self, call: u64) {
-        let state = &mut *lock(&self.node().state);
+        let state = &mut *lock(&self.control().state);
         let job = self.job_id();
         HAS_POSTED.set(true);
         // The program's time to look counts from when it first has work to lose.
@@ -55,34 +55,34 @@ impl Group {
     }
 
     /// Starts to compare a call with the other ranks'.
-    pub fn claim(&self, mark: &Mark, claim: Claim) {
-        let (node, id) = (self.node(), self.id());
-        let state = &mut *lock(&node.state);
+    pub fn submit(&self, seq: &CallSeq, summary: CallSummary) {
+        let (control, id) = (self.control(), self.id());
+        let state = &mut *lock(&control.state);
         let comparison = &mut state.groups.entry(id).or_default().comparison;
-        comparison.claim(mark.call, claim, |to, note| node.compare(id, to, note));
-        node.advance_comparison(state, id);
+        comparison.submit(seq.call, summary, |to, note| control.compare(id, to, note));
+        control.advance_comparison(state, id);
     }
 
     /// Returns whether all ranks agree on the calls up to this one.
-    pub fn await_comparison(&self, mark: &Mark, watch: &mut Watch) -> Result<bool, Error> {
+    pub fn await_comparison(&self, seq: &CallSeq, waiter: &mut CallWaiter) -> Result<bool, Error> {
         let mut peer = None;
         loop {
             let position = self.members().iter().position(|&rank| Some(rank) == peer);
             let news = |group: &mut GroupState| {
-                Some(group.comparison.progress(mark.call))
-                    .filter(|&it| it != Progress::Waiting(peer))
+                Some(group.comparison.progress(seq.call))
+                    .filter(|&it| it != ComparisonStatus::Waiting(peer))
             };
-            match watch.until(position.map(|rank| Rank(rank as u32)), news)? {
-                Progress::Waiting(another) => peer = another,
-                decided => return Ok(decided == Progress::Agreed),
+            match waiter.until(position.map(|rank| Rank(rank as u32)), news)? {
+                ComparisonStatus::Waiting(another) => peer = another,
+                decided => return Ok(decided == ComparisonStatus::Agreed),
             }
         }
     }
 
     /// Notes that the program is being given the job's error, and opens the gates.
     pub fn mark_seen(&self) {
-        let (node, job) = (self.node(), self.job_id());
-        let mut state = lock(&node.state);
+        let (control, job) = (self.control(), self.job_id());
+        let mut state = lock(&control.state);
         if !matches!(state.visibility(job), Visibility::UnseenSince(_)) {
             return;
         }
@@ -91,10 +91,10 @@ impl Group {
             drop(state);
             // What then runs could send wrong data to a rank that does not know yet.
             self.await_acknowledgements();
-            state = lock(&node.state);
+            state = lock(&control.state);
         }
         state.set_visibility(job, Visibility::Released);
-        node.changed.notify_all();
+        control.changed.notify_all();
     }
 
     /// The job's failure, for a caller that passes it on to the program.
@@ -110,12 +110,12 @@ impl Group {
     /// Waits until the GPU's work may be aborted. `is_awaited` tells whether the program is waiting
     /// for the status of a call that has failed.
     pub fn await_release(&self, is_awaited: impl Fn() -> bool) {
-        let (node, job) = (self.node(), self.job_id());
-        while lock(&node.state).is_holding(job) {
+        let (control, job) = (self.control(), self.job_id());
+        while lock(&control.state).is_holding(job) {
             if is_awaited() {
                 self.mark_seen();
             }
-            node.wait_until(Duration::from_millis(2), |state| !state.is_holding(job));
+            control.wait_until(Duration::from_millis(2), |state| !state.is_holding(job));
         }
         // Kernels queued behind an aborted one still run, and send garbage that can complete a
         // peer's call. So the peers must know of the failure first.
@@ -124,9 +124,9 @@ impl Group {
 
     /// For a failed call whose stream cannot be held back.
     pub fn exit_unless_seen(&self, error: &Error) {
-        let state = lock(&self.node().state);
+        let state = lock(&self.control().state);
         if let Visibility::UnseenSince(_) = state.visibility(self.job_id()) {
-            self.node().exit(error);
+            self.control().exit(error);
         }
     }
 }

@@ -7,34 +7,34 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use quadrille_abort::{Event, View};
+use quadrille_abort::{MonitorEvent, ShrinkView};
 use quadrille_schedule::Rank;
 
-use super::node::Node;
-use super::recorder::Record;
-use super::roster::Roster;
-use super::service::{Place, Service};
-use super::state::{ACKNOWLEDGEMENT, JobState, State};
-use super::wires::{Farewell, GroupNote, Note};
+use super::controller::Controller;
+use super::group_info::GroupInfo;
+use super::links::{CloseNote, ControlNote, GroupNote};
+use super::recorder::CallRecord;
+use super::service::{RankLocation, Service};
+use super::state::{ACK_TIMEOUT, ControlState, JobState};
 use crate::digest::digest;
-use crate::error::Detail;
+use crate::error::ErrorDetail;
 use crate::signature::Signature;
 use crate::sync::lock;
 use crate::{Backend, Error, Options};
 
 /// How long it can take to learn of a death.
-pub(super) const OBITUARY: Duration = Duration::from_millis(600);
+pub(super) const DETECTION_DELAY: Duration = Duration::from_millis(600);
 
 /// This rank's membership of a communicator. Dropping the last clone tells the other members.
 #[derive(Clone)]
-pub(crate) struct Group(Arc<Membership>);
+pub(crate) struct CommGroup(Arc<GroupInner>);
 
-struct Membership {
+struct GroupInner {
     job: Arc<JobHandle>,
-    roster: Arc<Roster>,
+    info: Arc<GroupInfo>,
     /// Point-to-point messages to and from each member.
     messages: Vec<AtomicU64>,
-    descent: Option<Descent>,
+    shrunk_from: Option<ShrinkOrigin>,
     options: Options,
     /// Begins as that of the options.
     timeout: Mutex<Duration>,
@@ -42,10 +42,10 @@ struct Membership {
 
 /// Where a shrunken group comes from.
 #[derive(Clone)]
-pub(super) struct Descent {
+pub(super) struct ShrinkOrigin {
     /// The group before any shrink. It is kept open, because every later agreement goes through it.
-    pub origin: Group,
-    pub view: View,
+    pub origin: CommGroup,
+    pub view: ShrinkView,
 }
 
 /// The communicators that fail together.
@@ -59,7 +59,7 @@ struct JobHandle {
 
 /// Which call of a group this is.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Mark {
+pub(crate) struct CallSeq {
     /// Its number among all calls, from 1.
     pub call: u64,
     /// Its number among the collectives, from 1; 0 if it is not one.
@@ -71,7 +71,7 @@ pub(crate) struct Mark {
 
 impl JobHandle {
     fn begin(service: Arc<Service>, id: u64, members: &[Rank]) -> Arc<Self> {
-        let error = service.node.begin_job(id, members);
+        let error = service.control.begin_job(id, members);
         Arc::new(Self {
             service,
             id,
@@ -81,7 +81,7 @@ impl JobHandle {
     }
 }
 
-impl Group {
+impl CommGroup {
     /// Begins a job, and returns its root group. `members` includes this rank.
     pub fn root(service: Arc<Service>, id: u64, name: Option<&str>, members: Vec<Rank>) -> Self {
         let job = JobHandle::begin(service.clone(), id, &members);
@@ -89,15 +89,15 @@ impl Group {
     }
 
     /// Begins the job that a shrink has agreed on, and returns its root group.
-    pub(super) fn successor(&self, id: u64, members: Vec<Rank>, descent: Descent) -> Self {
+    pub(super) fn successor(&self, id: u64, members: Vec<Rank>, shrunk_from: ShrinkOrigin) -> Self {
         let job = JobHandle::begin(self.service().clone(), id, &members);
-        Self::new(job, (id, None), members, Some(descent), self.options())
+        Self::new(job, (id, None), members, Some(shrunk_from), self.options())
     }
 
     /// The group that the current call makes of these members of this one, this rank among them.
     pub fn child(&self, ranks: &[Rank]) -> Self {
         let members: Vec<_> = ranks.iter().map(|&rank| self.in_job(rank)).collect();
-        let call = self.roster().collectives.load(Relaxed);
+        let call = self.info().collectives.load(Relaxed);
         let id = digest((self.id(), call, &members));
         Self::new(
             self.0.job.clone(),
@@ -112,7 +112,7 @@ impl Group {
     pub fn subset(&self, name: &str, members: &[Rank], options: &Options) -> Result<Self, Error> {
         let distinct = BTreeSet::from_iter(members);
         if distinct.len() != members.len()
-            || !distinct.contains(&self.node().me)
+            || !distinct.contains(&self.control().me)
             || !distinct.is_subset(&BTreeSet::from_iter(self.members()))
         {
             let rule = "must be distinct ranks of the job, with this one among them";
@@ -137,14 +137,14 @@ impl Group {
         job: Arc<JobHandle>,
         (id, name): (u64, Option<&str>),
         members: Vec<Rank>,
-        descent: Option<Descent>,
+        shrunk_from: Option<ShrinkOrigin>,
         options: &Options,
     ) -> Self {
-        let node = &job.service.node;
-        let rank = members.iter().position(|&rank| rank == node.me);
+        let control = &job.service.control;
+        let rank = members.iter().position(|&rank| rank == control.me);
         let rank = Rank(rank.expect("a rank makes only its own groups") as u32);
         let messages = members.iter().map(|_| AtomicU64::new(0)).collect();
-        let roster = Arc::new(Roster {
+        let info = Arc::new(GroupInfo {
             id,
             name: name.map(str::to_owned),
             members,
@@ -153,20 +153,20 @@ impl Group {
             calls: AtomicU64::new(0),
             finished: AtomicU64::new(0),
         });
-        lock(&node.state).groups.entry(id).or_default().roster = Some((job.id, roster.clone()));
-        lock(&node.recorder).open(roster.clone());
-        Self(Arc::new(Membership {
+        lock(&control.state).groups.entry(id).or_default().info = Some((job.id, info.clone()));
+        lock(&control.recorder).open(info.clone());
+        Self(Arc::new(GroupInner {
             job,
-            roster,
+            info,
             messages,
-            descent,
+            shrunk_from,
             options: options.clone(),
             timeout: Mutex::new(options.timeout),
         }))
     }
 
     pub fn rank(&self) -> Rank {
-        self.roster().rank
+        self.info().rank
     }
 
     pub fn size(&self) -> usize {
@@ -175,26 +175,26 @@ impl Group {
 
     /// The same on all members, and different for every communicator.
     pub fn id(&self) -> u64 {
-        self.roster().id
+        self.info().id
     }
 
     /// Each member's rank in the first job.
     pub fn members(&self) -> &[Rank] {
-        &self.roster().members
+        &self.info().members
     }
 
     pub fn in_job(&self, rank: Rank) -> Rank {
         self.members()[rank.0 as usize]
     }
 
-    pub fn place(&self, rank: Rank) -> Place {
+    pub fn place(&self, rank: Rank) -> RankLocation {
         self.service().places[self.in_job(rank).0 as usize]
     }
 
     /// This rank's position among the job's ranks on its host.
     pub fn local_rank(&self) -> usize {
         let host = self.place(self.rank()).host;
-        let before = &self.service().places[..self.node().me.0 as usize];
+        let before = &self.service().places[..self.control().me.0 as usize];
         before.iter().filter(|place| place.host == host).count()
     }
 
@@ -203,7 +203,7 @@ impl Group {
     }
 
     pub fn dump_folder(&self) -> &Path {
-        &self.node().dump_folder.path
+        &self.control().dump_folder.path
     }
 
     pub fn backend(&self) -> Backend {
@@ -219,7 +219,7 @@ impl Group {
     }
 
     /// The address for this group's listeners, and the key that callers must prove.
-    pub fn door(&self) -> (IpAddr, [u8; 32]) {
+    pub fn ip_and_key(&self) -> (IpAddr, [u8; 32]) {
         let key = blake3::keyed_hash(&self.service().key, &self.id().to_le_bytes());
         (self.service().ip, key.into())
     }
@@ -232,55 +232,55 @@ impl Group {
 
     /// Whether a rank has gone or the job has failed.
     pub fn is_troubled(&self) -> bool {
-        self.failure().is_some() || !lock(&self.node().state).gone.is_empty()
+        self.failure().is_some() || !lock(&self.control().state).gone.is_empty()
     }
 
     /// If a link has broken, waits for the failure that must follow.
     pub fn await_verdict(&self) {
-        let is_settled = |state: &State| state.lost.is_empty() || self.failure().is_some();
-        self.node().wait_until(OBITUARY, is_settled);
+        let is_settled = |state: &ControlState| state.lost.is_empty() || self.failure().is_some();
+        self.control().wait_until(DETECTION_DELAY, is_settled);
     }
 
     /// Fails the job on every rank. Returns its failure, which is `error` unless another came first.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
-        self.raise(error.fault(self.node().me));
+        self.raise(error.fault(self.control().me));
         self.failure().cloned().unwrap_or(error)
     }
 
     /// Counts and records a call that is about to begin.
     #[inline(always)]
-    pub fn begin(&self, record: Record) -> Mark {
+    pub fn begin(&self, record: CallRecord) -> CallSeq {
         // One writer, so no need for the cost of `fetch_add`.
         let count = |counter: &AtomicU64| {
             let next = counter.load(Relaxed) + 1;
             counter.store(next, Relaxed);
             next
         };
-        let roster = self.roster();
-        let mut mark = Mark {
-            call: count(&roster.calls),
+        let info = self.info();
+        let mut seq = CallSeq {
+            call: count(&info.calls),
             signature: Some(record.signature),
-            ..Mark::default()
+            ..CallSeq::default()
         };
         if record.peers == [None, None] {
-            mark.collective = count(&roster.collectives);
-            mark.signature = Some(record.signature.numbered(mark.collective));
+            seq.collective = count(&info.collectives);
+            seq.signature = Some(record.signature.numbered(seq.collective));
         }
-        mark.messages = (record.peers)
+        seq.messages = (record.peers)
             .map(|peer| peer.map(|peer| (peer, count(&self.0.messages[peer.0 as usize]))));
-        lock(&self.node().recorder).push(roster, record);
-        mark
+        lock(&self.control().recorder).push(info, record);
+        seq
     }
 
     /// How many collectives, and how many calls of any kind, this rank has begun.
     pub fn begun(&self) -> [u64; 2] {
-        [&self.roster().collectives, &self.roster().calls].map(|count| count.load(Relaxed))
+        [&self.info().collectives, &self.info().calls].map(|count| count.load(Relaxed))
     }
 
     /// Counts and records a call without buffers, which takes its turn among the collectives.
-    pub fn begin_control(&self, signature: Signature) -> Mark {
-        self.begin(Record {
+    pub fn begin_control(&self, signature: Signature) -> CallSeq {
+        self.begin(CallRecord {
             signature,
             input_len: 0,
             output_len: 0,
@@ -291,43 +291,43 @@ impl Group {
     /// The job's failure, counting every notice that has reached this process. After a freeze, the
     /// control thread may not have read them yet.
     pub fn failure_after_catching_up(&self) -> Option<Error> {
-        let node = self.node();
-        node.wait_until(self.timeout(), State::is_current);
+        let control = self.control();
+        control.wait_until(self.timeout(), ControlState::is_current);
         self.failure().cloned()
     }
 
     /// Gives the job's other ranks a moment to confirm that they know of its failure.
     pub fn await_acknowledgements(&self) {
         let job = self.job_id();
-        (self.node()).wait_until(ACKNOWLEDGEMENT, |state| state.is_acknowledged(job));
+        (self.control()).wait_until(ACK_TIMEOUT, |state| state.is_acknowledged(job));
     }
 
     /// Notes that a call has succeeded, and so have all before it.
     #[inline]
-    pub fn finish(&self, mark: &Mark) {
-        self.roster().finished.store(mark.call, Relaxed);
+    pub fn finish(&self, seq: &CallSeq) {
+        self.info().finished.store(seq.call, Relaxed);
     }
 
     pub(super) fn tell_others(&self, note: GroupNote) {
-        self.node()
-            .send(self.others(), &Note::Group(self.id(), note));
+        self.control()
+            .send(self.others(), &ControlNote::Group(self.id(), note));
     }
 
     pub(super) fn others(&self) -> impl Iterator<Item = Rank> {
-        let me = self.node().me;
+        let me = self.control().me;
         self.members()
             .iter()
             .copied()
             .filter(move |&rank| rank != me)
     }
 
-    pub(super) fn descent(&self) -> Option<&Descent> {
-        self.0.descent.as_ref()
+    pub(super) fn shrunk_from(&self) -> Option<&ShrinkOrigin> {
+        self.0.shrunk_from.as_ref()
     }
 
-    pub(super) fn raise(&self, event: Event<Detail>) {
-        let node = self.node();
-        node.step(&mut lock(&node.state), self.job_id(), event);
+    pub(super) fn raise(&self, event: MonitorEvent<ErrorDetail>) {
+        let control = self.control();
+        control.step(&mut lock(&control.state), self.job_id(), event);
     }
 
     pub fn job_id(&self) -> u64 {
@@ -338,40 +338,40 @@ impl Group {
         &self.0.job.service
     }
 
-    pub(super) fn node(&self) -> &Node {
-        &self.service().node
+    pub(super) fn control(&self) -> &Controller {
+        &self.service().control
     }
 
-    fn roster(&self) -> &Roster {
-        &self.0.roster
+    fn info(&self) -> &GroupInfo {
+        &self.0.info
     }
 }
 
-impl Drop for Membership {
+impl Drop for GroupInner {
     fn drop(&mut self) {
-        let (node, id) = (&self.job.service.node, self.roster.id);
-        let state = &mut *lock(&node.state);
-        let collectives = self.roster.collectives.load(Relaxed);
-        let latest = lock(&node.recorder).signature(id, collectives);
-        for (&member, messages) in self.roster.members.iter().zip(&self.messages) {
-            let note = GroupNote::Closed(Farewell {
+        let (control, id) = (&self.job.service.control, self.info.id);
+        let state = &mut *lock(&control.state);
+        let collectives = self.info.collectives.load(Relaxed);
+        let latest = lock(&control.recorder).signature(id, collectives);
+        for (&member, messages) in self.info.members.iter().zip(&self.messages) {
+            let note = GroupNote::Closed(CloseNote {
                 collectives,
                 latest,
                 messages: messages.load(Relaxed),
             });
-            if member == node.me {
-                node.deliver_to_group(state, id, member, note);
+            if member == control.me {
+                control.deliver_to_group(state, id, member, note);
             } else {
-                node.send([member], &Note::Group(id, note));
+                control.send([member], &ControlNote::Group(id, note));
             }
         }
-        lock(&node.recorder).close(id);
+        lock(&control.recorder).close(id);
     }
 }
 
 impl Drop for JobHandle {
     fn drop(&mut self) {
-        let mut state = lock(&self.service.node.state);
+        let mut state = lock(&self.service.control.state);
         state.jobs.insert(self.id, JobState::Over);
     }
 }

@@ -1,28 +1,28 @@
 //! The control plane: everything that ranks tell each other outside the data path.
 //!
-//! Each rank has one [`Node`](node::Node), served by a thread of its own, so it answers while its
+//! Each rank has one [`Controller`](node::Node), served by a thread of its own, so it answers while its
 //! caller computes or hangs. A *job* is the unit that fails: a root communicator and all that is
-//! split from it. A [`Group`] is the membership of one communicator.
+//! split from it. A [`CommGroup`] is the membership of one communicator.
 
+mod allgather;
 mod comparison;
+mod controller;
 mod dump;
 mod gates;
 mod group;
-mod mail;
-mod node;
+mod group_info;
+mod links;
 mod recorder;
-mod roster;
 mod service;
 mod shrink;
 mod state;
-mod watch;
-mod wires;
+mod waiter;
 
-pub(crate) use comparison::{Claim, End};
+pub(crate) use comparison::{CallSummary, MessageEnd};
 pub(crate) use gates::is_programs_thread;
 pub use gates::mark_background_thread;
-pub(crate) use group::{Group, Mark};
-pub(crate) use recorder::Record;
-pub(crate) use service::{Place, Service};
-pub(crate) use watch::Watch;
-pub(crate) use wires::{channels, sockets};
+pub(crate) use group::{CallSeq, CommGroup};
+pub(crate) use links::{channels, sockets};
+pub(crate) use recorder::CallRecord;
+pub(crate) use service::{RankLocation, Service};
+pub(crate) use waiter::CallWaiter;

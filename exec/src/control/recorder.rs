@@ -8,7 +8,7 @@ use std::time::Duration;
 use quadrille_schedule::Rank;
 use serde_json::{Map, Value, json};
 
-use super::roster::Roster;
+use super::group_info::GroupInfo;
 use crate::signature::Signature;
 use crate::{Error, sys};
 
@@ -16,7 +16,7 @@ const CAPACITY: usize = 256;
 
 /// What is remembered of a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Record {
+pub(crate) struct CallRecord {
     pub signature: Signature,
     pub input_len: usize,
     pub output_len: usize,
@@ -24,8 +24,8 @@ pub(crate) struct Record {
     pub peers: [Option<Rank>; 2],
 }
 
-struct Entry {
-    record: Record,
+struct RecordedCall {
+    record: CallRecord,
     group: u64,
     /// The group's counts, this call included.
     collectives: u64,
@@ -33,18 +33,18 @@ struct Entry {
     created_ns: u64,
 }
 
-pub(super) struct Recorder {
-    entries: VecDeque<Entry>,
+pub(super) struct FlightRecorder {
+    entries: VecDeque<RecordedCall>,
     /// Entries ever pushed.
     total: usize,
     /// Groups that are open or still have entries, each with its number in this process.
-    groups: BTreeMap<u64, (usize, Arc<Roster>)>,
+    groups: BTreeMap<u64, (usize, Arc<GroupInfo>)>,
     opened: usize,
     closed: Vec<u64>,
     timeout: Duration,
 }
 
-impl Recorder {
+impl FlightRecorder {
     pub fn new(timeout: Duration) -> Self {
         Self {
             entries: VecDeque::with_capacity(CAPACITY),
@@ -56,8 +56,8 @@ impl Recorder {
         }
     }
 
-    pub fn open(&mut self, roster: Arc<Roster>) {
-        self.groups.insert(roster.id, (self.opened, roster));
+    pub fn open(&mut self, info: Arc<GroupInfo>) {
+        self.groups.insert(info.id, (self.opened, info));
         self.opened += 1;
     }
 
@@ -73,15 +73,15 @@ impl Recorder {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, roster: &Roster, record: Record) {
+    pub fn push(&mut self, info: &GroupInfo, record: CallRecord) {
         if self.entries.len() == CAPACITY {
             self.entries.pop_front();
         }
-        self.entries.push_back(Entry {
+        self.entries.push_back(RecordedCall {
             record,
-            group: roster.id,
-            collectives: roster.collectives.load(Relaxed),
-            calls: roster.calls.load(Relaxed),
+            group: info.id,
+            collectives: info.collectives.load(Relaxed),
+            calls: info.calls.load(Relaxed),
             created_ns: sys::coarse_time_ns(),
         });
         self.total += 1;
@@ -99,13 +99,13 @@ impl Recorder {
 
     pub fn document(&self, error: &Error) -> Value {
         let (mut config, mut status) = (Map::new(), Map::new());
-        for (number, roster) in self.groups.values() {
-            let (name, description) = names(*number, roster);
-            let members: Vec<u32> = roster.members.iter().map(|rank| rank.0).collect();
+        for (number, info) in self.groups.values() {
+            let (name, description) = names(*number, info);
+            let members: Vec<u32> = info.members.iter().map(|rank| rank.0).collect();
             let ranks = format!("{members:?}");
             let group = json!({"name": name, "desc": description, "ranks": ranks});
             config.insert(name, group);
-            status.insert(number.to_string(), self.status(roster));
+            status.insert(number.to_string(), self.status(info));
         }
         let ids = self.total - self.entries.len()..;
         let entries = ids.zip(&self.entries);
@@ -119,11 +119,11 @@ impl Recorder {
         })
     }
 
-    fn status(&self, roster: &Roster) -> Value {
-        let finished = roster.finished.load(Relaxed);
-        let begun = roster.collectives.load(Relaxed);
+    fn status(&self, info: &GroupInfo) -> Value {
+        let finished = info.finished.load(Relaxed);
+        let begun = info.collectives.load(Relaxed);
         let open = self.entries.iter().filter(|entry| {
-            entry.group == roster.id && entry.calls > finished && entry.record.peers == [None; 2]
+            entry.group == info.id && entry.calls > finished && entry.record.peers == [None; 2]
         });
         let text = |count: u64| {
             if count == 0 {
@@ -139,11 +139,11 @@ impl Recorder {
         })
     }
 
-    fn entry(&self, id: usize, entry: &Entry) -> Value {
-        let Record { signature, .. } = entry.record;
-        let (number, roster) = &self.groups[&entry.group];
-        let completed = entry.calls <= roster.finished.load(Relaxed);
-        let caller = roster.rank;
+    fn entry(&self, id: usize, entry: &RecordedCall) -> Value {
+        let CallRecord { signature, .. } = entry.record;
+        let (number, info) = &self.groups[&entry.group];
+        let completed = entry.calls <= info.finished.load(Relaxed);
+        let caller = info.rank;
         let (input_len, output_len) = (entry.record.input_len, entry.record.output_len);
         let (name, input_len, output_len) = match entry.record.peers {
             [None, None] => (signature.torch_name(), input_len, output_len),
@@ -158,7 +158,7 @@ impl Recorder {
         json!({
             "record_id": id,
             "pg_id": number,
-            "process_group": names(*number, roster),
+            "process_group": names(*number, info),
             "collective_seq_id": entry.collectives,
             "p2p_seq_id": entry.calls - entry.collectives,
             "op_id": entry.calls,
@@ -181,9 +181,9 @@ impl Recorder {
 }
 
 /// A group's name, which all its members agree on, and its description.
-fn names(number: usize, roster: &Roster) -> (String, &str) {
-    match (number, roster.name.as_deref()) {
+fn names(number: usize, info: &GroupInfo) -> (String, &str) {
+    match (number, info.name.as_deref()) {
         (0, None | Some("default_pg")) => ("0".into(), "default_pg"),
-        (_, name) => (format!("{:016x}", roster.id), name.unwrap_or("undefined")),
+        (_, name) => (format!("{:016x}", info.id), name.unwrap_or("undefined")),
     }
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use super::node::Node;
-use super::wires::{Inbox, Note, Wires};
+use super::controller::Controller;
+use super::links::{ControlLinks, ControlNote, NoteReceiver};
 use crate::{Error, Options};
 
 /// How late a timer may be.
@@ -20,7 +20,7 @@ const LINGER: Duration = Duration::from_millis(100);
 
 /// Where a rank runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct RankLocation {
     /// Equal for ranks that can share memory.
     pub host: u64,
     /// [`Options::node`], which divides a host further.
@@ -29,10 +29,10 @@ pub(crate) struct Place {
 
 /// One rank's control plane. Dropping it says goodbye to the other ranks.
 pub(crate) struct Service {
-    pub(super) node: Arc<Node>,
+    pub(super) control: Arc<Controller>,
     pub(super) options: Options,
     /// By rank.
-    pub(super) places: Arc<[Place]>,
+    pub(super) places: Arc<[RankLocation]>,
     /// What peers must prove before a data connection is accepted.
     pub(super) key: [u8; 32],
     /// The address at which peers reach this rank.
@@ -45,13 +45,13 @@ impl Service {
     /// `job` identifies the first job, and is the same on all ranks.
     pub fn start(
         (job, me): (u64, Rank),
-        places: Arc<[Place]>,
+        places: Arc<[RankLocation]>,
         (key, ip): ([u8; 32], std::net::IpAddr),
-        wires: Wires,
+        links: ControlLinks,
         options: &Options,
     ) -> Result<Arc<Self>, Error> {
         let mut service = Self {
-            node: Arc::new(Node::new(job, me, wires.outbox, options)),
+            control: Arc::new(Controller::new(job, me, links.outbox, options)),
             options: options.clone(),
             places,
             key,
@@ -59,10 +59,10 @@ impl Service {
             stop: Arc::default(),
             thread: None,
         };
-        let (node, stop) = (service.node.clone(), service.stop.clone());
+        let (control, stop) = (service.control.clone(), service.stop.clone());
         let thread = thread::Builder::new()
             .name("quadrille-watch".into())
-            .spawn(move || serve(&node, wires.inbox, &stop))
+            .spawn(move || serve(&control, links.inbox, &stop))
             .map_err(|error| Error::io("start a thread", error))?;
         service.thread = Some(thread);
         Ok(Arc::new(service))
@@ -73,18 +73,18 @@ impl Drop for Service {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Release);
         let everyone = (0..self.places.len() as u32).map(Rank);
-        self.node.send(everyone, &Note::Goodbye);
+        self.control.send(everyone, &ControlNote::Goodbye);
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
     }
 }
 
-fn serve(node: &Node, mut inbox: Box<dyn Inbox>, stop: &AtomicBool) {
+fn serve(control: &Controller, mut inbox: Box<dyn NoteReceiver>, stop: &AtomicBool) {
     while !stop.load(Ordering::Acquire) {
         let began = Instant::now();
-        inbox.receive(TICK, &mut |from, note| node.deliver(from, note));
-        node.end_turn(began);
+        inbox.receive(TICK, &mut |from, note| control.deliver(from, note));
+        control.end_turn(began);
     }
     let stopped = Instant::now();
     while inbox.must_linger() && stopped.elapsed() < LINGER {

@@ -5,25 +5,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use quadrille_abort::{Cause, Monitor, Timer, View};
+use quadrille_abort::{FailureCause, Monitor, MonitorTimer, ShrinkView};
 use quadrille_schedule::Rank;
 
-use super::comparison::Comparison;
-use super::roster::Roster;
-use super::wires::{Farewell, JobNote};
+use super::comparison::CallComparison;
+use super::group_info::GroupInfo;
+use super::links::{CloseNote, JobNote};
 use crate::Error;
-use crate::error::Detail;
+use crate::error::ErrorDetail;
 use crate::gpu::Gate;
 
 /// How long a failed rank waits to hear that the others know. One that has not heard by then was
 /// held up for long enough to notice, and catches up before it trusts a result.
-pub(super) const ACKNOWLEDGEMENT: Duration = Duration::from_millis(400);
+pub(super) const ACK_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// Added to a call's number, this is ahead of every call in flight. The GPU compares modulo 2^32.
 const FAR_AHEAD: u64 = 1 << 30;
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct ControlState {
     pub jobs: BTreeMap<u64, JobState>,
     /// A peer may write about a group before this rank has made it, and after it has dropped it.
     pub groups: BTreeMap<u64, GroupState>,
@@ -35,7 +35,7 @@ pub(super) struct State {
     pub stopped: BTreeSet<Rank>,
     /// Whatever arrived before this has been delivered.
     pub served_at: Option<Instant>,
-    pub timers: Vec<(Instant, u64, Timer)>,
+    pub timers: Vec<(Instant, u64, MonitorTimer)>,
 }
 
 pub(super) enum JobState {
@@ -46,7 +46,7 @@ pub(super) enum JobState {
 }
 
 pub(super) struct RunningJob {
-    pub monitor: Monitor<Detail>,
+    pub monitor: Monitor<ErrorDetail>,
     pub error: Arc<OnceLock<Error>>,
     /// The group whose deadline passed.
     pub late_group: u64,
@@ -58,23 +58,23 @@ pub(super) struct RunningJob {
 #[derive(Default)]
 pub(super) struct GroupState {
     /// The job and the members, once this rank has made the group.
-    pub roster: Option<(u64, Arc<Roster>)>,
-    pub mail: BTreeMap<Rank, VecDeque<serde_json::Value>>,
-    pub comparison: Comparison,
+    pub info: Option<(u64, Arc<GroupInfo>)>,
+    pub inputs: BTreeMap<Rank, VecDeque<serde_json::Value>>,
+    pub comparison: CallComparison,
     pub gate: Option<Arc<Gate>>,
     /// The number of the latest call whose stream waits at the gate.
     pub latest_held: u64,
-    pub proposals: Vec<(Rank, View)>,
+    pub proposals: Vec<(Rank, ShrinkView)>,
     /// The ranks that have ever proposed to go on without this one.
-    pub rivals: BTreeSet<Rank>,
+    pub excluders: BTreeSet<Rank>,
     /// This rank is here too once it has dropped the group.
-    pub closed: BTreeMap<Rank, Farewell>,
-    pub wait: Option<Wait>,
+    pub closed: BTreeMap<Rank, CloseNote>,
+    pub wait: Option<LongWait>,
 }
 
 /// A call of this rank's that has been waiting for a while.
 #[derive(Clone, Copy)]
-pub(super) struct Wait {
+pub(super) struct LongWait {
     pub awaited: Option<Rank>,
 }
 
@@ -88,13 +88,14 @@ pub(super) enum Visibility {
     Released,
 }
 
-impl State {
+impl ControlState {
     /// Whether all who could still trust a result know that the job has failed.
     pub fn is_acknowledged(&self, job: u64) -> bool {
         let Some(JobState::Running(running)) = self.jobs.get(&job) else {
             return true;
         };
-        let frozen = (running.monitor.failure()).filter(|it| matches!(it.cause, Cause::Frozen));
+        let frozen =
+            (running.monitor.failure()).filter(|it| matches!(it.cause, FailureCause::Frozen));
         let is_out =
             |rank: &Rank| self.gone.contains(rank) || frozen.is_some_and(|it| it.culprit == *rank);
         running.uninformed.iter().all(is_out)
@@ -111,7 +112,7 @@ impl State {
     }
 
     pub fn is_current(&self) -> bool {
-        (self.served_at).is_some_and(|time| time.elapsed() < ACKNOWLEDGEMENT / 2)
+        (self.served_at).is_some_and(|time| time.elapsed() < ACK_TIMEOUT / 2)
     }
 
     pub fn set_visibility(&mut self, job: u64, now: Visibility) {
@@ -125,7 +126,7 @@ impl State {
         let Some(group) = self.groups.get(&group) else {
             return;
         };
-        if let (Some(gate), Some((job, _))) = (&group.gate, &group.roster) {
+        if let (Some(gate), Some((job, _))) = (&group.gate, &group.info) {
             let agreed = group.comparison.agreed;
             gate.open_up_to(match self.visibility(*job) {
                 Visibility::NoFailure => agreed,
@@ -145,8 +146,8 @@ impl State {
     /// Whether a stream may be waiting at a closed gate of the job.
     pub fn is_holding(&self, job: u64) -> bool {
         let holds = |group: &GroupState| {
-            (group.roster.as_ref()).is_some_and(|(owner, roster)| {
-                *owner == job && group.latest_held > roster.finished.load(Relaxed)
+            (group.info.as_ref()).is_some_and(|(owner, info)| {
+                *owner == job && group.latest_held > info.finished.load(Relaxed)
             })
         };
         self.visibility(job) != Visibility::Released && self.groups.values().any(holds)
@@ -155,8 +156,8 @@ impl State {
 
 impl GroupState {
     pub fn awaited(&self, me: Rank) -> Option<Vec<Rank>> {
-        let (_, roster) = self.roster.as_ref()?;
-        let others = roster.members.iter().copied().filter(|&rank| rank != me);
+        let (_, info) = self.info.as_ref()?;
+        let others = info.members.iter().copied().filter(|&rank| rank != me);
         Some((self.wait?.awaited).map_or_else(|| others.collect(), |rank| vec![rank]))
     }
 }

@@ -52,14 +52,14 @@ INLINE Element average_of(Total total, int ranks) { return rounded(total / (rank
 
 #endif
 
-KERNEL widen(const Job job) {
+KERNEL widen(const KernelArguments args) {
     const Index stride = (Index)gridDim.x * blockDim.x;
-    for (Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x; at < job.count; at += stride)
-        ((Total *)job.into)[at] = total_of(job.from[0][at]);
+    for (Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x; at < args.count; at += stride)
+        ((Total *)args.into)[at] = total_of(args.from[0][at]);
 }
 
-KERNEL narrow(const Job job) {
+KERNEL narrow(const KernelArguments args) {
     const Index stride = (Index)gridDim.x * blockDim.x;
-    for (Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x; at < job.count; at += stride)
-        job.into[at] = average_of(((const Total *)job.from[0])[at], job.ranks);
+    for (Index at = (Index)blockIdx.x * blockDim.x + threadIdx.x; at < args.count; at += stride)
+        args.into[at] = average_of(((const Total *)args.from[0])[at], args.ranks);
 }

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use super::device::Device;
-use super::job::{Job, SOURCES_MAX};
+use super::device::GpuContext;
 use super::kernels::Kernels;
-use super::memory::{Block, copy};
+use super::memory::{GpuBlock, copy};
+use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::OwnStream;
-use crate::span::Span;
+use crate::span::MemSpan;
 use crate::{DataType, Error, ReduceOp};
 
 /// How fast one kernel sums. Both rates count the bytes read and the bytes written.
@@ -31,13 +31,13 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
     const BATCHES: usize = 3;
     const LAUNCHES: usize = 10;
     let bytes = (bytes / 16).max(1) * 16;
-    let gpu = Device::open(device)?.bind()?;
+    let gpu = GpuContext::open(device)?.bind()?;
     let blocks: Vec<_> = (0..=SOURCES_MAX)
-        .map(|_| Block::new(&gpu, bytes))
+        .map(|_| GpuBlock::new(&gpu, bytes))
         .collect::<Result<_, _>>()?;
     let spans: Vec<_> = blocks
         .iter()
-        .map(|block| Span {
+        .map(|block| MemSpan {
             address: block.address(),
             bytes,
         })
@@ -59,8 +59,8 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
     for data_type in [F32, F64, F16, Bf16, I8] {
         let kernels = Kernels::load(&gpu, data_type, ReduceOp::Sum)?;
         for sources in [2, 4, SOURCES_MAX] {
-            let job = Job::new(&from[..sources], into);
-            let kernel = best_rate(sources + 1, &|| kernels.launch(&gpu, stream, &job))?;
+            let pass = KernelPass::new(&from[..sources], into);
+            let kernel = best_rate(sources + 1, &|| kernels.launch(&gpu, stream, &pass))?;
             rows.push(KernelBandwidth {
                 data_type,
                 sources,

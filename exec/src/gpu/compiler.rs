@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
 use super::driver::Driver;
-use super::library::{Status, find, functions, symbol, text};
+use super::library::{ApiResult, find, functions, symbol, text};
 use crate::average::SCALE;
 use crate::{DataType, Error, ErrorKind, ReduceOp};
 
@@ -37,16 +37,16 @@ functions! {
     fn nvrtcGetPTX(program: nvrtcProgram, ptx: *mut c_char);
 }
 
-pub struct Compiler {
+pub struct KernelCompiler {
     nvrtc: Nvrtc,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
     pub path: PathBuf,
 }
 
-impl Compiler {
+impl KernelCompiler {
     /// The NVRTC of this process: the newest major version whose output the driver can load.
     pub fn get() -> Result<&'static Self, Error> {
-        static COMPILER: OnceLock<Result<Compiler, Error>> = OnceLock::new();
+        static COMPILER: OnceLock<Result<KernelCompiler, Error>> = OnceLock::new();
         let load = || {
             let newest = Driver::get().map_or(Ok((13, 0)), Driver::version)?.0;
             let names: Vec<_> = (12..=newest)
@@ -103,7 +103,7 @@ impl Compiler {
             ("compute", Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX)
         };
         let option = c_string(format!("--gpu-architecture={kind}_{known}"));
-        let program = Program::new(&self.nvrtc, c_string(source(data_type, op)))?;
+        let program = NvrtcProgram::new(&self.nvrtc, c_string(source(data_type, op)))?;
         // SAFETY: there is one option, and it is a C string.
         if let Err(code) = unsafe {
             self.nvrtc
@@ -178,15 +178,15 @@ fn c_string(text: String) -> CString {
     CString::new(text).expect("our own text has no zero byte")
 }
 
-type GetSize = unsafe fn(&Nvrtc, nvrtcProgram, *mut usize) -> Status;
-type Get = unsafe fn(&Nvrtc, nvrtcProgram, *mut c_char) -> Status;
+type GetSize = unsafe fn(&Nvrtc, nvrtcProgram, *mut usize) -> ApiResult;
+type Get = unsafe fn(&Nvrtc, nvrtcProgram, *mut c_char) -> ApiResult;
 
-struct Program<'a> {
+struct NvrtcProgram<'a> {
     nvrtc: &'a Nvrtc,
     handle: nvrtcProgram,
 }
 
-impl<'a> Program<'a> {
+impl<'a> NvrtcProgram<'a> {
     fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self, Error> {
         let (mut handle, name, none) = (ptr::null_mut(), c"kernels.cu", ptr::null());
         // SAFETY: NVRTC copies the two C strings, and there are no headers.
@@ -208,7 +208,7 @@ impl<'a> Program<'a> {
     }
 }
 
-impl Drop for Program<'_> {
+impl Drop for NvrtcProgram<'_> {
     fn drop(&mut self) {
         // SAFETY: this is the program's last use.
         let _ = unsafe { self.nvrtc.nvrtcDestroyProgram(&mut self.handle) };
@@ -217,7 +217,7 @@ impl Drop for Program<'_> {
 
 fn explain(call: &str, code: c_int) -> Error {
     // SAFETY: NVRTC returns a static string for any code.
-    let meaning = Compiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
+    let meaning = KernelCompiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
     let message = format!(
         "{call} failed with NVRTC error {code}: {}",
         meaning.unwrap_or_default()
@@ -237,7 +237,7 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_makes_machine_code_for_every_kernel() {
-        let compiler = Compiler::get().unwrap();
+        let compiler = KernelCompiler::get().unwrap();
         let known = compiler.architectures().unwrap();
         for architecture in [known[0], 90] {
             for (data_type, op) in every_kernel() {
@@ -258,7 +258,7 @@ mod tests {
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_gives_a_newer_gpu_ptx_with_wide_loads_and_no_local_memory() {
         for (data_type, op) in every_kernel() {
-            let ptx = Compiler::get()
+            let ptx = KernelCompiler::get()
                 .unwrap()
                 .compile(data_type, op, 990)
                 .unwrap();

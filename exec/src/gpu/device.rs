@@ -12,11 +12,11 @@ use std::{ptr, thread};
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUpointer_attribute};
 
 use super::driver::Driver;
-use super::library::{Status, text};
+use super::library::{ApiResult, text};
 use crate::Error;
 
 /// A reference to a GPU's primary context, which is the one that NCCL and PyTorch use.
-pub struct Device {
+pub struct GpuContext {
     pub driver: &'static Driver,
     pub ordinal: usize,
     handle: CUdevice,
@@ -24,21 +24,21 @@ pub struct Device {
 }
 
 /// Set when work on a GPU could not be stopped. To free anything would then block for ever.
-static WEDGED: AtomicBool = AtomicBool::new(false);
+static IS_STUCK: AtomicBool = AtomicBool::new(false);
 
 /// How long an abort or a shutdown may take before its resources are left behind.
 pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Polls for the end of work that nothing should be holding up any more. If that takes too long,
 /// gives up on freeing the GPU resources of this process.
-pub fn outwait(mut is_over: impl FnMut() -> Result<bool, Error>) {
+pub fn drain(mut is_over: impl FnMut() -> Result<bool, Error>) {
     let (start, mut errors) = (Instant::now(), 0);
     // An error that keeps coming back means that the context is dead, and then so is its work.
     while errors < 3 {
         match is_over() {
             Ok(true) => return,
             Ok(false) if start.elapsed() > TEARDOWN_LIMIT => {
-                return WEDGED.store(true, Ordering::Relaxed);
+                return IS_STUCK.store(true, Ordering::Relaxed);
             }
             Ok(false) => thread::sleep(Duration::from_micros(200)),
             Err(_) => errors += 1,
@@ -46,7 +46,7 @@ pub fn outwait(mut is_over: impl FnMut() -> Result<bool, Error>) {
     }
 }
 
-impl Device {
+impl GpuContext {
     pub fn open(ordinal: usize) -> Result<Arc<Self>, Error> {
         let driver = Driver::get()?;
         let (handle, mut context) = (handle(driver, ordinal)?, ptr::null_mut());
@@ -61,10 +61,10 @@ impl Device {
     }
 
     /// Makes the context current. The thread gets its own back when the result is dropped.
-    pub fn bind(self: &Arc<Self>) -> Result<Bound, Error> {
+    pub fn bind(self: &Arc<Self>) -> Result<CurrentGpu, Error> {
         // SAFETY: the context is retained.
         unsafe { self.driver.cuCtxPushCurrent_v2(self.context.0) }?;
-        Ok(Bound {
+        Ok(CurrentGpu {
             device: self.clone(),
             thread: PhantomData,
         })
@@ -87,9 +87,9 @@ impl Device {
     }
 }
 
-impl Drop for Device {
+impl Drop for GpuContext {
     fn drop(&mut self) {
-        if !WEDGED.load(Ordering::Relaxed) {
+        if !IS_STUCK.load(Ordering::Relaxed) {
             // SAFETY: this undoes the retain in `open`, and every handle holds its device.
             let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.handle) };
         }
@@ -134,18 +134,18 @@ fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int, Error> {
 }
 
 /// Proof that a device's context is current on this thread.
-pub struct Bound {
-    pub device: Arc<Device>,
+pub struct CurrentGpu {
+    pub device: Arc<GpuContext>,
     thread: PhantomData<*const ()>,
 }
 
-impl Bound {
+impl CurrentGpu {
     pub fn driver(&self) -> &'static Driver {
         self.device.driver
     }
 
     /// Takes charge of a handle that has just been made.
-    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> Status) -> Owned<T> {
+    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> ApiResult) -> Owned<T> {
         Owned {
             handle: Shared(handle),
             free,
@@ -156,7 +156,11 @@ impl Bound {
 
     /// The handle is freed even if its context cannot be made current, since a graph left behind
     /// would hang NCCL's teardown.
-    pub fn own_graph<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> Status) -> Owned<T> {
+    pub fn own_graph<T: Copy>(
+        &self,
+        handle: T,
+        free: unsafe fn(&Driver, T) -> ApiResult,
+    ) -> Owned<T> {
         let mut owned = self.own(handle, free);
         owned.needs_context = false;
         owned
@@ -185,7 +189,7 @@ impl Bound {
     }
 }
 
-impl Drop for Bound {
+impl Drop for CurrentGpu {
     fn drop(&mut self) {
         let mut popped = ptr::null_mut();
         // SAFETY: this undoes the push in `bind`, on the same thread.
@@ -196,9 +200,9 @@ impl Drop for Bound {
 /// A driver handle that is freed once, in its own context.
 pub struct Owned<T: Copy> {
     handle: Shared<T>,
-    free: unsafe fn(&Driver, T) -> Status,
+    free: unsafe fn(&Driver, T) -> ApiResult,
     needs_context: bool,
-    pub device: Arc<Device>,
+    pub device: Arc<GpuContext>,
 }
 
 impl<T: Copy> Owned<T> {
@@ -209,7 +213,7 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        if WEDGED.load(Ordering::Relaxed) {
+        if IS_STUCK.load(Ordering::Relaxed) {
             return;
         }
         let bound = self.device.bind();

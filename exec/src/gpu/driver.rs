@@ -12,7 +12,7 @@ use cudarc::driver::sys::{
     CUstreamCaptureMode, CUstreamCaptureStatus, CUuuid,
 };
 
-use super::library::{Status, functions, symbol, text};
+use super::library::{ApiResult, functions, symbol, text};
 use crate::Error;
 
 functions! {
@@ -122,7 +122,7 @@ impl Driver {
 }
 
 /// Reads the result of a query.
-pub fn is_done(status: Status) -> Result<bool, Error> {
+pub fn is_done(status: ApiResult) -> Result<bool, Error> {
     const NOT_READY: c_int = sys::CUresult::CUDA_ERROR_NOT_READY as c_int;
     match status {
         Ok(()) => Ok(true),

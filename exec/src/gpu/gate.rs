@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CUdeviceptr, CUstreamWaitValue_flags};
 
-use super::device::{Bound, Device, Owned};
+use super::device::{CurrentGpu, GpuContext, Owned};
 use super::driver::Driver;
 use super::memory::FreedWhenIdle;
 use super::stream::Stream;
@@ -23,7 +23,7 @@ pub struct Gate {
 impl Gate {
     /// Can wait for the whole GPU.
     pub fn new(device: usize) -> Result<Self, Error> {
-        let gpu = Device::open(device)?.bind()?;
+        let gpu = GpuContext::open(device)?.bind()?;
         let (driver, mut word, mut address) = (gpu.driver(), ptr::null_mut(), 0);
         // SAFETY: the pointer is to a local.
         unsafe { driver.cuMemHostAlloc(&mut word, size_of::<u32>(), CU_MEMHOSTALLOC_DEVICEMAP) }?;
@@ -43,7 +43,7 @@ impl Gate {
     }
 
     /// Holds the stream's later work back until `call` may pass.
-    pub(super) fn hold(&self, gpu: &Bound, stream: Stream, call: u64) -> Result<(), Error> {
+    pub(super) fn hold(&self, gpu: &CurrentGpu, stream: Stream, call: u64) -> Result<(), Error> {
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: the stream is alive, and freeing the word waits for the GPU.
         Ok(unsafe {

@@ -6,23 +6,23 @@ use std::ptr;
 
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstreamCaptureMode};
 
-use super::device::{Bound, Owned};
+use super::device::{CurrentGpu, Owned};
 use super::driver::Driver;
-use super::job::Job;
 use super::kernels::Kernels;
+use super::pass::KernelPass;
 use super::stream::Stream;
 use crate::Error;
 
 /// How many graphs a communicator keeps before it starts afresh.
 pub const GRAPHS_MAX: usize = 128;
 
-pub type Node = CUgraphNode;
+pub type CudaNode = CUgraphNode;
 
 /// A graph that cannot be launched yet.
-pub struct Draft(Owned<CUgraph>);
+pub struct GraphDraft(Owned<CUgraph>);
 
-impl Draft {
-    pub fn new(gpu: &Bound) -> Result<Self, Error> {
+impl GraphDraft {
+    pub fn new(gpu: &CurrentGpu) -> Result<Self, Error> {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
@@ -31,7 +31,7 @@ impl Draft {
 
     /// Records what `issue` puts on `stream`. The capture ends whether or not that succeeds.
     pub fn capture(
-        gpu: &Bound,
+        gpu: &CurrentGpu,
         stream: Stream,
         issue: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Self, Error> {
@@ -49,10 +49,10 @@ impl Draft {
     /// Adds a job, or with none a node that only orders others. No node is twice in `after`.
     pub fn add(
         &self,
-        gpu: &Bound,
-        after: &[Node],
-        job: Option<(&Kernels, &Job)>,
-    ) -> Result<Node, Error> {
+        gpu: &CurrentGpu,
+        after: &[CudaNode],
+        pass: Option<(&Kernels, &KernelPass)>,
+    ) -> Result<CudaNode, Error> {
         let (driver, graph, mut node) = (gpu.driver(), self.0.get(), ptr::null_mut());
         let (count, after) = (
             after.len(),
@@ -60,8 +60,8 @@ impl Draft {
         );
         // SAFETY: the nodes are this graph's, and the driver copies the kernel's argument.
         unsafe {
-            match job {
-                Some((kernels, job)) => kernels.with_parameters(job, |kernel| {
+            match pass {
+                Some((kernels, pass)) => kernels.with_parameters(pass, |kernel| {
                     driver.cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel)
                 }),
                 None => driver.cuGraphAddEmptyNode(&mut node, graph, after, count),
@@ -70,22 +70,24 @@ impl Draft {
         Ok(node)
     }
 
-    pub fn instantiate(self, gpu: &Bound) -> Result<Graph, Error> {
+    pub fn instantiate(self, gpu: &CurrentGpu) -> Result<CudaGraph, Error> {
         let mut executable = ptr::null_mut();
         // SAFETY: the graph is alive, and the pointer is to a local.
         unsafe {
             gpu.driver()
                 .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
         }?;
-        Ok(Graph(gpu.own_graph(executable, Driver::cuGraphExecDestroy)))
+        Ok(CudaGraph(
+            gpu.own_graph(executable, Driver::cuGraphExecDestroy),
+        ))
     }
 }
 
 /// A graph that is ready to run. It may be dropped while it runs, but its memory may not.
-pub struct Graph(Owned<CUgraphExec>);
+pub struct CudaGraph(Owned<CUgraphExec>);
 
-impl Graph {
-    pub fn launch(&self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+impl CudaGraph {
+    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
         // SAFETY: graphs are found by the addresses in them, so those are the present call's.
         Ok(unsafe { gpu.driver().cuGraphLaunch(self.0.get(), stream.raw()) }?)
     }

@@ -97,37 +97,37 @@ typedef struct {
     Index count;
     unsigned sources;
     unsigned ranks;
-} Job;
+} KernelArguments;
 
 // What one 128-bit load or store moves.
 typedef struct __align__(16) { unsigned x, y, z, w; } Words;
 typedef union { Words words; Element lane[LANES]; } Pack;
 
 // Loops over the sources have a fixed length, so that they unroll and index no memory.
-INLINE void reduce_element(const Job *job, Index at) {
-    Element total = job->from[0][at];
+INLINE void reduce_element(const KernelArguments *args, Index at) {
+    Element total = args->from[0][at];
 #pragma unroll
     for (int source = 1; source < SOURCES_MAX; source++)
-        if (source < (int)job->sources) total = combine(total, job->from[source][at]);
-    job->into[at] = total;
+        if (source < (int)args->sources) total = combine(total, args->from[source][at]);
+    args->into[at] = total;
 }
 
-INLINE void reduce_pack(const Job *job, Index at) {
+INLINE void reduce_pack(const KernelArguments *args, Index at) {
     Pack total, term;
-    total.words = *(const Words *)(job->from[0] + at);
+    total.words = *(const Words *)(args->from[0] + at);
 #pragma unroll
     for (int source = 1; source < SOURCES_MAX; source++) {
-        if (source >= (int)job->sources) break;
-        term.words = *(const Words *)(job->from[source] + at);
+        if (source >= (int)args->sources) break;
+        term.words = *(const Words *)(args->from[source] + at);
 #pragma unroll
         for (int lane = 0; lane < LANES; lane++)
             total.lane[lane] = combine(total.lane[lane], term.lane[lane]);
     }
-    *(Words *)(job->into + at) = total.words;
+    *(Words *)(args->into + at) = total.words;
 }
 
 // into = (from[0] op from[1]) op from[2] ..., rounded at each step as separate kernels would.
-KERNEL reduce(const Job job) {
+KERNEL reduce(const KernelArguments args) {
     const Index first = (Index)blockIdx.x * blockDim.x + threadIdx.x;
     const Index stride = (Index)gridDim.x * blockDim.x;
 
@@ -135,14 +135,14 @@ KERNEL reduce(const Job job) {
     unsigned skew = 0;
 #pragma unroll
     for (int source = 0; source < SOURCES_MAX; source++)
-        if (source < (int)job.sources) skew |= (unsigned)((Index)job.from[source] ^ (Index)job.into);
-    Index head = skew % 16 ? job.count : (0 - (Index)job.into) % 16 / sizeof(Element);
-    if (head > job.count) head = job.count;
-    const Index packs = (job.count - head) / LANES;
+        if (source < (int)args.sources) skew |= (unsigned)((Index)args.from[source] ^ (Index)args.into);
+    Index head = skew % 16 ? args.count : (0 - (Index)args.into) % 16 / sizeof(Element);
+    if (head > args.count) head = args.count;
+    const Index packs = (args.count - head) / LANES;
 
     // The grid has a thread for each pack, so unrolling would only cost registers.
 #pragma unroll 1
-    for (Index pack = first; pack < packs; pack += stride) reduce_pack(&job, head + pack * LANES);
-    for (Index rest = first; rest < job.count - packs * LANES; rest += stride)
-        reduce_element(&job, rest < head ? rest : rest + packs * LANES);
+    for (Index pack = first; pack < packs; pack += stride) reduce_pack(&args, head + pack * LANES);
+    for (Index rest = first; rest < args.count - packs * LANES; rest += stride)
+        reduce_element(&args, rest < head ? rest : rest + packs * LANES);
 }

@@ -9,10 +9,10 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUmodule};
 
-use super::compiler::Compiler;
-use super::device::{Bound, Owned, Shared};
+use super::compiler::KernelCompiler;
+use super::device::{CurrentGpu, Owned, Shared};
 use super::driver::Driver;
-use super::job::{Job, SOURCES_MAX};
+use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::Stream;
 use crate::average::{Accumulator, Conversion};
 use crate::sync::lock;
@@ -24,21 +24,21 @@ const BLOCKS_MAX: usize = 1 << 30;
 
 /// The kernels of one type and operator.
 pub struct Kernels {
-    reduce: Function,
+    reduce: LoadedKernel,
     /// For an average, those that widen and narrow.
-    conversions: Option<[Function; 2]>,
+    conversions: Option<[LoadedKernel; 2]>,
 }
 
-struct Function {
+struct LoadedKernel {
     _module: Arc<Owned<CUmodule>>,
     handle: Shared<CUfunction>,
     /// The size of each element that it writes.
     element_bytes: usize,
 }
 
-/// `Job` in `kernels.cu`.
+/// The struct of that name in `kernels.cu`.
 #[repr(C)]
-struct Argument {
+struct KernelArguments {
     into: u64,
     from: [u64; SOURCES_MAX],
     count: u64,
@@ -48,13 +48,13 @@ struct Argument {
 
 impl Kernels {
     /// Can wait for the whole GPU.
-    pub fn load(gpu: &Bound, data_type: DataType, op: ReduceOp) -> Result<Self, Error> {
+    pub fn load(gpu: &CurrentGpu, data_type: DataType, op: ReduceOp) -> Result<Self, Error> {
         let total = Accumulator::of(data_type, op);
         let reduce = [(c"reduce", total.lane.bytes())];
-        let [reduce] = Function::load(gpu, total.lane, op.combining(), reduce)?;
+        let [reduce] = LoadedKernel::load(gpu, total.lane, op.combining(), reduce)?;
         let conversions = [(c"widen", total.bytes()), (c"narrow", data_type.bytes())];
         let conversions = (op == ReduceOp::Avg)
-            .then(|| Function::load(gpu, data_type, op, conversions))
+            .then(|| LoadedKernel::load(gpu, data_type, op, conversions))
             .transpose()?;
         Ok(Self {
             reduce,
@@ -62,9 +62,9 @@ impl Kernels {
         })
     }
 
-    pub fn launch(&self, gpu: &Bound, stream: Stream, job: &Job) -> Result<(), Error> {
+    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream, pass: &KernelPass) -> Result<(), Error> {
         // SAFETY: the argument matches the kernel, and its spans last until their call ends.
-        self.with_parameters(job, |p| unsafe {
+        self.with_parameters(pass, |p| unsafe {
             let (grid, block, stream) = (p.gridDimX, p.blockDimX, stream.raw());
             Ok(gpu.driver().cuLaunchKernel(
                 p.func,
@@ -82,29 +82,29 @@ impl Kernels {
         })
     }
 
-    /// Lends out a description of the launch that would do `job`.
+    /// Lends out a description of the launch that would do `pass`.
     pub fn with_parameters<T>(
         &self,
-        job: &Job,
+        pass: &KernelPass,
         use_them: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> T,
     ) -> T {
-        let (function, ranks) = match (job.conversion, &self.conversions) {
+        let (function, ranks) = match (pass.conversion, &self.conversions) {
             (None, _) => (&self.reduce, 0),
             (Some(Conversion::Widen), Some([widen, _])) => (widen, 0),
             (Some(Conversion::Narrow(ranks)), Some([_, narrow])) => (narrow, ranks),
             (Some(_), None) => unreachable!("only an average converts"),
         };
-        let sources = job.sources();
-        let mut argument = Argument {
-            into: job.into.address as u64,
+        let sources = pass.sources();
+        let mut argument = KernelArguments {
+            into: pass.into.address as u64,
             from: std::array::from_fn(|index| sources.get(index).map_or(0, |&from| from as u64)),
-            count: (job.into.bytes / function.element_bytes) as u64,
+            count: (pass.into.bytes / function.element_bytes) as u64,
             sources: sources.len() as u32,
             ranks: ranks as u32,
         };
         let mut arguments = [(&raw mut argument).cast()];
         // One thread for each pack. Where packs do not fit, the threads loop.
-        let blocks = job
+        let blocks = pass
             .into
             .bytes
             .div_ceil(PACK_BYTES * THREADS_PER_BLOCK)
@@ -126,15 +126,15 @@ impl Kernels {
     }
 }
 
-impl Function {
+impl LoadedKernel {
     /// Compiles one module, and finds the named functions in it.
     fn load<const N: usize>(
-        gpu: &Bound,
+        gpu: &CurrentGpu,
         data_type: DataType,
         op: ReduceOp,
         wanted: [(&CStr, usize); N],
     ) -> Result<[Self; N], Error> {
-        let image = Compiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
+        let image = KernelCompiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
         let (driver, mut module) = (gpu.driver(), ptr::null_mut());
         // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
         unsafe { driver.cuModuleLoadData(&mut module, image.as_ptr().cast()) }?;
@@ -161,7 +161,7 @@ impl KernelCache {
     /// `quiesce` is called first if the kernels have to be loaded.
     pub fn get(
         &self,
-        gpu: &Bound,
+        gpu: &CurrentGpu,
         data_type: DataType,
         op: ReduceOp,
         quiesce: impl FnOnce() -> Result<(), Error>,

@@ -37,7 +37,7 @@ macro_rules! functions {
                 unsafe { Ok(Self { $($name: $crate::gpu::library::symbol(library, stringify!($name))?,)+ }) }
             }
 
-            $(pub unsafe fn $name(&self, $($argument: $type),*) -> $crate::gpu::library::Status {
+            $(pub unsafe fn $name(&self, $($argument: $type),*) -> $crate::gpu::library::ApiResult {
                 // SAFETY: the caller keeps the C function's contract.
                 match unsafe { (self.$name)($($argument),*) } {
                     0 => Ok(()),
@@ -49,7 +49,7 @@ macro_rules! functions {
 }
 pub(super) use functions;
 
-pub type Status = Result<(), Code>;
+pub type ApiResult = Result<(), Code>;
 
 /// A result other than success. It costs nothing until it is made an [`Error`], since some codes
 /// only mean "not yet".

@@ -9,11 +9,11 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUdeviceptr;
 
-use super::device::{Bound, Device, Owned, outwait};
+use super::device::{CurrentGpu, GpuContext, Owned, drain};
 use super::driver::Driver;
 use super::stream::{OwnStream, Stream};
 use crate::Error;
-use crate::span::Span;
+use crate::span::MemSpan;
 use crate::sync::lock;
 
 /// A buffer on a GPU, for programs that have no CUDA allocator of their own.
@@ -21,17 +21,17 @@ use crate::sync::lock;
 /// Making one and copying to or from it can wait for the whole GPU, and so for calls in flight.
 /// If it is dropped while there are any, it is freed when they have ended.
 pub struct DeviceMemory {
-    block: FreedWhenIdle<Block>,
+    block: FreedWhenIdle<GpuBlock>,
     stream: OwnStream,
 }
 
 impl DeviceMemory {
     /// Allocates `bytes` on the GPU with the given ordinal. The contents are undefined.
     pub fn new(device: usize, bytes: usize) -> Result<Self, Error> {
-        let gpu = Device::open(device)?.bind()?;
+        let gpu = GpuContext::open(device)?.bind()?;
         Ok(Self {
             stream: OwnStream::new(&gpu)?,
-            block: FreedWhenIdle::new(Block::new(&gpu, bytes)?),
+            block: FreedWhenIdle::new(GpuBlock::new(&gpu, bytes)?),
         })
     }
 
@@ -80,7 +80,7 @@ impl DeviceMemory {
         // The host's memory is only borrowed, so even a failure must outlast the copy.
         stream
             .synchronize(&gpu)
-            .inspect_err(|_| outwait(|| stream.is_idle(&gpu)))
+            .inspect_err(|_| drain(|| stream.is_idle(&gpu)))
     }
 }
 
@@ -115,24 +115,24 @@ impl<T: Send> Deref for FreedWhenIdle<T> {
 
 impl<T: Send> Drop for FreedWhenIdle<T> {
     fn drop(&mut self) {
-        let mut activity = lock(&ACTIVITY);
+        let mut deferred = lock(&DEFERRED);
         // SAFETY: the field is not used again.
-        (activity.unfreed).push(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));
-        activity.free_if_idle();
+        (deferred.unfreed).push(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));
+        deferred.free_if_idle();
     }
 }
 
-static ACTIVITY: Mutex<Activity> = Mutex::new(Activity {
+static DEFERRED: Mutex<DeferredFrees> = Mutex::new(DeferredFrees {
     busy_queues: 0,
     unfreed: Vec::new(),
 });
 
-struct Activity {
+struct DeferredFrees {
     busy_queues: usize,
     unfreed: Vec<Box<dyn Send>>,
 }
 
-impl Activity {
+impl DeferredFrees {
     fn free_if_idle(&mut self) {
         if self.busy_queues == 0 {
             self.unfreed.clear();
@@ -145,27 +145,27 @@ pub struct Busy(());
 
 impl Busy {
     pub fn new() -> Self {
-        lock(&ACTIVITY).busy_queues += 1;
+        lock(&DEFERRED).busy_queues += 1;
         Self(())
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut activity = lock(&ACTIVITY);
-        activity.busy_queues -= 1;
-        activity.free_if_idle();
+        let mut deferred = lock(&DEFERRED);
+        deferred.busy_queues -= 1;
+        deferred.free_if_idle();
     }
 }
 
 /// One allocation, aligned to at least 256 bytes.
-pub struct Block {
+pub struct GpuBlock {
     allocation: Owned<CUdeviceptr>,
     bytes: usize,
 }
 
-impl Block {
-    pub fn new(gpu: &Bound, bytes: usize) -> Result<Self, Error> {
+impl GpuBlock {
+    pub fn new(gpu: &CurrentGpu, bytes: usize) -> Result<Self, Error> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
@@ -182,22 +182,22 @@ impl Block {
 
 /// A communicator's scratch memory. It only grows; a graph keeps the block that it was built on.
 #[derive(Default)]
-pub struct Scratch(Option<Arc<Block>>);
+pub struct GpuScratch(Option<Arc<GpuBlock>>);
 
-impl Scratch {
-    pub fn holding(&self, bytes: usize) -> Option<Arc<Block>> {
+impl GpuScratch {
+    pub fn holding(&self, bytes: usize) -> Option<Arc<GpuBlock>> {
         self.0.clone().filter(|block| block.bytes >= bytes)
     }
 
     /// Work that uses the old block must have finished, unless it holds the block itself.
-    pub fn grow(&mut self, gpu: &Bound, bytes: usize) -> Result<Arc<Block>, Error> {
+    pub fn grow(&mut self, gpu: &CurrentGpu, bytes: usize) -> Result<Arc<GpuBlock>, Error> {
         let old_bytes = self.0.take().map_or(0, |block| block.bytes);
-        let block = Block::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
+        let block = GpuBlock::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
         Ok(self.0.insert(Arc::new(block)).clone())
     }
 }
 
-pub fn copy(gpu: &Bound, stream: Stream, from: usize, into: Span) -> Result<(), Error> {
+pub fn copy(gpu: &CurrentGpu, stream: Stream, from: usize, into: MemSpan) -> Result<(), Error> {
     let (from, bytes, into) = (from as u64, into.bytes, into.address as u64);
     // SAFETY: spans lie in buffers that last until their call ends.
     Ok(unsafe {

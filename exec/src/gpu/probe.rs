@@ -1,6 +1,6 @@
 //! What this machine has of the things that the GPU back ends need.
 
-use super::compiler::Compiler;
+use super::compiler::KernelCompiler;
 use super::device::describe;
 use super::driver::Driver;
 use super::nccl::Nccl;
@@ -48,7 +48,7 @@ fn devices() -> Result<String, Error> {
 }
 
 fn nvrtc() -> Result<String, Error> {
-    let compiler = Compiler::get()?;
+    let compiler = KernelCompiler::get()?;
     let (major, minor) = compiler.version()?;
     Ok(format!("{major}.{minor} ({})", compiler.path.display()))
 }

@@ -2,25 +2,25 @@
 
 use std::collections::VecDeque;
 
-use super::device::Bound;
+use super::device::CurrentGpu;
 use super::memory::Busy;
-use super::stream::{Event, Stream};
+use super::stream::{CudaEvent, Stream};
 use crate::Error;
-use crate::transport::Work;
+use crate::transport::WorkItem;
 
 /// Calls run on their callers' streams, but one after another, since they share scratch memory.
 #[derive(Default)]
-pub struct Queue {
+pub struct CallQueue {
     /// The end of each unfinished call, oldest first.
-    ends: VecDeque<Event>,
-    spare: Vec<Event>,
+    ends: VecDeque<CudaEvent>,
+    spare: Vec<CudaEvent>,
     /// The stream of a call that is being issued, or that failed half way.
     open: Option<Stream>,
     busy: Option<Busy>,
 }
 
-impl Queue {
-    pub fn begin(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+impl CallQueue {
+    pub fn begin(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
         self.open = Some(stream);
         self.busy.get_or_insert_with(Busy::new);
         self.ends
@@ -29,25 +29,30 @@ impl Queue {
     }
 
     /// Ends a call. One that was posted counts as finished only when it has passed its gate.
-    pub fn end_call(&mut self, gpu: &Bound, stream: Stream, work: &Work) -> Result<(), Error> {
+    pub fn end_call(
+        &mut self,
+        gpu: &CurrentGpu,
+        stream: Stream,
+        work: &WorkItem,
+    ) -> Result<(), Error> {
         if let Some((gate, call)) = work.gate {
             gate.hold(gpu, stream, call)?;
         }
         self.end(gpu, stream)
     }
 
-    pub fn end(&mut self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+    pub fn end(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
         if self.spare.is_empty() {
             self.unfinished(gpu)?;
         }
-        let end = self.spare.pop().map_or_else(|| Event::new(gpu), Ok)?;
+        let end = self.spare.pop().map_or_else(|| CudaEvent::new(gpu), Ok)?;
         end.record(gpu, stream)?;
         self.ends.push_back(end);
         self.open = None;
         Ok(())
     }
 
-    pub fn unfinished(&mut self, gpu: &Bound) -> Result<usize, Error> {
+    pub fn unfinished(&mut self, gpu: &CurrentGpu) -> Result<usize, Error> {
         while let Some(end) = self.ends.front()
             && end.is_reached(gpu)?
         {
@@ -60,7 +65,7 @@ impl Queue {
     }
 
     /// Whether the GPU has let go of the callers' buffers, even those of a call that failed.
-    pub fn is_dry(&mut self, gpu: &Bound) -> Result<bool, Error> {
+    pub fn is_drained(&mut self, gpu: &CurrentGpu) -> Result<bool, Error> {
         Ok(self.unfinished(gpu)? == 0
             && self.open.map_or(Ok(true), |stream| stream.is_idle(gpu))?)
     }

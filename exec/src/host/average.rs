@@ -5,17 +5,22 @@ use half::{bf16, f16};
 
 use super::kernels::for_type;
 use crate::average::{Accumulator, Conversion, SCALE};
-use crate::span::Span;
+use crate::span::MemSpan;
 use crate::{DataType, Element, ReduceOp};
 
 /// # Safety
 /// The spans must be valid, disjoint host memory that holds equally many elements.
-pub(super) unsafe fn convert(data_type: DataType, conversion: Conversion, from: Span, into: Span) {
+pub(super) unsafe fn convert(
+    data_type: DataType,
+    conversion: Conversion,
+    from: MemSpan,
+    into: MemSpan,
+) {
     // SAFETY: the caller's promise.
     unsafe { for_type!(data_type, convert_as(conversion, from, into)) }
 }
 
-unsafe fn convert_as<T: Averaged>(conversion: Conversion, from: Span, into: Span) {
+unsafe fn convert_as<T: Averaged>(conversion: Conversion, from: MemSpan, into: MemSpan) {
     const { assert!(size_of::<T::Total>() == Accumulator::of(T::DATA_TYPE, ReduceOp::Avg).bytes()) };
     // SAFETY: the caller's promise.
     unsafe {
@@ -26,7 +31,7 @@ unsafe fn convert_as<T: Averaged>(conversion: Conversion, from: Span, into: Span
     }
 }
 
-unsafe fn map<A, B>(from: Span, into: Span, function: impl Fn(A) -> B) {
+unsafe fn map<A, B>(from: MemSpan, into: MemSpan, function: impl Fn(A) -> B) {
     for index in 0..from.bytes / size_of::<A>() {
         // SAFETY: both elements lie inside their spans, and any bits are a number.
         unsafe {

@@ -12,22 +12,22 @@ use serde::{Deserialize, Serialize};
 
 use super::queue::QueuePair;
 use super::segment::Segment;
-use super::stream::Stream;
-use crate::control::{Group, Watch};
-use crate::join::{Meeting, listen_on};
+use super::tcp::TcpLink;
+use crate::bootstrap::{Connector, listen_on};
+use crate::control::{CallWaiter, CommGroup};
 use crate::{Backend, Error, sys};
 
 /// What a peer tries to read, to find out whether the kernel lets it.
 static PROBE: u64 = u64::from_le_bytes(*b"readable");
 
-pub(super) enum Link {
+pub(super) enum PeerLink {
     Own,
     Shared(QueuePair),
-    Tcp(Stream),
+    Tcp(TcpLink),
 }
 
 #[derive(Serialize, Deserialize)]
-struct Offer {
+struct PeerInfo {
     listener: Option<SocketAddr>,
     pid: u32,
     /// From the first rank of each node, the descriptor of the node's segment.
@@ -37,9 +37,9 @@ struct Offer {
 
 /// Returns the links by rank, and this node's segment if it has one.
 pub(super) fn connect(
-    group: &Group,
-    watch: &mut Watch,
-) -> Result<(Vec<Link>, Option<Arc<Segment>>), Error> {
+    group: &CommGroup,
+    waiter: &mut CallWaiter,
+) -> Result<(Vec<PeerLink>, Option<Arc<Segment>>), Error> {
     let me = group.rank();
     let (near, far): (Vec<Rank>, Vec<Rank>) =
         (0..group.size() as u32)
@@ -49,22 +49,22 @@ pub(super) fn connect(
                 Backend::Tcp => rank == me,
                 _ => group.place(rank) == group.place(me),
             });
-    let (ip, key) = group.door();
+    let (ip, key) = group.ip_and_key();
     let listener = (!far.is_empty()).then(|| listen_on(ip)).transpose()?;
     let file = (near.len() > 1 && near[0] == me).then(|| Segment::create(near.len()));
     let file = (file.transpose()).map_err(|error| Error::io("create shared memory", error))?;
-    let mine = Offer {
+    let mine = PeerInfo {
         listener: listener.as_ref().map(|(_, address)| *address),
         pid: std::process::id(),
         segment: file.as_ref().map(File::as_raw_fd),
         probe_address: &raw const PROBE as usize,
     };
-    let offers = group.allgather(&mine, watch)?;
+    let peers = group.allgather(&mine, waiter)?;
 
-    let segment = attach(&offers[near[0].index()], &near, me);
-    let segment = segment.map_err(|error| watch.blame_elsewhere(error))?;
-    let address = |&rank: &Rank| Some((rank, offers[rank.index()].listener?.into()));
-    let meeting = Meeting {
+    let segment = attach(&peers[near[0].index()], &near, me);
+    let segment = segment.map_err(|error| waiter.blame_elsewhere(error))?;
+    let address = |&rank: &Rank| Some((rank, peers[rank.index()].listener?.into()));
+    let connector = Connector {
         me,
         key,
         checks_user: false,
@@ -76,30 +76,30 @@ pub(super) fn connect(
         listener: listener.as_ref().map(|(socket, _)| socket),
         expect: far.iter().copied().filter(|&rank| rank > me).collect(),
     };
-    let sockets = meeting.hold(|missing| watch.check(Some(missing)).map(drop))?;
+    let sockets = connector.connect(|missing| waiter.check(Some(missing)).map(drop))?;
 
     // This also keeps the file open until every rank has mapped it.
-    let readable = near.iter().all(|rank| can_read(&offers[rank.index()]));
+    let readable = near.iter().all(|rank| can_read(&peers[rank.index()]));
     let direct = group
-        .allgather(&readable, watch)?
+        .allgather(&readable, waiter)?
         .into_iter()
         .all(|can| can);
 
-    let mut links = BTreeMap::from([(me, Link::Own)]);
+    let mut links = BTreeMap::from([(me, PeerLink::Own)]);
     for (rank, socket) in sockets {
-        let stream = Stream::new(socket).map_err(|error| Error::io("set up a link", error))?;
-        links.insert(rank, Link::Tcp(stream));
+        let stream = TcpLink::new(socket).map_err(|error| Error::io("set up a link", error))?;
+        links.insert(rank, PeerLink::Tcp(stream));
     }
     for (number, &rank) in near.iter().enumerate() {
         if let Some(segment) = segment.clone().filter(|_| rank != me) {
-            let pid = direct.then_some(offers[rank.index()].pid);
-            links.insert(rank, Link::Shared(QueuePair::new(segment, number, pid)));
+            let pid = direct.then_some(peers[rank.index()].pid);
+            links.insert(rank, PeerLink::Shared(QueuePair::new(segment, number, pid)));
         }
     }
     Ok((links.into_values().collect(), segment))
 }
 
-fn attach(owner: &Offer, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>, Error> {
+fn attach(owner: &PeerInfo, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>, Error> {
     let Some(descriptor) = owner.segment else {
         return Ok(None);
     };
@@ -116,7 +116,7 @@ fn attach(owner: &Offer, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>
 }
 
 /// Containers and Yama often forbid it.
-fn can_read(peer: &Offer) -> bool {
+fn can_read(peer: &PeerInfo) -> bool {
     let mut word = 0_u64;
     let into = (&raw mut word).cast();
     // SAFETY: `word` is writable for its size.

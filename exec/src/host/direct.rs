@@ -8,7 +8,7 @@
 use std::io;
 use std::time::Instant;
 
-use super::message::{Message, Progress, Terms};
+use super::message::{CallParams, HostMessage, IoStatus};
 use crate::sys;
 
 /// Below this, the system call costs more than it can save.
@@ -21,21 +21,21 @@ pub(super) const TRIAL_PERIOD: u32 = 64;
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// The receiving end, for one peer.
-pub(super) struct Reader {
+pub(super) struct DirectReader {
     pid: u32,
     /// Where data waits to be reduced in place.
     bounce: Vec<u8>,
-    pub queued: Pace,
-    direct: Pace,
+    pub queued: CopyTime,
+    direct: CopyTime,
 }
 
-impl Reader {
+impl DirectReader {
     pub fn new(pid: u32) -> Self {
         Self {
             pid,
             bounce: Vec::with_capacity(CHUNK_BYTES),
-            queued: Pace(f32::INFINITY),
-            direct: Pace(f32::INFINITY),
+            queued: CopyTime(f32::INFINITY),
+            direct: CopyTime(f32::INFINITY),
         }
     }
 
@@ -51,19 +51,19 @@ impl Reader {
     pub unsafe fn read(
         &mut self,
         address: usize,
-        message: &mut Message,
-        terms: &Terms,
-    ) -> io::Result<Progress> {
+        message: &mut HostMessage,
+        params: &CallParams,
+    ) -> io::Result<IoStatus> {
         let (began, bytes) = (Instant::now(), message.remaining().min(CHUNK_BYTES));
-        let landing = match message.operand == Some(message.data.address) {
+        let target = match message.operand == Some(message.data.address) {
             true => self.bounce.as_mut_ptr(),
             false => message.cursor(),
         };
-        // SAFETY: `landing` has room for `bytes`, and is equal to or disjoint from the destination.
+        // SAFETY: `target` has room for `bytes`, and is equal to or disjoint from the destination.
         let progress = unsafe {
-            sys::read_process(self.pid, address + message.moved, landing, bytes)?;
+            sys::read_process(self.pid, address + message.moved, target, bytes)?;
             match message.operand {
-                Some(_) => message.absorb(landing, bytes, terms),
+                Some(_) => message.absorb(target, bytes, params),
                 None => message.advance(bytes),
             }
         };
@@ -73,14 +73,14 @@ impl Reader {
 }
 
 /// Nanoseconds per byte, of late.
-pub(super) struct Pace(f32);
+pub(super) struct CopyTime(f32);
 
-impl Pace {
+impl CopyTime {
     /// Rises only by steps, since one slow copy may just have been interrupted.
     pub fn note(&mut self, began: Instant, bytes: usize) {
         if bytes >= SAMPLE_BYTES_MIN {
-            let pace = began.elapsed().as_nanos().max(1) as f32 / bytes as f32;
-            self.0 = pace.min(1.5 * self.0);
+            let time = began.elapsed().as_nanos().max(1) as f32 / bytes as f32;
+            self.0 = time.min(1.5 * self.0);
         }
     }
 }

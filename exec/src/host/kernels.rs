@@ -19,7 +19,7 @@ pub fn reduce<T: Element>(op: ReduceOp, left: &[T], right: &[T], into: &mut [T])
 
 /// Takes left, right, into and their length in bytes, a whole number of elements. Any two must be
 /// equal or disjoint. They need no alignment.
-pub(super) type Kernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
+pub(super) type HostKernel = unsafe fn(*const u8, *const u8, *mut u8, usize);
 
 macro_rules! for_type {
     ($data_type:expr, $function:ident($($argument:expr),*)) => {
@@ -42,7 +42,7 @@ macro_rules! for_type {
 }
 pub(super) use for_type;
 
-pub(super) fn kernel(data_type: DataType, op: ReduceOp) -> Kernel {
+pub(super) fn kernel(data_type: DataType, op: ReduceOp) -> HostKernel {
     for_type!(data_type, kernel_for(op))
 }
 
@@ -51,7 +51,7 @@ const PROD: u8 = 1;
 const MIN: u8 = 2;
 const MAX: u8 = 3;
 
-fn kernel_for<T: Number>(op: ReduceOp) -> Kernel {
+fn kernel_for<T: Number>(op: ReduceOp) -> HostKernel {
     match op {
         ReduceOp::Sum | ReduceOp::Avg => widest::<T, SUM>(),
         ReduceOp::Prod => widest::<T, PROD>(),
@@ -60,7 +60,7 @@ fn kernel_for<T: Number>(op: ReduceOp) -> Kernel {
     }
 }
 
-fn widest<T: Number, const OP: u8>() -> Kernel {
+fn widest<T: Number, const OP: u8>() -> HostKernel {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
         return match T::DATA_TYPE {
@@ -71,7 +71,7 @@ fn widest<T: Number, const OP: u8>() -> Kernel {
     portable::<T, OP>
 }
 
-/// A [`Kernel`]. Slices tell the compiler what cannot overlap, which it needs to vectorise.
+/// A [`HostKernel`]. Slices tell the compiler what cannot overlap, which it needs to vectorise.
 #[inline(always)]
 unsafe fn portable<T: Number, const OP: u8>(
     left: *const u8,

@@ -3,20 +3,20 @@
 
 use quadrille_schedule::{Motion, Rank, Transfer};
 
-use super::kernels::Kernel;
+use super::kernels::HostKernel;
 use crate::engine::Addresses;
 use crate::signature::Signature;
-use crate::span::Span;
+use crate::span::MemSpan;
 
 /// This rank's end of one message.
 #[derive(Clone, Copy)]
-pub(super) struct Message {
+pub(super) struct HostMessage {
     pub peer: Rank,
     pub sending: bool,
     /// Whether the header has come.
     pub opened: bool,
     /// What is sent, or where the result goes.
-    pub data: Span,
+    pub data: MemSpan,
     /// The address of what a received message is reduced with.
     pub operand: Option<usize>,
     /// The bytes of `data` that are dealt with.
@@ -24,33 +24,33 @@ pub(super) struct Message {
 }
 
 /// What all messages of a call share.
-pub(super) struct Terms {
+pub(super) struct CallParams {
     pub signature: Signature,
-    pub kernel: Kernel,
+    pub kernel: HostKernel,
     pub element_bytes: usize,
 }
 
 /// Precedes the data. The receiver accepts only the one that it would have written itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub(super) struct Header {
+pub(super) struct MessageHeader {
     pub bytes: u64,
     pub signature: Signature,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum IoStatus {
     Blocked,
     Moved,
     Done,
 }
 
-pub(super) enum Fault {
+pub(super) enum LinkError {
     Broken,
-    Unexpected(Header),
+    Unexpected(MessageHeader),
 }
 
-impl Message {
+impl HostMessage {
     #[inline]
     pub fn new(transfer: &Transfer, at: &Addresses) -> Self {
         let (data, operand) = match transfer.motion {
@@ -69,18 +69,20 @@ impl Message {
     }
 
     #[inline]
-    pub fn header(&self, terms: &Terms) -> Header {
-        Header {
+    pub fn header(&self, params: &CallParams) -> MessageHeader {
+        MessageHeader {
             bytes: self.data.bytes as u64,
-            signature: terms.signature,
+            signature: params.signature,
         }
     }
 
     /// Accepts the peer's header, or says what came instead.
     #[inline]
-    pub fn open(&mut self, theirs: Header, terms: &Terms) -> Result<(), Fault> {
-        self.opened = theirs == self.header(terms);
-        self.opened.then_some(()).ok_or(Fault::Unexpected(theirs))
+    pub fn open(&mut self, theirs: MessageHeader, params: &CallParams) -> Result<(), LinkError> {
+        self.opened = theirs == self.header(params);
+        self.opened
+            .then_some(())
+            .ok_or(LinkError::Unexpected(theirs))
     }
 
     #[inline]
@@ -95,12 +97,12 @@ impl Message {
     }
 
     #[inline]
-    pub fn advance(&mut self, bytes: usize) -> Progress {
+    pub fn advance(&mut self, bytes: usize) -> IoStatus {
         self.moved += bytes;
         if self.remaining() == 0 {
-            Progress::Done
+            IoStatus::Done
         } else {
-            Progress::Moved
+            IoStatus::Moved
         }
     }
 
@@ -110,14 +112,19 @@ impl Message {
     /// The message's memory must be valid, and `arrived` readable for `bytes`, which must not
     /// exceed what remains and must be whole elements if they are to be reduced.
     #[inline]
-    pub unsafe fn absorb(&mut self, arrived: *const u8, bytes: usize, terms: &Terms) -> Progress {
+    pub unsafe fn absorb(
+        &mut self,
+        arrived: *const u8,
+        bytes: usize,
+        params: &CallParams,
+    ) -> IoStatus {
         // SAFETY: the caller's promise. An empty buffer's address may be null, so it is not touched.
         unsafe {
             match self.operand {
                 _ if bytes == 0 => {}
                 None => arrived.copy_to_nonoverlapping(self.cursor(), bytes),
                 Some(start) => {
-                    (terms.kernel)((start + self.moved) as _, arrived, self.cursor(), bytes)
+                    (params.kernel)((start + self.moved) as _, arrived, self.cursor(), bytes)
                 }
             }
         }

@@ -8,7 +8,7 @@ mod kernels;
 mod message;
 mod queue;
 mod segment;
-mod stream;
+mod tcp;
 
 pub use kernels::reduce;
 
@@ -18,15 +18,15 @@ use std::{hint, ptr, thread};
 
 use quadrille_schedule::{Motion, Rank, Transfer};
 
-use self::connect::Link;
-use self::message::{Fault, Message, Progress, Terms};
+use self::connect::PeerLink;
+use self::message::{CallParams, HostMessage, IoStatus, LinkError};
 use self::segment::Segment;
 use crate::average::Conversion;
-use crate::control::{Group, Watch};
+use crate::control::{CallWaiter, CommGroup};
 use crate::engine::{self, Addresses, Stepper};
-use crate::span::Span;
+use crate::span::MemSpan;
 use crate::sys::Poller;
-use crate::transport::{Program, Transport, Work};
+use crate::transport::{CallProgram, Transport, WorkItem};
 use crate::{DataType, Error};
 
 /// Fruitless polls before a rank offers its processor to others: a few microseconds.
@@ -34,25 +34,25 @@ const SPINS: u32 = 128;
 /// How long a rank then keeps polling before it sleeps.
 const YIELDING: Duration = Duration::from_micros(500);
 /// The longest sleep, which bounds how late a failure or a missed wake-up is noticed.
-const NAP: Duration = Duration::from_millis(2);
+const SLEEP_MAX: Duration = Duration::from_millis(2);
 /// Shared memory cannot wake a rank that sleeps on sockets.
-const NAP_ON_BOTH: Duration = Duration::from_micros(100);
+const SLEEP_ON_BOTH_MAX: Duration = Duration::from_micros(100);
 
 pub(crate) struct HostTransport {
-    group: Group,
+    group: CommGroup,
     /// By rank.
     peers: Vec<Peer>,
     segment: Option<Arc<Segment>>,
     scratch: Vec<CacheLine>,
     /// The current round's messages that have not ended.
-    messages: Vec<Message>,
+    messages: Vec<HostMessage>,
     poller: Poller,
     /// Counts the passes over `messages`.
     pass: u64,
 }
 
 struct Peer {
-    link: Link,
+    link: PeerLink,
     /// The last pass in which a receive, and a send, was left unfinished. Later ones wait for it.
     busy: [u64; 2],
 }
@@ -61,8 +61,8 @@ struct Peer {
 struct CacheLine(#[expect(dead_code, reason = "reached by address")] [u8; 64]);
 
 impl HostTransport {
-    pub fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-        let (links, segment) = connect::connect(group, watch)?;
+    pub fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>, Error> {
+        let (links, segment) = connect::connect(group, waiter)?;
         let peers = links.into_iter().map(|link| Peer { link, busy: [0; 2] });
         Ok(Box::new(Self {
             group: group.clone(),
@@ -77,8 +77,8 @@ impl HostTransport {
 }
 
 impl Transport for HostTransport {
-    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error> {
-        let Program::Plan(plan) = work.program else {
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error> {
+        let CallProgram::Plan(plan) = work.program else {
             return Err(unsupported!("that needs the `nccl` back end"));
         };
         let accumulator = work.accumulator();
@@ -91,24 +91,25 @@ impl Transport for HostTransport {
         }
         let scratch = self.scratch.as_mut_ptr() as usize;
         let mut call = HostCall {
-            terms: Terms {
-                signature: watch.signature(),
+            params: CallParams {
+                signature: waiter.signature(),
                 kernel: kernels::kernel(accumulator.lane, work.op),
                 element_bytes: accumulator.bytes(),
             },
             data_type: work.data_type,
             transport: self,
-            watch,
+            waiter,
         };
         engine::step(plan, work, scratch, &mut call)
     }
 
     fn split(
         &mut self,
-        child: Option<(i32, &Group)>,
-        _: &mut Watch,
+        child: Option<(i32, &CommGroup)>,
+        _: &mut CallWaiter,
     ) -> Result<Option<Box<dyn Transport>>, Error> {
-        let open = |(_, group): (i32, &Group)| Self::open(group, &mut Watch::outside_call(group));
+        let open =
+            |(_, group): (i32, &CommGroup)| Self::open(group, &mut CallWaiter::outside_call(group));
         child.map(open).transpose()
     }
 
@@ -119,27 +120,27 @@ impl Transport for HostTransport {
     }
 }
 
-/// One call in progress. Its spans lie in the call's buffers, which [`Work`] promises are valid.
+/// One call in progress. Its spans lie in the call's buffers, which [`WorkItem`] promises are valid.
 struct HostCall<'a, 'w> {
     transport: &'a mut HostTransport,
-    watch: &'a mut Watch<'w>,
-    terms: Terms,
+    waiter: &'a mut CallWaiter<'w>,
+    params: CallParams,
     data_type: DataType,
 }
 
 impl Stepper for HostCall<'_, '_> {
     #[inline]
-    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
         // SAFETY: both spans are valid and of one length.
         unsafe { ptr::copy(from.address as _, into.address as *mut u8, into.bytes) };
         Ok(())
     }
 
     #[inline]
-    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
         let (left, right) = (left.address as _, right.address as _);
         // SAFETY: the spans are valid, of one length, and equal or disjoint.
-        unsafe { (self.terms.kernel)(left, right, into.address as _, into.bytes) };
+        unsafe { (self.params.kernel)(left, right, into.address as _, into.bytes) };
         Ok(())
     }
 
@@ -151,7 +152,7 @@ impl Stepper for HostCall<'_, '_> {
         for sending in [true, false] {
             for transfer in transfers {
                 if matches!(transfer.motion, Motion::Send(_)) == sending {
-                    messages.push(Message::new(transfer, at));
+                    messages.push(HostMessage::new(transfer, at));
                 }
             }
         }
@@ -166,12 +167,17 @@ impl Stepper for HostCall<'_, '_> {
                 polls += self.poll_cost();
                 hint::spin_loop();
             } else {
-                self.rest(&mut idle_since)?;
+                self.idle(&mut idle_since)?;
             }
         }
     }
 
-    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
+    fn convert(
+        &mut self,
+        conversion: Conversion,
+        from: MemSpan,
+        into: MemSpan,
+    ) -> Result<(), Error> {
         // SAFETY: the spans are valid and disjoint, and hold equally many elements.
         unsafe { average::convert(self.data_type, conversion, from, into) };
         Ok(())
@@ -199,22 +205,22 @@ impl HostCall<'_, '_> {
             // SAFETY: the message's memory is valid, and no other of the round writes what it touches.
             let progress = unsafe {
                 match (link, message.sending) {
-                    (Link::Shared(queues), true) => Ok(queues.send(message, &self.terms)),
-                    (Link::Shared(queues), false) => queues.receive(message, &self.terms),
-                    (Link::Tcp(stream), true) => stream.send(message, &self.terms),
-                    (Link::Tcp(stream), false) => stream.receive(message, &self.terms),
-                    (Link::Own, _) => unreachable!("a plan has no message to its own rank"),
+                    (PeerLink::Shared(queues), true) => Ok(queues.send(message, &self.params)),
+                    (PeerLink::Shared(queues), false) => queues.receive(message, &self.params),
+                    (PeerLink::Tcp(stream), true) => stream.send(message, &self.params),
+                    (PeerLink::Tcp(stream), false) => stream.receive(message, &self.params),
+                    (PeerLink::Own, _) => unreachable!("a plan has no message to its own rank"),
                 }
             };
             let progress = progress.unwrap_or_else(|fault| {
                 failed.get_or_insert((*message, fault));
-                Progress::Blocked
+                IoStatus::Blocked
             });
-            moved |= progress != Progress::Blocked;
-            if progress != Progress::Done {
+            moved |= progress != IoStatus::Blocked;
+            if progress != IoStatus::Done {
                 *busy = *pass;
             }
-            progress != Progress::Done
+            progress != IoStatus::Done
         });
         match failed {
             None => Ok(moved),
@@ -226,7 +232,7 @@ impl HostCall<'_, '_> {
     #[inline]
     fn poll_cost(&self) -> u32 {
         match self.transport.peers[self.awaited().index()].link {
-            Link::Tcp(_) => 8,
+            PeerLink::Tcp(_) => 8,
             _ => 1,
         }
     }
@@ -240,8 +246,8 @@ impl HostCall<'_, '_> {
     }
 
     #[cold]
-    fn rest(&mut self, idle_since: &mut Option<Duration>) -> Result<(), Error> {
-        let waited = self.watch.check(Some(self.awaited()))?;
+    fn idle(&mut self, idle_since: &mut Option<Duration>) -> Result<(), Error> {
+        let waited = self.waiter.check(Some(self.awaited()))?;
         if waited - *idle_since.get_or_insert(waited) < YIELDING {
             thread::yield_now();
             return Ok(());
@@ -252,19 +258,19 @@ impl HostCall<'_, '_> {
         for message in &transport.messages {
             let peer = &transport.peers[message.peer.index()];
             match &peer.link {
-                Link::Tcp(stream) => transport.poller.add(stream.socket(), message.sending),
+                PeerLink::Tcp(stream) => transport.poller.add(stream.socket(), message.sending),
                 _ => shared = transport.segment.clone(),
             }
         }
         match shared {
-            None => transport.poller.wait(NAP),
-            Some(_) if !transport.poller.is_empty() => transport.poller.wait(NAP_ON_BOTH),
+            None => transport.poller.wait(SLEEP_MAX),
+            Some(_) if !transport.poller.is_empty() => transport.poller.wait(SLEEP_ON_BOTH_MAX),
             Some(segment) => {
                 let sleeper = segment.prepare_to_sleep();
                 if self.pass()? {
                     *idle_since = None;
                 } else {
-                    sleeper.sleep(NAP);
+                    sleeper.sleep(SLEEP_MAX);
                 }
             }
         }
@@ -272,18 +278,18 @@ impl HostCall<'_, '_> {
     }
 
     #[cold]
-    fn explain(&mut self, message: &Message, fault: Fault) -> Error {
+    fn explain(&mut self, message: &HostMessage, fault: LinkError) -> Error {
         let group = &self.transport.group;
-        let (me, ours) = (group.in_job(group.rank()), self.terms.signature);
+        let (me, ours) = (group.in_job(group.rank()), self.params.signature);
         let peer = group.in_job(message.peer);
         match fault {
-            Fault::Broken => self.watch.link_down(message.peer),
-            Fault::Unexpected(header) if header.signature != ours => {
+            LinkError::Broken => self.waiter.link_down(message.peer),
+            LinkError::Unexpected(header) if header.signature != ours => {
                 ours.mismatch(header.signature, me).blaming(peer)
             }
-            Fault::Unexpected(header) => {
+            LinkError::Unexpected(header) => {
                 let [sent, expected] = [header.bytes, message.data.bytes as u64]
-                    .map(|bytes| bytes / self.terms.element_bytes as u64);
+                    .map(|bytes| bytes / self.params.element_bytes as u64);
                 Error::unequal_counts([peer, me], sent, expected)
             }
         }

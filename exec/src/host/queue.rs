@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::direct::{DIRECT_BYTES_MIN, Reader, TRIAL_PERIOD};
-use super::message::{Fault, Message, Progress, Terms};
+use super::direct::{DIRECT_BYTES_MIN, DirectReader, TRIAL_PERIOD};
+use super::message::{CallParams, HostMessage, IoStatus, LinkError};
 use super::segment::{CONTROL_BYTES, Control, INLINE_BYTES, SLOTS, Segment};
 
 /// Short fragments get the receiver going early, and long ones cost less to hand over.
@@ -21,7 +21,7 @@ const _: () = assert!(FRAGMENT_BYTES_MIN < DIRECT_BYTES_MIN);
 
 /// The slots and bulk bytes that have ever gone by.
 #[derive(Clone, Copy, Default)]
-struct Position {
+struct QueueOffset {
     slots: u64,
     bytes: u64,
 }
@@ -34,17 +34,17 @@ pub(super) struct QueuePair {
     outgoing: usize,
     incoming: usize,
     bulk_bytes: usize,
-    written: Position,
+    written: QueueOffset,
     /// What the peer had consumed when last looked at; looking costs a cache miss.
-    acknowledged: Position,
-    read: Position,
+    acknowledged: QueueOffset,
+    read: QueueOffset,
     /// What the peer has been told of `read`; telling costs a cache miss too.
-    published: Position,
+    published: QueueOffset,
     /// Present if the ranks may read each other's memory.
-    reader: Option<Reader>,
+    reader: Option<DirectReader>,
     large_messages_sent: u32,
     /// Whether the peer is reading the current message directly.
-    lending: bool,
+    is_being_read: bool,
 }
 
 impl QueuePair {
@@ -56,27 +56,27 @@ impl QueuePair {
             peer,
             outgoing,
             incoming,
-            written: Position::default(),
-            acknowledged: Position::default(),
-            read: Position::default(),
-            published: Position::default(),
-            reader: pid.map(Reader::new),
+            written: QueueOffset::default(),
+            acknowledged: QueueOffset::default(),
+            read: QueueOffset::default(),
+            published: QueueOffset::default(),
+            reader: pid.map(DirectReader::new),
             large_messages_sent: 0,
-            lending: false,
+            is_being_read: false,
         }
     }
 
     /// # Safety
     /// The message's memory must be valid until it is done, or until this rank has withdrawn.
     #[inline]
-    pub unsafe fn send(&mut self, message: &mut Message, terms: &Terms) -> Progress {
-        if self.lending {
-            self.look_back();
-            self.lending = self.acknowledged.slots != self.written.slots;
-            return if self.lending {
-                Progress::Blocked
+    pub unsafe fn send(&mut self, message: &mut HostMessage, params: &CallParams) -> IoStatus {
+        if self.is_being_read {
+            self.poll_consumed();
+            self.is_being_read = self.acknowledged.slots != self.written.slots;
+            return if self.is_being_read {
+                IoStatus::Blocked
             } else {
-                Progress::Done
+                IoStatus::Done
             };
         }
         let control = control(self.outgoing);
@@ -87,9 +87,9 @@ impl QueuePair {
         let mut next = self.written;
         let bulk = self.fragment(message, direct, &mut next);
         if !self.has_room(next) {
-            self.look_back();
+            self.poll_consumed();
             if !self.has_room(next) {
-                return Progress::Blocked;
+                return IoStatus::Blocked;
             }
         }
         let slot = &control.slots[self.written.slots as usize % SLOTS];
@@ -109,12 +109,12 @@ impl QueuePair {
                     .cast::<usize>()
                     .write(if direct { message.data.address } else { 0 });
             }
-            slot.header.get().write(message.header(terms));
+            slot.header.get().write(message.header(params));
         }
         slot.stamp.store(next.slots, Ordering::Release);
         self.segment.flags(self.peer).wake();
         self.written = next;
-        self.lending = direct;
+        self.is_being_read = direct;
         self.large_messages_sent = self.large_messages_sent.wrapping_add(large.into());
         message.advance(bytes)
     }
@@ -124,39 +124,39 @@ impl QueuePair {
     #[inline]
     pub unsafe fn receive(
         &mut self,
-        message: &mut Message,
-        terms: &Terms,
-    ) -> Result<Progress, Fault> {
+        message: &mut HostMessage,
+        params: &CallParams,
+    ) -> Result<IoStatus, LinkError> {
         let control = control(self.incoming);
         let slot = &control.slots[self.read.slots as usize % SLOTS];
         if slot.stamp.load(Ordering::Acquire) != self.read.slots + 1 {
-            return Ok(Progress::Blocked);
+            return Ok(IoStatus::Blocked);
         }
         let inline = slot.inline.get().cast::<u8>();
         // SAFETY: the stamp shows that the sender has filled the slot and its bulk bytes, and it
         // leaves them alone until they are consumed. The header shows that the lengths agree.
         let (progress, next) = unsafe {
-            message.open(slot.header.get().read(), terms)?;
-            let lent = match message.data.bytes {
+            message.open(slot.header.get().read(), params)?;
+            let remote = match message.data.bytes {
                 ..=INLINE_BYTES => 0,
                 _ => inline.cast::<usize>().read(),
             };
             let mut next = self.read;
-            let progress = match self.fragment(message, lent != 0, &mut next) {
-                None => message.absorb(inline, message.data.bytes, terms),
-                Some(_) if lent != 0 && message.moved > 0 => {
-                    self.read_directly(lent, message, terms)?
+            let progress = match self.fragment(message, remote != 0, &mut next) {
+                None => message.absorb(inline, message.data.bytes, params),
+                Some(_) if remote != 0 && message.moved > 0 => {
+                    self.read_directly(remote, message, params)?
                 }
                 Some((offset, bytes)) => {
                     let began = self.is_start_of_large(message).then(Instant::now);
-                    let progress = message.absorb((self.incoming + offset) as _, bytes, terms);
+                    let progress = message.absorb((self.incoming + offset) as _, bytes, params);
                     if let (Some(began), Some(reader)) = (began, &mut self.reader) {
                         reader.queued.note(began, bytes);
                     }
                     progress
                 }
             };
-            if lent != 0 && progress != Progress::Done {
+            if remote != 0 && progress != IoStatus::Done {
                 return Ok(progress);
             }
             (progress, next)
@@ -174,7 +174,7 @@ impl QueuePair {
 
     fn publish(&mut self) {
         let consumed = &control(self.incoming).consumed;
-        let quicker = self.reader.as_ref().is_some_and(Reader::is_quicker);
+        let quicker = self.reader.as_ref().is_some_and(DirectReader::is_quicker);
         consumed.prefers_direct.store(quicker, Ordering::Relaxed);
         consumed.bytes.store(self.read.bytes, Ordering::Release);
         consumed.slots.store(self.read.slots, Ordering::Release);
@@ -187,19 +187,19 @@ impl QueuePair {
     unsafe fn read_directly(
         &mut self,
         address: usize,
-        message: &mut Message,
-        terms: &Terms,
-    ) -> Result<Progress, Fault> {
-        let reader = self.reader.as_mut().ok_or(Fault::Broken)?;
+        message: &mut HostMessage,
+        params: &CallParams,
+    ) -> Result<IoStatus, LinkError> {
+        let reader = self.reader.as_mut().ok_or(LinkError::Broken)?;
         // SAFETY: the caller's promise.
-        match unsafe { reader.read(address, message, terms) } {
+        match unsafe { reader.read(address, message, params) } {
             Ok(progress) if !self.segment.flags(self.peer).has_withdrawn() => Ok(progress),
-            _ => Err(Fault::Broken),
+            _ => Err(LinkError::Broken),
         }
     }
 
     #[inline]
-    fn is_start_of_large(&self, message: &Message) -> bool {
+    fn is_start_of_large(&self, message: &HostMessage) -> bool {
         message.data.bytes >= DIRECT_BYTES_MIN && message.moved == 0 && self.reader.is_some()
     }
 
@@ -208,9 +208,9 @@ impl QueuePair {
     #[inline]
     fn fragment(
         &self,
-        message: &Message,
+        message: &HostMessage,
         direct: bool,
-        position: &mut Position,
+        position: &mut QueueOffset,
     ) -> Option<(usize, usize)> {
         position.slots += 1;
         if message.data.bytes <= INLINE_BYTES {
@@ -231,14 +231,14 @@ impl QueuePair {
     }
 
     #[inline]
-    fn has_room(&self, end: Position) -> bool {
+    fn has_room(&self, end: QueueOffset) -> bool {
         end.slots - self.acknowledged.slots <= SLOTS as u64
             && end.bytes - self.acknowledged.bytes <= self.bulk_bytes as u64
     }
 
-    fn look_back(&mut self) {
+    fn poll_consumed(&mut self) {
         let consumed = &control(self.outgoing).consumed;
-        self.acknowledged = Position {
+        self.acknowledged = QueueOffset {
             slots: consumed.slots.load(Ordering::Acquire),
             bytes: consumed.bytes.load(Ordering::Acquire),
         };

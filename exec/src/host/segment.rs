@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use memmap2::MmapRaw;
 
-use super::message::Header;
+use super::message::MessageHeader;
 use crate::sync::Registry;
 use crate::sys;
 
@@ -47,7 +47,7 @@ pub(super) struct Flags {
 #[repr(C)]
 pub(super) struct Control {
     pub consumed: Consumed,
-    pub slots: [Slot; SLOTS],
+    pub slots: [QueueSlot; SLOTS],
 }
 
 /// How far the receiver has got.
@@ -60,10 +60,10 @@ pub(super) struct Consumed {
 }
 
 #[repr(C, align(128))]
-pub(super) struct Slot {
+pub(super) struct QueueSlot {
     /// One more than the slot's position, once it is filled.
     pub stamp: AtomicU64,
-    pub header: UnsafeCell<Header>,
+    pub header: UnsafeCell<MessageHeader>,
     /// The data if it fits. Else the message's address if its rest is to be read directly, or 0.
     pub inline: UnsafeCell<[u8; INLINE_BYTES]>,
 }

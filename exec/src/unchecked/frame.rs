@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 use quadrille_schedule::{Counts, MeetingId, OpRef, Rank, Schedule, Slice};
 use quadrille_sim::Runtime;
 
-use super::crew::{Crew, Signal};
-use super::memory::{Region, within_limit};
+use super::memory::{SharedSlice, within_limit};
 use super::messages::Queues;
+use super::threads::{Signal, Threads};
 use crate::Error;
 
-pub(super) struct Frame {
+pub(super) struct CallFrame {
     /// A wait has no place if the user need not know of it.
-    pub crew: Arc<Crew<Option<Place>>>,
+    pub threads: Arc<Threads<Option<RunningOp>>>,
     pub schedule: Schedule,
     pub counts: Counts,
     /// For each rank of this schedule, its rank in the outermost one.
@@ -25,14 +25,14 @@ pub(super) struct Frame {
     /// For each collective that has not begun, the requests of those who have come, by group rank.
     pub arrivals: Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>,
     /// Each rank's input, output and scratch.
-    buffers: Vec<Vec<Region>>,
+    buffers: Vec<Vec<SharedSlice>>,
     unfinished: AtomicU32,
 }
 
 /// An operation of a running frame.
 #[derive(Clone)]
-pub(super) struct Place {
-    pub frame: Arc<Frame>,
+pub(super) struct RunningOp {
+    pub frame: Arc<CallFrame>,
     pub at: OpRef,
 }
 
@@ -41,14 +41,14 @@ pub(super) fn block_lengths(schedule: &Schedule, counts: &Counts) -> impl Fn(u64
     |index| Some(counts.get(index)? / u64::from(schedule.case().granule()))
 }
 
-impl Frame {
+impl CallFrame {
     /// `operands` are each rank's input and output.
     pub fn new(
-        crew: &Arc<Crew<Option<Place>>>,
+        threads: &Arc<Threads<Option<RunningOp>>>,
         schedule: &Schedule,
         counts: Counts,
         world_ranks: Vec<Rank>,
-        operands: &[[Region; 2]],
+        operands: &[[SharedSlice; 2]],
     ) -> Result<Self, Error> {
         let ranks = || (0..schedule.case().ranks()).map(Rank);
         let lens = |rank| {
@@ -61,15 +61,15 @@ impl Frame {
         for (rank, operands) in ranks().zip(operands) {
             let mut own = operands.to_vec();
             if schedule.spec().allows.writes_input && !schedule.case().input_is_writable(rank) {
-                own[0] = Region::holding(own[0].read());
+                own[0] = SharedSlice::holding(own[0].read());
             }
             for len in lens(rank).skip(operands.len()) {
-                own.push(Region::undefined(len)?);
+                own.push(SharedSlice::undefined(len)?);
             }
             buffers.push(own);
         }
         Ok(Self {
-            crew: crew.clone(),
+            threads: threads.clone(),
             schedule: schedule.clone(),
             counts,
             world_ranks,
@@ -81,18 +81,18 @@ impl Frame {
         })
     }
 
-    pub fn region(&self, rank: Rank, slice: Slice) -> Region {
+    pub fn region(&self, rank: Rank, slice: Slice) -> SharedSlice {
         if slice.is_empty() {
-            return Region::default();
+            return SharedSlice::default();
         }
         let shape = self.schedule.buffer_shape(rank, slice.buffer());
         let lengths = block_lengths(&self.schedule, &self.counts);
         self.buffers[rank.index()][slice.buffer().index()].slice(&shape, slice, &lengths)
     }
 
-    pub fn place(self: &Arc<Self>, at: OpRef) -> Place {
+    pub fn place(self: &Arc<Self>, at: OpRef) -> RunningOp {
         let frame = self.clone();
-        Place { frame, at }
+        RunningOp { frame, at }
     }
 
     /// Notes that a rank has finished, and says whether it was the last.
@@ -101,7 +101,7 @@ impl Frame {
     }
 }
 
-impl Place {
+impl RunningOp {
     /// Among the ranks of the outermost schedule.
     pub fn rank(&self) -> Rank {
         self.frame.world_ranks[self.at.rank.index()]

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use quadrille_schedule::{Action, Buffer, OpRef, Rank, SliceId};
 use quadrille_sim::Runtime;
 
-use super::crew::{Halt, Signal};
-use super::frame::Frame;
-use super::memory::Region;
-use super::messages::{End, Route};
-use super::{meeting, symptoms};
+use super::frame::CallFrame;
+use super::memory::SharedSlice;
+use super::messages::{PostedEnd, QueueKey};
+use super::threads::{Halted, Signal};
+use super::{collective, findings};
 
 /// Starts a rank's part in `frame`. At its end, the output is divided by `divisor`, if there is one.
-pub(super) fn start(frame: &Arc<Frame>, rank: Rank, finished: Signal, divisor: Option<u32>) {
-    let (crew, frame) = (&frame.crew, frame.clone());
-    crew.spawn(move || {
+pub(super) fn start(frame: &Arc<CallFrame>, rank: Rank, finished: Signal, divisor: Option<u32>) {
+    let (threads, frame) = (&frame.threads, frame.clone());
+    threads.spawn(move || {
         run_lanes(&frame, rank)?;
         if let Some(divisor) = divisor {
             let shape = frame.schedule.buffer_shape(rank, Buffer::OUTPUT);
@@ -25,53 +25,53 @@ pub(super) fn start(frame: &Arc<Frame>, rank: Rank, finished: Signal, divisor: O
             for at in frame.queues.undelivered() {
                 let what = "sent a message that nobody received";
                 frame
-                    .crew
-                    .report(symptoms::unmatched(&frame.place(at), what));
+                    .threads
+                    .report(findings::unmatched(&frame.place(at), what));
             }
         }
-        frame.crew.raise(&finished);
+        frame.threads.raise(&finished);
         Ok(())
     });
 }
 
-fn run_lanes(frame: &Arc<Frame>, rank: Rank) -> Result<(), Halt> {
+fn run_lanes(frame: &Arc<CallFrame>, rank: Rank) -> Result<(), Halted> {
     let program = frame.schedule.program(rank);
     let awaited = program.ops().iter().filter_map(|op| match op.action {
         Action::After(index) => Some((index?, Signal::default())),
         _ => None,
     });
-    let milestones = Arc::new(awaited.collect::<HashMap<_, _>>());
-    let new_lane = || Lane {
+    let ends = Arc::new(awaited.collect::<HashMap<_, _>>());
+    let new_lane = || LaneThread {
         frame: frame.clone(),
         rank,
-        milestones: milestones.clone(),
+        ends: ends.clone(),
         requests: BTreeMap::new(),
         issued: Vec::new(),
     };
     let start_other = |number| {
         let (lane, ended) = (new_lane(), Signal::default());
-        let (crew, signal) = (frame.crew.clone(), ended.clone());
-        (frame.crew).spawn(move || lane.run(number).map(|()| crew.raise(&signal)));
+        let (threads, signal) = (frame.threads.clone(), ended.clone());
+        (frame.threads).spawn(move || lane.run(number).map(|()| threads.raise(&signal)));
         ended
     };
     let others: Vec<_> = (1..program.lane_count()).map(start_other).collect();
     new_lane().run(0)?;
-    (others.iter()).try_for_each(|ended| frame.crew.wait(ended, None))
+    (others.iter()).try_for_each(|ended| frame.threads.wait(ended, None))
 }
 
-struct Lane {
-    frame: Arc<Frame>,
+struct LaneThread {
+    frame: Arc<CallFrame>,
     rank: Rank,
     /// The ends of the operations that another lane of this rank waits for.
-    milestones: Arc<HashMap<u32, Signal>>,
+    ends: Arc<HashMap<u32, Signal>>,
     /// Those not yet awaited, by the operation that posted them.
     requests: BTreeMap<u32, Signal>,
     /// Under NCCL's rules, the call or group of messages that must end before the next begins.
     issued: Vec<(u32, Signal)>,
 }
 
-impl Lane {
-    fn run(mut self, number: usize) -> Result<(), Halt> {
+impl LaneThread {
+    fn run(mut self, number: usize) -> Result<(), Halted> {
         let frame = self.frame.clone();
         let (program, mut in_group) = (frame.schedule.program(self.rank), false);
         for index in program.lane(number) {
@@ -91,22 +91,22 @@ impl Lane {
                 }
                 self.requests.insert(index, request);
             }
-            if let Some(milestone) = self.milestones.get(&index) {
-                frame.crew.raise(milestone);
+            if let Some(end) = self.ends.get(&index) {
+                frame.threads.raise(end);
             }
         }
         match self.requests.keys().next() {
             Some(&index) => {
                 let place = frame.place(self.at(index));
                 let what = "returned without awaiting a request";
-                Err(frame.crew.report(symptoms::unmatched(&place, what)))
+                Err(frame.threads.report(findings::unmatched(&place, what)))
             }
             None => Ok(()),
         }
     }
 
     /// If the operation posts a request, `request` is raised when that ends.
-    fn perform(&mut self, at: OpRef, action: Action, request: &Signal) -> Result<(), Halt> {
+    fn perform(&mut self, at: OpRef, action: Action, request: &Signal) -> Result<(), Halted> {
         let (frame, rank) = (&self.frame, self.rank);
         let (spec, program) = (frame.schedule.spec(), frame.schedule.program(rank));
         match action {
@@ -117,10 +117,10 @@ impl Lane {
             } => {
                 let (mut data, mut delivered) = (self.region(data), request.clone());
                 if spec.allows.needs_buffering || spec.is_imported() {
-                    (data, delivered) = (Region::holding(data.read()), Signal::default());
-                    frame.crew.raise(request);
+                    (data, delivered) = (SharedSlice::holding(data.read()), Signal::default());
+                    frame.threads.raise(request);
                 }
-                let end = End {
+                let end = PostedEnd {
                     at,
                     data,
                     with: None,
@@ -137,7 +137,7 @@ impl Lane {
             } => {
                 let (data, with) = (self.region(into), incoming.map(|_| self.region(with)));
                 let delivered = request.clone();
-                let end = End {
+                let end = PostedEnd {
                     at,
                     data,
                     with,
@@ -147,7 +147,7 @@ impl Lane {
             }
             Action::Join(join) => {
                 if let Some((inner, requests, divisor)) =
-                    meeting::arrive(frame, rank, join, request.clone())
+                    collective::arrive(frame, rank, join, request.clone())
                 {
                     for (request, member) in requests.into_iter().zip(0..) {
                         start(&inner, Rank(member), request, divisor);
@@ -164,8 +164,8 @@ impl Lane {
             Action::Copy { from, into } => self.store(at, into, from, None)?,
             Action::Reduce { left, right, into } => self.store(at, into, left, Some(right))?,
             Action::After(index) => {
-                let milestone = index.map(|index| self.milestones[&index].clone());
-                self.wait(at.index, &milestone.unwrap_or_default())?;
+                let end = index.map(|index| self.ends[&index].clone());
+                self.wait(at.index, &end.unwrap_or_default())?;
             }
             Action::AwaitRoom { context, peer } => {
                 let depth = spec.queue_depth.unwrap_or(u32::MAX);
@@ -182,10 +182,12 @@ impl Lane {
                 // Inside a sub-collective, the inputs are no longer one rank's each.
                 let wrong = frame.runtime.map_or(0, |_| data.count_unexpected(ranks));
                 if wrong > 0 {
-                    (frame.crew).report(symptoms::unexpected(&frame.place(at), wrong, ranks));
+                    (frame.threads).report(findings::unexpected(&frame.place(at), wrong, ranks));
                 }
             }
-            Action::Reject => return Err(frame.crew.report(symptoms::invalid(&frame.place(at)))),
+            Action::Reject => {
+                return Err(frame.threads.report(findings::invalid(&frame.place(at))));
+            }
         }
         Ok(())
     }
@@ -196,19 +198,19 @@ impl Lane {
         into: SliceId,
         first: SliceId,
         second: Option<SliceId>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Halted> {
         let (into, second) = (self.region(into), second.map(|id| self.region(id)));
         (into.store(&self.region(first), second.as_ref())).map_err(|len| {
-            let fault = symptoms::unequal_operands(&self.frame.place(at), [len, into.len()]);
-            self.frame.crew.report(fault)
+            let fault = findings::unequal_operands(&self.frame.place(at), [len, into.len()]);
+            self.frame.threads.report(fault)
         })
     }
 
-    fn wait(&self, index: u32, signal: &Signal) -> Result<(), Halt> {
-        (self.frame.crew).wait(signal, Some(self.frame.place(self.at(index))))
+    fn wait(&self, index: u32, signal: &Signal) -> Result<(), Halted> {
+        (self.frame.threads).wait(signal, Some(self.frame.place(self.at(index))))
     }
 
-    fn region(&self, id: SliceId) -> Region {
+    fn region(&self, id: SliceId) -> SharedSlice {
         self.frame.region(self.rank, self.frame.schedule.slice(id))
     }
 
@@ -219,23 +221,23 @@ impl Lane {
 }
 
 /// Whichever end of a message is posted second moves the data.
-fn post(frame: &Arc<Frame>, route: Route, sends: bool, end: End) {
-    let Some((send, receive)) = frame.queues.post(route, sends, end) else {
+fn post(frame: &Arc<CallFrame>, key: QueueKey, sends: bool, end: PostedEnd) {
+    let Some((send, receive)) = frame.queues.post(key, sends, end) else {
         return;
     };
     match receive.data.store(&send.data, receive.with.as_ref()) {
         Ok(()) => [send, receive]
             .iter()
-            .for_each(|end| frame.crew.raise(&end.delivered)),
+            .for_each(|end| frame.threads.raise(&end.delivered)),
         Err(len) if len != send.data.len() => {
             let lens = [len, receive.data.len()];
             frame
-                .crew
-                .report(symptoms::unequal_operands(&frame.place(receive.at), lens));
+                .threads
+                .report(findings::unequal_operands(&frame.place(receive.at), lens));
         }
         Err(_) => {
             let ends = [send, receive].map(|end| (frame.place(end.at), end.data.len()));
-            frame.crew.report(symptoms::unequal_ends(&ends));
+            frame.threads.report(findings::unequal_ends(&ends));
         }
     }
 }

@@ -13,31 +13,31 @@ const ELEMENTS_MAX: u64 = 1 << 29;
 
 /// An element.
 #[derive(Clone, Copy)]
-pub(super) struct Cell {
+pub(super) struct TaggedValue {
     value: f32,
     /// The sum of the marks of the ranks that contributed to it, which is what `expect` is about.
-    marks: u32,
+    tags: u32,
 }
 
-impl Add for Cell {
+impl Add for TaggedValue {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
         Self {
             value: self.value + other.value,
-            marks: self.marks.wrapping_add(other.marks),
+            tags: self.tags.wrapping_add(other.tags),
         }
     }
 }
 
-fn mark(rank: Rank) -> u32 {
+fn tag(rank: Rank) -> u32 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(rank) as u32 | 1
 }
 
 /// A run of elements in a buffer.
 #[derive(Clone, Default)]
-pub(super) struct Region {
-    buffer: Arc<Mutex<Vec<Cell>>>,
+pub(super) struct SharedSlice {
+    buffer: Arc<Mutex<Vec<TaggedValue>>>,
     range: Range<usize>,
 }
 
@@ -49,16 +49,16 @@ pub(super) fn within_limit(elements: Option<u64>) -> Result<usize, Error> {
     Ok(len as usize)
 }
 
-impl Region {
+impl SharedSlice {
     pub fn undefined(len: Option<u64>) -> Result<Self, Error> {
-        let (value, marks) = (f32::NAN, 0);
+        let (value, tags) = (f32::NAN, 0);
         Ok(Self::holding(vec![
-            Cell { value, marks };
+            TaggedValue { value, tags };
             within_limit(len)?
         ]))
     }
 
-    pub fn holding(cells: Vec<Cell>) -> Self {
+    pub fn holding(cells: Vec<TaggedValue>) -> Self {
         Self {
             range: 0..cells.len(),
             buffer: Arc::new(Mutex::new(cells)),
@@ -81,7 +81,7 @@ impl Region {
         self.range.len()
     }
 
-    pub fn read(&self) -> Vec<Cell> {
+    pub fn read(&self) -> Vec<TaggedValue> {
         self.update(|cells| cells.to_vec())
     }
 
@@ -104,27 +104,27 @@ impl Region {
     }
 
     pub fn contribute(&self, rank: Rank, values: &[f32]) {
-        let marks = mark(rank);
+        let tags = tag(rank);
         self.update(|cells| {
             for (cell, &value) in cells.iter_mut().zip(values) {
-                *cell = Cell { value, marks };
+                *cell = TaggedValue { value, tags };
             }
         });
     }
 
     pub fn divide(&self, divisor: u32) {
-        let divide = |cell: &mut Cell| cell.value /= divisor as f32;
+        let divide = |cell: &mut TaggedValue| cell.value /= divisor as f32;
         self.update(|cells| cells.iter_mut().for_each(divide));
     }
 
     /// The elements that do not hold one contribution from each of `contributors`.
     pub fn count_unexpected(&self, contributors: &Members) -> usize {
-        let marks = contributors.iter().map(mark).fold(0, u32::wrapping_add);
-        let is_wrong = |cell: &&Cell| cell.marks != marks || cell.value.is_nan();
+        let tags = contributors.iter().map(tag).fold(0, u32::wrapping_add);
+        let is_wrong = |cell: &&TaggedValue| cell.tags != tags || cell.value.is_nan();
         self.update(|cells| cells.iter().filter(is_wrong).count())
     }
 
-    fn update<T>(&self, update: impl FnOnce(&mut [Cell]) -> T) -> T {
+    fn update<T>(&self, update: impl FnOnce(&mut [TaggedValue]) -> T) -> T {
         update(&mut self.buffer.lock().unwrap()[self.range.clone()])
     }
 }

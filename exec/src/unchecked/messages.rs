@@ -5,35 +5,40 @@ use std::sync::Mutex;
 
 use quadrille_schedule::{ContextId, OpRef, Rank};
 
-use super::crew::Signal;
-use super::memory::Region;
+use super::memory::SharedSlice;
+use super::threads::Signal;
 
 /// A context, a sender and a receiver.
-pub(super) type Route = (ContextId, Rank, Rank);
+pub(super) type QueueKey = (ContextId, Rank, Rank);
 
 #[derive(Default)]
-pub(super) struct Queues(Mutex<BTreeMap<Route, Queue>>);
+pub(super) struct Queues(Mutex<BTreeMap<QueueKey, UnmatchedEnds>>);
 
 /// Ends that wait for their other end.
 #[derive(Default)]
-struct Queue {
-    sends: VecDeque<End>,
-    receives: VecDeque<End>,
+struct UnmatchedEnds {
+    sends: VecDeque<PostedEnd>,
+    receives: VecDeque<PostedEnd>,
 }
 
-pub(super) struct End {
+pub(super) struct PostedEnd {
     pub at: OpRef,
-    pub data: Region,
+    pub data: SharedSlice,
     /// What a receive adds to the message.
-    pub with: Option<Region>,
+    pub with: Option<SharedSlice>,
     pub delivered: Signal,
 }
 
 impl Queues {
     /// Posts one end. If the other is there, returns the send and the receive.
-    pub fn post(&self, route: Route, sends: bool, end: End) -> Option<(End, End)> {
+    pub fn post(
+        &self,
+        key: QueueKey,
+        sends: bool,
+        end: PostedEnd,
+    ) -> Option<(PostedEnd, PostedEnd)> {
         let mut queues = self.0.lock().unwrap();
-        let queue = queues.entry(route).or_default();
+        let queue = queues.entry(key).or_default();
         match sends {
             true => queue.sends.push_back(end),
             false => queue.receives.push_back(end),
@@ -45,9 +50,9 @@ impl Queues {
     }
 
     /// If the route holds `depth` messages, the delivery that makes room for another.
-    pub fn room(&self, route: Route, depth: u32) -> Option<Signal> {
+    pub fn room(&self, key: QueueKey, depth: u32) -> Option<Signal> {
         let queues = self.0.lock().unwrap();
-        let sends = &queues.get(&route)?.sends;
+        let sends = &queues.get(&key)?.sends;
         let oldest = sends.get(sends.len().checked_sub(depth as usize)?)?;
         Some(oldest.delivered.clone())
     }

@@ -47,9 +47,9 @@ const size_t narrow_bytes[] = {sizeof(Element), sizeof(Total)};
 #endif
 
 // Backwards, since nothing may depend on the order of threads.
-void run_grid(void (*kernel)(Job), unsigned blocks, unsigned threads, const Job *job) {
+void run_grid(void (*kernel)(KernelArguments), unsigned blocks, unsigned threads, const KernelArguments *args) {
     gridDim.x = blocks;
     blockDim.x = threads;
     for (blockIdx.x = blocks; blockIdx.x--;)
-        for (threadIdx.x = threads; threadIdx.x--;) kernel(*job);
+        for (threadIdx.x = threads; threadIdx.x--;) kernel(*args);
 }

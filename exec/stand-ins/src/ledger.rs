@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, Once};
 use crate::rules::{broken, lock, require};
 
 /// An opaque pointer as callers see it. None is ever given out twice.
-pub type Handle = usize;
+pub type RawHandle = usize;
 
-type Entry = (&'static str, Arc<dyn Any + Send + Sync>);
+type LiveHandle = (&'static str, Arc<dyn Any + Send + Sync>);
 
-static LIVE: Mutex<BTreeMap<Handle, Entry>> = Mutex::new(BTreeMap::new());
+static LIVE: Mutex<BTreeMap<RawHandle, LiveHandle>> = Mutex::new(BTreeMap::new());
 
-pub fn add<T: Any + Send + Sync>(object: Arc<T>) -> Handle {
+pub fn add<T: Any + Send + Sync>(object: Arc<T>) -> RawHandle {
     static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
     static AUDIT: Once = Once::new();
     // SAFETY: `audit` is a plain function that stays loaded until it has run.
@@ -24,14 +24,14 @@ pub fn add<T: Any + Send + Sync>(object: Arc<T>) -> Handle {
     handle
 }
 
-pub fn get<T: Any + Send + Sync>(handle: Handle) -> Arc<T> {
+pub fn get<T: Any + Send + Sync>(handle: RawHandle) -> Arc<T> {
     let object = lock(&LIVE).get(&handle).map(|entry| entry.1.clone());
     object
         .and_then(|object| object.downcast().ok())
         .unwrap_or_else(|| broken(format!("{handle:#x} is not a live {}", noun::<T>())))
 }
 
-pub fn remove<T: Any + Send + Sync>(handle: Handle) -> Arc<T> {
+pub fn remove<T: Any + Send + Sync>(handle: RawHandle) -> Arc<T> {
     let object = get(handle);
     lock(&LIVE).remove(&handle);
     object

@@ -8,8 +8,8 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
-use crate::ledger::{self, Handle};
-use crate::rules::{Out, Outcome, broken, entry_points, put, require};
+use crate::ledger::{self, RawHandle};
+use crate::rules::{ApiStatus, Out, broken, entry_points, put, require};
 
 const INVALID_OPTION: c_int = 5;
 const COMPILATION: c_int = 6;
@@ -28,15 +28,15 @@ const FLAGS: [&str; 7] = [
     "-fsanitize-undefined-trap-on-error",
 ];
 
-struct Program {
+struct FakeProgram {
     source: String,
     /// What `cuModuleLoadData` takes, or the compiler's complaints.
     built: OnceLock<Result<String, String>>,
 }
 
 /// The product of the last compilation, if it is of the kind that `prefix` marks.
-fn image(program: Handle, prefix: &str) -> String {
-    match ledger::get::<Program>(program).built.get() {
+fn image(program: RawHandle, prefix: &str) -> String {
+    match ledger::get::<FakeProgram>(program).built.get() {
         Some(Ok(image)) if image.starts_with(prefix) => format!("{image}\0"),
         _ => broken(format!(
             "the program has not been compiled for a `{prefix}` target"
@@ -44,14 +44,14 @@ fn image(program: Handle, prefix: &str) -> String {
     }
 }
 
-fn log(program: Handle) -> String {
-    let built = ledger::get::<Program>(program).built.get().cloned();
+fn log(program: RawHandle) -> String {
+    let built = ledger::get::<FakeProgram>(program).built.get().cloned();
     built.and_then(Result::err).unwrap_or_default() + "\0"
 }
 
 /// # Safety
 /// `into` has room for `text`.
-unsafe fn copy_out(into: *mut c_char, text: &str) -> Outcome {
+unsafe fn copy_out(into: *mut c_char, text: &str) -> ApiStatus {
     // SAFETY: as the caller promises.
     unsafe { into.copy_from(text.as_ptr().cast(), text.len()) };
     Ok(())
@@ -98,7 +98,7 @@ entry_points! {
     }
 
     fn nvrtcCreateProgram(
-        program: Out<Handle>,
+        program: Out<RawHandle>,
         source: *const c_char,
         _name: *const c_char,
         header_count: c_int,
@@ -108,15 +108,15 @@ entry_points! {
         require!(header_count == 0, "headers are not supported");
         // SAFETY: the caller gives a C string.
         let source = unsafe { CStr::from_ptr(source) }.to_string_lossy().into_owned();
-        put(program, ledger::add(Arc::new(Program { source, built: OnceLock::new() })))
+        put(program, ledger::add(Arc::new(FakeProgram { source, built: OnceLock::new() })))
     }
 
-    fn nvrtcCompileProgram(program: Handle, count: c_int, options: *const *const c_char) {
+    fn nvrtcCompileProgram(program: RawHandle, count: c_int, options: *const *const c_char) {
         require!(count == 1, "the only option supported is the architecture");
         // SAFETY: the caller gives one C string.
         let option = unsafe { CStr::from_ptr(*options) }.to_string_lossy();
         let target = option.strip_prefix("--gpu-architecture=").ok_or(INVALID_OPTION)?;
-        let program = ledger::get::<Program>(program);
+        let program = ledger::get::<FakeProgram>(program);
         let built = program.built.get_or_init(|| match compile(&program.source) {
             Ok(object) => Ok(format!("{target} {}", object.display())),
             Err(error) => Err(error.to_string()),
@@ -124,35 +124,35 @@ entry_points! {
         if built.is_ok() { Ok(()) } else { Err(COMPILATION) }
     }
 
-    fn nvrtcGetCUBINSize(program: Handle, size: Out<usize>) {
+    fn nvrtcGetCUBINSize(program: RawHandle, size: Out<usize>) {
         put(size, image(program, "sm_").len())
     }
 
-    fn nvrtcGetCUBIN(program: Handle, cubin: *mut c_char) {
+    fn nvrtcGetCUBIN(program: RawHandle, cubin: *mut c_char) {
         // SAFETY: the caller has asked for the size.
         unsafe { copy_out(cubin, &image(program, "sm_")) }
     }
 
-    fn nvrtcGetPTXSize(program: Handle, size: Out<usize>) {
+    fn nvrtcGetPTXSize(program: RawHandle, size: Out<usize>) {
         put(size, image(program, "compute_").len())
     }
 
-    fn nvrtcGetPTX(program: Handle, ptx: *mut c_char) {
+    fn nvrtcGetPTX(program: RawHandle, ptx: *mut c_char) {
         // SAFETY: the caller has asked for the size.
         unsafe { copy_out(ptx, &image(program, "compute_")) }
     }
 
-    fn nvrtcGetProgramLogSize(program: Handle, size: Out<usize>) {
+    fn nvrtcGetProgramLogSize(program: RawHandle, size: Out<usize>) {
         put(size, log(program).len())
     }
 
-    fn nvrtcGetProgramLog(program: Handle, text: *mut c_char) {
+    fn nvrtcGetProgramLog(program: RawHandle, text: *mut c_char) {
         // SAFETY: the caller has asked for the size.
         unsafe { copy_out(text, &log(program)) }
     }
 
-    fn nvrtcDestroyProgram(program: &mut Handle) {
-        ledger::remove::<Program>(std::mem::take(program));
+    fn nvrtcDestroyProgram(program: &mut RawHandle) {
+        ledger::remove::<FakeProgram>(std::mem::take(program));
         Ok(())
     }
 }

@@ -44,11 +44,11 @@ macro_rules! entry_points {
 }
 pub(crate) use entry_points;
 
-pub type Outcome = Result<(), c_int>;
+pub type ApiStatus = Result<(), c_int>;
 
 /// Runs one call. One that gives something back does so even when it is made to fail, since its
 /// caller could not try again.
-pub fn enter(call: &'static str, body: impl FnOnce() -> Outcome) -> c_int {
+pub fn enter(call: &'static str, body: impl FnOnce() -> ApiStatus) -> c_int {
     let verbs = ["Destroy", "Free", "Release", "Unload", "Abort", "Pop"];
     let outcome = if verbs.iter().any(|verb| call.contains(verb)) {
         body().and(fault(call))
@@ -61,13 +61,13 @@ pub fn enter(call: &'static str, body: impl FnOnce() -> Outcome) -> c_int {
 /// An output argument. The null pointer becomes `None`.
 pub type Out<'a, T> = Option<&'a mut T>;
 
-pub fn put<T>(out: Out<T>, value: T) -> Outcome {
+pub fn put<T>(out: Out<T>, value: T) -> ApiStatus {
     *out.unwrap_or_else(|| broken("an output argument is null")) = value;
     Ok(())
 }
 
 /// Counts one use of `call`, and fails it if it is the one that `STAND_IN_FAULT` names.
-pub fn fault(call: &'static str) -> Outcome {
+pub fn fault(call: &'static str) -> ApiStatus {
     static USES: LazyLock<Mutex<HashMap<&str, u64>>> = LazyLock::new(Mutex::default);
     static RANK: LazyLock<String> = LazyLock::new(|| env::var("RANK").unwrap_or("0".into()));
     static FAULT: LazyLock<Option<(String, u64, c_int)>> = LazyLock::new(|| {

@@ -130,7 +130,7 @@ fn graphs_survive_growing_scratch_and_a_full_cache() {
 }
 
 #[test]
-fn all_ranks_of_a_call_on_one_card_are_one_graph() {
+fn all_ranks_of_a_call_on_one_gpu_are_one_graph() {
     job::processes(Backend::Cuda, 1, || {
         job::threads(&job::options(Backend::Cuda), 6, |mut comm| {
             let mut memory = upload(&comm, &[1; 9]);

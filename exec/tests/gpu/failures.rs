@@ -60,7 +60,7 @@ fn likewise_with_graphs_in_flight() {
 }
 
 #[test]
-fn likewise_on_one_card() {
+fn likewise_on_one_gpu() {
     absentee_on(Backend::Cuda, false);
 }
 
@@ -229,7 +229,7 @@ fn nor_does_a_message_whose_ends_disagree() {
 }
 
 #[test]
-fn one_card_sees_unequal_messages_by_itself() {
+fn one_gpu_sees_unequal_messages_by_itself() {
     job::ranks(&job::options(Backend::Cuda), 2, |mut comm| {
         let (count, mut memory) = (8 + u64::from(comm.rank().0), upload(&comm, &[0; 9]));
         let error = comm

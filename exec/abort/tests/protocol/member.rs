@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quadrille_abort::{
-    Action, Agreement, Decision, Event, Failure, Message, Monitor, Status, Timer, View,
+    Agreement, JobFailure, Monitor, MonitorAction, MonitorEvent, MonitorMessage, MonitorTimer,
+    RankStatus, ShrinkDecision, ShrinkView,
 };
 use quadrille_schedule::Rank;
 
@@ -19,7 +20,7 @@ pub struct Member {
     flaw: Option<Flaw>,
     pub phase: Phase,
     /// That of its latest job.
-    pub view: View,
+    pub view: ShrinkView,
     /// `None` once the caller has seen the job fail.
     monitor: Option<Monitor<()>>,
     pub is_stalled: bool,
@@ -34,7 +35,7 @@ pub struct Member {
     /// Ranks that have proposed to go on without it.
     rivals: BTreeSet<Rank>,
     /// Whether each is due.
-    pub timers: BTreeMap<Timer, bool>,
+    pub timers: BTreeMap<MonitorTimer, bool>,
     pub deadline: Option<bool>,
 }
 
@@ -52,8 +53,8 @@ pub enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Note {
-    Job(View, JobNote),
-    Proposal(View),
+    Job(ShrinkView, JobNote),
+    Proposal(ShrinkView),
     Goodbye,
     /// The end of a broken link.
     End,
@@ -65,9 +66,9 @@ pub enum Note {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum JobNote {
-    Monitor(Message<()>),
+    Monitor(MonitorMessage<()>),
     Probe,
-    Answer(Status),
+    Answer(RankStatus),
     Hello,
 }
 
@@ -76,7 +77,7 @@ pub enum Input<N> {
     Note(Rank, N),
     /// Only the caller runs.
     Poll,
-    Expire(Timer),
+    Expire(MonitorTimer),
     /// So much time passes that timers, or with `true` the deadline, may be found to have run out.
     Ripen(bool),
     Error,
@@ -89,7 +90,7 @@ pub enum Input<N> {
 pub struct Effects {
     pub sent: Vec<(Rank, Note)>,
     /// Each with whether it is of the first job.
-    pub failures: Vec<(Failure<()>, bool)>,
+    pub failures: Vec<(JobFailure<()>, bool)>,
 }
 
 impl Member {
@@ -99,7 +100,7 @@ impl Member {
             ranks,
             flaw,
             phase: Phase::BeforeCall,
-            view: View::default(),
+            view: ShrinkView::default(),
             monitor: Some(Monitor::new(me, (0..ranks).map(Rank))),
             is_stalled: false,
             awaited: BTreeSet::from([Rank((me.0 + ranks - 1) % ranks)]),
@@ -122,16 +123,16 @@ impl Member {
             Input::Poll => {}
             Input::Expire(timer) => {
                 self.timers.remove(&timer);
-                self.raise(Event::Expired(timer), &mut effects);
+                self.raise(MonitorEvent::Expired(timer), &mut effects);
             }
             Input::Ripen(true) if self.flaw == Some(Flaw::NoDeadline) => self.deadline = None,
             Input::Ripen(true) => self.deadline = self.deadline.map(|_| true),
             Input::Ripen(false) => self.timers.values_mut().for_each(|due| *due = true),
             Input::Error => {
                 let (culprit, detail) = (self.me, ());
-                self.raise(Event::Fault { culprit, detail }, &mut effects);
+                self.raise(MonitorEvent::Fault { culprit, detail }, &mut effects);
             }
-            Input::DataLinkDown(peer) => self.raise(Event::LinkDown(peer), &mut effects),
+            Input::DataLinkDown(peer) => self.raise(MonitorEvent::LinkDown(peer), &mut effects),
             Input::Stall(is_stalled) => self.is_stalled = is_stalled,
             Input::Crash => self.vanish(),
         }
@@ -148,7 +149,9 @@ impl Member {
         let monitor = &self.monitor;
         self.timers.retain(|&timer, _| {
             let mut after = monitor.clone();
-            after.as_mut().map(|it| it.step(Event::Expired(timer)));
+            after
+                .as_mut()
+                .map(|it| it.step(MonitorEvent::Expired(timer)));
             after != *monitor
         });
         effects
@@ -188,8 +191,8 @@ impl Member {
             _ if self.ignores(&note) => {}
             Note::Token => self.awaited.clear(),
             Note::Job(view, note) if view == self.view => match note {
-                JobNote::Monitor(message) => self.raise(Event::Received(message), effects),
-                JobNote::Answer(status) => self.raise(Event::Answer(from, status), effects),
+                JobNote::Monitor(message) => self.raise(MonitorEvent::Received(message), effects),
+                JobNote::Answer(status) => self.raise(MonitorEvent::Answer(from, status), effects),
                 JobNote::Probe => self.tell(from, JobNote::Answer(self.status()), effects),
                 JobNote::Hello => drop(self.awaited.remove(&from)),
             },
@@ -201,21 +204,21 @@ impl Member {
                     true => self.left.insert(from),
                     false => self.lost.insert(from),
                 };
-                self.raise(Event::LinkDown(from), effects);
+                self.raise(MonitorEvent::LinkDown(from), effects);
             }
         }
     }
 
-    fn status(&self) -> Status {
+    fn status(&self) -> RankStatus {
         let is_waiting = matches!(self.phase, Phase::Calling | Phase::Opening);
-        Status {
+        RankStatus {
             awaited: Vec::from_iter(self.awaited.first().copied().filter(|_| is_waiting)),
             calls_begun: u64::from(self.view.round == 0 && self.phase != Phase::BeforeCall),
         }
     }
 
-    fn raise(&mut self, event: Event<()>, effects: &mut Effects) {
-        let is_hearsay = matches!(event, Event::Received(Message::Suspect { accused, .. }) if accused != self.me);
+    fn raise(&mut self, event: MonitorEvent<()>, effects: &mut Effects) {
+        let is_hearsay = matches!(event, MonitorEvent::Received(MonitorMessage::Suspect { accused, .. }) if accused != self.me);
         if !self.is_healthy() || is_hearsay && self.flaw == Some(Flaw::NoRelay) {
             return;
         }
@@ -223,9 +226,11 @@ impl Member {
         let (actions, failure) = (monitor.step(event), monitor.failure().cloned());
         for action in actions {
             match action {
-                Action::Send(to, message) => self.tell(to, JobNote::Monitor(message), effects),
-                Action::Probe(to) => self.tell(to, JobNote::Probe, effects),
-                Action::StartTimer(timer) => drop(self.timers.insert(timer, false)),
+                MonitorAction::Send(to, message) => {
+                    self.tell(to, JobNote::Monitor(message), effects)
+                }
+                MonitorAction::Probe(to) => self.tell(to, JobNote::Probe, effects),
+                MonitorAction::StartTimer(timer) => drop(self.timers.insert(timer, false)),
             }
         }
         if let Some(failure) = failure {
@@ -255,7 +260,7 @@ impl Member {
                 self.voters
                     .retain(|rank| !self.view.excluded.contains(rank));
                 if self.deadline.is_none() && self.flaw != Some(Flaw::NoCompletion) {
-                    self.raise(Event::Completed, effects);
+                    self.raise(MonitorEvent::Completed, effects);
                 }
                 (self.phase, self.deadline) = (Phase::Idle, None);
             }
@@ -266,7 +271,7 @@ impl Member {
             }
             Phase::Calling | Phase::Opening if is_late || self.deadline.is_none() => {
                 self.deadline = None;
-                return self.raise(Event::Deadline(self.status().awaited), effects);
+                return self.raise(MonitorEvent::Deadline(self.status().awaited), effects);
             }
             Phase::Calling | Phase::Opening | Phase::Idle => return,
         }
@@ -276,8 +281,8 @@ impl Member {
     fn begin_shrink(&mut self, effects: &mut Effects) {
         let failure = self.monitor.take().unwrap().failure().cloned().unwrap();
         let scapegoat = (self.flaw == Some(Flaw::Scapegoat)).then_some(failure.culprit);
-        let casualty = failure.casualty().or(scapegoat);
-        if self.phase == Phase::Opening && casualty.is_none() {
+        let lost_rank = failure.lost_rank().or(scapegoat);
+        if self.phase == Phase::Opening && lost_rank.is_none() {
             return self.leave(effects);
         }
         let members = (0..self.ranks).map(Rank).collect();
@@ -286,7 +291,7 @@ impl Member {
             failed.round += Flaw::CONVERSATION;
         }
         let mut agreement = Agreement::new(self.me, members, &self.voters, failed);
-        casualty.inspect(|&rank| agreement.exclude(rank));
+        lost_rank.inspect(|&rank| agreement.exclude(rank));
         self.phase = Phase::Agreeing(agreement);
         self.awaited.clear();
     }
@@ -316,8 +321,8 @@ impl Member {
         self.announce(&mut agreement, effects);
         match agreement.decision() {
             None => self.phase = Phase::Agreeing(agreement),
-            Some(Decision::Excluded | Decision::NoQuorum) => self.leave(effects),
-            Some(Decision::Survivors(survivors, view)) => self.open(survivors, view, effects),
+            Some(ShrinkDecision::Excluded | ShrinkDecision::NoQuorum) => self.leave(effects),
+            Some(ShrinkDecision::Survivors(survivors, view)) => self.open(survivors, view, effects),
         }
     }
 
@@ -328,14 +333,14 @@ impl Member {
         if let Some((view, failure)) = news.withdrawal
             && self.flaw != Some(Flaw::NoWithdrawal)
         {
-            let abort = JobNote::Monitor(Message::Abort(failure));
+            let abort = JobNote::Monitor(MonitorMessage::Abort(failure));
             self.tell_others(&Note::Job(view, abort), effects);
         }
         self.tell_others(&Note::Proposal(news.proposal), effects);
         self.deadline = Some(false);
     }
 
-    fn open(&mut self, survivors: Vec<Rank>, view: View, effects: &mut Effects) {
+    fn open(&mut self, survivors: Vec<Rank>, view: ShrinkView, effects: &mut Effects) {
         self.monitor = Some(Monitor::new(self.me, survivors.iter().copied()));
         self.awaited = BTreeSet::from_iter(survivors.into_iter().filter(|&rank| rank != self.me));
         (self.phase, self.view, self.deadline) = (Phase::Opening, view, Some(false));

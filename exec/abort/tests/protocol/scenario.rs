@@ -1,7 +1,7 @@
 //! What can go wrong, and what must hold all the same.
 
 use itertools::Itertools;
-use quadrille_abort::{Cause, Failure, View};
+use quadrille_abort::{FailureCause, JobFailure, ShrinkView};
 use quadrille_schedule::Rank;
 
 use crate::member::{Member, Phase};
@@ -104,25 +104,25 @@ fn sure_survivors(struck: &[Fault], ranks: usize) -> Vec<usize> {
 pub fn judge_blame(
     struck: &[Fault],
     ranks: usize,
-    failure: &Failure<()>,
+    failure: &JobFailure<()>,
     is_first_job: bool,
 ) -> Result<(), Violation> {
     let (culprit, witness) = (failure.culprit.index(), failure.witness.index());
     let is_right = match (struck, &failure.cause) {
-        (_, Cause::Deadlock) => false,
+        (_, FailureCause::Deadlock) => false,
         (&[only], cause) if is_first_job => match (only, cause) {
-            (Fault::Cut(a, b) | Fault::DataCut(a, b), Cause::Cut) => {
+            (Fault::Cut(a, b) | Fault::DataCut(a, b), FailureCause::Cut) => {
                 (culprit, witness) == (a.max(b), a.min(b))
             }
-            (Fault::Error(rank), Cause::Reported(()))
-            | (Fault::Crash(rank), Cause::Died)
-            | (Fault::Freeze(rank), Cause::Frozen)
-            | (Fault::Stall(rank), Cause::Absent) => rank == culprit,
+            (Fault::Error(rank), FailureCause::Reported(()))
+            | (Fault::Crash(rank), FailureCause::Died)
+            | (Fault::Freeze(rank), FailureCause::Frozen)
+            | (Fault::Stall(rank), FailureCause::Absent) => rank == culprit,
             _ => false,
         },
-        (_, Cause::Reported(())) => struck.contains(&Fault::Error(culprit)),
+        (_, FailureCause::Reported(())) => struck.contains(&Fault::Error(culprit)),
         // A rank that finds no quorum withdraws in its own name.
-        (_, Cause::Absent) if culprit == witness && !is_first_job => {
+        (_, FailureCause::Absent) if culprit == witness && !is_first_job => {
             !sure_survivors(struck, ranks).contains(&culprit)
         }
         _ => struck.iter().any(|fault| fault.may_cost(culprit)),
@@ -146,7 +146,7 @@ pub fn judge_end(struck: &[Fault], members: &[Option<&Member>]) -> Result<(), Vi
     }
     for (rank, member) in members.iter().enumerate() {
         let is_gone = member.is_some_and(|member| member.phase == Phase::Gone);
-        let is_out = |view: &&View| view.excluded.contains(&Rank(rank as u32));
+        let is_out = |view: &&ShrinkView| view.excluded.contains(&Rank(rank as u32));
         if survivors.contains(&rank) && (is_gone || finishers.iter().any(is_out)) {
             return Err(Violation::LostRank);
         }

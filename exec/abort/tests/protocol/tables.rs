@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 
 use indexmap::IndexSet;
-use quadrille_abort::Failure;
+use quadrille_abort::JobFailure;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::member::{Input, Member, Note};
@@ -31,7 +31,7 @@ pub struct Tables {
 pub struct Step {
     pub member: Id,
     pub sent: Vec<(usize, Id)>,
-    pub failures: Vec<(Failure<()>, bool)>,
+    pub failures: Vec<(JobFailure<()>, bool)>,
 }
 
 impl<T> Default for Table<T> {

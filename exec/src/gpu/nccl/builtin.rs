@@ -7,25 +7,25 @@ use std::ffi::{c_int, c_void};
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
 use quadrille_schedule::{Collective, Counts, Memory, Motion, Plan, Rank, Region, Step, Transfer};
 
-use super::comm::Comm;
+use super::comm::NcclComm;
 use crate::call::CollectiveCall;
-use crate::control::Watch;
+use crate::control::CallWaiter;
 use crate::gpu::stream::Stream;
-use crate::transport::{Work, simple_plan};
+use crate::transport::{WorkItem, simple_plan};
 use crate::{DataType, Error, ReduceOp};
 
 pub enum Builtin {
-    Call(Call),
+    Call(NcclCall),
     /// Only NCCL 2.28 and later have a function for this, which is itself one group of sends and
     /// receives.
     Exchange(Plan),
     /// An average that NCCL's own could get wrong. The plan widens the elements, and its one
     /// round is this sum.
-    Widened(Plan, Call),
+    Widened(Plan, NcclCall),
 }
 
 /// One call of an NCCL collective.
-pub struct Call {
+pub struct NcclCall {
     collective: Collective,
     count: usize,
     data_type: ncclDataType_t,
@@ -36,7 +36,7 @@ pub struct Call {
 }
 
 impl Builtin {
-    pub fn new(call: &CollectiveCall, me: Rank, work: &Work) -> Result<Self, Error> {
+    pub fn new(call: &CollectiveCall, me: Rank, work: &WorkItem) -> Result<Self, Error> {
         let (collective, root) = (call.collective, call.root);
         let unknown = || unsupported!("NCCL has no {collective}");
         let Counts::Uniform(count) = call.counts else {
@@ -86,7 +86,7 @@ impl Builtin {
             ReduceOp::Min => ncclRedOp_t::ncclMin,
             ReduceOp::Max => ncclRedOp_t::ncclMax,
         };
-        let call = Call {
+        let call = NcclCall {
             collective,
             count,
             data_type,
@@ -107,14 +107,14 @@ impl Builtin {
     }
 }
 
-impl Call {
+impl NcclCall {
     /// A barrier reduces the byte at `scratch`, which also stands in for a buffer that a rank lacks.
     pub fn issue(
         &self,
-        comm: &Comm,
+        comm: &NcclComm,
         [input, output, scratch]: [usize; 3],
         stream: Stream,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<(), Error> {
         let (count, data_type, op, root) = (self.count, self.data_type, self.op, self.root);
         if count == 0 {
@@ -129,7 +129,7 @@ impl Call {
         let (from, into) = (from as *const c_void, into as *mut c_void);
         let (nccl, raw, stream) = (comm.nccl, comm.raw(), stream.raw().cast());
         // SAFETY: the buffers have the collective's sizes, and last until the call ends.
-        comm.group(watch, || unsafe {
+        comm.group(waiter, || unsafe {
             match self.collective {
                 Collective::Reduce => {
                     nccl.ncclReduce(from, into, count, data_type, op, root, raw, stream)

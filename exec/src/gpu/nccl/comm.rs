@@ -13,11 +13,11 @@ use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclDataType_t, ncclResult_t, nccl
 
 use super::api::{Functions, Nccl, explain, non_blocking};
 use crate::Error;
-use crate::control::Watch;
-use crate::gpu::device::Device;
-use crate::gpu::library::{Code, Status};
+use crate::control::CallWaiter;
+use crate::gpu::device::GpuContext;
+use crate::gpu::library::{ApiResult, Code};
 use crate::gpu::stream::Stream;
-use crate::span::Span;
+use crate::span::MemSpan;
 
 const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
 
@@ -25,22 +25,22 @@ const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
 /// call of many rounds would hold up every later one.
 const EAGER: Duration = Duration::from_millis(1);
 
-/// It must end in [`Comm::abort`] or [`Comm::destroy`].
-pub struct Comm {
+/// It must end in [`NcclComm::abort`] or [`NcclComm::destroy`].
+pub struct NcclComm {
     pub nccl: &'static Functions,
     /// NCCL writes a child's handle from a thread of its own, so the place must not move.
     slot: Arc<AtomicPtr<ncclComm>>,
     /// The parent's slot, until the split that makes this communicator has ended.
-    born_of: Option<Arc<AtomicPtr<ncclComm>>>,
+    parent_slot: Option<Arc<AtomicPtr<ncclComm>>>,
 }
 
-impl Comm {
+impl NcclComm {
     /// A place for a communicator, so that one whose creation fails can still be aborted.
     pub fn empty(nccl: &'static Nccl) -> Self {
         Self {
             nccl: &nccl.functions,
             slot: Arc::default(),
-            born_of: None,
+            parent_slot: None,
         }
     }
 
@@ -54,7 +54,7 @@ impl Comm {
         id: [u8; 128],
         rank: u32,
         size: usize,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<(), Error> {
         let id = ncclUniqueId {
             internal: id.map(|byte| c_char::from_ne_bytes([byte])),
@@ -65,7 +65,7 @@ impl Comm {
             self.nccl
                 .ncclCommInitRankConfig(slot, size, id, rank, &mut non_blocking())
         };
-        self.finish("ncclCommInitRankConfig", started, watch)
+        self.finish("ncclCommInitRankConfig", started, waiter)
     }
 
     /// Makes `child`, which stays empty without a colour. Nothing may be in flight on `self`.
@@ -74,32 +74,36 @@ impl Comm {
         child: &mut Self,
         color: Option<i32>,
         key: i32,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<(), Error> {
-        child.born_of = Some(self.slot.clone());
+        child.parent_slot = Some(self.slot.clone());
         let (color, slot) = (color.unwrap_or(-1), child.slot.as_ptr());
         // SAFETY: the slot lasts until the split has ended or the parent has been aborted.
         let started = unsafe {
             self.nccl
                 .ncclCommSplit(self.raw(), color, key, slot, ptr::null_mut())
         };
-        self.finish("ncclCommSplit", started, watch)?;
-        child.born_of = None;
+        self.finish("ncclCommSplit", started, waiter)?;
+        child.parent_slot = None;
         Ok(())
     }
 
     /// Issues one group, and returns when its kernel is on the stream.
-    pub fn group(&self, watch: &mut Watch, calls: impl FnOnce() -> Status) -> Result<(), Error> {
+    pub fn group(
+        &self,
+        waiter: &mut CallWaiter,
+        calls: impl FnOnce() -> ApiResult,
+    ) -> Result<(), Error> {
         // SAFETY: the group is closed on the thread that opened it, whatever happens inside.
         let ended = unsafe {
             self.nccl.ncclGroupStart()?;
             let called = begun(calls());
             called.and(self.nccl.ncclGroupEnd())
         };
-        self.finish("ncclGroupEnd", ended, watch)
+        self.finish("ncclGroupEnd", ended, waiter)
     }
 
-    pub fn send_or_recv(&self, sends: bool, data: Span, peer: u32, stream: Stream) -> Status {
+    pub fn send_or_recv(&self, sends: bool, data: MemSpan, peer: u32, stream: Stream) -> ApiResult {
         let (at, count, bytes) = (data.address, data.bytes, ncclDataType_t::ncclUint8);
         let (nccl, peer, comm, stream) =
             (self.nccl, peer as c_int, self.raw(), stream.raw().cast());
@@ -114,23 +118,28 @@ impl Comm {
 
     /// Waits for a call that has been started. A split says "success" while it is still in
     /// progress, so the state is polled whatever the call returned.
-    fn finish(&self, call: &'static str, started: Status, watch: &mut Watch) -> Result<(), Error> {
+    fn finish(
+        &self,
+        call: &'static str,
+        started: ApiResult,
+        waiter: &mut CallWaiter,
+    ) -> Result<(), Error> {
         let (mut state, began) = (begun(started), Instant::now());
         while state.is_ok() {
             match self.state(call) {
                 Ok(()) => return Ok(()),
                 Err(code) if code.code == IN_PROGRESS && began.elapsed() < EAGER => {
-                    watch.check(None).map(|_| thread::yield_now())?
+                    waiter.check(None).map(|_| thread::yield_now())?
                 }
-                Err(code) if code.code == IN_PROGRESS => watch.pause(None)?,
+                Err(code) if code.code == IN_PROGRESS => waiter.pause(None)?,
                 failed => state = failed,
             }
         }
-        state.map_err(|code| attribute(code, watch))
+        state.map_err(|code| attribute(code, waiter))
     }
 
     /// The asynchronous error, which is put down to `call`.
-    pub fn state(&self, call: &'static str) -> Status {
+    pub fn state(&self, call: &'static str) -> ApiResult {
         let mut code: c_int = 0;
         if !self.raw().is_null() {
             // SAFETY: the communicator is alive, and the result is an enum of this size.
@@ -158,7 +167,7 @@ impl Comm {
         }
     }
 
-    pub fn finalize(&self, watch: &mut Watch) -> Result<(), Error> {
+    pub fn finalize(&self, waiter: &mut CallWaiter) -> Result<(), Error> {
         if self.raw().is_null() {
             return Ok(());
         }
@@ -166,32 +175,34 @@ impl Comm {
         self.finish(
             "ncclCommFinalize",
             unsafe { self.nccl.ncclCommFinalize(self.raw()) },
-            watch,
+            waiter,
         )
     }
 
     /// Frees finalized communicators. Each can wait for its peers on this host to do the same.
-    pub fn destroy(comms: Vec<Self>, device: &Arc<Device>) -> Vec<JoinHandle<()>> {
+    pub fn destroy(comms: Vec<Self>, device: &Arc<GpuContext>) -> Vec<JoinHandle<()>> {
         Self::end(comms, device, Functions::ncclCommDestroy)
     }
 
     /// Stops communicators' kernels and frees them. An abort waits for the communicator's own
     /// kernels, which can be queued behind another's, so all are aborted at once.
-    pub fn abort(comms: Vec<Self>, device: &Arc<Device>) -> Vec<JoinHandle<()>> {
+    pub fn abort(comms: Vec<Self>, device: &Arc<GpuContext>) -> Vec<JoinHandle<()>> {
         Self::end(comms, device, Functions::ncclCommAbort)
     }
 
     fn end(
         comms: Vec<Self>,
-        device: &Arc<Device>,
-        end: unsafe fn(&Functions, ncclComm_t) -> Status,
+        device: &Arc<GpuContext>,
+        end: unsafe fn(&Functions, ncclComm_t) -> ApiResult,
     ) -> Vec<JoinHandle<()>> {
-        let (unborn, born): (Vec<_>, Vec<_>) =
-            comms.into_iter().partition(|comm| comm.born_of.is_some());
+        let (partial, complete): (Vec<_>, Vec<_>) = comms
+            .into_iter()
+            .partition(|comm| comm.parent_slot.is_some());
         let spawn = |comm: Self| {
             // A half-made child has a handle only once its parent has ended.
             let is_this = |slot: &Arc<_>| Arc::ptr_eq(slot, &comm.slot);
-            let children = (unborn.iter()).filter(|it| it.born_of.as_ref().is_some_and(is_this));
+            let children =
+                (partial.iter()).filter(|it| it.parent_slot.as_ref().is_some_and(is_this));
             let mut slots = vec![comm.slot.clone()];
             slots.extend(children.map(|child| child.slot.clone()));
             let (nccl, device) = (comm.nccl, device.clone());
@@ -209,11 +220,15 @@ impl Comm {
                     }
                 })
         };
-        born.into_iter().map(spawn).filter_map(Result::ok).collect()
+        complete
+            .into_iter()
+            .map(spawn)
+            .filter_map(Result::ok)
+            .collect()
     }
 }
 
-fn begun(status: Status) -> Status {
+fn begun(status: ApiResult) -> ApiResult {
     match status {
         Err(code) if code.code == IN_PROGRESS => Ok(()),
         other => other,
@@ -221,11 +236,11 @@ fn begun(status: Status) -> Status {
 }
 
 /// Some codes are what a rank sees when the fault is a peer's.
-pub fn attribute(code: Code, watch: &mut Watch) -> Error {
+pub fn attribute(code: Code, waiter: &mut CallWaiter) -> Error {
     const SYSTEM: c_int = ncclResult_t::ncclSystemError as c_int;
     const REMOTE: c_int = ncclResult_t::ncclRemoteError as c_int;
     match code.code {
-        SYSTEM | REMOTE => watch.blame_elsewhere(code.into()),
+        SYSTEM | REMOTE => waiter.blame_elsewhere(code.into()),
         _ => code.into(),
     }
 }

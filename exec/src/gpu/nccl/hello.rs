@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::api::Nccl;
 use crate::Error;
-use crate::control::{Group, Watch};
-use crate::gpu::device::Device;
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::device::GpuContext;
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
@@ -22,10 +22,10 @@ struct Hello {
 /// Returns the id of a new communicator. NCCL's own errors for ranks that cannot work together name
 /// neither the ranks nor the cure, so those are looked for here.
 pub fn agree(
-    group: &Group,
+    group: &CommGroup,
     nccl: &Nccl,
-    device: &Device,
-    watch: &mut Watch,
+    device: &GpuContext,
+    waiter: &mut CallWaiter,
 ) -> Result<[u8; 128], Error> {
     let may_share = env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value != "0");
     let hello = Hello {
@@ -35,7 +35,7 @@ pub fn agree(
             .then(|| nccl.unique_id())
             .transpose()?,
     };
-    let hellos = group.allgather(&hello, watch)?;
+    let hellos = group.allgather(&hello, waiter)?;
     let (first, mut places) = (&hellos[0], HashMap::new());
     for (rank, Hello { version, place, .. }) in group.members().iter().zip(&hellos) {
         if *version != first.version {

@@ -2,25 +2,25 @@
 
 use quadrille_schedule::{Motion, Plan, Step, Transfer};
 
-use super::builtin::Call;
-use super::family::Family;
-use super::network::Network;
+use super::builtin::NcclCall;
+use super::comm_set::CommSet;
+use super::comm_tree::CommTree;
 use crate::Error;
 use crate::average::Conversion;
-use crate::control::Watch;
+use crate::control::CallWaiter;
 use crate::engine::{self, Addresses, Stepper};
-use crate::gpu::device::Bound;
-use crate::gpu::job::Job;
+use crate::gpu::device::CurrentGpu;
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::copy;
+use crate::gpu::pass::KernelPass;
 use crate::gpu::stream::Stream;
-use crate::span::Span;
-use crate::transport::Work;
+use crate::span::MemSpan;
+use crate::transport::WorkItem;
 
 const PACK_BYTES: usize = 16;
 
 /// The scratch memory that [`issue`] needs: the plan's own, then the staging area of one round.
-pub fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
+pub fn scratch_bytes(plan: &Plan, work: &WorkItem) -> usize {
     let element_bytes = work.accumulator().bytes();
     let staging_bytes = |step: &Step| match step {
         Step::Round { transfers, .. } => transfers
@@ -44,122 +44,128 @@ fn room(transfer: &Transfer, element_bytes: usize) -> usize {
 
 /// What has been made ready for a plan.
 #[derive(Clone, Copy)]
-pub struct Means<'a> {
-    pub gpu: &'a Bound,
-    pub network: &'a Network,
-    /// The index in `network` of each of the plan's communicators.
+pub struct Resources<'a> {
+    pub gpu: &'a CurrentGpu,
+    pub tree: &'a CommTree,
+    /// The index in `tree` of each of the plan's communicators.
     pub communicators: &'a [usize],
     /// Present if the plan does any arithmetic.
     pub kernels: Option<&'a Kernels>,
     pub scratch: usize,
     /// NCCL's own collective, if that is the plan's one round.
-    pub builtin: Option<&'a Call>,
+    pub builtin: Option<&'a NcclCall>,
     /// Absent in a capture, which launches nothing.
-    pub pacer: Option<&'a Family>,
+    pub throttle: Option<&'a CommSet>,
 }
 
 pub fn issue(
     plan: &Plan,
-    work: &Work,
-    means: &Means,
+    work: &WorkItem,
+    resources: &Resources,
     stream: Stream,
-    watch: &mut Watch,
+    waiter: &mut CallWaiter,
 ) -> Result<(), Error> {
-    let staging = means.scratch + engine::scratch_bytes(plan, work);
+    let staging = resources.scratch + engine::scratch_bytes(plan, work);
     let mut issuer = Issuer {
-        means,
+        resources,
         stream,
-        watch,
+        waiter,
         element_bytes: work.accumulator().bytes(),
         staging,
         held: None,
     };
-    engine::step(plan, work, means.scratch, &mut issuer)?;
+    engine::step(plan, work, resources.scratch, &mut issuer)?;
     issuer.flush()
 }
 
 struct Issuer<'a, 'w> {
-    means: &'a Means<'a>,
+    resources: &'a Resources<'a>,
     stream: Stream,
-    watch: &'a mut Watch<'w>,
+    waiter: &'a mut CallWaiter<'w>,
     element_bytes: usize,
     staging: usize,
     /// The latest job, kept back in case the next one fuses with it.
-    held: Option<Job>,
+    held: Option<KernelPass>,
 }
 
 impl Issuer<'_, '_> {
-    fn push(&mut self, job: Job) -> Result<(), Error> {
-        if !self.held.as_mut().is_some_and(|held| held.absorb(&job)) {
+    fn push(&mut self, pass: KernelPass) -> Result<(), Error> {
+        if !self.held.as_mut().is_some_and(|held| held.absorb(&pass)) {
             self.flush()?;
-            self.held = Some(job);
+            self.held = Some(pass);
         }
         Ok(())
     }
 
-    fn pace(&mut self) -> Result<(), Error> {
-        let Means { gpu, network, .. } = *self.means;
-        self.means.pacer.map_or(Ok(()), |family| {
-            family.pace(gpu, network, self.stream, self.watch)
+    fn throttle(&mut self) -> Result<(), Error> {
+        let Resources { gpu, tree, .. } = *self.resources;
+        self.resources.throttle.map_or(Ok(()), |set| {
+            set.throttle(gpu, tree, self.stream, self.waiter)
         })
     }
 
     fn flush(&mut self) -> Result<(), Error> {
-        let (Some(job), Means { gpu, kernels, .. }) = (self.held.take(), self.means) else {
+        let (Some(pass), Resources { gpu, kernels, .. }) = (self.held.take(), self.resources)
+        else {
             return Ok(());
         };
-        self.pace()?;
-        match *job.sources() {
-            [address] if job.conversion.is_none() => copy(gpu, self.stream, address, job.into),
+        self.throttle()?;
+        match *pass.sources() {
+            [address] if pass.conversion.is_none() => copy(gpu, self.stream, address, pass.into),
             _ => kernels
                 .expect("loaded for every plan with arithmetic")
-                .launch(gpu, self.stream, &job),
+                .launch(gpu, self.stream, &pass),
         }
     }
 }
 
 /// The memory that NCCL reads or writes for each transfer of a round.
-fn wires<'a>(
+fn transfer_spans<'a>(
     transfers: &'a [Transfer],
     at: &'a Addresses,
     element_bytes: usize,
     staging: usize,
-) -> impl Iterator<Item = (&'a Transfer, Span)> {
+) -> impl Iterator<Item = (&'a Transfer, MemSpan)> {
     transfers.iter().scan(staging, move |next, transfer| {
         let address = *next;
         *next += room(transfer, element_bytes);
-        let wire = match transfer.motion {
+        let span = match transfer.motion {
             Motion::Send(region) | Motion::Recv(region) if region.len > 0 => at.span(region),
             Motion::RecvReduce { into, .. } if into.len > 0 => {
                 // As far from a boundary as the result is, so that the kernel can use wide loads.
                 let into = at.span(into);
-                Span {
+                MemSpan {
                     address: address + into.address % PACK_BYTES,
                     ..into
                 }
             }
             // NCCL's versions differ over empty messages, and a token has to arrive.
-            _ => Span { address, bytes: 1 },
+            _ => MemSpan { address, bytes: 1 },
         };
-        Some((transfer, wire))
+        Some((transfer, span))
     })
 }
 
 impl Stepper for Issuer<'_, '_> {
-    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
         if from == into {
             Ok(())
         } else {
-            self.push(Job::new(&[from], into))
+            self.push(KernelPass::new(&[from], into))
         }
     }
 
-    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
-        self.push(Job::new(&[left, right], into))
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
+        self.push(KernelPass::new(&[left, right], into))
     }
 
-    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
-        self.push(Job::convert(conversion, from, into))
+    fn convert(
+        &mut self,
+        conversion: Conversion,
+        from: MemSpan,
+        into: MemSpan,
+    ) -> Result<(), Error> {
+        self.push(KernelPass::convert(conversion, from, into))
     }
 
     fn round(
@@ -169,28 +175,30 @@ impl Stepper for Issuer<'_, '_> {
         at: &Addresses,
     ) -> Result<(), Error> {
         self.flush()?;
-        self.pace()?;
-        let comm = &self.means.network.comms[self.means.communicators[communicator]];
-        if let Some(call) = self.means.builtin {
+        self.throttle()?;
+        let comm = &self.resources.tree.comms[self.resources.communicators[communicator]];
+        if let Some(call) = self.resources.builtin {
             return call.issue(
                 comm,
                 [at.input, at.output, self.staging],
                 self.stream,
-                self.watch,
+                self.waiter,
             );
         }
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
-        comm.group(self.watch, || {
-            wires(transfers, at, element_bytes, staging).try_for_each(|(transfer, wire)| {
-                let sends = matches!(transfer.motion, Motion::Send(_));
-                comm.send_or_recv(sends, wire, transfer.peer_in_communicator, stream)
-            })
+        comm.group(self.waiter, || {
+            transfer_spans(transfers, at, element_bytes, staging).try_for_each(
+                |(transfer, span)| {
+                    let sends = matches!(transfer.motion, Motion::Send(_));
+                    comm.send_or_recv(sends, span, transfer.peer_in_communicator, stream)
+                },
+            )
         })?;
-        for (transfer, wire) in wires(transfers, at, element_bytes, staging) {
+        for (transfer, span) in transfer_spans(transfers, at, element_bytes, staging) {
             if let Motion::RecvReduce { into, with, .. } = transfer.motion
                 && into.len > 0
             {
-                self.reduce(at.span(with), wire, at.span(into))?;
+                self.reduce(at.span(with), span, at.span(into))?;
             }
         }
         Ok(())

@@ -3,10 +3,10 @@
 mod api;
 mod builtin;
 mod comm;
-mod family;
+mod comm_set;
+mod comm_tree;
 mod hello;
 mod issue;
-mod network;
 mod transport;
 
 pub use api::Nccl;

@@ -8,43 +8,46 @@ use std::time::{Duration, Instant};
 use quadrille_schedule::{Motion, Plan, Step};
 
 use super::api::Nccl;
-use super::builtin::{Builtin, Call};
-use super::comm::{Comm, attribute};
-use super::family::{Family, Live, Member, wait};
+use super::builtin::{Builtin, NcclCall};
+use super::comm::{NcclComm, attribute};
+use super::comm_set::{CommSet, LiveComms, SetMember, wait};
+use super::comm_tree::CommTree;
 use super::hello::agree;
-use super::issue::{Means, issue, scratch_bytes};
-use super::network::Network;
-use crate::control::{Group, Watch};
-use crate::gpu::device::{Bound, Device, TEARDOWN_LIMIT};
+use super::issue::{Resources, issue, scratch_bytes};
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::device::{CurrentGpu, GpuContext, TEARDOWN_LIMIT};
 use crate::gpu::driver::Driver;
-use crate::gpu::graph::{Draft, GRAPHS_MAX, Graph};
+use crate::gpu::graph::{CudaGraph, GRAPHS_MAX, GraphDraft};
 use crate::gpu::kernels::Kernels;
-use crate::gpu::memory::{Block, Scratch};
+use crate::gpu::memory::{GpuBlock, GpuScratch};
 use crate::gpu::stream::Stream;
 use crate::sync::lock;
-use crate::transport::{Program, Transport, Work};
+use crate::transport::{CallProgram, Transport, WorkItem};
 use crate::{Error, ReduceOp};
 
 /// How many programs a communicator remembers before it starts afresh.
 const PREPARED_MAX: usize = 4096;
 
-pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
+pub(crate) fn open(
+    group: &CommGroup,
+    waiter: &mut CallWaiter,
+) -> Result<Box<dyn Transport>, Error> {
     let device_count = Driver::get()?.device_count()?;
     let nccl = Nccl::get()?;
-    let gpu = Device::open(
+    let gpu = GpuContext::open(
         group
             .options()
             .device
             .unwrap_or(group.local_rank() % device_count),
     )?
     .bind()?;
-    let family = Family::of(group, &gpu.device)?;
-    family.quiesce(&gpu, &Network::default(), watch)?;
-    let transport = NcclTransport::new(group, &family, &gpu)?;
+    let set = CommSet::of(group, &gpu.device)?;
+    set.quiesce(&gpu, &CommTree::default(), waiter)?;
+    let transport = NcclTransport::new(group, &set, &gpu)?;
 
-    let id = agree(group, nccl, &gpu.device, watch)?;
-    let comm = Comm::empty(nccl);
-    let joined = comm.init(id, group.rank().0, group.size(), watch);
+    let id = agree(group, nccl, &gpu.device, waiter)?;
+    let comm = NcclComm::empty(nccl);
+    let joined = comm.init(id, group.rank().0, group.size(), waiter);
     transport.install(comm);
     if let Err(error) = joined {
         group.fail(error.clone());
@@ -55,35 +58,35 @@ pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport
 }
 
 struct NcclTransport {
-    group: Group,
-    family: Arc<Family>,
-    member: Arc<Member>,
-    scratch: Scratch,
+    group: CommGroup,
+    set: Arc<CommSet>,
+    member: Arc<SetMember>,
+    scratch: GpuScratch,
     /// The scratch memory that the graphs were captured on.
-    pinned: Vec<Arc<Block>>,
+    pinned: Vec<Arc<GpuBlock>>,
     /// By the work's identity.
-    prepared: HashMap<u64, Arc<Prepared>>,
+    prepared: HashMap<u64, Arc<ReadyProgram>>,
 }
 
 /// What a program needs, once its communicators are connected.
-struct Prepared {
+struct ReadyProgram {
     builtin: Option<Builtin>,
     communicators: Vec<usize>,
     kernels: Option<Arc<Kernels>>,
     scratch_bytes: usize,
 }
 
-enum Task<'a> {
+enum PlanOrCall<'a> {
     Plan(&'a Plan),
-    Call(&'a Call),
+    Call(&'a NcclCall),
 }
 
-fn task<'a>(work: &Work<'a>, builtin: Option<&'a Builtin>) -> Task<'a> {
+fn what<'a>(work: &WorkItem<'a>, builtin: Option<&'a Builtin>) -> PlanOrCall<'a> {
     match (work.program, builtin) {
-        (Program::Plan(plan), _)
-        | (_, Some(Builtin::Exchange(plan) | Builtin::Widened(plan, _))) => Task::Plan(plan),
-        (_, Some(Builtin::Call(call))) => Task::Call(call),
-        (Program::Builtin(_), None) => unreachable!("`prepare` translates every built-in"),
+        (CallProgram::Plan(plan), _)
+        | (_, Some(Builtin::Exchange(plan) | Builtin::Widened(plan, _))) => PlanOrCall::Plan(plan),
+        (_, Some(Builtin::Call(call))) => PlanOrCall::Call(call),
+        (CallProgram::Builtin(_), None) => unreachable!("`prepare` translates every built-in"),
     }
 }
 
@@ -103,12 +106,12 @@ fn aborted() -> Error {
 }
 
 impl NcclTransport {
-    fn new(group: &Group, family: &Arc<Family>, gpu: &Bound) -> Result<Self, Error> {
+    fn new(group: &CommGroup, set: &Arc<CommSet>, gpu: &CurrentGpu) -> Result<Self, Error> {
         Ok(Self {
             group: group.clone(),
-            family: family.clone(),
-            member: family.adopt(gpu)?,
-            scratch: Scratch::default(),
+            set: set.clone(),
+            member: set.add_member(gpu)?,
+            scratch: GpuScratch::default(),
             pinned: Vec::new(),
             prepared: HashMap::new(),
         })
@@ -118,14 +121,14 @@ impl NcclTransport {
     fn fail(&self, error: Error) -> Error {
         let error = self.group.fail(error);
         self.group.await_release(|| false);
-        self.family.abort();
+        self.set.abort();
         error
     }
 
-    fn install(&self, comm: Comm) {
+    fn install(&self, comm: NcclComm) {
         lock(&self.member.live)
             .get_or_insert_default()
-            .network
+            .tree
             .comms
             .push(comm);
     }
@@ -133,40 +136,39 @@ impl NcclTransport {
     /// Does all that can block, so that issuing the work never does.
     fn prepare(
         &mut self,
-        gpu: &Bound,
-        network: &mut Network,
-        work: &Work,
-        watch: &mut Watch,
-    ) -> Result<Prepared, Error> {
+        gpu: &CurrentGpu,
+        tree: &mut CommTree,
+        work: &WorkItem,
+        waiter: &mut CallWaiter,
+    ) -> Result<ReadyProgram, Error> {
         let builtin = match work.program {
-            Program::Plan(_) => None,
-            Program::Builtin(call) => Some(Builtin::new(call, self.group.rank(), work)?),
+            CallProgram::Plan(_) => None,
+            CallProgram::Builtin(call) => Some(Builtin::new(call, self.group.rank(), work)?),
         };
-        let family = self.family.clone();
-        let quiesce = |network: &Network, watch: &mut Watch| family.quiesce(gpu, network, watch);
+        let set = self.set.clone();
+        let quiesce = |tree: &CommTree, waiter: &mut CallWaiter| set.quiesce(gpu, tree, waiter);
         let (mut communicators, mut edges) = (Vec::new(), Vec::new());
-        let (scratch_bytes, arithmetic) = match task(work, builtin.as_ref()) {
-            Task::Call(_) => (1, false),
-            Task::Plan(plan) => {
-                communicators = network.communicators(plan, watch, quiesce)?;
-                edges = network.new_edges(plan, &communicators);
+        let (scratch_bytes, arithmetic) = match what(work, builtin.as_ref()) {
+            PlanOrCall::Call(_) => (1, false),
+            PlanOrCall::Plan(plan) => {
+                communicators = tree.communicators(plan, waiter, quiesce)?;
+                edges = tree.new_edges(plan, &communicators);
                 (scratch_bytes(plan, work), has_arithmetic(plan, work.op))
             }
         };
         let load = || {
-            family
-                .kernels
-                .get(gpu, work.data_type, work.op, || quiesce(network, watch))
+            set.kernels
+                .get(gpu, work.data_type, work.op, || quiesce(tree, waiter))
         };
         let kernels = arithmetic.then(load).transpose()?;
         if !edges.is_empty() {
-            quiesce(network, watch)?;
-            let memory = self.scratch(gpu, network, edges.len(), watch)?;
+            quiesce(tree, waiter)?;
+            let memory = self.scratch(gpu, tree, edges.len(), waiter)?;
             let stream = self.member.stream.get();
-            network.warm_up(&edges, memory.address(), stream, watch)?;
-            wait(network, watch, || stream.is_idle(gpu))?;
+            tree.warm_up(&edges, memory.address(), stream, waiter)?;
+            wait(tree, waiter, || stream.is_idle(gpu))?;
         }
-        Ok(Prepared {
+        Ok(ReadyProgram {
             builtin,
             communicators,
             kernels,
@@ -176,13 +178,13 @@ impl NcclTransport {
 
     fn scratch(
         &mut self,
-        gpu: &Bound,
-        network: &Network,
+        gpu: &CurrentGpu,
+        tree: &CommTree,
         bytes: usize,
-        watch: &mut Watch,
-    ) -> Result<Arc<Block>, Error> {
+        waiter: &mut CallWaiter,
+    ) -> Result<Arc<GpuBlock>, Error> {
         self.scratch.holding(bytes).map(Ok).unwrap_or_else(|| {
-            self.family.quiesce(gpu, network, watch)?;
+            self.set.quiesce(gpu, tree, waiter)?;
             self.scratch.grow(gpu, bytes)
         })
     }
@@ -190,39 +192,38 @@ impl NcclTransport {
     fn capture(
         &self,
         plan: &Plan,
-        work: &Work,
-        means: &Means,
-        watch: &mut Watch,
-    ) -> Result<Graph, Error> {
-        self.family.quiesce(means.gpu, means.network, watch)?;
+        work: &WorkItem,
+        resources: &Resources,
+        waiter: &mut CallWaiter,
+    ) -> Result<CudaGraph, Error> {
+        self.set.quiesce(resources.gpu, resources.tree, waiter)?;
         let stream = self.member.stream.get();
-        let means = &Means {
-            pacer: None,
-            ..*means
+        let resources = &Resources {
+            throttle: None,
+            ..*resources
         };
-        let draft = Draft::capture(means.gpu, stream, || {
+        let draft = GraphDraft::capture(resources.gpu, stream, || {
             // The capture must not end while NCCL's thread is still adding to it.
-            issue(plan, work, means, stream, watch)
-                .inspect_err(|_| means.network.comms.iter().for_each(Comm::linger))
+            issue(plan, work, resources, stream, waiter)
+                .inspect_err(|_| resources.tree.comms.iter().for_each(NcclComm::linger))
         })?;
-        draft.instantiate(means.gpu)
+        draft.instantiate(resources.gpu)
     }
 
     fn shut_down(&self) -> Result<(), Error> {
-        let (gpu, watch) = (
-            self.family.device.bind()?,
-            &mut Watch::outside_call(&self.group),
+        let (gpu, waiter) = (
+            self.set.device.bind()?,
+            &mut CallWaiter::outside_call(&self.group),
         );
         let mut live = lock(&self.member.live);
-        let Live { network, graphs } = live.as_mut().ok_or_else(aborted)?;
-        self.family.quiesce(&gpu, network, watch)?;
+        let LiveComms { tree, graphs } = live.as_mut().ok_or_else(aborted)?;
+        self.set.quiesce(&gpu, tree, waiter)?;
         graphs.clear();
-        network
-            .comms
+        tree.comms
             .iter()
             .rev()
-            .try_for_each(|comm| comm.finalize(watch))?;
-        let destructions = Comm::destroy(std::mem::take(&mut network.comms), &gpu.device);
+            .try_for_each(|comm| comm.finalize(waiter))?;
+        let destructions = NcclComm::destroy(std::mem::take(&mut tree.comms), &gpu.device);
         // A peer that keeps its communicator longer delays these, and they can end without us.
         let deadline = Instant::now() + self.group.timeout().min(TEARDOWN_LIMIT);
         while destructions.iter().any(|thread| !thread.is_finished()) && Instant::now() < deadline {
@@ -233,29 +234,29 @@ impl NcclTransport {
 }
 
 impl Transport for NcclTransport {
-    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error> {
-        let (gpu, member) = (&self.family.device.bind()?, self.member.clone());
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error> {
+        let (gpu, member) = (&self.set.device.bind()?, self.member.clone());
         let mut live = lock(&member.live);
-        let Live { network, graphs } = live.as_mut().ok_or_else(aborted)?;
+        let LiveComms { tree, graphs } = live.as_mut().ok_or_else(aborted)?;
         let stream = Stream::of_caller(gpu, work.stream)?;
         if !self.prepared.contains_key(&work.id) {
-            let prepared = self.prepare(gpu, network, work, watch)?;
+            let prepared = self.prepare(gpu, tree, work, waiter)?;
             if self.prepared.len() == PREPARED_MAX {
                 self.prepared.clear();
             }
             self.prepared.insert(work.id, Arc::new(prepared));
         }
         let prepared = self.prepared[&work.id].clone();
-        let task = task(work, prepared.builtin.as_ref());
-        match task {
-            Task::Plan(plan) => work.check_buffers(gpu, [plan.input_len, plan.output_len])?,
-            Task::Call(call) => work.check_buffers(gpu, [call.input_len, call.output_len])?,
+        let what = what(work, prepared.builtin.as_ref());
+        match what {
+            PlanOrCall::Plan(plan) => work.check_buffers(gpu, [plan.input_len, plan.output_len])?,
+            PlanOrCall::Call(call) => work.check_buffers(gpu, [call.input_len, call.output_len])?,
         }
-        let scratch = self.scratch(gpu, network, prepared.scratch_bytes, watch)?;
+        let scratch = self.scratch(gpu, tree, prepared.scratch_bytes, waiter)?;
         let (communicators, kernels) = (&prepared.communicators, prepared.kernels.as_deref());
-        let means = Means {
+        let resources = Resources {
             gpu,
-            network,
+            tree,
             communicators,
             kernels,
             scratch: scratch.address(),
@@ -263,17 +264,17 @@ impl Transport for NcclTransport {
                 Some(Builtin::Widened(_, call)) => Some(call),
                 _ => None,
             },
-            pacer: Some(&self.family),
+            throttle: Some(&self.set),
         };
 
         let key = (work.id, work.input, work.output);
-        if let Task::Plan(plan) = task
+        if let PlanOrCall::Plan(plan) = what
             && self.group.options().graphs
             && !plan.steps.is_empty()
-            && means.builtin.is_none()
+            && resources.builtin.is_none()
             && !graphs.contains_key(&key)
         {
-            let graph = self.capture(plan, work, &means, watch)?;
+            let graph = self.capture(plan, work, &resources, waiter)?;
             if graphs.len() == GRAPHS_MAX {
                 graphs.clear();
                 self.pinned.clear();
@@ -282,17 +283,17 @@ impl Transport for NcclTransport {
             self.pinned.push(scratch);
         }
 
-        self.family.pace(gpu, network, stream, watch)?;
+        self.set.throttle(gpu, tree, stream, waiter)?;
         lock(&member.queue).begin(gpu, stream)?;
-        match (graphs.get(&key), task) {
+        match (graphs.get(&key), what) {
             (Some(graph), _) => graph.launch(gpu, stream)?,
-            (None, Task::Plan(plan)) => issue(plan, work, &means, stream, watch)?,
-            (None, Task::Call(call)) => {
+            (None, PlanOrCall::Plan(plan)) => issue(plan, work, &resources, stream, waiter)?,
+            (None, PlanOrCall::Call(call)) => {
                 call.issue(
-                    &network.comms[0],
-                    [work.input, work.output, means.scratch],
+                    &tree.comms[0],
+                    [work.input, work.output, resources.scratch],
                     stream,
-                    watch,
+                    waiter,
                 )?;
             }
         }
@@ -300,32 +301,31 @@ impl Transport for NcclTransport {
     }
 
     fn unfinished(&mut self) -> Result<usize, Error> {
-        let (gpu, live) = (self.family.device.bind()?, lock(&self.member.live));
-        let network = &live.as_ref().ok_or_else(aborted)?.network;
+        let (gpu, live) = (self.set.device.bind()?, lock(&self.member.live));
+        let tree = &live.as_ref().ok_or_else(aborted)?.tree;
         let unfinished = lock(&self.member.queue).unfinished(&gpu)?;
         // Second, so that an error in a call which has just ended is not missed.
-        network
-            .health()
-            .map_err(|code| attribute(code, &mut Watch::outside_call(&self.group)))?;
+        tree.health()
+            .map_err(|code| attribute(code, &mut CallWaiter::outside_call(&self.group)))?;
         Ok(unfinished)
     }
 
     fn split(
         &mut self,
-        child: Option<(i32, &Group)>,
-        watch: &mut Watch,
+        child: Option<(i32, &CommGroup)>,
+        waiter: &mut CallWaiter,
     ) -> Result<Option<Box<dyn Transport>>, Error> {
-        let gpu = self.family.device.bind()?;
+        let gpu = self.set.device.bind()?;
         let transport = child
-            .map(|(_, group)| Self::new(group, &self.family, &gpu))
+            .map(|(_, group)| Self::new(group, &self.set, &gpu))
             .transpose()?;
         let split = (|| {
             let mut live = lock(&self.member.live);
-            let network = &mut live.as_mut().ok_or_else(aborted)?.network;
-            self.family.quiesce(&gpu, network, watch)?;
+            let tree = &mut live.as_mut().ok_or_else(aborted)?.tree;
+            self.set.quiesce(&gpu, tree, waiter)?;
             let key = child.map_or(0, |(_, group)| group.rank().0 as i32);
-            network.split(0, child.map(|(color, _)| color), key, watch)?;
-            if let (Some(comm), Some(transport)) = (network.comms.pop(), &transport) {
+            tree.split(0, child.map(|(color, _)| color), key, waiter)?;
+            if let (Some(comm), Some(transport)) = (tree.comms.pop(), &transport) {
                 transport.install(comm);
             }
             Ok(())
@@ -334,11 +334,11 @@ impl Transport for NcclTransport {
     }
 
     fn abort(&mut self) {
-        self.family.abort();
+        self.set.abort();
     }
 
     fn device(&self) -> Option<usize> {
-        Some(self.family.device.ordinal)
+        Some(self.set.device.ordinal)
     }
 }
 
@@ -346,7 +346,7 @@ impl Drop for NcclTransport {
     fn drop(&mut self) {
         let has_comms = lock(&self.member.live)
             .as_ref()
-            .is_some_and(|live| !live.network.comms.is_empty());
+            .is_some_and(|live| !live.tree.comms.is_empty());
         if has_comms && let Err(error) = self.shut_down() {
             self.fail(error);
         }

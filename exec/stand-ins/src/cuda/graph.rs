@@ -5,25 +5,25 @@ use std::collections::BinaryHeap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, Mutex};
 
-use super::stream::{self, Work};
-use super::{Device, current_device, module, require_current};
-use crate::ledger::{self, Handle};
+use super::stream::{self, StreamWork};
+use super::{Ordinal, current_device, module, require_current};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, enter, entry_points, lock, put, require};
 
-struct Graph {
+struct FakeGraph {
     /// Each node, and the indices of those that it follows.
-    nodes: Mutex<Vec<(Work, Vec<usize>)>>,
+    nodes: Mutex<Vec<(StreamWork, Vec<usize>)>>,
 }
 
-struct GraphExec {
-    device: Device,
-    work: Work,
+struct FakeGraphExec {
+    device: Ordinal,
+    work: StreamWork,
 }
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[repr(C)]
 struct KernelNode {
-    function: Handle,
+    function: RawHandle,
     grid: [c_uint; 3],
     block: [c_uint; 3],
     shared_bytes: c_uint,
@@ -33,7 +33,7 @@ struct KernelNode {
     context: usize,
 }
 
-fn running_order(nodes: &[(Work, Vec<usize>)]) -> Vec<Work> {
+fn running_order(nodes: &[(StreamWork, Vec<usize>)]) -> Vec<StreamWork> {
     let mut followers = vec![Vec::new(); nodes.len()];
     for (node, (_, after)) in nodes.iter().enumerate() {
         after
@@ -60,7 +60,12 @@ const INDEX_BITS: u32 = 24;
 
 /// # Safety
 /// `after` points to `count` handles.
-unsafe fn add_node(graph: Handle, after: *const Handle, count: usize, work: Work) -> Handle {
+unsafe fn add_node(
+    graph: RawHandle,
+    after: *const RawHandle,
+    count: usize,
+    work: StreamWork,
+) -> RawHandle {
     // SAFETY: as the caller promises.
     let after: Vec<_> = (0..count)
         .map(|index| unsafe { *after.add(index) })
@@ -76,32 +81,32 @@ unsafe fn add_node(graph: Handle, after: *const Handle, count: usize, work: Work
         );
     }
     let after = after.iter().map(|node| node % (1 << INDEX_BITS)).collect();
-    let object = ledger::get::<Graph>(graph);
+    let object = ledger::get::<FakeGraph>(graph);
     let mut nodes = lock(&object.nodes);
     nodes.push((work, after));
     graph << INDEX_BITS | (nodes.len() - 1)
 }
 
 entry_points! {
-    fn cuStreamBeginCapture_v2(stream: Handle, _mode: c_int) {
+    fn cuStreamBeginCapture_v2(stream: RawHandle, _mode: c_int) {
         require!(stream != 0, "the default stream cannot be captured");
         let earlier = stream::get(stream).swap_capture(Some(Vec::new()));
         require!(earlier.is_none(), "the stream is already capturing");
         Ok(())
     }
 
-    fn cuStreamIsCapturing(stream: Handle, status: Out<c_int>) {
+    fn cuStreamIsCapturing(stream: RawHandle, status: Out<c_int>) {
         put(status, stream::get(stream).is_capturing().into())
     }
 
-    fn cuGraphCreate(graph: Out<Handle>, _flags: c_uint) {
-        put(graph, ledger::add(Arc::new(Graph { nodes: Mutex::default() })))
+    fn cuGraphCreate(graph: Out<RawHandle>, _flags: c_uint) {
+        put(graph, ledger::add(Arc::new(FakeGraph { nodes: Mutex::default() })))
     }
 
     fn cuGraphAddKernelNode_v2(
-        node: Out<Handle>,
-        graph: Handle,
-        after: *const Handle,
+        node: Out<RawHandle>,
+        graph: RawHandle,
+        after: *const RawHandle,
         count: usize,
         kernel: &KernelNode,
     ) {
@@ -114,47 +119,47 @@ entry_points! {
         }
     }
 
-    fn cuGraphAddEmptyNode(node: Out<Handle>, graph: Handle, after: *const Handle, count: usize) {
+    fn cuGraphAddEmptyNode(node: Out<RawHandle>, graph: RawHandle, after: *const RawHandle, count: usize) {
         // SAFETY: the caller gives `count` dependencies.
-        put(node, unsafe { add_node(graph, after, count, Work::plain(|| ())) })
+        put(node, unsafe { add_node(graph, after, count, StreamWork::plain(|| ())) })
     }
 
-    fn cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, flags: u64) {
+    fn cuGraphInstantiateWithFlags(executable: Out<RawHandle>, graph: RawHandle, flags: u64) {
         require!(flags == 0, "instantiation flags are not supported");
         stream::may_block("cuGraphInstantiate");
-        let order = running_order(&lock(&ledger::get::<Graph>(graph).nodes));
+        let order = running_order(&lock(&ledger::get::<FakeGraph>(graph).nodes));
         let groups = order.iter().flat_map(|work| work.groups.clone()).collect();
         let run = Arc::new(move || order.iter().for_each(|work| (work.run)()));
-        let graph = GraphExec { device: current_device(), work: Work { run, groups } };
+        let graph = FakeGraphExec { device: current_device(), work: StreamWork { run, groups } };
         put(executable, ledger::add(Arc::new(graph)))
     }
 
-    fn cuGraphLaunch(executable: Handle, stream: Handle) {
-        let graph = ledger::get::<GraphExec>(executable);
+    fn cuGraphLaunch(executable: RawHandle, stream: RawHandle) {
+        let graph = ledger::get::<FakeGraphExec>(executable);
         require_current(graph.device, "the graph");
         stream::get(stream).issue(graph.work.clone());
         Ok(())
     }
 
-    fn cuGraphDestroy(graph: Handle) {
-        ledger::remove::<Graph>(graph);
+    fn cuGraphDestroy(graph: RawHandle) {
+        ledger::remove::<FakeGraph>(graph);
         Ok(())
     }
 
-    fn cuGraphExecDestroy(executable: Handle) {
-        ledger::remove::<GraphExec>(executable);
+    fn cuGraphExecDestroy(executable: RawHandle) {
+        ledger::remove::<FakeGraphExec>(executable);
         Ok(())
     }
 }
 
 /// Capture ends even when the call fails.
 #[unsafe(no_mangle)]
-extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> c_int {
+extern "C" fn cuStreamEndCapture(stream: RawHandle, graph: Out<RawHandle>) -> c_int {
     let captured = stream::get(stream).swap_capture(None);
     let captured = captured.unwrap_or_else(|| broken("the stream is not capturing"));
     let chain = (0_usize..).map(|index| index.checked_sub(1).into_iter().collect());
     let nodes = Mutex::new(captured.into_iter().zip(chain).collect());
     enter("cuStreamEndCapture", || {
-        put(graph, ledger::add(Arc::new(Graph { nodes })))
+        put(graph, ledger::add(Arc::new(FakeGraph { nodes })))
     })
 }

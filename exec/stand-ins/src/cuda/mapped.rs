@@ -8,8 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::current_device;
-use super::stream::{self, Work};
-use crate::ledger::{self, Handle};
+use super::stream::{self, StreamWork};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 
 /// Tells the GPU's address of a word from the host's.
@@ -18,9 +18,9 @@ const MAPPED_BIT: usize = 1 << 61;
 struct MappedWord(AtomicU32);
 
 /// By the host's address.
-static WORDS: Mutex<BTreeMap<usize, Handle>> = Mutex::new(BTreeMap::new());
+static WORDS: Mutex<BTreeMap<usize, RawHandle>> = Mutex::new(BTreeMap::new());
 
-fn handle(address: usize) -> Handle {
+fn handle(address: usize) -> RawHandle {
     let handle = lock(&WORDS).get(&address).copied();
     handle.unwrap_or_else(|| broken(format!("{address:#x} is not mapped memory")))
 }
@@ -49,10 +49,10 @@ entry_points! {
         Ok(())
     }
 
-    fn cuStreamWaitValue32_v2(stream: Handle, address: usize, value: u32, flags: c_uint) {
+    fn cuStreamWaitValue32_v2(stream: RawHandle, address: usize, value: u32, flags: c_uint) {
         require!(flags == 0, "only CU_STREAM_WAIT_VALUE_GEQ is supported");
         let word = ledger::get::<MappedWord>(handle(address ^ MAPPED_BIT));
-        stream::get(stream).issue_unordered(Work::plain(move || {
+        stream::get(stream).issue_unordered(StreamWork::plain(move || {
             while (word.0.load(Ordering::SeqCst).wrapping_sub(value) as i32) < 0 {
                 thread::sleep(Duration::from_micros(100));
             }

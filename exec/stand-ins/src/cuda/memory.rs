@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::stream::{self, Work};
-use super::{Device, INVALID_VALUE, current_device, require_current};
-use crate::ledger::{self, Handle};
+use super::stream::{self, StreamWork};
+use super::{INVALID_VALUE, Ordinal, current_device, require_current};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 
 const OUT_OF_MEMORY: c_int = 2;
@@ -22,10 +22,10 @@ const FENCE: usize = 256;
 /// What fresh memory and fences hold: a NaN in every floating-point type.
 const POISON: u8 = 0xff;
 
-static ALLOCATIONS: Mutex<BTreeMap<u64, Handle>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<u64, RawHandle>> = Mutex::new(BTreeMap::new());
 
 struct Allocation {
-    device: Device,
+    device: Ordinal,
     host: usize,
     len: usize,
     freed: AtomicBool,
@@ -55,14 +55,14 @@ impl Drop for Allocation {
 
 /// Bytes that were inside one allocation of the right device when the work was issued.
 #[derive(Clone)]
-pub struct Span {
+pub struct DeviceSpan {
     allocation: Arc<Allocation>,
     offset: usize,
     pub len: usize,
 }
 
-impl Span {
-    pub fn new(address: u64, len: usize, device: Device) -> Self {
+impl DeviceSpan {
+    pub fn new(address: u64, len: usize, device: Ordinal) -> Self {
         let (offset, allocation) = Allocation::containing(address)
             .unwrap_or_else(|| broken(format!("{address:#x} is not device memory")));
         require!(
@@ -152,35 +152,35 @@ entry_points! {
         Ok(())
     }
 
-    fn cuPointerGetAttribute(device: Out<Device>, attribute: c_int, address: u64) {
+    fn cuPointerGetAttribute(device: Out<Ordinal>, attribute: c_int, address: u64) {
         require!(attribute == 9, "the only attribute supported is the device's ordinal");
         put(device, Allocation::containing(address).ok_or(INVALID_VALUE)?.1.device)
     }
 
-    fn cuMemcpyDtoDAsync_v2(into: u64, from: u64, len: usize, stream: Handle) {
-        let [into, from] = [into, from].map(|address| Span::new(address, len, current_device()));
+    fn cuMemcpyDtoDAsync_v2(into: u64, from: u64, len: usize, stream: RawHandle) {
+        let [into, from] = [into, from].map(|address| DeviceSpan::new(address, len, current_device()));
         require!(!into.overlaps(&from), "a copy overlaps its source");
-        stream::get(stream).issue(Work::plain(move || into.write(&from.read())));
+        stream::get(stream).issue(StreamWork::plain(move || into.write(&from.read())));
         Ok(())
     }
 
     // Pageable host memory is staged before the call returns, and that can wait for the stream.
-    fn cuMemcpyHtoDAsync_v2(into: u64, from: *const c_void, len: usize, stream: Handle) {
+    fn cuMemcpyHtoDAsync_v2(into: u64, from: *const c_void, len: usize, stream: RawHandle) {
         stream::may_block("cuMemcpyHtoDAsync");
-        let into = Span::new(into, len, current_device());
+        let into = DeviceSpan::new(into, len, current_device());
         // SAFETY: the caller gives `len` bytes.
         let staged = unsafe { std::slice::from_raw_parts(from.cast::<u8>(), len) }.to_vec();
-        stream::get(stream).issue(Work::plain(move || into.write(&staged)));
+        stream::get(stream).issue(StreamWork::plain(move || into.write(&staged)));
         Ok(())
     }
 
     // As for pinned memory, nothing arrives until the stream gets there.
-    fn cuMemcpyDtoHAsync_v2(into: *mut c_void, from: u64, len: usize, stream: Handle) {
+    fn cuMemcpyDtoHAsync_v2(into: *mut c_void, from: u64, len: usize, stream: RawHandle) {
         stream::may_block("cuMemcpyDtoHAsync");
-        let (into, from) = (into as usize, Span::new(from, len, current_device()));
+        let (into, from) = (into as usize, DeviceSpan::new(from, len, current_device()));
         // SAFETY: the caller gives `len` bytes and keeps them until the stream has finished.
         let copy = move || unsafe { (into as *mut u8).copy_from(from.host(), len) };
-        stream::get(stream).issue(Work::plain(copy));
+        stream::get(stream).issue(StreamWork::plain(copy));
         Ok(())
     }
 }

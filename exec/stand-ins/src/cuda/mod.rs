@@ -11,7 +11,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::ledger::{self, Handle};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require, setting};
 
 const INVALID_VALUE: c_int = 1;
@@ -21,28 +21,28 @@ const INVALID_DEVICE: c_int = 101;
 /// Every device claims to be an H100.
 const CAPABILITY: (c_int, c_int) = (9, 0);
 
-pub type Device = c_int;
+pub type Ordinal = c_int;
 
 struct Context {
-    device: Device,
+    device: Ordinal,
 }
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
 
 /// One entry for each retain that has not been released.
-static RETAINED: Mutex<Vec<(Device, Handle)>> = Mutex::new(Vec::new());
+static RETAINED: Mutex<Vec<(Ordinal, RawHandle)>> = Mutex::new(Vec::new());
 
 thread_local! {
-    static CURRENT: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    static CURRENT: RefCell<Vec<RawHandle>> = const { RefCell::new(Vec::new()) };
 }
 
 /// The device of the calling thread's context.
-pub fn current_device() -> Device {
+pub fn current_device() -> Ordinal {
     let context = CURRENT.with_borrow(|stack| stack.last().copied());
     ledger::get::<Context>(context.unwrap_or_else(|| broken("no context is current"))).device
 }
 
-pub fn require_current(device: Device, what: &str) {
+pub fn require_current(device: Ordinal, what: &str) {
     let current = current_device();
     require!(
         device == current,
@@ -58,7 +58,7 @@ fn device_count() -> c_int {
     setting("STAND_IN_DEVICES", 16) as c_int
 }
 
-fn known(device: Device) -> Result<Device, c_int> {
+fn known(device: Ordinal) -> Result<Ordinal, c_int> {
     let exists = (0..device_count()).contains(&device);
     exists.then_some(device).ok_or(INVALID_DEVICE)
 }
@@ -82,11 +82,11 @@ entry_points! {
         put(count, device_count())
     }
 
-    fn cuDeviceGet(device: Out<Device>, ordinal: c_int) {
+    fn cuDeviceGet(device: Out<Ordinal>, ordinal: c_int) {
         put(device, known(ordinal)?)
     }
 
-    fn cuDeviceGetName(name: *mut c_char, capacity: c_int, device: Device) {
+    fn cuDeviceGetName(name: *mut c_char, capacity: c_int, device: Ordinal) {
         let text = known(device).map(|_| "Stand-in GPU\0")?;
         require!(text.len() <= capacity as usize, "no room for the device's name");
         // SAFETY: the caller gives `capacity` bytes.
@@ -94,11 +94,11 @@ entry_points! {
         Ok(())
     }
 
-    fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Device) {
+    fn cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: Ordinal) {
         put(uuid, [known(device)? as u8; 16])
     }
 
-    fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: Device) {
+    fn cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: Ordinal) {
         known(device)?;
         match attribute {
             75 => put(value, CAPABILITY.0),
@@ -107,7 +107,7 @@ entry_points! {
         }
     }
 
-    fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: Device) {
+    fn cuDevicePrimaryCtxRetain(context: Out<RawHandle>, device: Ordinal) {
         known(device)?;
         let mut retained = lock(&RETAINED);
         let existing = retained.iter().find(|entry| entry.0 == device).map(|entry| entry.1);
@@ -116,7 +116,7 @@ entry_points! {
         put(context, handle)
     }
 
-    fn cuDevicePrimaryCtxRelease_v2(device: Device) {
+    fn cuDevicePrimaryCtxRelease_v2(device: Ordinal) {
         let mut retained = lock(&RETAINED);
         let position = retained.iter().position(|entry| entry.0 == device);
         let position = position.unwrap_or_else(|| broken("a context is released too often"));
@@ -127,13 +127,13 @@ entry_points! {
         Ok(())
     }
 
-    fn cuCtxPushCurrent_v2(context: Handle) {
+    fn cuCtxPushCurrent_v2(context: RawHandle) {
         ledger::get::<Context>(context);
         CURRENT.with_borrow_mut(|stack| stack.push(context));
         Ok(())
     }
 
-    fn cuCtxPopCurrent_v2(context: Out<Handle>) {
+    fn cuCtxPopCurrent_v2(context: Out<RawHandle>) {
         let popped = CURRENT.with_borrow_mut(Vec::pop);
         let popped = popped.unwrap_or_else(|| broken("no context is current"));
         context.map_or(Ok(()), |context| put(Some(context), popped))

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, Weak};
 
 use libloading::Library;
 
-use super::memory::Span;
-use super::stream::{self, Work};
-use super::{CAPABILITY, Device, current_device, require_current};
-use crate::ledger::{self, Handle};
+use super::memory::DeviceSpan;
+use super::stream::{self, StreamWork};
+use super::{CAPABILITY, Ordinal, current_device, require_current};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 
 const NO_BINARY_FOR_GPU: c_int = 209;
@@ -17,7 +17,7 @@ const NOT_FOUND: c_int = 500;
 /// The one argument of every kernel; see `kernels.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Job {
+struct FakeArguments {
     into: u64,
     from: [u64; 8],
     count: u64,
@@ -25,18 +25,18 @@ struct Job {
     ranks: u32,
 }
 
-type Kernel = unsafe extern "C" fn(Job);
-type RunGrid = unsafe extern "C" fn(Kernel, c_uint, c_uint, *const Job);
+type KernelFn = unsafe extern "C" fn(FakeArguments);
+type RunGrid = unsafe extern "C" fn(KernelFn, c_uint, c_uint, *const FakeArguments);
 
 struct Module {
-    device: Device,
+    device: Ordinal,
     library: Library,
-    functions: Mutex<Vec<Handle>>,
+    functions: Mutex<Vec<RawHandle>>,
 }
 
-struct Function {
+struct FakeFunction {
     module: Weak<Module>,
-    kernel: Kernel,
+    kernel: KernelFn,
     /// The size of the elements that it writes, and of those that it reads.
     element_bytes: [usize; 2],
 }
@@ -44,14 +44,14 @@ struct Function {
 /// Checks a launch, and returns the work of running it.
 ///
 /// # Safety
-/// `arguments` points to a pointer to a [`Job`].
+/// `arguments` points to a pointer to a [`FakeArguments`].
 pub unsafe fn launch(
-    function: Handle,
+    function: RawHandle,
     grid: [c_uint; 3],
     block: [c_uint; 3],
     arguments: *const *const c_void,
-) -> Work {
-    let function = ledger::get::<Function>(function);
+) -> StreamWork {
+    let function = ledger::get::<FakeFunction>(function);
     let module = function
         .module
         .upgrade()
@@ -62,9 +62,12 @@ pub unsafe fn launch(
         "a grid of {grid:?} blocks of {block:?} threads is not valid"
     );
     // SAFETY: as the caller promises; `host.c` defines the symbol with this type.
-    let (job, run_grid) = unsafe {
+    let (args, run_grid) = unsafe {
         let run_grid = module.library.get::<RunGrid>(b"run_grid");
-        (*(*arguments).cast::<Job>(), *run_grid.expect("see host.c"))
+        (
+            *(*arguments).cast::<FakeArguments>(),
+            *run_grid.expect("see host.c"),
+        )
     };
     let [written_bytes, read_bytes] = function.element_bytes;
     let span = |address: u64, element_bytes: usize| {
@@ -72,10 +75,10 @@ pub unsafe fn launch(
             address.is_multiple_of(element_bytes as u64),
             "a kernel's operand is misaligned"
         );
-        Span::new(address, job.count as usize * element_bytes, module.device)
+        DeviceSpan::new(address, args.count as usize * element_bytes, module.device)
     };
-    let into = span(job.into, written_bytes);
-    let from: Vec<_> = job.from[..job.sources as usize]
+    let into = span(args.into, written_bytes);
+    let from: Vec<_> = args.from[..args.sources as usize]
         .iter()
         .map(|&address| span(address, read_bytes))
         .collect();
@@ -84,28 +87,28 @@ pub unsafe fn launch(
             .all(|from| from.start() == into.start() || !from.overlaps(&into)),
         "a kernel's result partly overlaps an operand"
     );
-    Work::plain(move || {
+    StreamWork::plain(move || {
         let loaded = function.module.upgrade();
         require!(
             loaded.is_some(),
             "a kernel runs after its module was unloaded"
         );
-        let mut job = Job {
+        let mut args = FakeArguments {
             into: into.host() as u64,
-            ..job
+            ..args
         };
-        for (address, from) in job.from.iter_mut().zip(&from) {
+        for (address, from) in args.from.iter_mut().zip(&from) {
             *address = from.host() as u64;
         }
         // SAFETY: the module is loaded, and every operand has been checked.
-        unsafe { run_grid(function.kernel, grid[0], block[0], &job) };
+        unsafe { run_grid(function.kernel, grid[0], block[0], &args) };
         require!(into.fences_hold(), "a kernel wrote outside its allocation");
     })
 }
 
 entry_points! {
     // An image is an architecture, a space and a path.
-    fn cuModuleLoadData(module: Out<Handle>, image: *const c_char) {
+    fn cuModuleLoadData(module: Out<RawHandle>, image: *const c_char) {
         stream::may_block("cuModuleLoadData");
         // SAFETY: the stand-in for NVRTC ends its images with a zero.
         let image = unsafe { CStr::from_ptr(image) }.to_string_lossy();
@@ -121,11 +124,11 @@ entry_points! {
         put(module, ledger::add(Arc::new(Module { device, library, functions })))
     }
 
-    fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: *const c_char) {
+    fn cuModuleGetFunction(function: Out<RawHandle>, module: RawHandle, name: *const c_char) {
         stream::may_block("cuModuleGetFunction");
         let module = ledger::get::<Module>(module);
-        // SAFETY: the caller gives a C string, and every kernel takes a `Job`.
-        let kernel = unsafe { module.library.get::<Kernel>(CStr::from_ptr(name)) };
+        // SAFETY: the caller gives a C string, and every kernel takes a `FakeArguments`.
+        let kernel = unsafe { module.library.get::<KernelFn>(CStr::from_ptr(name)) };
         let kernel = *kernel.map_err(|_| NOT_FOUND)?;
         // SAFETY: as above, and `host.c` defines this symbol for every kernel.
         let element_bytes = unsafe {
@@ -133,23 +136,23 @@ entry_points! {
             **module.library.get::<*const [usize; 2]>(sizes).expect("see host.c")
         };
         let owner = Arc::downgrade(&module);
-        let handle = ledger::add(Arc::new(Function { module: owner, kernel, element_bytes }));
+        let handle = ledger::add(Arc::new(FakeFunction { module: owner, kernel, element_bytes }));
         lock(&module.functions).push(handle);
         put(function, handle)
     }
 
-    fn cuModuleUnload(module: Handle) {
+    fn cuModuleUnload(module: RawHandle) {
         stream::may_block("cuModuleUnload");
         let module = ledger::remove::<Module>(module);
         require_current(module.device, "the module");
         for &function in lock(&module.functions).iter() {
-            ledger::remove::<Function>(function);
+            ledger::remove::<FakeFunction>(function);
         }
         Ok(())
     }
 
     fn cuLaunchKernel(
-        function: Handle,
+        function: RawHandle,
         grid_x: c_uint,
         grid_y: c_uint,
         grid_z: c_uint,
@@ -157,7 +160,7 @@ entry_points! {
         block_y: c_uint,
         block_z: c_uint,
         shared_bytes: c_uint,
-        stream: Handle,
+        stream: RawHandle,
         arguments: *const *const c_void,
         extra: usize,
     ) {

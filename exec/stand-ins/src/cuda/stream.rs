@@ -7,8 +7,8 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use super::{Device, current_device, require_current};
-use crate::ledger::{self, Handle};
+use super::{Ordinal, current_device, require_current};
+use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 
 const NOT_READY: c_int = 600;
@@ -19,18 +19,18 @@ const DELAY: Duration = Duration::from_millis(20);
 /// How much unfinished work a stream takes.
 const DEPTH: usize = 512;
 
-static STREAMS: Mutex<Vec<Weak<Stream>>> = Mutex::new(Vec::new());
-static DEFAULT_STREAMS: Mutex<BTreeMap<Device, Arc<Stream>>> = Mutex::new(BTreeMap::new());
+static STREAMS: Mutex<Vec<Weak<FakeStream>>> = Mutex::new(Vec::new());
+static DEFAULT_STREAMS: Mutex<BTreeMap<Ordinal, Arc<FakeStream>>> = Mutex::new(BTreeMap::new());
 
 /// Something a stream does.
 #[derive(Clone)]
-pub struct Work {
+pub struct StreamWork {
     pub run: Arc<dyn Fn() + Send + Sync>,
     /// For each NCCL group in this work, its communicator's count of unfinished groups.
     pub groups: Vec<Arc<AtomicUsize>>,
 }
 
-impl Work {
+impl StreamWork {
     pub fn plain(run: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             run: Arc::new(run),
@@ -39,35 +39,35 @@ impl Work {
     }
 }
 
-pub struct Stream {
-    pub device: Device,
-    state: Mutex<State>,
+pub struct FakeStream {
+    pub device: Ordinal,
+    state: Mutex<StreamState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct StreamState {
     /// Unfinished work, with the thread that issued it.
-    queue: VecDeque<(Work, ThreadId)>,
+    queue: VecDeque<(StreamWork, ThreadId)>,
     finished: usize,
     /// How many pieces of work somebody has asked about.
     wanted: usize,
     running: bool,
-    capture: Option<Vec<Work>>,
+    capture: Option<Vec<StreamWork>>,
     /// A non-blocking NCCL call has not yet put its kernel here.
     promised: bool,
 }
 
 /// The stream behind a handle, which must belong to the current device.
-pub fn get(handle: Handle) -> Arc<Stream> {
+pub fn get(handle: RawHandle) -> Arc<FakeStream> {
     if handle == 0 {
         let mut defaults = lock(&DEFAULT_STREAMS);
         return defaults
             .entry(current_device())
-            .or_insert_with(Stream::new)
+            .or_insert_with(FakeStream::new)
             .clone();
     }
-    let stream = ledger::get::<Stream>(handle);
+    let stream = ledger::get::<FakeStream>(handle);
     require_current(stream.device, "the stream");
     stream
 }
@@ -86,7 +86,7 @@ pub fn may_block(call: &str) {
     }
 }
 
-impl Stream {
+impl FakeStream {
     fn new() -> Arc<Self> {
         let (state, changed) = Default::default();
         let stream = Arc::new(Self {
@@ -98,7 +98,7 @@ impl Stream {
         stream
     }
 
-    pub fn issue(self: &Arc<Self>, work: Work) {
+    pub fn issue(self: &Arc<Self>, work: StreamWork) {
         require!(
             !lock(&self.state).promised,
             "a stream is used while an NCCL call on it is in progress"
@@ -107,7 +107,7 @@ impl Stream {
     }
 
     /// For work that may come before or after the kernel of an NCCL call that is in progress.
-    pub fn issue_unordered(self: &Arc<Self>, work: Work) {
+    pub fn issue_unordered(self: &Arc<Self>, work: StreamWork) {
         let mut state = lock(&self.state);
         if let Some(captured) = &mut state.capture {
             return captured.push(work);
@@ -135,7 +135,7 @@ impl Stream {
     }
 
     /// Starts or stops capturing, and returns what had been captured.
-    pub fn swap_capture(&self, capture: Option<Vec<Work>>) -> Option<Vec<Work>> {
+    pub fn swap_capture(&self, capture: Option<Vec<StreamWork>>) -> Option<Vec<StreamWork>> {
         let mut state = lock(&self.state);
         require!(
             !state.promised,
@@ -170,7 +170,7 @@ impl Stream {
     fn run(&self) {
         let mut state = lock(&self.state);
         while !state.queue.is_empty() {
-            let unwanted = |state: &mut State| state.finished >= state.wanted;
+            let unwanted = |state: &mut StreamState| state.finished >= state.wanted;
             state = self
                 .changed
                 .wait_timeout_while(state, DELAY, unwanted)
@@ -199,38 +199,38 @@ impl Stream {
     }
 }
 
-struct Event {
-    device: Device,
+struct FakeEvent {
+    device: Ordinal,
     /// The stream and how much of its work the event follows.
-    mark: Mutex<Option<(Arc<Stream>, usize)>>,
+    mark: Mutex<Option<(Arc<FakeStream>, usize)>>,
 }
 
-impl Event {
-    fn mark(handle: Handle) -> (Arc<Stream>, usize) {
+impl FakeEvent {
+    fn mark(handle: RawHandle) -> (Arc<FakeStream>, usize) {
         let mark = lock(&ledger::get::<Self>(handle).mark).clone();
         mark.unwrap_or_else(|| broken("an event is used before it is recorded"))
     }
 }
 
 entry_points! {
-    fn cuStreamCreate(stream: Out<Handle>, flags: c_uint) {
+    fn cuStreamCreate(stream: Out<RawHandle>, flags: c_uint) {
         require!(flags == 1, "a stream that is not CU_STREAM_NON_BLOCKING waits for stream 0");
-        put(stream, ledger::add(Stream::new()))
+        put(stream, ledger::add(FakeStream::new()))
     }
 
-    fn cuStreamDestroy_v2(handle: Handle) {
+    fn cuStreamDestroy_v2(handle: RawHandle) {
         get(handle).require_not_capturing("cuStreamDestroy");
-        ledger::remove::<Stream>(handle);
+        ledger::remove::<FakeStream>(handle);
         Ok(())
     }
 
-    fn cuStreamQuery(stream: Handle) {
+    fn cuStreamQuery(stream: RawHandle) {
         let stream = get(stream);
         stream.require_not_capturing("cuStreamQuery");
         if stream.reached(stream.issued()) { Ok(()) } else { Err(NOT_READY) }
     }
 
-    fn cuStreamSynchronize(stream: Handle) {
+    fn cuStreamSynchronize(stream: RawHandle) {
         may_block("cuStreamSynchronize");
         let stream = get(stream);
         stream.require_not_capturing("cuStreamSynchronize");
@@ -238,34 +238,34 @@ entry_points! {
         Ok(())
     }
 
-    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) {
+    fn cuStreamWaitEvent(stream: RawHandle, event: RawHandle, flags: c_uint) {
         require!(flags == 0, "cuStreamWaitEvent takes no flags outside a graph");
-        let (stream, (other, count)) = (get(stream), Event::mark(event));
+        let (stream, (other, count)) = (get(stream), FakeEvent::mark(event));
         stream.require_not_capturing("cuStreamWaitEvent");
-        stream.issue(Work::plain(move || other.wait_for(count)));
+        stream.issue(StreamWork::plain(move || other.wait_for(count)));
         Ok(())
     }
 
-    fn cuEventCreate(event: Out<Handle>, _flags: c_uint) {
-        put(event, ledger::add(Arc::new(Event { device: current_device(), mark: Mutex::default() })))
+    fn cuEventCreate(event: Out<RawHandle>, _flags: c_uint) {
+        put(event, ledger::add(Arc::new(FakeEvent { device: current_device(), mark: Mutex::default() })))
     }
 
-    fn cuEventDestroy_v2(event: Handle) {
-        require_current(ledger::remove::<Event>(event).device, "the event");
+    fn cuEventDestroy_v2(event: RawHandle) {
+        require_current(ledger::remove::<FakeEvent>(event).device, "the event");
         Ok(())
     }
 
-    fn cuEventRecord(event: Handle, stream: Handle) {
-        let (event, stream) = (ledger::get::<Event>(event), get(stream));
+    fn cuEventRecord(event: RawHandle, stream: RawHandle) {
+        let (event, stream) = (ledger::get::<FakeEvent>(event), get(stream));
         require_current(event.device, "the event");
         stream.require_not_capturing("cuEventRecord");
-        stream.issue(Work::plain(|| ()));
+        stream.issue(StreamWork::plain(|| ()));
         *lock(&event.mark) = Some((stream.clone(), stream.issued()));
         Ok(())
     }
 
-    fn cuEventQuery(event: Handle) {
-        let (stream, count) = Event::mark(event);
+    fn cuEventQuery(event: RawHandle) {
+        let (stream, count) = FakeEvent::mark(event);
         if stream.reached(count) { Ok(()) } else { Err(NOT_READY) }
     }
 }

@@ -8,16 +8,16 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering:
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::mesh::{self, Mesh, Stopped, Trade};
+use super::mesh::{self, Mesh, PeerExchange, Stopped};
 use super::{IN_PROGRESS, INTERNAL_ERROR, INVALID_USAGE, REMOTE_ERROR, UniqueId};
-use crate::cuda::{Device, current_device};
-use crate::ledger::{self, Handle};
-use crate::rules::{Out, Outcome, broken, entry_points, fault, lock, put, require, wait_until};
+use crate::cuda::{Ordinal, current_device};
+use crate::ledger::{self, RawHandle};
+use crate::rules::{ApiStatus, Out, broken, entry_points, fault, lock, put, require, wait_until};
 
 #[derive(Default)]
-pub struct Communicator {
+pub struct FakeComm {
     name: u64,
-    pub device: Device,
+    pub device: Ordinal,
     pub rank: usize,
     pub size: usize,
     pub mesh: Mutex<Mesh>,
@@ -32,20 +32,20 @@ pub struct Communicator {
     pub connected: Mutex<HashSet<Option<(usize, bool)>>>,
     /// How two ranks' groups have differed. The caller must find that out itself, and abort.
     pub difference: Mutex<Option<String>>,
-    job: Mutex<Option<Job>>,
+    job: Mutex<Option<AsyncCall>>,
     splits: AtomicU64,
     finalized: AtomicBool,
 }
 
 /// The rest of a non-blocking call. It ends no sooner than the second poll.
-struct Job {
-    background: Option<JoinHandle<Outcome>>,
-    finish: Box<dyn FnOnce(Outcome) + Send>,
+struct AsyncCall {
+    background: Option<JoinHandle<ApiStatus>>,
+    finish: Box<dyn FnOnce(ApiStatus) + Send>,
     polled: bool,
 }
 
-impl Job {
-    fn end(self, verdict: Outcome) -> Outcome {
+impl AsyncCall {
+    fn end(self, verdict: ApiStatus) -> ApiStatus {
         let outcome = self
             .background
             .map_or(Ok(()), |thread| thread.join().expect("no panic"));
@@ -63,9 +63,9 @@ struct Config {
     blocking: c_int,
 }
 
-impl Communicator {
+impl FakeComm {
     /// The communicator behind a handle, if it can take a call.
-    pub fn ready(handle: Handle) -> Result<Arc<Self>, c_int> {
+    pub fn ready(handle: RawHandle) -> Result<Arc<Self>, c_int> {
         let this = ledger::get::<Self>(handle);
         require!(
             lock(&this.job).is_none(),
@@ -84,10 +84,10 @@ impl Communicator {
     /// Leaves a call in progress, unless the user has forced NCCL to block.
     pub fn start(
         &self,
-        background: Option<JoinHandle<Outcome>>,
-        finish: impl FnOnce(Outcome) + Send + 'static,
-    ) -> Outcome {
-        let job = Job {
+        background: Option<JoinHandle<ApiStatus>>,
+        finish: impl FnOnce(ApiStatus) + Send + 'static,
+    ) -> ApiStatus {
+        let job = AsyncCall {
             background,
             finish: Box::new(finish),
             polled: false,
@@ -101,7 +101,7 @@ impl Communicator {
 
     fn poll(&self) -> c_int {
         let mut slot = lock(&self.job);
-        let over = |job: &mut Job| {
+        let over = |job: &mut AsyncCall| {
             std::mem::replace(&mut job.polled, true)
                 && job.background.as_ref().is_none_or(JoinHandle::is_finished)
         };
@@ -126,14 +126,14 @@ impl Communicator {
 
     fn allgather(&self, mine: u64) -> Result<Vec<u64>, c_int> {
         let peers = (0..self.size).filter(|&peer| peer != self.rank);
-        let trade = |peer| Trade {
+        let peer_exchange = |peer| PeerExchange {
             peer,
             give: mine.to_ne_bytes().into(),
             take: 8,
         };
-        let trades: Vec<_> = peers.map(trade).collect();
+        let exchanges: Vec<_> = peers.map(peer_exchange).collect();
         let theirs = lock(&self.mesh)
-            .exchange(&trades, &self.aborted)
+            .exchange(&exchanges, &self.aborted)
             .map_err(|_| REMOTE_ERROR)?;
         let word = |bytes: Vec<u8>| u64::from_ne_bytes(bytes.try_into().expect("8 bytes"));
         let mut all: Vec<_> = theirs.into_iter().map(word).collect();
@@ -141,7 +141,7 @@ impl Communicator {
         Ok(all)
     }
 
-    fn connect(&self, aborted: &AtomicBool) -> Outcome {
+    fn connect(&self, aborted: &AtomicBool) -> ApiStatus {
         let mesh = Mesh::connect(self.name, self.rank, self.size, aborted);
         *lock(&self.mesh) = mesh.map_err(|_| REMOTE_ERROR)?;
         Ok(())
@@ -213,7 +213,7 @@ fn check(config: Option<&Config>) {
 
 entry_points! {
     fn ncclCommInitRankConfig(
-        handle: Out<Handle>,
+        handle: Out<RawHandle>,
         size: c_int,
         id: UniqueId,
         rank: c_int,
@@ -222,7 +222,7 @@ entry_points! {
         check(config);
         require!((0..size).contains(&rank) && size <= 64, "rank {rank} of {size} is not valid");
         let (name, device, rank, size) = (hash(id), current_device(), rank as usize, size as usize);
-        let this = Arc::new(Communicator { name, device, rank, size, ..Default::default() });
+        let this = Arc::new(FakeComm { name, device, rank, size, ..Default::default() });
         put(handle, ledger::add(this.clone()))?;
         let new = this.clone();
         let background = thread::spawn(move || {
@@ -236,8 +236,8 @@ entry_points! {
 
     // As in the real library, this returns success while it is still in progress, and the child's
     // handle is written later, even if the split fails.
-    fn ncclCommSplit(parent: Handle, color: c_int, key: c_int, slot: *mut Handle, config: usize) {
-        let parent = Communicator::ready(parent)?;
+    fn ncclCommSplit(parent: RawHandle, color: c_int, key: c_int, slot: *mut RawHandle, config: usize) {
+        let parent = FakeComm::ready(parent)?;
         require!(color >= -1, "the colour {color} is negative");
         require!(config == 0, "only a split that inherits its configuration is supported");
         require!(parent.unfinished.load(SeqCst) == 0, "a communicator is split with work in flight");
@@ -247,10 +247,10 @@ entry_points! {
             splitting.split(color, key).map(|child| *lock(&made) = child)
         });
         let publish = move |_| {
-            let child = lock(&child).take().or_else(|| (color != -1).then(Communicator::default));
+            let child = lock(&child).take().or_else(|| (color != -1).then(FakeComm::default));
             let handle = child.map_or(0, |child| ledger::add(Arc::new(child)));
             // SAFETY: the caller keeps the slot until the split has ended.
-            unsafe { *(slot as *mut Handle) = handle };
+            unsafe { *(slot as *mut RawHandle) = handle };
         };
         match parent.start(Some(background), publish) {
             Err(IN_PROGRESS) => Ok(()),
@@ -258,12 +258,12 @@ entry_points! {
         }
     }
 
-    fn ncclCommGetAsyncError(handle: Handle, state: Out<c_int>) {
-        put(state, ledger::get::<Communicator>(handle).poll())
+    fn ncclCommGetAsyncError(handle: RawHandle, state: Out<c_int>) {
+        put(state, ledger::get::<FakeComm>(handle).poll())
     }
 
-    fn ncclCommFinalize(handle: Handle) {
-        let this = Communicator::ready(handle)?;
+    fn ncclCommFinalize(handle: RawHandle) {
+        let this = FakeComm::ready(handle)?;
         require!(this.unfinished.load(SeqCst) == 0, "ncclCommFinalize can hang behind work in flight");
         this.wait_for_graphs_and_kernels("ncclCommFinalize");
         if let Some(difference) = &*lock(&this.difference) {
@@ -273,15 +273,15 @@ entry_points! {
         this.start(None, |_| ())
     }
 
-    fn ncclCommDestroy(handle: Handle) {
-        let this = ledger::remove::<Communicator>(handle);
+    fn ncclCommDestroy(handle: RawHandle) {
+        let this = ledger::remove::<FakeComm>(handle);
         let finalized = this.finalized.load(SeqCst) && lock(&this.job).is_none();
         require!(finalized, "ncclCommDestroy can block unless ncclCommFinalize has finished");
         Ok(())
     }
 
-    fn ncclCommAbort(handle: Handle) {
-        let this = ledger::remove::<Communicator>(handle);
+    fn ncclCommAbort(handle: RawHandle) {
+        let this = ledger::remove::<FakeComm>(handle);
         this.aborted.store(true, SeqCst);
         if let Some(job) = lock(&this.job).take() {
             let _ = job.end(Err(INTERNAL_ERROR));

@@ -5,36 +5,36 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::arithmetic::element_bytes;
-use super::communicator::Communicator;
-use super::kernel::{self, Call, Kind};
-use crate::cuda::memory::Span;
+use super::communicator::FakeComm;
+use super::kernel::{self, GroupedCall, NcclOp};
+use crate::cuda::memory::DeviceSpan;
 use crate::cuda::require_current;
-use crate::cuda::stream::{self, Stream, Work};
-use crate::ledger::{self, Handle};
-use crate::rules::{Outcome, broken, enter, fault, lock, require};
+use crate::cuda::stream::{self, FakeStream, StreamWork};
+use crate::ledger::{self, RawHandle};
+use crate::rules::{ApiStatus, broken, enter, fault, lock, require};
 
 /// In the ledger while a group is open, so that one left open is reported.
 struct OpenGroup;
 
 #[derive(Default)]
-struct Group {
-    open: Vec<Handle>,
-    target: Option<(Arc<Communicator>, Arc<Stream>)>,
-    calls: Vec<Call>,
+struct GroupedCalls {
+    open: Vec<RawHandle>,
+    target: Option<(Arc<FakeComm>, Arc<FakeStream>)>,
+    calls: Vec<GroupedCall>,
     error: Option<c_int>,
 }
 
 thread_local! {
-    static GROUP: RefCell<Group> = RefCell::default();
+    static GROUP: RefCell<GroupedCalls> = RefCell::default();
 }
 
-fn open() -> Outcome {
+fn open() -> ApiStatus {
     GROUP.with_borrow_mut(|group| group.open.push(ledger::add(Arc::new(OpenGroup))));
     Ok(())
 }
 
 /// Closes one level, whatever `verdict` is. The outermost launches.
-fn close(verdict: Outcome) -> Outcome {
+fn close(verdict: ApiStatus) -> ApiStatus {
     let level = GROUP.with_borrow_mut(|group| group.open.pop());
     ledger::remove::<OpenGroup>(level.unwrap_or_else(|| broken("no group is open")));
     let group = GROUP.with_borrow_mut(|group| {
@@ -42,10 +42,10 @@ fn close(verdict: Outcome) -> Outcome {
         group.open.is_empty().then(|| std::mem::take(group))
     });
     match group {
-        Some(Group {
+        Some(GroupedCalls {
             error: Some(code), ..
         }) => Err(code),
-        Some(Group {
+        Some(GroupedCalls {
             target: Some((communicator, stream)),
             calls,
             ..
@@ -54,7 +54,11 @@ fn close(verdict: Outcome) -> Outcome {
     }
 }
 
-fn launch(communicator: Arc<Communicator>, stream: Arc<Stream>, calls: Vec<Call>) -> Outcome {
+fn launch(
+    communicator: Arc<FakeComm>,
+    stream: Arc<FakeStream>,
+    calls: Vec<GroupedCall>,
+) -> ApiStatus {
     check_hazards(&calls);
     let captured = stream.is_capturing();
     for call in &calls {
@@ -68,7 +72,7 @@ fn launch(communicator: Arc<Communicator>, stream: Arc<Stream>, calls: Vec<Call>
         communicator.clone(),
         captured.then(|| communicator.graph_token.clone()),
     );
-    let work = Work {
+    let work = StreamWork {
         run: Arc::new(move || kernel::run(&running, &calls, token.is_some())),
         groups: vec![communicator.unfinished.clone()],
     };
@@ -81,7 +85,7 @@ fn launch(communicator: Arc<Communicator>, stream: Arc<Stream>, calls: Vec<Call>
     })
 }
 
-fn check_hazards(calls: &[Call]) {
+fn check_hazards(calls: &[GroupedCall]) {
     for (index, call) in calls.iter().enumerate() {
         require!(
             calls.len() == 1 || call.connection().is_some(),
@@ -100,18 +104,18 @@ fn check_hazards(calls: &[Call]) {
 }
 
 /// The arguments that all communication calls share.
-struct Request {
+struct CallArguments {
     name: &'static str,
-    kind: Kind,
+    kind: NcclOp,
     input: u64,
     output: u64,
     count: usize,
     data_type: c_int,
-    communicator: Handle,
-    stream: Handle,
+    communicator: RawHandle,
+    stream: RawHandle,
 }
 
-impl Request {
+impl CallArguments {
     /// Outside a group, a call is a group of one.
     fn submit(self) -> c_int {
         let added = open()
@@ -120,10 +124,10 @@ impl Request {
         close(added).err().unwrap_or(0)
     }
 
-    fn add(&self) -> Outcome {
-        let communicator = Communicator::ready(self.communicator)?;
+    fn add(&self) -> ApiStatus {
+        let communicator = FakeComm::ready(self.communicator)?;
         let (
-            Communicator {
+            FakeComm {
                 device, rank, size, ..
             },
             stream,
@@ -131,8 +135,8 @@ impl Request {
         require_current(*device, "the communicator");
         let (input_parts, output_parts) = self.kind.parts(*rank, *size);
         let bytes = self.count * element_bytes(self.data_type);
-        let span = |address, len| (len > 0).then(|| Span::new(address, len, *device));
-        let call = Call {
+        let span = |address, len| (len > 0).then(|| DeviceSpan::new(address, len, *device));
+        let call = GroupedCall {
             kind: self.kind,
             input: span(self.input, bytes * input_parts),
             output: span(self.output, bytes * output_parts),
@@ -185,21 +189,21 @@ macro_rules! calls {
             count: usize,
             data_type: c_int,
             $($extra: c_int,)*
-            communicator: Handle,
-            stream: Handle,
+            communicator: RawHandle,
+            stream: RawHandle,
         ) -> c_int {
             let (name, kind, input, output) = (stringify!($name), $kind, $input, $output);
-            Request { name, kind, input, output, count, data_type, communicator, stream }.submit()
+            CallArguments { name, kind, input, output, count, data_type, communicator, stream }.submit()
         }
     )+};
 }
 
 calls! {
-    ncclSend(from; peer) => Kind::Send(peer as usize), from, 0;
-    ncclRecv(into; peer) => Kind::Recv(peer as usize), 0, into;
-    ncclAllReduce(from, into; op) => Kind::AllReduce { op }, from, into;
-    ncclReduce(from, into; op, root) => Kind::Reduce { op, root: root as usize }, from, into;
-    ncclReduceScatter(from, into; op) => Kind::ReduceScatter { op }, from, into;
-    ncclAllGather(from, into;) => Kind::AllGather, from, into;
-    ncclBroadcast(from, into; root) => Kind::Broadcast { root: root as usize }, from, into;
+    ncclSend(from; peer) => NcclOp::Send(peer as usize), from, 0;
+    ncclRecv(into; peer) => NcclOp::Recv(peer as usize), 0, into;
+    ncclAllReduce(from, into; op) => NcclOp::AllReduce { op }, from, into;
+    ncclReduce(from, into; op, root) => NcclOp::Reduce { op, root: root as usize }, from, into;
+    ncclReduceScatter(from, into; op) => NcclOp::ReduceScatter { op }, from, into;
+    ncclAllGather(from, into;) => NcclOp::AllGather, from, into;
+    ncclBroadcast(from, into; root) => NcclOp::Broadcast { root: root as usize }, from, into;
 }

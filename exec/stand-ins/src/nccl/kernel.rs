@@ -8,15 +8,15 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::arithmetic::{element_bytes, reduce};
-use super::communicator::Communicator;
-use super::mesh::{Stopped, Trade};
-use crate::cuda::memory::Span;
+use super::communicator::FakeComm;
+use super::mesh::{PeerExchange, Stopped};
+use crate::cuda::memory::DeviceSpan;
 use crate::rules::{fault, lock, require};
 
 const GARBAGE: u8 = 0x5a;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum NcclOp {
     Send(usize),
     Recv(usize),
     AllReduce { op: c_int },
@@ -26,7 +26,7 @@ pub enum Kind {
     Broadcast { root: usize },
 }
 
-impl Kind {
+impl NcclOp {
     /// The sizes of the input and the output, in units of the call's count.
     pub fn parts(self, rank: usize, size: usize) -> (usize, usize) {
         match self {
@@ -53,20 +53,20 @@ impl Kind {
     }
 }
 
-pub struct Call {
-    pub kind: Kind,
-    pub input: Option<Span>,
-    pub output: Option<Span>,
+pub struct GroupedCall {
+    pub kind: NcclOp,
+    pub input: Option<DeviceSpan>,
+    pub output: Option<DeviceSpan>,
     pub count: usize,
     pub data_type: c_int,
 }
 
-impl Call {
+impl GroupedCall {
     /// The peer and whether this is the sending end; `None` for a collective.
     pub fn connection(&self) -> Option<(usize, bool)> {
         match self.kind {
-            Kind::Send(peer) => Some((peer, true)),
-            Kind::Recv(peer) => Some((peer, false)),
+            NcclOp::Send(peer) => Some((peer, true)),
+            NcclOp::Recv(peer) => Some((peer, false)),
             _ => None,
         }
     }
@@ -76,17 +76,17 @@ impl Call {
     }
 }
 
-pub fn run(communicator: &Communicator, calls: &[Call], captured: bool) {
+pub fn run(communicator: &FakeComm, calls: &[GroupedCall], captured: bool) {
     if let Err(code) = fault("ncclKernel") {
         communicator.error.store(code, SeqCst);
         communicator.stall(Stopped::Aborted);
         return;
     }
-    let &Communicator { rank, size, .. } = communicator;
+    let &FakeComm { rank, size, .. } = communicator;
     let peers: BTreeSet<_> = match calls[0].connection() {
         Some(_) => calls
             .iter()
-            .filter_map(Call::connection)
+            .filter_map(GroupedCall::connection)
             .map(|end| end.0)
             .collect(),
         None => (0..size).filter(|&peer| peer != rank).collect(),
@@ -114,22 +114,25 @@ pub fn run(communicator: &Communicator, calls: &[Call], captured: bool) {
 }
 
 struct Round<'a> {
-    communicator: &'a Communicator,
-    calls: &'a [Call],
+    communicator: &'a FakeComm,
+    calls: &'a [GroupedCall],
     peers: BTreeSet<usize>,
 }
 
 impl Round<'_> {
-    fn exchange(&self, trade: impl Fn(usize) -> (Vec<u8>, usize)) -> Result<Vec<Vec<u8>>, Stopped> {
-        let trades = self.peers.iter().map(|&peer| {
-            let (give, take) = trade(peer);
-            Trade { peer, give, take }
+    fn exchange(
+        &self,
+        peer_exchange: impl Fn(usize) -> (Vec<u8>, usize),
+    ) -> Result<Vec<Vec<u8>>, Stopped> {
+        let exchanges = self.peers.iter().map(|&peer| {
+            let (give, take) = peer_exchange(peer);
+            PeerExchange { peer, give, take }
         });
-        let trades: Vec<_> = trades.collect();
-        lock(&self.communicator.mesh).exchange(&trades, &self.communicator.aborted)
+        let exchanges: Vec<_> = exchanges.collect();
+        lock(&self.communicator.mesh).exchange(&exchanges, &self.communicator.aborted)
     }
 
-    fn on(&self, connection: Option<(usize, bool)>) -> impl Iterator<Item = &Call> {
+    fn on(&self, connection: Option<(usize, bool)>) -> impl Iterator<Item = &GroupedCall> {
         self.calls
             .iter()
             .filter(move |call| call.connection() == connection)
@@ -206,9 +209,9 @@ impl Round<'_> {
     }
 
     fn deliver(&self) -> Result<(), Stopped> {
-        let read = |call: &Call| call.input.as_ref().map_or(Vec::new(), Span::read);
+        let read = |call: &GroupedCall| call.input.as_ref().map_or(Vec::new(), DeviceSpan::read);
         if let Some(call) = self.on(None).next() {
-            let &Communicator { rank, size, .. } = self.communicator;
+            let &FakeComm { rank, size, .. } = self.communicator;
             let take = |peer| call.bytes() * call.kind.parts(peer, size).0;
             let mut inputs = self.exchange(|peer| (read(call), take(peer)))?;
             inputs.insert(rank, read(call));
@@ -221,7 +224,10 @@ impl Round<'_> {
             let mut sends = self.on(Some((peer, true))).map(read);
             let mut give = sends.next().unwrap_or_default();
             sends.for_each(|more| give.extend(more));
-            (give, self.on(Some((peer, false))).map(Call::bytes).sum())
+            (
+                give,
+                self.on(Some((peer, false))).map(GroupedCall::bytes).sum(),
+            )
         })?;
         for (&peer, bytes) in self.peers.iter().zip(received) {
             let mut rest = &bytes[..];
@@ -239,10 +245,10 @@ impl Round<'_> {
     }
 }
 
-fn result(call: &Call, rank: usize, inputs: Vec<Vec<u8>>) -> Vec<u8> {
+fn result(call: &GroupedCall, rank: usize, inputs: Vec<Vec<u8>>) -> Vec<u8> {
     match call.kind {
-        Kind::AllReduce { op } | Kind::Reduce { op, .. } => reduce(inputs, call.data_type, op),
-        Kind::ReduceScatter { op } => {
+        NcclOp::AllReduce { op } | NcclOp::Reduce { op, .. } => reduce(inputs, call.data_type, op),
+        NcclOp::ReduceScatter { op } => {
             reduce(inputs, call.data_type, op)[rank * call.bytes()..][..call.bytes()].to_vec()
         }
         _ => inputs.concat(),

@@ -20,7 +20,7 @@ pub enum Stopped {
 }
 
 /// What goes to one peer, and how many bytes come back.
-pub struct Trade {
+pub struct PeerExchange {
     pub peer: usize,
     pub give: Vec<u8>,
     pub take: usize,
@@ -62,32 +62,43 @@ impl Mesh {
     /// Makes all the trades at once. Like a real kernel, it notices an abort only while it waits.
     pub fn exchange(
         &mut self,
-        trades: &[Trade],
+        exchanges: &[PeerExchange],
         aborted: &AtomicBool,
     ) -> Result<Vec<Vec<u8>>, Stopped> {
-        let outcome = self.try_exchange(trades, aborted);
+        let outcome = self.try_exchange(exchanges, aborted);
         if outcome.is_err() {
-            trades.iter().for_each(|trade| self.0[trade.peer] = None);
+            exchanges
+                .iter()
+                .for_each(|peer_exchange| self.0[peer_exchange.peer] = None);
         }
         outcome
     }
 
     fn try_exchange(
         &self,
-        trades: &[Trade],
+        exchanges: &[PeerExchange],
         aborted: &AtomicBool,
     ) -> Result<Vec<Vec<u8>>, Stopped> {
-        let mut taken: Vec<_> = trades.iter().map(|trade| vec![0; trade.take]).collect();
-        let mut progress = vec![(0, 0); trades.len()];
+        let mut taken: Vec<_> = exchanges
+            .iter()
+            .map(|peer_exchange| vec![0; peer_exchange.take])
+            .collect();
+        let mut progress = vec![(0, 0); exchanges.len()];
         loop {
             let mut waits = Vec::new();
-            for ((trade, taken), (given, got)) in trades.iter().zip(&mut taken).zip(&mut progress) {
-                let mut link = self.0[trade.peer].as_ref().ok_or(Stopped::PeerGone)?;
+            for ((peer_exchange, taken), (given, got)) in
+                exchanges.iter().zip(&mut taken).zip(&mut progress)
+            {
+                let mut link = self.0[peer_exchange.peer]
+                    .as_ref()
+                    .ok_or(Stopped::PeerGone)?;
                 let mut events = 0;
-                if !advance(given, trade.give.len(), |at| link.write(&trade.give[at..]))? {
+                if !advance(given, peer_exchange.give.len(), |at| {
+                    link.write(&peer_exchange.give[at..])
+                })? {
                     events |= libc::POLLOUT;
                 }
-                if !advance(got, trade.take, |at| link.read(&mut taken[at..]))? {
+                if !advance(got, peer_exchange.take, |at| link.read(&mut taken[at..]))? {
                     events |= libc::POLLIN;
                 }
                 let fd = link.as_raw_fd();

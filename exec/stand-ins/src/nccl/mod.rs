@@ -9,7 +9,7 @@ mod mesh;
 use std::ffi::{c_char, c_int};
 use std::hash::{BuildHasher, RandomState};
 
-use crate::ledger::Handle;
+use crate::ledger::RawHandle;
 use crate::rules::{Out, entry_points, put, setting};
 
 const INTERNAL_ERROR: c_int = 3;
@@ -39,6 +39,6 @@ extern "C" fn ncclGetErrorString(_code: c_int) -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ncclGetLastError(_communicator: Handle) -> *const c_char {
+extern "C" fn ncclGetLastError(_communicator: RawHandle) -> *const c_char {
     c"the stand-in's last warning".as_ptr()
 }

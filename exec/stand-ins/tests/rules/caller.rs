@@ -206,7 +206,7 @@ impl Caller {
             "typedef unsigned Element;
              typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, ranks; }} Job;
              const size_t kernel_bytes[] = {{4, 4}};
-             void kernel(Job job) {{ {statement}; }}\0"
+             void kernel(KernelArguments job) {{ {statement}; }}\0"
         );
         let mut program = made!(
             nvrtc::nvrtcCreateProgram,

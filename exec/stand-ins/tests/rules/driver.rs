@@ -54,10 +54,10 @@ rules! {
     memory_is_freed_once: 1, Told("is not allocated"), |c, wrong| {
         if wrong { ok!(cuda::cuMemFree_v2(c.memory)) }
     };
-    a_handle_is_not_used_after_its_end: 1, Told("is not a live Stream"), |c, wrong| {
+    a_handle_is_not_used_after_its_end: 1, Told("is not a live FakeStream"), |c, wrong| {
         if wrong { ok!(cuda::cuStreamDestroy_v2(c.stream)) }
     };
-    nothing_leaks: 1, Told("leaked: Allocation, Stream, Event"), |_c, wrong| {
+    nothing_leaks: 1, Told("leaked: Allocation, FakeStream, FakeEvent"), |_c, wrong| {
         let memory = made!(cuda::cuMemAlloc_v2, 8);
         let (stream, event) = (made!(cuda::cuStreamCreate, 1), made!(cuda::cuEventCreate, 0));
         if !wrong {

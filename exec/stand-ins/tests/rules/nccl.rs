@@ -145,7 +145,7 @@ rules! {
         if !wrong { c.wait() }
         c.split(-1)
     };
-    a_child_is_freed: 2, Told("leaked: Communicator"), |c, wrong| {
+    a_child_is_freed: 2, Told("leaked: FakeComm"), |c, wrong| {
         let child = c.split(0);
         if !wrong { ok!(nccl::ncclCommAbort(child)) }
     };

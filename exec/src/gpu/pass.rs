@@ -1,24 +1,24 @@
 //! The local steps of a plan, as kernel arguments. Reductions into one place are fused.
 
 use crate::average::Conversion;
-use crate::span::Span;
+use crate::span::MemSpan;
 
 /// As in `kernels.cu`.
 pub const SOURCES_MAX: usize = 8;
 
 /// One pass over memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Job {
-    pub into: Span,
+pub struct KernelPass {
+    pub into: MemSpan,
     from: [usize; SOURCES_MAX],
     source_count: usize,
     /// Set for a pass that changes the form of its one source.
     pub conversion: Option<Conversion>,
 }
 
-impl Job {
+impl KernelPass {
     /// Reduces the sources from left to right. With one source this is a copy.
-    pub fn new(sources: &[Span], into: Span) -> Self {
+    pub fn new(sources: &[MemSpan], into: MemSpan) -> Self {
         let from = std::array::from_fn(|index| sources.get(index).map_or(0, |span| span.address));
         Self {
             into,
@@ -28,7 +28,7 @@ impl Job {
         }
     }
 
-    pub fn convert(conversion: Conversion, from: Span, into: Span) -> Self {
+    pub fn convert(conversion: Conversion, from: MemSpan, into: MemSpan) -> Self {
         Self {
             conversion: Some(conversion),
             ..Self::new(&[from], into)
@@ -62,44 +62,44 @@ impl Job {
 mod tests {
     use super::*;
 
-    fn at(address: usize) -> Span {
-        Span { address, bytes: 16 }
+    fn at(address: usize) -> MemSpan {
+        MemSpan { address, bytes: 16 }
     }
 
-    fn reduce(left: usize, right: usize, into: usize) -> Job {
-        Job::new(&[at(left), at(right)], at(into))
+    fn reduce(left: usize, right: usize, into: usize) -> KernelPass {
+        KernelPass::new(&[at(left), at(right)], at(into))
     }
 
     #[test]
     fn a_chain_fuses_until_the_kernel_is_full() {
-        let mut job = Job::new(&[at(100)], at(0));
+        let mut pass = KernelPass::new(&[at(100)], at(0));
         for source in 2..=8 {
             let (left, right) = if source % 2 == 0 {
                 (0, source * 100)
             } else {
                 (source * 100, 0)
             };
-            assert!(job.absorb(&reduce(left, right, 0)));
+            assert!(pass.absorb(&reduce(left, right, 0)));
         }
-        assert_eq!(job.sources(), [100, 200, 300, 400, 500, 600, 700, 800]);
-        assert!(!job.absorb(&reduce(0, 900, 0)));
+        assert_eq!(pass.sources(), [100, 200, 300, 400, 500, 600, 700, 800]);
+        assert!(!pass.absorb(&reduce(0, 900, 0)));
     }
 
     #[test]
     fn nothing_else_fuses() {
         let first = reduce(100, 200, 0);
-        let half = |address| Span { address, bytes: 8 };
+        let half = |address| MemSpan { address, bytes: 8 };
         for next in [
             reduce(0, 0, 0),
             reduce(0, 300, 400),
             reduce(300, 400, 0),
-            Job::new(&[at(300)], at(0)),
-            Job::new(&[half(0), half(300)], half(0)),
-            Job::convert(Conversion::Narrow(2), at(0), at(300)),
+            KernelPass::new(&[at(300)], at(0)),
+            KernelPass::new(&[half(0), half(300)], half(0)),
+            KernelPass::convert(Conversion::Narrow(2), at(0), at(300)),
         ] {
-            let mut job = first;
-            assert!(!job.absorb(&next) && job == first, "{next:?}");
+            let mut pass = first;
+            assert!(!pass.absorb(&next) && pass == first, "{next:?}");
         }
-        assert!(!Job::convert(Conversion::Widen, at(300), at(0)).absorb(&reduce(0, 100, 0)));
+        assert!(!KernelPass::convert(Conversion::Widen, at(300), at(0)).absorb(&reduce(0, 100, 0)));
     }
 }

@@ -2,21 +2,21 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::compare::{claim, compare};
-use super::planner::Prepared;
+use super::compare::{compare, summarize};
+use super::planner::PreparedCall;
 use crate::buffers::RawBuffers;
-use crate::control::{Group, Mark, Watch};
+use crate::control::{CallSeq, CallWaiter, CommGroup};
 use crate::gpu::Gate;
 use crate::host::HostTransport;
 use crate::sync::lock;
-use crate::transport::{Transport, Work};
+use crate::transport::{Transport, WorkItem};
 use crate::{Backend, Error, ErrorKind, gpu};
 
 /// Shared by a communicator and the thread that serves its requests.
-pub(super) struct Lane {
+pub(super) struct Endpoint {
     // Declared before the group, so that it shuts down while the other ranks are still listening.
     guarded: Mutex<Guarded>,
-    pub group: Group,
+    pub group: CommGroup,
     pub device: Option<usize>,
     gate: Option<Arc<Gate>>,
 }
@@ -30,14 +30,14 @@ struct Guarded {
 /// A call that has been counted and recorded, with the addresses of its buffers.
 #[derive(Clone, Copy)]
 pub(super) struct Begun {
-    pub mark: Mark,
+    pub seq: CallSeq,
     buffers: RawBuffers,
     addresses: [usize; 2],
 }
 
-impl Lane {
-    pub fn new(group: Group, transport: Box<dyn Transport>) -> Result<Self, Error> {
-        let mut lane = Self {
+impl Endpoint {
+    pub fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self, Error> {
+        let mut endpoint = Self {
             device: transport.device(),
             guarded: Mutex::new(Guarded {
                 transport,
@@ -47,15 +47,15 @@ impl Lane {
             group,
             gate: None,
         };
-        let gate = lane.device.map(Gate::new).transpose();
-        lane.gate = gate.map_err(|error| lane.fail(error))?.map(Arc::new);
-        lane.group.set_gate(lane.gate.clone());
-        Ok(lane)
+        let gate = endpoint.device.map(Gate::new).transpose();
+        endpoint.gate = gate.map_err(|error| endpoint.fail(error))?.map(Arc::new);
+        endpoint.group.set_gate(endpoint.gate.clone());
+        Ok(endpoint)
     }
 
     // A small call spends much of its time copying these structures unless all is inlined.
     #[inline(always)]
-    pub fn begin(&self, prepared: &Prepared, buffers: RawBuffers) -> Result<Begun, Error> {
+    pub fn begin(&self, prepared: &PreparedCall, buffers: RawBuffers) -> Result<Begun, Error> {
         let lens = [prepared.record.input_len, prepared.record.output_len];
         if buffers.stream.is_some() != self.device.is_some() && lens != [0, 0] {
             let (backend, kind) = (self.group.backend(), self.device.map_or("host", |_| "GPU"));
@@ -63,16 +63,21 @@ impl Lane {
         }
         Ok(Begun {
             addresses: buffers.locate(lens, prepared.overlap)?,
-            mark: self.group.begin(prepared.record),
+            seq: self.group.begin(prepared.record),
             buffers,
         })
     }
 
     /// Does the work on the host, or puts it on the stream. Returns what to [`settle`](Self::settle).
     #[inline(always)]
-    pub fn launch(&self, prepared: &Prepared, call: &Begun, is_posted: bool) -> Result<u64, Error> {
+    pub fn launch(
+        &self,
+        prepared: &PreparedCall,
+        call: &Begun,
+        is_posted: bool,
+    ) -> Result<u64, Error> {
         let gate = self.gate.as_deref().filter(|_| is_posted);
-        let work = Work {
+        let work = WorkItem {
             id: prepared.id,
             program: &prepared.program,
             data_type: call.buffers.data_type,
@@ -81,18 +86,19 @@ impl Lane {
             output: call.addresses[1],
             stream: call.buffers.stream.unwrap_or(0),
             ranks: self.group.size(),
-            gate: gate.map(|gate| (gate, call.mark.call)),
+            gate: gate.map(|gate| (gate, call.seq.call)),
         };
         self.with_transport(|guarded| {
-            let mut watch = Watch::new(&self.group, call.mark);
-            if self.group.options().compare_calls && call.mark.collective > 0 {
-                compare(&self.group, prepared, &mut watch)?;
+            let mut waiter = CallWaiter::new(&self.group, call.seq);
+            if self.group.options().compare_calls && call.seq.collective > 0 {
+                compare(&self.group, prepared, &mut waiter)?;
             }
             if self.device.is_some() {
-                gate.inspect(|_| self.group.hold(call.mark.call));
-                self.group.claim(&call.mark, claim(&self.group, prepared));
+                gate.inspect(|_| self.group.hold(call.seq.call));
+                self.group
+                    .submit(&call.seq, summarize(&self.group, prepared));
             }
-            guarded.transport.execute(&work, &mut watch)?;
+            guarded.transport.execute(&work, &mut waiter)?;
             guarded.launched += 1;
             Ok(guarded.launched)
         })
@@ -100,20 +106,20 @@ impl Lane {
 
     /// Waits until a launch has finished.
     #[inline]
-    pub fn settle(&self, prepared: &Prepared, launch: u64, mark: &Mark) -> Result<(), Error> {
+    pub fn settle(&self, prepared: &PreparedCall, launch: u64, seq: &CallSeq) -> Result<(), Error> {
         if self.device.is_some() {
-            self.await_device(prepared, launch, mark)?;
+            self.await_device(prepared, launch, seq)?;
         }
-        self.group.finish(mark);
+        self.group.finish(seq);
         Ok(())
     }
 
     pub fn split(
         &self,
-        child: Option<(i32, &Group)>,
-        watch: &mut Watch,
+        child: Option<(i32, &CommGroup)>,
+        waiter: &mut CallWaiter,
     ) -> Result<Option<Box<dyn Transport>>, Error> {
-        self.with_transport(|guarded| guarded.transport.split(child, watch))
+        self.with_transport(|guarded| guarded.transport.split(child, waiter))
     }
 
     /// Fails the job and stops the transport, for a caller that returns the error to the program.
@@ -165,11 +171,16 @@ impl Lane {
         }
     }
 
-    fn await_device(&self, prepared: &Prepared, launch: u64, mark: &Mark) -> Result<(), Error> {
-        let mut watch = Watch::new(&self.group, *mark);
-        if !self.group.await_comparison(mark, &mut watch)? {
-            watch.check(None)?;
-            compare(&self.group, prepared, &mut watch)?;
+    fn await_device(
+        &self,
+        prepared: &PreparedCall,
+        launch: u64,
+        seq: &CallSeq,
+    ) -> Result<(), Error> {
+        let mut waiter = CallWaiter::new(&self.group, *seq);
+        if !self.group.await_comparison(seq, &mut waiter)? {
+            waiter.check(None)?;
+            compare(&self.group, prepared, &mut waiter)?;
             let message = "disagreed with the other ranks on an earlier call";
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
@@ -178,13 +189,13 @@ impl Lane {
             Ok(launch + unfinished <= guarded.launched)
         };
         while !self.with_transport(finished)? {
-            watch.pause(None)?;
+            waiter.pause(None)?;
         }
         self.group.failure_after_catching_up().map_or(Ok(()), Err)
     }
 }
 
-impl Drop for Lane {
+impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.group.failure().is_some() {
             self.stop(|| false);
@@ -195,12 +206,12 @@ impl Drop for Lane {
 
 /// Makes the transport of a communicator that has no parent. Every member calls this.
 pub(super) fn open_transport(
-    group: &Group,
-    watch: &mut Watch,
+    group: &CommGroup,
+    waiter: &mut CallWaiter,
 ) -> Result<Box<dyn Transport>, Error> {
     match group.backend() {
-        Backend::Nccl => gpu::open_nccl(group, watch),
-        Backend::Cuda => gpu::open_cuda(group, watch),
-        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, watch),
+        Backend::Nccl => gpu::open_nccl(group, waiter),
+        Backend::Cuda => gpu::open_cuda(group, waiter),
+        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, waiter),
     }
 }

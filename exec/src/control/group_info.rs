@@ -6,7 +6,7 @@ use quadrille_schedule::Rank;
 
 /// Who is in a group, and how far this rank has got in it. Only the caller writes the counts of
 /// calls begun, and only whoever holds the transport writes `finished`.
-pub(super) struct Roster {
+pub(super) struct GroupInfo {
     pub id: u64,
     /// What the caller calls the group, for the flight record.
     pub name: Option<String>,

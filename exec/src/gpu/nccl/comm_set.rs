@@ -8,57 +8,57 @@ use std::thread::JoinHandle;
 
 use quadrille_schedule::Rank;
 
-use super::comm::{Comm, attribute};
-use super::network::Network;
+use super::comm::{NcclComm, attribute};
+use super::comm_tree::CommTree;
 use crate::Error;
-use crate::control::{Group, Watch};
-use crate::gpu::device::{Bound, Device, outwait};
-use crate::gpu::graph::Graph;
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::device::{CurrentGpu, GpuContext, drain};
+use crate::gpu::graph::CudaGraph;
 use crate::gpu::kernels::KernelCache;
-use crate::gpu::queue::Queue;
+use crate::gpu::queue::CallQueue;
 use crate::gpu::stream::{OwnStream, Stream};
 use crate::sync::{Registry, lock};
 
-pub struct Family {
-    pub device: Arc<Device>,
+pub struct CommSet {
+    pub device: Arc<GpuContext>,
     pub kernels: KernelCache,
     issued: AtomicUsize,
     /// The end of each stretch of work that the GPU has not passed.
-    milestones: Mutex<Queue>,
-    members: Mutex<Vec<Weak<Member>>>,
+    batches: Mutex<CallQueue>,
+    members: Mutex<Vec<Weak<SetMember>>>,
     /// Held throughout an abort, so that a second one returns no sooner than the first.
     aborting: Mutex<()>,
 }
 
 /// The part of a transport that its relatives can reach.
-pub struct Member {
+pub struct SetMember {
     /// For warming up and capturing.
     pub stream: OwnStream,
     /// Never held while waiting for a peer.
-    pub queue: Mutex<Queue>,
+    pub queue: Mutex<CallQueue>,
     /// `None` once it has been aborted.
-    pub live: Mutex<Option<Live>>,
+    pub live: Mutex<Option<LiveComms>>,
 }
 
 #[derive(Default)]
-pub struct Live {
-    pub network: Network,
+pub struct LiveComms {
+    pub tree: CommTree,
     /// By the work's identity and its two addresses.
-    pub graphs: HashMap<(u64, usize, usize), Graph>,
+    pub graphs: HashMap<(u64, usize, usize), CudaGraph>,
 }
 
-impl Family {
+impl CommSet {
     /// That of this rank's other communicators in the group's job, or else a new one.
-    pub fn of(group: &Group, device: &Arc<Device>) -> Result<Arc<Self>, Error> {
+    pub fn of(group: &CommGroup, device: &Arc<GpuContext>) -> Result<Arc<Self>, Error> {
         /// By job, rank and GPU.
-        static SETS: Registry<(u64, Rank, usize), Family> = Registry::new();
+        static SETS: Registry<(u64, Rank, usize), CommSet> = Registry::new();
         let key = (group.job_id(), group.in_job(group.rank()), device.ordinal);
         SETS.get_or(key, || {
             Ok(Self {
                 device: device.clone(),
                 kernels: KernelCache::default(),
                 issued: AtomicUsize::new(0),
-                milestones: Mutex::default(),
+                batches: Mutex::default(),
                 members: Mutex::default(),
                 aborting: Mutex::default(),
             })
@@ -66,9 +66,9 @@ impl Family {
     }
 
     /// Adds a member that has no communicator yet.
-    pub fn adopt(&self, gpu: &Bound) -> Result<Arc<Member>, Error> {
-        let (stream, live) = (OwnStream::new(gpu)?, Mutex::new(Some(Live::default())));
-        let member = Arc::new(Member {
+    pub fn add_member(&self, gpu: &CurrentGpu) -> Result<Arc<SetMember>, Error> {
+        let (stream, live) = (OwnStream::new(gpu)?, Mutex::new(Some(LiveComms::default())));
+        let member = Arc::new(SetMember {
             stream,
             queue: Mutex::default(),
             live,
@@ -79,7 +79,7 @@ impl Family {
         Ok(member)
     }
 
-    fn members(&self) -> Vec<Arc<Member>> {
+    fn members(&self) -> Vec<Arc<SetMember>> {
         lock(&self.members)
             .iter()
             .filter_map(Weak::upgrade)
@@ -88,10 +88,15 @@ impl Family {
 
     /// Waits for every call in flight. This comes before each driver call that can wait for the
     /// whole GPU, since that wait has no deadline.
-    pub fn quiesce(&self, gpu: &Bound, network: &Network, watch: &mut Watch) -> Result<(), Error> {
+    pub fn quiesce(
+        &self,
+        gpu: &CurrentGpu,
+        tree: &CommTree,
+        waiter: &mut CallWaiter,
+    ) -> Result<(), Error> {
         let members = self.members();
         members.iter().try_for_each(|member| {
-            wait(network, watch, || {
+            wait(tree, waiter, || {
                 Ok(lock(&member.queue).unfinished(gpu)? == 0)
             })
         })
@@ -99,21 +104,23 @@ impl Family {
 
     /// Comes before each launch. A launch blocks when the driver's queue is full, which behind a
     /// stuck kernel is for ever, so the host is held to two stretches ahead of the GPU.
-    pub fn pace(
+    pub fn throttle(
         &self,
-        gpu: &Bound,
-        network: &Network,
+        gpu: &CurrentGpu,
+        tree: &CommTree,
         stream: Stream,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<(), Error> {
-        const STRETCH: usize = 64;
-        if self.issued.fetch_add(1, Ordering::Relaxed) % STRETCH < STRETCH - 1 {
+        const BATCH: usize = 64;
+        if self.issued.fetch_add(1, Ordering::Relaxed) % BATCH < BATCH - 1 {
             return Ok(());
         }
-        lock(&self.milestones).end(gpu, stream)?;
-        wait(network, watch, || {
-            Ok(lock(&self.milestones).unfinished(gpu)? < 2)
-        })
+        lock(&self.batches).end(gpu, stream)?;
+        wait(
+            tree,
+            waiter,
+            || Ok(lock(&self.batches).unfinished(gpu)? < 2),
+        )
     }
 
     /// On return no kernel of the family is running.
@@ -127,29 +134,29 @@ impl Family {
         {
             // An abort waits until no graph refers to the communicator.
             drop(live.graphs);
-            comms.extend(live.network.comms);
+            comms.extend(live.tree.comms);
         }
-        let aborts = Comm::abort(comms, &self.device);
-        outwait(|| Ok(aborts.iter().all(JoinHandle::is_finished)));
+        let aborts = NcclComm::abort(comms, &self.device);
+        drain(|| Ok(aborts.iter().all(JoinHandle::is_finished)));
         for member in members {
-            outwait(|| {
+            drain(|| {
                 let gpu = self.device.bind()?;
-                Ok(lock(&member.queue).is_dry(&gpu)? && member.stream.get().is_idle(&gpu)?)
+                Ok(lock(&member.queue).is_drained(&gpu)? && member.stream.get().is_idle(&gpu)?)
             });
-            *lock(&member.queue) = Queue::default();
+            *lock(&member.queue) = CallQueue::default();
         }
     }
 }
 
 /// Polls the GPU, NCCL's asynchronous errors and the deadline.
 pub fn wait(
-    network: &Network,
-    watch: &mut Watch,
+    tree: &CommTree,
+    waiter: &mut CallWaiter,
     mut is_over: impl FnMut() -> Result<bool, Error>,
 ) -> Result<(), Error> {
     while !is_over()? {
-        network.health().map_err(|code| attribute(code, watch))?;
-        watch.pause(None)?;
+        tree.health().map_err(|code| attribute(code, waiter))?;
+        waiter.pause(None)?;
     }
     Ok(())
 }

@@ -8,80 +8,85 @@ use quadrille_schedule::{Motion, Plan, Transfer};
 use crate::Error;
 use crate::average::Conversion;
 use crate::engine::{self, Addresses, Stepper};
-use crate::gpu::job::Job;
 use crate::gpu::kernels::Kernels;
-use crate::gpu::memory::Block;
-use crate::span::Span;
-use crate::transport::Work;
+use crate::gpu::memory::GpuBlock;
+use crate::gpu::pass::KernelPass;
+use crate::span::MemSpan;
+use crate::transport::WorkItem;
 
-pub struct Script {
+pub struct RankPlan {
     /// Unique in the process.
     pub serial: u64,
-    pub actions: Vec<Action>,
+    pub steps: Vec<RankStep>,
     /// The ranks that it sends to or receives from, in order.
     pub peers: Vec<usize>,
     pub kernels: Arc<Kernels>,
-    _scratch: Arc<Block>,
+    _scratch: Arc<GpuBlock>,
 }
 
-pub enum Action {
-    Local(Job),
-    Round(Vec<End>),
+pub enum RankStep {
+    Local(KernelPass),
+    Round(Vec<TransferEnd>),
 }
 
 /// One end of a message.
 #[derive(Clone, Copy)]
-pub struct End {
+pub struct TransferEnd {
     pub peer: usize,
     pub sends: bool,
-    pub data: Span,
+    pub data: MemSpan,
     /// What a receiver reduces the message with.
-    pub with: Option<Span>,
+    pub with: Option<MemSpan>,
 }
 
-impl Script {
+impl RankPlan {
     pub fn new(
         plan: &Plan,
-        work: &Work,
-        scratch: Arc<Block>,
+        work: &WorkItem,
+        scratch: Arc<GpuBlock>,
         kernels: Arc<Kernels>,
     ) -> Result<Self, Error> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), scratch.address());
-        let mut script = Self {
+        let mut part = Self {
             serial,
-            actions: Vec::new(),
+            steps: Vec::new(),
             peers: Vec::new(),
             kernels,
             _scratch: scratch,
         };
-        engine::step(plan, work, address, &mut script)?;
-        script.peers.sort_unstable();
-        script.peers.dedup();
-        Ok(script)
+        engine::step(plan, work, address, &mut part)?;
+        part.peers.sort_unstable();
+        part.peers.dedup();
+        Ok(part)
     }
 
-    fn push(&mut self, job: Job) -> Result<(), Error> {
-        let fused = match self.actions.last_mut() {
-            Some(Action::Local(last)) => last.absorb(&job),
+    fn push(&mut self, pass: KernelPass) -> Result<(), Error> {
+        let fused = match self.steps.last_mut() {
+            Some(RankStep::Local(last)) => last.absorb(&pass),
             _ => false,
         };
-        self.actions.extend((!fused).then_some(Action::Local(job)));
+        self.steps.extend((!fused).then_some(RankStep::Local(pass)));
         Ok(())
     }
 }
 
-impl Stepper for Script {
-    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error> {
-        self.push(Job::new(&[from], into))
+impl Stepper for RankPlan {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
+        self.push(KernelPass::new(&[from], into))
     }
 
-    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error> {
-        self.push(Job::new(&[left, right], into))
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
+        self.push(KernelPass::new(&[left, right], into))
     }
 
-    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error> {
-        self.push(Job::convert(conversion, from, into))
+    fn convert(
+        &mut self,
+        conversion: Conversion,
+        from: MemSpan,
+        into: MemSpan,
+    ) -> Result<(), Error> {
+        self.push(KernelPass::convert(conversion, from, into))
     }
 
     fn round(
@@ -96,7 +101,7 @@ impl Stepper for Script {
                 Motion::Recv(into) => (false, into, None),
                 Motion::RecvReduce { into, with, .. } => (false, into, Some(at.span(with))),
             };
-            End {
+            TransferEnd {
                 peer: transfer.peer.index(),
                 sends,
                 data: at.span(data),
@@ -105,8 +110,8 @@ impl Stepper for Script {
         };
         self.peers
             .extend(transfers.iter().map(|transfer| transfer.peer.index()));
-        self.actions
-            .push(Action::Round(transfers.iter().map(end).collect()));
+        self.steps
+            .push(RankStep::Round(transfers.iter().map(end).collect()));
         Ok(())
     }
 }

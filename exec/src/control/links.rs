@@ -6,13 +6,13 @@ use std::net::Shutdown;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use quadrille_abort::{Message, Status, View};
+use quadrille_abort::{MonitorMessage, RankStatus, ShrinkView};
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 use socket2::Socket;
 
 use super::comparison::ComparisonNote;
-use crate::error::Detail;
+use crate::error::ErrorDetail;
 use crate::fork::Uninherited;
 use crate::signature::Signature;
 use crate::sync::lock;
@@ -23,7 +23,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One control message. Ranks in it are those of the first job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Note {
+pub(super) enum ControlNote {
     Job(u64, JobNote),
     Group(u64, GroupNote),
     /// The sender has dropped all its communicators, so its link will close.
@@ -32,9 +32,9 @@ pub(super) enum Note {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum JobNote {
-    Monitor(Message<Detail>),
+    Monitor(MonitorMessage<ErrorDetail>),
     Probe { group: u64 },
-    Answer(Status),
+    Answer(RankStatus),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,15 +43,15 @@ pub(super) enum GroupNote {
     Mail(serde_json::Value),
     Comparison(ComparisonNote),
     /// Whom the sender would leave out of a shrunken communicator.
-    Proposal(View),
+    Proposal(ShrinkView),
     /// The sender has been in the collective of this number for a long time.
     Waiting(u64, Signature),
-    Closed(Farewell),
+    Closed(CloseNote),
 }
 
 /// How far a rank got before it dropped a communicator.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Farewell {
+pub(super) struct CloseNote {
     pub collectives: u64,
     /// The last of those.
     pub latest: Option<Signature>,
@@ -59,8 +59,8 @@ pub(super) struct Farewell {
     pub messages: u64,
 }
 
-pub(super) enum Arrival {
-    Note(Note),
+pub(super) enum LinkEvent {
+    Note(ControlNote),
     /// The link has ended, and `is_exit` tells whether the peer's process is known to have.
     End {
         is_exit: bool,
@@ -68,49 +68,49 @@ pub(super) enum Arrival {
 }
 
 /// One rank's ends of its links to all others.
-pub(crate) struct Wires {
-    pub(super) outbox: Box<dyn Outbox>,
-    pub(super) inbox: Box<dyn Inbox>,
+pub(crate) struct ControlLinks {
+    pub(super) outbox: Box<dyn NoteSender>,
+    pub(super) inbox: Box<dyn NoteReceiver>,
 }
 
-pub(super) trait Outbox: Send + Sync {
+pub(super) trait NoteSender: Send + Sync {
     /// A failure to send shows in the inbox, as the end of the link.
-    fn send(&self, to: Rank, note: &Note);
+    fn send(&self, to: Rank, note: &ControlNote);
 }
 
-pub(super) trait Inbox: Send {
+pub(super) trait NoteReceiver: Send {
     /// Waits up to `timeout`, and delivers what has come.
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival));
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, LinkEvent));
 
     /// Whether closing now could lose something that was sent.
     fn must_linger(&self) -> bool;
 }
 
 /// Wires for `ranks` threads.
-pub(crate) fn channels(ranks: usize) -> Vec<Wires> {
+pub(crate) fn channels(ranks: usize) -> Vec<ControlLinks> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| mpsc::channel()).unzip();
     let senders: Arc<[_]> = senders.into();
-    let wires = |(me, receiver)| Wires {
-        outbox: Box::new(Senders(Rank(me), senders.clone())),
+    let links = |(me, receiver)| ControlLinks {
+        outbox: Box::new(ChannelSender(Rank(me), senders.clone())),
         inbox: Box::new(receiver),
     };
-    (0..).zip(receivers).map(wires).collect()
+    (0..).zip(receivers).map(links).collect()
 }
 
-struct Senders(Rank, Arc<[mpsc::Sender<(Rank, Note)>]>);
+struct ChannelSender(Rank, Arc<[mpsc::Sender<(Rank, ControlNote)>]>);
 
-impl Outbox for Senders {
-    fn send(&self, to: Rank, note: &Note) {
+impl NoteSender for ChannelSender {
+    fn send(&self, to: Rank, note: &ControlNote) {
         // A thread always says goodbye before its receiver goes.
         let _ = self.1[to.0 as usize].send((self.0, note.clone()));
     }
 }
 
-impl Inbox for mpsc::Receiver<(Rank, Note)> {
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival)) {
+impl NoteReceiver for mpsc::Receiver<(Rank, ControlNote)> {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, LinkEvent)) {
         let first = self.recv_timeout(timeout).ok();
         for (from, note) in first.into_iter().chain(self.try_iter()) {
-            deliver(from, Arrival::Note(note));
+            deliver(from, LinkEvent::Note(note));
         }
     }
 
@@ -123,7 +123,7 @@ impl Inbox for mpsc::Receiver<(Rank, Note)> {
 pub(crate) fn sockets(
     peers: BTreeMap<Rank, Socket>,
     local_processes: BTreeMap<Rank, u32>,
-) -> std::io::Result<Wires> {
+) -> std::io::Result<ControlLinks> {
     for socket in peers.values() {
         socket.set_nonblocking(false)?;
         socket.set_tcp_nodelay(true)?;
@@ -135,12 +135,12 @@ pub(crate) fn sockets(
         .collect();
     let keep = |(rank, socket)| (rank, Uninherited::new(socket));
     let peers = Arc::new(BTreeMap::from_iter(peers.into_iter().map(keep)));
-    Ok(Wires {
-        outbox: Box::new(Sockets {
+    Ok(ControlLinks {
+        outbox: Box::new(SocketSender {
             peers: peers.clone(),
             line: Mutex::default(),
         }),
-        inbox: Box::new(Lines {
+        inbox: Box::new(SocketReceiver {
             peers,
             local_processes,
             unread,
@@ -149,14 +149,14 @@ pub(crate) fn sockets(
     })
 }
 
-struct Sockets {
+struct SocketSender {
     peers: Arc<BTreeMap<Rank, Uninherited>>,
     /// Reused, since every call on a GPU sends notes.
     line: Mutex<Vec<u8>>,
 }
 
-impl Outbox for Sockets {
-    fn send(&self, to: Rank, note: &Note) {
+impl NoteSender for SocketSender {
+    fn send(&self, to: Rank, note: &ControlNote) {
         let Some(socket) = self.peers.get(&to) else {
             return;
         };
@@ -170,7 +170,7 @@ impl Outbox for Sockets {
     }
 }
 
-struct Lines {
+struct SocketReceiver {
     peers: Arc<BTreeMap<Rank, Uninherited>>,
     /// The process ids of the peers on this host.
     local_processes: BTreeMap<Rank, u32>,
@@ -179,8 +179,8 @@ struct Lines {
     poller: Poller,
 }
 
-impl Inbox for Lines {
-    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, Arrival)) {
+impl NoteReceiver for SocketReceiver {
+    fn receive(&mut self, timeout: Duration, deliver: &mut dyn FnMut(Rank, LinkEvent)) {
         self.poller.clear();
         for (rank, ..) in &self.unread {
             self.poller.add(&*self.peers[rank], false);
@@ -194,13 +194,13 @@ impl Inbox for Lines {
                 return true;
             }
             let socket = &self.peers[rank];
-            let open = read_notes(socket, unread, |note| deliver(*rank, Arrival::Note(note)));
+            let open = read_notes(socket, unread, |note| deliver(*rank, LinkEvent::Note(note)));
             if !open {
                 let _ = socket.shutdown(Shutdown::Both);
                 // If this rank lagged, the peer may have closed the link long before it exited.
                 let is_exit = empty_at.elapsed() < WRITE_TIMEOUT
                     && (self.local_processes.get(rank)).is_some_and(|&it| sys::is_exiting(it));
-                deliver(*rank, Arrival::End { is_exit });
+                deliver(*rank, LinkEvent::End { is_exit });
             }
             open
         });
@@ -212,7 +212,11 @@ impl Inbox for Lines {
 }
 
 /// Returns whether the link is still open.
-fn read_notes(mut socket: &Socket, unread: &mut Vec<u8>, mut deliver: impl FnMut(Note)) -> bool {
+fn read_notes(
+    mut socket: &Socket,
+    unread: &mut Vec<u8>,
+    mut deliver: impl FnMut(ControlNote),
+) -> bool {
     let mut chunk = [0; 4096];
     let Ok(len @ 1..) = socket.read(&mut chunk) else {
         return false;
@@ -223,7 +227,7 @@ fn read_notes(mut socket: &Socket, unread: &mut Vec<u8>, mut deliver: impl FnMut
             return false;
         };
         unread.drain(..=end);
-        let last = matches!(note, Note::Goodbye);
+        let last = matches!(note, ControlNote::Goodbye);
         deliver(note);
         if last {
             return false;

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use quadrille_schedule::{Motion, Plan, Step};
 
 use super::api::Nccl;
-use super::comm::Comm;
+use super::comm::NcclComm;
 use crate::Error;
-use crate::control::Watch;
-use crate::gpu::library::Status;
+use crate::control::CallWaiter;
+use crate::gpu::library::ApiResult;
 use crate::gpu::stream::Stream;
-use crate::span::Span;
+use crate::span::MemSpan;
 
 /// One direction between this rank and a peer of one communicator.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,25 +21,25 @@ pub struct Edge {
 }
 
 #[derive(Default)]
-pub struct Network {
+pub struct CommTree {
     /// The first is the caller's.
-    pub comms: Vec<Comm>,
+    pub comms: Vec<NcclComm>,
     /// By parent and fingerprint.
     children: HashMap<(usize, u64), usize>,
     connected: HashSet<Edge>,
 }
 
-impl Network {
+impl CommTree {
     /// Splits `parent`, and returns the child's index. It is listed even if the split fails.
     pub fn split(
         &mut self,
         parent: usize,
         color: Option<i32>,
         key: i32,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<usize, Error> {
-        let mut child = Comm::empty(Nccl::get()?);
-        let outcome = self.comms[parent].split(&mut child, color, key, watch);
+        let mut child = NcclComm::empty(Nccl::get()?);
+        let outcome = self.comms[parent].split(&mut child, color, key, waiter);
         self.comms.push(child);
         outcome.map(|()| self.comms.len() - 1)
     }
@@ -48,15 +48,15 @@ impl Network {
     pub fn communicators(
         &mut self,
         plan: &Plan,
-        watch: &mut Watch,
-        quiesce: impl Fn(&Self, &mut Watch) -> Result<(), Error>,
+        waiter: &mut CallWaiter,
+        quiesce: impl Fn(&Self, &mut CallWaiter) -> Result<(), Error>,
     ) -> Result<Vec<usize>, Error> {
         let mut indices = vec![0];
         for split in &plan.splits {
             let key = (indices[split.parent], split.fingerprint);
             if !self.children.contains_key(&key) {
-                quiesce(self, watch)?;
-                let child = self.split(key.0, split.color, split.key, watch)?;
+                quiesce(self, waiter)?;
+                let child = self.split(key.0, split.color, split.key, waiter)?;
                 self.children.insert(key, child);
             }
             indices.push(self.children[&key]);
@@ -94,13 +94,18 @@ impl Network {
         edges: &[Edge],
         memory: usize,
         stream: Stream,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<(), Error> {
         for edges in edges.chunk_by(|a, b| a.comm == b.comm) {
             let comm = &self.comms[edges[0].comm];
-            comm.group(watch, || {
+            comm.group(waiter, || {
                 edges.iter().zip(memory..).try_for_each(|(edge, address)| {
-                    comm.send_or_recv(edge.outgoing, Span { address, bytes: 1 }, edge.peer, stream)
+                    comm.send_or_recv(
+                        edge.outgoing,
+                        MemSpan { address, bytes: 1 },
+                        edge.peer,
+                        stream,
+                    )
                 })
             })?;
         }
@@ -108,7 +113,7 @@ impl Network {
     }
 
     /// The first asynchronous error of any communicator.
-    pub fn health(&self) -> Status {
+    pub fn health(&self) -> ApiResult {
         self.comms
             .iter()
             .try_for_each(|comm| comm.state("an NCCL operation"))

@@ -5,16 +5,21 @@ use std::sync::Arc;
 use quadrille_schedule::{Call, Callee, Counts, Extent, Join, Link, Meeting, Rank, Slice};
 use quadrille_sim::{Finding, Kind};
 
-use super::crew::Signal;
-use super::frame::{Frame, Place};
-use super::symptoms;
+use super::findings;
+use super::frame::{CallFrame, RunningOp};
+use super::threads::Signal;
 use crate::Error;
 
 /// A sub-collective whose members have all come: its frame, their requests, and its divisor.
-type Ready = (Arc<Frame>, Vec<Signal>, Option<u32>);
+type Ready = (Arc<CallFrame>, Vec<Signal>, Option<u32>);
 
 /// Returns the sub-collective that the caller must start, if this was its last member.
-pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal) -> Option<Ready> {
+pub(super) fn arrive(
+    frame: &Arc<CallFrame>,
+    rank: Rank,
+    join: u32,
+    request: Signal,
+) -> Option<Ready> {
     let (id, member) = frame.schedule.meeting_of(rank, join);
     let meeting = &frame.schedule.meetings()[id.index()];
     let mut arrivals = frame.arrivals.lock().unwrap();
@@ -27,40 +32,40 @@ pub(super) fn arrive(frame: &Arc<Frame>, rank: Rank, join: u32, request: Signal)
     drop(arrivals);
     let places: Vec<_> = (meeting.attendees.iter().map(|&(_, at)| frame.place(at))).collect();
     if let Some(fault) = disagreement(&places) {
-        frame.crew.report(fault);
+        frame.threads.report(fault);
         return None;
     }
     let Some(calls) = frame.schedule.calls(meeting) else {
-        requests.for_each(|request| frame.crew.raise(&request));
+        requests.for_each(|request| frame.threads.raise(&request));
         return None;
     };
     let fault = match (unequal_parts(&places, &calls), frame.schedule.callee(id)) {
         (Some(fault), _) => fault,
         (None, Some(callee)) => {
             let inner = callee_frame(frame, meeting, &calls, callee);
-            let inner = inner.map_err(|error| frame.crew.fail(error)).ok()?;
+            let inner = inner.map_err(|error| frame.threads.fail(error)).ok()?;
             // A sub-collective serves sums too, so only its caller says whether to divide.
             let divisor =
                 (calls[0].average && frame.runtime.is_some()).then_some(meeting.group.size());
             return Some((Arc::new(inner), requests.collect(), divisor));
         }
         (None, None) => match frame.schedule.link(id) {
-            Link::Refused(why) => symptoms::refused(&places, why),
-            _ => symptoms::refused(&places, "its sizes overflow"),
+            Link::Refused(why) => findings::refused(&places, why),
+            _ => findings::refused(&places, "its sizes overflow"),
         },
     };
-    frame.crew.report(fault);
+    frame.threads.report(fault);
     None
 }
 
-fn disagreement(places: &[Place]) -> Option<Finding> {
+fn disagreement(places: &[RunningOp]) -> Option<Finding> {
     let schedule = &places[0].frame.schedule;
     let compare = |kind, what, view: &dyn Fn(&Join, u32) -> Option<String>| {
-        let view = |(place, member): (&Place, u32)| view(schedule.join(place.at)?, member);
+        let view = |(place, member): (&RunningOp, u32)| view(schedule.join(place.at)?, member);
         let views: Vec<_> = places.iter().zip(0..).map(view).collect();
         let first = views.iter().flatten().next();
         let differ = views.iter().flatten().any(|view| Some(view) != first);
-        differ.then(|| symptoms::disagreement(kind, what, places, views))
+        differ.then(|| findings::disagreement(kind, what, places, views))
     };
     let compare_calls = |kind, what, view: &dyn Fn(&Call, u32) -> Option<String>| {
         compare(kind, what, &|join, member| match join {
@@ -68,7 +73,7 @@ fn disagreement(places: &[Place]) -> Option<Finding> {
             _ => None,
         })
     };
-    let splits = |place: &Place| matches!(schedule.join(place.at), Some(Join::Split { .. }));
+    let splits = |place: &RunningOp| matches!(schedule.join(place.at), Some(Join::Split { .. }));
     let kind = match places.iter().any(splits) {
         true => Kind::SplitMismatch,
         false => Kind::OpMismatch,
@@ -80,7 +85,7 @@ fn disagreement(places: &[Place]) -> Option<Finding> {
     };
     let operator = |call: &Call, _| Some(if call.average { "average" } else { "sum" }.into());
     let placement = |call: &Call, member| Some(schedule.placement_of(call, member)?.to_string());
-    compare(kind, "calls", &|join, _| Some(symptoms::name(join).into()))
+    compare(kind, "calls", &|join, _| Some(findings::name(join).into()))
         .or_else(|| compare_calls(Kind::RootMismatch, "roots", &root))
         .or_else(|| compare_calls(Kind::OpMismatch, "algorithms", &algorithm))
         .or_else(|| compare_calls(Kind::OpMismatch, "operators", &operator))
@@ -88,10 +93,10 @@ fn disagreement(places: &[Place]) -> Option<Finding> {
 }
 
 /// A part of one member's output that is not as long as a part of an input that goes into it.
-fn unequal_parts(places: &[Place], calls: &[&Call]) -> Option<Finding> {
+fn unequal_parts(places: &[RunningOp], calls: &[&Call]) -> Option<Finding> {
     let (collective, root, size) = (calls[0].collective, calls[0].root, calls.len() as u32);
     let parts = |member: usize, whole: Slice, extent| -> Vec<usize> {
-        let Place { frame, at } = &places[member];
+        let RunningOp { frame, at } = &places[member];
         let count = match extent {
             Extent::Absent => 0,
             Extent::One => 1,
@@ -116,8 +121,8 @@ fn unequal_parts(places: &[Place], calls: &[&Call]) -> Option<Finding> {
             let (sources, from) = collective.sources(size, Rank(root), Rank(member as u32), part);
             let mut given = sources.map(|source| (source, inputs[source as usize][from as usize]));
             if let Some((source, other)) = given.find(|&(_, other)| other != len) {
-                let (giver, taker) = (places[source as usize].clone(), places[member].clone());
-                return Some(symptoms::unequal_ends(&[(giver, other), (taker, len)]));
+                let (sender, receiver) = (places[source as usize].clone(), places[member].clone());
+                return Some(findings::unequal_ends(&[(sender, other), (receiver, len)]));
             }
         }
     }
@@ -125,11 +130,11 @@ fn unequal_parts(places: &[Place], calls: &[&Call]) -> Option<Finding> {
 }
 
 fn callee_frame(
-    frame: &Frame,
+    frame: &CallFrame,
     meeting: &Meeting,
     calls: &[&Call],
     callee: &Callee,
-) -> Result<Frame, Error> {
+) -> Result<CallFrame, Error> {
     let count = |index| {
         let slice = frame.schedule.count_slice(meeting, index);
         slice.map_or(0, |(rank, slice)| frame.region(rank, slice).len() as u64)
@@ -150,5 +155,5 @@ fn callee_frame(
         .map(|rank| frame.world_ranks[rank.index()])
         .collect();
     let schedule = &alternatives[chosen].schedule;
-    Frame::new(&frame.crew, schedule, counts, world_ranks, &operands)
+    CallFrame::new(&frame.threads, schedule, counts, world_ranks, &operands)
 }

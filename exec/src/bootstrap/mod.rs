@@ -7,7 +7,7 @@ mod launcher;
 mod rendezvous;
 mod secret;
 
-pub(crate) use handshake::{Meeting, listen_on};
+pub(crate) use handshake::{Connector, listen_on};
 pub use launcher::Launch;
 
 use std::collections::BTreeSet;
@@ -20,9 +20,9 @@ use std::{fs, io};
 use quadrille_schedule::{Layout, Rank};
 use serde::{Deserialize, Serialize};
 
-use self::rendezvous::{LOOPBACK, Star, deadline};
+use self::rendezvous::{LOOPBACK, RootLinks, deadline};
 use self::secret::random;
-use crate::control::{self, Group, Place, Service};
+use crate::control::{self, CommGroup, RankLocation, Service};
 use crate::digest::digest;
 use crate::limits::check_size;
 use crate::{Backend, Error, Options};
@@ -34,7 +34,7 @@ type Alias<'a> = Option<(&'a str, &'a [Rank])>;
 #[derive(Serialize, Deserialize)]
 struct Contact {
     address: SocketAddr,
-    place: Place,
+    place: RankLocation,
     /// The options that ranks must share.
     settings: String,
     /// This rank's random share of the job's identity and key.
@@ -43,33 +43,33 @@ struct Contact {
 }
 
 /// The root groups of a job whose ranks are threads of this process.
-pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<Group>, Error> {
+pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<CommGroup>, Error> {
     let ranks = check_size(layout.ranks() as usize)?;
-    let place = |&rank: &Rank| Place {
+    let place = |&rank: &Rank| RankLocation {
         host: 0,
         node: layout.node_of(rank),
     };
-    let places: Arc<[Place]> = ranks.iter().map(place).collect();
+    let places: Arc<[RankLocation]> = ranks.iter().map(place).collect();
     let key = random()?;
     let job = digest(key);
-    let start = |(&me, wires)| {
-        let service = Service::start((job, me), places.clone(), (key, LOOPBACK), wires, options)?;
-        Ok(Group::root(service, job, None, ranks.clone()))
+    let start = |(&me, links)| {
+        let service = Service::start((job, me), places.clone(), (key, LOOPBACK), links, options)?;
+        Ok(CommGroup::root(service, job, None, ranks.clone()))
     };
-    let wires = control::channels(ranks.len());
-    ranks.iter().zip(wires).map(start).collect()
+    let links = control::channels(ranks.len());
+    ranks.iter().zip(links).map(start).collect()
 }
 
 /// The root group of a job of processes, which meet at rank 0.
-pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<Group, Error> {
+pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<CommGroup, Error> {
     launch.validate()?;
-    let (star, ip) = Star::form(launch, options.timeout)?;
+    let (root, ip) = RootLinks::form(launch, options.timeout)?;
     through(
         launch,
         None,
         ip,
-        |mine| star.allgather(mine),
-        Some(&star),
+        |mine| root.allgather(mine),
+        Some(&root),
         options,
     )
 }
@@ -81,7 +81,7 @@ pub(crate) fn through_store(
     ip: IpAddr,
     exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
     options: &Options,
-) -> Result<Group, Error> {
+) -> Result<CommGroup, Error> {
     let exchange = |mine| exchange(mine).map_err(|error| Error::io("exchange addresses", error));
     through(launch, alias, ip, exchange, None, options)
 }
@@ -91,9 +91,9 @@ fn through(
     alias: Alias,
     ip: IpAddr,
     exchange: impl FnOnce(String) -> Result<Vec<String>, Error>,
-    star: Option<&Star>,
+    root: Option<&RootLinks>,
     options: &Options,
-) -> Result<Group, Error> {
+) -> Result<CommGroup, Error> {
     let positions = launch.validate()?;
     let ranks = alias.map_or(positions, |(_, members)| members.to_vec());
     let distinct = BTreeSet::from_iter(&ranks);
@@ -106,7 +106,7 @@ fn through(
     let (listener, address) = listen_on(ip)?;
     let mine = Contact {
         address,
-        place: Place {
+        place: RankLocation {
             host: host().map_err(|error| Error::io("identify this host", error))?,
             node: options.node,
         },
@@ -120,11 +120,11 @@ fn through(
 
     let job = digest(&texts);
     // So the key is secret if either the token or the exchange is.
-    let proved = star.map_or_else(|| launch.key(&[]), |star| star.key);
+    let proved = root.map_or_else(|| launch.key(&[]), |root| root.key);
     let key = blake3::keyed_hash(&proved, texts.concat().as_bytes()).into();
     let (lower, higher) = ranks.split_at(launch.rank.index());
     let addresses = contacts.iter().map(|contact| contact.address.into());
-    let meeting = Meeting {
+    let connector = Connector {
         me,
         key,
         checks_user: false,
@@ -133,20 +133,22 @@ fn through(
         expect: higher[1..].iter().copied().collect(),
     };
     let check = deadline(options.timeout);
-    let peers = match star {
-        Some(star) => star.oversee(|news| meeting.hold(|missing| news().and(check(missing)))),
-        None => meeting.hold(check),
+    let peers = match root {
+        Some(root) => {
+            root.run_together(|result| connector.connect(|missing| result().and(check(missing))))
+        }
+        None => connector.connect(check),
     }?;
     let local = (ranks.iter().zip(&contacts)).filter(|(_, it)| it.place.host == mine.place.host);
     let local = local.map(|(&rank, contact)| (rank, contact.pid)).collect();
-    let wires =
+    let links =
         control::sockets(peers, local).map_err(|error| Error::io("set up a link", error))?;
-    let mut places = vec![Place { host: 0, node: 0 }; highest + 1];
+    let mut places = vec![RankLocation { host: 0, node: 0 }; highest + 1];
     for (rank, contact) in ranks.iter().zip(&contacts) {
         places[rank.index()] = contact.place;
     }
-    let service = Service::start((job, me), places.into(), (key, ip), wires, options)?;
-    Ok(Group::root(
+    let service = Service::start((job, me), places.into(), (key, ip), links, options)?;
+    Ok(CommGroup::root(
         service,
         job,
         alias.map(|(name, _)| name),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use quadrille_schedule::{Action, Join, Members, Rank, Rejection};
 use quadrille_sim::{Finding, Kind, Label, Report, rank_list};
 
-use super::frame::Place;
+use super::frame::RunningOp;
 
 /// Further places are counted, and not shown.
 const LABELS_MAX: usize = 16;
@@ -13,7 +13,7 @@ const LABELS_MAX: usize = 16;
 /// The faults with like ones folded, and then the ranks that were left waiting.
 pub(super) fn report(
     mut faults: Vec<Finding>,
-    waits: &[Place],
+    waits: &[RunningOp],
     finished: Vec<Rank>,
     deadline: Duration,
 ) -> Report {
@@ -49,8 +49,8 @@ pub(super) fn report(
 }
 
 /// What a rank waits for: in words that like ranks share, and then whatever is its own.
-fn waiting(place: &Place) -> (String, String) {
-    let Place { frame, at } = place;
+fn waiting(place: &RunningOp) -> (String, String) {
+    let RunningOp { frame, at } = place;
     let world = |peer: Rank| frame.world_ranks[peer.index()];
     let (what, detail) = match (frame.schedule.op(*at).action, frame.schedule.join(*at)) {
         (Action::Send { peer, .. }, _) => ("to send", format!("to rank {}", world(peer))),
@@ -59,7 +59,7 @@ fn waiting(place: &Place) -> (String, String) {
             ("for room to send", format!("to rank {}", world(peer)))
         }
         (_, Some(join)) => {
-            let detail = match absentees(place) {
+            let detail = match absent_ranks(place) {
                 absent if absent.is_empty() => "after all have come".to_owned(),
                 absent => format!("for {}", rank_list(absent)),
             };
@@ -71,7 +71,7 @@ fn waiting(place: &Place) -> (String, String) {
 }
 
 /// The members that have not come to the collective that `place` waits in, as outermost ranks.
-fn absentees(Place { frame, at }: &Place) -> Vec<Rank> {
+fn absent_ranks(RunningOp { frame, at }: &RunningOp) -> Vec<Rank> {
     let arrivals = frame.arrivals.lock().unwrap();
     let id = frame.schedule.meeting_at(*at);
     let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
@@ -93,19 +93,19 @@ pub(super) fn name(join: &Join) -> &'static str {
 }
 
 /// One label for the ranks that stand at one line and share the first part of their text.
-fn at_places(kind: Kind, message: String, places: Vec<(&Place, (String, String))>) -> Finding {
+fn at_places(kind: Kind, message: String, places: Vec<(&RunningOp, (String, String))>) -> Finding {
     let mut finding = Finding::new(kind, message);
     finding.ranks = sorted(places.iter().map(|(place, _)| place.rank()));
-    let (mut camps, mut unshown) = (Vec::<(_, String, Vec<(Rank, String)>)>::new(), 0);
+    let (mut classes, mut unshown) = (Vec::<(_, String, Vec<(Rank, String)>)>::new(), 0);
     for (place, (shared, own)) in places {
         let (location, member) = (place.frame.schedule.location(place.at), (place.rank(), own));
-        match (camps.iter()).position(|camp| camp.1 == shared && camp.0 == location) {
-            Some(index) => camps[index].2.push(member),
-            None if camps.len() < LABELS_MAX => camps.push((location, shared, vec![member])),
+        match (classes.iter()).position(|class| class.1 == shared && class.0 == location) {
+            Some(index) => classes[index].2.push(member),
+            None if classes.len() < LABELS_MAX => classes.push((location, shared, vec![member])),
             None => unshown += 1,
         }
     }
-    for (location, shared, members) in camps {
+    for (location, shared, members) in classes {
         let ranks = rank_list(sorted(members.iter().map(|member| member.0)));
         let (first, own) = &members[0];
         let text = match members.iter().all(|member| member.1 == *own) {
@@ -121,7 +121,7 @@ fn at_places(kind: Kind, message: String, places: Vec<(&Place, (String, String))
     finding
 }
 
-fn at_place(kind: Kind, place: &Place, what: &str) -> Finding {
+fn at_place(kind: Kind, place: &RunningOp, what: &str) -> Finding {
     let message = format!("rank {} {what}", place.rank());
     at_places(kind, message, vec![(place, ("here".into(), String::new()))])
 }
@@ -130,42 +130,42 @@ fn at_place(kind: Kind, place: &Place, what: &str) -> Finding {
 pub(super) fn disagreement(
     kind: Kind,
     what: &str,
-    places: &[Place],
+    places: &[RunningOp],
     views: Vec<Option<String>>,
 ) -> Finding {
-    let ranks = rank_list(sorted(places.iter().map(Place::rank)));
+    let ranks = rank_list(sorted(places.iter().map(RunningOp::rank)));
     let seen = (places.iter().zip(views))
         .filter_map(|(place, view)| Some((place, (view?, String::new()))));
     let message = format!("{ranks} met with different {what}");
     at_places(kind, message, seen.collect())
 }
 
-pub(super) fn refused(places: &[Place], why: &str) -> Finding {
+pub(super) fn refused(places: &[RunningOp], why: &str) -> Finding {
     let calls = (places.iter()).map(|place| (place, ("called here".into(), String::new())));
     let message = format!("no algorithm can serve a call: {why}");
     at_places(Kind::Selection, message, calls.collect())
 }
 
 /// The giver and the taker of some data, with their lengths.
-pub(super) fn unequal_ends(ends: &[(Place, usize); 2]) -> Finding {
-    let [(giver, given), (taker, taken)] = ends;
-    let (from, to) = (giver.rank(), taker.rank());
+pub(super) fn unequal_ends(ends: &[(RunningOp, usize); 2]) -> Finding {
+    let [(sender, given), (receiver, taken)] = ends;
+    let (from, to) = (sender.rank(), receiver.rank());
     let message = format!("rank {from} gave {given} element(s) where rank {to} expected {taken}");
     let lens =
         (ends.iter()).map(|(place, len)| (place, (format!("{len} element(s)"), String::new())));
     at_places(Kind::SizeMismatch, message, lens.collect())
 }
 
-pub(super) fn unequal_operands(place: &Place, [from, into]: [usize; 2]) -> Finding {
+pub(super) fn unequal_operands(place: &RunningOp, [from, into]: [usize; 2]) -> Finding {
     let what = format!("put {from} element(s) into a slice of {into}");
     at_place(Kind::SizeMismatch, place, &what)
 }
 
-pub(super) fn unmatched(place: &Place, what: &str) -> Finding {
+pub(super) fn unmatched(place: &RunningOp, what: &str) -> Finding {
     at_place(Kind::Unmatched, place, what)
 }
 
-pub(super) fn unexpected(place: &Place, wrong: usize, contributors: &Members) -> Finding {
+pub(super) fn unexpected(place: &RunningOp, wrong: usize, contributors: &Members) -> Finding {
     let what =
         format!("held {wrong} element(s) that are not the sum over the ranks {contributors}");
     at_place(Kind::WrongResult, place, &what)
@@ -186,7 +186,7 @@ pub(super) fn changed_input(rank: Rank) -> Finding {
     finding
 }
 
-pub(super) fn invalid(place: &Place) -> Finding {
+pub(super) fn invalid(place: &RunningOp) -> Finding {
     use Rejection::*;
     let (kind, what) = match place.frame.schedule.program(place.at.rank).rejection() {
         Some(Peer { peer: rank, size } | Root { root: rank, size }) => {

@@ -3,89 +3,89 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::script::{Action, End, Script};
+use super::rank_plan::{RankPlan, RankStep, TransferEnd};
 use crate::Error;
-use crate::gpu::device::Bound;
-use crate::gpu::graph::{Draft, Graph, Node};
-use crate::gpu::job::Job;
+use crate::gpu::device::CurrentGpu;
+use crate::gpu::graph::{CudaGraph, CudaNode, GraphDraft};
+use crate::gpu::pass::KernelPass;
 
 /// One rank's progress through its script.
-struct Strand<'a> {
-    script: &'a Script,
-    next_action: usize,
+struct RankCursor<'a> {
+    part: &'a RankPlan,
+    next_step: usize,
     /// The node that ends its last step.
-    last: Option<Node>,
+    last: Option<CudaNode>,
     /// The messages of its present round that have both ends, and how many do not.
-    messages: Vec<Node>,
+    messages: Vec<CudaNode>,
     unmatched: usize,
 }
 
-struct Loom<'a> {
-    gpu: &'a Bound,
-    draft: Draft,
-    strands: HashMap<usize, Strand<'a>>,
+struct GraphBuilder<'a> {
+    gpu: &'a CurrentGpu,
+    draft: GraphDraft,
+    cursors: HashMap<usize, RankCursor<'a>>,
     /// Ranks that are not in the middle of a round.
     free: Vec<usize>,
     /// Ends whose other end has not been reached, by their own rank, peer and direction.
-    posted: HashMap<(usize, usize, bool), VecDeque<End>>,
+    posted: HashMap<(usize, usize, bool), VecDeque<TransferEnd>>,
 }
 
-/// Every peer of a script must be among `scripts`.
-pub fn weave(gpu: &Bound, scripts: &[(usize, Arc<Script>)]) -> Result<Graph, Error> {
-    let strand = |script| Strand {
-        script,
-        next_action: 0,
+/// Every peer of a script must be among `parts`.
+pub fn build_graph(gpu: &CurrentGpu, parts: &[(usize, Arc<RankPlan>)]) -> Result<CudaGraph, Error> {
+    let cursor = |part| RankCursor {
+        part,
+        next_step: 0,
         last: None,
         messages: Vec::new(),
         unmatched: 0,
     };
-    let mut loom = Loom {
+    let mut builder = GraphBuilder {
         gpu,
-        draft: Draft::new(gpu)?,
-        strands: scripts
+        draft: GraphDraft::new(gpu)?,
+        cursors: parts
             .iter()
-            .map(|(rank, script)| (*rank, strand(script)))
+            .map(|(rank, part)| (*rank, cursor(part)))
             .collect(),
-        free: scripts.iter().map(|(rank, _)| *rank).collect(),
+        free: parts.iter().map(|(rank, _)| *rank).collect(),
         posted: HashMap::new(),
     };
     // So that even a call with nothing to do has a node.
-    loom.draft.add(gpu, &[], None)?;
-    while let Some(rank) = loom.free.pop() {
-        loom.advance(rank)?;
+    builder.draft.add(gpu, &[], None)?;
+    while let Some(rank) = builder.free.pop() {
+        builder.advance(rank)?;
     }
-    let stuck = loom.posted.iter().filter(|(_, ends)| !ends.is_empty());
+    let stuck = builder.posted.iter().filter(|(_, ends)| !ends.is_empty());
     match stuck.map(|(&(rank, peer, _), _)| (rank, peer)).min() {
         Some((rank, peer)) => Err(mismatch(rank, peer, "their messages do not pair up")),
-        None => loom.draft.instantiate(gpu),
+        None => builder.draft.instantiate(gpu),
     }
 }
 
-impl<'a> Loom<'a> {
-    fn strand(&mut self, rank: usize) -> &mut Strand<'a> {
-        self.strands
+impl<'a> GraphBuilder<'a> {
+    fn cursor(&mut self, rank: usize) -> &mut RankCursor<'a> {
+        self.cursors
             .get_mut(&rank)
             .expect("every peer has a script")
     }
 
     /// Takes a free rank through one action.
     fn advance(&mut self, rank: usize) -> Result<(), Error> {
-        let strand = self.strand(rank);
-        let (script, last) = (strand.script, strand.last);
-        let Some(action) = script.actions.get(strand.next_action) else {
+        let cursor = self.cursor(rank);
+        let (part, last) = (cursor.part, cursor.last);
+        let Some(step) = part.steps.get(cursor.next_step) else {
             return Ok(());
         };
-        strand.next_action += 1;
-        match action {
-            Action::Local(job) => {
+        cursor.next_step += 1;
+        match step {
+            RankStep::Local(pass) => {
                 let node =
                     self.draft
-                        .add(self.gpu, last.as_slice(), Some((&script.kernels, job)))?;
-                self.strand(rank).last = Some(node);
+                        .add(self.gpu, last.as_slice(), Some((&part.kernels, pass)))?;
+                self.cursor(rank).last = Some(node);
                 self.free.push(rank);
             }
-            Action::Round(ends) => {
-                strand.unmatched = ends.len();
+            RankStep::Round(ends) => {
+                cursor.unmatched = ends.len();
                 for &end in ends {
                     match self
                         .posted
@@ -106,7 +106,7 @@ impl<'a> Loom<'a> {
         Ok(())
     }
 
-    fn deliver(&mut self, send: End, recv: End) -> Result<(), Error> {
+    fn deliver(&mut self, send: TransferEnd, recv: TransferEnd) -> Result<(), Error> {
         let (sender, receiver) = (recv.peer, send.peer);
         let (sent, expected) = (send.data.bytes, recv.data.bytes);
         if sent != expected {
@@ -116,33 +116,33 @@ impl<'a> Loom<'a> {
                 &format!("{sent} bytes are sent, and {expected} expected"),
             ));
         }
-        let job = match recv.with {
-            Some(with) => Job::new(&[with, send.data], recv.data),
-            None => Job::new(&[send.data], recv.data),
+        let pass = match recv.with {
+            Some(with) => KernelPass::new(&[with, send.data], recv.data),
+            None => KernelPass::new(&[send.data], recv.data),
         };
         let mut after: Vec<_> = [sender, receiver]
             .iter()
-            .filter_map(|rank| self.strands[rank].last)
+            .filter_map(|rank| self.cursors[rank].last)
             .collect();
         after.dedup();
-        let kernels = &*self.strands[&receiver].script.kernels;
+        let kernels = &*self.cursors[&receiver].part.kernels;
         let node = self
             .draft
-            .add(self.gpu, &after, (sent > 0).then_some((kernels, &job)))?;
+            .add(self.gpu, &after, (sent > 0).then_some((kernels, &pass)))?;
         self.matched(sender, node)?;
         self.matched(receiver, node)
     }
 
-    fn matched(&mut self, rank: usize, message: Node) -> Result<(), Error> {
-        let strand = self.strand(rank);
-        strand.messages.push(message);
-        strand.unmatched -= 1;
-        if strand.unmatched == 0 {
-            let end_of_round = match std::mem::take(&mut strand.messages)[..] {
+    fn matched(&mut self, rank: usize, message: CudaNode) -> Result<(), Error> {
+        let cursor = self.cursor(rank);
+        cursor.messages.push(message);
+        cursor.unmatched -= 1;
+        if cursor.unmatched == 0 {
+            let end_of_round = match std::mem::take(&mut cursor.messages)[..] {
                 [only] => only,
                 ref messages => self.draft.add(self.gpu, messages, None)?,
             };
-            self.strand(rank).last = Some(end_of_round);
+            self.cursor(rank).last = Some(end_of_round);
             self.free.push(rank);
         }
         Ok(())

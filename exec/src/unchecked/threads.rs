@@ -17,16 +17,16 @@ const STACK_BYTES: usize = 256 << 10;
 
 /// `P` says where a thread is waiting.
 #[derive(Default)]
-pub(super) struct Crew<P> {
-    state: Mutex<State<P>>,
+pub(super) struct Threads<P> {
+    state: Mutex<ThreadsState<P>>,
     settled: Condvar,
 }
 
 #[derive(Default)]
-struct State<P> {
+struct ThreadsState<P> {
     running: usize,
     /// Each signal that is awaited, and where its threads are waiting.
-    sleepers: HashMap<usize, (Signal, Vec<P>)>,
+    waiters: HashMap<usize, (Signal, Vec<P>)>,
     stopped: bool,
     faults: Vec<Finding>,
     error: Option<Error>,
@@ -37,7 +37,7 @@ struct State<P> {
 pub(super) struct Signal(Arc<(AtomicBool, Condvar)>);
 
 /// A thread goes no further.
-pub(super) struct Halt;
+pub(super) struct Halted;
 
 impl Signal {
     pub fn is_raised(&self) -> bool {
@@ -49,55 +49,55 @@ impl Signal {
     }
 }
 
-impl<P: Send + 'static> Crew<P> {
-    pub fn spawn(self: &Arc<Self>, work: impl FnOnce() -> Result<(), Halt> + Send + 'static) {
+impl<P: Send + 'static> Threads<P> {
+    pub fn spawn(self: &Arc<Self>, work: impl FnOnce() -> Result<(), Halted> + Send + 'static) {
         self.state.lock().unwrap().running += 1;
-        let crew = self.clone();
+        let threads = self.clone();
         let thread = move || {
             if catch_unwind(AssertUnwindSafe(work)).is_err() {
-                crew.fail(error!(Aborted, "a rank's thread panicked"));
+                threads.fail(error!(Aborted, "a rank's thread panicked"));
             }
-            crew.rest(&mut crew.state.lock().unwrap());
+            threads.count_idle(&mut threads.state.lock().unwrap());
         };
         if let Err(error) = thread::Builder::new().stack_size(STACK_BYTES).spawn(thread) {
             let message = format!("cannot start a thread for every rank and call: {error}");
             self.fail(Error::new(ErrorKind::NotSupported, message));
-            self.rest(&mut self.state.lock().unwrap());
+            self.count_idle(&mut self.state.lock().unwrap());
         }
     }
 
-    pub fn wait(&self, signal: &Signal, place: P) -> Result<(), Halt> {
+    pub fn wait(&self, signal: &Signal, place: P) -> Result<(), Halted> {
         let mut state = self.state.lock().unwrap();
         if !signal.is_raised() {
-            let entry = state.sleepers.entry(signal.key());
+            let entry = state.waiters.entry(signal.key());
             let (_, places) = entry.or_insert_with(|| (signal.clone(), Vec::new()));
             places.push(place);
-            self.rest(&mut state);
-            let asleep = |state: &mut State<P>| !signal.is_raised() && !state.stopped;
+            self.count_idle(&mut state);
+            let asleep = |state: &mut ThreadsState<P>| !signal.is_raised() && !state.stopped;
             state = signal.0.1.wait_while(state, asleep).unwrap();
         }
-        if state.stopped { Err(Halt) } else { Ok(()) }
+        if state.stopped { Err(Halted) } else { Ok(()) }
     }
 
     pub fn raise(&self, signal: &Signal) {
         let mut state = self.state.lock().unwrap();
         signal.0.0.store(true, Ordering::Release);
-        if let Some((_, places)) = state.sleepers.remove(&signal.key()) {
+        if let Some((_, places)) = state.waiters.remove(&signal.key()) {
             state.running += places.len();
             signal.0.1.notify_all();
         }
     }
 
     /// Records a fault of the schedule.
-    pub fn report(&self, fault: Finding) -> Halt {
+    pub fn report(&self, fault: Finding) -> Halted {
         self.state.lock().unwrap().faults.push(fault);
-        Halt
+        Halted
     }
 
     /// Records why the run itself cannot be made.
-    pub fn fail(&self, error: Error) -> Halt {
+    pub fn fail(&self, error: Error) -> Halted {
         self.state.lock().unwrap().error.get_or_insert(error);
-        Halt
+        Halted
     }
 
     /// Returns when every thread has ended or waits.
@@ -111,12 +111,13 @@ impl<P: Send + 'static> Crew<P> {
         self.settle();
         let mut state = self.state.lock().unwrap();
         if state.faults.is_empty() && state.error.is_none() {
-            let waiting = |state: &mut State<P>| state.running > 0 || !state.sleepers.is_empty();
+            let waiting =
+                |state: &mut ThreadsState<P>| state.running > 0 || !state.waiters.is_empty();
             (state, _) = (self.settled.wait_timeout_while(state, deadline, waiting)).unwrap();
         }
         state.stopped = true;
         let mut waits = Vec::new();
-        for (signal, places) in mem::take(&mut state.sleepers).into_values() {
+        for (signal, places) in mem::take(&mut state.waiters).into_values() {
             state.running += places.len();
             signal.0.1.notify_all();
             waits.extend(places);
@@ -127,7 +128,7 @@ impl<P: Send + 'static> Crew<P> {
         }
     }
 
-    fn rest(&self, state: &mut State<P>) {
+    fn count_idle(&self, state: &mut ThreadsState<P>) {
         state.running -= 1;
         if state.running == 0 {
             self.settled.notify_all();

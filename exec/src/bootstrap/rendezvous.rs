@@ -10,28 +10,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockAddr, Socket};
 
-use super::handshake::{Meeting, listen};
+use super::handshake::{Connector, listen};
 use super::launcher::Launch;
 use super::secret;
 use crate::digest::digest;
-use crate::error::Detail;
+use crate::error::ErrorDetail;
 use crate::sys::{self, Poller, send_all};
 use crate::{Error, ErrorKind};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-const HUB: Rank = Rank(0);
+const ROOT: Rank = Rank(0);
 
 /// How much longer than rank 0 the others wait, since only it can tell who is missing.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// A socket refuses a timeout of zero.
-const MOMENT: Duration = Duration::from_millis(1);
+const TIMEOUT_MIN: Duration = Duration::from_millis(1);
 
 /// The news of a step, or why the job cannot begin and whose fault that is.
-type News<T> = Result<T, (Option<Rank>, Detail)>;
+type StepResult<T> = Result<T, (Option<Rank>, ErrorDetail)>;
 
 /// Rank 0's connections to all others, or another rank's connection to rank 0.
-pub(super) struct Star {
+pub(super) struct RootLinks {
     me: Rank,
     /// What every rank has proved.
     pub key: [u8; 32],
@@ -39,17 +39,17 @@ pub(super) struct Star {
     timeout: Duration,
 }
 
-impl Star {
+impl RootLinks {
     /// Returns once every rank has come, with the address at which the others can reach this one.
     pub fn form(launch: &Launch, timeout: Duration) -> Result<(Self, IpAddr), Error> {
         let name = launch.address.as_deref().unwrap_or("this job's socket");
-        let address = hub_address(launch)
+        let address = root_address(launch)
             .map_err(|error| Error::io(format_args!("resolve `{name}`"), error))?;
         // Anyone can guess a job id. On a Unix socket the kernel vouches for the peer's user.
         let is_guessable = !launch.is_token_secret();
         let uses_file = is_guessable && launch.address.is_some();
         let secret = uses_file.then(secret::of_user).transpose()?;
-        let mut meeting = Meeting {
+        let mut connector = Connector {
             me: launch.rank,
             key: launch.key(&secret.unwrap_or_default()),
             checks_user: is_guessable && !uses_file,
@@ -57,52 +57,56 @@ impl Star {
             listener: None,
             expect: Default::default(),
         };
-        let (key, wide) = (meeting.key, wide_address(name, &address));
+        let (key, wide) = (connector.key, wide_address(name, &address));
         let listener;
-        if launch.rank == HUB {
+        if launch.rank == ROOT {
             listener = listen(
                 wide.as_ref()
                     .filter(|_| launch.spans_hosts)
                     .unwrap_or(&address),
             )
             .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
-            meeting.listener = Some(&listener);
-            meeting.expect.extend((1..launch.size as u32).map(Rank));
+            connector.listener = Some(&listener);
+            connector.expect.extend((1..launch.size as u32).map(Rank));
         } else {
-            meeting.dial.insert(HUB, address);
+            connector.dial.insert(ROOT, address);
         }
-        let mut star = Self {
+        let mut root = Self {
             me: launch.rank,
             key,
             sockets: BTreeMap::new(),
             timeout,
         };
-        let met = meeting.gather(&mut star.sockets, deadline(timeout));
-        let met =
-            met.map_err(|error| advise(error, uses_file, wide.is_some() && !launch.spans_hosts));
-        if star.me == HUB {
-            let ip = star.announce(
-                met.map(|()| star.outward_ip().unwrap_or(LOOPBACK)),
+        let connected = connector.connect_into(&mut root.sockets, deadline(timeout));
+        let connected = connected
+            .map_err(|error| advise(error, uses_file, wide.is_some() && !launch.spans_hosts));
+        if root.me == ROOT {
+            let ip = root.announce(
+                connected.map(|()| root.outward_ip().unwrap_or(LOOPBACK)),
                 IpAddr::clone,
             )?;
-            return Ok((star, ip));
+            return Ok((root, ip));
         }
-        met?;
+        connected?;
         // A rank on rank 0's host is reached as that is.
-        let hub_ip = star.hear(HUB)?;
-        let ip = star.outward_ip().unwrap_or(hub_ip);
-        Ok((star, ip))
+        let root_ip = root.receive(ROOT)?;
+        let ip = root.outward_ip().unwrap_or(root_ip);
+        Ok((root, ip))
     }
 
     pub fn allgather(&self, mine: String) -> Result<Vec<String>, Error> {
-        if self.me != HUB {
-            self.write(HUB, &mine);
-            return self.hear(HUB);
+        if self.me != ROOT {
+            self.write(ROOT, &mine);
+            return self.receive(ROOT);
         }
         // Every rank is heard before any is answered, even if one has failed.
         let began = Instant::now();
-        let patience = || self.timeout.saturating_sub(began.elapsed()).max(MOMENT);
-        let theirs = Vec::from_iter(self.sockets.keys().map(|&rank| self.read(rank, patience())));
+        let timeout = || {
+            self.timeout
+                .saturating_sub(began.elapsed())
+                .max(TIMEOUT_MIN)
+        };
+        let theirs = Vec::from_iter(self.sockets.keys().map(|&rank| self.read(rank, timeout())));
         self.announce(
             [Ok(mine)].into_iter().chain(theirs).collect(),
             Vec::<String>::clone,
@@ -111,35 +115,35 @@ impl Star {
 
     /// Runs `connect`, and returns when it has succeeded on every rank or failed on any.
     /// It must keep calling the function that it is given, which tells of failures elsewhere.
-    pub fn oversee<T>(
+    pub fn run_together<T>(
         &self,
         connect: impl FnOnce(&mut dyn FnMut() -> Result<(), Error>) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut unheard = Vec::from_iter(self.sockets.keys().copied());
-        let outcome = connect(&mut || self.hear_reports(&mut unheard, Duration::ZERO));
-        if self.me != HUB {
+        let mut pending = Vec::from_iter(self.sockets.keys().copied());
+        let outcome = connect(&mut || self.receive_reports(&mut pending, Duration::ZERO));
+        if self.me != ROOT {
             let connected = self.announce(outcome, |_| ())?;
-            return self.hear(HUB).map(|()| connected);
+            return self.receive(ROOT).map(|()| connected);
         }
         let check = deadline(self.timeout.saturating_add(GRACE / 2));
         let outcome = outcome.and_then(|connected| {
-            while let Some(&rank) = unheard.first() {
+            while let Some(&rank) = pending.first() {
                 check(rank)?;
-                self.hear_reports(&mut unheard, MOMENT)?;
+                self.receive_reports(&mut pending, TIMEOUT_MIN)?;
             }
             Ok(connected)
         });
         self.announce(outcome, |_| ())
     }
 
-    fn hear_reports(&self, unheard: &mut Vec<Rank>, patience: Duration) -> Result<(), Error> {
+    fn receive_reports(&self, pending: &mut Vec<Rank>, timeout: Duration) -> Result<(), Error> {
         let mut poller = Poller::default();
-        (unheard.iter()).for_each(|rank| poller.add(&self.sockets[rank], false));
-        poller.wait(patience);
-        for (rank, ready) in std::mem::take(unheard).into_iter().zip(poller.ready()) {
+        (pending.iter()).for_each(|rank| poller.add(&self.sockets[rank], false));
+        poller.wait(timeout);
+        for (rank, ready) in std::mem::take(pending).into_iter().zip(poller.ready()) {
             match ready {
-                true => self.hear::<()>(rank)?,
-                false => unheard.push(rank),
+                true => self.receive::<()>(rank)?,
+                false => pending.push(rank),
             }
         }
         Ok(())
@@ -157,18 +161,19 @@ impl Star {
     fn announce<T, N: Serialize>(
         &self,
         outcome: Result<T, Error>,
-        news: impl FnOnce(&T) -> N,
+        result: impl FnOnce(&T) -> N,
     ) -> Result<T, Error> {
-        let news: News<N> = (outcome.as_ref().map(news)).map_err(|it| (it.rank(), it.detail()));
+        let result: StepResult<N> =
+            (outcome.as_ref().map(result)).map_err(|it| (it.rank(), it.detail()));
         for &rank in self.sockets.keys() {
-            self.write(rank, &news);
+            self.write(rank, &result);
         }
         outcome
     }
 
-    fn hear<T: DeserializeOwned>(&self, from: Rank) -> Result<T, Error> {
-        let news: News<T> = self.read(from, self.timeout.saturating_add(GRACE))?;
-        news.map_err(|(rank, detail)| match rank {
+    fn receive<T: DeserializeOwned>(&self, from: Rank) -> Result<T, Error> {
+        let result: StepResult<T> = self.read(from, self.timeout.saturating_add(GRACE))?;
+        result.map_err(|(rank, detail)| match rank {
             Some(rank) => Error::from(detail).blaming(rank),
             None => Error::from(detail).in_peer(from),
         })
@@ -196,7 +201,7 @@ impl Star {
         read().map_err(|error| {
             let (kind, message) = match error.kind() {
                 io::ErrorKind::WouldBlock => (ErrorKind::Timeout, "does not respond while joining"),
-                _ if from == HUB => (
+                _ if from == ROOT => (
                     ErrorKind::PeerFailed,
                     "died while joining, or has let in another process with this one's rank",
                 ),
@@ -227,7 +232,7 @@ pub(super) fn deadline(timeout: Duration) -> impl Fn(Rank) -> Result<(), Error> 
 
 /// With no address the job is on one host, and meets at an abstract socket: that needs no free
 /// port, and leaves no file behind.
-fn hub_address(launch: &Launch) -> io::Result<SockAddr> {
+fn root_address(launch: &Launch) -> io::Result<SockAddr> {
     let Some(address) = &launch.address else {
         // Two users' jobs can have one id.
         let user = (!launch.is_token_secret()).then(sys::user);

@@ -4,17 +4,17 @@ use quadrille_schedule::Rank;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::group::Group;
-use super::watch::Watch;
-use super::wires::GroupNote;
+use super::group::CommGroup;
+use super::links::GroupNote;
+use super::waiter::CallWaiter;
 use crate::Error;
 
-impl Group {
+impl CommGroup {
     /// Every member's value, by rank. Each sends to each: no schedule is involved.
     pub fn allgather<T: Serialize + DeserializeOwned>(
         &self,
         mine: &T,
-        watch: &mut Watch,
+        waiter: &mut CallWaiter,
     ) -> Result<Vec<T>, Error> {
         let mine = serde_json::to_value(mine).map_err(|error| invalid!("{error}"))?;
         // JSON has no NaN, for one, and that is no other rank's fault.
@@ -24,15 +24,15 @@ impl Group {
         for (rank, &member) in (0..).map(Rank).zip(self.members()) {
             let value = match rank == self.rank() {
                 true => mine.clone(),
-                false => {
-                    watch.until(Some(rank), |group| group.mail.get_mut(&member)?.pop_front())?
-                }
+                false => waiter.until(Some(rank), |group| {
+                    group.inputs.get_mut(&member)?.pop_front()
+                })?,
             };
             values.push(serde_json::from_value(value).map_err(|_| {
                 error!(
                     Mismatch,
                     "makes another call than rank {}",
-                    self.node().me.0
+                    self.control().me.0
                 )
                 .blaming(member)
             })?);

@@ -7,15 +7,15 @@ use std::slice;
 
 use socket2::Socket;
 
-use super::message::{Fault, Header, Message, Progress, Terms};
+use super::message::{CallParams, HostMessage, IoStatus, LinkError, MessageHeader};
 
-const HEADER_BYTES: usize = size_of::<Header>();
+const HEADER_BYTES: usize = size_of::<MessageHeader>();
 /// Small enough to be still in the cache when it is reduced.
 const STAGING_BYTES: usize = 256 << 10;
 /// Up to this much is worth copying twice to save a system call.
 const READ_AHEAD_BYTES: usize = 16 << 10;
 
-pub(super) struct Stream {
+pub(super) struct TcpLink {
     socket: Socket,
     /// How much of the current message's header has been sent.
     header_sent: usize,
@@ -24,7 +24,7 @@ pub(super) struct Stream {
     consumed: usize,
 }
 
-impl Stream {
+impl TcpLink {
     pub fn new(socket: Socket) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
         Ok(Self {
@@ -41,9 +41,13 @@ impl Stream {
 
     /// # Safety
     /// The message's memory must be valid.
-    pub unsafe fn send(&mut self, message: &mut Message, terms: &Terms) -> Result<Progress, Fault> {
+    pub unsafe fn send(
+        &mut self,
+        message: &mut HostMessage,
+        params: &CallParams,
+    ) -> Result<IoStatus, LinkError> {
         // SAFETY: a header is three words without padding.
-        let header: [u8; HEADER_BYTES] = unsafe { std::mem::transmute(message.header(terms)) };
+        let header: [u8; HEADER_BYTES] = unsafe { std::mem::transmute(message.header(params)) };
         let header = &header[self.header_sent..];
         let data = match message.remaining() {
             0 => &[],
@@ -56,24 +60,24 @@ impl Stream {
                 .send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL),
         )?
         else {
-            return Ok(Progress::Blocked);
+            return Ok(IoStatus::Blocked);
         };
         self.header_sent += sent.min(header.len());
-        if sent < header.len() || message.advance(sent - header.len()) == Progress::Moved {
-            return Ok(Progress::Moved);
+        if sent < header.len() || message.advance(sent - header.len()) == IoStatus::Moved {
+            return Ok(IoStatus::Moved);
         }
         self.header_sent = 0;
-        Ok(Progress::Done)
+        Ok(IoStatus::Done)
     }
 
     /// # Safety
     /// The message's memory must be valid.
     pub unsafe fn receive(
         &mut self,
-        message: &mut Message,
-        terms: &Terms,
-    ) -> Result<Progress, Fault> {
-        let unit = message.operand.map_or(1, |_| terms.element_bytes);
+        message: &mut HostMessage,
+        params: &CallParams,
+    ) -> Result<IoStatus, LinkError> {
+        let unit = message.operand.map_or(1, |_| params.element_bytes);
         let needed = if message.opened { unit } else { HEADER_BYTES };
         if self.staged().len() < needed {
             if message.opened && message.operand.is_none() {
@@ -81,25 +85,25 @@ impl Stream {
                 // SAFETY: the caller's promise. An open message that is not done has bytes left.
                 let into = unsafe { slice::from_raw_parts_mut(start, message.remaining()) };
                 let received = moved(self.socket.recv(into))?;
-                return Ok(received.map_or(Progress::Blocked, |bytes| message.advance(bytes)));
+                return Ok(received.map_or(IoStatus::Blocked, |bytes| message.advance(bytes)));
             }
             let wanted = message.operand.map_or(0, |_| message.remaining());
             if !self.fill(wanted + READ_AHEAD_BYTES)? {
-                return Ok(Progress::Blocked);
+                return Ok(IoStatus::Blocked);
             }
         }
         if !message.opened {
             let Some(header) = self.staged().first_chunk::<HEADER_BYTES>() else {
-                return Ok(Progress::Moved);
+                return Ok(IoStatus::Moved);
             };
             // SAFETY: any bytes are a header.
-            let header = unsafe { header.as_ptr().cast::<Header>().read_unaligned() };
-            message.open(header, terms)?;
+            let header = unsafe { header.as_ptr().cast::<MessageHeader>().read_unaligned() };
+            message.open(header, params)?;
             self.consumed += HEADER_BYTES;
         }
         let bytes = self.staged().len().min(message.remaining()) / unit * unit;
         // SAFETY: those bytes are staged, whole elements, and no more than remain.
-        let progress = unsafe { message.absorb(self.staged().as_ptr(), bytes, terms) };
+        let progress = unsafe { message.absorb(self.staged().as_ptr(), bytes, params) };
         self.consumed += bytes;
         Ok(progress)
     }
@@ -109,7 +113,7 @@ impl Stream {
     }
 
     /// Returns whether anything came.
-    fn fill(&mut self, wanted: usize) -> Result<bool, Fault> {
+    fn fill(&mut self, wanted: usize) -> Result<bool, LinkError> {
         self.staging.drain(..std::mem::take(&mut self.consumed));
         let spare = self.staging.spare_capacity_mut();
         let room = spare.len().min(wanted);
@@ -124,11 +128,11 @@ impl Stream {
 }
 
 /// The bytes that a call moved; `None` if it would have had to wait.
-fn moved(result: io::Result<usize>) -> Result<Option<usize>, Fault> {
+fn moved(result: io::Result<usize>) -> Result<Option<usize>, LinkError> {
     use io::ErrorKind::{Interrupted, WouldBlock};
     match result {
         Ok(bytes @ 1..) => Ok(Some(bytes)),
         Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => Ok(None),
-        Ok(0) | Err(_) => Err(Fault::Broken),
+        Ok(0) | Err(_) => Err(LinkError::Broken),
     }
 }

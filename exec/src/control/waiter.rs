@@ -4,29 +4,29 @@ use std::sync::PoisonError;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use quadrille_abort::Event;
+use quadrille_abort::MonitorEvent;
 use quadrille_schedule::Rank;
 
-use super::group::{Group, Mark, OBITUARY};
-use super::state::{GroupState, Wait};
-use super::wires::GroupNote;
+use super::group::{CallSeq, CommGroup, DETECTION_DELAY};
+use super::links::GroupNote;
+use super::state::{GroupState, LongWait};
 use crate::Error;
 use crate::signature::Signature;
 use crate::sync::lock;
 
 /// How often a waiting call compares notes with the control thread.
-const REVIEW: Duration = Duration::from_millis(5);
+const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 /// When a waiting call begins to suspect that the others are in a different one.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
 /// How long an explanation may trail the symptom, which travels on another connection.
-const EXPLANATION: Duration = Duration::from_millis(50);
+const EXPLANATION_DELAY: Duration = Duration::from_millis(50);
 
 /// The deadline of one call. Every polling loop asks it whether to go on.
-pub(crate) struct Watch<'a> {
-    group: &'a Group,
-    mark: Mark,
+pub(crate) struct CallWaiter<'a> {
+    group: &'a CommGroup,
+    seq: CallSeq,
     /// The clock is first read at the first wait, which a quick call never reaches.
     waiting_since: Option<Instant>,
     /// When the call last compared notes, if it has.
@@ -35,12 +35,12 @@ pub(crate) struct Watch<'a> {
     announce_at: Duration,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> CallWaiter<'a> {
     #[inline]
-    pub fn new(group: &'a Group, mark: Mark) -> Self {
+    pub fn new(group: &'a CommGroup, seq: CallSeq) -> Self {
         Self {
             group,
-            mark,
+            seq,
             waiting_since: None,
             reviewed: None,
             announce_at: ANNOUNCE_AFTER,
@@ -48,13 +48,13 @@ impl<'a> Watch<'a> {
     }
 
     /// For a wait that is not a call of the user's.
-    pub fn outside_call(group: &'a Group) -> Self {
-        Self::new(group, Mark::default())
+    pub fn outside_call(group: &'a CommGroup) -> Self {
+        Self::new(group, CallSeq::default())
     }
 
     #[inline]
     pub fn signature(&self) -> Signature {
-        self.mark.signature.unwrap_or_default()
+        self.seq.signature.unwrap_or_default()
     }
 
     /// [`check`](Self::check), and then gives up the processor for a moment.
@@ -74,7 +74,7 @@ impl<'a> Watch<'a> {
         }
         let now = Instant::now();
         let waited = now - *self.waiting_since.get_or_insert(now);
-        if waited >= self.reviewed.unwrap_or_default() + REVIEW {
+        if waited >= self.reviewed.unwrap_or_default() + POLL_PERIOD {
             self.review(awaited, waited)?;
         }
         Ok(waited)
@@ -83,10 +83,11 @@ impl<'a> Watch<'a> {
     /// The data link to `peer` broke. Waits for the protocol to find out why.
     #[cold]
     pub fn link_down(&mut self, peer: Rank) -> Error {
-        if let Some(error) = self.explanation(Some(peer), EXPLANATION) {
+        if let Some(error) = self.explanation(Some(peer), EXPLANATION_DELAY) {
             return error;
         }
-        self.group.raise(Event::LinkDown(self.group.in_job(peer)));
+        self.group
+            .raise(MonitorEvent::LinkDown(self.group.in_job(peer)));
         loop {
             if let Err(error) = self.pause(Some(peer)) {
                 return error;
@@ -97,7 +98,7 @@ impl<'a> Watch<'a> {
     /// For an error that may only be the echo of another rank's: that one, if news of it comes.
     #[cold]
     pub fn blame_elsewhere(&mut self, error: Error) -> Error {
-        self.explanation(None, OBITUARY).unwrap_or(error)
+        self.explanation(None, DETECTION_DELAY).unwrap_or(error)
     }
 
     /// Waits for `awaited` until `take` finds what it needs among the group's notes.
@@ -106,13 +107,13 @@ impl<'a> Watch<'a> {
         awaited: Option<Rank>,
         mut take: impl FnMut(&mut GroupState) -> Option<T>,
     ) -> Result<T, Error> {
-        let node = self.group.node();
+        let control = self.group.control();
         loop {
-            let mut state = lock(&node.state);
+            let mut state = lock(&control.state);
             if let Some(found) = state.groups.get_mut(&self.group.id()).and_then(&mut take) {
                 return Ok(found);
             }
-            let woken = node.changed.wait_timeout(state, REVIEW);
+            let woken = control.changed.wait_timeout(state, POLL_PERIOD);
             let (mut state, _) = woken.unwrap_or_else(PoisonError::into_inner);
             if let Some(found) = state.groups.get_mut(&self.group.id()).and_then(&mut take) {
                 return Ok(found);
@@ -122,9 +123,9 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn explanation(&mut self, awaited: Option<Rank>, patience: Duration) -> Option<Error> {
+    fn explanation(&mut self, awaited: Option<Rank>, timeout: Duration) -> Option<Error> {
         let began = Instant::now();
-        while began.elapsed() < patience {
+        while began.elapsed() < timeout {
             if let Err(error) = self.check(awaited) {
                 return Some(error);
             }
@@ -136,32 +137,32 @@ impl<'a> Watch<'a> {
     #[cold]
     fn review(&mut self, awaited: Option<Rank>, waited: Duration) -> Result<(), Error> {
         self.reviewed = Some(waited);
-        let (group, node) = (self.group, self.group.node());
-        let mut state = lock(&node.state);
+        let (group, control) = (self.group, self.group.control());
+        let mut state = lock(&control.state);
         let left = Vec::from_iter(group.others().filter(|&rank| state.has_left(rank)));
         let notes = state.groups.entry(group.id()).or_default();
-        let stranger = (left.into_iter()).find(|rank| !notes.closed.contains_key(rank));
-        let signature = self.mark.signature.filter(|_| self.mark.collective > 0);
-        notes.wait = Some(Wait {
+        let never_joined = (left.into_iter()).find(|rank| !notes.closed.contains_key(rank));
+        let signature = self.seq.signature.filter(|_| self.seq.collective > 0);
+        notes.wait = Some(LongWait {
             awaited: awaited.map(|rank| group.in_job(rank)),
         });
         // A member that left with no farewell never made this group.
         if let Some(rank) = self
-            .deserter(notes)
-            .or(stranger.filter(|_| self.mark.call > 0))
+            .closed_too_early(notes)
+            .or(never_joined.filter(|_| self.seq.call > 0))
         {
             return Err(error!(
                 PeerFailed,
-                "left without making the call that rank {} is in", node.me.0
+                "left without making the call that rank {} is in", control.me.0
             )
             .blaming(rank));
         }
-        for (&rank, farewell) in &notes.closed {
-            if let Some((ours, theirs)) = signature.zip(farewell.latest)
-                && farewell.collectives == self.mark.collective
+        for (&rank, close) in &notes.closed {
+            if let Some((ours, theirs)) = signature.zip(close.latest)
+                && close.collectives == self.seq.collective
                 && ours != theirs
             {
-                return Err(ours.mismatch(theirs, node.me).blaming(rank));
+                return Err(ours.mismatch(theirs, control.me).blaming(rank));
             }
         }
         let late = waited >= group.timeout();
@@ -170,38 +171,38 @@ impl<'a> Watch<'a> {
             && self.announce_at != Duration::MAX
         {
             self.announce_at = if late { Duration::MAX } else { 2 * waited };
-            group.tell_others(GroupNote::Waiting(self.mark.collective, signature));
+            group.tell_others(GroupNote::Waiting(self.seq.collective, signature));
         }
         if late {
-            node.miss_deadline(&mut state, group.job_id(), group.id());
+            control.miss_deadline(&mut state, group.job_id(), group.id());
         }
         Ok(())
     }
 
     #[cold]
     fn end_wait(&self, waited: Duration) {
-        if let Some(notes) = (lock(&self.group.node().state).groups).get_mut(&self.group.id()) {
+        if let Some(notes) = (lock(&self.group.control().state).groups).get_mut(&self.group.id()) {
             notes.wait = None;
         }
         if waited >= self.group.timeout() {
-            self.group.raise(Event::Completed);
+            self.group.raise(MonitorEvent::Completed);
         }
     }
 
     /// A member that dropped the communicator before its part in this call.
-    fn deserter(&self, notes: &GroupState) -> Option<Rank> {
-        let deserted = notes.closed.iter().find(|&(&member, farewell)| {
-            let mut messages = self.mark.messages.iter().flatten();
-            farewell.collectives < self.mark.collective
+    fn closed_too_early(&self, notes: &GroupState) -> Option<Rank> {
+        let found = notes.closed.iter().find(|&(&member, close)| {
+            let mut messages = self.seq.messages.iter().flatten();
+            close.collectives < self.seq.collective
                 || messages.any(|&(peer, number)| {
-                    self.group.in_job(peer) == member && farewell.messages < number
+                    self.group.in_job(peer) == member && close.messages < number
                 })
         });
-        deserted.map(|(&member, _)| member)
+        found.map(|(&member, _)| member)
     }
 }
 
-impl Drop for Watch<'_> {
+impl Drop for CallWaiter<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(waited) = self.reviewed {

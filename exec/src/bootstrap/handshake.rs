@@ -19,13 +19,13 @@ const MAGIC: &[u8; 12] = b"quadrille/02";
 /// The magic, a rank and a random challenge.
 const HELLO_BYTES: usize = 32;
 /// A hello, and then the proof: a keyed hash of both hellos.
-const GREETING_BYTES: usize = HELLO_BYTES + blake3::OUT_LEN;
+const HANDSHAKE_BYTES: usize = HELLO_BYTES + blake3::OUT_LEN;
 /// Unproven callers beyond the expected ones, past which the oldest is dropped.
-const STRAYS_MAX: usize = 64;
+const UNPROVEN_MAX: usize = 64;
 const RETRY: Duration = Duration::from_millis(5);
 
 /// Who connects to whom.
-pub(crate) struct Meeting<'a> {
+pub(crate) struct Connector<'a> {
     pub me: Rank,
     pub key: [u8; 32],
     /// Whether peers, which must then be on Unix sockets, also have to be this user's processes.
@@ -35,21 +35,21 @@ pub(crate) struct Meeting<'a> {
     pub expect: BTreeSet<Rank>,
 }
 
-impl Meeting<'_> {
+impl Connector<'_> {
     /// Returns a non-blocking socket to each peer. `check` is told of a missing peer at every
     /// turn, and ends the wait by returning an error.
-    pub fn hold(
+    pub fn connect(
         self,
         check: impl FnMut(Rank) -> Result<(), Error>,
     ) -> Result<BTreeMap<Rank, Socket>, Error> {
-        let mut met = BTreeMap::new();
-        self.gather(&mut met, check).map(|()| met)
+        let mut connected = BTreeMap::new();
+        self.connect_into(&mut connected, check).map(|()| connected)
     }
 
-    /// Like [`hold`](Self::hold), but after an error `met` still has the peers that did come.
-    pub fn gather(
+    /// Like [`connect`](Self::hold), but after an error `connected` still has the peers that did come.
+    pub fn connect_into(
         mut self,
-        met: &mut BTreeMap<Rank, Socket>,
+        connected: &mut BTreeMap<Rank, Socket>,
         mut check: impl FnMut(Rank) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let (mut pending, mut poller) = (VecDeque::new(), Poller::default());
@@ -58,18 +58,18 @@ impl Meeting<'_> {
             self.begin_handshakes(&mut pending)
                 .map_err(|error| Error::io("open a connection", error))?;
             poller.clear();
-            let before = met.len();
+            let before = connected.len();
             for mut handshake in std::mem::take(&mut pending) {
                 match (
                     handshake.advance(&self.key, self.checks_user),
                     handshake.dialled,
                 ) {
                     (Ok(peer), None) if self.expect.remove(&peer) => {
-                        met.insert(peer, handshake.socket);
+                        connected.insert(peer, handshake.socket);
                     }
                     (Ok(peer), Some(dialled)) if peer == dialled => {
                         self.dial.remove(&peer);
-                        met.insert(peer, handshake.socket);
+                        connected.insert(peer, handshake.socket);
                     }
                     (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {
                         poller.add(&handshake.socket, handshake.sent < handshake.ours.len());
@@ -87,7 +87,7 @@ impl Meeting<'_> {
                     _ => {}
                 }
             }
-            if met.len() == before {
+            if connected.len() == before {
                 self.listener.inspect(|socket| poller.add(*socket, false));
                 poller.wait(RETRY);
             }
@@ -107,7 +107,7 @@ impl Meeting<'_> {
         let Some(listener) = self.listener else {
             return Ok(());
         };
-        for _ in 0..STRAYS_MAX {
+        for _ in 0..UNPROVEN_MAX {
             let socket = match listener.accept() {
                 Ok((socket, _)) => socket,
                 Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(error),
@@ -115,7 +115,7 @@ impl Meeting<'_> {
             };
             socket.set_nonblocking(true)?;
             pending.push_back(Handshake::new(socket, self.me, None)?);
-            if pending.len() > self.dial.len() + self.expect.len() + STRAYS_MAX {
+            if pending.len() > self.dial.len() + self.expect.len() + UNPROVEN_MAX {
                 let oldest = pending.iter().position(|each| each.dialled.is_none());
                 oldest.and_then(|index| pending.remove(index));
             }
@@ -182,7 +182,7 @@ impl Handshake {
             let ours = proof(dialler, &self.ours, &self.theirs);
             self.ours.extend(ours.as_bytes());
         }
-        self.exchange(GREETING_BYTES)?;
+        self.exchange(HANDSHAKE_BYTES)?;
         if proof(!dialler, &self.theirs, &self.ours) != self.theirs[HELLO_BYTES..] {
             return Err(io::ErrorKind::InvalidData.into());
         }

@@ -4,50 +4,53 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use quadrille_abort::{Action, Cause, Event, Failure, Message, Monitor, Status, Timer};
+use quadrille_abort::{
+    FailureCause, JobFailure, Monitor, MonitorAction, MonitorEvent, MonitorMessage, MonitorTimer,
+    RankStatus,
+};
 use quadrille_schedule::Rank;
 
 use super::comparison::ComparisonNote;
 use super::dump::DumpFolder;
-use super::recorder::Recorder;
-use super::state::{JobState, RunningJob, State, Visibility};
-use super::wires::{Arrival, GroupNote, JobNote, Note, Outbox};
-use crate::error::Detail;
+use super::links::{ControlNote, GroupNote, JobNote, LinkEvent, NoteSender};
+use super::recorder::FlightRecorder;
+use super::state::{ControlState, JobState, RunningJob, Visibility};
+use crate::error::ErrorDetail;
 use crate::sync::lock;
 use crate::{Error, Options, sys};
 
 /// How long a rank may take to deny that it has died. Deaths must be known within a second.
-const SUSPICION: Duration = Duration::from_millis(250);
+const SUSPICION_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// How long a rank may take to answer a probe before it counts as frozen.
-const INQUIRY: Duration = Duration::from_millis(500);
+const INQUIRY_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How long data may be on its way, between two rounds of probes.
 const PAUSE: Duration = Duration::from_millis(200);
 
 /// How long a rank that was frozen waits for its program. Its streams may have passed their gates
 /// while it could not close them.
-const THAWED_TIMEOUT: Duration = Duration::from_millis(50);
+const AFTER_FREEZE_TIMEOUT: Duration = Duration::from_millis(50);
 
-pub(super) struct Node {
+pub(super) struct Controller {
     pub me: Rank,
-    pub state: Mutex<State>,
+    pub state: Mutex<ControlState>,
     /// Signalled when a note has been delivered or a job has failed.
     pub changed: Condvar,
-    pub recorder: Mutex<Recorder>,
-    outbox: Box<dyn Outbox>,
+    pub recorder: Mutex<FlightRecorder>,
+    outbox: Box<dyn NoteSender>,
     pub dump_folder: DumpFolder,
     abort_on_error: bool,
     unseen_error_timeout: Duration,
 }
 
-impl Node {
-    pub fn new(job: u64, me: Rank, outbox: Box<dyn Outbox>, options: &Options) -> Self {
+impl Controller {
+    pub fn new(job: u64, me: Rank, outbox: Box<dyn NoteSender>, options: &Options) -> Self {
         Self {
             me,
             state: Mutex::default(),
             changed: Condvar::new(),
-            recorder: Mutex::new(Recorder::new(options.timeout)),
+            recorder: Mutex::new(FlightRecorder::new(options.timeout)),
             outbox,
             dump_folder: DumpFolder::new(options.dump_folder.clone(), job),
             abort_on_error: options.abort_on_error,
@@ -55,7 +58,7 @@ impl Node {
         }
     }
 
-    pub fn send(&self, to: impl IntoIterator<Item = Rank>, note: &Note) {
+    pub fn send(&self, to: impl IntoIterator<Item = Rank>, note: &ControlNote) {
         to.into_iter().for_each(|to| self.outbox.send(to, note));
     }
 
@@ -76,28 +79,32 @@ impl Node {
             }
         }
         for peer in state.lost.clone() {
-            self.step(state, job, Event::LinkDown(peer));
+            self.step(state, job, MonitorEvent::LinkDown(peer));
         }
         error
     }
 
-    pub fn deliver(&self, from: Rank, arrival: Arrival) {
+    pub fn deliver(&self, from: Rank, arrival: LinkEvent) {
         let state = &mut *lock(&self.state);
         match arrival {
-            Arrival::Note(Note::Job(job, note)) => self.deliver_to_job(state, job, from, note),
-            Arrival::Note(Note::Group(id, note)) => self.deliver_to_group(state, id, from, note),
-            Arrival::Note(Note::Goodbye) => {
+            LinkEvent::Note(ControlNote::Job(job, note)) => {
+                self.deliver_to_job(state, job, from, note)
+            }
+            LinkEvent::Note(ControlNote::Group(id, note)) => {
+                self.deliver_to_group(state, id, from, note)
+            }
+            LinkEvent::Note(ControlNote::Goodbye) => {
                 state.gone.insert(from);
                 state.stopped.insert(from);
             }
-            Arrival::End { is_exit } if state.gone.insert(from) => {
+            LinkEvent::End { is_exit } if state.gone.insert(from) => {
                 state.stopped.extend(is_exit.then_some(from));
                 state.lost.push(from);
                 for job in Vec::from_iter(state.jobs.keys().copied()) {
-                    self.step(state, job, Event::LinkDown(from));
+                    self.step(state, job, MonitorEvent::LinkDown(from));
                 }
             }
-            Arrival::End { .. } => {}
+            LinkEvent::End { .. } => {}
         }
         self.changed.notify_all();
     }
@@ -111,25 +118,25 @@ impl Node {
         state.served_at = Some(began);
         while let Some(index) = state.timers.iter().position(|timer| timer.0 <= began) {
             let (_, job, timer) = state.timers.remove(index);
-            self.step(state, job, Event::Expired(timer));
+            self.step(state, job, MonitorEvent::Expired(timer));
         }
         self.end_unseen_failures(state);
     }
 
-    pub fn wait_until(&self, timeout: Duration, done: impl Fn(&State) -> bool) {
+    pub fn wait_until(&self, timeout: Duration, done: impl Fn(&ControlState) -> bool) {
         drop((self.changed).wait_timeout_while(lock(&self.state), timeout, |state| !done(state)));
     }
 
     /// A call on `group` has passed its deadline.
-    pub fn miss_deadline(&self, state: &mut State, job: u64, group: u64) {
+    pub fn miss_deadline(&self, state: &mut ControlState, job: u64, group: u64) {
         if let Some(JobState::Running(running)) = state.jobs.get_mut(&job) {
             running.late_group = group;
         }
         let awaited = self.status(state, group).awaited;
-        self.step(state, job, Event::Deadline(awaited));
+        self.step(state, job, MonitorEvent::Deadline(awaited));
     }
 
-    pub fn step(&self, state: &mut State, job: u64, event: Event<Detail>) {
+    pub fn step(&self, state: &mut ControlState, job: u64, event: MonitorEvent<ErrorDetail>) {
         let Some(JobState::Running(running)) = state.jobs.get_mut(&job) else {
             return;
         };
@@ -140,29 +147,29 @@ impl Node {
         if failure.is_some() {
             state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
         }
-        let tell = |to, note| self.outbox.send(to, &Note::Job(job, note));
+        let tell = |to, note| self.outbox.send(to, &ControlNote::Job(job, note));
         for action in actions {
             match action {
-                Action::Send(to, message) => tell(to, JobNote::Monitor(message)),
-                Action::Probe(to) => tell(to, JobNote::Probe { group: late_group }),
-                Action::StartTimer(timer) => {
+                MonitorAction::Send(to, message) => tell(to, JobNote::Monitor(message)),
+                MonitorAction::Probe(to) => tell(to, JobNote::Probe { group: late_group }),
+                MonitorAction::StartTimer(timer) => {
                     let delay = match timer {
-                        Timer::Suspicion(_) => SUSPICION,
-                        Timer::Inquiry(_) => INQUIRY,
-                        Timer::Pause => PAUSE,
+                        MonitorTimer::Suspicion(_) => SUSPICION_TIMEOUT,
+                        MonitorTimer::Inquiry(_) => INQUIRY_TIMEOUT,
+                        MonitorTimer::Pause => PAUSE,
                     };
                     state.timers.push((Instant::now() + delay, job, timer));
                 }
             }
         }
         if let Some(failure) = failure {
-            error.get_or_init(|| self.last_rites(failure));
+            error.get_or_init(|| self.record_failure(failure));
             self.changed.notify_all();
         }
     }
 
     /// Ends the process if a stream has waited too long for the program to see an error.
-    fn end_unseen_failures(&self, state: &State) {
+    fn end_unseen_failures(&self, state: &ControlState) {
         for (&id, job) in &state.jobs {
             if let JobState::Running(job) = job
                 && let (Some(error), Some(failure)) = (job.error.get(), job.monitor.failure())
@@ -175,9 +182,9 @@ impl Node {
         }
     }
 
-    fn time_to_look(&self, failure: &Failure<Detail>) -> Duration {
+    fn time_to_look(&self, failure: &JobFailure<ErrorDetail>) -> Duration {
         match failure.cause {
-            Cause::Frozen if failure.culprit == self.me => THAWED_TIMEOUT,
+            FailureCause::Frozen if failure.culprit == self.me => AFTER_FREEZE_TIMEOUT,
             _ => self.unseen_error_timeout,
         }
     }
@@ -192,7 +199,7 @@ impl Node {
     }
 
     /// What must be done before the caller sees the error, since it may then exit.
-    fn last_rites(&self, error: Error) -> Error {
+    fn record_failure(&self, error: Error) -> Error {
         let document = lock(&self.recorder).document(&error);
         if let Err(cause) = self.dump_folder.write(document, self.me) {
             let folder = self.dump_folder.path.display();
@@ -205,43 +212,43 @@ impl Node {
         error
     }
 
-    fn deliver_to_job(&self, state: &mut State, job: u64, from: Rank, note: JobNote) {
+    fn deliver_to_job(&self, state: &mut ControlState, job: u64, from: Rank, note: JobNote) {
         if let JobState::Early(notes) = state.jobs.entry(job).or_insert(JobState::Early(Vec::new()))
         {
             return notes.push((from, note));
         }
         match note {
             JobNote::Monitor(message) => {
-                if let (Message::Abort(_), Some(JobState::Running(running))) =
+                if let (MonitorMessage::Abort(_), Some(JobState::Running(running))) =
                     (&message, state.jobs.get_mut(&job))
                 {
                     running.uninformed.remove(&from);
                 }
-                self.step(state, job, Event::Received(message));
+                self.step(state, job, MonitorEvent::Received(message));
             }
-            JobNote::Answer(status) => self.step(state, job, Event::Answer(from, status)),
+            JobNote::Answer(status) => self.step(state, job, MonitorEvent::Answer(from, status)),
             JobNote::Probe { group } => {
                 let answer = JobNote::Answer(self.status(state, group));
-                self.outbox.send(from, &Note::Job(job, answer));
+                self.outbox.send(from, &ControlNote::Job(job, answer));
             }
         }
     }
 
-    pub fn deliver_to_group(&self, state: &mut State, id: u64, from: Rank, note: GroupNote) {
+    pub fn deliver_to_group(&self, state: &mut ControlState, id: u64, from: Rank, note: GroupNote) {
         let group = state.groups.entry(id).or_default();
         match note {
-            GroupNote::Mail(value) => group.mail.entry(from).or_default().push_back(value),
+            GroupNote::Mail(value) => group.inputs.entry(from).or_default().push_back(value),
             GroupNote::Comparison(note) => {
                 group.comparison.receive(from, note);
                 self.advance_comparison(state, id);
             }
             GroupNote::Proposal(view) => {
-                (group.rivals).extend(view.excluded.contains(&self.me).then_some(from));
+                (group.excluders).extend(view.excluded.contains(&self.me).then_some(from));
                 group.proposals.push((from, view));
             }
-            GroupNote::Closed(farewell) => {
-                group.closed.insert(from, farewell);
-                let size = (group.roster.as_ref()).map(|(_, roster)| roster.members.len());
+            GroupNote::Closed(close) => {
+                group.closed.insert(from, close);
+                let size = (group.info.as_ref()).map(|(_, info)| info.members.len());
                 if size == Some(group.closed.len()) {
                     state.groups.remove(&id);
                 }
@@ -249,7 +256,7 @@ impl Node {
             GroupNote::Waiting(number, theirs) => {
                 // This rank's call may have ended, if it had nothing to receive.
                 let ours = lock(&self.recorder).signature(id, number);
-                if let (Some(ours), Some((job, _))) = (ours, &group.roster)
+                if let (Some(ours), Some((job, _))) = (ours, &group.info)
                     && ours != theirs
                 {
                     let (job, error) = (*job, ours.mismatch(theirs, self.me).blaming(from));
@@ -260,29 +267,29 @@ impl Node {
     }
 
     pub fn compare(&self, group: u64, to: Rank, note: ComparisonNote) {
-        (self.outbox).send(to, &Note::Group(group, GroupNote::Comparison(note)));
+        (self.outbox).send(to, &ControlNote::Group(group, GroupNote::Comparison(note)));
     }
 
-    pub fn advance_comparison(&self, state: &mut State, id: u64) {
+    pub fn advance_comparison(&self, state: &mut ControlState, id: u64) {
         let group = state.groups.entry(id).or_default();
-        let Some((job, roster)) = &group.roster else {
+        let Some((job, info)) = &group.info else {
             return;
         };
         let (job, send) = (*job, |to, note| self.compare(id, to, note));
-        match (group.comparison).advance(&roster.members, roster.rank.index(), send) {
+        match (group.comparison).advance(&info.members, info.rank.index(), send) {
             Ok(()) => state.update_gate(id),
             Err(error) => self.step(state, job, error.fault(self.me)),
         }
     }
 
     /// If this rank is not waiting on the group that was asked about, it may be on another.
-    fn status(&self, state: &State, group: u64) -> Status {
+    fn status(&self, state: &ControlState, group: u64) -> RankStatus {
         let asked = state.groups.get(&group);
         let mut groups = asked.into_iter().chain(state.groups.values());
-        let roster = asked.and_then(|group| group.roster.as_ref());
-        Status {
+        let info = asked.and_then(|group| group.info.as_ref());
+        RankStatus {
             awaited: (groups.find_map(|group| group.awaited(self.me))).unwrap_or_default(),
-            calls_begun: roster.map_or(0, |(_, roster)| roster.collectives.load(Ordering::Relaxed)),
+            calls_begun: info.map_or(0, |(_, info)| info.collectives.load(Ordering::Relaxed)),
         }
     }
 }
