@@ -99,9 +99,7 @@ impl RawCall {
                 Counts::PerRank(counts)
             }
             _ => {
-                return Err(CError::invalid(format!(
-                    "{even} takes no such list of counts"
-                )));
+                return Err(invalid!("{even} takes no such list of counts"));
             }
         };
         Ok((even.uneven(), counts))
@@ -149,11 +147,7 @@ fn needs(case: &Case, rank: Rank, counts: &Counts) -> Option<Needs> {
 }
 
 fn known<T>(value: Option<T>, code: i32, field: &str) -> Result<T, CError> {
-    value.ok_or_else(|| {
-        CError::invalid(format!(
-            "`{field}` is {code}, which is no quadrille_{field}"
-        ))
-    })
+    value.ok_or_else(|| invalid!("`{field}` is {code}, which is no quadrille_{field}"))
 }
 
 fn kind(code: i32) -> Option<RawKind> {

@@ -5,10 +5,12 @@
 
 #![allow(unsafe_code)]
 
+#[macro_use]
+mod status;
+
 mod call;
 mod comm;
 mod memory;
 mod options;
 mod pointers;
 mod request;
-mod status;

@@ -58,9 +58,9 @@ fn span(name: &str, start: usize, len: u64, of: DataType) -> Result<Range<usize>
         Some(_) => "is NULL",
         None => "cannot be so long",
     };
-    Err(CError::invalid(format!(
+    Err(invalid!(
         "`{name}` {problem}, but the call needs {len} elements there"
-    )))
+    ))
 }
 
 /// The one buffer of a call in place.

@@ -70,11 +70,12 @@ impl RawOptions<'_> {
 fn duration(seconds: f64, name: &str, default: Duration) -> Result<Duration, CError> {
     match seconds == 0.0 {
         true => Ok(default),
-        false => Duration::try_from_secs_f64(seconds)
-            .map_err(|error| CError::invalid(format!("`{name}`: {error}"))),
+        false => {
+            Duration::try_from_secs_f64(seconds).map_err(|error| invalid!("`{name}`: {error}"))
+        }
     }
 }
 
 pub fn natural(value: i32, name: &str) -> Result<u32, CError> {
-    u32::try_from(value).map_err(|_| CError::invalid(format!("`{name}` is negative: {value}")))
+    u32::try_from(value).map_err(|_| invalid!("`{name}` is negative: {value}"))
 }

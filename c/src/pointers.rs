@@ -19,12 +19,12 @@ impl CText {
         // SAFETY: the caller gives null, or a string that lasts for the call.
         let text = (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) });
         let text = text.map(CStr::to_str).transpose();
-        text.map_err(|_| CError::invalid(format!("`{name}` is not UTF-8")))
+        text.map_err(|_| invalid!("`{name}` is not UTF-8"))
     }
 }
 
 pub fn required<T>(pointer: Option<T>, name: &str) -> Result<T, CError> {
-    pointer.ok_or_else(|| CError::invalid(format!("`{name}` is NULL")))
+    pointer.ok_or_else(|| invalid!("`{name}` is NULL"))
 }
 
 /// Sets the result to NULL, which is what it stays if the function fails.

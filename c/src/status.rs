@@ -7,6 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use quadrille_exec::{Error, ErrorKind};
 use quadrille_schedule::Rank;
 
+macro_rules! invalid {
+    ($($message:tt)+) => { $crate::status::CError::invalid(format!($($message)+)) };
+}
+
 /// `quadrille_status`.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use quadrille_schedule::{Overlap, Placement};
 
 use crate::span::{MemSpan, overlapping};
-use crate::{DataType, DeviceMemory, Element, Error};
+use crate::{DataType, DeviceMemory, Element, Error, Result};
 
 /// The input and output of a call. Each may be longer than the call needs.
 ///
@@ -101,7 +101,7 @@ impl<'a> Buffers<'a> {
 impl RawBuffers {
     /// The addresses of an input and an output of these lengths, if they fit.
     #[inline]
-    pub fn locate(&self, lens: [usize; 2], overlap: Option<Overlap>) -> Result<[usize; 2], Error> {
+    pub fn locate(&self, lens: [usize; 2], overlap: Option<Overlap>) -> Result<[usize; 2]> {
         let width = self.data_type.bytes();
         for (name, span, len) in [
             ("input", self.input, lens[0]),

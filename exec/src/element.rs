@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use half::{bf16, f16};
 
-use crate::{DataType, Error};
+use crate::{DataType, Error, Result};
 
 /// How elements are reduced.
 ///
@@ -64,7 +64,7 @@ impl fmt::Display for ReduceOp {
 impl FromStr for ReduceOp {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self> {
         let same = |name: &&str| name.eq_ignore_ascii_case(text.trim());
         let found = Self::ALL.iter().find(|it| it.spellings().iter().any(same));
         found.copied().ok_or_else(|| {

@@ -5,7 +5,7 @@ use quadrille_schedule::{Memory, Plan, Region, Step, Transfer};
 use crate::average::Conversion;
 use crate::span::{MemSpan, overlapping};
 use crate::transport::WorkItem;
-use crate::{Error, ReduceOp};
+use crate::{ReduceOp, Result};
 
 /// Each area of scratch memory starts at a multiple of this.
 const ALIGNMENT: usize = 256;
@@ -17,7 +17,7 @@ pub(crate) fn step(
     work: &WorkItem,
     scratch: usize,
     stepper: &mut impl Stepper,
-) -> Result<(), Error> {
+) -> Result<()> {
     let callers = Addresses {
         input: work.input,
         output: work.output,
@@ -49,7 +49,7 @@ fn area_bytes(len: usize, work: &WorkItem) -> usize {
 }
 
 #[inline(always)]
-fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<(), Error> {
+fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<()> {
     for step in &plan.steps {
         match *step {
             Step::Copy { from, into } if into.len == 0 || from == into => {}
@@ -73,7 +73,7 @@ fn average(
     work: &WorkItem,
     callers: &Addresses,
     stepper: &mut impl Stepper,
-) -> Result<(), Error> {
+) -> Result<()> {
     let element_bytes = work.accumulator().bytes();
     let first = callers.scratch + area_bytes(plan.scratch_len, work);
     let [input, output] = match plan.overlap {
@@ -106,25 +106,20 @@ fn average(
 
 /// The four things that a plan is made of. Each takes effect after the one before.
 pub(crate) trait Stepper {
-    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error>;
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<()>;
 
     /// Any two of the spans are equal or disjoint.
-    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error>;
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()>;
 
     fn round(
         &mut self,
         communicator: usize,
         transfers: &[Transfer],
         addresses: &Addresses,
-    ) -> Result<(), Error>;
+    ) -> Result<()>;
 
     /// The spans are disjoint, and hold equally many elements.
-    fn convert(
-        &mut self,
-        conversion: Conversion,
-        from: MemSpan,
-        into: MemSpan,
-    ) -> Result<(), Error>;
+    fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()>;
 }
 
 /// Where the three buffers of one call are.

@@ -35,6 +35,8 @@ struct Inner {
     witness: Option<Rank>,
 }
 
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// The part of an error that is sent to other ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ErrorDetail {
@@ -127,7 +129,7 @@ impl Error {
         self
     }
 
-    /// Lays the error at the door of a rank of the job.
+    /// Names the rank of the job where the error began.
     pub(crate) fn blaming(mut self, rank: Rank) -> Self {
         Arc::make_mut(&mut self.0).rank = Some(rank);
         self
@@ -157,10 +159,8 @@ impl Error {
         let (culprit, witness) = (failure.culprit, failure.witness);
         let by = witness.0;
         let late = |why| {
-            (
-                Timeout,
-                format!("{why}; rank {by} waited until its deadline"),
-            )
+            let message = format!("{why}; rank {by} waited until its deadline");
+            (Timeout, message)
         };
         let (kind, message) = match &failure.cause {
             FailureCause::Reported(ErrorDetail { kind, message, .. }) => {
@@ -173,19 +173,13 @@ impl Error {
             FailureCause::Absent => late("is alive but not in the call"),
             FailureCause::Deadlock => late("waits too, so the ranks' calls are out of order"),
         };
-        let code = match &failure.cause {
-            FailureCause::Reported(detail) => detail.code,
-            _ => None,
-        };
-        Self(Arc::new(Inner {
-            detail: ErrorDetail {
-                kind,
-                code,
-                message,
-            },
-            rank: Some(culprit),
-            witness: (witness != culprit).then_some(witness),
-        }))
+        let mut error = Self::new(kind, message).blaming(culprit);
+        let inner = Arc::make_mut(&mut error.0);
+        inner.witness = (witness != culprit).then_some(witness);
+        if let FailureCause::Reported(detail) = &failure.cause {
+            inner.detail.code = detail.code;
+        }
+        error
     }
 }
 

@@ -45,3 +45,5 @@ pub use host::reduce;
 pub use options::{Backend, Options};
 pub use quadrille_schedule::DataType;
 pub use unchecked::Unchecked;
+
+use error::Result;

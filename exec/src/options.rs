@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use quadrille_schedule::Catalog;
 
-use crate::Error;
 use crate::schedules::ScheduleCache;
+use crate::{Error, Result};
 
 /// The settings of a communicator and of all that are split from it.
 ///
@@ -110,7 +110,7 @@ impl fmt::Display for Backend {
 impl FromStr for Backend {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self> {
         let mut all = NAMES.iter();
         let found = all.find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
         found.map(|&(backend, _)| backend).ok_or_else(|| {

@@ -10,8 +10,8 @@ use quadrille_sim::{Verified, verify};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::Error;
 use crate::sync::lock;
+use crate::{Error, Result};
 
 /// Algorithms that read counts make a schedule per count, so the cache needs a bound.
 const CACHED_MAX: usize = 256;
@@ -47,7 +47,7 @@ impl ScheduleCache {
         counts: &Counts,
         element_bytes: usize,
         nccl: bool,
-    ) -> Result<Choice, Error> {
+    ) -> Result<Choice> {
         let bytes = case.selection_bytes(&|index| counts.get(index), element_bytes as u64);
         let select = |case: &Case| match nccl {
             true => self.catalog.select_with_nccl(case),
@@ -69,12 +69,7 @@ impl ScheduleCache {
     }
 
     /// The schedule depends on no rank's own placement, since ranks may differ in theirs.
-    pub fn get(
-        &self,
-        choice: &Choice,
-        case: &Case,
-        counts: &Counts,
-    ) -> Result<Arc<Verified>, Error> {
+    pub fn get(&self, choice: &Choice, case: &Case, counts: &Counts) -> Result<Arc<Verified>> {
         if let Some(verified) = self.for_case(choice, case)? {
             return Ok(verified);
         }
@@ -85,7 +80,7 @@ impl ScheduleCache {
         (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
-    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Lookup, Error> {
+    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Lookup> {
         // Held throughout, so that ranks which are threads do the work once between them.
         let mut checked = lock(&self.checked);
         let key = (choice.clone(), case.clone());
@@ -106,7 +101,7 @@ impl ScheduleCache {
         Ok(found)
     }
 
-    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Lookup, Error> {
+    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Lookup> {
         let mut built = instantiate(&*self.catalog, choice, case);
         if matches!(built, Err(BuildError::Precondition(_))) {
             let in_place = Case {

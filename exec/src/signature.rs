@@ -1,4 +1,4 @@
-//! A call in sixteen bytes. It rides on every host message, in a cache line that is sent anyway.
+//! A call in sixteen bytes. It goes with every host message, in a cache line that is sent anyway.
 
 use std::hash::{Hash, Hasher};
 

@@ -6,15 +6,15 @@ use crate::average::Accumulator;
 use crate::call::CollectiveCall;
 use crate::control::{CallWaiter, CommGroup};
 use crate::gpu::{CurrentGpu, Gate};
-use crate::{DataType, Error, ReduceOp};
+use crate::{DataType, ReduceOp, Result};
 
 /// The data path of one communicator. Calls come from any thread, one at a time.
 pub(crate) trait Transport: Send {
     /// On the host the work is done on return. On a device it is only on the stream.
-    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error>;
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<()>;
 
     /// How many successful calls of `execute` have yet to finish, which they do in order.
-    fn unfinished(&mut self) -> Result<usize, Error> {
+    fn unfinished(&mut self) -> Result<usize> {
         Ok(0)
     }
 
@@ -23,7 +23,7 @@ pub(crate) trait Transport: Send {
         &mut self,
         child: Option<(i32, &CommGroup)>,
         waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>, Error>;
+    ) -> Result<Option<Box<dyn Transport>>>;
 
     /// Called once, after a failure. On return nothing touches the caller's buffers any more.
     fn abort(&mut self);
@@ -58,7 +58,7 @@ impl WorkItem<'_> {
     }
 
     /// Checks the addresses of an input and an output of these lengths, unless they are empty.
-    pub fn check_buffers(&self, gpu: &CurrentGpu, lens: [usize; 2]) -> Result<(), Error> {
+    pub fn check_buffers(&self, gpu: &CurrentGpu, lens: [usize; 2]) -> Result<()> {
         let buffers = [("input", self.input), ("output", self.output)];
         let mut used = buffers.into_iter().zip(lens).filter(|&(_, len)| len > 0);
         used.try_for_each(|((what, at), _)| gpu.check_address(what, at, self.data_type.bytes()))

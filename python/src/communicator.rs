@@ -38,11 +38,11 @@ struct PyCall(
     String,
     String,
     u32,
-    Option<AddressAndBytes>,
-    AddressAndBytes,
+    Option<RawSpan>,
+    RawSpan,
 );
 
-type AddressAndBytes = (usize, usize);
+type RawSpan = (usize, usize);
 
 #[derive(FromPyObject)]
 enum PyCounts {
@@ -53,8 +53,8 @@ enum PyCounts {
 
 struct TensorMemory {
     data_type: DataType,
-    input: Option<AddressAndBytes>,
-    output: AddressAndBytes,
+    input: Option<RawSpan>,
+    output: RawSpan,
     stream: Option<usize>,
 }
 

@@ -29,15 +29,11 @@ impl Settings {
         // A script that waits for its stream cannot take the error, so this is how long it hangs.
         options.unseen_error_timeout = match variable("QUADRILLE_UNSEEN_ERROR_SECONDS").as_str() {
             "" => Duration::from_secs(2),
-            text => (text
-                .parse()
-                .ok()
-                .and_then(|it| Duration::try_from_secs_f64(it).ok()))
-            .ok_or_else(|| {
-                invalid(format!(
-                    "QUADRILLE_UNSEEN_ERROR_SECONDS is a number, not `{text}`"
-                ))
-            })?,
+            text => {
+                let wrong = format!("QUADRILLE_UNSEEN_ERROR_SECONDS is a number, not `{text}`");
+                let seconds = text.parse().map_err(|_| invalid(&wrong))?;
+                Duration::try_from_secs_f64(seconds).map_err(|_| invalid(&wrong))?
+            }
         };
         options.backend = match variable("QUADRILLE_BACKEND").to_lowercase().as_str() {
             "" | "shm" => Backend::Shm,

@@ -1,6 +1,6 @@
 //! Gives the survivors of a failed job time to say who caused it.
 //!
-//! When a rank dies, torchrun and its kin send SIGTERM to the others within a tenth of a second,
+//! When a rank dies, launchers such as torchrun send SIGTERM to the others within a tenth of a second,
 //! which is before they have agreed whom to blame. So the signal takes effect late if a rank has
 //! gone. A handler written in Python would not do: it cannot run while a collective hangs.
 #![allow(unsafe_code)]

@@ -26,20 +26,10 @@ pub enum DataType {
 
 impl DataType {
     /// Every type.
-    pub const ALL: &[Self] = &[
-        Self::I8,
-        Self::U8,
-        Self::I16,
-        Self::U16,
-        Self::I32,
-        Self::U32,
-        Self::I64,
-        Self::U64,
-        Self::F16,
-        Self::Bf16,
-        Self::F32,
-        Self::F64,
-    ];
+    pub const ALL: &[Self] = {
+        use DataType::*;
+        &[I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64]
+    };
 
     /// The size of one element.
     #[inline]

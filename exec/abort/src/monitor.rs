@@ -58,43 +58,35 @@ impl<D: Clone> Monitor<D> {
     /// Takes one event. The actions must be carried out before the failure is shown to a caller,
     /// who may exit on seeing it.
     pub fn step(&mut self, event: MonitorEvent<D>) -> Vec<MonitorAction<D>> {
+        use MonitorEvent::*;
         if self.failure.is_some() {
             return Vec::new();
         }
         match event {
-            MonitorEvent::Fault { culprit, detail } => {
-                self.witness(FailureCause::Reported(detail), culprit)
-            }
-            MonitorEvent::LinkDown(peer) => self.suspect(peer),
-            MonitorEvent::Expired(MonitorTimer::Suspicion(peer)) => {
-                self.witness(FailureCause::Died, peer)
-            }
-            MonitorEvent::Received(MonitorMessage::Abort(failure)) => self.fail(failure),
-            MonitorEvent::Received(MonitorMessage::Suspect { accuser, accused })
-                if accused == self.me =>
-            {
-                self.fail(JobFailure {
+            Fault { culprit, detail } => self.witness(FailureCause::Reported(detail), culprit),
+            LinkDown(peer) => self.suspect(peer),
+            Expired(MonitorTimer::Suspicion(peer)) => self.witness(FailureCause::Died, peer),
+            Received(MonitorMessage::Abort(failure)) => self.fail(failure),
+            Received(MonitorMessage::Suspect { accuser, accused }) if accused == self.me => self
+                .fail(JobFailure {
                     cause: FailureCause::Cut,
                     culprit: accuser.max(accused),
                     witness: accuser.min(accused),
-                })
-            }
-            MonitorEvent::Received(message @ MonitorMessage::Suspect { accused, .. }) => {
+                }),
+            Received(message @ MonitorMessage::Suspect { accused, .. }) => {
                 vec![MonitorAction::Send(accused, message)]
             }
-            MonitorEvent::Deadline(awaited) => self.inquire(awaited),
-            MonitorEvent::Completed => {
+            Deadline(awaited) => self.inquire(awaited),
+            Completed => {
                 if let Some(inquiry) = &mut self.inquiry {
                     inquiry.statuses.remove(&self.me);
                 }
                 Vec::new()
             }
-            MonitorEvent::Answer(peer, status) => self.take_answer(peer, status),
-            MonitorEvent::Expired(MonitorTimer::Inquiry(round)) if round == self.probes => {
-                self.end_round()
-            }
-            MonitorEvent::Expired(MonitorTimer::Inquiry(_)) => Vec::new(),
-            MonitorEvent::Expired(MonitorTimer::Pause) => self.resume(),
+            Answer(peer, status) => self.take_answer(peer, status),
+            Expired(MonitorTimer::Inquiry(round)) if round == self.probes => self.end_round(),
+            Expired(MonitorTimer::Inquiry(_)) => Vec::new(),
+            Expired(MonitorTimer::Pause) => self.resume(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Connects ranks to each other, and lets in only those that prove the job's token.
 //!
-//! Nothing here blocks, so a stray caller that stays silent holds nobody up.
+//! Nothing here blocks, so an unknown caller that stays silent holds nobody up.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use quadrille_schedule::Rank;
 use socket2::{SockAddr, Socket, Type};
 
 use crate::sys::{self, Poller};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// Ends with the version of everything that ranks say to each other.
 const MAGIC: &[u8; 12] = b"quadrille/02";
@@ -38,10 +38,7 @@ pub(crate) struct Connector<'a> {
 impl Connector<'_> {
     /// Returns a non-blocking socket to each peer. `check` is told of a missing peer at every
     /// turn, and ends the wait by returning an error.
-    pub fn connect(
-        self,
-        check: impl FnMut(Rank) -> Result<(), Error>,
-    ) -> Result<BTreeMap<Rank, Socket>, Error> {
+    pub fn connect(self, check: impl FnMut(Rank) -> Result<()>) -> Result<BTreeMap<Rank, Socket>> {
         let mut connected = BTreeMap::new();
         self.connect_into(&mut connected, check).map(|()| connected)
     }
@@ -50,8 +47,8 @@ impl Connector<'_> {
     pub fn connect_into(
         mut self,
         connected: &mut BTreeMap<Rank, Socket>,
-        mut check: impl FnMut(Rank) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut check: impl FnMut(Rank) -> Result<()>,
+    ) -> Result<()> {
         let (mut pending, mut poller) = (VecDeque::new(), Poller::default());
         while let Some(&missing) = self.dial.keys().chain(&self.expect).next() {
             check(missing)?;
@@ -83,7 +80,7 @@ impl Connector<'_> {
                         );
                         return Err(Error::new(ErrorKind::Mismatch, message));
                     }
-                    // A stray is dropped, and a peer that is not listening yet is dialled again.
+                    // An unknown caller is dropped, and a peer that is not listening yet is dialled again.
                     _ => {}
                 }
             }
@@ -135,7 +132,7 @@ pub(super) fn listen(address: &SockAddr) -> io::Result<Socket> {
 }
 
 /// A listener on a free port, and its address.
-pub(crate) fn listen_on(ip: IpAddr) -> Result<(Socket, SocketAddr), Error> {
+pub(crate) fn listen_on(ip: IpAddr) -> Result<(Socket, SocketAddr)> {
     let open = || {
         let listener = listen(&SocketAddr::new(ip, 0).into())?;
         let address = listener.local_addr()?.as_socket();
@@ -167,7 +164,7 @@ impl Handshake {
 
     /// The peer's rank once both ends have given proof. `InvalidData` means that its proof is wrong.
     fn advance(&mut self, key: &[u8; 32], checks_user: bool) -> io::Result<Rank> {
-        // The role keeps a stranger from passing one listener's proof on to another.
+        // The role keeps an intruder from passing one listener's proof on to another.
         let dialler = self.dialled.is_some();
         let proof = |dialler: bool, prover: &[u8], verifier: &[u8]| {
             let hellos = [&prover[..HELLO_BYTES], &verifier[..HELLO_BYTES]];

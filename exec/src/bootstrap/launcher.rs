@@ -5,7 +5,7 @@ use std::fmt;
 use quadrille_schedule::Rank;
 
 use crate::limits::check_size;
-use crate::{Error, sys};
+use crate::{Result, sys};
 
 /// What a process needs to know to join its job.
 #[derive(Clone, PartialEq, Eq)]
@@ -93,11 +93,11 @@ impl Launch {
     }
 
     /// What torchrun, Open MPI, MPICH or Slurm says; `None` if none of them started this process.
-    pub fn from_env() -> Result<Option<Self>, Error> {
+    pub fn from_env() -> Result<Option<Self>> {
         Self::from_variables(&|name| std::env::var(name).ok())
     }
 
-    fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, Error> {
+    fn from_variables(lookup: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let get = |name: &str| Some(lookup(name)?.trim().to_owned()).filter(|it| !it.is_empty());
         let number = |name: &str| {
             let text = get(name).unwrap_or_default();
@@ -156,7 +156,7 @@ impl Launch {
     }
 
     /// Returns all ranks.
-    pub(super) fn validate(&self) -> Result<Vec<Rank>, Error> {
+    pub(super) fn validate(&self) -> Result<Vec<Rank>> {
         let (Rank(rank), size) = (self.rank, self.size);
         let ranks = check_size(size)?;
         if rank as usize >= size {
@@ -180,7 +180,7 @@ impl Launch {
 mod tests {
     use super::*;
 
-    fn read(variables: &str) -> Result<Option<Launch>, Error> {
+    fn read(variables: &str) -> Result<Option<Launch>> {
         Launch::from_variables(&|name| {
             let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
             pairs.find(|pair| pair.0 == name).map(|pair| pair.1.into())

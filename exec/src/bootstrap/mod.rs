@@ -25,7 +25,7 @@ use self::secret::random;
 use crate::control::{self, CommGroup, RankLocation, Service};
 use crate::digest::digest;
 use crate::limits::check_size;
-use crate::{Backend, Error, Options};
+use crate::{Backend, Error, Options, Result};
 
 /// A name for the root group, and the numbers that its ranks go by instead of their positions.
 type Alias<'a> = Option<(&'a str, &'a [Rank])>;
@@ -43,7 +43,7 @@ struct Contact {
 }
 
 /// The root groups of a job whose ranks are threads of this process.
-pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<CommGroup>, Error> {
+pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<CommGroup>> {
     let ranks = check_size(layout.ranks() as usize)?;
     let place = |&rank: &Rank| RankLocation {
         host: 0,
@@ -61,7 +61,7 @@ pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<CommGrou
 }
 
 /// The root group of a job of processes, which meet at rank 0.
-pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<CommGroup, Error> {
+pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<CommGroup> {
     launch.validate()?;
     let (root, ip) = RootLinks::form(launch, options.timeout)?;
     through(
@@ -81,7 +81,7 @@ pub(crate) fn through_store(
     ip: IpAddr,
     exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
     options: &Options,
-) -> Result<CommGroup, Error> {
+) -> Result<CommGroup> {
     let exchange = |mine| exchange(mine).map_err(|error| Error::io("exchange addresses", error));
     through(launch, alias, ip, exchange, None, options)
 }
@@ -90,10 +90,10 @@ fn through(
     launch: &Launch,
     alias: Alias,
     ip: IpAddr,
-    exchange: impl FnOnce(String) -> Result<Vec<String>, Error>,
+    exchange: impl FnOnce(String) -> Result<Vec<String>>,
     root: Option<&RootLinks>,
     options: &Options,
-) -> Result<CommGroup, Error> {
+) -> Result<CommGroup> {
     let positions = launch.validate()?;
     let ranks = alias.map_or(positions, |(_, members)| members.to_vec());
     let distinct = BTreeSet::from_iter(&ranks);
@@ -156,11 +156,7 @@ fn through(
     ))
 }
 
-fn read_contacts(
-    texts: &[String],
-    ranks: &[Rank],
-    backend: Backend,
-) -> Result<Vec<Contact>, Error> {
+fn read_contacts(texts: &[String], ranks: &[Rank], backend: Backend) -> Result<Vec<Contact>> {
     let size = ranks.len();
     let parsed = texts.iter().map(|text| serde_json::from_str(text).ok());
     let contacts: Vec<Contact> = parsed

@@ -1,4 +1,4 @@
-//! The first meeting: every rank calls rank 0, which tells each about the others.
+//! The first step: every rank connects to rank 0, which tells each about the others.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -16,7 +16,7 @@ use super::secret;
 use crate::digest::digest;
 use crate::error::ErrorDetail;
 use crate::sys::{self, Poller, send_all};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const ROOT: Rank = Rank(0);
@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// A socket refuses a timeout of zero.
 const TIMEOUT_MIN: Duration = Duration::from_millis(1);
 
-/// The news of a step, or why the job cannot begin and whose fault that is.
+/// The result of a step, or why the job cannot begin and whose fault that is.
 type StepResult<T> = Result<T, (Option<Rank>, ErrorDetail)>;
 
 /// Rank 0's connections to all others, or another rank's connection to rank 0.
@@ -41,7 +41,7 @@ pub(super) struct RootLinks {
 
 impl RootLinks {
     /// Returns once every rank has come, with the address at which the others can reach this one.
-    pub fn form(launch: &Launch, timeout: Duration) -> Result<(Self, IpAddr), Error> {
+    pub fn form(launch: &Launch, timeout: Duration) -> Result<(Self, IpAddr)> {
         let name = launch.address.as_deref().unwrap_or("this job's socket");
         let address = root_address(launch)
             .map_err(|error| Error::io(format_args!("resolve `{name}`"), error))?;
@@ -94,12 +94,12 @@ impl RootLinks {
         Ok((root, ip))
     }
 
-    pub fn allgather(&self, mine: String) -> Result<Vec<String>, Error> {
+    pub fn allgather(&self, mine: String) -> Result<Vec<String>> {
         if self.me != ROOT {
             self.write(ROOT, &mine);
             return self.receive(ROOT);
         }
-        // Every rank is heard before any is answered, even if one has failed.
+        // Every rank is read before any is answered, even if one has failed.
         let began = Instant::now();
         let timeout = || {
             self.timeout
@@ -117,8 +117,8 @@ impl RootLinks {
     /// It must keep calling the function that it is given, which tells of failures elsewhere.
     pub fn run_together<T>(
         &self,
-        connect: impl FnOnce(&mut dyn FnMut() -> Result<(), Error>) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+        connect: impl FnOnce(&mut dyn FnMut() -> Result<()>) -> Result<T>,
+    ) -> Result<T> {
         let mut pending = Vec::from_iter(self.sockets.keys().copied());
         let outcome = connect(&mut || self.receive_reports(&mut pending, Duration::ZERO));
         if self.me != ROOT {
@@ -136,7 +136,7 @@ impl RootLinks {
         self.announce(outcome, |_| ())
     }
 
-    fn receive_reports(&self, pending: &mut Vec<Rank>, timeout: Duration) -> Result<(), Error> {
+    fn receive_reports(&self, pending: &mut Vec<Rank>, timeout: Duration) -> Result<()> {
         let mut poller = Poller::default();
         (pending.iter()).for_each(|rank| poller.add(&self.sockets[rank], false));
         poller.wait(timeout);
@@ -160,9 +160,9 @@ impl RootLinks {
 
     fn announce<T, N: Serialize>(
         &self,
-        outcome: Result<T, Error>,
+        outcome: Result<T>,
         result: impl FnOnce(&T) -> N,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         let result: StepResult<N> =
             (outcome.as_ref().map(result)).map_err(|it| (it.rank(), it.detail()));
         for &rank in self.sockets.keys() {
@@ -171,7 +171,7 @@ impl RootLinks {
         outcome
     }
 
-    fn receive<T: DeserializeOwned>(&self, from: Rank) -> Result<T, Error> {
+    fn receive<T: DeserializeOwned>(&self, from: Rank) -> Result<T> {
         let result: StepResult<T> = self.read(from, self.timeout.saturating_add(GRACE))?;
         result.map_err(|(rank, detail)| match rank {
             Some(rank) => Error::from(detail).blaming(rank),
@@ -181,14 +181,14 @@ impl RootLinks {
 
     /// A peer that cannot be written to is named at the next step, when it does not answer.
     fn write(&self, to: Rank, value: &impl Serialize) {
-        let json = serde_json::to_vec(value).expect("news is plain data");
+        let json = serde_json::to_vec(value).expect("a result is plain data");
         let frame = [&(json.len() as u64).to_le_bytes()[..], &json].concat();
         let socket = self.blocking(to, self.timeout);
         let _ = socket.and_then(|socket| send_all(socket, &frame));
     }
 
     /// Takes no more than one frame, since news of a failure may follow at once.
-    fn read<T: DeserializeOwned>(&self, from: Rank, timeout: Duration) -> Result<T, Error> {
+    fn read<T: DeserializeOwned>(&self, from: Rank, timeout: Duration) -> Result<T> {
         let read = || -> io::Result<T> {
             let (mut socket, mut len, mut json) =
                 (self.blocking(from, timeout)?, [0; 8], Vec::new());
@@ -220,7 +220,7 @@ impl RootLinks {
     }
 }
 
-pub(super) fn deadline(timeout: Duration) -> impl Fn(Rank) -> Result<(), Error> {
+pub(super) fn deadline(timeout: Duration) -> impl Fn(Rank) -> Result<()> {
     let began = Instant::now();
     move |missing| {
         if began.elapsed() < timeout {

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, sys};
+use crate::{Result, sys};
 
 /// Under the home folder.
 pub(super) const FILE: &str = ".config/quadrille/secret";
@@ -16,7 +16,7 @@ const BYTES_MIN: usize = 16;
 const BYTES_MAX: u64 = 4096;
 
 /// Reads the file, after making it if this is the user's first such job.
-pub(super) fn of_user() -> Result<Vec<u8>, Error> {
+pub(super) fn of_user() -> Result<Vec<u8>> {
     let refuse = |why: String| {
         invalid!(
             "the job has no secret: {why}. Set QUADRILLE_TOKEN to one random value on all ranks"
@@ -60,7 +60,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     }
 }
 
-pub(super) fn random() -> Result<[u8; 32], Error> {
+pub(super) fn random() -> Result<[u8; 32]> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| error!(Io, "cannot get random bytes: {error}"))?;
     Ok(bytes)

@@ -1,14 +1,14 @@
-//! Holds a call against the other ranks', and names the rank that differs.
+//! Compares a call with the other ranks', and names the rank that differs.
 
 use std::collections::BTreeMap;
 
 use quadrille_schedule::{Motion, Rank, Step};
 
 use super::planner::PreparedCall;
-use crate::Error;
 use crate::control::{CallRecord, CallSummary, CallWaiter, CommGroup, MessageEnd};
 use crate::digest::digest;
 use crate::transport::CallProgram;
+use crate::{Error, Result};
 
 /// What the control plane compares in the background, for a call that has just begun.
 pub(super) fn summarize(group: &CommGroup, call: &PreparedCall) -> CallSummary {
@@ -52,7 +52,7 @@ pub(super) fn compare(
     group: &CommGroup,
     call: &PreparedCall,
     waiter: &mut CallWaiter,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (ours, members) = (call.record.signature, group.members());
     let all = group.allgather(&ours, waiter)?;
     if all.iter().all(|call| *call == ours) {
@@ -61,7 +61,7 @@ pub(super) fn compare(
             false => Ok(()),
         };
     }
-    // Blame the odd one out; between two camps of one size, the one without the lowest rank.
+    // Blame the minority; between two classes of one size, the one without the lowest rank.
     let votes = |&rank: &usize| all.iter().filter(|&call| *call == all[rank]).count();
     let usual = (0..all.len()).rev().max_by_key(votes).unwrap_or(0);
     let odd = all.iter().position(|call| *call != all[usual]).unwrap_or(0);
@@ -69,11 +69,7 @@ pub(super) fn compare(
     Err(error.blaming(members[odd]))
 }
 
-fn compare_messages(
-    group: &CommGroup,
-    call: &PreparedCall,
-    waiter: &mut CallWaiter,
-) -> Result<(), Error> {
+fn compare_messages(group: &CommGroup, call: &PreparedCall, waiter: &mut CallWaiter) -> Result<()> {
     let all = group.allgather(&message_counts(call), waiter)?;
     for (from, [sent, _]) in (0..).zip(&all) {
         for (to, [_, expected]) in (0..).zip(&all) {

@@ -10,7 +10,7 @@ use crate::gpu::Gate;
 use crate::host::HostTransport;
 use crate::sync::lock;
 use crate::transport::{Transport, WorkItem};
-use crate::{Backend, Error, ErrorKind, gpu};
+use crate::{Backend, Error, ErrorKind, Result, gpu};
 
 /// Shared by a communicator and the thread that serves its requests.
 pub(super) struct Endpoint {
@@ -36,7 +36,7 @@ pub(super) struct Begun {
 }
 
 impl Endpoint {
-    pub fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self, Error> {
+    pub fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self> {
         let mut endpoint = Self {
             device: transport.device(),
             guarded: Mutex::new(Guarded {
@@ -55,7 +55,7 @@ impl Endpoint {
 
     // A small call spends much of its time copying these structures unless all is inlined.
     #[inline(always)]
-    pub fn begin(&self, prepared: &PreparedCall, buffers: RawBuffers) -> Result<Begun, Error> {
+    pub fn begin(&self, prepared: &PreparedCall, buffers: RawBuffers) -> Result<Begun> {
         let lens = [prepared.record.input_len, prepared.record.output_len];
         if buffers.stream.is_some() != self.device.is_some() && lens != [0, 0] {
             let (backend, kind) = (self.group.backend(), self.device.map_or("host", |_| "GPU"));
@@ -70,12 +70,7 @@ impl Endpoint {
 
     /// Does the work on the host, or puts it on the stream. Returns what to [`settle`](Self::settle).
     #[inline(always)]
-    pub fn launch(
-        &self,
-        prepared: &PreparedCall,
-        call: &Begun,
-        is_posted: bool,
-    ) -> Result<u64, Error> {
+    pub fn launch(&self, prepared: &PreparedCall, call: &Begun, is_posted: bool) -> Result<u64> {
         let gate = self.gate.as_deref().filter(|_| is_posted);
         let work = WorkItem {
             id: prepared.id,
@@ -106,7 +101,7 @@ impl Endpoint {
 
     /// Waits until a launch has finished.
     #[inline]
-    pub fn settle(&self, prepared: &PreparedCall, launch: u64, seq: &CallSeq) -> Result<(), Error> {
+    pub fn settle(&self, prepared: &PreparedCall, launch: u64, seq: &CallSeq) -> Result<()> {
         if self.device.is_some() {
             self.await_device(prepared, launch, seq)?;
         }
@@ -118,7 +113,7 @@ impl Endpoint {
         &self,
         child: Option<(i32, &CommGroup)>,
         waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>, Error> {
+    ) -> Result<Option<Box<dyn Transport>>> {
         self.with_transport(|guarded| guarded.transport.split(child, waiter))
     }
 
@@ -126,7 +121,7 @@ impl Endpoint {
     /// Returns the job's first failure.
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
-        // The job comes first, since a call that holds the transport lets go only when it hears.
+        // The job comes first, since a call that holds the transport releases it only when the job fails.
         let error = self.group.fail(error);
         self.group.show_failure();
         self.stop(|| false);
@@ -160,10 +155,7 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn with_transport<T>(
-        &self,
-        act: impl FnOnce(&mut Guarded) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    fn with_transport<T>(&self, act: impl FnOnce(&mut Guarded) -> Result<T>) -> Result<T> {
         let mut guarded = lock(&self.guarded);
         match self.group.failure() {
             Some(error) => Err(error.clone()),
@@ -171,12 +163,7 @@ impl Endpoint {
         }
     }
 
-    fn await_device(
-        &self,
-        prepared: &PreparedCall,
-        launch: u64,
-        seq: &CallSeq,
-    ) -> Result<(), Error> {
+    fn await_device(&self, prepared: &PreparedCall, launch: u64, seq: &CallSeq) -> Result<()> {
         let mut waiter = CallWaiter::new(&self.group, *seq);
         if !self.group.await_comparison(seq, &mut waiter)? {
             waiter.check(None)?;
@@ -191,7 +178,7 @@ impl Endpoint {
         while !self.with_transport(finished)? {
             waiter.pause(None)?;
         }
-        self.group.failure_after_catching_up().map_or(Ok(()), Err)
+        self.group.check_after_catching_up()
     }
 }
 
@@ -208,7 +195,7 @@ impl Drop for Endpoint {
 pub(super) fn open_transport(
     group: &CommGroup,
     waiter: &mut CallWaiter,
-) -> Result<Box<dyn Transport>, Error> {
+) -> Result<Box<dyn Transport>> {
     match group.backend() {
         Backend::Nccl => gpu::open_nccl(group, waiter),
         Backend::Cuda => gpu::open_cuda(group, waiter),

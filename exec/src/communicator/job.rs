@@ -12,7 +12,7 @@ use super::Communicator;
 use super::endpoint::{Endpoint, open_transport};
 use crate::control::CallWaiter;
 use crate::signature::Signature;
-use crate::{Error, ErrorKind, Launch, Options, bootstrap};
+use crate::{Error, ErrorKind, Launch, Options, Result, bootstrap};
 
 /// A communicator's job, for any thread. It does not keep the communicator alive.
 #[doc(hidden)]
@@ -24,12 +24,7 @@ impl Job {
     ///
     /// Only they call this, with the same `name` and `members`, which are ranks of the job.
     /// `options` must be a clone of the job's, and may differ in back end, timeout and device.
-    pub fn group(
-        &self,
-        name: &str,
-        members: &[Rank],
-        options: &Options,
-    ) -> Result<Communicator, Error> {
+    pub fn group(&self, name: &str, members: &[Rank], options: &Options) -> Result<Communicator> {
         let closed = || error!(Aborted, "the job's communicator has been closed");
         let parent = self.0.upgrade().ok_or_else(closed)?.group.clone();
         let fail = |error| {
@@ -38,10 +33,9 @@ impl Job {
         };
         let group = parent.subset(name, members, options).map_err(fail)?;
         let seq = group.begin_control(Signature::NEW_GROUP);
-        let transport = match group.failure() {
-            Some(error) => Err(error.clone()),
-            None => open_transport(&group, &mut CallWaiter::new(&group, seq)),
-        };
+        let transport = group
+            .check()
+            .and_then(|()| open_transport(&group, &mut CallWaiter::new(&group, seq)));
         let transport = transport.map_err(fail)?;
         group.finish(&seq);
         Communicator::new(group, transport)
@@ -88,7 +82,7 @@ impl Communicator {
         ip: IpAddr,
         exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
         options: &Options,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let alias = Some((name, members));
         Self::open(bootstrap::through_store(
             launch, alias, ip, exchange, options,

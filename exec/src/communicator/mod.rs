@@ -1,4 +1,4 @@
-//! The public face of the executor.
+//! The communicator, which is the public interface of the executor.
 
 mod compare;
 mod endpoint;
@@ -26,7 +26,7 @@ use crate::buffers::RawBuffers;
 use crate::control::{CallWaiter, CommGroup};
 use crate::signature::Signature;
 use crate::transport::Transport;
-use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, bootstrap};
+use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, Result, bootstrap};
 
 /// How long a drop waits for callbacks to return.
 const CALLBACK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -48,14 +48,14 @@ pub struct Communicator {
 
 impl Communicator {
     /// Joins the job that torchrun, mpirun or srun started this process in.
-    pub fn from_env(options: &Options) -> Result<Self, Error> {
+    pub fn from_env(options: &Options) -> Result<Self> {
         let unlaunched =
             || invalid!("no launcher started this process: RANK and WORLD_SIZE are not set");
         Self::join(&Launch::from_env()?.ok_or_else(unlaunched)?, options)
     }
 
     /// Joins a job of processes, and waits for all of them.
-    pub fn join(launch: &Launch, options: &Options) -> Result<Self, Error> {
+    pub fn join(launch: &Launch, options: &Options) -> Result<Self> {
         Self::open(
             bootstrap::processes(launch, options).inspect_err(|error| options.on_error(error))?,
         )
@@ -69,13 +69,13 @@ impl Communicator {
         ip: IpAddr,
         exchange: impl FnOnce(String) -> std::io::Result<Vec<String>>,
         options: &Options,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let group = bootstrap::through_store(launch, None, ip, exchange, options);
         Self::open(group.inspect_err(|error| options.on_error(error))?)
     }
 
     /// All ranks of a job in this process. Give each to a thread of its own.
-    pub fn threads(layout: &Layout, options: &Options) -> Result<Vec<Self>, Error> {
+    pub fn threads(layout: &Layout, options: &Options) -> Result<Vec<Self>> {
         let groups = bootstrap::threads(layout, options)?;
         thread::scope(|scope| {
             let start = |group: CommGroup| {
@@ -84,10 +84,10 @@ impl Communicator {
                 thread.map_err(|error| clone.fail(Error::io("start a thread", error)))
             };
             let threads: Vec<_> = groups.into_iter().map(start).collect();
-            let finish = |thread: Result<thread::ScopedJoinHandle<_>, Error>| {
+            let finish = |thread: Result<thread::ScopedJoinHandle<_>>| {
                 (thread?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             };
-            let opened: Vec<Result<Self, Error>> = threads.into_iter().map(finish).collect();
+            let opened: Vec<Result<Self>> = threads.into_iter().map(finish).collect();
             opened.into_iter().collect()
         })
     }
@@ -129,12 +129,12 @@ impl Communicator {
 
     /// Makes a call on this thread, and returns when it has ended. This is the quickest way.
     #[inline]
-    pub fn run(&mut self, call: &Call, buffers: Buffers<'_>) -> Result<(), Error> {
+    pub fn run(&mut self, call: &Call, buffers: Buffers<'_>) -> Result<()> {
         self.repeat(call, buffers, 1)
     }
 
     /// Makes a call several times over. On a GPU, only the last is awaited.
-    pub fn repeat(&mut self, call: &Call, buffers: Buffers<'_>, times: u32) -> Result<(), Error> {
+    pub fn repeat(&mut self, call: &Call, buffers: Buffers<'_>, times: u32) -> Result<()> {
         self.requests.drain();
         let status = self.make(call, buffers.raw, times);
         status.map_err(|error| self.endpoint.fail(error))
@@ -167,21 +167,19 @@ impl Communicator {
     /// Every rank's `value`, by rank. This is for small things such as settings and timings: it
     /// uses the control links, and no schedule or device memory. Values travel as JSON, which has
     /// no NaN or infinity.
-    pub fn share<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>, Error> {
+    pub fn share<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<Vec<T>> {
         self.requests.drain();
         let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
         let seq = group.begin_control(Signature::SHARE);
-        let all = match group.failure() {
-            Some(error) => Err(error.clone()),
-            None => group.allgather(value, &mut CallWaiter::new(group, seq)),
-        };
+        let all =
+            (group.check()).and_then(|()| group.allgather(value, &mut CallWaiter::new(group, seq)));
         all.inspect(|_| group.finish(&seq))
             .map_err(|error| endpoint.fail(error))
     }
 
     /// Makes a communicator of the ranks that give the same `color`, in the order of their keys.
     /// Every rank must call this; one that gives no colour gets none.
-    pub fn split(&mut self, color: Option<u32>, key: i32) -> Result<Option<Self>, Error> {
+    pub fn split(&mut self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         self.requests.drain();
         let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
         let seq = group.begin_control(Signature::SPLIT);
@@ -207,7 +205,7 @@ impl Communicator {
     /// any rank that does not call this within the timeout. Those get [`ErrorKind::Aborted`].
     /// So do ranks without a quorum: to go on takes more than half of this communicator, or half
     /// with its lowest rank. Ranks that have left, or were seen to exit on this host, do not count.
-    pub fn shrink(self) -> Result<Self, Error> {
+    pub fn shrink(self) -> Result<Self> {
         self.abort("shrinks a communicator");
         self.requests.drain();
         self.endpoint.group.shrink(Self::open)
@@ -227,13 +225,13 @@ impl Communicator {
         Aborter(Arc::downgrade(&self.endpoint))
     }
 
-    fn open(group: CommGroup) -> Result<Self, Error> {
+    fn open(group: CommGroup) -> Result<Self> {
         let transport = open_transport(&group, &mut CallWaiter::outside_call(&group));
         let transport = transport.map_err(|error| group.fail(error))?;
         Self::new(group, transport)
     }
 
-    fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self, Error> {
+    fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self> {
         Ok(Self {
             planner: CallPlanner::new(&group),
             endpoint: Arc::new(Endpoint::new(group, transport)?),
@@ -243,7 +241,7 @@ impl Communicator {
     }
 
     #[inline(always)]
-    fn make(&mut self, call: &Call, buffers: RawBuffers, times: u32) -> Result<(), Error> {
+    fn make(&mut self, call: &Call, buffers: RawBuffers, times: u32) -> Result<()> {
         let (endpoint, form) = (&*self.endpoint, (buffers.data_type, buffers.placement));
         for remaining in (0..times).rev() {
             let prepared = self.planner.prepare(&endpoint.group, call, form)?;
@@ -260,7 +258,7 @@ impl Communicator {
         }
     }
 
-    fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<PostedCall, Error> {
+    fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<PostedCall> {
         if self.worker.is_none() {
             let (endpoint, requests) = (self.endpoint.clone(), self.requests.clone());
             let builder = thread::Builder::new().name("quadrille-work".into());

@@ -15,7 +15,7 @@ use crate::control::{CallRecord, CommGroup};
 use crate::digest::digest;
 use crate::signature::{Signature, fingerprint};
 use crate::transport::{CallProgram, simple_plan};
-use crate::{Backend, Call, DataType, Error, ReduceOp};
+use crate::{Backend, Call, DataType, ReduceOp, Result};
 
 /// Calls whose counts never repeat must not grow the cache for ever.
 const CACHED_MAX: usize = 1024;
@@ -76,7 +76,7 @@ impl CallPlanner {
         group: &CommGroup,
         call: &Call,
         form: BufferForm,
-    ) -> Result<&Arc<PreparedCall>, Error> {
+    ) -> Result<&Arc<PreparedCall>> {
         let latest = match self.latest.take() {
             Some(latest) if latest.form == form && latest.call == *call => latest,
             _ => self.look_up(group, call, form)?,
@@ -89,7 +89,7 @@ impl CallPlanner {
         group: &CommGroup,
         call: &Call,
         form: BufferForm,
-    ) -> Result<Arc<PreparedCall>, Error> {
+    ) -> Result<Arc<PreparedCall>> {
         let mut known = self.cache.get(call).into_iter().flatten();
         if let Some(prepared) = known.find(|prepared| prepared.form == form) {
             return Ok(prepared.clone());
@@ -105,12 +105,7 @@ impl CallPlanner {
     }
 
     #[cold]
-    fn build(
-        &mut self,
-        group: &CommGroup,
-        call: &Call,
-        form: BufferForm,
-    ) -> Result<PreparedCall, Error> {
+    fn build(&mut self, group: &CommGroup, call: &Call, form: BufferForm) -> Result<PreparedCall> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (plan, builtin, op, signature, peers) = match &call.0 {
             &CallKind::Exchange { send, recv } => {
@@ -147,7 +142,7 @@ impl CallPlanner {
         group: &CommGroup,
         call: &CollectiveCall,
         (data_type, placement): BufferForm,
-    ) -> Result<(Plan, Option<CallProgram>, Signature), Error> {
+    ) -> Result<(Plan, Option<CallProgram>, Signature)> {
         let (collective, counts, root) = (call.collective, call.counts.clone(), call.root);
         validate(group, call)?;
         let case = Case {
@@ -164,7 +159,7 @@ impl CallPlanner {
         // NCCL has no 16-bit integers.
         let nccl =
             group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
-        let mut named = |choice: &Choice| -> Result<_, Error> {
+        let mut named = |choice: &Choice| -> Result<_> {
             let is_ours = !choice.name.ends_with("/nccl");
             let verified = is_ours.then(|| schedules.get(choice, &case, &counts));
             let (verified, used) = (verified.transpose()?, (collective, choice.to_string()));
@@ -198,7 +193,7 @@ impl CallPlanner {
     }
 }
 
-fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<(), Error> {
+fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<()> {
     check_rank(group, "root", call.root)?;
     let whole = !matches!(
         call.collective,
@@ -210,7 +205,7 @@ fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<(), Error> {
     Ok(())
 }
 
-fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, Error> {
+fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan> {
     let describe = |case: &Case| {
         format!(
             "{} on {} ranks with root {}",
@@ -227,7 +222,7 @@ fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, E
 }
 
 /// A plan with the right buffers and no steps.
-fn builtin_extents(group: &CommGroup, case: &Case, binding: &Binding) -> Result<Plan, Error> {
+fn builtin_extents(group: &CommGroup, case: &Case, binding: &Binding) -> Result<Plan> {
     if group.backend() != Backend::Nccl {
         return Err(unsupported!(
             "`{}/nccl` needs the `nccl` back end",
@@ -246,7 +241,7 @@ fn exchange(
     send: Option<(Rank, u64)>,
     recv: Option<(Rank, u64)>,
     placement: Placement,
-) -> Result<Plan, Error> {
+) -> Result<Plan> {
     let region = |memory, end: Option<(Rank, u64)>| Region {
         memory,
         start: 0,
@@ -287,7 +282,7 @@ fn exchange(
     Ok(simple_plan(vec![step], from.len, into.len))
 }
 
-fn check_rank(group: &CommGroup, role: &str, rank: Rank) -> Result<(), Error> {
+fn check_rank(group: &CommGroup, role: &str, rank: Rank) -> Result<()> {
     let size = group.size();
     match rank.index() < size {
         true => Ok(()),

@@ -9,7 +9,7 @@ use super::endpoint::{Begun, Endpoint};
 use super::planner::PreparedCall;
 use crate::control::is_programs_thread;
 use crate::sync::lock;
-use crate::{Error, OwnedBuffers};
+use crate::{Error, OwnedBuffers, Result};
 
 /// A call that has been posted, and the owner of its buffers until it ends.
 ///
@@ -34,7 +34,7 @@ impl<B: OwnedBuffers> Request<B> {
 
     /// The status, or `None` while the call goes on. It waits only after a failure on a GPU, until
     /// that has let go of the buffers.
-    pub fn test(&self) -> Option<Result<(), Error>> {
+    pub fn test(&self) -> Option<Result<()>> {
         let mut state = lock(&self.requests.state);
         if state.is_failing {
             drop(state);
@@ -47,14 +47,14 @@ impl<B: OwnedBuffers> Request<B> {
     }
 
     /// Waits for the call to end, which it does by its deadline, and gives the buffers back.
-    pub fn wait(self) -> Result<B, Error> {
+    pub fn wait(self) -> Result<B> {
         let (buffers, status) = self.finish();
         status.map(|()| buffers)
     }
 
     /// Like [`wait`](Self::wait), but gives the buffers back after an error too. A separate input
     /// is then unchanged, and the output holds anything.
-    pub fn finish(mut self) -> (B, Result<(), Error>) {
+    pub fn finish(mut self) -> (B, Result<()>) {
         let status = self.requests.await_end(self.slot).release(self.slot);
         let buffers = self.buffers.take().expect("a request is consumed once");
         (buffers, status)
@@ -70,14 +70,14 @@ impl<B: OwnedBuffers> Request<B> {
 
     /// Like [`on_success`](Self::on_success), but also called with an error. That counts as taking
     /// the status, so on a GPU the program must hear from the callback before it trusts the stream.
-    pub fn on_end(self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+    pub fn on_end(self, callback: impl FnOnce(B, Result<()>) + Send + 'static) {
         lock(&self.requests.state).slots[self.slot].mark_awaited();
         self.observe(callback);
     }
 
     /// Like [`on_end`](Self::on_end), for a callback that does not tell the program.
     #[doc(hidden)]
-    pub fn observe(mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+    pub fn observe(mut self, callback: impl FnOnce(B, Result<()>) + Send + 'static) {
         let token = self.requests.callbacks.clone();
         self.detach(move |buffers, status| {
             callback(buffers, status);
@@ -85,11 +85,11 @@ impl<B: OwnedBuffers> Request<B> {
         });
     }
 
-    fn detach(&mut self, callback: impl FnOnce(B, Result<(), Error>) + Send + 'static) {
+    fn detach(&mut self, callback: impl FnOnce(B, Result<()>) + Send + 'static) {
         let Some(buffers) = self.buffers.take() else {
             return;
         };
-        let callback = move |status: Result<(), Error>| callback(buffers, status);
+        let callback = move |status: Result<()>| callback(buffers, status);
         let mut state = lock(&self.requests.state);
         if let RequestSlot::Running {
             callback: waiting, ..
@@ -123,7 +123,7 @@ pub(super) struct RequestQueue {
 
 #[derive(Default)]
 struct QueueState {
-    queue: VecDeque<(usize, Result<PostedCall, Error>)>,
+    queue: VecDeque<(usize, Result<PostedCall>)>,
     /// Reused, so that posting allocates nothing.
     slots: Vec<RequestSlot>,
     free: Vec<usize>,
@@ -140,7 +140,7 @@ enum RequestSlot {
         /// Whether the program is sure to be given the status.
         is_awaited: bool,
     },
-    Ended(Result<(), Error>),
+    Ended(Result<()>),
 }
 
 impl RequestSlot {
@@ -156,7 +156,7 @@ impl RequestSlot {
     }
 }
 
-type Callback = Box<dyn FnOnce(Result<(), Error>) + Send>;
+type Callback = Box<dyn FnOnce(Result<()>) + Send>;
 
 pub(super) struct PostedCall {
     pub prepared: Arc<PreparedCall>,
@@ -167,7 +167,7 @@ pub(super) struct PostedCall {
 
 impl RequestQueue {
     /// Queues a call, or the error of one that a GPU was not given. Returns its slot.
-    pub fn post(&self, task: Result<PostedCall, Error>) -> usize {
+    pub fn post(&self, task: Result<PostedCall>) -> usize {
         let mut state = lock(&self.state);
         let slot = state.occupy(RequestSlot::NEW);
         state.is_failing |= task.is_err();
@@ -247,7 +247,7 @@ impl RequestQueue {
         self.wait_while(|state| matches!(state.slots[slot], RequestSlot::Running { .. }))
     }
 
-    fn end(&self, slot: usize, status: Result<(), Error>) {
+    fn end(&self, slot: usize, status: Result<()>) {
         let mut state = lock(&self.state);
         let before = std::mem::replace(&mut state.slots[slot], RequestSlot::Ended(status));
         self.pending.fetch_sub(1, Ordering::Release);
@@ -283,7 +283,7 @@ impl QueueState {
         slot
     }
 
-    fn release(&mut self, slot: usize) -> Result<(), Error> {
+    fn release(&mut self, slot: usize) -> Result<()> {
         self.free.push(slot);
         match std::mem::replace(&mut self.slots[slot], RequestSlot::NEW) {
             RequestSlot::Ended(status) => status,

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use super::group::CommGroup;
 use super::links::GroupNote;
 use super::waiter::CallWaiter;
-use crate::Error;
+use crate::Result;
 
 impl CommGroup {
     /// Every member's value, by rank. Each sends to each: no schedule is involved.
@@ -15,7 +15,7 @@ impl CommGroup {
         &self,
         mine: &T,
         waiter: &mut CallWaiter,
-    ) -> Result<Vec<T>, Error> {
+    ) -> Result<Vec<T>> {
         let mine = serde_json::to_value(mine).map_err(|error| invalid!("{error}"))?;
         // JSON has no NaN, for one, and that is no other rank's fault.
         T::deserialize(&mine).map_err(|error| invalid!("the value does not fit JSON: {error}"))?;

@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, VecDeque};
 use quadrille_schedule::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::signature::Signature;
+use crate::{Error, Result};
 
 /// The children of each rank in the tree.
 const FAN_OUT: usize = 8;
 
-/// What this rank says about one of its calls.
+/// What the other ranks compare of one call of this rank.
 pub(crate) enum CallSummary {
     Collective {
         checksum: u64,
@@ -89,7 +89,7 @@ impl CallComparison {
         members: &[Rank],
         me: usize,
         send: impl Fn(Rank, ComparisonNote),
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let children = members.iter().copied().skip(me * FAN_OUT + 1).take(FAN_OUT);
         while let Some(&(call, ref summary)) = self.unanswered.front() {
             let needs_verdict = matches!(summary, CallSummary::Collective { .. });
@@ -158,7 +158,7 @@ impl CallComparison {
     }
 
     /// Both ends come to the same error, which names the sender first.
-    fn match_end(&mut self, me: Rank, peer: Rank, ours: MessageEnd) -> Result<(), Error> {
+    fn match_end(&mut self, me: Rank, peer: Rank, ours: MessageEnd) -> Result<()> {
         let queue = self.ends.get_mut(&(peer, !ours.sends));
         let theirs = queue.and_then(VecDeque::pop_front).unwrap_or(ours);
         let ((sender, sent), (receiver, expected)) = match ours.sends {

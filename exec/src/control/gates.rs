@@ -17,7 +17,7 @@ use super::state::{GroupState, Visibility};
 use super::waiter::CallWaiter;
 use crate::gpu::Gate;
 use crate::sync::lock;
-use crate::{Error, sys};
+use crate::{Error, Result, sys};
 
 thread_local! {
     static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) };
@@ -64,7 +64,7 @@ impl CommGroup {
     }
 
     /// Returns whether all ranks agree on the calls up to this one.
-    pub fn await_comparison(&self, seq: &CallSeq, waiter: &mut CallWaiter) -> Result<bool, Error> {
+    pub fn await_comparison(&self, seq: &CallSeq, waiter: &mut CallWaiter) -> Result<bool> {
         let mut peer = None;
         loop {
             let position = self.members().iter().position(|&rank| Some(rank) == peer);

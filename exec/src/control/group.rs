@@ -20,7 +20,7 @@ use crate::digest::digest;
 use crate::error::ErrorDetail;
 use crate::signature::Signature;
 use crate::sync::lock;
-use crate::{Backend, Error, Options};
+use crate::{Backend, Error, Options, Result};
 
 /// How long it can take to learn of a death.
 pub(super) const DETECTION_DELAY: Duration = Duration::from_millis(600);
@@ -109,7 +109,7 @@ impl CommGroup {
     }
 
     /// A group of the same job that only its members make. They are ranks of the first job.
-    pub fn subset(&self, name: &str, members: &[Rank], options: &Options) -> Result<Self, Error> {
+    pub fn subset(&self, name: &str, members: &[Rank], options: &Options) -> Result<Self> {
         let distinct = BTreeSet::from_iter(members);
         if distinct.len() != members.len()
             || !distinct.contains(&self.control().me)
@@ -230,6 +230,12 @@ impl CommGroup {
         self.0.job.error.get()
     }
 
+    /// The job's failure as an error.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.failure().cloned().map_or(Ok(()), Err)
+    }
+
     /// Whether a rank has gone or the job has failed.
     pub fn is_troubled(&self) -> bool {
         self.failure().is_some() || !lock(&self.control().state).gone.is_empty()
@@ -290,10 +296,10 @@ impl CommGroup {
 
     /// The job's failure, counting every notice that has reached this process. After a freeze, the
     /// control thread may not have read them yet.
-    pub fn failure_after_catching_up(&self) -> Option<Error> {
+    pub fn check_after_catching_up(&self) -> Result<()> {
         let control = self.control();
         control.wait_until(self.timeout(), ControlState::is_current);
-        self.failure().cloned()
+        self.check()
     }
 
     /// Gives the job's other ranks a moment to confirm that they know of its failure.

@@ -86,7 +86,7 @@ pub(super) trait NoteReceiver: Send {
     fn must_linger(&self) -> bool;
 }
 
-/// Wires for `ranks` threads.
+/// Links for `ranks` threads.
 pub(crate) fn channels(ranks: usize) -> Vec<ControlLinks> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| mpsc::channel()).unzip();
     let senders: Arc<[_]> = senders.into();
@@ -119,7 +119,7 @@ impl NoteReceiver for mpsc::Receiver<(Rank, ControlNote)> {
     }
 }
 
-/// Wires over sockets whose peers have proved the token. A note is one line of JSON.
+/// Links over sockets whose peers have proved the token. A note is one line of JSON.
 pub(crate) fn sockets(
     peers: BTreeMap<Rank, Socket>,
     local_processes: BTreeMap<Rank, u32>,

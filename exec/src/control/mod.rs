@@ -1,8 +1,8 @@
 //! The control plane: everything that ranks tell each other outside the data path.
 //!
-//! Each rank has one [`Controller`](node::Node), served by a thread of its own, so it answers while its
-//! caller computes or hangs. A *job* is the unit that fails: a root communicator and all that is
-//! split from it. A [`CommGroup`] is the membership of one communicator.
+//! Each rank has one [`Controller`](controller::Controller) with a thread of its own, so it answers
+//! while its caller computes or hangs. A *job* is the unit that fails: a root communicator and all
+//! that is split from it. A [`CommGroup`] is the membership of one communicator.
 
 mod allgather;
 mod comparison;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::controller::Controller;
 use super::links::{ControlLinks, ControlNote, NoteReceiver};
-use crate::{Error, Options};
+use crate::{Error, Options, Result};
 
 /// How late a timer may be.
 const TICK: Duration = Duration::from_millis(40);
@@ -49,7 +49,7 @@ impl Service {
         (key, ip): ([u8; 32], std::net::IpAddr),
         links: ControlLinks,
         options: &Options,
-    ) -> Result<Arc<Self>, Error> {
+    ) -> Result<Arc<Self>> {
         let mut service = Self {
             control: Arc::new(Controller::new(job, me, links.outbox, options)),
             options: options.clone(),

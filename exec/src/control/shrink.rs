@@ -13,7 +13,7 @@ use super::state::JobState;
 use crate::digest::digest;
 use crate::error::ErrorDetail;
 use crate::sync::lock;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 const NO_QUORUM: &str = "has no quorum: it reaches too few ranks to go on as the job, since the \
                          others may be doing so";
@@ -21,10 +21,7 @@ const NO_QUORUM: &str = "has no quorum: it reaches too few ranks to go on as the
 impl CommGroup {
     /// Agrees with the other members on who is left, and calls `open` on the group of those.
     /// If one of them fails meanwhile, tries again without it. The job must have failed.
-    pub fn shrink<T>(
-        &self,
-        mut open: impl FnMut(CommGroup) -> Result<T, Error>,
-    ) -> Result<T, Error> {
+    pub fn shrink<T>(&self, mut open: impl FnMut(CommGroup) -> Result<T>) -> Result<T> {
         let (me, mut lost_rank) = (self.control().me, self.lost_rank());
         let ShrinkOrigin { origin, mut view } =
             self.shrunk_from().cloned().unwrap_or_else(|| ShrinkOrigin {

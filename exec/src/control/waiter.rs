@@ -10,17 +10,17 @@ use quadrille_schedule::Rank;
 use super::group::{CallSeq, CommGroup, DETECTION_DELAY};
 use super::links::GroupNote;
 use super::state::{GroupState, LongWait};
-use crate::Error;
 use crate::signature::Signature;
 use crate::sync::lock;
+use crate::{Error, Result};
 
-/// How often a waiting call compares notes with the control thread.
+/// How often a waiting call looks at the control thread's state.
 const POLL_PERIOD: Duration = Duration::from_millis(5);
 
 /// When a waiting call begins to suspect that the others are in a different one.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
-/// How long an explanation may trail the symptom, which travels on another connection.
+/// How long after a data link breaks the reason may arrive, since that takes a control link.
 const EXPLANATION_DELAY: Duration = Duration::from_millis(50);
 
 /// The deadline of one call. Every polling loop asks it whether to go on.
@@ -29,7 +29,7 @@ pub(crate) struct CallWaiter<'a> {
     seq: CallSeq,
     /// The clock is first read at the first wait, which a quick call never reaches.
     waiting_since: Option<Instant>,
-    /// When the call last compared notes, if it has.
+    /// When the call last looked at that state, if it has.
     reviewed: Option<Duration>,
     /// When it next tells the others which call it is. They may not have made theirs last time.
     announce_at: Duration,
@@ -58,7 +58,7 @@ impl<'a> CallWaiter<'a> {
     }
 
     /// [`check`](Self::check), and then gives up the processor for a moment.
-    pub fn pause(&mut self, awaited: Option<Rank>) -> Result<(), Error> {
+    pub fn pause(&mut self, awaited: Option<Rank>) -> Result<()> {
         match self.check(awaited)? {
             waited if waited < Duration::from_millis(1) => thread::yield_now(),
             waited => thread::sleep((waited / 32).min(Duration::from_millis(1))),
@@ -68,10 +68,8 @@ impl<'a> CallWaiter<'a> {
 
     /// Returns how long the call has waited, or the error that it must end with.
     /// `awaited` is a rank of the group, if the caller can tell whom it waits for.
-    pub fn check(&mut self, awaited: Option<Rank>) -> Result<Duration, Error> {
-        if let Some(error) = self.group.failure() {
-            return Err(error.clone());
-        }
+    pub fn check(&mut self, awaited: Option<Rank>) -> Result<Duration> {
+        self.group.check()?;
         let now = Instant::now();
         let waited = now - *self.waiting_since.get_or_insert(now);
         if waited >= self.reviewed.unwrap_or_default() + POLL_PERIOD {
@@ -95,7 +93,7 @@ impl<'a> CallWaiter<'a> {
         }
     }
 
-    /// For an error that may only be the echo of another rank's: that one, if news of it comes.
+    /// For an error that another rank's may have caused: returns that one, if it arrives in time.
     #[cold]
     pub fn blame_elsewhere(&mut self, error: Error) -> Error {
         self.explanation(None, DETECTION_DELAY).unwrap_or(error)
@@ -106,7 +104,7 @@ impl<'a> CallWaiter<'a> {
         &mut self,
         awaited: Option<Rank>,
         mut take: impl FnMut(&mut GroupState) -> Option<T>,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         let control = self.group.control();
         loop {
             let mut state = lock(&control.state);
@@ -135,7 +133,7 @@ impl<'a> CallWaiter<'a> {
     }
 
     #[cold]
-    fn review(&mut self, awaited: Option<Rank>, waited: Duration) -> Result<(), Error> {
+    fn review(&mut self, awaited: Option<Rank>, waited: Duration) -> Result<()> {
         self.reviewed = Some(waited);
         let (group, control) = (self.group, self.group.control());
         let mut state = lock(&control.state);
@@ -146,7 +144,7 @@ impl<'a> CallWaiter<'a> {
         notes.wait = Some(LongWait {
             awaited: awaited.map(|rank| group.in_job(rank)),
         });
-        // A member that left with no farewell never made this group.
+        // A member that left without a `CloseNote` never made this group.
         if let Some(rank) = self
             .closed_too_early(notes)
             .or(never_joined.filter(|_| self.seq.call > 0))

@@ -7,8 +7,7 @@ use super::kernels::Kernels;
 use super::memory::{GpuBlock, copy};
 use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::OwnStream;
-use crate::span::MemSpan;
-use crate::{DataType, Error, ReduceOp};
+use crate::{DataType, Error, ReduceOp, Result};
 
 /// How fast one kernel sums. Both rates count the bytes read and the bytes written.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +25,7 @@ pub struct KernelBandwidth {
 
 /// Measures the kernels on one GPU, using nine buffers of `bytes` each. To measure the GPU's memory
 /// and not its cache, they should be 256 MiB or so.
-pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>, Error> {
+pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>> {
     use DataType::{Bf16, F16, F32, F64, I8};
     const BATCHES: usize = 3;
     const LAUNCHES: usize = 10;
@@ -35,16 +34,10 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
     let blocks: Vec<_> = (0..=SOURCES_MAX)
         .map(|_| GpuBlock::new(&gpu, bytes))
         .collect::<Result<_, _>>()?;
-    let spans: Vec<_> = blocks
-        .iter()
-        .map(|block| MemSpan {
-            address: block.address(),
-            bytes,
-        })
-        .collect();
+    let spans = Vec::from_iter(blocks.iter().map(GpuBlock::span));
     let (into, from, own) = (spans[0], &spans[1..], OwnStream::new(&gpu)?);
     let stream = own.get();
-    let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<(), Error>| {
+    let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<()>| {
         (0..BATCHES).try_fold(0.0, |best: f64, _| {
             let start = Instant::now();
             let launched = (0..LAUNCHES).try_for_each(|_| launch());

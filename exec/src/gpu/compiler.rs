@@ -12,7 +12,7 @@ use cudarc::nvrtc::sys::{self, nvrtcProgram};
 use super::driver::Driver;
 use super::library::{ApiResult, find, functions, symbol, text};
 use crate::average::SCALE;
-use crate::{DataType, Error, ErrorKind, ReduceOp};
+use crate::{DataType, Error, ErrorKind, ReduceOp, Result};
 
 functions! {
     struct Nvrtc: sys, explain;
@@ -45,8 +45,8 @@ pub struct KernelCompiler {
 
 impl KernelCompiler {
     /// The NVRTC of this process: the newest major version whose output the driver can load.
-    pub fn get() -> Result<&'static Self, Error> {
-        static COMPILER: OnceLock<Result<KernelCompiler, Error>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self> {
+        static COMPILER: OnceLock<Result<KernelCompiler>> = OnceLock::new();
         let load = || {
             let newest = Driver::get().map_or(Ok((13, 0)), Driver::version)?.0;
             let names: Vec<_> = (12..=newest)
@@ -70,7 +70,7 @@ impl KernelCompiler {
         COMPILER.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
-    pub fn version(&self) -> Result<(c_int, c_int), Error> {
+    pub fn version(&self) -> Result<(c_int, c_int)> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { self.nvrtc.nvrtcVersion(&mut major, &mut minor) }?;
@@ -84,7 +84,7 @@ impl KernelCompiler {
         data_type: DataType,
         op: ReduceOp,
         architecture: c_int,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Vec<u8>> {
         let known = self
             .architectures()?
             .into_iter()
@@ -119,7 +119,7 @@ impl KernelCompiler {
         program.fetch(size, get)
     }
 
-    fn architectures(&self) -> Result<Vec<c_int>, Error> {
+    fn architectures(&self) -> Result<Vec<c_int>> {
         let mut count = 0;
         // SAFETY: the list is as long as NVRTC says that it must be.
         unsafe {
@@ -187,7 +187,7 @@ struct NvrtcProgram<'a> {
 }
 
 impl<'a> NvrtcProgram<'a> {
-    fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self, Error> {
+    fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self> {
         let (mut handle, name, none) = (ptr::null_mut(), c"kernels.cu", ptr::null());
         // SAFETY: NVRTC copies the two C strings, and there are no headers.
         unsafe {
@@ -196,7 +196,7 @@ impl<'a> NvrtcProgram<'a> {
         Ok(Self { nvrtc, handle })
     }
 
-    fn fetch(&self, size: GetSize, get: Get) -> Result<Vec<u8>, Error> {
+    fn fetch(&self, size: GetSize, get: Get) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the buffer is as long as NVRTC says that it must be.
         unsafe {

@@ -13,7 +13,7 @@ use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUpointer_att
 
 use super::driver::Driver;
 use super::library::{ApiResult, text};
-use crate::Error;
+use crate::Result;
 
 /// A reference to a GPU's primary context, which is the one that NCCL and PyTorch use.
 pub struct GpuContext {
@@ -31,7 +31,7 @@ pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Polls for the end of work that nothing should be holding up any more. If that takes too long,
 /// gives up on freeing the GPU resources of this process.
-pub fn drain(mut is_over: impl FnMut() -> Result<bool, Error>) {
+pub fn drain(mut is_over: impl FnMut() -> Result<bool>) {
     let (start, mut errors) = (Instant::now(), 0);
     // An error that keeps coming back means that the context is dead, and then so is its work.
     while errors < 3 {
@@ -47,7 +47,7 @@ pub fn drain(mut is_over: impl FnMut() -> Result<bool, Error>) {
 }
 
 impl GpuContext {
-    pub fn open(ordinal: usize) -> Result<Arc<Self>, Error> {
+    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
         let driver = Driver::get()?;
         let (handle, mut context) = (handle(driver, ordinal)?, ptr::null_mut());
         // SAFETY: the pointer is to a local.
@@ -61,7 +61,7 @@ impl GpuContext {
     }
 
     /// Makes the context current. The thread gets its own back when the result is dropped.
-    pub fn bind(self: &Arc<Self>) -> Result<CurrentGpu, Error> {
+    pub fn bind(self: &Arc<Self>) -> Result<CurrentGpu> {
         // SAFETY: the context is retained.
         unsafe { self.driver.cuCtxPushCurrent_v2(self.context.0) }?;
         Ok(CurrentGpu {
@@ -71,7 +71,7 @@ impl GpuContext {
     }
 
     /// Tells this GPU from every other, on any host.
-    pub fn uuid(&self) -> Result<[u8; 16], Error> {
+    pub fn uuid(&self) -> Result<[u8; 16]> {
         let mut uuid = [0_u8; 16];
         // SAFETY: a `CUuuid` is 16 bytes.
         unsafe {
@@ -82,7 +82,7 @@ impl GpuContext {
     }
 
     /// The compute capability, such as 90 for sm_90.
-    pub fn architecture(&self) -> Result<c_int, Error> {
+    pub fn architecture(&self) -> Result<c_int> {
         architecture(self.driver, self.handle)
     }
 }
@@ -97,7 +97,7 @@ impl Drop for GpuContext {
 }
 
 /// A GPU's name and architecture. This makes no context, so it takes none of the GPU's memory.
-pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
+pub fn describe(driver: &Driver, ordinal: usize) -> Result<String> {
     let (device, mut name) = (handle(driver, ordinal)?, [0; 256]);
     // SAFETY: the last byte is not offered, so the name is a C string.
     let name = unsafe {
@@ -107,7 +107,7 @@ pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
     Ok(format!("{name} (sm_{})", architecture(driver, device)?))
 }
 
-fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice, Error> {
+fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice> {
     let (count, mut device) = (driver.device_count()?, 0);
     if ordinal >= count {
         return Err(unsupported!(
@@ -119,7 +119,7 @@ fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice, Error> {
     Ok(device)
 }
 
-fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int, Error> {
+fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int> {
     use CUdevice_attribute::{
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
@@ -167,7 +167,7 @@ impl CurrentGpu {
     }
 
     /// Refuses a buffer that a kernel would fault on, since a fault ruins the whole context.
-    pub fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<(), Error> {
+    pub fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<()> {
         let (mut owner, ordinal): (c_int, _) = (-1, self.device.ordinal);
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
         let value = (&raw mut owner).cast::<c_void>();

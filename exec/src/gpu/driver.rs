@@ -13,7 +13,7 @@ use cudarc::driver::sys::{
 };
 
 use super::library::{ApiResult, functions, symbol, text};
-use crate::Error;
+use crate::{Error, Result};
 
 functions! {
     struct Driver: sys, explain;
@@ -83,8 +83,8 @@ functions! {
 
 impl Driver {
     /// The driver of this process, loaded at first use but not initialised.
-    pub fn get() -> Result<&'static Self, Error> {
-        static DRIVER: OnceLock<Result<Driver, Error>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
         // SAFETY: the driver's initialisers have no preconditions. `culib` panics only if absent.
         let load = || match unsafe { sys::is_culib_present().then(|| sys::culib()) } {
             Some(library) => Self::bind(library)
@@ -97,7 +97,7 @@ impl Driver {
     }
 
     /// The newest CUDA that the driver supports, as major and minor.
-    pub fn version(&self) -> Result<(c_int, c_int), Error> {
+    pub fn version(&self) -> Result<(c_int, c_int)> {
         let mut version = 0;
         // SAFETY: the pointer is to a local.
         unsafe { self.cuDriverGetVersion(&mut version) }?;
@@ -105,7 +105,7 @@ impl Driver {
     }
 
     /// Initialises the driver, and counts the GPUs. There is at least one.
-    pub fn device_count(&self) -> Result<usize, Error> {
+    pub fn device_count(&self) -> Result<usize> {
         let mut count = 0;
         // SAFETY: the pointer is to a local.
         match unsafe {
@@ -122,7 +122,7 @@ impl Driver {
 }
 
 /// Reads the result of a query.
-pub fn is_done(status: ApiResult) -> Result<bool, Error> {
+pub fn is_done(status: ApiResult) -> Result<bool> {
     const NOT_READY: c_int = sys::CUresult::CUDA_ERROR_NOT_READY as c_int;
     match status {
         Ok(()) => Ok(true),

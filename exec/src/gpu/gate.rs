@@ -12,7 +12,7 @@ use super::device::{CurrentGpu, GpuContext, Owned};
 use super::driver::Driver;
 use super::memory::FreedWhenIdle;
 use super::stream::Stream;
-use crate::Error;
+use crate::Result;
 
 pub struct Gate {
     word: FreedWhenIdle<Owned<*mut c_void>>,
@@ -22,7 +22,7 @@ pub struct Gate {
 
 impl Gate {
     /// Can wait for the whole GPU.
-    pub fn new(device: usize) -> Result<Self, Error> {
+    pub fn new(device: usize) -> Result<Self> {
         let gpu = GpuContext::open(device)?.bind()?;
         let (driver, mut word, mut address) = (gpu.driver(), ptr::null_mut(), 0);
         // SAFETY: the pointer is to a local.
@@ -43,7 +43,7 @@ impl Gate {
     }
 
     /// Holds the stream's later work back until `call` may pass.
-    pub(super) fn hold(&self, gpu: &CurrentGpu, stream: Stream, call: u64) -> Result<(), Error> {
+    pub(super) fn hold(&self, gpu: &CurrentGpu, stream: Stream, call: u64) -> Result<()> {
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: the stream is alive, and freeing the word waits for the GPU.
         Ok(unsafe {
@@ -52,7 +52,7 @@ impl Gate {
     }
 
     /// The same for a call that did not get onto its stream. A capture runs nothing, and is left alone.
-    pub fn hold_refused(&self, stream: usize, call: u64) -> Result<(), Error> {
+    pub fn hold_refused(&self, stream: usize, call: u64) -> Result<()> {
         let (gpu, stream) = (self.word.device.bind()?, Stream::from_raw(stream));
         match stream.is_capturing(&gpu)? {
             true => Ok(()),

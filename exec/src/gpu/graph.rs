@@ -11,7 +11,7 @@ use super::driver::Driver;
 use super::kernels::Kernels;
 use super::pass::KernelPass;
 use super::stream::Stream;
-use crate::Error;
+use crate::{Error, Result};
 
 /// How many graphs a communicator keeps before it starts afresh.
 pub const GRAPHS_MAX: usize = 128;
@@ -22,7 +22,7 @@ pub type CudaNode = CUgraphNode;
 pub struct GraphDraft(Owned<CUgraph>);
 
 impl GraphDraft {
-    pub fn new(gpu: &CurrentGpu) -> Result<Self, Error> {
+    pub fn new(gpu: &CurrentGpu) -> Result<Self> {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
@@ -33,8 +33,8 @@ impl GraphDraft {
     pub fn capture(
         gpu: &CurrentGpu,
         stream: Stream,
-        issue: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<Self, Error> {
+        issue: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         // The other modes restrict what NCCL's threads and the caller's may do meanwhile.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is alive.
@@ -46,13 +46,13 @@ impl GraphDraft {
         issued.and(draft.map_err(Error::from))
     }
 
-    /// Adds a job, or with none a node that only orders others. No node is twice in `after`.
+    /// Adds a pass, or with none a node that only orders others. No node is twice in `after`.
     pub fn add(
         &self,
         gpu: &CurrentGpu,
         after: &[CudaNode],
         pass: Option<(&Kernels, &KernelPass)>,
-    ) -> Result<CudaNode, Error> {
+    ) -> Result<CudaNode> {
         let (driver, graph, mut node) = (gpu.driver(), self.0.get(), ptr::null_mut());
         let (count, after) = (
             after.len(),
@@ -70,7 +70,7 @@ impl GraphDraft {
         Ok(node)
     }
 
-    pub fn instantiate(self, gpu: &CurrentGpu) -> Result<CudaGraph, Error> {
+    pub fn instantiate(self, gpu: &CurrentGpu) -> Result<CudaGraph> {
         let mut executable = ptr::null_mut();
         // SAFETY: the graph is alive, and the pointer is to a local.
         unsafe {
@@ -87,7 +87,7 @@ impl GraphDraft {
 pub struct CudaGraph(Owned<CUgraphExec>);
 
 impl CudaGraph {
-    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
+    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         // SAFETY: graphs are found by the addresses in them, so those are the present call's.
         Ok(unsafe { gpu.driver().cuGraphLaunch(self.0.get(), stream.raw()) }?)
     }

@@ -16,7 +16,7 @@ use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::Stream;
 use crate::average::{Accumulator, Conversion};
 use crate::sync::lock;
-use crate::{DataType, Error, ReduceOp};
+use crate::{DataType, ReduceOp, Result};
 
 const THREADS_PER_BLOCK: usize = 256;
 const PACK_BYTES: usize = 16;
@@ -48,7 +48,7 @@ struct KernelArguments {
 
 impl Kernels {
     /// Can wait for the whole GPU.
-    pub fn load(gpu: &CurrentGpu, data_type: DataType, op: ReduceOp) -> Result<Self, Error> {
+    pub fn load(gpu: &CurrentGpu, data_type: DataType, op: ReduceOp) -> Result<Self> {
         let total = Accumulator::of(data_type, op);
         let reduce = [(c"reduce", total.lane.bytes())];
         let [reduce] = LoadedKernel::load(gpu, total.lane, op.combining(), reduce)?;
@@ -62,7 +62,7 @@ impl Kernels {
         })
     }
 
-    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream, pass: &KernelPass) -> Result<(), Error> {
+    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream, pass: &KernelPass) -> Result<()> {
         // SAFETY: the argument matches the kernel, and its spans last until their call ends.
         self.with_parameters(pass, |p| unsafe {
             let (grid, block, stream) = (p.gridDimX, p.blockDimX, stream.raw());
@@ -133,7 +133,7 @@ impl LoadedKernel {
         data_type: DataType,
         op: ReduceOp,
         wanted: [(&CStr, usize); N],
-    ) -> Result<[Self; N], Error> {
+    ) -> Result<[Self; N]> {
         let image = KernelCompiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
         let (driver, mut module) = (gpu.driver(), ptr::null_mut());
         // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
@@ -164,8 +164,8 @@ impl KernelCache {
         gpu: &CurrentGpu,
         data_type: DataType,
         op: ReduceOp,
-        quiesce: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<Arc<Kernels>, Error> {
+        quiesce: impl FnOnce() -> Result<()>,
+    ) -> Result<Arc<Kernels>> {
         let key = (data_type, op);
         if let Some(kernels) = lock(&self.0).get(&key) {
             return Ok(kernels.clone());

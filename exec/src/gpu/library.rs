@@ -14,7 +14,7 @@ use std::{env, fs};
 use libloading::Library;
 use libloading::os::unix;
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// Declares a table of a library's functions, all resolved at once. Each signature is checked
 /// against the function of that name in the cudarc module `$bindings`.
@@ -68,7 +68,7 @@ impl From<Code> for Error {
 
 /// # Safety
 /// `F` is the type of the function called `name`.
-pub unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, Error> {
+pub unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F> {
     // SAFETY: as the caller promises; the library is never unloaded.
     match unsafe { library.get::<F>(name) } {
         Ok(function) => Ok(*function),
@@ -85,11 +85,11 @@ pub unsafe fn text(text: *const c_char) -> String {
 }
 
 /// A library that stays loaded, and where it came from.
-type Loaded = (&'static Library, PathBuf);
+type OpenLibrary = (&'static Library, PathBuf);
 
 /// Opens the file that `variable` names, or else the first of `names` to be found. A copy that the
 /// process has loaded already, such as PyTorch's, comes before all others.
-pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Loaded, Error> {
+pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<OpenLibrary> {
     if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
         return open(path.into()).map_err(|why| unsupported!("{variable} cannot be opened: {why}"));
     }
@@ -130,7 +130,7 @@ pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<Loaded, Err
     ))
 }
 
-fn open(path: PathBuf) -> Result<Loaded, String> {
+fn open(path: PathBuf) -> Result<OpenLibrary, String> {
     // NVRTC asks the loader for this by name alone, which finds it in a wheel only if it is loaded.
     if let (Some(folder), Some(name)) = (path.parent(), path.file_name())
         && let Some(major) = name.to_string_lossy().strip_prefix("libnvrtc.so.")

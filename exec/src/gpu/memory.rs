@@ -12,7 +12,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use super::device::{CurrentGpu, GpuContext, Owned, drain};
 use super::driver::Driver;
 use super::stream::{OwnStream, Stream};
-use crate::Error;
+use crate::Result;
 use crate::span::MemSpan;
 use crate::sync::lock;
 
@@ -27,7 +27,7 @@ pub struct DeviceMemory {
 
 impl DeviceMemory {
     /// Allocates `bytes` on the GPU with the given ordinal. The contents are undefined.
-    pub fn new(device: usize, bytes: usize) -> Result<Self, Error> {
+    pub fn new(device: usize, bytes: usize) -> Result<Self> {
         let gpu = GpuContext::open(device)?.bind()?;
         Ok(Self {
             stream: OwnStream::new(&gpu)?,
@@ -46,7 +46,7 @@ impl DeviceMemory {
     }
 
     /// Copies `from` to the start of the buffer, and returns when it is there.
-    pub fn upload(&mut self, from: &[u8]) -> Result<(), Error> {
+    pub fn upload(&mut self, from: &[u8]) -> Result<()> {
         let (into, bytes) = (self.block.allocation.get(), from.len());
         // SAFETY: `transfer` checks the length, and waits for the copy.
         self.transfer(bytes, |driver, stream| unsafe {
@@ -55,7 +55,7 @@ impl DeviceMemory {
     }
 
     /// Fills `into` from the start of the buffer.
-    pub fn download(&self, into: &mut [u8]) -> Result<(), Error> {
+    pub fn download(&self, into: &mut [u8]) -> Result<()> {
         let (from, bytes) = (self.block.allocation.get(), into.len());
         // SAFETY: `transfer` checks the length, and waits for the copy.
         self.transfer(bytes, |driver, stream| unsafe {
@@ -66,8 +66,8 @@ impl DeviceMemory {
     fn transfer(
         &self,
         bytes: usize,
-        copy: impl FnOnce(&Driver, Stream) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        copy: impl FnOnce(&Driver, Stream) -> Result<()>,
+    ) -> Result<()> {
         if bytes > self.block.bytes {
             let size = self.block.bytes;
             return Err(invalid!("{bytes} bytes do not fit a buffer of {size}"));
@@ -165,7 +165,7 @@ pub struct GpuBlock {
 }
 
 impl GpuBlock {
-    pub fn new(gpu: &CurrentGpu, bytes: usize) -> Result<Self, Error> {
+    pub fn new(gpu: &CurrentGpu, bytes: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
@@ -178,6 +178,11 @@ impl GpuBlock {
     pub fn address(&self) -> usize {
         self.allocation.get() as usize
     }
+
+    pub fn span(&self) -> MemSpan {
+        let (address, bytes) = (self.address(), self.bytes);
+        MemSpan { address, bytes }
+    }
 }
 
 /// A communicator's scratch memory. It only grows; a graph keeps the block that it was built on.
@@ -185,19 +190,25 @@ impl GpuBlock {
 pub struct GpuScratch(Option<Arc<GpuBlock>>);
 
 impl GpuScratch {
-    pub fn holding(&self, bytes: usize) -> Option<Arc<GpuBlock>> {
-        self.0.clone().filter(|block| block.bytes >= bytes)
-    }
-
-    /// Work that uses the old block must have finished, unless it holds the block itself.
-    pub fn grow(&mut self, gpu: &CurrentGpu, bytes: usize) -> Result<Arc<GpuBlock>, Error> {
+    /// A block of at least `bytes`. If it has to grow, `quiesce` is called first, and must wait for
+    /// any work that uses the old block and does not hold it.
+    pub fn get(
+        &mut self,
+        gpu: &CurrentGpu,
+        bytes: usize,
+        quiesce: impl FnOnce() -> Result<()>,
+    ) -> Result<Arc<GpuBlock>> {
+        if let Some(block) = self.0.as_ref().filter(|block| block.bytes >= bytes) {
+            return Ok(block.clone());
+        }
+        quiesce()?;
         let old_bytes = self.0.take().map_or(0, |block| block.bytes);
         let block = GpuBlock::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
         Ok(self.0.insert(Arc::new(block)).clone())
     }
 }
 
-pub fn copy(gpu: &CurrentGpu, stream: Stream, from: usize, into: MemSpan) -> Result<(), Error> {
+pub fn copy(gpu: &CurrentGpu, stream: Stream, from: usize, into: MemSpan) -> Result<()> {
     let (from, bytes, into) = (from as u64, into.bytes, into.address as u64);
     // SAFETY: spans lie in buffers that last until their call ends.
     Ok(unsafe {

@@ -39,7 +39,7 @@ impl KernelPass {
         &self.from[..self.source_count]
     }
 
-    /// Takes over `next` if that only folds one more source into this job's result. Which side the
+    /// Takes over `next` if that only folds one more source into this pass's result. Which side the
     /// source is on does not matter, because every operator commutes bit for bit.
     pub fn absorb(&mut self, next: &Self) -> bool {
         let total = self.into.address;

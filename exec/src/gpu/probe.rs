@@ -4,7 +4,7 @@ use super::compiler::KernelCompiler;
 use super::device::describe;
 use super::driver::Driver;
 use super::nccl::Nccl;
-use crate::Error;
+use crate::Result;
 
 /// One thing that was looked for.
 #[derive(Clone, Debug)]
@@ -24,19 +24,19 @@ pub fn probe() -> Vec<Probe> {
         ("nvrtc", nvrtc()),
         ("nccl", nccl()),
     ];
-    let probe = |(name, found): (_, Result<_, Error>)| Probe {
+    let probe = |(name, found): (_, Result<_>)| Probe {
         name,
         found: found.map_err(|error| error.to_string()),
     };
     findings.map(probe).into()
 }
 
-fn driver() -> Result<String, Error> {
+fn driver() -> Result<String> {
     let (major, minor) = Driver::get()?.version()?;
     Ok(format!("CUDA {major}.{minor}"))
 }
 
-fn devices() -> Result<String, Error> {
+fn devices() -> Result<String> {
     let driver = Driver::get()?;
     let names = (0..driver.device_count()?).map(|ordinal| describe(driver, ordinal));
     let names: Vec<_> = names.collect::<Result<_, _>>()?;
@@ -47,13 +47,13 @@ fn devices() -> Result<String, Error> {
     Ok(runs.join(", "))
 }
 
-fn nvrtc() -> Result<String, Error> {
+fn nvrtc() -> Result<String> {
     let compiler = KernelCompiler::get()?;
     let (major, minor) = compiler.version()?;
     Ok(format!("{major}.{minor} ({})", compiler.path.display()))
 }
 
-fn nccl() -> Result<String, Error> {
+fn nccl() -> Result<String> {
     let nccl = Nccl::get()?;
     Ok(format!("{} ({})", nccl.version()?, nccl.path.display()))
 }

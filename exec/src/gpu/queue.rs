@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::device::CurrentGpu;
 use super::memory::Busy;
 use super::stream::{CudaEvent, Stream};
-use crate::Error;
+use crate::Result;
 use crate::transport::WorkItem;
 
 /// Calls run on their callers' streams, but one after another, since they share scratch memory.
@@ -20,7 +20,7 @@ pub struct CallQueue {
 }
 
 impl CallQueue {
-    pub fn begin(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
+    pub fn begin(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         self.open = Some(stream);
         self.busy.get_or_insert_with(Busy::new);
         self.ends
@@ -29,19 +29,14 @@ impl CallQueue {
     }
 
     /// Ends a call. One that was posted counts as finished only when it has passed its gate.
-    pub fn end_call(
-        &mut self,
-        gpu: &CurrentGpu,
-        stream: Stream,
-        work: &WorkItem,
-    ) -> Result<(), Error> {
+    pub fn end_call(&mut self, gpu: &CurrentGpu, stream: Stream, work: &WorkItem) -> Result<()> {
         if let Some((gate, call)) = work.gate {
             gate.hold(gpu, stream, call)?;
         }
         self.end(gpu, stream)
     }
 
-    pub fn end(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
+    pub fn end(&mut self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         if self.spare.is_empty() {
             self.unfinished(gpu)?;
         }
@@ -52,7 +47,7 @@ impl CallQueue {
         Ok(())
     }
 
-    pub fn unfinished(&mut self, gpu: &CurrentGpu) -> Result<usize, Error> {
+    pub fn unfinished(&mut self, gpu: &CurrentGpu) -> Result<usize> {
         while let Some(end) = self.ends.front()
             && end.is_reached(gpu)?
         {
@@ -65,7 +60,7 @@ impl CallQueue {
     }
 
     /// Whether the GPU has let go of the callers' buffers, even those of a call that failed.
-    pub fn is_drained(&mut self, gpu: &CurrentGpu) -> Result<bool, Error> {
+    pub fn is_drained(&mut self, gpu: &CurrentGpu) -> Result<bool> {
         Ok(self.unfinished(gpu)? == 0
             && self.open.map_or(Ok(true), |stream| stream.is_idle(gpu))?)
     }

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{CUevent, CUevent_flags, CUstream, CUstream_flags};
 
 use super::device::{CurrentGpu, Owned};
 use super::driver::{Driver, is_done};
-use crate::Error;
+use crate::Result;
 
 /// A stream that somebody else keeps alive: the caller, or an [`OwnStream`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Stream(usize);
 
 impl Stream {
     /// Accepts the caller's stream, unless a call on it could not be watched.
-    pub fn of_caller(gpu: &CurrentGpu, handle: usize) -> Result<Self, Error> {
+    pub fn of_caller(gpu: &CurrentGpu, handle: usize) -> Result<Self> {
         const PER_THREAD: usize = 2;
         if handle == PER_THREAD {
             // NCCL would launch from a thread of its own, and so on another stream.
@@ -35,7 +35,7 @@ impl Stream {
         Self(handle)
     }
 
-    pub fn is_capturing(self, gpu: &CurrentGpu) -> Result<bool, Error> {
+    pub fn is_capturing(self, gpu: &CurrentGpu) -> Result<bool> {
         let mut status = 0_u32;
         // SAFETY: the stream is alive, and the status is a 32-bit enum.
         unsafe { (gpu.driver()).cuStreamIsCapturing(self.raw(), (&raw mut status).cast()) }?;
@@ -46,19 +46,19 @@ impl Stream {
         self.0 as CUstream
     }
 
-    pub fn is_idle(self, gpu: &CurrentGpu) -> Result<bool, Error> {
+    pub fn is_idle(self, gpu: &CurrentGpu) -> Result<bool> {
         // SAFETY: the stream is alive.
         is_done(unsafe { gpu.driver().cuStreamQuery(self.raw()) })
     }
 
     /// Blocks, so it is not for a stream that can hold NCCL's kernels.
-    pub fn synchronize(self, gpu: &CurrentGpu) -> Result<(), Error> {
+    pub fn synchronize(self, gpu: &CurrentGpu) -> Result<()> {
         // SAFETY: the stream is alive.
         Ok(unsafe { gpu.driver().cuStreamSynchronize(self.raw()) }?)
     }
 
     /// Holds later work back until the event's latest recording has been reached.
-    pub fn wait_for(self, gpu: &CurrentGpu, event: &CudaEvent) -> Result<(), Error> {
+    pub fn wait_for(self, gpu: &CurrentGpu, event: &CudaEvent) -> Result<()> {
         // SAFETY: both handles are alive.
         Ok(unsafe { gpu.driver().cuStreamWaitEvent(self.raw(), event.0.get(), 0) }?)
     }
@@ -68,7 +68,7 @@ impl Stream {
 pub struct OwnStream(Owned<CUstream>);
 
 impl OwnStream {
-    pub fn new(gpu: &CurrentGpu) -> Result<Self, Error> {
+    pub fn new(gpu: &CurrentGpu) -> Result<Self> {
         let (mut stream, flags) = (
             ptr::null_mut(),
             CUstream_flags::CU_STREAM_NON_BLOCKING as u32,
@@ -86,7 +86,7 @@ impl OwnStream {
 pub struct CudaEvent(Owned<CUevent>);
 
 impl CudaEvent {
-    pub fn new(gpu: &CurrentGpu) -> Result<Self, Error> {
+    pub fn new(gpu: &CurrentGpu) -> Result<Self> {
         let (mut event, flags) = (
             ptr::null_mut(),
             CUevent_flags::CU_EVENT_DISABLE_TIMING as u32,
@@ -96,12 +96,12 @@ impl CudaEvent {
         Ok(Self(gpu.own(event, Driver::cuEventDestroy_v2)))
     }
 
-    pub fn record(&self, gpu: &CurrentGpu, stream: Stream) -> Result<(), Error> {
+    pub fn record(&self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         // SAFETY: both handles are alive.
         Ok(unsafe { gpu.driver().cuEventRecord(self.0.get(), stream.raw()) }?)
     }
 
-    pub fn is_reached(&self, gpu: &CurrentGpu) -> Result<bool, Error> {
+    pub fn is_reached(&self, gpu: &CurrentGpu) -> Result<bool> {
         // SAFETY: the event is alive.
         is_done(unsafe { gpu.driver().cuEventQuery(self.0.get()) })
     }

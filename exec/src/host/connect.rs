@@ -15,7 +15,7 @@ use super::segment::Segment;
 use super::tcp::TcpLink;
 use crate::bootstrap::{Connector, listen_on};
 use crate::control::{CallWaiter, CommGroup};
-use crate::{Backend, Error, sys};
+use crate::{Backend, Error, Result, sys};
 
 /// What a peer tries to read, to find out whether the kernel lets it.
 static PROBE: u64 = u64::from_le_bytes(*b"readable");
@@ -39,7 +39,7 @@ struct PeerInfo {
 pub(super) fn connect(
     group: &CommGroup,
     waiter: &mut CallWaiter,
-) -> Result<(Vec<PeerLink>, Option<Arc<Segment>>), Error> {
+) -> Result<(Vec<PeerLink>, Option<Arc<Segment>>)> {
     let me = group.rank();
     let (near, far): (Vec<Rank>, Vec<Rank>) =
         (0..group.size() as u32)
@@ -99,7 +99,7 @@ pub(super) fn connect(
     Ok((links.into_values().collect(), segment))
 }
 
-fn attach(owner: &PeerInfo, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>, Error> {
+fn attach(owner: &PeerInfo, near: &[Rank], me: Rank) -> Result<Option<Arc<Segment>>> {
     let Some(descriptor) = owner.segment else {
         return Ok(None);
     };

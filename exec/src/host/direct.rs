@@ -13,7 +13,7 @@ use crate::sys;
 
 /// Below this, the system call costs more than it can save.
 pub(super) const DIRECT_BYTES_MIN: usize = 32 << 10;
-/// A shorter copy says more about latency than about pace.
+/// A shorter copy says more about latency than about bandwidth.
 const SAMPLE_BYTES_MIN: usize = 4 << 10;
 /// One large message in this many goes directly in any case, to keep that timing fresh.
 pub(super) const TRIAL_PERIOD: u32 = 64;

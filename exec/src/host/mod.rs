@@ -27,7 +27,7 @@ use crate::engine::{self, Addresses, Stepper};
 use crate::span::MemSpan;
 use crate::sys::Poller;
 use crate::transport::{CallProgram, Transport, WorkItem};
-use crate::{DataType, Error};
+use crate::{DataType, Error, Result};
 
 /// Fruitless polls before a rank offers its processor to others: a few microseconds.
 const SPINS: u32 = 128;
@@ -61,7 +61,7 @@ struct Peer {
 struct CacheLine(#[expect(dead_code, reason = "reached by address")] [u8; 64]);
 
 impl HostTransport {
-    pub fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>, Error> {
+    pub fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
         let (links, segment) = connect::connect(group, waiter)?;
         let peers = links.into_iter().map(|link| Peer { link, busy: [0; 2] });
         Ok(Box::new(Self {
@@ -77,7 +77,7 @@ impl HostTransport {
 }
 
 impl Transport for HostTransport {
-    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error> {
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<()> {
         let CallProgram::Plan(plan) = work.program else {
             return Err(unsupported!("that needs the `nccl` back end"));
         };
@@ -107,7 +107,7 @@ impl Transport for HostTransport {
         &mut self,
         child: Option<(i32, &CommGroup)>,
         _: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>, Error> {
+    ) -> Result<Option<Box<dyn Transport>>> {
         let open =
             |(_, group): (i32, &CommGroup)| Self::open(group, &mut CallWaiter::outside_call(group));
         child.map(open).transpose()
@@ -130,14 +130,14 @@ struct HostCall<'a, 'w> {
 
 impl Stepper for HostCall<'_, '_> {
     #[inline]
-    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<()> {
         // SAFETY: both spans are valid and of one length.
         unsafe { ptr::copy(from.address as _, into.address as *mut u8, into.bytes) };
         Ok(())
     }
 
     #[inline]
-    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()> {
         let (left, right) = (left.address as _, right.address as _);
         // SAFETY: the spans are valid, of one length, and equal or disjoint.
         unsafe { (self.params.kernel)(left, right, into.address as _, into.bytes) };
@@ -145,7 +145,7 @@ impl Stepper for HostCall<'_, '_> {
     }
 
     #[inline]
-    fn round(&mut self, _: usize, transfers: &[Transfer], at: &Addresses) -> Result<(), Error> {
+    fn round(&mut self, _: usize, transfers: &[Transfer], at: &Addresses) -> Result<()> {
         let messages = &mut self.transport.messages;
         messages.clear();
         // Sends go first, so that no peer waits while this rank looks for its message.
@@ -172,12 +172,7 @@ impl Stepper for HostCall<'_, '_> {
         }
     }
 
-    fn convert(
-        &mut self,
-        conversion: Conversion,
-        from: MemSpan,
-        into: MemSpan,
-    ) -> Result<(), Error> {
+    fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()> {
         // SAFETY: the spans are valid and disjoint, and hold equally many elements.
         unsafe { average::convert(self.data_type, conversion, from, into) };
         Ok(())
@@ -187,7 +182,7 @@ impl Stepper for HostCall<'_, '_> {
 impl HostCall<'_, '_> {
     /// Moves each message on a little. Returns whether any moved.
     #[inline(always)]
-    fn pass(&mut self) -> Result<bool, Error> {
+    fn pass(&mut self) -> Result<bool> {
         let HostTransport {
             peers,
             messages,
@@ -246,7 +241,7 @@ impl HostCall<'_, '_> {
     }
 
     #[cold]
-    fn idle(&mut self, idle_since: &mut Option<Duration>) -> Result<(), Error> {
+    fn idle(&mut self, idle_since: &mut Option<Duration>) -> Result<()> {
         let waited = self.waiter.check(Some(self.awaited()))?;
         if waited - *idle_since.get_or_insert(waited) < YIELDING {
             thread::yield_now();

@@ -1,6 +1,6 @@
 //! Messages through shared memory, with one writer and one reader to a queue.
 //!
-//! A queue is a ring of slots and a ring of bulk bytes. A small message rides in its slot, in the
+//! A queue is a ring of slots and a ring of bulk bytes. A small message is stored in its slot, in the
 //! cache line that the receiver polls. A larger one goes through the bulk ring in fragments, so that
 //! both ranks copy at once. For the largest, the receiver may read the sender's memory directly.
 #![allow(unsafe_code)]

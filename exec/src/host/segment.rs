@@ -119,7 +119,7 @@ impl Segment {
 
 impl Flags {
     /// Wakes the rank if it sleeps. A fence here would stall every message; without one a wake-up
-    /// is very rarely missed, which costs one nap.
+    /// is very rarely missed, which costs one short sleep.
     #[inline]
     pub fn wake(&self) {
         if self.sleeping.load(Ordering::Relaxed) == 1 {

@@ -8,7 +8,7 @@ use quadrille_sim::{Finding, Kind};
 use super::findings;
 use super::frame::{CallFrame, RunningOp};
 use super::threads::Signal;
-use crate::Error;
+use crate::Result;
 
 /// A sub-collective whose members have all come: its frame, their requests, and its divisor.
 type Ready = (Arc<CallFrame>, Vec<Signal>, Option<u32>);
@@ -134,7 +134,7 @@ fn callee_frame(
     meeting: &Meeting,
     calls: &[&Call],
     callee: &Callee,
-) -> Result<CallFrame, Error> {
+) -> Result<CallFrame> {
     let count = |index| {
         let slice = frame.schedule.count_slice(meeting, index);
         slice.map_or(0, |(rank, slice)| frame.region(rank, slice).len() as u64)

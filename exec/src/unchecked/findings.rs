@@ -146,7 +146,7 @@ pub(super) fn refused(places: &[RunningOp], why: &str) -> Finding {
     at_places(Kind::Selection, message, calls.collect())
 }
 
-/// The giver and the taker of some data, with their lengths.
+/// The sender and the receiver of some data, with their lengths.
 pub(super) fn unequal_ends(ends: &[(RunningOp, usize); 2]) -> Finding {
     let [(sender, given), (receiver, taken)] = ends;
     let (from, to) = (sender.rank(), receiver.rank());

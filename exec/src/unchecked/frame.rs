@@ -10,7 +10,7 @@ use quadrille_sim::Runtime;
 use super::memory::{SharedSlice, within_limit};
 use super::messages::Queues;
 use super::threads::{Signal, Threads};
-use crate::Error;
+use crate::Result;
 
 pub(super) struct CallFrame {
     /// A wait has no place if the user need not know of it.
@@ -49,7 +49,7 @@ impl CallFrame {
         counts: Counts,
         world_ranks: Vec<Rank>,
         operands: &[[SharedSlice; 2]],
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let ranks = || (0..schedule.case().ranks()).map(Rank);
         let lens = |rank| {
             let lengths = block_lengths(schedule, &counts);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use quadrille_schedule::{Members, Rank, Shape, Slice};
 
-use crate::Error;
+use crate::Result;
 
 /// In all the buffers of one schedule's ranks; 4 GiB of cells.
 const ELEMENTS_MAX: u64 = 1 << 29;
@@ -15,7 +15,7 @@ const ELEMENTS_MAX: u64 = 1 << 29;
 #[derive(Clone, Copy)]
 pub(super) struct TaggedValue {
     value: f32,
-    /// The sum of the marks of the ranks that contributed to it, which is what `expect` is about.
+    /// The sum of the tags of the ranks that contributed to it, which is what `expect` is about.
     tags: u32,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct SharedSlice {
 }
 
 /// `None` is a number too large to count.
-pub(super) fn within_limit(elements: Option<u64>) -> Result<usize, Error> {
+pub(super) fn within_limit(elements: Option<u64>) -> Result<usize> {
     let len = elements
         .filter(|&len| len <= ELEMENTS_MAX)
         .ok_or_else(|| invalid!("an unchecked run is past its limit of {ELEMENTS_MAX} elements"))?;
@@ -50,7 +50,7 @@ pub(super) fn within_limit(elements: Option<u64>) -> Result<usize, Error> {
 }
 
 impl SharedSlice {
-    pub fn undefined(len: Option<u64>) -> Result<Self, Error> {
+    pub fn undefined(len: Option<u64>) -> Result<Self> {
         let (value, tags) = (f32::NAN, 0);
         Ok(Self::holding(vec![
             TaggedValue { value, tags };

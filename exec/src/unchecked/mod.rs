@@ -21,7 +21,7 @@ use quadrille_sim::{Report, Runtime};
 use self::frame::CallFrame;
 use self::memory::SharedSlice;
 use self::threads::{Signal, Threads};
-use crate::Error;
+use crate::Result;
 
 /// One call of an unchecked schedule, which sums `f32`.
 pub struct Unchecked<'a> {
@@ -41,7 +41,7 @@ type RunOutcome = Result<Vec<Vec<f32>>, Report>;
 impl Unchecked<'_> {
     /// Runs all ranks on their inputs, and returns their outputs or what went wrong. An element that
     /// was never given a value is NaN.
-    pub fn run(&self, input: impl Fn(Rank) -> Vec<f32>) -> Result<RunOutcome, Error> {
+    pub fn run(&self, input: impl Fn(Rank) -> Vec<f32>) -> Result<RunOutcome> {
         let case = self.schedule.case();
         let inputs: Vec<_> = (0..case.ranks()).map(Rank).map(input).collect();
         let outcome = self.run_once(&inputs, None)?;
@@ -56,7 +56,7 @@ impl Unchecked<'_> {
         Ok(outcome)
     }
 
-    fn run_once(&self, inputs: &[Vec<f32>], late: Option<Rank>) -> Result<RunOutcome, Error> {
+    fn run_once(&self, inputs: &[Vec<f32>], late: Option<Rank>) -> Result<RunOutcome> {
         let (case, threads) = (self.schedule.case(), Arc::new(Threads::default()));
         let ranks = || (0..case.ranks()).map(Rank);
         let operands = ranks().map(|rank| self.operands(case, rank, &inputs[rank.index()]));
@@ -94,7 +94,7 @@ impl Unchecked<'_> {
     }
 
     /// A rank's input and output.
-    fn operands(&self, case: &Case, rank: Rank, values: &[f32]) -> Result<[SharedSlice; 2], Error> {
+    fn operands(&self, case: &Case, rank: Rank, values: &[f32]) -> Result<[SharedSlice; 2]> {
         let counts = frame::block_lengths(self.schedule, self.counts);
         let shapes = [Buffer::INPUT, Buffer::OUTPUT].map(|buffer| case.shape(rank, buffer));
         let lens = shapes.each_ref().map(|shape| shape.elements(&counts));

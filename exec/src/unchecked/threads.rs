@@ -1,4 +1,4 @@
-//! The threads of a run. They sleep only here, so it is known when none can move, and a slow machine
+//! The threads of a run. They wait only here, so it is known when none can move, and a slow machine
 //! is never taken for a hang.
 
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use std::{mem, thread};
 
 use quadrille_sim::Finding;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// A lane makes no deep calls, and there can be thousands of lanes.
 const STACK_BYTES: usize = 256 << 10;
@@ -107,7 +107,7 @@ impl<P: Send + 'static> Threads<P> {
     }
 
     /// Ends the run, and returns its faults and where threads were left waiting.
-    pub fn finish(&self, deadline: Duration) -> Result<(Vec<Finding>, Vec<P>), Error> {
+    pub fn finish(&self, deadline: Duration) -> Result<(Vec<Finding>, Vec<P>)> {
         self.settle();
         let mut state = self.state.lock().unwrap();
         if state.faults.is_empty() && state.error.is_none() {

@@ -3,7 +3,7 @@
 //! `FAULT_SEEDS=0..500` picks the runs. It also enforces the promised delays, which need a quiet machine.
 #![allow(unsafe_code)]
 
-mod judge;
+mod oracle;
 mod rank;
 mod scenario;
 
@@ -99,7 +99,7 @@ fn run(scenario: &Scenario) -> Duration {
             );
         }
     }
-    judge::judge(scenario, &notes(), folder)
+    oracle::check_reports(scenario, &notes(), folder)
 }
 
 /// On `nccl` the process meets the stand-ins, which fail it if it leaks anything of theirs.

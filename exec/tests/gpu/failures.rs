@@ -17,7 +17,7 @@ fn wait_until(done: impl Fn() -> bool) {
 }
 
 /// Rank 2 stays away while the others have work stuck on a parent and, behind it, on a child.
-fn absentee(mut comm: Communicator) {
+fn absent_rank(mut comm: Communicator) {
     let mut child = comm.split(Some(0), 0).unwrap().unwrap();
     let mut memories = [(); 2].map(|()| upload(&comm, &[1; 5]));
     for (comm, memory) in [&mut comm, &mut child].into_iter().zip(&mut memories) {
@@ -43,25 +43,25 @@ fn absentee(mut comm: Communicator) {
     assert_eq!(sum_of_ranks(&mut shrunk, "ring").unwrap(), 1);
 }
 
-fn absentee_on(backend: Backend, graphs: bool) {
+fn absent_rank_on(backend: Backend, graphs: bool) {
     let mut options = job::options(backend);
     (options.graphs, options.timeout) = (graphs, Duration::from_secs(4));
-    job::ranks(&options, 3, absentee);
+    job::ranks(&options, 3, absent_rank);
 }
 
 #[test]
 fn an_absent_rank_is_named_and_the_rest_go_on() {
-    absentee_on(Backend::Nccl, false);
+    absent_rank_on(Backend::Nccl, false);
 }
 
 #[test]
 fn likewise_with_graphs_in_flight() {
-    absentee_on(Backend::Nccl, true);
+    absent_rank_on(Backend::Nccl, true);
 }
 
 #[test]
 fn likewise_on_one_gpu() {
-    absentee_on(Backend::Cuda, false);
+    absent_rank_on(Backend::Cuda, false);
 }
 
 #[test]

@@ -14,7 +14,7 @@ use cudarc::nccl::sys::{
 
 use crate::gpu::driver::Driver;
 use crate::gpu::library::{find, functions, symbol, text};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 functions! {
     struct Functions: sys, explain;
@@ -112,8 +112,8 @@ pub struct Nccl {
 
 impl Nccl {
     /// The NCCL of this process, loaded at first use.
-    pub fn get() -> Result<&'static Self, Error> {
-        static NCCL: OnceLock<Result<Nccl, Error>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self> {
+        static NCCL: OnceLock<Result<Nccl>> = OnceLock::new();
         let load = || {
             let cuda = Driver::get()
                 .and_then(Driver::version)
@@ -141,7 +141,7 @@ impl Nccl {
     }
 
     /// Such as `2.28.9`.
-    pub fn version(&self) -> Result<String, Error> {
+    pub fn version(&self) -> Result<String> {
         let mut code = 0;
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetVersion(&mut code) }?;
@@ -154,7 +154,7 @@ impl Nccl {
     }
 
     /// Starts NCCL's rendezvous in this process, and returns its address.
-    pub fn unique_id(&self) -> Result<Vec<u8>, Error> {
+    pub fn unique_id(&self) -> Result<Vec<u8>> {
         let mut id = ncclUniqueId { internal: [0; 128] };
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetUniqueId(&mut id) }?;

@@ -12,7 +12,7 @@ use crate::call::CollectiveCall;
 use crate::control::CallWaiter;
 use crate::gpu::stream::Stream;
 use crate::transport::{WorkItem, simple_plan};
-use crate::{DataType, Error, ReduceOp};
+use crate::{DataType, ReduceOp, Result};
 
 pub enum Builtin {
     Call(NcclCall),
@@ -36,7 +36,7 @@ pub struct NcclCall {
 }
 
 impl Builtin {
-    pub fn new(call: &CollectiveCall, me: Rank, work: &WorkItem) -> Result<Self, Error> {
+    pub fn new(call: &CollectiveCall, me: Rank, work: &WorkItem) -> Result<Self> {
         let (collective, root) = (call.collective, call.root);
         let unknown = || unsupported!("NCCL has no {collective}");
         let Counts::Uniform(count) = call.counts else {
@@ -115,7 +115,7 @@ impl NcclCall {
         [input, output, scratch]: [usize; 3],
         stream: Stream,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (count, data_type, op, root) = (self.count, self.data_type, self.op, self.root);
         if count == 0 {
             return Ok(());
@@ -149,7 +149,7 @@ impl NcclCall {
     }
 }
 
-fn data_type(data_type: DataType) -> Result<ncclDataType_t, Error> {
+fn data_type(data_type: DataType) -> Result<ncclDataType_t> {
     Ok(match data_type {
         DataType::I8 => ncclDataType_t::ncclInt8,
         DataType::U8 => ncclDataType_t::ncclUint8,

@@ -12,16 +12,16 @@ use std::time::{Duration, Instant};
 use cudarc::nccl::sys::{ncclComm, ncclComm_t, ncclDataType_t, ncclResult_t, ncclUniqueId};
 
 use super::api::{Functions, Nccl, explain, non_blocking};
-use crate::Error;
 use crate::control::CallWaiter;
 use crate::gpu::device::GpuContext;
 use crate::gpu::library::{ApiResult, Code};
 use crate::gpu::stream::Stream;
 use crate::span::MemSpan;
+use crate::{Error, Result};
 
 const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
 
-/// How long a group is polled without sleeping. A watch sleeps longer as its call ages, which in a
+/// How long a group is polled without sleeping. A waiter sleeps longer as its call ages, which in a
 /// call of many rounds would hold up every later one.
 const EAGER: Duration = Duration::from_millis(1);
 
@@ -55,7 +55,7 @@ impl NcclComm {
         rank: u32,
         size: usize,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let id = ncclUniqueId {
             internal: id.map(|byte| c_char::from_ne_bytes([byte])),
         };
@@ -75,7 +75,7 @@ impl NcclComm {
         color: Option<i32>,
         key: i32,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         child.parent_slot = Some(self.slot.clone());
         let (color, slot) = (color.unwrap_or(-1), child.slot.as_ptr());
         // SAFETY: the slot lasts until the split has ended or the parent has been aborted.
@@ -89,11 +89,7 @@ impl NcclComm {
     }
 
     /// Issues one group, and returns when its kernel is on the stream.
-    pub fn group(
-        &self,
-        waiter: &mut CallWaiter,
-        calls: impl FnOnce() -> ApiResult,
-    ) -> Result<(), Error> {
+    pub fn group(&self, waiter: &mut CallWaiter, calls: impl FnOnce() -> ApiResult) -> Result<()> {
         // SAFETY: the group is closed on the thread that opened it, whatever happens inside.
         let ended = unsafe {
             self.nccl.ncclGroupStart()?;
@@ -123,7 +119,7 @@ impl NcclComm {
         call: &'static str,
         started: ApiResult,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (mut state, began) = (begun(started), Instant::now());
         while state.is_ok() {
             match self.state(call) {
@@ -167,7 +163,7 @@ impl NcclComm {
         }
     }
 
-    pub fn finalize(&self, waiter: &mut CallWaiter) -> Result<(), Error> {
+    pub fn finalize(&self, waiter: &mut CallWaiter) -> Result<()> {
         if self.raw().is_null() {
             return Ok(());
         }

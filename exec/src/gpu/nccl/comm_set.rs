@@ -1,5 +1,5 @@
 //! A rank's communicators in one job. They share a GPU, so a stuck kernel of one
-//! blocks the others' allocations and aborts: they go quiet together, and are aborted together.
+//! blocks the others' allocations and aborts: they are drained together, and aborted together.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -10,7 +10,7 @@ use quadrille_schedule::Rank;
 
 use super::comm::{NcclComm, attribute};
 use super::comm_tree::CommTree;
-use crate::Error;
+use crate::Result;
 use crate::control::{CallWaiter, CommGroup};
 use crate::gpu::device::{CurrentGpu, GpuContext, drain};
 use crate::gpu::graph::CudaGraph;
@@ -23,14 +23,14 @@ pub struct CommSet {
     pub device: Arc<GpuContext>,
     pub kernels: KernelCache,
     issued: AtomicUsize,
-    /// The end of each stretch of work that the GPU has not passed.
+    /// The end of each batch of work that the GPU has not passed.
     batches: Mutex<CallQueue>,
     members: Mutex<Vec<Weak<SetMember>>>,
     /// Held throughout an abort, so that a second one returns no sooner than the first.
     aborting: Mutex<()>,
 }
 
-/// The part of a transport that its relatives can reach.
+/// The part of a transport that the others in its set can reach.
 pub struct SetMember {
     /// For warming up and capturing.
     pub stream: OwnStream,
@@ -49,7 +49,7 @@ pub struct LiveComms {
 
 impl CommSet {
     /// That of this rank's other communicators in the group's job, or else a new one.
-    pub fn of(group: &CommGroup, device: &Arc<GpuContext>) -> Result<Arc<Self>, Error> {
+    pub fn of(group: &CommGroup, device: &Arc<GpuContext>) -> Result<Arc<Self>> {
         /// By job, rank and GPU.
         static SETS: Registry<(u64, Rank, usize), CommSet> = Registry::new();
         let key = (group.job_id(), group.in_job(group.rank()), device.ordinal);
@@ -66,7 +66,7 @@ impl CommSet {
     }
 
     /// Adds a member that has no communicator yet.
-    pub fn add_member(&self, gpu: &CurrentGpu) -> Result<Arc<SetMember>, Error> {
+    pub fn add_member(&self, gpu: &CurrentGpu) -> Result<Arc<SetMember>> {
         let (stream, live) = (OwnStream::new(gpu)?, Mutex::new(Some(LiveComms::default())));
         let member = Arc::new(SetMember {
             stream,
@@ -93,7 +93,7 @@ impl CommSet {
         gpu: &CurrentGpu,
         tree: &CommTree,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let members = self.members();
         members.iter().try_for_each(|member| {
             wait(tree, waiter, || {
@@ -103,14 +103,14 @@ impl CommSet {
     }
 
     /// Comes before each launch. A launch blocks when the driver's queue is full, which behind a
-    /// stuck kernel is for ever, so the host is held to two stretches ahead of the GPU.
+    /// stuck kernel is for ever, so the host is held to two batches ahead of the GPU.
     pub fn throttle(
         &self,
         gpu: &CurrentGpu,
         tree: &CommTree,
         stream: Stream,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         const BATCH: usize = 64;
         if self.issued.fetch_add(1, Ordering::Relaxed) % BATCH < BATCH - 1 {
             return Ok(());
@@ -123,7 +123,7 @@ impl CommSet {
         )
     }
 
-    /// On return no kernel of the family is running.
+    /// On return no kernel of the set is running.
     pub fn abort(&self) {
         let _only_one = lock(&self.aborting);
         let members = self.members();
@@ -152,8 +152,8 @@ impl CommSet {
 pub fn wait(
     tree: &CommTree,
     waiter: &mut CallWaiter,
-    mut is_over: impl FnMut() -> Result<bool, Error>,
-) -> Result<(), Error> {
+    mut is_over: impl FnMut() -> Result<bool>,
+) -> Result<()> {
     while !is_over()? {
         tree.health().map_err(|code| attribute(code, waiter))?;
         waiter.pause(None)?;

@@ -6,7 +6,7 @@ use quadrille_schedule::{Motion, Plan, Step};
 
 use super::api::Nccl;
 use super::comm::NcclComm;
-use crate::Error;
+use crate::Result;
 use crate::control::CallWaiter;
 use crate::gpu::library::ApiResult;
 use crate::gpu::stream::Stream;
@@ -37,7 +37,7 @@ impl CommTree {
         color: Option<i32>,
         key: i32,
         waiter: &mut CallWaiter,
-    ) -> Result<usize, Error> {
+    ) -> Result<usize> {
         let mut child = NcclComm::empty(Nccl::get()?);
         let outcome = self.comms[parent].split(&mut child, color, key, waiter);
         self.comms.push(child);
@@ -49,8 +49,8 @@ impl CommTree {
         &mut self,
         plan: &Plan,
         waiter: &mut CallWaiter,
-        quiesce: impl Fn(&Self, &mut CallWaiter) -> Result<(), Error>,
-    ) -> Result<Vec<usize>, Error> {
+        quiesce: impl Fn(&Self, &mut CallWaiter) -> Result<()>,
+    ) -> Result<Vec<usize>> {
         let mut indices = vec![0];
         for split in &plan.splits {
             let key = (indices[split.parent], split.fingerprint);
@@ -95,7 +95,7 @@ impl CommTree {
         memory: usize,
         stream: Stream,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         for edges in edges.chunk_by(|a, b| a.comm == b.comm) {
             let comm = &self.comms[edges[0].comm];
             comm.group(waiter, || {

@@ -6,7 +6,7 @@ use std::env;
 use serde::{Deserialize, Serialize};
 
 use super::api::Nccl;
-use crate::Error;
+use crate::Result;
 use crate::control::{CallWaiter, CommGroup};
 use crate::gpu::device::GpuContext;
 
@@ -26,7 +26,7 @@ pub fn agree(
     nccl: &Nccl,
     device: &GpuContext,
     waiter: &mut CallWaiter,
-) -> Result<[u8; 128], Error> {
+) -> Result<[u8; 128]> {
     let may_share = env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value != "0");
     let hello = Hello {
         version: nccl.version()?,

@@ -5,7 +5,7 @@ use quadrille_schedule::{Motion, Plan, Step, Transfer};
 use super::builtin::NcclCall;
 use super::comm_set::CommSet;
 use super::comm_tree::CommTree;
-use crate::Error;
+use crate::Result;
 use crate::average::Conversion;
 use crate::control::CallWaiter;
 use crate::engine::{self, Addresses, Stepper};
@@ -64,7 +64,7 @@ pub fn issue(
     resources: &Resources,
     stream: Stream,
     waiter: &mut CallWaiter,
-) -> Result<(), Error> {
+) -> Result<()> {
     let staging = resources.scratch + engine::scratch_bytes(plan, work);
     let mut issuer = Issuer {
         resources,
@@ -84,12 +84,12 @@ struct Issuer<'a, 'w> {
     waiter: &'a mut CallWaiter<'w>,
     element_bytes: usize,
     staging: usize,
-    /// The latest job, kept back in case the next one fuses with it.
+    /// The latest pass, kept back in case the next one fuses with it.
     held: Option<KernelPass>,
 }
 
 impl Issuer<'_, '_> {
-    fn push(&mut self, pass: KernelPass) -> Result<(), Error> {
+    fn push(&mut self, pass: KernelPass) -> Result<()> {
         if !self.held.as_mut().is_some_and(|held| held.absorb(&pass)) {
             self.flush()?;
             self.held = Some(pass);
@@ -97,14 +97,14 @@ impl Issuer<'_, '_> {
         Ok(())
     }
 
-    fn throttle(&mut self) -> Result<(), Error> {
+    fn throttle(&mut self) -> Result<()> {
         let Resources { gpu, tree, .. } = *self.resources;
         self.resources.throttle.map_or(Ok(()), |set| {
             set.throttle(gpu, tree, self.stream, self.waiter)
         })
     }
 
-    fn flush(&mut self) -> Result<(), Error> {
+    fn flush(&mut self) -> Result<()> {
         let (Some(pass), Resources { gpu, kernels, .. }) = (self.held.take(), self.resources)
         else {
             return Ok(());
@@ -147,7 +147,7 @@ fn transfer_spans<'a>(
 }
 
 impl Stepper for Issuer<'_, '_> {
-    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<()> {
         if from == into {
             Ok(())
         } else {
@@ -155,46 +155,30 @@ impl Stepper for Issuer<'_, '_> {
         }
     }
 
-    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()> {
         self.push(KernelPass::new(&[left, right], into))
     }
 
-    fn convert(
-        &mut self,
-        conversion: Conversion,
-        from: MemSpan,
-        into: MemSpan,
-    ) -> Result<(), Error> {
+    fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()> {
         self.push(KernelPass::convert(conversion, from, into))
     }
 
-    fn round(
-        &mut self,
-        communicator: usize,
-        transfers: &[Transfer],
-        at: &Addresses,
-    ) -> Result<(), Error> {
+    fn round(&mut self, communicator: usize, transfers: &[Transfer], at: &Addresses) -> Result<()> {
         self.flush()?;
         self.throttle()?;
         let comm = &self.resources.tree.comms[self.resources.communicators[communicator]];
         if let Some(call) = self.resources.builtin {
-            return call.issue(
-                comm,
-                [at.input, at.output, self.staging],
-                self.stream,
-                self.waiter,
-            );
+            let addresses = [at.input, at.output, self.staging];
+            return call.issue(comm, addresses, self.stream, self.waiter);
         }
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
-        comm.group(self.waiter, || {
-            transfer_spans(transfers, at, element_bytes, staging).try_for_each(
-                |(transfer, span)| {
-                    let sends = matches!(transfer.motion, Motion::Send(_));
-                    comm.send_or_recv(sends, span, transfer.peer_in_communicator, stream)
-                },
-            )
-        })?;
-        for (transfer, span) in transfer_spans(transfers, at, element_bytes, staging) {
+        let spans = || transfer_spans(transfers, at, element_bytes, staging);
+        let post = |(transfer, span): (&Transfer, MemSpan)| {
+            let sends = matches!(transfer.motion, Motion::Send(_));
+            comm.send_or_recv(sends, span, transfer.peer_in_communicator, stream)
+        };
+        comm.group(self.waiter, || spans().try_for_each(post))?;
+        for (transfer, span) in spans() {
             if let Motion::RecvReduce { into, with, .. } = transfer.motion
                 && into.len > 0
             {

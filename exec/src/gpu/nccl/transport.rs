@@ -23,24 +23,16 @@ use crate::gpu::memory::{GpuBlock, GpuScratch};
 use crate::gpu::stream::Stream;
 use crate::sync::lock;
 use crate::transport::{CallProgram, Transport, WorkItem};
-use crate::{Error, ReduceOp};
+use crate::{Error, ReduceOp, Result};
 
 /// How many programs a communicator remembers before it starts afresh.
 const PREPARED_MAX: usize = 4096;
 
-pub(crate) fn open(
-    group: &CommGroup,
-    waiter: &mut CallWaiter,
-) -> Result<Box<dyn Transport>, Error> {
+pub(crate) fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
     let device_count = Driver::get()?.device_count()?;
     let nccl = Nccl::get()?;
-    let gpu = GpuContext::open(
-        group
-            .options()
-            .device
-            .unwrap_or(group.local_rank() % device_count),
-    )?
-    .bind()?;
+    let ordinal = (group.options().device).unwrap_or(group.local_rank() % device_count);
+    let gpu = GpuContext::open(ordinal)?.bind()?;
     let set = CommSet::of(group, &gpu.device)?;
     set.quiesce(&gpu, &CommTree::default(), waiter)?;
     let transport = NcclTransport::new(group, &set, &gpu)?;
@@ -81,7 +73,7 @@ enum PlanOrCall<'a> {
     Call(&'a NcclCall),
 }
 
-fn what<'a>(work: &WorkItem<'a>, builtin: Option<&'a Builtin>) -> PlanOrCall<'a> {
+fn plan_or_call<'a>(work: &WorkItem<'a>, builtin: Option<&'a Builtin>) -> PlanOrCall<'a> {
     match (work.program, builtin) {
         (CallProgram::Plan(plan), _)
         | (_, Some(Builtin::Exchange(plan) | Builtin::Widened(plan, _))) => PlanOrCall::Plan(plan),
@@ -106,7 +98,7 @@ fn aborted() -> Error {
 }
 
 impl NcclTransport {
-    fn new(group: &CommGroup, set: &Arc<CommSet>, gpu: &CurrentGpu) -> Result<Self, Error> {
+    fn new(group: &CommGroup, set: &Arc<CommSet>, gpu: &CurrentGpu) -> Result<Self> {
         Ok(Self {
             group: group.clone(),
             set: set.clone(),
@@ -140,7 +132,7 @@ impl NcclTransport {
         tree: &mut CommTree,
         work: &WorkItem,
         waiter: &mut CallWaiter,
-    ) -> Result<ReadyProgram, Error> {
+    ) -> Result<ReadyProgram> {
         let builtin = match work.program {
             CallProgram::Plan(_) => None,
             CallProgram::Builtin(call) => Some(Builtin::new(call, self.group.rank(), work)?),
@@ -148,7 +140,7 @@ impl NcclTransport {
         let set = self.set.clone();
         let quiesce = |tree: &CommTree, waiter: &mut CallWaiter| set.quiesce(gpu, tree, waiter);
         let (mut communicators, mut edges) = (Vec::new(), Vec::new());
-        let (scratch_bytes, arithmetic) = match what(work, builtin.as_ref()) {
+        let (scratch_bytes, arithmetic) = match plan_or_call(work, builtin.as_ref()) {
             PlanOrCall::Call(_) => (1, false),
             PlanOrCall::Plan(plan) => {
                 communicators = tree.communicators(plan, waiter, quiesce)?;
@@ -163,7 +155,7 @@ impl NcclTransport {
         let kernels = arithmetic.then(load).transpose()?;
         if !edges.is_empty() {
             quiesce(tree, waiter)?;
-            let memory = self.scratch(gpu, tree, edges.len(), waiter)?;
+            let memory = (self.scratch).get(gpu, edges.len(), || quiesce(tree, waiter))?;
             let stream = self.member.stream.get();
             tree.warm_up(&edges, memory.address(), stream, waiter)?;
             wait(tree, waiter, || stream.is_idle(gpu))?;
@@ -176,26 +168,13 @@ impl NcclTransport {
         })
     }
 
-    fn scratch(
-        &mut self,
-        gpu: &CurrentGpu,
-        tree: &CommTree,
-        bytes: usize,
-        waiter: &mut CallWaiter,
-    ) -> Result<Arc<GpuBlock>, Error> {
-        self.scratch.holding(bytes).map(Ok).unwrap_or_else(|| {
-            self.set.quiesce(gpu, tree, waiter)?;
-            self.scratch.grow(gpu, bytes)
-        })
-    }
-
     fn capture(
         &self,
         plan: &Plan,
         work: &WorkItem,
         resources: &Resources,
         waiter: &mut CallWaiter,
-    ) -> Result<CudaGraph, Error> {
+    ) -> Result<CudaGraph> {
         self.set.quiesce(resources.gpu, resources.tree, waiter)?;
         let stream = self.member.stream.get();
         let resources = &Resources {
@@ -210,11 +189,9 @@ impl NcclTransport {
         draft.instantiate(resources.gpu)
     }
 
-    fn shut_down(&self) -> Result<(), Error> {
-        let (gpu, waiter) = (
-            self.set.device.bind()?,
-            &mut CallWaiter::outside_call(&self.group),
-        );
+    fn shut_down(&self) -> Result<()> {
+        let gpu = self.set.device.bind()?;
+        let waiter = &mut CallWaiter::outside_call(&self.group);
         let mut live = lock(&self.member.live);
         let LiveComms { tree, graphs } = live.as_mut().ok_or_else(aborted)?;
         self.set.quiesce(&gpu, tree, waiter)?;
@@ -234,7 +211,7 @@ impl NcclTransport {
 }
 
 impl Transport for NcclTransport {
-    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error> {
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<()> {
         let (gpu, member) = (&self.set.device.bind()?, self.member.clone());
         let mut live = lock(&member.live);
         let LiveComms { tree, graphs } = live.as_mut().ok_or_else(aborted)?;
@@ -247,12 +224,13 @@ impl Transport for NcclTransport {
             self.prepared.insert(work.id, Arc::new(prepared));
         }
         let prepared = self.prepared[&work.id].clone();
-        let what = what(work, prepared.builtin.as_ref());
+        let what = plan_or_call(work, prepared.builtin.as_ref());
         match what {
             PlanOrCall::Plan(plan) => work.check_buffers(gpu, [plan.input_len, plan.output_len])?,
             PlanOrCall::Call(call) => work.check_buffers(gpu, [call.input_len, call.output_len])?,
         }
-        let scratch = self.scratch(gpu, tree, prepared.scratch_bytes, waiter)?;
+        let quiesce = || self.set.quiesce(gpu, tree, waiter);
+        let scratch = self.scratch.get(gpu, prepared.scratch_bytes, quiesce)?;
         let (communicators, kernels) = (&prepared.communicators, prepared.kernels.as_deref());
         let resources = Resources {
             gpu,
@@ -289,18 +267,14 @@ impl Transport for NcclTransport {
             (Some(graph), _) => graph.launch(gpu, stream)?,
             (None, PlanOrCall::Plan(plan)) => issue(plan, work, &resources, stream, waiter)?,
             (None, PlanOrCall::Call(call)) => {
-                call.issue(
-                    &tree.comms[0],
-                    [work.input, work.output, resources.scratch],
-                    stream,
-                    waiter,
-                )?;
+                let addresses = [work.input, work.output, resources.scratch];
+                call.issue(&tree.comms[0], addresses, stream, waiter)?;
             }
         }
         lock(&member.queue).end_call(gpu, stream, work)
     }
 
-    fn unfinished(&mut self) -> Result<usize, Error> {
+    fn unfinished(&mut self) -> Result<usize> {
         let (gpu, live) = (self.set.device.bind()?, lock(&self.member.live));
         let tree = &live.as_ref().ok_or_else(aborted)?.tree;
         let unfinished = lock(&self.member.queue).unfinished(&gpu)?;
@@ -314,7 +288,7 @@ impl Transport for NcclTransport {
         &mut self,
         child: Option<(i32, &CommGroup)>,
         waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>, Error> {
+    ) -> Result<Option<Box<dyn Transport>>> {
         let gpu = self.set.device.bind()?;
         let transport = child
             .map(|(_, group)| Self::new(group, &self.set, &gpu))

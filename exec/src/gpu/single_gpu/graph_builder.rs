@@ -1,15 +1,15 @@
-//! Joins the ranks' scripts into one graph, which orders only what the schedule orders.
+//! Joins the ranks' plans into one graph, which orders only what the schedule orders.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::rank_plan::{RankPlan, RankStep, TransferEnd};
-use crate::Error;
 use crate::gpu::device::CurrentGpu;
 use crate::gpu::graph::{CudaGraph, CudaNode, GraphDraft};
 use crate::gpu::pass::KernelPass;
+use crate::{Error, Result};
 
-/// One rank's progress through its script.
+/// One rank's progress through its plan.
 struct RankCursor<'a> {
     part: &'a RankPlan,
     next_step: usize,
@@ -30,8 +30,8 @@ struct GraphBuilder<'a> {
     posted: HashMap<(usize, usize, bool), VecDeque<TransferEnd>>,
 }
 
-/// Every peer of a script must be among `parts`.
-pub fn build_graph(gpu: &CurrentGpu, parts: &[(usize, Arc<RankPlan>)]) -> Result<CudaGraph, Error> {
+/// Every peer of a plan must be among `parts`.
+pub fn build_graph(gpu: &CurrentGpu, parts: &[(usize, Arc<RankPlan>)]) -> Result<CudaGraph> {
     let cursor = |part| RankCursor {
         part,
         next_step: 0,
@@ -63,13 +63,11 @@ pub fn build_graph(gpu: &CurrentGpu, parts: &[(usize, Arc<RankPlan>)]) -> Result
 
 impl<'a> GraphBuilder<'a> {
     fn cursor(&mut self, rank: usize) -> &mut RankCursor<'a> {
-        self.cursors
-            .get_mut(&rank)
-            .expect("every peer has a script")
+        self.cursors.get_mut(&rank).expect("every peer has a plan")
     }
 
     /// Takes a free rank through one action.
-    fn advance(&mut self, rank: usize) -> Result<(), Error> {
+    fn advance(&mut self, rank: usize) -> Result<()> {
         let cursor = self.cursor(rank);
         let (part, last) = (cursor.part, cursor.last);
         let Some(step) = part.steps.get(cursor.next_step) else {
@@ -106,7 +104,7 @@ impl<'a> GraphBuilder<'a> {
         Ok(())
     }
 
-    fn deliver(&mut self, send: TransferEnd, recv: TransferEnd) -> Result<(), Error> {
+    fn deliver(&mut self, send: TransferEnd, recv: TransferEnd) -> Result<()> {
         let (sender, receiver) = (recv.peer, send.peer);
         let (sent, expected) = (send.data.bytes, recv.data.bytes);
         if sent != expected {
@@ -133,7 +131,7 @@ impl<'a> GraphBuilder<'a> {
         self.matched(receiver, node)
     }
 
-    fn matched(&mut self, rank: usize, message: CudaNode) -> Result<(), Error> {
+    fn matched(&mut self, rank: usize, message: CudaNode) -> Result<()> {
         let cursor = self.cursor(rank);
         cursor.messages.push(message);
         cursor.unmatched -= 1;

@@ -1,7 +1,7 @@
 //! The `cuda` back end: the ranks are threads that share one GPU, and each call is one graph.
 //!
-//! Every rank leaves a script of its part at the table. When all that talk to each other have done
-//! so, the last of them launches their graph. A message is a kernel that reads the sender's memory.
+//! Every rank brings its plan to a rendezvous. When all ranks that exchange messages have come,
+//! the last of them launches their graph. A message is a kernel that reads the sender's memory.
 
 mod graph_builder;
 mod rank_plan;
@@ -19,16 +19,11 @@ use super::queue::CallQueue;
 use super::stream::Stream;
 use crate::control::{CallWaiter, CommGroup};
 use crate::transport::{CallProgram, Transport, WorkItem};
-use crate::{Error, engine};
+use crate::{Result, engine};
 
-pub(crate) fn open(
-    group: &CommGroup,
-    waiter: &mut CallWaiter,
-) -> Result<Box<dyn Transport>, Error> {
-    let places = group.allgather(
-        &(std::process::id(), group.options().device.unwrap_or(0)),
-        waiter,
-    )?;
+pub(crate) fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
+    let place = (std::process::id(), group.options().device.unwrap_or(0));
+    let places = group.allgather(&place, waiter)?;
     if places.iter().any(|place| *place != places[0]) {
         return Err(unsupported!(
             "the `cuda` back end needs all its ranks in one process and on one GPU"
@@ -47,7 +42,7 @@ struct SingleGpuTransport {
 }
 
 impl SingleGpuTransport {
-    fn open_rank(group: &CommGroup) -> Result<Box<dyn Transport>, Error> {
+    fn open_rank(group: &CommGroup) -> Result<Box<dyn Transport>> {
         let (rank, rendezvous) = (group.rank().index(), Rendezvous::of(group)?);
         let (scratch, parts, queue) = Default::default();
         Ok(Box::new(Self {
@@ -59,7 +54,7 @@ impl SingleGpuTransport {
         }))
     }
 
-    fn part(&mut self, gpu: &CurrentGpu, work: &WorkItem) -> Result<Arc<RankPlan>, Error> {
+    fn part(&mut self, gpu: &CurrentGpu, work: &WorkItem) -> Result<Arc<RankPlan>> {
         let CallProgram::Plan(plan) = work.program else {
             return Err(unsupported!(
                 "NCCL's own collectives need the `nccl` back end"
@@ -71,10 +66,7 @@ impl SingleGpuTransport {
             return Ok(part.clone());
         }
         let bytes = engine::scratch_bytes(plan, work);
-        let scratch = self
-            .scratch
-            .holding(bytes)
-            .map_or_else(|| self.scratch.grow(gpu, bytes), Ok)?;
+        let scratch = self.scratch.get(gpu, bytes, || Ok(()))?;
         let kernels = self
             .rendezvous
             .kernels
@@ -89,7 +81,7 @@ impl SingleGpuTransport {
 }
 
 impl Transport for SingleGpuTransport {
-    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<(), Error> {
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<()> {
         let gpu = &self.rendezvous.device.bind()?;
         let stream = Stream::of_caller(gpu, work.stream)?;
         let part = self.part(gpu, work)?;
@@ -99,19 +91,19 @@ impl Transport for SingleGpuTransport {
         self.queue.end_call(gpu, stream, work)
     }
 
-    fn unfinished(&mut self) -> Result<usize, Error> {
+    fn unfinished(&mut self) -> Result<usize> {
         self.queue.unfinished(&self.rendezvous.device.bind()?)
     }
 
     fn split(
         &mut self,
         child: Option<(i32, &CommGroup)>,
-        _watch: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>, Error> {
+        _: &mut CallWaiter,
+    ) -> Result<Option<Box<dyn Transport>>> {
         child.map(|(_, group)| Self::open_rank(group)).transpose()
     }
 
-    /// A graph that has been launched waits for no rank, so it only has to be outlasted.
+    /// A graph that has been launched waits for no rank, so it is enough to wait for its end.
     fn abort(&mut self) {
         drain(|| self.rendezvous.is_idle(&self.rendezvous.device.bind()?));
         self.queue = CallQueue::default();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use quadrille_schedule::{Motion, Plan, Transfer};
 
-use crate::Error;
+use crate::Result;
 use crate::average::Conversion;
 use crate::engine::{self, Addresses, Stepper};
 use crate::gpu::kernels::Kernels;
@@ -45,7 +45,7 @@ impl RankPlan {
         work: &WorkItem,
         scratch: Arc<GpuBlock>,
         kernels: Arc<Kernels>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let (serial, address) = (SERIALS.fetch_add(1, Ordering::Relaxed), scratch.address());
         let mut part = Self {
@@ -61,7 +61,7 @@ impl RankPlan {
         Ok(part)
     }
 
-    fn push(&mut self, pass: KernelPass) -> Result<(), Error> {
+    fn push(&mut self, pass: KernelPass) -> Result<()> {
         let fused = match self.steps.last_mut() {
             Some(RankStep::Local(last)) => last.absorb(&pass),
             _ => false,
@@ -72,20 +72,15 @@ impl RankPlan {
 }
 
 impl Stepper for RankPlan {
-    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<()> {
         self.push(KernelPass::new(&[from], into))
     }
 
-    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<(), Error> {
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()> {
         self.push(KernelPass::new(&[left, right], into))
     }
 
-    fn convert(
-        &mut self,
-        conversion: Conversion,
-        from: MemSpan,
-        into: MemSpan,
-    ) -> Result<(), Error> {
+    fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()> {
         self.push(KernelPass::convert(conversion, from, into))
     }
 
@@ -94,7 +89,7 @@ impl Stepper for RankPlan {
         _communicator: usize,
         transfers: &[Transfer],
         at: &Addresses,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let end = |transfer: &Transfer| {
             let (sends, data, with) = match transfer.motion {
                 Motion::Send(from) => (true, from, None),

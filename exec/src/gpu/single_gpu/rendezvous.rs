@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::graph_builder::build_graph;
 use super::rank_plan::RankPlan;
-use crate::Error;
+use crate::Result;
 use crate::control::{CallWaiter, CommGroup};
 use crate::gpu::device::{CurrentGpu, GpuContext, drain};
 use crate::gpu::graph::{CudaGraph, GRAPHS_MAX};
@@ -22,23 +22,23 @@ pub struct Rendezvous {
     state: Mutex<RendezvousState>,
 }
 
-/// The ranks of one call, and their scripts.
+/// The ranks of one call, and their plans.
 type Participants = Vec<(usize, Arc<RankPlan>)>;
 
 #[derive(Default)]
 struct RendezvousState {
     /// For each rank, the call that it is waiting to see launched.
     arrivals: Vec<Option<(Arc<RankPlan>, Stream)>>,
-    /// By the serial numbers of the scripts, whose memory and kernels it keeps alive.
+    /// By the serial numbers of the plans, whose memory and kernels it keeps alive.
     graphs: HashMap<Vec<u64>, (CudaGraph, Participants)>,
-    /// Reused by each call: ranks that talk to each other, a mark on each, and their serials.
+    /// Reused by each call: the ranks that exchange messages, a flag for each, and their serials.
     connected: Vec<usize>,
     is_found: Vec<bool>,
     serials: Vec<u64>,
 }
 
 impl Rendezvous {
-    pub fn of(group: &CommGroup) -> Result<Arc<Self>, Error> {
+    pub fn of(group: &CommGroup) -> Result<Arc<Self>> {
         static ALL: Registry<u64, Rendezvous> = Registry::new();
         ALL.get_or(group.id(), || {
             let gpu = GpuContext::open(group.options().device.unwrap_or(0))?.bind()?;
@@ -63,7 +63,7 @@ impl Rendezvous {
         part: Arc<RankPlan>,
         stream: Stream,
         waiter: &mut CallWaiter,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut state = lock(&self.state);
         state.arrivals[rank] = Some((part, stream));
         let mut outcome = if state.find_connected(rank) {
@@ -80,11 +80,11 @@ impl Rendezvous {
         outcome
     }
 
-    pub fn is_idle(&self, gpu: &CurrentGpu) -> Result<bool, Error> {
+    pub fn is_idle(&self, gpu: &CurrentGpu) -> Result<bool> {
         self.stream.get().is_idle(gpu)
     }
 
-    fn launch(&self, gpu: &CurrentGpu, state: &mut RendezvousState) -> Result<(), Error> {
+    fn launch(&self, gpu: &CurrentGpu, state: &mut RendezvousState) -> Result<()> {
         let RendezvousState {
             arrivals,
             graphs,
@@ -126,8 +126,8 @@ impl Rendezvous {
 }
 
 impl RendezvousState {
-    /// Collects the ranks that `rank` talks to, directly or not, and says whether all are here. A
-    /// peer whose script does not talk back is still in an earlier call with others.
+    /// Collects the ranks that messages connect to `rank`, and says whether all have arrived. A
+    /// peer whose plan does not name this rank is still in an earlier call with others.
     fn find_connected(&mut self, rank: usize) -> bool {
         let Self {
             arrivals,

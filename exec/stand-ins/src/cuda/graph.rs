@@ -5,8 +5,9 @@ use std::collections::BinaryHeap;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::{Arc, Mutex};
 
+use super::device::{Ordinal, current_device, require_current};
+use super::module;
 use super::stream::{self, StreamWork};
-use super::{Ordinal, current_device, module, require_current};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, enter, entry_points, lock, put, require};
 

@@ -6,8 +6,8 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
+use super::device::{INVALID_VALUE, Ordinal, current_device, require_current};
 use super::stream::{self, StreamWork};
-use super::{INVALID_VALUE, Ordinal, current_device, require_current};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use libloading::Library;
 
+use super::device::{CAPABILITY, Ordinal, current_device, require_current};
 use super::memory::DeviceSpan;
 use super::stream::{self, StreamWork};
-use super::{CAPABILITY, Ordinal, current_device, require_current};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 

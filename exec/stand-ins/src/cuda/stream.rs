@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use super::{Ordinal, current_device, require_current};
+use super::device::{Ordinal, current_device, require_current};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{Out, broken, entry_points, lock, put, require};
 
@@ -202,13 +202,13 @@ impl FakeStream {
 struct FakeEvent {
     device: Ordinal,
     /// The stream and how much of its work the event follows.
-    mark: Mutex<Option<(Arc<FakeStream>, usize)>>,
+    recorded: Mutex<Option<(Arc<FakeStream>, usize)>>,
 }
 
 impl FakeEvent {
-    fn mark(handle: RawHandle) -> (Arc<FakeStream>, usize) {
-        let mark = lock(&ledger::get::<Self>(handle).mark).clone();
-        mark.unwrap_or_else(|| broken("an event is used before it is recorded"))
+    fn recorded(handle: RawHandle) -> (Arc<FakeStream>, usize) {
+        let recorded = lock(&ledger::get::<Self>(handle).recorded).clone();
+        recorded.unwrap_or_else(|| broken("an event is used before it is recorded"))
     }
 }
 
@@ -240,14 +240,14 @@ entry_points! {
 
     fn cuStreamWaitEvent(stream: RawHandle, event: RawHandle, flags: c_uint) {
         require!(flags == 0, "cuStreamWaitEvent takes no flags outside a graph");
-        let (stream, (other, count)) = (get(stream), FakeEvent::mark(event));
+        let (stream, (other, count)) = (get(stream), FakeEvent::recorded(event));
         stream.require_not_capturing("cuStreamWaitEvent");
         stream.issue(StreamWork::plain(move || other.wait_for(count)));
         Ok(())
     }
 
     fn cuEventCreate(event: Out<RawHandle>, _flags: c_uint) {
-        put(event, ledger::add(Arc::new(FakeEvent { device: current_device(), mark: Mutex::default() })))
+        put(event, ledger::add(Arc::new(FakeEvent { device: current_device(), recorded: Mutex::default() })))
     }
 
     fn cuEventDestroy_v2(event: RawHandle) {
@@ -260,12 +260,12 @@ entry_points! {
         require_current(event.device, "the event");
         stream.require_not_capturing("cuEventRecord");
         stream.issue(StreamWork::plain(|| ()));
-        *lock(&event.mark) = Some((stream.clone(), stream.issued()));
+        *lock(&event.recorded) = Some((stream.clone(), stream.issued()));
         Ok(())
     }
 
     fn cuEventQuery(event: RawHandle) {
-        let (stream, count) = FakeEvent::mark(event);
+        let (stream, count) = FakeEvent::recorded(event);
         if stream.reached(count) { Ok(()) } else { Err(NOT_READY) }
     }
 }

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize, Ordering:
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use super::mesh::{self, Mesh, PeerExchange, Stopped};
-use super::{IN_PROGRESS, INTERNAL_ERROR, INVALID_USAGE, REMOTE_ERROR, UniqueId};
-use crate::cuda::{Ordinal, current_device};
+use super::library::{IN_PROGRESS, INTERNAL_ERROR, INVALID_USAGE, REMOTE_ERROR, UniqueId};
+use super::mesh::{self, Mesh, PeerIo, Stopped};
+use crate::cuda::device::{Ordinal, current_device};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{ApiStatus, Out, broken, entry_points, fault, lock, put, require, wait_until};
 
@@ -32,7 +32,7 @@ pub struct FakeComm {
     pub connected: Mutex<HashSet<Option<(usize, bool)>>>,
     /// How two ranks' groups have differed. The caller must find that out itself, and abort.
     pub difference: Mutex<Option<String>>,
-    job: Mutex<Option<AsyncCall>>,
+    pending: Mutex<Option<AsyncCall>>,
     splits: AtomicU64,
     finalized: AtomicBool,
 }
@@ -68,7 +68,7 @@ impl FakeComm {
     pub fn ready(handle: RawHandle) -> Result<Arc<Self>, c_int> {
         let this = ledger::get::<Self>(handle);
         require!(
-            lock(&this.job).is_none(),
+            lock(&this.pending).is_none(),
             "a communicator is used while a call is in progress"
         );
         require!(
@@ -87,25 +87,31 @@ impl FakeComm {
         background: Option<JoinHandle<ApiStatus>>,
         finish: impl FnOnce(ApiStatus) + Send + 'static,
     ) -> ApiStatus {
-        let job = AsyncCall {
+        let pending = AsyncCall {
             background,
             finish: Box::new(finish),
             polled: false,
         };
         if env::var("NCCL_COMM_BLOCKING").is_ok_and(|value| value == "1") {
-            return job.end(Ok(()));
+            return pending.end(Ok(()));
         }
-        *lock(&self.job) = Some(job);
+        *lock(&self.pending) = Some(pending);
         Err(IN_PROGRESS)
     }
 
     fn poll(&self) -> c_int {
-        let mut slot = lock(&self.job);
-        let over = |job: &mut AsyncCall| {
-            std::mem::replace(&mut job.polled, true)
-                && job.background.as_ref().is_none_or(JoinHandle::is_finished)
+        let mut slot = lock(&self.pending);
+        let over = |pending: &mut AsyncCall| {
+            std::mem::replace(&mut pending.polled, true)
+                && pending
+                    .background
+                    .as_ref()
+                    .is_none_or(JoinHandle::is_finished)
         };
-        if let Some(Err(code)) = slot.take_if(over).map(|job| job.end(fault("ncclJob"))) {
+        if let Some(Err(code)) = slot
+            .take_if(over)
+            .map(|pending| pending.end(fault("ncclJob")))
+        {
             self.error.store(code, SeqCst);
         }
         if slot.is_some() {
@@ -126,14 +132,14 @@ impl FakeComm {
 
     fn allgather(&self, mine: u64) -> Result<Vec<u64>, c_int> {
         let peers = (0..self.size).filter(|&peer| peer != self.rank);
-        let peer_exchange = |peer| PeerExchange {
+        let io = |peer| PeerIo {
             peer,
-            give: mine.to_ne_bytes().into(),
+            send: mine.to_ne_bytes().into(),
             take: 8,
         };
-        let exchanges: Vec<_> = peers.map(peer_exchange).collect();
+        let ios: Vec<_> = peers.map(io).collect();
         let theirs = lock(&self.mesh)
-            .exchange(&exchanges, &self.aborted)
+            .exchange(&ios, &self.aborted)
             .map_err(|_| REMOTE_ERROR)?;
         let word = |bytes: Vec<u8>| u64::from_ne_bytes(bytes.try_into().expect("8 bytes"));
         let mut all: Vec<_> = theirs.into_iter().map(word).collect();
@@ -275,7 +281,7 @@ entry_points! {
 
     fn ncclCommDestroy(handle: RawHandle) {
         let this = ledger::remove::<FakeComm>(handle);
-        let finalized = this.finalized.load(SeqCst) && lock(&this.job).is_none();
+        let finalized = this.finalized.load(SeqCst) && lock(&this.pending).is_none();
         require!(finalized, "ncclCommDestroy can block unless ncclCommFinalize has finished");
         Ok(())
     }
@@ -283,8 +289,8 @@ entry_points! {
     fn ncclCommAbort(handle: RawHandle) {
         let this = ledger::remove::<FakeComm>(handle);
         this.aborted.store(true, SeqCst);
-        if let Some(job) = lock(&this.job).take() {
-            let _ = job.end(Err(INTERNAL_ERROR));
+        if let Some(pending) = lock(&this.pending).take() {
+            let _ = pending.end(Err(INTERNAL_ERROR));
         }
         this.wait_for_graphs_and_kernels("ncclCommAbort");
         Ok(())

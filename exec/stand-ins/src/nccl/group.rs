@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::arithmetic::element_bytes;
 use super::communicator::FakeComm;
 use super::kernel::{self, GroupedCall, NcclOp};
+use crate::cuda::device::require_current;
 use crate::cuda::memory::DeviceSpan;
-use crate::cuda::require_current;
 use crate::cuda::stream::{self, FakeStream, StreamWork};
 use crate::ledger::{self, RawHandle};
 use crate::rules::{ApiStatus, broken, enter, fault, lock, require};
@@ -41,16 +41,13 @@ fn close(verdict: ApiStatus) -> ApiStatus {
         group.error = group.error.or(verdict.err());
         group.open.is_empty().then(|| std::mem::take(group))
     });
-    match group {
-        Some(GroupedCalls {
-            error: Some(code), ..
-        }) => Err(code),
-        Some(GroupedCalls {
-            target: Some((communicator, stream)),
-            calls,
-            ..
-        }) => launch(communicator, stream, calls),
-        _ => verdict,
+    let Some(group) = group else {
+        return verdict;
+    };
+    match (group.error, group.target) {
+        (Some(code), _) => Err(code),
+        (None, Some((communicator, stream))) => launch(communicator, stream, group.calls),
+        (None, None) => verdict,
     }
 }
 
@@ -68,10 +65,8 @@ fn launch(
             "a connection is first used inside a capture"
         );
     }
-    let (running, token) = (
-        communicator.clone(),
-        captured.then(|| communicator.graph_token.clone()),
-    );
+    let running = communicator.clone();
+    let token = captured.then(|| communicator.graph_token.clone());
     let work = StreamWork {
         run: Arc::new(move || kernel::run(&running, &calls, token.is_some())),
         groups: vec![communicator.unfinished.clone()],
@@ -126,16 +121,12 @@ impl CallArguments {
 
     fn add(&self) -> ApiStatus {
         let communicator = FakeComm::ready(self.communicator)?;
-        let (
-            FakeComm {
-                device, rank, size, ..
-            },
-            stream,
-        ) = (&*communicator, stream::get(self.stream));
-        require_current(*device, "the communicator");
-        let (input_parts, output_parts) = self.kind.parts(*rank, *size);
+        let stream = stream::get(self.stream);
+        let (device, rank, size) = (communicator.device, communicator.rank, communicator.size);
+        require_current(device, "the communicator");
+        let (input_parts, output_parts) = self.kind.parts(rank, size);
         let bytes = self.count * element_bytes(self.data_type);
-        let span = |address, len| (len > 0).then(|| DeviceSpan::new(address, len, *device));
+        let span = |address, len| (len > 0).then(|| DeviceSpan::new(address, len, device));
         let call = GroupedCall {
             kind: self.kind,
             input: span(self.input, bytes * input_parts),

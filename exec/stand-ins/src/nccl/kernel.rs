@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::arithmetic::{element_bytes, reduce};
 use super::communicator::FakeComm;
-use super::mesh::{PeerExchange, Stopped};
+use super::mesh::{PeerIo, Stopped};
 use crate::cuda::memory::DeviceSpan;
 use crate::rules::{fault, lock, require};
 
@@ -120,16 +120,13 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    fn exchange(
-        &self,
-        peer_exchange: impl Fn(usize) -> (Vec<u8>, usize),
-    ) -> Result<Vec<Vec<u8>>, Stopped> {
-        let exchanges = self.peers.iter().map(|&peer| {
-            let (give, take) = peer_exchange(peer);
-            PeerExchange { peer, give, take }
+    fn exchange(&self, io: impl Fn(usize) -> (Vec<u8>, usize)) -> Result<Vec<Vec<u8>>, Stopped> {
+        let ios = self.peers.iter().map(|&peer| {
+            let (send, take) = io(peer);
+            PeerIo { peer, send, take }
         });
-        let exchanges: Vec<_> = exchanges.collect();
-        lock(&self.communicator.mesh).exchange(&exchanges, &self.communicator.aborted)
+        let ios: Vec<_> = ios.collect();
+        lock(&self.communicator.mesh).exchange(&ios, &self.communicator.aborted)
     }
 
     fn on(&self, connection: Option<(usize, bool)>) -> impl Iterator<Item = &GroupedCall> {
@@ -222,10 +219,10 @@ impl Round<'_> {
         }
         let received = self.exchange(|peer| {
             let mut sends = self.on(Some((peer, true))).map(read);
-            let mut give = sends.next().unwrap_or_default();
-            sends.for_each(|more| give.extend(more));
+            let mut send = sends.next().unwrap_or_default();
+            sends.for_each(|more| send.extend(more));
             (
-                give,
+                send,
                 self.on(Some((peer, false))).map(GroupedCall::bytes).sum(),
             )
         })?;

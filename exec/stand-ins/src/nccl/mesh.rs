@@ -20,9 +20,9 @@ pub enum Stopped {
 }
 
 /// What goes to one peer, and how many bytes come back.
-pub struct PeerExchange {
+pub struct PeerIo {
     pub peer: usize,
-    pub give: Vec<u8>,
+    pub send: Vec<u8>,
     pub take: usize,
 }
 
@@ -59,46 +59,31 @@ impl Mesh {
         Ok(Self(links))
     }
 
-    /// Makes all the trades at once. Like a real kernel, it notices an abort only while it waits.
+    /// Sends and receives with all peers at once. Like a real kernel, it notices an abort only while it waits.
     pub fn exchange(
         &mut self,
-        exchanges: &[PeerExchange],
+        ios: &[PeerIo],
         aborted: &AtomicBool,
     ) -> Result<Vec<Vec<u8>>, Stopped> {
-        let outcome = self.try_exchange(exchanges, aborted);
+        let outcome = self.try_exchange(ios, aborted);
         if outcome.is_err() {
-            exchanges
-                .iter()
-                .for_each(|peer_exchange| self.0[peer_exchange.peer] = None);
+            ios.iter().for_each(|io| self.0[io.peer] = None);
         }
         outcome
     }
 
-    fn try_exchange(
-        &self,
-        exchanges: &[PeerExchange],
-        aborted: &AtomicBool,
-    ) -> Result<Vec<Vec<u8>>, Stopped> {
-        let mut taken: Vec<_> = exchanges
-            .iter()
-            .map(|peer_exchange| vec![0; peer_exchange.take])
-            .collect();
-        let mut progress = vec![(0, 0); exchanges.len()];
+    fn try_exchange(&self, ios: &[PeerIo], aborted: &AtomicBool) -> Result<Vec<Vec<u8>>, Stopped> {
+        let mut taken: Vec<_> = ios.iter().map(|io| vec![0; io.take]).collect();
+        let mut progress = vec![(0, 0); ios.len()];
         loop {
             let mut waits = Vec::new();
-            for ((peer_exchange, taken), (given, got)) in
-                exchanges.iter().zip(&mut taken).zip(&mut progress)
-            {
-                let mut link = self.0[peer_exchange.peer]
-                    .as_ref()
-                    .ok_or(Stopped::PeerGone)?;
+            for ((io, taken), (given, got)) in ios.iter().zip(&mut taken).zip(&mut progress) {
+                let mut link = self.0[io.peer].as_ref().ok_or(Stopped::PeerGone)?;
                 let mut events = 0;
-                if !advance(given, peer_exchange.give.len(), |at| {
-                    link.write(&peer_exchange.give[at..])
-                })? {
+                if !advance(given, io.send.len(), |at| link.write(&io.send[at..]))? {
                     events |= libc::POLLOUT;
                 }
-                if !advance(got, peer_exchange.take, |at| link.read(&mut taken[at..]))? {
+                if !advance(got, io.take, |at| link.read(&mut taken[at..]))? {
                     events |= libc::POLLIN;
                 }
                 let fd = link.as_raw_fd();

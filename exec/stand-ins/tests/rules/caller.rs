@@ -204,7 +204,7 @@ impl Caller {
     pub fn kernel(&mut self, statement: &str) -> CUfunction {
         let source = format!(
             "typedef unsigned Element;
-             typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, ranks; }} Job;
+             typedef struct {{ Element *into, *from[8]; long long count; unsigned sources, ranks; }} KernelArguments;
              const size_t kernel_bytes[] = {{4, 4}};
              void kernel(KernelArguments job) {{ {statement}; }}\0"
         );
@@ -228,7 +228,7 @@ impl Caller {
         made!(cuda::cuModuleGetFunction, self.module, c"kernel".as_ptr())
     }
 
-    pub fn launch(&self, kernel: CUfunction, blocks: u32, mut job: Job) {
+    pub fn launch(&self, kernel: CUfunction, blocks: u32, mut job: KernelArguments) {
         let mut arguments = [(&raw mut job).cast::<c_void>()];
         ok!(cuda::cuLaunchKernel(
             kernel,
@@ -253,10 +253,10 @@ impl Caller {
     }
 }
 
-pub type Job = [u64; 11];
+pub type KernelArguments = [u64; 11];
 
 /// The argument of a kernel with one source.
-pub fn job(into: u64, from: u64, count: u64) -> Job {
+pub fn job(into: u64, from: u64, count: u64) -> KernelArguments {
     [into, from, 0, 0, 0, 0, 0, 0, 0, count, 1]
 }
 

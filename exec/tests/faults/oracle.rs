@@ -1,4 +1,4 @@
-//! Holds what the ranks reported against what was done to them.
+//! Compares what the ranks reported with what was done to them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,7 +10,7 @@ use quadrille_schedule::Rank;
 use crate::scenario::{Fault, Note, Scenario};
 
 /// Returns how long after the fault, or after the deadline for a stall, the last rank knew.
-pub fn judge(scenario: &Scenario, notes: &[Vec<Note>], folder: &Path) -> Duration {
+pub fn check_reports(scenario: &Scenario, notes: &[Vec<Note>], folder: &Path) -> Duration {
     let (fault, victim) = (scenario.fault, Rank(scenario.victim));
     let (injected, other_end) = injection(notes, victim);
     let casualty = match fault {
