@@ -5,13 +5,15 @@
 
 #![allow(unsafe_code)]
 
+#[macro_use]
+mod status;
+
 mod call;
 mod comm;
 mod memory;
 mod options;
 mod pointers;
 mod request;
-mod status;
 
 #[global_allocator]
 static ALLOCATOR: quadrille_algos::Allocator = quadrille_algos::Allocator(std::alloc::System);

@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 
 use quadrille_schedule::{Overlap, Placement};
 
-use crate::engine::{Span, overlapping};
-use crate::{DataType, DeviceMemory, Element, Error};
+use crate::span::{MemSpan, overlapping};
+use crate::{DataType, DeviceMemory, Element, Error, Result};
 
 /// The input and output of a call. Each may be longer than the call needs.
 ///
@@ -23,8 +23,8 @@ pub(crate) struct RawBuffers {
     pub placement: Placement,
     /// The stream, if the memory is a GPU's.
     pub stream: Option<usize>,
-    input: Span,
-    output: Span,
+    input: MemSpan,
+    output: MemSpan,
 }
 
 impl<'a> Buffers<'a> {
@@ -75,7 +75,7 @@ impl<'a> Buffers<'a> {
         output: (usize, usize),
         stream: Option<usize>,
     ) -> Self {
-        let span = |(address, bytes)| Span { address, bytes };
+        let span = |(address, bytes)| MemSpan { address, bytes };
         let raw = RawBuffers {
             data_type,
             placement: input.map_or(Placement::InPlace, |_| Placement::OutOfPlace),
@@ -101,7 +101,7 @@ impl<'a> Buffers<'a> {
 impl RawBuffers {
     /// The addresses of an input and an output of these lengths, if they fit.
     #[inline]
-    pub fn locate(&self, lens: [usize; 2], overlap: Option<Overlap>) -> Result<[usize; 2], Error> {
+    pub fn locate(&self, lens: [usize; 2], overlap: Option<Overlap>) -> Result<[usize; 2]> {
         let width = self.data_type.bytes();
         for (name, span, len) in [
             ("input", self.input, lens[0]),
@@ -123,9 +123,7 @@ impl RawBuffers {
 
 #[cold]
 fn too_short(name: &str, held: usize, needed: usize) -> Error {
-    Error::invalid(format!(
-        "the {name} holds {held} elements, but the call needs {needed}"
-    ))
+    invalid!("the {name} holds {held} elements, but the call needs {needed}")
 }
 
 /// Buffers that a [`Request`](crate::Request) can own, so that forgetting it cannot free them.

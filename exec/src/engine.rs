@@ -1,10 +1,11 @@
 //! Steps through a plan, whatever memory it is in and whatever carries its messages.
 
-use quadrille_schedule::{Memory, Overlap, Plan, Region, Step, Transfer};
+use quadrille_schedule::{Memory, Plan, Region, Step, Transfer};
 
 use crate::average::Conversion;
-use crate::transport::Work;
-use crate::{Error, ReduceOp};
+use crate::span::{MemSpan, overlapping};
+use crate::transport::WorkItem;
+use crate::{ReduceOp, Result};
 
 /// Each area of scratch memory starts at a multiple of this.
 const ALIGNMENT: usize = 256;
@@ -13,10 +14,10 @@ const ALIGNMENT: usize = 256;
 #[inline]
 pub(crate) fn step(
     plan: &Plan,
-    work: &Work,
+    work: &WorkItem,
     scratch: usize,
     stepper: &mut impl Stepper,
-) -> Result<(), Error> {
+) -> Result<()> {
     let callers = Addresses {
         input: work.input,
         output: work.output,
@@ -31,7 +32,7 @@ pub(crate) fn step(
 
 /// The plan's own scratch memory, and for an average the wide input and output after it.
 #[inline]
-pub(crate) fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
+pub(crate) fn scratch_bytes(plan: &Plan, work: &WorkItem) -> usize {
     let lens = match (work.op, plan.overlap) {
         (ReduceOp::Avg, None) => [plan.input_len, plan.output_len],
         (ReduceOp::Avg, Some(_)) => [plan.input_len.max(plan.output_len), 0],
@@ -42,13 +43,13 @@ pub(crate) fn scratch_bytes(plan: &Plan, work: &Work) -> usize {
 }
 
 #[inline]
-fn area_bytes(len: usize, work: &Work) -> usize {
+fn area_bytes(len: usize, work: &WorkItem) -> usize {
     let bytes = len.saturating_mul(work.accumulator().bytes());
     bytes.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT)
 }
 
 #[inline(always)]
-fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<(), Error> {
+fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<()> {
     for step in &plan.steps {
         match *step {
             Step::Copy { from, into } if into.len == 0 || from == into => {}
@@ -69,10 +70,10 @@ fn steps(plan: &Plan, at: &Addresses, stepper: &mut impl Stepper) -> Result<(), 
 #[inline(never)]
 fn average(
     plan: &Plan,
-    work: &Work,
+    work: &WorkItem,
     callers: &Addresses,
     stepper: &mut impl Stepper,
-) -> Result<(), Error> {
+) -> Result<()> {
     let element_bytes = work.accumulator().bytes();
     let first = callers.scratch + area_bytes(plan.scratch_len, work);
     let [input, output] = match plan.overlap {
@@ -103,39 +104,22 @@ fn average(
     Ok(())
 }
 
-/// The addresses of an input and an output that share the buffer at `start`.
-#[inline]
-pub(crate) fn overlapping(start: usize, overlap: Overlap, element_bytes: usize) -> [usize; 2] {
-    let inner = start + overlap.inner_start * element_bytes;
-    match overlap.outer {
-        Memory::Input => [start, inner],
-        _ => [inner, start],
-    }
-}
-
 /// The four things that a plan is made of. Each takes effect after the one before.
 pub(crate) trait Stepper {
-    fn copy(&mut self, from: Span, into: Span) -> Result<(), Error>;
+    fn copy(&mut self, from: MemSpan, into: MemSpan) -> Result<()>;
 
     /// Any two of the spans are equal or disjoint.
-    fn reduce(&mut self, left: Span, right: Span, into: Span) -> Result<(), Error>;
+    fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()>;
 
     fn round(
         &mut self,
         communicator: usize,
         transfers: &[Transfer],
         addresses: &Addresses,
-    ) -> Result<(), Error>;
+    ) -> Result<()>;
 
     /// The spans are disjoint, and hold equally many elements.
-    fn convert(&mut self, conversion: Conversion, from: Span, into: Span) -> Result<(), Error>;
-}
-
-/// A run of bytes in host or device memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Span {
-    pub address: usize,
-    pub bytes: usize,
+    fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()>;
 }
 
 /// Where the three buffers of one call are.
@@ -148,13 +132,13 @@ pub(crate) struct Addresses {
 
 impl Addresses {
     #[inline]
-    pub fn span(&self, region: Region) -> Span {
+    pub fn span(&self, region: Region) -> MemSpan {
         let base = match region.memory {
             Memory::Input => self.input,
             Memory::Output => self.output,
             Memory::Scratch => self.scratch,
         };
-        Span {
+        MemSpan {
             address: base + region.start * self.element_bytes,
             bytes: region.len * self.element_bytes,
         }

@@ -3,9 +3,24 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use quadrille_schedule::Rank;
-use quadrille_schedule::abort::{Cause, Event, Failure};
+use quadrille_abort::{FailureCause, JobFailure, MonitorEvent};
+use quadrille_schedule::{Rank, UnknownDataType};
 use serde::{Deserialize, Serialize};
+
+/// An error of the named [`ErrorKind`], with a formatted message.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+macro_rules! invalid {
+    ($($message:tt)+) => { error!(InvalidArgument, $($message)+) };
+}
+
+macro_rules! unsupported {
+    ($($message:tt)+) => { error!(NotSupported, $($message)+) };
+}
 
 /// Why a call failed, and where that began.
 ///
@@ -15,14 +30,16 @@ pub struct Error(Arc<Inner>);
 
 #[derive(Clone, Debug)]
 struct Inner {
-    detail: Detail,
+    detail: ErrorDetail,
     rank: Option<Rank>,
     witness: Option<Rank>,
 }
 
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// The part of an error that is sent to other ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Detail {
+pub(crate) struct ErrorDetail {
     kind: ErrorKind,
     code: Option<i32>,
     message: String,
@@ -79,15 +96,11 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self::from(Detail {
+        Self::from(ErrorDetail {
             kind,
             code: None,
             message: message.into(),
         })
-    }
-
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidArgument, message)
     }
 
     /// `doing` completes "cannot ...".
@@ -116,7 +129,7 @@ impl Error {
         self
     }
 
-    /// Lays the error at the door of a rank of the job.
+    /// Names the rank of the job where the error began.
     pub(crate) fn blaming(mut self, rank: Rank) -> Self {
         Arc::make_mut(&mut self.0).rank = Some(rank);
         self
@@ -128,63 +141,61 @@ impl Error {
         self.blaming(peer)
     }
 
-    pub(crate) fn detail(&self) -> Detail {
+    pub(crate) fn detail(&self) -> ErrorDetail {
         self.0.detail.clone()
     }
 
     /// What rank `me` tells its monitor.
-    pub(crate) fn fault(&self, me: Rank) -> Event<Detail> {
-        Event::Fault {
+    pub(crate) fn fault(&self, me: Rank) -> MonitorEvent<ErrorDetail> {
+        MonitorEvent::Fault {
             culprit: self.rank().unwrap_or(me),
             detail: self.detail(),
         }
     }
 
     /// How the job's failure looks from rank `me`.
-    pub(crate) fn from_failure(failure: &Failure<Detail>, me: Rank) -> Self {
+    pub(crate) fn from_failure(failure: &JobFailure<ErrorDetail>, me: Rank) -> Self {
         use ErrorKind::{Aborted, Mismatch, PeerFailed, Timeout};
         let (culprit, witness) = (failure.culprit, failure.witness);
         let by = witness.0;
         let late = |why| {
-            (
-                Timeout,
-                format!("{why}; rank {by} waited until its deadline"),
-            )
+            let message = format!("{why}; rank {by} waited until its deadline");
+            (Timeout, message)
         };
         let (kind, message) = match &failure.cause {
-            Cause::Reported(Detail { kind, message, .. }) => {
+            FailureCause::Reported(ErrorDetail { kind, message, .. }) => {
                 let keeps_kind = witness == me || matches!(kind, Aborted | Mismatch | Timeout);
                 (if keeps_kind { *kind } else { PeerFailed }, message.clone())
             }
-            Cause::Died => (PeerFailed, format!("died, or is cut off from rank {by}")),
-            Cause::Cut => (PeerFailed, format!("its connection to rank {by} was cut")),
-            Cause::Frozen => late("does not respond"),
-            Cause::Absent => late("is alive but not in the call"),
-            Cause::Deadlock => late("waits too, so the ranks' calls are out of order"),
+            FailureCause::Died => (PeerFailed, format!("died, or is cut off from rank {by}")),
+            FailureCause::Cut => (PeerFailed, format!("its connection to rank {by} was cut")),
+            FailureCause::Frozen => late("does not respond"),
+            FailureCause::Absent => late("is alive but not in the call"),
+            FailureCause::Deadlock => late("waits too, so the ranks' calls are out of order"),
         };
-        let code = match &failure.cause {
-            Cause::Reported(detail) => detail.code,
-            _ => None,
-        };
-        Self(Arc::new(Inner {
-            detail: Detail {
-                kind,
-                code,
-                message,
-            },
-            rank: Some(culprit),
-            witness: (witness != culprit).then_some(witness),
-        }))
+        let mut error = Self::new(kind, message).blaming(culprit);
+        let inner = Arc::make_mut(&mut error.0);
+        inner.witness = (witness != culprit).then_some(witness);
+        if let FailureCause::Reported(detail) = &failure.cause {
+            inner.detail.code = detail.code;
+        }
+        error
     }
 }
 
-impl From<Detail> for Error {
-    fn from(detail: Detail) -> Self {
+impl From<ErrorDetail> for Error {
+    fn from(detail: ErrorDetail) -> Self {
         Self(Arc::new(Inner {
             detail,
             rank: None,
             witness: None,
         }))
+    }
+}
+
+impl From<UnknownDataType> for Error {
+    fn from(error: UnknownDataType) -> Self {
+        invalid!("{error}")
     }
 }
 

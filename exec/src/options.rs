@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use quadrille_schedule::Catalog;
 
-use crate::Error;
-use crate::schedules::Schedules;
+use crate::schedules::ScheduleCache;
+use crate::{Error, Result};
 
 /// The settings of a communicator and of all that are split from it.
 ///
@@ -38,7 +38,7 @@ pub struct Options {
     pub device: Option<usize>,
     /// Capture each distinct call as a CUDA graph, and replay it.
     pub graphs: bool,
-    pub(crate) schedules: Arc<Schedules>,
+    pub(crate) schedules: Arc<ScheduleCache>,
 }
 
 impl Options {
@@ -54,7 +54,7 @@ impl Options {
             node: 0,
             device: None,
             graphs: false,
-            schedules: Arc::new(Schedules::new(catalog)),
+            schedules: Arc::new(ScheduleCache::new(catalog)),
         }
     }
 
@@ -110,12 +110,12 @@ impl fmt::Display for Backend {
 impl FromStr for Backend {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
+    fn from_str(text: &str) -> Result<Self> {
         let mut all = NAMES.iter();
         let found = all.find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
         found.map(|&(backend, _)| backend).ok_or_else(|| {
             let names = NAMES.map(|(_, name)| name).join(", ");
-            Error::invalid(format!("unknown back end `{text}`: use {names}"))
+            invalid!("unknown back end `{text}`: use {names}")
         })
     }
 }

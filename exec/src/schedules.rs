@@ -10,8 +10,8 @@ use quadrille_schedule::{
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 
-use crate::Error;
-use crate::control::lock;
+use crate::sync::lock;
+use crate::{Error, Result};
 
 /// Algorithms that read counts make a schedule per count, so the cache needs a bound.
 const CACHED_MAX: usize = 256;
@@ -20,15 +20,15 @@ const CACHED_MAX: usize = 256;
 const RANKS_PER_THREAD: u32 = 32;
 const THREADS_MAX: u32 = 8;
 
-pub(crate) struct Schedules {
+pub(crate) struct ScheduleCache {
     catalog: Arc<dyn Catalog>,
-    checked: Mutex<FxHashMap<(Choice, Case), Found>>,
+    checked: Mutex<FxHashMap<(Choice, Case), Lookup>>,
 }
 
 /// `None` where the algorithm needs real counts.
-type Found = Option<Arc<Verified>>;
+type Lookup = Option<Arc<Verified>>;
 
-impl Schedules {
+impl ScheduleCache {
     pub fn new(catalog: Arc<dyn Catalog>) -> Self {
         Self {
             catalog,
@@ -47,7 +47,7 @@ impl Schedules {
         counts: &Counts,
         element_bytes: usize,
         nccl: bool,
-    ) -> Result<Choice, Error> {
+    ) -> Result<Choice> {
         let bytes = case.selection_bytes(&|index| counts.get(index), element_bytes as u64);
         let select = |case: &Case| match nccl {
             true => self.catalog.select_with_nccl(case),
@@ -64,19 +64,12 @@ impl Schedules {
         let mut fitting = ranges.into_iter().filter(|it| Some(it.bytes_min) <= bytes);
         fitting.next_back().map(|it| it.choice).ok_or_else(|| {
             let (collective, ranks) = (case.collective, case.ranks());
-            Error::invalid(format!(
-                "no {collective} on {ranks} ranks has the counts {counts}"
-            ))
+            invalid!("no {collective} on {ranks} ranks has the counts {counts}")
         })
     }
 
     /// The schedule depends on no rank's own placement, since ranks may differ in theirs.
-    pub fn get(
-        &self,
-        choice: &Choice,
-        case: &Case,
-        counts: &Counts,
-    ) -> Result<Arc<Verified>, Error> {
+    pub fn get(&self, choice: &Choice, case: &Case, counts: &Counts) -> Result<Arc<Verified>> {
         if let Some(verified) = self.for_case(choice, case)? {
             return Ok(verified);
         }
@@ -87,7 +80,7 @@ impl Schedules {
         (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
-    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Found, Error> {
+    fn for_case(&self, choice: &Choice, case: &Case) -> Result<Lookup> {
         // Held throughout, so that ranks which are threads do the work once between them.
         let mut checked = lock(&self.checked);
         let key = (choice.clone(), case.clone());
@@ -108,7 +101,7 @@ impl Schedules {
         Ok(found)
     }
 
-    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Found, Error> {
+    fn build_and_check(&self, choice: &Choice, case: &Case) -> Result<Lookup> {
         let mut built = instantiate(&*self.catalog, choice, case);
         if matches!(built, Err(BuildError::Precondition(_))) {
             let in_place = Case {
@@ -119,13 +112,14 @@ impl Schedules {
         }
         Ok(match built {
             Err(BuildError::NeedsCounts) => None,
-            built => Some(Arc::new(verify(&built.map_err(unbuildable)?).map_err(
-                |report| Error::invalid(format!("`{choice}` fails its check: {report}")),
-            )?)),
+            built => Some(Arc::new(
+                verify(&built.map_err(unbuildable)?)
+                    .map_err(|report| invalid!("`{choice}` fails its check: {report}"))?,
+            )),
         })
     }
 }
 
 fn unbuildable(error: BuildError) -> Error {
-    Error::invalid(error.to_string())
+    invalid!("{error}")
 }

@@ -1,28 +1,29 @@
 //! What a communicator needs from whatever moves its data.
 
-use quadrille_schedule::{Collective, Counts, Plan, Rank};
+use quadrille_schedule::{Plan, Step};
 
 use crate::average::Accumulator;
-use crate::control::{Group, Watch};
-use crate::host::HostTransport;
-use crate::{Backend, DataType, Error, ReduceOp, gpu};
+use crate::call::CollectiveCall;
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::{CurrentGpu, Gate};
+use crate::{DataType, ReduceOp, Result};
 
 /// The data path of one communicator. Calls come from any thread, one at a time.
 pub(crate) trait Transport: Send {
     /// On the host the work is done on return. On a device it is only on the stream.
-    fn execute(&mut self, work: &Work, watch: &mut Watch) -> Result<(), Error>;
+    fn execute(&mut self, work: &WorkItem, waiter: &mut CallWaiter) -> Result<()>;
 
     /// How many successful calls of `execute` have yet to finish, which they do in order.
-    fn unfinished(&mut self) -> Result<usize, Error> {
+    fn unfinished(&mut self) -> Result<usize> {
         Ok(0)
     }
 
     /// Every rank of the parent calls this, with its colour and new group if it has one.
     fn split(
         &mut self,
-        child: Option<(i32, &Group)>,
-        watch: &mut Watch,
-    ) -> Result<Option<Box<dyn Transport>>, Error>;
+        child: Option<(i32, &CommGroup)>,
+        waiter: &mut CallWaiter,
+    ) -> Result<Option<Box<dyn Transport>>>;
 
     /// Called once, after a failure. On return nothing touches the caller's buffers any more.
     fn abort(&mut self);
@@ -33,20 +34,11 @@ pub(crate) trait Transport: Send {
     }
 }
 
-/// Makes the transport of a communicator that has no parent. Every member calls this.
-pub(crate) fn open(group: &Group, watch: &mut Watch) -> Result<Box<dyn Transport>, Error> {
-    match group.backend() {
-        Backend::Nccl => gpu::open_nccl(group, watch),
-        Backend::Cuda => gpu::open_cuda(group, watch),
-        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, watch),
-    }
-}
-
 /// One call, with buffers that are large enough for its program and stay valid until it ends.
-pub(crate) struct Work<'a> {
+pub(crate) struct WorkItem<'a> {
     /// Identifies the program, type and operator in this process, and is never reused.
     pub id: u64,
-    pub program: &'a Program,
+    pub program: &'a CallProgram,
     pub data_type: DataType,
     pub op: ReduceOp,
     /// In place, one of these addresses lies inside the other's buffer.
@@ -56,22 +48,37 @@ pub(crate) struct Work<'a> {
     pub stream: usize,
     pub ranks: usize,
     /// For a posted call on a GPU: where its stream must wait afterwards, and the call's number.
-    pub gate: Option<(&'a gpu::Gate, u64)>,
+    pub gate: Option<(&'a Gate, u64)>,
 }
 
-impl Work<'_> {
+impl WorkItem<'_> {
     #[inline]
     pub fn accumulator(&self) -> Accumulator {
         Accumulator::of(self.data_type, self.op)
     }
+
+    /// Checks the addresses of an input and an output of these lengths, unless they are empty.
+    pub fn check_buffers(&self, gpu: &CurrentGpu, lens: [usize; 2]) -> Result<()> {
+        let buffers = [("input", self.input), ("output", self.output)];
+        let mut used = buffers.into_iter().zip(lens).filter(|&(_, len)| len > 0);
+        used.try_for_each(|((what, at), _)| gpu.check_address(what, at, self.data_type.bytes()))
+    }
 }
 
-pub(crate) enum Program {
+pub(crate) enum CallProgram {
     Plan(Plan),
     /// NCCL's own implementation.
-    Builtin {
-        collective: Collective,
-        counts: Counts,
-        root: Rank,
-    },
+    Builtin(CollectiveCall),
+}
+
+/// A plan that was not made from a schedule, and so has no scratch memory and no splits.
+pub(crate) fn simple_plan(steps: Vec<Step>, input_len: usize, output_len: usize) -> Plan {
+    Plan {
+        steps,
+        splits: Vec::new(),
+        input_len,
+        output_len,
+        scratch_len: 0,
+        overlap: None,
+    }
 }

@@ -9,49 +9,43 @@ use std::time::Duration;
 use quadrille_schedule::{Collective, Rank};
 
 use super::Communicator;
-use super::lane::Lane;
-use crate::control::Watch;
+use super::endpoint::{Endpoint, open_transport};
+use crate::control::CallWaiter;
 use crate::signature::Signature;
-use crate::{Error, ErrorKind, Launch, Options, join, transport};
+use crate::{Error, ErrorKind, Launch, Options, Result, bootstrap};
 
 /// A communicator's job, for any thread. It does not keep the communicator alive.
 #[doc(hidden)]
 #[derive(Clone)]
-pub struct Job(Weak<Lane>);
+pub struct Job(Weak<Endpoint>);
 
 impl Job {
     /// Makes a communicator that fails together with the rest of the job, and waits for its members.
     ///
     /// Only they call this, with the same `name` and `members`, which are ranks of the job.
     /// `options` must be a clone of the job's, and may differ in back end, timeout and device.
-    pub fn group(
-        &self,
-        name: &str,
-        members: &[Rank],
-        options: &Options,
-    ) -> Result<Communicator, Error> {
-        let closed = || Error::new(ErrorKind::Aborted, "the job's communicator has been closed");
+    pub fn group(&self, name: &str, members: &[Rank], options: &Options) -> Result<Communicator> {
+        let closed = || error!(Aborted, "the job's communicator has been closed");
         let parent = self.0.upgrade().ok_or_else(closed)?.group.clone();
         let fail = |error| {
             let error = parent.fail(error);
             parent.show_failure().unwrap_or(error)
         };
         let group = parent.subset(name, members, options).map_err(fail)?;
-        let mark = group.begin_control(Signature::NEW_GROUP);
-        let transport = match group.failure() {
-            Some(error) => Err(error.clone()),
-            None => transport::open(&group, &mut Watch::new(&group, mark)),
-        };
+        let seq = group.begin_control(Signature::NEW_GROUP);
+        let transport = group
+            .check()
+            .and_then(|()| open_transport(&group, &mut CallWaiter::new(&group, seq)));
         let transport = transport.map_err(fail)?;
-        group.finish(&mark);
+        group.finish(&seq);
         Communicator::new(group, transport)
     }
 
     /// Fails the job on every rank, unless it has failed or the communicator is gone.
     /// Streams stay held until the program has taken the error from [`failure`](Self::failure).
     pub fn abort(&self, reason: &str) {
-        if let Some(lane) = self.0.upgrade() {
-            lane.group.fail(Error::new(ErrorKind::Aborted, reason));
+        if let Some(endpoint) = self.0.upgrade() {
+            endpoint.group.fail(Error::new(ErrorKind::Aborted, reason));
         }
     }
 
@@ -67,14 +61,14 @@ impl Job {
     /// If a link has broken, waits to learn whom that is blamed on. A rank that left or aborted
     /// before then would be taken for the cause.
     pub fn await_verdict(&self) {
-        if let Some(lane) = self.0.upgrade() {
-            lane.group.await_verdict();
+        if let Some(endpoint) = self.0.upgrade() {
+            endpoint.group.await_verdict();
         }
     }
 
     /// Whether a rank has gone or the job has failed. A death shows here before anyone is blamed.
     pub fn is_troubled(&self) -> bool {
-        (self.0.upgrade()).is_some_and(|lane| lane.group.is_troubled())
+        (self.0.upgrade()).is_some_and(|endpoint| endpoint.group.is_troubled())
     }
 }
 
@@ -88,19 +82,21 @@ impl Communicator {
         ip: IpAddr,
         exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
         options: &Options,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let alias = Some((name, members));
-        Self::open(join::through_store(launch, alias, ip, exchange, options)?)
+        Self::open(bootstrap::through_store(
+            launch, alias, ip, exchange, options,
+        )?)
     }
 
     /// The job that this communicator is part of.
     pub fn job(&self) -> Job {
-        Job(Arc::downgrade(&self.lane))
+        Job(Arc::downgrade(&self.endpoint))
     }
 
     /// Sets how long this communicator's calls may wait, those in progress included.
     pub fn set_timeout(&self, timeout: Duration) {
-        self.lane.group.set_timeout(timeout);
+        self.endpoint.group.set_timeout(timeout);
     }
 
     /// The algorithms that have been given calls, in the order of their first use.

@@ -10,47 +10,48 @@ use quadrille_schedule::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::call::{Algorithm, CollectiveCall, Identity, Kind};
-use crate::control::{Group, Record, digest};
+use crate::call::{CallAlgorithm, CallKind, CollectiveCall, Identity};
+use crate::control::{CallRecord, CommGroup};
+use crate::digest::digest;
 use crate::signature::{Signature, fingerprint};
-use crate::transport::Program;
-use crate::{Backend, Call, DataType, Error, ErrorKind, ReduceOp};
+use crate::transport::{CallProgram, simple_plan};
+use crate::{Backend, Call, DataType, ReduceOp, Result};
 
 /// Calls whose counts never repeat must not grow the cache for ever.
 const CACHED_MAX: usize = 1024;
 
 /// A call that is ready to be made on any buffers of its type and placement.
-pub(super) struct Prepared {
+pub(super) struct PreparedCall {
     pub id: u64,
-    pub program: Program,
+    pub program: CallProgram,
     pub op: ReduceOp,
-    pub record: Record,
+    pub record: CallRecord,
     pub overlap: Option<Overlap>,
     /// This rank's share of the comparison on a GPU.
     pub checksum: OnceLock<u64>,
     call: Call,
-    form: Form,
+    form: BufferForm,
 }
 
-impl Prepared {
+impl PreparedCall {
     pub fn is_alltoallv(&self) -> bool {
-        matches!(&self.call.0, Kind::Collective(call) if call.collective == Collective::Alltoallv)
+        matches!(&self.call.0, CallKind::Collective(call) if call.collective == Collective::Alltoallv)
     }
 }
 
-type Form = (DataType, Placement);
+type BufferForm = (DataType, Placement);
 
-pub(super) struct Planner {
+pub(super) struct CallPlanner {
     layout: Layout,
-    cache: FxHashMap<Call, Vec<Arc<Prepared>>>,
-    latest: Option<Arc<Prepared>>,
+    cache: FxHashMap<Call, Vec<Arc<PreparedCall>>>,
+    latest: Option<Arc<PreparedCall>>,
     /// A fingerprint reads every rank's operations, which is too slow for each new count.
     fingerprints: FxHashMap<Identity, u64>,
     algorithms: Vec<(Collective, String)>,
 }
 
-impl Planner {
-    pub fn new(group: &Group) -> Self {
+impl CallPlanner {
+    pub fn new(group: &CommGroup) -> Self {
         let places = (0..group.size() as u32).map(|rank| group.place(Rank(rank)));
         Self {
             layout: Layout::from_nodes(places).expect("a group has a valid number of ranks"),
@@ -72,10 +73,10 @@ impl Planner {
     #[inline(always)]
     pub fn prepare(
         &mut self,
-        group: &Group,
+        group: &CommGroup,
         call: &Call,
-        form: Form,
-    ) -> Result<&Arc<Prepared>, Error> {
+        form: BufferForm,
+    ) -> Result<&Arc<PreparedCall>> {
         let latest = match self.latest.take() {
             Some(latest) if latest.form == form && latest.call == *call => latest,
             _ => self.look_up(group, call, form)?,
@@ -83,7 +84,12 @@ impl Planner {
         Ok(self.latest.insert(latest))
     }
 
-    fn look_up(&mut self, group: &Group, call: &Call, form: Form) -> Result<Arc<Prepared>, Error> {
+    fn look_up(
+        &mut self,
+        group: &CommGroup,
+        call: &Call,
+        form: BufferForm,
+    ) -> Result<Arc<PreparedCall>> {
         let mut known = self.cache.get(call).into_iter().flatten();
         if let Some(prepared) = known.find(|prepared| prepared.form == form) {
             return Ok(prepared.clone());
@@ -99,29 +105,24 @@ impl Planner {
     }
 
     #[cold]
-    fn build(&mut self, group: &Group, call: &Call, form: Form) -> Result<Prepared, Error> {
+    fn build(&mut self, group: &CommGroup, call: &Call, form: BufferForm) -> Result<PreparedCall> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (plan, builtin, op, signature, peers) = match &call.0 {
-            &Kind::Exchange { send, recv } => {
+            &CallKind::Exchange { send, recv } => {
                 let plan = exchange(group, send, recv, form.1)?;
                 let peers = [send, recv].map(|end| end.map(|(peer, _)| peer));
-                (
-                    plan,
-                    None,
-                    ReduceOp::Sum,
-                    Signature::point_to_point(form.0),
-                    peers,
-                )
+                let signature = Signature::point_to_point(form.0);
+                (plan, None, ReduceOp::Sum, signature, peers)
             }
-            Kind::Collective(call) => {
+            CallKind::Collective(call) => {
                 let (plan, builtin, signature) = self.collective(group, call, form)?;
                 (plan, builtin, call.op, signature, [None; 2])
             }
         };
-        Ok(Prepared {
+        Ok(PreparedCall {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             op,
-            record: Record {
+            record: CallRecord {
                 signature,
                 input_len: plan.input_len,
                 output_len: plan.output_len,
@@ -129,7 +130,7 @@ impl Planner {
             },
             overlap: plan.overlap,
             checksum: OnceLock::new(),
-            program: builtin.unwrap_or(Program::Plan(plan)),
+            program: builtin.unwrap_or(CallProgram::Plan(plan)),
             call: call.clone(),
             form,
         })
@@ -138,10 +139,10 @@ impl Planner {
     /// NCCL's own collectives come with a plan too, which gives the lengths of their buffers.
     fn collective(
         &mut self,
-        group: &Group,
+        group: &CommGroup,
         call: &CollectiveCall,
-        (data_type, placement): Form,
-    ) -> Result<(Plan, Option<Program>, Signature), Error> {
+        (data_type, placement): BufferForm,
+    ) -> Result<(Plan, Option<CallProgram>, Signature)> {
         let (collective, counts, root) = (call.collective, call.counts.clone(), call.root);
         validate(group, call)?;
         let case = Case {
@@ -158,7 +159,7 @@ impl Planner {
         // NCCL has no 16-bit integers.
         let nccl =
             group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
-        let mut named = |choice: &Choice| -> Result<_, Error> {
+        let mut named = |choice: &Choice| -> Result<_> {
             let is_ours = !choice.name.ends_with("/nccl");
             let verified = is_ours.then(|| schedules.get(choice, &case, &counts));
             let (verified, used) = (verified.transpose()?, (collective, choice.to_string()));
@@ -168,8 +169,8 @@ impl Planner {
             Ok(verified)
         };
         let verified = match &call.algorithm {
-            Algorithm::Checked(verified) => Some(verified.0.clone()),
-            Algorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
+            CallAlgorithm::Checked(verified) => Some(verified.0.clone()),
+            CallAlgorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
             _ => named(&schedules.select(&case, &counts, data_type.bytes(), nccl)?)?,
         };
         let plan = match &verified {
@@ -187,29 +188,24 @@ impl Planner {
         };
         let program = (collective, schedule_hash.unwrap_or_default());
         let signature = Signature::collective(program, count, data_type, call.op, root);
-        let builtin = schedule_hash.is_none().then_some(Program::Builtin {
-            collective,
-            counts,
-            root,
-        });
+        let builtin = (schedule_hash.is_none()).then(|| CallProgram::Builtin(call.clone()));
         Ok((plan, builtin, signature))
     }
 }
 
-fn validate(group: &Group, call: &CollectiveCall) -> Result<(), Error> {
+fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<()> {
     check_rank(group, "root", call.root)?;
     let whole = !matches!(
         call.collective,
         Collective::Scan | Collective::Exscan | Collective::Custom
     );
     if call.op == ReduceOp::Avg && !whole {
-        let message = format!("{} has no average", call.collective);
-        return Err(Error::new(ErrorKind::NotSupported, message));
+        return Err(unsupported!("{} has no average", call.collective));
     }
     Ok(())
 }
 
-fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, Error> {
+fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan> {
     let describe = |case: &Case| {
         format!(
             "{} on {} ranks with root {}",
@@ -220,20 +216,20 @@ fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan, E
     };
     let (checked, wanted) = (describe(verified.case()), describe(wanted));
     if checked != wanted {
-        return Err(Error::invalid(format!(
-            "the schedule is for {checked}, not {wanted}"
-        )));
+        return Err(invalid!("the schedule is for {checked}, not {wanted}"));
     }
-    (verified.plan(binding)).map_err(|error| Error::invalid(error.to_string()))
+    (verified.plan(binding)).map_err(|error| invalid!("{error}"))
 }
 
 /// A plan with the right buffers and no steps.
-fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan, Error> {
+fn builtin_extents(group: &CommGroup, case: &Case, binding: &Binding) -> Result<Plan> {
     if group.backend() != Backend::Nccl {
-        let message = format!("`{}/nccl` needs the `nccl` back end", case.collective);
-        return Err(Error::new(ErrorKind::NotSupported, message));
+        return Err(unsupported!(
+            "`{}/nccl` needs the `nccl` back end",
+            case.collective
+        ));
     }
-    let invalid = |error: &dyn std::error::Error| Error::invalid(error.to_string());
+    let invalid = |error: &dyn std::error::Error| invalid!("{error}");
     let idle = quadrille_schedule::build(Default::default(), case, |_| Ok(()))
         .and_then(|draft| draft.without_calls())
         .map_err(|error| invalid(&error))?;
@@ -241,11 +237,11 @@ fn builtin_extents(group: &Group, case: &Case, binding: &Binding) -> Result<Plan
 }
 
 fn exchange(
-    group: &Group,
+    group: &CommGroup,
     send: Option<(Rank, u64)>,
     recv: Option<(Rank, u64)>,
     placement: Placement,
-) -> Result<Plan, Error> {
+) -> Result<Plan> {
     let region = |memory, end: Option<(Rank, u64)>| Region {
         memory,
         start: 0,
@@ -253,15 +249,13 @@ fn exchange(
     };
     let (from, into) = (region(Memory::Input, send), region(Memory::Output, recv));
     if send.is_some() && recv.is_some() && placement == Placement::InPlace {
-        return Err(Error::invalid(
-            "sending and receiving at once needs two buffers",
-        ));
+        return Err(invalid!("sending and receiving at once needs two buffers"));
     }
     let transfer = |(peer, motion): (Rank, Motion)| {
         check_rank(group, "peer", peer)?;
         if peer == group.rank() {
-            return Err(Error::invalid(
-                "a message to oneself needs its receive in the same call",
+            return Err(invalid!(
+                "a message to oneself needs its receive in the same call"
             ));
         }
         Ok(Transfer {
@@ -285,22 +279,13 @@ fn exchange(
                 .collect::<Result<_, _>>()?,
         },
     };
-    Ok(Plan {
-        steps: vec![step],
-        splits: Vec::new(),
-        input_len: from.len,
-        output_len: into.len,
-        scratch_len: 0,
-        overlap: None,
-    })
+    Ok(simple_plan(vec![step], from.len, into.len))
 }
 
-fn check_rank(group: &Group, role: &str, rank: Rank) -> Result<(), Error> {
+fn check_rank(group: &CommGroup, role: &str, rank: Rank) -> Result<()> {
     let size = group.size();
     match rank.index() < size {
         true => Ok(()),
-        false => Err(Error::invalid(format!(
-            "{role} {rank} is not one of the {size} ranks"
-        ))),
+        false => Err(invalid!("{role} {rank} is not one of the {size} ranks")),
     }
 }

@@ -2,13 +2,12 @@
 
 use std::time::Instant;
 
-use super::device::Device;
-use super::job::{Job, SOURCES_MAX};
+use super::device::GpuContext;
 use super::kernels::Kernels;
-use super::memory::{Block, copy};
+use super::memory::{GpuBlock, copy};
+use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::OwnStream;
-use crate::engine::Span;
-use crate::{DataType, Error, ReduceOp};
+use crate::{DataType, Error, ReduceOp, Result};
 
 /// How fast one kernel sums. Both rates count the bytes read and the bytes written.
 #[derive(Clone, Copy, Debug)]
@@ -26,24 +25,19 @@ pub struct KernelBandwidth {
 
 /// Measures the kernels on one GPU, using nine buffers of `bytes` each. To measure the GPU's memory
 /// and not its cache, they should be 256 MiB or so.
-pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>, Error> {
+pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwidth>> {
+    use DataType::{Bf16, F16, F32, F64, I8};
     const BATCHES: usize = 3;
     const LAUNCHES: usize = 10;
     let bytes = (bytes / 16).max(1) * 16;
-    let gpu = Device::open(device)?.bind()?;
+    let gpu = GpuContext::open(device)?.bind()?;
     let blocks: Vec<_> = (0..=SOURCES_MAX)
-        .map(|_| Block::new(&gpu, bytes))
+        .map(|_| GpuBlock::new(&gpu, bytes))
         .collect::<Result<_, _>>()?;
-    let spans: Vec<_> = blocks
-        .iter()
-        .map(|block| Span {
-            address: block.address(),
-            bytes,
-        })
-        .collect();
+    let spans = Vec::from_iter(blocks.iter().map(GpuBlock::span));
     let (into, from, own) = (spans[0], &spans[1..], OwnStream::new(&gpu)?);
     let stream = own.get();
-    let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<(), Error>| {
+    let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<()>| {
         (0..BATCHES).try_fold(0.0, |best: f64, _| {
             let start = Instant::now();
             let launched = (0..LAUNCHES).try_for_each(|_| launch());
@@ -53,19 +47,13 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
             )
         })
     };
-    let copy = best_rate(2, &|| copy(&gpu, stream, from[0], into))?;
+    let copy = best_rate(2, &|| copy(&gpu, stream, from[0].address, into))?;
     let mut rows = Vec::new();
-    for data_type in [
-        DataType::F32,
-        DataType::F64,
-        DataType::F16,
-        DataType::Bf16,
-        DataType::I8,
-    ] {
+    for data_type in [F32, F64, F16, Bf16, I8] {
         let kernels = Kernels::load(&gpu, data_type, ReduceOp::Sum)?;
         for sources in [2, 4, SOURCES_MAX] {
-            let job = Job::new(&from[..sources], into);
-            let kernel = best_rate(sources + 1, &|| kernels.launch(&gpu, stream, &job))?;
+            let pass = KernelPass::new(&from[..sources], into);
+            let kernel = best_rate(sources + 1, &|| kernels.launch(&gpu, stream, &pass))?;
             rows.push(KernelBandwidth {
                 data_type,
                 sources,

@@ -10,9 +10,9 @@ use std::sync::OnceLock;
 use cudarc::nvrtc::sys::{self, nvrtcProgram};
 
 use super::driver::Driver;
-use super::library::{Found, Status, find, functions, missing, symbol, text};
+use super::library::{ApiResult, find, functions, symbol, text};
 use crate::average::SCALE;
-use crate::{DataType, Error, ErrorKind, ReduceOp};
+use crate::{DataType, Error, ErrorKind, ReduceOp, Result};
 
 functions! {
     struct Nvrtc: sys, explain;
@@ -37,16 +37,16 @@ functions! {
     fn nvrtcGetPTX(program: nvrtcProgram, ptx: *mut c_char);
 }
 
-pub struct Compiler {
+pub struct KernelCompiler {
     nvrtc: Nvrtc,
     describe: unsafe extern "C" fn(c_int) -> *const c_char,
     pub path: PathBuf,
 }
 
-impl Compiler {
+impl KernelCompiler {
     /// The NVRTC of this process: the newest major version whose output the driver can load.
-    pub fn get() -> Result<&'static Self, Error> {
-        static COMPILER: OnceLock<Result<Compiler, Error>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self> {
+        static COMPILER: OnceLock<Result<KernelCompiler>> = OnceLock::new();
         let load = || {
             let newest = Driver::get().map_or(Ok((13, 0)), Driver::version)?.0;
             let names: Vec<_> = (12..=newest)
@@ -58,7 +58,7 @@ impl Compiler {
             } else {
                 "nvidia-cuda-nvrtc"
             };
-            let Found { library, path } = find("QUADRILLE_NVRTC", &names, wheel)?;
+            let (library, path) = find("QUADRILLE_NVRTC", &names, wheel)?;
             // SAFETY: this is the function's signature, with its enum as an integer.
             let describe = unsafe { symbol(library, "nvrtcGetErrorString") }?;
             Ok(Self {
@@ -70,7 +70,7 @@ impl Compiler {
         COMPILER.get_or_init(load).as_ref().map_err(Error::clone)
     }
 
-    pub fn version(&self) -> Result<(c_int, c_int), Error> {
+    pub fn version(&self) -> Result<(c_int, c_int)> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { self.nvrtc.nvrtcVersion(&mut major, &mut minor) }?;
@@ -84,7 +84,7 @@ impl Compiler {
         data_type: DataType,
         op: ReduceOp,
         architecture: c_int,
-    ) -> Result<Vec<u8>, Error> {
+    ) -> Result<Vec<u8>> {
         let known = self
             .architectures()?
             .into_iter()
@@ -93,9 +93,9 @@ impl Compiler {
         let Some(known) = known else {
             let path = self.path.display();
             let advice = "set QUADRILLE_NVRTC to an older one";
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "{path} cannot compile for sm_{architecture}: {advice}"
-            )));
+            ));
         };
         let (kind, size, get): (_, GetSize, Get) = if known == architecture {
             ("sm", Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN)
@@ -103,7 +103,7 @@ impl Compiler {
             ("compute", Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX)
         };
         let option = c_string(format!("--gpu-architecture={kind}_{known}"));
-        let program = Program::new(&self.nvrtc, c_string(source(data_type, op)))?;
+        let program = NvrtcProgram::new(&self.nvrtc, c_string(source(data_type, op)))?;
         // SAFETY: there is one option, and it is a C string.
         if let Err(code) = unsafe {
             self.nvrtc
@@ -119,7 +119,7 @@ impl Compiler {
         program.fetch(size, get)
     }
 
-    fn architectures(&self) -> Result<Vec<c_int>, Error> {
+    fn architectures(&self) -> Result<Vec<c_int>> {
         let mut count = 0;
         // SAFETY: the list is as long as NVRTC says that it must be.
         unsafe {
@@ -151,6 +151,7 @@ fn source(data_type: DataType, op: ReduceOp) -> String {
             "unsigned long long",
             ("F64", "QUIET_NAN 0x7ff8000000000000"),
         ),
+        other => unreachable!("no C type is listed for {other}"),
     };
     let mut macros = vec![
         format!("ELEMENT {element}"),
@@ -177,16 +178,16 @@ fn c_string(text: String) -> CString {
     CString::new(text).expect("our own text has no zero byte")
 }
 
-type GetSize = unsafe fn(&Nvrtc, nvrtcProgram, *mut usize) -> Status;
-type Get = unsafe fn(&Nvrtc, nvrtcProgram, *mut c_char) -> Status;
+type GetSize = unsafe fn(&Nvrtc, nvrtcProgram, *mut usize) -> ApiResult;
+type Get = unsafe fn(&Nvrtc, nvrtcProgram, *mut c_char) -> ApiResult;
 
-struct Program<'a> {
+struct NvrtcProgram<'a> {
     nvrtc: &'a Nvrtc,
     handle: nvrtcProgram,
 }
 
-impl<'a> Program<'a> {
-    fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self, Error> {
+impl<'a> NvrtcProgram<'a> {
+    fn new(nvrtc: &'a Nvrtc, source: CString) -> Result<Self> {
         let (mut handle, name, none) = (ptr::null_mut(), c"kernels.cu", ptr::null());
         // SAFETY: NVRTC copies the two C strings, and there are no headers.
         unsafe {
@@ -195,7 +196,7 @@ impl<'a> Program<'a> {
         Ok(Self { nvrtc, handle })
     }
 
-    fn fetch(&self, size: GetSize, get: Get) -> Result<Vec<u8>, Error> {
+    fn fetch(&self, size: GetSize, get: Get) -> Result<Vec<u8>> {
         let mut len = 0;
         // SAFETY: the buffer is as long as NVRTC says that it must be.
         unsafe {
@@ -207,7 +208,7 @@ impl<'a> Program<'a> {
     }
 }
 
-impl Drop for Program<'_> {
+impl Drop for NvrtcProgram<'_> {
     fn drop(&mut self) {
         // SAFETY: this is the program's last use.
         let _ = unsafe { self.nvrtc.nvrtcDestroyProgram(&mut self.handle) };
@@ -216,7 +217,7 @@ impl Drop for Program<'_> {
 
 fn explain(call: &str, code: c_int) -> Error {
     // SAFETY: NVRTC returns a static string for any code.
-    let meaning = Compiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
+    let meaning = KernelCompiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
     let message = format!(
         "{call} failed with NVRTC error {code}: {}",
         meaning.unwrap_or_default()
@@ -236,7 +237,7 @@ mod tests {
     #[test]
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_makes_machine_code_for_every_kernel() {
-        let compiler = Compiler::get().unwrap();
+        let compiler = KernelCompiler::get().unwrap();
         let known = compiler.architectures().unwrap();
         for architecture in [known[0], 90] {
             for (data_type, op) in every_kernel() {
@@ -257,7 +258,7 @@ mod tests {
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_gives_a_newer_gpu_ptx_with_wide_loads_and_no_local_memory() {
         for (data_type, op) in every_kernel() {
-            let ptx = Compiler::get()
+            let ptx = KernelCompiler::get()
                 .unwrap()
                 .compile(data_type, op, 990)
                 .unwrap();

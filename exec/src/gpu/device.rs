@@ -4,19 +4,19 @@
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUpointer_attribute};
 
 use super::driver::Driver;
-use super::library::{Status, missing, text};
-use crate::Error;
-use crate::transport::Work;
+use super::library::{ApiResult, text};
+use crate::Result;
 
 /// A reference to a GPU's primary context, which is the one that NCCL and PyTorch use.
-pub struct Device {
+pub struct GpuContext {
     pub driver: &'static Driver,
     pub ordinal: usize,
     handle: CUdevice,
@@ -24,15 +24,30 @@ pub struct Device {
 }
 
 /// Set when work on a GPU could not be stopped. To free anything would then block for ever.
-static WEDGED: AtomicBool = AtomicBool::new(false);
+static IS_STUCK: AtomicBool = AtomicBool::new(false);
 
-/// Gives up on freeing the GPU resources of this process.
-pub fn abandon() {
-    WEDGED.store(true, Ordering::Relaxed);
+/// How long an abort or a shutdown may take before its resources are left behind.
+pub const TEARDOWN_LIMIT: Duration = Duration::from_secs(10);
+
+/// Polls for the end of work that nothing should be holding up any more. If that takes too long,
+/// gives up on freeing the GPU resources of this process.
+pub fn drain(mut is_over: impl FnMut() -> Result<bool>) {
+    let (start, mut errors) = (Instant::now(), 0);
+    // An error that keeps coming back means that the context is dead, and then so is its work.
+    while errors < 3 {
+        match is_over() {
+            Ok(true) => return,
+            Ok(false) if start.elapsed() > TEARDOWN_LIMIT => {
+                return IS_STUCK.store(true, Ordering::Relaxed);
+            }
+            Ok(false) => thread::sleep(Duration::from_micros(200)),
+            Err(_) => errors += 1,
+        }
+    }
 }
 
-impl Device {
-    pub fn open(ordinal: usize) -> Result<Arc<Self>, Error> {
+impl GpuContext {
+    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
         let driver = Driver::get()?;
         let (handle, mut context) = (handle(driver, ordinal)?, ptr::null_mut());
         // SAFETY: the pointer is to a local.
@@ -46,17 +61,17 @@ impl Device {
     }
 
     /// Makes the context current. The thread gets its own back when the result is dropped.
-    pub fn bind(self: &Arc<Self>) -> Result<Bound, Error> {
+    pub fn bind(self: &Arc<Self>) -> Result<CurrentGpu> {
         // SAFETY: the context is retained.
         unsafe { self.driver.cuCtxPushCurrent_v2(self.context.0) }?;
-        Ok(Bound {
+        Ok(CurrentGpu {
             device: self.clone(),
             thread: PhantomData,
         })
     }
 
     /// Tells this GPU from every other, on any host.
-    pub fn uuid(&self) -> Result<[u8; 16], Error> {
+    pub fn uuid(&self) -> Result<[u8; 16]> {
         let mut uuid = [0_u8; 16];
         // SAFETY: a `CUuuid` is 16 bytes.
         unsafe {
@@ -67,14 +82,14 @@ impl Device {
     }
 
     /// The compute capability, such as 90 for sm_90.
-    pub fn architecture(&self) -> Result<c_int, Error> {
+    pub fn architecture(&self) -> Result<c_int> {
         architecture(self.driver, self.handle)
     }
 }
 
-impl Drop for Device {
+impl Drop for GpuContext {
     fn drop(&mut self) {
-        if !WEDGED.load(Ordering::Relaxed) {
+        if !IS_STUCK.load(Ordering::Relaxed) {
             // SAFETY: this undoes the retain in `open`, and every handle holds its device.
             let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.handle) };
         }
@@ -82,7 +97,7 @@ impl Drop for Device {
 }
 
 /// A GPU's name and architecture. This makes no context, so it takes none of the GPU's memory.
-pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
+pub fn describe(driver: &Driver, ordinal: usize) -> Result<String> {
     let (device, mut name) = (handle(driver, ordinal)?, [0; 256]);
     // SAFETY: the last byte is not offered, so the name is a C string.
     let name = unsafe {
@@ -92,19 +107,19 @@ pub fn describe(driver: &Driver, ordinal: usize) -> Result<String, Error> {
     Ok(format!("{name} (sm_{})", architecture(driver, device)?))
 }
 
-fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice, Error> {
+fn handle(driver: &Driver, ordinal: usize) -> Result<CUdevice> {
     let (count, mut device) = (driver.device_count()?, 0);
     if ordinal >= count {
-        return Err(missing(format!(
+        return Err(unsupported!(
             "there is no GPU {ordinal}: {count} are visible"
-        )));
+        ));
     }
     // SAFETY: the pointer is to a local.
     unsafe { driver.cuDeviceGet(&mut device, ordinal as c_int) }?;
     Ok(device)
 }
 
-fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int, Error> {
+fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int> {
     use CUdevice_attribute::{
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
@@ -119,18 +134,18 @@ fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int, Error> {
 }
 
 /// Proof that a device's context is current on this thread.
-pub struct Bound {
-    pub device: Arc<Device>,
+pub struct CurrentGpu {
+    pub device: Arc<GpuContext>,
     thread: PhantomData<*const ()>,
 }
 
-impl Bound {
+impl CurrentGpu {
     pub fn driver(&self) -> &'static Driver {
         self.device.driver
     }
 
     /// Takes charge of a handle that has just been made.
-    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> Status) -> Owned<T> {
+    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> ApiResult) -> Owned<T> {
         Owned {
             handle: Shared(handle),
             free,
@@ -139,24 +154,20 @@ impl Bound {
         }
     }
 
-    /// Refuses buffers that a kernel would fault on, since a fault ruins the whole context.
-    pub fn check_buffers(
+    /// The handle is freed even if its context cannot be made current, since a graph left behind
+    /// would hang NCCL's teardown.
+    pub fn own_graph<T: Copy>(
         &self,
-        work: &Work,
-        input_len: usize,
-        output_len: usize,
-    ) -> Result<(), Error> {
-        let buffers = [
-            ("input", work.input, input_len),
-            ("output", work.output, output_len),
-        ];
-        let mut used = buffers.into_iter().filter(|&(.., len)| len > 0);
-        used.try_for_each(|(what, address, _)| {
-            self.check_address(what, address, work.data_type.bytes())
-        })
+        handle: T,
+        free: unsafe fn(&Driver, T) -> ApiResult,
+    ) -> Owned<T> {
+        let mut owned = self.own(handle, free);
+        owned.needs_context = false;
+        owned
     }
 
-    fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<(), Error> {
+    /// Refuses a buffer that a kernel would fault on, since a fault ruins the whole context.
+    pub fn check_address(&self, what: &str, address: usize, alignment: usize) -> Result<()> {
         let (mut owner, ordinal): (c_int, _) = (-1, self.device.ordinal);
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
         let value = (&raw mut owner).cast::<c_void>();
@@ -174,13 +185,11 @@ impl Bound {
             }
             Ok(()) => return Ok(()),
         };
-        Err(Error::invalid(format!(
-            "the {what} at {address:#x} {fault}"
-        )))
+        Err(invalid!("the {what} at {address:#x} {fault}"))
     }
 }
 
-impl Drop for Bound {
+impl Drop for CurrentGpu {
     fn drop(&mut self) {
         let mut popped = ptr::null_mut();
         // SAFETY: this undoes the push in `bind`, on the same thread.
@@ -191,18 +200,12 @@ impl Drop for Bound {
 /// A driver handle that is freed once, in its own context.
 pub struct Owned<T: Copy> {
     handle: Shared<T>,
-    free: unsafe fn(&Driver, T) -> Status,
+    free: unsafe fn(&Driver, T) -> ApiResult,
     needs_context: bool,
-    pub device: Arc<Device>,
+    pub device: Arc<GpuContext>,
 }
 
 impl<T: Copy> Owned<T> {
-    /// Frees it even if its context cannot be made current. A graph left behind would hang NCCL's teardown.
-    pub fn freed_anywhere(mut self) -> Self {
-        self.needs_context = false;
-        self
-    }
-
     pub fn get(&self) -> T {
         self.handle.0
     }
@@ -210,7 +213,7 @@ impl<T: Copy> Owned<T> {
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
-        if WEDGED.load(Ordering::Relaxed) {
+        if IS_STUCK.load(Ordering::Relaxed) {
             return;
         }
         let bound = self.device.bind();

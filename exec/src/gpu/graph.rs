@@ -6,37 +6,35 @@ use std::ptr;
 
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode, CUstreamCaptureMode};
 
-use super::device::{Bound, Owned};
+use super::device::{CurrentGpu, Owned};
 use super::driver::Driver;
-use super::job::Job;
 use super::kernels::Kernels;
+use super::pass::KernelPass;
 use super::stream::Stream;
-use crate::Error;
+use crate::{Error, Result};
 
 /// How many graphs a communicator keeps before it starts afresh.
 pub const GRAPHS_MAX: usize = 128;
 
-pub type Node = CUgraphNode;
+pub type CudaNode = CUgraphNode;
 
 /// A graph that cannot be launched yet.
-pub struct Draft(Owned<CUgraph>);
+pub struct GraphDraft(Owned<CUgraph>);
 
-impl Draft {
-    pub fn new(gpu: &Bound) -> Result<Self, Error> {
+impl GraphDraft {
+    pub fn new(gpu: &CurrentGpu) -> Result<Self> {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
-        Ok(Self(
-            gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere(),
-        ))
+        Ok(Self(gpu.own_graph(graph, Driver::cuGraphDestroy)))
     }
 
     /// Records what `issue` puts on `stream`. The capture ends whether or not that succeeds.
     pub fn capture(
-        gpu: &Bound,
+        gpu: &CurrentGpu,
         stream: Stream,
-        issue: impl FnOnce() -> Result<(), Error>,
-    ) -> Result<Self, Error> {
+        issue: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         // The other modes restrict what NCCL's threads and the caller's may do meanwhile.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is alive.
@@ -44,17 +42,17 @@ impl Draft {
         let (issued, mut graph) = (issue(), ptr::null_mut());
         // SAFETY: the stream is alive, and the pointer is to a local.
         let ended = unsafe { gpu.driver().cuStreamEndCapture(stream.raw(), &mut graph) };
-        let draft = ended.map(|()| Self(gpu.own(graph, Driver::cuGraphDestroy).freed_anywhere()));
+        let draft = ended.map(|()| Self(gpu.own_graph(graph, Driver::cuGraphDestroy)));
         issued.and(draft.map_err(Error::from))
     }
 
-    /// Adds a job, or with none a node that only orders others. No node is twice in `after`.
+    /// Adds a pass, or with none a node that only orders others. No node is twice in `after`.
     pub fn add(
         &self,
-        gpu: &Bound,
-        after: &[Node],
-        job: Option<(&Kernels, &Job)>,
-    ) -> Result<Node, Error> {
+        gpu: &CurrentGpu,
+        after: &[CudaNode],
+        pass: Option<(&Kernels, &KernelPass)>,
+    ) -> Result<CudaNode> {
         let (driver, graph, mut node) = (gpu.driver(), self.0.get(), ptr::null_mut());
         let (count, after) = (
             after.len(),
@@ -62,8 +60,8 @@ impl Draft {
         );
         // SAFETY: the nodes are this graph's, and the driver copies the kernel's argument.
         unsafe {
-            match job {
-                Some((kernels, job)) => kernels.with_parameters(job, |kernel| {
+            match pass {
+                Some((kernels, pass)) => kernels.with_parameters(pass, |kernel| {
                     driver.cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel)
                 }),
                 None => driver.cuGraphAddEmptyNode(&mut node, graph, after, count),
@@ -72,25 +70,24 @@ impl Draft {
         Ok(node)
     }
 
-    pub fn instantiate(self, gpu: &Bound) -> Result<Graph, Error> {
+    pub fn instantiate(self, gpu: &CurrentGpu) -> Result<CudaGraph> {
         let mut executable = ptr::null_mut();
         // SAFETY: the graph is alive, and the pointer is to a local.
         unsafe {
             gpu.driver()
                 .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
         }?;
-        Ok(Graph(
-            gpu.own(executable, Driver::cuGraphExecDestroy)
-                .freed_anywhere(),
+        Ok(CudaGraph(
+            gpu.own_graph(executable, Driver::cuGraphExecDestroy),
         ))
     }
 }
 
 /// A graph that is ready to run. It may be dropped while it runs, but its memory may not.
-pub struct Graph(Owned<CUgraphExec>);
+pub struct CudaGraph(Owned<CUgraphExec>);
 
-impl Graph {
-    pub fn launch(&self, gpu: &Bound, stream: Stream) -> Result<(), Error> {
+impl CudaGraph {
+    pub fn launch(&self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         // SAFETY: graphs are found by the addresses in them, so those are the present call's.
         Ok(unsafe { gpu.driver().cuGraphLaunch(self.0.get(), stream.raw()) }?)
     }

@@ -9,30 +9,29 @@ use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUdeviceptr;
 
-use super::device::{Bound, Device, Owned};
+use super::device::{CurrentGpu, GpuContext, Owned, drain};
 use super::driver::Driver;
-use super::queue::outwait;
 use super::stream::{OwnStream, Stream};
-use crate::Error;
-use crate::control::lock;
-use crate::engine::Span;
+use crate::Result;
+use crate::span::MemSpan;
+use crate::sync::lock;
 
 /// A buffer on a GPU, for programs that have no CUDA allocator of their own.
 ///
 /// Making one and copying to or from it can wait for the whole GPU, and so for calls in flight.
 /// If it is dropped while there are any, it is freed when they have ended.
 pub struct DeviceMemory {
-    block: FreedWhenIdle<Block>,
+    block: FreedWhenIdle<GpuBlock>,
     stream: OwnStream,
 }
 
 impl DeviceMemory {
     /// Allocates `bytes` on the GPU with the given ordinal. The contents are undefined.
-    pub fn new(device: usize, bytes: usize) -> Result<Self, Error> {
-        let gpu = Device::open(device)?.bind()?;
+    pub fn new(device: usize, bytes: usize) -> Result<Self> {
+        let gpu = GpuContext::open(device)?.bind()?;
         Ok(Self {
             stream: OwnStream::new(&gpu)?,
-            block: FreedWhenIdle::new(Block::new(&gpu, bytes)?),
+            block: FreedWhenIdle::new(GpuBlock::new(&gpu, bytes)?),
         })
     }
 
@@ -47,7 +46,7 @@ impl DeviceMemory {
     }
 
     /// Copies `from` to the start of the buffer, and returns when it is there.
-    pub fn upload(&mut self, from: &[u8]) -> Result<(), Error> {
+    pub fn upload(&mut self, from: &[u8]) -> Result<()> {
         let (into, bytes) = (self.block.allocation.get(), from.len());
         // SAFETY: `transfer` checks the length, and waits for the copy.
         self.transfer(bytes, |driver, stream| unsafe {
@@ -56,7 +55,7 @@ impl DeviceMemory {
     }
 
     /// Fills `into` from the start of the buffer.
-    pub fn download(&self, into: &mut [u8]) -> Result<(), Error> {
+    pub fn download(&self, into: &mut [u8]) -> Result<()> {
         let (from, bytes) = (self.block.allocation.get(), into.len());
         // SAFETY: `transfer` checks the length, and waits for the copy.
         self.transfer(bytes, |driver, stream| unsafe {
@@ -67,13 +66,11 @@ impl DeviceMemory {
     fn transfer(
         &self,
         bytes: usize,
-        copy: impl FnOnce(&Driver, Stream) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        copy: impl FnOnce(&Driver, Stream) -> Result<()>,
+    ) -> Result<()> {
         if bytes > self.block.bytes {
             let size = self.block.bytes;
-            return Err(Error::invalid(format!(
-                "{bytes} bytes do not fit a buffer of {size}"
-            )));
+            return Err(invalid!("{bytes} bytes do not fit a buffer of {size}"));
         }
         if bytes == 0 {
             return Ok(());
@@ -83,7 +80,7 @@ impl DeviceMemory {
         // The host's memory is only borrowed, so even a failure must outlast the copy.
         stream
             .synchronize(&gpu)
-            .inspect_err(|_| outwait(|| stream.is_idle(&gpu)))
+            .inspect_err(|_| drain(|| stream.is_idle(&gpu)))
     }
 }
 
@@ -118,24 +115,24 @@ impl<T: Send> Deref for FreedWhenIdle<T> {
 
 impl<T: Send> Drop for FreedWhenIdle<T> {
     fn drop(&mut self) {
-        let mut activity = lock(&ACTIVITY);
+        let mut deferred = lock(&DEFERRED);
         // SAFETY: the field is not used again.
-        (activity.unfreed).push(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));
-        activity.free_if_idle();
+        (deferred.unfreed).push(Box::new(unsafe { ManuallyDrop::take(&mut self.0) }));
+        deferred.free_if_idle();
     }
 }
 
-static ACTIVITY: Mutex<Activity> = Mutex::new(Activity {
+static DEFERRED: Mutex<DeferredFrees> = Mutex::new(DeferredFrees {
     busy_queues: 0,
     unfreed: Vec::new(),
 });
 
-struct Activity {
+struct DeferredFrees {
     busy_queues: usize,
     unfreed: Vec<Box<dyn Send>>,
 }
 
-impl Activity {
+impl DeferredFrees {
     fn free_if_idle(&mut self) {
         if self.busy_queues == 0 {
             self.unfreed.clear();
@@ -148,27 +145,27 @@ pub struct Busy(());
 
 impl Busy {
     pub fn new() -> Self {
-        lock(&ACTIVITY).busy_queues += 1;
+        lock(&DEFERRED).busy_queues += 1;
         Self(())
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut activity = lock(&ACTIVITY);
-        activity.busy_queues -= 1;
-        activity.free_if_idle();
+        let mut deferred = lock(&DEFERRED);
+        deferred.busy_queues -= 1;
+        deferred.free_if_idle();
     }
 }
 
 /// One allocation, aligned to at least 256 bytes.
-pub struct Block {
+pub struct GpuBlock {
     allocation: Owned<CUdeviceptr>,
     bytes: usize,
 }
 
-impl Block {
-    pub fn new(gpu: &Bound, bytes: usize) -> Result<Self, Error> {
+impl GpuBlock {
+    pub fn new(gpu: &CurrentGpu, bytes: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
         unsafe { gpu.driver().cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
@@ -181,27 +178,38 @@ impl Block {
     pub fn address(&self) -> usize {
         self.allocation.get() as usize
     }
+
+    pub fn span(&self) -> MemSpan {
+        let (address, bytes) = (self.address(), self.bytes);
+        MemSpan { address, bytes }
+    }
 }
 
 /// A communicator's scratch memory. It only grows; a graph keeps the block that it was built on.
 #[derive(Default)]
-pub struct Scratch(Option<Arc<Block>>);
+pub struct GpuScratch(Option<Arc<GpuBlock>>);
 
-impl Scratch {
-    pub fn holding(&self, bytes: usize) -> Option<Arc<Block>> {
-        self.0.clone().filter(|block| block.bytes >= bytes)
-    }
-
-    /// Work that uses the old block must have finished, unless it holds the block itself.
-    pub fn grow(&mut self, gpu: &Bound, bytes: usize) -> Result<Arc<Block>, Error> {
+impl GpuScratch {
+    /// A block of at least `bytes`. If it has to grow, `quiesce` is called first, and must wait for
+    /// any work that uses the old block and does not hold it.
+    pub fn get(
+        &mut self,
+        gpu: &CurrentGpu,
+        bytes: usize,
+        quiesce: impl FnOnce() -> Result<()>,
+    ) -> Result<Arc<GpuBlock>> {
+        if let Some(block) = self.0.as_ref().filter(|block| block.bytes >= bytes) {
+            return Ok(block.clone());
+        }
+        quiesce()?;
         let old_bytes = self.0.take().map_or(0, |block| block.bytes);
-        let block = Block::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
+        let block = GpuBlock::new(gpu, bytes.max(old_bytes + old_bytes / 4))?;
         Ok(self.0.insert(Arc::new(block)).clone())
     }
 }
 
-pub fn copy(gpu: &Bound, stream: Stream, from: Span, into: Span) -> Result<(), Error> {
-    let (from, bytes, into) = (from.address as u64, from.bytes, into.address as u64);
+pub fn copy(gpu: &CurrentGpu, stream: Stream, from: usize, into: MemSpan) -> Result<()> {
+    let (from, bytes, into) = (from as u64, into.bytes, into.address as u64);
     // SAFETY: spans lie in buffers that last until their call ends.
     Ok(unsafe {
         gpu.driver()

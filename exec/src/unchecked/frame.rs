@@ -1,20 +1,20 @@
 //! One call of one schedule: the outermost, or a sub-collective on one group.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
 
+use quadrille_schedule::{Counts, MeetingId, OpRef, Rank, Schedule, Slice};
 use quadrille_check::Runtime;
-use quadrille_schedule::{Counts, OpRef, Rank, Schedule, Slice};
 
-use super::Unchecked;
-use super::crew::Crew;
-use super::meeting::Arrivals;
-use super::memory::{Region, within_limit};
+use super::memory::{SharedSlice, within_limit};
 use super::messages::Queues;
-use crate::Error;
+use super::threads::{Signal, Threads};
+use crate::Result;
 
-pub(super) struct Frame {
-    pub crew: Arc<Crew>,
+pub(super) struct CallFrame {
+    /// A wait has no place if the user need not know of it.
+    pub threads: Arc<Threads<Option<RunningOp>>>,
     pub schedule: Schedule,
     pub counts: Counts,
     /// For each rank of this schedule, its rank in the outermost one.
@@ -22,16 +22,17 @@ pub(super) struct Frame {
     /// Whose rules the ranks keep. `None` in a sub-collective.
     pub runtime: Option<Runtime>,
     pub queues: Queues,
-    pub arrivals: Arrivals,
+    /// For each collective that has not begun, the requests of those who have come, by group rank.
+    pub arrivals: Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>,
     /// Each rank's input, output and scratch.
-    buffers: Vec<Vec<Region>>,
+    buffers: Vec<Vec<SharedSlice>>,
     unfinished: AtomicU32,
 }
 
 /// An operation of a running frame.
 #[derive(Clone)]
-pub(super) struct Place {
-    pub frame: Arc<Frame>,
+pub(super) struct RunningOp {
+    pub frame: Arc<CallFrame>,
     pub at: OpRef,
 }
 
@@ -40,26 +41,15 @@ pub(super) fn block_lengths(schedule: &Schedule, counts: &Counts) -> impl Fn(u64
     |index| Some(counts.get(index)? / u64::from(schedule.case().granule()))
 }
 
-impl Frame {
-    pub fn outermost(
-        crew: &Arc<Crew>,
-        call: &Unchecked<'_>,
-        operands: &[[Region; 2]],
-    ) -> Result<Arc<Self>, Error> {
-        let ranks = (0..call.schedule.case().ranks()).map(Rank).collect();
-        let frame = Self::new(crew, call.schedule, call.counts.clone(), ranks, operands)?;
-        let runtime = Some(call.runtime);
-        Ok(Arc::new(Self { runtime, ..frame }))
-    }
-
+impl CallFrame {
     /// `operands` are each rank's input and output.
     pub fn new(
-        crew: &Arc<Crew>,
+        threads: &Arc<Threads<Option<RunningOp>>>,
         schedule: &Schedule,
         counts: Counts,
         world_ranks: Vec<Rank>,
-        operands: &[[Region; 2]],
-    ) -> Result<Self, Error> {
+        operands: &[[SharedSlice; 2]],
+    ) -> Result<Self> {
         let ranks = || (0..schedule.case().ranks()).map(Rank);
         let lens = |rank| {
             let lengths = block_lengths(schedule, &counts);
@@ -71,38 +61,38 @@ impl Frame {
         for (rank, operands) in ranks().zip(operands) {
             let mut own = operands.to_vec();
             if schedule.spec().allows.writes_input && !schedule.case().input_is_writable(rank) {
-                own[0] = Region::holding(own[0].read());
+                own[0] = SharedSlice::holding(own[0].read());
             }
             for len in lens(rank).skip(operands.len()) {
-                own.push(Region::undefined(len)?);
+                own.push(SharedSlice::undefined(len)?);
             }
             buffers.push(own);
         }
         Ok(Self {
-            crew: crew.clone(),
+            threads: threads.clone(),
             schedule: schedule.clone(),
             counts,
             world_ranks,
             runtime: None,
             queues: Queues::default(),
-            arrivals: Arrivals::default(),
+            arrivals: Mutex::default(),
             buffers,
             unfinished: schedule.case().ranks().into(),
         })
     }
 
-    pub fn region(&self, rank: Rank, slice: Slice) -> Region {
+    pub fn region(&self, rank: Rank, slice: Slice) -> SharedSlice {
         if slice.is_empty() {
-            return Region::default();
+            return SharedSlice::default();
         }
         let shape = self.schedule.buffer_shape(rank, slice.buffer());
         let lengths = block_lengths(&self.schedule, &self.counts);
         self.buffers[rank.index()][slice.buffer().index()].slice(&shape, slice, &lengths)
     }
 
-    pub fn place(self: &Arc<Self>, at: OpRef) -> Place {
+    pub fn place(self: &Arc<Self>, at: OpRef) -> RunningOp {
         let frame = self.clone();
-        Place { frame, at }
+        RunningOp { frame, at }
     }
 
     /// Notes that a rank has finished, and says whether it was the last.
@@ -111,7 +101,7 @@ impl Frame {
     }
 }
 
-impl Place {
+impl RunningOp {
     /// Among the ranks of the outermost schedule.
     pub fn rank(&self) -> Rank {
         self.frame.world_ranks[self.at.rank.index()]

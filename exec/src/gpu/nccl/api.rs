@@ -13,8 +13,8 @@ use cudarc::nccl::sys::{
 };
 
 use crate::gpu::driver::Driver;
-use crate::gpu::library::{Found, find, functions, missing, symbol, text};
-use crate::{Error, ErrorKind};
+use crate::gpu::library::{find, functions, symbol, text};
+use crate::{Error, ErrorKind, Result};
 
 functions! {
     struct Functions: sys, explain;
@@ -112,20 +112,16 @@ pub struct Nccl {
 
 impl Nccl {
     /// The NCCL of this process, loaded at first use.
-    pub fn get() -> Result<&'static Self, Error> {
-        static NCCL: OnceLock<Result<Nccl, Error>> = OnceLock::new();
+    pub fn get() -> Result<&'static Self> {
+        static NCCL: OnceLock<Result<Nccl>> = OnceLock::new();
         let load = || {
             let cuda = Driver::get()
                 .and_then(Driver::version)
                 .map_or(13, |version| version.0);
             let wheel = format!("nvidia-nccl-cu{cuda}");
-            let Found { library, path } = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
-            let too_old = |error| {
-                missing(format!(
-                    "{} is not NCCL 2.18 or later; {error}",
-                    path.display()
-                ))
-            };
+            let (library, path) = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
+            let too_old =
+                |error| unsupported!("{} is not NCCL 2.18 or later; {error}", path.display());
             let functions = Functions::bind(library).map_err(too_old)?;
             // SAFETY: these are the functions' signatures, with the enum as an integer.
             let (describe, last_warning) = unsafe {
@@ -145,7 +141,7 @@ impl Nccl {
     }
 
     /// Such as `2.28.9`.
-    pub fn version(&self) -> Result<String, Error> {
+    pub fn version(&self) -> Result<String> {
         let mut code = 0;
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetVersion(&mut code) }?;
@@ -158,7 +154,7 @@ impl Nccl {
     }
 
     /// Starts NCCL's rendezvous in this process, and returns its address.
-    pub fn unique_id(&self) -> Result<Vec<u8>, Error> {
+    pub fn unique_id(&self) -> Result<Vec<u8>> {
         let mut id = ncclUniqueId { internal: [0; 128] };
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetUniqueId(&mut id) }?;

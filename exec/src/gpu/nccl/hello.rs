@@ -6,10 +6,9 @@ use std::env;
 use serde::{Deserialize, Serialize};
 
 use super::api::Nccl;
-use crate::control::{Group, Watch};
-use crate::gpu::device::Device;
-use crate::gpu::library::missing;
-use crate::{Error, ErrorKind};
+use crate::Result;
+use crate::control::{CallWaiter, CommGroup};
+use crate::gpu::device::GpuContext;
 
 #[derive(Serialize, Deserialize)]
 struct Hello {
@@ -23,11 +22,11 @@ struct Hello {
 /// Returns the id of a new communicator. NCCL's own errors for ranks that cannot work together name
 /// neither the ranks nor the cure, so those are looked for here.
 pub fn agree(
-    group: &Group,
+    group: &CommGroup,
     nccl: &Nccl,
-    device: &Device,
-    watch: &mut Watch,
-) -> Result<[u8; 128], Error> {
+    device: &GpuContext,
+    waiter: &mut CallWaiter,
+) -> Result<[u8; 128]> {
     let may_share = env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value != "0");
     let hello = Hello {
         version: nccl.version()?,
@@ -36,22 +35,22 @@ pub fn agree(
             .then(|| nccl.unique_id())
             .transpose()?,
     };
-    let hellos = group.allgather(&hello, watch)?;
+    let hellos = group.allgather(&hello, waiter)?;
     let (first, mut places) = (&hellos[0], HashMap::new());
     for (rank, Hello { version, place, .. }) in group.members().iter().zip(&hellos) {
         if *version != first.version {
             let (leader, ours) = (group.members()[0], &first.version);
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "rank {leader} has NCCL {ours}, but rank {rank} has {version}"
-            )));
+            ));
         }
         if let Some(other) = place.as_ref().and_then(|place| places.insert(place, rank)) {
-            return Err(missing(format!(
+            return Err(unsupported!(
                 "ranks {other} and {rank} share a GPU, which NCCL does not allow: use one rank for \
                  each GPU, or the `cuda` back end"
-            )));
+            ));
         }
     }
     let id = first.id.as_deref().and_then(|id| id.try_into().ok());
-    id.ok_or_else(|| Error::new(ErrorKind::Nccl, "rank 0 sent no NCCL id"))
+    id.ok_or_else(|| error!(Nccl, "rank 0 sent no NCCL id"))
 }
