@@ -13,12 +13,13 @@ use starlark::values::Value;
 use starlark::values::list::ListRef;
 
 use crate::Description;
-use crate::condition::{CaseView, Condition};
+use crate::condition::Condition;
+use crate::convert::param_value;
 use crate::declaration::Declaration;
 use crate::files::Files;
 use crate::limits::{Budget, RANK_TICKS_MAX};
 use crate::script::Script;
-use crate::values::{self, GroupValue, Interrupt, SliceValue, param_value};
+use crate::values::{self, CaseView, GroupValue, Interrupt, SliceValue};
 use crate::workers;
 
 /// From this many ranks on, it pays for each thread to compile the script for itself.
@@ -73,9 +74,7 @@ impl Algorithm {
         case: &Case,
         commutative: bool,
     ) -> Result<(Option<String>, Reads), BuildError> {
-        let Description {
-            requires, levels, ..
-        } = self.description();
+        let (requires, levels) = (&self.description().requires, &self.description().levels);
         if requires.is_empty() && levels.is_empty() {
             return Ok((None, Reads::default()));
         }
@@ -132,12 +131,8 @@ impl Algorithm {
         waived: Option<usize>,
         ops_max: Option<usize>,
     ) -> Result<Draft, BuildError> {
-        let Description {
-            name,
-            implements,
-            allows,
-            ..
-        } = self.description();
+        let description = self.description();
+        let (name, implements) = (&description.name, description.implements);
         if implements.even() != case.collective.even() {
             return Err(BuildError::Precondition(format!(
                 "`{name}` implements {implements}, not {}",
@@ -152,14 +147,12 @@ impl Algorithm {
             )));
         }
         let mut case = case.clone();
-        if let (true, Lengths::Equal { granule }) = (admission.divisible, &case.lengths) {
-            case.lengths = Lengths::Equal {
-                granule: if granule.is_multiple_of(case.ranks()) {
-                    *granule
-                } else {
-                    granule.saturating_mul(case.ranks())
-                },
-            };
+        let ranks = case.ranks();
+        if let Lengths::Equal { granule } = &mut case.lengths
+            && admission.divisible
+            && !granule.is_multiple_of(ranks)
+        {
+            *granule = granule.saturating_mul(ranks);
         }
         let mut spec = Spec::new(
             Choice {
@@ -169,7 +162,7 @@ impl Algorithm {
             .to_string(),
         );
         (spec.commutative, spec.allows, spec.reads) =
-            (admission.commutative, *allows, admission.reads);
+            (admission.commutative, description.allows, admission.reads);
         spec.sources = self.script.files.sources();
         spec.ops_max = ops_max;
         build(spec, &case, |rank| self.run(rank, &params))
@@ -177,11 +170,7 @@ impl Algorithm {
 
     /// A value for every parameter.
     pub fn params(&self, choice: &Choice) -> Result<Vec<(String, Param)>, BuildError> {
-        let Description {
-            name: algorithm,
-            params: declared,
-            ..
-        } = self.description();
+        let (algorithm, declared) = (&self.description().name, &self.description().params);
         for (name, value) in &choice.params {
             let Some(parameter) = declared.iter().find(|parameter| parameter.name == *name) else {
                 let known =
@@ -225,9 +214,7 @@ impl Algorithm {
         params: &[(String, Param)],
         waived: Option<usize>,
     ) -> Result<Admission, BuildError> {
-        let Description {
-            requires, levels, ..
-        } = self.description();
+        let (requires, levels) = (&self.description().requires, &self.description().levels);
         let missing = levels
             .iter()
             .find(|level| case.layout.level(level).is_none());

@@ -6,7 +6,7 @@ use starlark::collections::SmallMap;
 use starlark::values::Value;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 
-use crate::declaration::option;
+use crate::convert::option;
 use crate::names;
 
 const KEYS: [&str; 6] = [

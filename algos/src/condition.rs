@@ -6,10 +6,9 @@
 )]
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use allocative::Allocative;
-use quadrille_schedule::{Case, Counts, Layout, Lengths, Param, Placement, Reads};
+use quadrille_schedule::{Counts, Lengths};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{GlobalsBuilder, Methods, MethodsBuilder};
 use starlark::eval::{Arguments, Evaluator};
@@ -17,7 +16,8 @@ use starlark::values::dict::AllocDict;
 use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
-use crate::values::{Interrupt, layout_methods, param_value};
+use crate::convert::param_value;
+use crate::values::{CaseView, Interrupt, layout_methods};
 
 /// A precondition that the language has a name for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ProvidesStaticType, NoSerialize, Allocative)]
@@ -134,58 +134,6 @@ impl<'v> StarlarkValue<'v> for Condition {
             }
             (_, Some(view)) => Ok(Value::new_bool(self.holds(view))),
         }
-    }
-}
-
-/// A case as preconditions see it. It notes what they look at, so that a sweep varies only that.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub(crate) struct CaseView {
-    case: Case,
-    params: Vec<(String, Param)>,
-    read_layout: AtomicBool,
-    read_placement: AtomicBool,
-}
-starlark_simple_value!(CaseView);
-
-impl CaseView {
-    pub fn new(case: &Case, params: Vec<(String, Param)>) -> Self {
-        Self {
-            case: case.clone(),
-            params,
-            read_layout: false.into(),
-            read_placement: false.into(),
-        }
-    }
-
-    pub fn layout(&self) -> &Layout {
-        self.read_layout.store(true, Relaxed);
-        &self.case.layout
-    }
-
-    fn in_place(&self) -> bool {
-        self.read_placement.store(true, Relaxed);
-        self.case.placement == Placement::InPlace
-    }
-
-    pub fn reads(&self) -> Reads {
-        let mut reads = Reads::default();
-        (reads.layout, reads.placement) = (
-            self.read_layout.load(Relaxed),
-            self.read_placement.load(Relaxed),
-        );
-        reads
-    }
-}
-
-impl fmt::Display for CaseView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "<{} on {} ranks>",
-            self.case.collective,
-            self.case.ranks()
-        )
     }
 }
 

@@ -8,6 +8,7 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use quadrille_schedule::text::squeeze;
 use quadrille_schedule::{Allowances, Case, Collective, Param};
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
@@ -21,6 +22,7 @@ use starlark::values::none::NoneType;
 use starlark::values::{UnpackValue, Value};
 
 use crate::condition::Condition;
+use crate::convert::{option, param};
 use crate::{cases, names};
 
 /// What an algorithm or a program says about itself.
@@ -184,21 +186,6 @@ fn declare<'v>(
     Ok(NoneType)
 }
 
-/// The option `name`, which must be what `expected` says.
-pub(crate) fn option<'v, T: UnpackValue<'v>>(
-    options: &SmallMap<&str, Value<'v>>,
-    name: &str,
-    expected: &str,
-) -> anyhow::Result<Option<T>> {
-    let unpack = |&value| {
-        T::unpack_value(value)
-            .ok()
-            .flatten()
-            .ok_or_else(|| anyhow!("`{name}` must be {expected}"))
-    };
-    options.get(&name).map(unpack).transpose()
-}
-
 fn list<'v, T: UnpackValue<'v>>(
     options: &SmallMap<&str, Value<'v>>,
     name: &str,
@@ -238,7 +225,7 @@ fn condition_name(condition: Value) -> anyhow::Result<String> {
 fn allowances(names: &[&str]) -> anyhow::Result<Allowances> {
     let mut allows = Allowances::default();
     for name in names {
-        match names::squeeze(name).as_str() {
+        match squeeze(name).as_str() {
             "writesinput" => allows.writes_input = true,
             "rankdependentorder" => allows.rank_dependent_order = true,
             "needsbuffering" => allows.needs_buffering = true,
@@ -255,7 +242,7 @@ fn one_of(
     name: &str,
     words: &[&str],
 ) -> anyhow::Result<Option<String>> {
-    let word = option(options, name, "a string")?.map(names::squeeze);
+    let word = option(options, name, "a string")?.map(squeeze);
     ensure!(
         word.as_deref().is_none_or(|word| words.contains(&word)),
         "`{name}` must be one of {}",
@@ -278,18 +265,6 @@ fn parameters(declared: SmallMap<&str, Value>) -> anyhow::Result<Vec<Parameter>>
         })
     };
     declared.into_iter().map(parameter).collect()
-}
-
-pub(crate) fn param(value: Value) -> anyhow::Result<Param> {
-    let int = i64::unpack_value(value).ok().flatten().map(Param::Int);
-    let text = value.unpack_str().map(|text| Param::Text(text.to_owned()));
-    let param = int.or(text).or(value.unpack_bool().map(Param::Bool));
-    param.ok_or_else(|| {
-        anyhow!(
-            "a parameter is a 64-bit integer, a bool or a string, not this {}",
-            value.get_type()
-        )
-    })
 }
 
 fn buffer_count(function: Value, description: &Description) -> anyhow::Result<usize> {

@@ -22,6 +22,7 @@ mod algorithm;
 mod allocator;
 mod cases;
 mod condition;
+mod convert;
 mod declaration;
 mod files;
 mod guard;
@@ -30,10 +31,11 @@ mod limits;
 mod loader;
 mod names;
 mod parse;
+mod read;
+mod resolver;
 mod script;
 mod select;
 mod starter;
-mod stored;
 mod values;
 mod workers;
 
@@ -41,8 +43,6 @@ pub use allocator::Allocator;
 pub use declaration::{Cost, Description, Parameter};
 pub use library::Library;
 #[doc(hidden)]
-pub use loader::sought_files;
+pub use read::{is_schedule_file, sought_files};
 pub use select::{Decision, Outcome, Step};
 pub use starter::starter;
-#[doc(hidden)]
-pub use stored::is_schedule_file;

@@ -8,20 +8,19 @@ use quadrille_schedule::{
 };
 
 use crate::algorithm::Algorithm;
-use crate::loader::{self, Loader};
-use crate::names::{self, Address};
+use crate::limits::FILE_BYTES_MAX;
+use crate::read::read;
+use crate::resolver::{Found, Resolver};
 use crate::select::{Selector, auto_collective, describe_auto, draft_auto};
-use crate::stored::{Found, Shelf};
-use crate::{Decision, Description};
+use crate::{Decision, Description, names};
 
 /// Finds algorithms by library name, or by the path of a script or a schedule file, and evaluates them. Cheap to clone.
 ///
 /// A file is read when it is first asked for, and only once: make a new library to see a change.
 #[derive(Clone, Default)]
 pub struct Library {
-    loader: Arc<Loader>,
-    shelf: Arc<Shelf>,
-    pub(crate) selector: Arc<Selector>,
+    resolver: Arc<Resolver>,
+    selector: Arc<Selector>,
     /// An algorithm's name, and the place in its list of a precondition to ignore.
     waived: Option<(String, usize)>,
     ops_max: Option<usize>,
@@ -44,12 +43,12 @@ impl Library {
     /// This library, selecting by the rules file at `path` and then by the built-in rules.
     pub fn with_rules(self, path: impl AsRef<Path>) -> Result<Self, BuildError> {
         let path = path.as_ref();
-        self.with_rules_text(&path.display().to_string(), &loader::read(path)?)
+        self.with_rules_text(&path.display().to_string(), &read(path, FILE_BYTES_MAX)?)
     }
 
     /// As [`with_rules`](Self::with_rules), as if the file at `path` held `text`.
     pub fn with_rules_text(self, path: &str, text: &str) -> Result<Self, BuildError> {
-        let selector = Arc::new(Selector::new(&self, Rules::parse(path, text)?)?);
+        let selector = Arc::new(Selector::new(&self.resolver, Rules::parse(path, text)?)?);
         Ok(Self { selector, ..self })
     }
 
@@ -73,7 +72,8 @@ impl Library {
         commutative: bool,
         nccl: bool,
     ) -> Result<Decision, BuildError> {
-        self.selector.decide(self, case, commutative, nccl)
+        self.selector
+            .decide(&self.resolver, case, commutative, nccl)
     }
 
     /// The names of the embedded algorithms, sorted.
@@ -89,14 +89,14 @@ impl Library {
     /// What the algorithm with this library name or path says about itself.
     pub fn describe(&self, name: &str) -> Result<Description, BuildError> {
         match auto_collective(name) {
-            Some(collective) => describe_auto(self, collective),
-            None => Ok(self.algorithm(name)?.description().clone()),
+            Some(collective) => describe_auto(&self.resolver, self.rules(), collective),
+            None => Ok(self.resolver.algorithm(name)?.description().clone()),
         }
     }
 
     /// Loads `text` as if it were the file at `path`, which from then on names it.
     pub fn define(&self, path: &str, text: &str) -> Result<Description, BuildError> {
-        let script = self.loader.define(path, text)?;
+        let script = self.resolver.loader.define(path, text)?;
         Ok(Algorithm::new(script)?.description().clone())
     }
 
@@ -121,26 +121,10 @@ impl Library {
     /// The schedule file that `name` is the path of, if it is one.
     #[doc(hidden)]
     pub fn schedule_file(&self, name: &str) -> Option<ScheduleFile> {
-        match self.algorithm(name) {
+        match self.resolver.algorithm(name) {
             Ok(Found::Stored(stored)) => Some(stored.file.clone()),
             _ => None,
         }
-    }
-
-    pub(crate) fn algorithm(&self, name: &str) -> Result<Found, BuildError> {
-        let script = match self.loader.defined(name) {
-            Some(script) => script,
-            None => {
-                let address = Address::of_algorithm(name)?;
-                if let Some(stored) = self.shelf.find(&address)? {
-                    return Ok(Found::Stored(stored));
-                }
-                self.loader.load(&address)?
-            }
-        };
-        let algorithm = Algorithm::new(script)?;
-        names::check_form(name, algorithm.description())?;
-        Ok(Found::Script(algorithm))
     }
 }
 
@@ -149,7 +133,7 @@ impl Catalog for Library {
         if let Some(collective) = auto_collective(&choice.name) {
             return draft_auto(collective, choice, case);
         }
-        let algorithm = self.algorithm(&choice.name)?;
+        let algorithm = self.resolver.algorithm(&choice.name)?;
         let waived = self
             .waived
             .as_ref()
@@ -161,7 +145,8 @@ impl Catalog for Library {
         if auto_collective(&choice.name).is_some() {
             return Ok(Reads::default());
         }
-        self.algorithm(&choice.name)?
+        self.resolver
+            .algorithm(&choice.name)?
             .precondition_reads(choice, case)
     }
 

@@ -1,14 +1,14 @@
 //! Reads and caches files, with the modules that they load.
 
-use std::collections::{BTreeSet, HashMap};
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use quadrille_schedule::BuildError;
 
 use crate::limits::{FILE_BYTES_MAX, LOAD_DEPTH_MAX};
 use crate::names::Address;
+use crate::read::read;
 use crate::script::{Script, with_room_to_compile};
 use crate::workers::Refusal;
 
@@ -75,7 +75,9 @@ impl Loader {
         }
         let script = match address {
             Address::Embedded(_, text) => self.compile(address, text, &chain, refusal)?,
-            Address::File(path) => self.compile(address, &read(path)?, &chain, refusal)?,
+            Address::File(path) => {
+                self.compile(address, &read(path, FILE_BYTES_MAX)?, &chain, refusal)?
+            }
         };
         Ok(self.lock().entry(key).or_insert(Arc::new(script)).clone())
     }
@@ -106,39 +108,4 @@ fn key(address: &Address) -> Key {
         Address::Embedded(path, _) => Key::Embedded(path),
         Address::File(path) => Key::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
     }
-}
-
-/// It belongs to the process, because a library that fails to load is lost with its error.
-static SOUGHT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-
-/// The scripts, schedule files and rules files that any library has read or looked for.
-pub fn sought_files() -> BTreeSet<PathBuf> {
-    (SOUGHT.lock().unwrap_or_else(PoisonError::into_inner)).clone()
-}
-
-pub(crate) fn note_sought(path: &Path) {
-    let mut sought = SOUGHT.lock().unwrap_or_else(PoisonError::into_inner);
-    sought.insert(path.to_owned());
-}
-
-pub(crate) fn read(path: &Path) -> Result<String, BuildError> {
-    read_up_to(path, FILE_BYTES_MAX)
-}
-
-pub(crate) fn read_up_to(path: &Path, bytes_max: u64) -> Result<String, BuildError> {
-    note_sought(path);
-    let refuse =
-        |why: String| BuildError::invalid(format!("cannot read `{}`: {why}", path.display()));
-    let too_large = || refuse(format!("it is past the limit of {bytes_max} bytes"));
-    if path.metadata().is_ok_and(|about| about.len() > bytes_max) {
-        return Err(too_large());
-    }
-    // A pipe or a device has no length.
-    let mut bytes = Vec::new();
-    let read =
-        std::fs::File::open(path).and_then(|file| file.take(bytes_max + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| refuse(error.to_string()))? as u64 > bytes_max {
-        return Err(too_large());
-    }
-    String::from_utf8(bytes).map_err(|error| refuse(format!("it is not UTF-8 text ({error})")))
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use include_dir::{Dir, include_dir};
+use quadrille_schedule::text::{closest, squeeze};
 use quadrille_schedule::{BuildError, Collective};
 
-use crate::Description;
+use crate::read::{is_schedule_file, note_sought};
 
 static EMBEDDED: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
 /// The folder of modules that are only for `load`.
@@ -50,7 +51,7 @@ impl Address {
             (Some((path, text)), _) => Ok(Self::Embedded(path, text)),
             (None, beside) => {
                 let path = beside.unwrap_or_else(|| module.into());
-                crate::loader::note_sought(&path);
+                note_sought(&path);
                 let hint = suggestion(stem, stems(|_| true));
                 Err(BuildError::invalid(format!(
                     "there is no file `{}` and no such module in the library{hint}",
@@ -83,7 +84,7 @@ pub(crate) fn as_written_in(file: &Path, collective: Collective, name: &str) -> 
     };
     let path = beside(file, name);
     let is_known = || embedded(&format!("{in_library}.star")).is_some();
-    match is_path(name) || (!is_known() && crate::is_schedule_file(&path)) {
+    match is_path(name) || (!is_known() && is_schedule_file(&path)) {
         true => path.display().to_string(),
         false => in_library,
     }
@@ -136,38 +137,11 @@ pub(crate) fn find_embedded(name: &str) -> Result<(&'static str, &'static str), 
         })
 }
 
-/// Refuses a name such as `gatherv/binomial` when the algorithm is only for the even form.
-pub(crate) fn check_form(name: &str, description: &Description) -> Result<(), BuildError> {
-    let asked = name
-        .split_once('/')
-        .and_then(|(prefix, _)| prefix.parse::<Collective>().ok());
-    match asked {
-        Some(asked)
-            if asked.is_uneven() && !description.implements.is_uneven() && !is_path(name) =>
-        {
-            Err(BuildError::invalid(format!(
-                "`{}` is only for equal parts, so there is no `{name}`",
-                description.name
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// "; did you mean ...?", or nothing if no candidate is close to `name`.
 pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     closest(name, candidates)
         .map(|close| format!("; did you mean `{close}`?"))
         .unwrap_or_default()
-}
-
-fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance =
-        |candidate: &str| strsim::damerau_levenshtein(&squeeze(name), &squeeze(candidate));
-    let best = candidates
-        .into_iter()
-        .min_by_key(|candidate| distance(candidate))?;
-    (distance(best) <= name.len().div_ceil(4)).then_some(best)
 }
 
 fn embedded(path: &str) -> Option<(&'static str, &'static str)> {
@@ -193,8 +167,4 @@ fn stems(wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
 
 fn last_part(stem: &str) -> &str {
     stem.rsplit('/').next().unwrap_or(stem)
-}
-
-pub(crate) fn squeeze(name: &str) -> String {
-    name.to_lowercase().replace(['_', '-', ' '], "")
 }

@@ -21,7 +21,7 @@ const DIALECT: Dialect = Dialect {
 
 /// The text as editors show it: no byte order mark, plain line ends, and spaces for tabs.
 pub(crate) fn normalize(text: &str) -> String {
-    text.trim_start_matches('\u{feff}')
+    quadrille_schedule::text::decode(text.as_bytes())
         .replace("\r\n", "\n")
         .replace('\t', "    ")
 }

@@ -1,9 +1,9 @@
 //! Compiles a file and runs its top level.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use quadrille_schedule::{BuildError, Source};
-use starlark::environment::{FrozenModule, Module};
+use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, LibraryExtension, Module};
 use starlark::eval::ReturnFileLoader;
 use starlark::syntax::AstModule;
 
@@ -13,11 +13,21 @@ use crate::guard::{Insertions, parse_guarded};
 use crate::limits::{Budget, FILE_TICKS_MAX};
 use crate::names::Address;
 use crate::parse;
-use crate::values::GLOBALS;
 use crate::workers::{self, Refusal};
 
 /// A script with larger tables than this is shared rather than copied for each thread.
 const COPIED_BYTES_MAX: usize = 4 << 20;
+
+/// Every name that a file can use without loading it.
+static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {
+    use LibraryExtension::{Filter, Map, Print, SetType, StructType};
+    GlobalsBuilder::extended_by(&[Filter, Map, Print, SetType, StructType])
+        .with(crate::limits::guards)
+        .with(crate::declaration::declarations)
+        .with(crate::condition::conditions)
+        .with(crate::values::functions)
+        .build()
+});
 
 /// A compiled file.
 pub(crate) struct Script {
@@ -58,16 +68,8 @@ impl Script {
 
         let mut loaded = Vec::new();
         for statement in ast.loads() {
-            let script = load(statement.module_id).map_err(|error| match error {
-                BuildError::Invalid {
-                    message,
-                    location: None,
-                } => BuildError::Invalid {
-                    message,
-                    location: files.location(&statement.span),
-                },
-                error => error,
-            })?;
+            let script = load(statement.module_id)
+                .map_err(|error| error.or_at(files.location(&statement.span)))?;
             files.include(&script.files);
             loaded.push((statement.module_id.to_owned(), script));
         }

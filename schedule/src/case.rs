@@ -60,6 +60,15 @@ impl Case {
         }
     }
 
+    /// The same call in another layout.
+    #[doc(hidden)]
+    pub fn with_layout(&self, layout: &Layout) -> Self {
+        Self {
+            layout: layout.clone(),
+            ..self.clone()
+        }
+    }
+
     /// The number of ranks.
     pub fn ranks(&self) -> u32 {
         self.layout.ranks()
@@ -146,11 +155,7 @@ impl Case {
     pub fn locate(&self, rank: Rank, slice: Slice) -> Slice {
         match self.nesting(rank) {
             Some((inner, at)) if self.placement == Placement::InPlace && slice.buffer == inner => {
-                Slice {
-                    buffer: at.buffer,
-                    start: slice.start.after(at.start.block),
-                    end: slice.end.after(at.start.block),
-                }
+                slice.moved_to(at)
             }
             _ => slice,
         }
@@ -163,6 +168,22 @@ impl Case {
         self.placement == Placement::InPlace
             && self.nesting(rank).is_some()
             && self.collective.even() != Collective::Scatter
+    }
+
+    /// The size that algorithms are selected by: the bytes of the larger buffer. It is the same on all
+    /// ranks, so for alltoallv, where a rank knows only its own counts, it is 0.
+    #[doc(hidden)]
+    pub fn selection_bytes(
+        &self,
+        counts: &impl Fn(u64) -> Option<u64>,
+        element_bytes: u64,
+    ) -> Option<u64> {
+        if self.collective == Collective::Alltoallv {
+            return Some(0);
+        }
+        let elements = |buffer| self.shape(self.root, buffer).elements(counts);
+        let larger = elements(Buffer::INPUT)?.max(elements(Buffer::OUTPUT)?);
+        Some(larger.saturating_mul(element_bytes))
     }
 
     /// Says which fields contradict each other.

@@ -44,6 +44,7 @@ pub enum Extent {
     All,
 }
 
+use crate::text::squeeze;
 use Collective::*;
 
 const NAMES: [(Collective, &str); 17] = [
@@ -188,7 +189,6 @@ impl FromStr for Collective {
     type Err = UnknownCollective;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let squeeze = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
         let squeezed = squeeze(text);
         let bare = ["mpi", "nccl"]
             .iter()

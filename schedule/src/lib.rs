@@ -7,8 +7,10 @@ pub mod abort;
 mod build;
 mod case;
 mod catalog;
+mod choice;
 mod collective;
 mod counts;
+mod error;
 mod group;
 mod layout;
 pub mod limits;
@@ -21,37 +23,47 @@ mod observed;
 mod op;
 mod plan;
 mod position;
+mod program;
+mod rank;
 mod rejection;
 mod rules;
 mod schedule;
 mod shape;
 mod size;
 mod source;
+mod spec;
 mod stored;
 pub mod text;
 
-pub use build::{Arguments, BuildError, Comm, RankBuilder, Request, Stop, build};
+pub use build::{Arguments, Comm, RankBuilder, Request, Stop, build};
 pub use case::{Case, Lengths, Placement};
-pub use catalog::{Catalog, Choice, ChoiceKind, Param, Selected, instantiate};
+pub use catalog::{Catalog, Selected};
+pub use choice::{Choice, ChoiceKind, Param};
 pub use collective::{Collective, Extent, UnknownCollective};
 pub use counts::Counts;
-pub use group::{Group, Members, Rank};
+pub use error::BuildError;
+pub use group::Group;
 pub use layout::{Layout, LayoutError, Level};
-pub use link::{Alternative, Callee, Link};
+pub use link::instantiate;
 pub use lower::{LowerError, lower};
 pub use matching::Matching;
-pub use meeting::{Meeting, MeetingId};
+pub use meeting::Meeting;
 pub use observed::Observed;
-pub use op::{Action, Call, ContextId, Expectation, Join, Op, OpRef, Side, SliceId, SpanId};
+pub use op::{
+    Action, Call, ContextId, Expectation, Join, MeetingId, Op, OpRef, Side, SliceId, SpanId,
+};
 pub use plan::{
     Binding, CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer,
     plan,
 };
 pub use position::{Buffer, Fraction, Position, Slice};
+pub use program::Program;
+pub use rank::{Members, Rank};
 pub use rejection::Rejection;
 pub use rules::{Entry, Rule, Rules, Spread};
-pub use schedule::{Allowances, Draft, Program, Reads, Schedule, Spec};
+pub use schedule::{Alternative, Callee, Draft, Link, Schedule};
 pub use shape::{Length, Shape};
 pub use size::Size;
 pub use source::{Location, Site, Source};
+pub use spec::{Allowances, Reads, Spec};
 pub use stored::ScheduleFile;

@@ -8,43 +8,18 @@ use rustc_hash::FxBuildHasher;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, ELEMENT_BYTES};
 use crate::rules::lacks_levels;
 use crate::{
-    BuildError, Call, Case, Catalog, Choice, Collective, Counts, Draft, Extent, Join, Layout,
-    Lengths, Meeting, Placement, Rank, Schedule, Selected, Shape, Slice,
+    Alternative, BuildError, Call, Callee, Case, Catalog, Choice, Collective, Counts, Draft,
+    Extent, Join, Layout, Lengths, Link, Meeting, Placement, Rank, Schedule, Selected, Shape,
+    Slice,
 };
 
-/// What runs at a [`Meeting`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Link {
-    /// No algorithm: it is not a call, or its members do not all make the same call.
-    Nothing,
-    /// The sub-collective at this index of [`Schedule::callees`].
-    Callee(u32),
-    /// No algorithm can serve the call, for this reason.
-    Refused(Arc<str>),
-}
-
-/// A distinct sub-collective: checked once, however many groups call it.
-#[derive(Clone, Debug)]
-pub struct Callee {
-    /// Its algorithms by rising size, the first from 0 bytes.
-    pub alternatives: Vec<Alternative>,
-    pub(crate) reads_layout: bool,
-}
-
-/// The algorithm that serves a sub-collective from some size on.
-#[derive(Clone, Debug)]
-pub struct Alternative {
-    /// The smallest call that it serves.
-    pub bytes_min: u64,
-    /// Its schedule, whose ranks are those of the calling group.
-    pub schedule: Schedule,
-}
-
-impl Callee {
-    /// The call that all its alternatives serve.
-    pub fn case(&self) -> &Case {
-        self.alternatives[0].schedule.case()
-    }
+/// The schedule of the chosen algorithm for `case`, sub-collectives included.
+pub fn instantiate(
+    catalog: &dyn Catalog,
+    choice: &Choice,
+    case: &Case,
+) -> Result<Schedule, BuildError> {
+    catalog.draft(choice, case)?.link(catalog)
 }
 
 impl Draft {
@@ -136,14 +111,7 @@ impl Linker<'_> {
                     Link::Callee(index)
                 }
                 Err(BuildError::Precondition(why)) => Link::Refused(why.into()),
-                Err(BuildError::Invalid {
-                    message,
-                    location: None,
-                }) => {
-                    let location = caller.location(meeting.attendees[0].1);
-                    return Err(BuildError::Invalid { message, location });
-                }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.or_at(caller.location(meeting.attendees[0].1))),
             };
             links.push(link.clone());
             known.insert(demand, link);
@@ -289,13 +257,8 @@ fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
     let calls = caller.calls(meeting)?;
     let first = calls[0];
     let alike = |call: &&Call| {
-        (call.collective, call.root, &call.algorithm, call.average)
-            == (
-                first.collective,
-                first.root,
-                &first.algorithm,
-                first.average,
-            )
+        (call.collective, call.root, call.average) == (first.collective, first.root, first.average)
+            && call.algorithm == first.algorithm
     };
     let mut placements = (0..)
         .zip(&calls)

@@ -113,19 +113,12 @@ impl<'a> Lowering<'a> {
         let mut ops = (0..source.program(rank).ops.len() as u32).map(|index| OpRef { rank, index });
         if ops.any(|at| source.writes_input(at)) {
             let shape = source.case().shape(rank, Buffer::INPUT);
-            let (from, copy) = (
-                self.tables.slice(shape.whole(Buffer::INPUT)),
-                self.new_scratch(rank, shape),
-            );
-            let op = Op {
-                action: Action::Copy {
-                    from,
-                    into: self.tables.slice(copy),
-                },
-                span: self.tables.site(Site::Nowhere),
-            };
+            let from = self.tables.slice(shape.whole(Buffer::INPUT));
+            let copy = self.new_scratch(rank, shape);
+            let (into, span) = (self.tables.slice(copy), self.tables.site(Site::Nowhere));
+            self.emit(rank, Action::Copy { from, into }, span);
             let state = &mut self.ranks[rank.index()];
-            state.ops.push(op);
+
             state.input_copy = Some(copy.buffer);
             let output = source
                 .case()
@@ -213,23 +206,12 @@ impl<'a> Lowering<'a> {
         } else {
             context
         };
-        let (message, sending) = match self.source.op(at).action {
-            Action::Send { .. } => (
-                Message {
-                    context,
-                    send: at,
-                    recv: other,
-                },
-                true,
-            ),
-            _ => (
-                Message {
-                    context,
-                    send: other,
-                    recv: at,
-                },
-                false,
-            ),
+        let sending = matches!(self.source.op(at).action, Action::Send { .. });
+        let (send, recv) = if sending { (at, other) } else { (other, at) };
+        let message = Message {
+            context,
+            send,
+            recv,
         };
         if let Some(staged) = self.staged.remove(&at) {
             self.deliver_locally(at, staged);
@@ -271,14 +253,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn emit_message(
-        &mut self,
-        Message {
-            context,
-            send,
-            recv,
-        }: Message,
-    ) {
+    fn emit_message(&mut self, message: Message) {
+        let (context, send, recv) = (message.context, message.send, message.recv);
         let (sending, receiving) = (self.source.op(send), self.source.op(recv));
         let (
             Action::Send { mut data, .. },
@@ -341,30 +317,22 @@ impl<'a> Lowering<'a> {
     }
 
     /// Finishes the receive `at` from a message that is already on its rank.
-    fn deliver_locally(&mut self, at: OpRef, message: SliceId) {
+    fn deliver_locally(&mut self, at: OpRef, from: SliceId) {
         let op = self.source.op(at);
         self.set(at, Status::Done);
-        match op.action {
-            Action::Recv {
-                into,
-                with,
-                incoming: Some(side),
-                ..
-            } if message != SliceId::EMPTY => {
-                let (left, right) = side.arrange(message, with);
-                self.emit(at.rank, Action::Reduce { left, right, into }, op.span);
-            }
-            Action::Recv { into, .. } if message != SliceId::EMPTY => {
-                self.emit(
-                    at.rank,
-                    Action::Copy {
-                        from: message,
-                        into,
-                    },
-                    op.span,
-                );
-            }
-            _ => {}
+        if let Action::Recv {
+            into,
+            with,
+            incoming,
+            ..
+        } = op.action
+            && from != SliceId::EMPTY
+        {
+            let action = match incoming.map(|side| side.arrange(from, with)) {
+                Some((left, right)) => Action::Reduce { left, right, into },
+                None => Action::Copy { from, into },
+            };
+            self.emit(at.rank, action, op.span);
         }
     }
 
@@ -438,22 +406,14 @@ impl<'a> Lowering<'a> {
         if !self.ranks.iter().zip(source.programs()).all(finished) {
             return Err(LowerError(source.spec().name.clone()));
         }
-        let split_state = |RankState {
-                               ops,
-                               scratch,
-                               joins,
-                               meetings,
-                               ..
-                           }| {
-            (
-                Program {
-                    ops: ops.into(),
-                    scratch: scratch.into(),
-                    joins: joins.into(),
-                    ..Program::default()
-                },
-                meetings,
-            )
+        let split_state = |state: RankState| {
+            let program = Program {
+                ops: state.ops.into(),
+                scratch: state.scratch.into(),
+                joins: state.joins.into(),
+                ..Program::default()
+            };
+            (program, state.meetings)
         };
         let (programs, old_meetings): (Vec<_>, Vec<_>) =
             self.ranks.into_iter().map(split_state).unzip();
@@ -493,11 +453,7 @@ impl RankState {
         match (slice.buffer, self.input_copy, self.output_copy) {
             _ if slice.is_empty() => slice,
             (Buffer::INPUT, Some(buffer), _) => Slice { buffer, ..slice },
-            (Buffer::OUTPUT, _, Some(copy)) => Slice {
-                buffer: copy.buffer,
-                start: slice.start.after(copy.start.block),
-                end: slice.end.after(copy.start.block),
-            },
+            (Buffer::OUTPUT, _, Some(copy)) => slice.moved_to(copy),
             _ => slice,
         }
     }

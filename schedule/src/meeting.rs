@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Action, Group, OpRef, Program, Rank};
+use crate::{Action, Group, MeetingId, OpRef, Program, Rank};
 
 /// One call, split or creation of a group, as all its members see it.
 #[derive(Clone, Debug)]
@@ -11,17 +11,6 @@ pub struct Meeting {
     pub group: Group,
     /// The operations of those that do, with their ranks in the group, in the group's order.
     pub attendees: Vec<(u32, OpRef)>,
-}
-
-/// Names a [`Meeting`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MeetingId(pub u32);
-
-impl MeetingId {
-    /// The place in the schedule's list.
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
 }
 
 impl Meeting {

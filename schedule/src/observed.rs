@@ -65,13 +65,10 @@ fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program
                 peer,
                 data: SliceId::EMPTY,
             },
-            Observed::Recv { group, peer } => Action::Recv {
-                context: tables.context(&groups[group as usize]),
-                peer,
-                into: SliceId::EMPTY,
-                with: SliceId::EMPTY,
-                incoming: None,
-            },
+            Observed::Recv { group, peer } => {
+                let context = tables.context(&groups[group as usize]);
+                Action::plain_recv(context, peer, SliceId::EMPTY)
+            }
             Observed::Wait { first, count } => Action::Wait { first, count },
             Observed::Halt => Action::After(None),
         };

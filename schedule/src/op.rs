@@ -64,6 +64,17 @@ pub enum Action {
 }
 
 impl Action {
+    /// A receive that reduces nothing.
+    pub(crate) fn plain_recv(context: ContextId, peer: Rank, into: SliceId) -> Self {
+        Self::Recv {
+            context,
+            peer,
+            into,
+            with: SliceId::EMPTY,
+            incoming: None,
+        }
+    }
+
     /// Whether a `Wait` must name it.
     pub fn is_request(self) -> bool {
         matches!(self, Self::Send { .. } | Self::Recv { .. } | Self::Join(_))
@@ -166,11 +177,19 @@ pub struct OpRef {
     pub index: u32,
 }
 
+impl OpRef {
+    /// Operation `index` of `rank`.
+    #[inline]
+    pub fn new(rank: Rank, index: u32) -> Self {
+        Self { rank, index }
+    }
+}
+
 macro_rules! table_index {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($visibility:vis);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub(crate) u32);
+        pub struct $name($visibility u32);
 
         impl $name {
             /// The place in the schedule's table.
@@ -183,11 +202,13 @@ macro_rules! table_index {
 
 table_index! {
     /// Names a [`Slice`] of whichever rank uses it.
-    SliceId;
+    SliceId(pub(crate));
     /// Names a [`Site`](crate::Site).
-    SpanId;
+    SpanId(pub(crate));
     /// Names a [`Group`] that has message queues of its own.
-    ContextId;
+    ContextId(pub(crate));
+    /// Names a [`Meeting`](crate::Meeting).
+    MeetingId(pub);
 }
 
 impl SliceId {

@@ -100,6 +100,15 @@ impl Slice {
         }
     }
 
+    /// The same slice, if its buffer lay at the start of `at`.
+    pub(crate) fn moved_to(self, at: Self) -> Self {
+        Self {
+            buffer: at.buffer,
+            start: self.start.after(at.start.block),
+            end: self.end.after(at.start.block),
+        }
+    }
+
     /// Chunk `index` of `count`.
     pub fn chunk(self, count: u32, index: u32) -> Option<Self> {
         self.chunks(count, index..index.checked_add(1)?)

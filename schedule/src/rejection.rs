@@ -1,5 +1,7 @@
 //! Calls whose arguments are wrong on their face.
 
+use std::ops::Range;
+
 use crate::{Collective, Members};
 
 /// Why a rank's call was invalid. The builder records it in place of the operation, so every
@@ -39,4 +41,16 @@ pub enum Rejection {
     DuplicateMember { rank: i64 },
     /// A group's members are not those that were `intended`.
     UnintendedGroup { intended: Members, actual: Members },
+}
+
+impl Rejection {
+    /// A [`Range`](Self::Range).
+    pub fn range(Range { start, end }: Range<i64>, len: u64, unit: &'static str) -> Self {
+        Self::Range {
+            start,
+            end,
+            len,
+            unit,
+        }
+    }
 }

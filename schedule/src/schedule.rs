@@ -1,14 +1,13 @@
 //! The schedule itself.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::meeting::Meetings;
 use crate::{
-    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Layout, Lengths,
-    Link, Location, Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape,
-    Site, Slice, SliceId, Source,
+    Action, Buffer, Case, Collective, ContextId, Group, Join, Layout, Lengths, Location, Matching,
+    Meeting, MeetingId, Op, OpRef, Placement, Program, Rank, Reads, Shape, Site, Slice, SliceId,
+    Spec,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -25,75 +24,38 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 pub struct Draft(pub(crate) Schedule);
 
-/// What an algorithm says about itself.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Spec {
-    /// What it is called in reports.
-    pub name: String,
-    /// Whether it is only for commutative operators.
-    pub commutative: bool,
-    /// The faults that it has on purpose.
-    pub allows: Allowances,
-    /// The texts that its [`Site`]s point into.
-    #[doc(hidden)]
-    pub sources: Vec<Arc<Source>>,
-    /// What its preconditions looked at. The builder adds what the ranks look at.
-    #[doc(hidden)]
-    pub reads: Reads,
-    /// For an imported file, the messages that each of its connections can hold.
-    #[doc(hidden)]
-    pub queue_depth: Option<u32>,
-    /// A lower limit than the usual on the operations of all ranks together.
-    #[doc(hidden)]
-    pub ops_max: Option<usize>,
+/// What runs at a [`Meeting`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// No algorithm: it is not a call, or its members do not all make the same call.
+    Nothing,
+    /// The sub-collective at this index of [`Schedule::callees`].
+    Callee(u32),
+    /// No algorithm can serve the call, for this reason.
+    Refused(Arc<str>),
 }
 
-impl Spec {
-    /// Whether it comes from another tool's file, whose author had no way to declare allowances.
-    #[doc(hidden)]
-    pub fn is_imported(&self) -> bool {
-        self.queue_depth.is_some()
-    }
-
-    /// An algorithm for every operator, with no allowances.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            ..Self::default()
-        }
-    }
+/// A distinct sub-collective: checked once, however many groups call it.
+#[derive(Clone, Debug)]
+pub struct Callee {
+    /// Its algorithms by rising size, the first from 0 bytes.
+    pub alternatives: Vec<Alternative>,
+    pub(crate) reads_layout: bool,
 }
 
-/// Faults that an algorithm declares. The executor makes the first and last harmless.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Allowances {
-    /// It uses the caller's input as working space.
-    pub writes_input: bool,
-    /// Ranks may round their results differently.
-    pub rank_dependent_order: bool,
-    /// Some sends must finish before their receives are posted.
-    pub needs_buffering: bool,
+/// The algorithm that serves a sub-collective from some size on.
+#[derive(Clone, Debug)]
+pub struct Alternative {
+    /// The smallest call that it serves.
+    pub bytes_min: u64,
+    /// Its schedule, whose ranks are those of the calling group.
+    pub schedule: Schedule,
 }
 
-/// The parts of a [`Case`] that an algorithm looked at. Cases that differ elsewhere give the same operations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Reads {
-    /// Which ranks share a node or another unit.
-    pub layout: bool,
-    /// Whether the call is in place.
-    pub placement: bool,
-}
-
-impl Reads {
-    /// What either read.
-    pub fn union(self, other: Self) -> Self {
-        Self {
-            layout: self.layout || other.layout,
-            placement: self.placement || other.placement,
-        }
+impl Callee {
+    /// The call that all its alternatives serve.
+    pub fn case(&self) -> &Case {
+        self.alternatives[0].schedule.case()
     }
 }
 
@@ -108,76 +70,6 @@ pub(crate) struct Body {
     pub contexts: Vec<Group>,
     pub meetings: Meetings,
     pub matching: OnceLock<Matching>,
-}
-
-/// What one rank does.
-#[derive(Clone, Debug, Default)]
-pub struct Program {
-    pub(crate) ops: Box<[Op]>,
-    /// Where each lane after the first starts.
-    pub(crate) lane_starts: Box<[u32]>,
-    /// Each scratch buffer's place in the table of shapes.
-    pub(crate) scratch: Box<[u32]>,
-    pub(crate) joins: Box<[Join]>,
-    pub(crate) expectations: Box<[Expectation]>,
-    pub(crate) rejection: Option<Box<Rejection>>,
-    pub(crate) cut_short: bool,
-}
-
-impl Program {
-    /// The operations of all lanes, lane after lane.
-    pub fn ops(&self) -> &[Op] {
-        &self.ops
-    }
-
-    /// The number of lanes: sequences that run side by side. Only imported files have several, and
-    /// there each request is awaited by the next operation.
-    pub fn lane_count(&self) -> usize {
-        self.lane_starts.len() + 1
-    }
-
-    /// The operations of one lane.
-    pub fn lane(&self, lane: usize) -> Range<u32> {
-        let start = lane
-            .checked_sub(1)
-            .map_or(0, |previous| self.lane_starts[previous]);
-        start
-            ..self
-                .lane_starts
-                .get(lane)
-                .copied()
-                .unwrap_or(self.ops.len() as u32)
-    }
-
-    /// The lane of an operation.
-    pub fn lane_of(&self, index: u32) -> usize {
-        self.lane_starts.partition_point(|&start| start <= index)
-    }
-
-    /// Input, output and each scratch buffer.
-    pub fn buffers(&self) -> impl ExactSizeIterator<Item = Buffer> + use<> {
-        (0..self.scratch.len() as u32 + 2).map(Buffer)
-    }
-
-    /// What [`Action::Join`] refers to.
-    pub fn joins(&self) -> &[Join] {
-        &self.joins
-    }
-
-    /// What [`Action::Expect`] refers to.
-    pub fn expectations(&self) -> &[Expectation] {
-        &self.expectations
-    }
-
-    /// Whether it ends at a split that can never finish, so that what would follow is unknown.
-    pub fn is_cut_short(&self) -> bool {
-        self.cut_short
-    }
-
-    /// What is wrong with the last operation, if that is [`Action::Reject`].
-    pub fn rejection(&self) -> Option<&Rejection> {
-        self.rejection.as_deref()
-    }
 }
 
 impl Schedule {
@@ -295,10 +187,31 @@ impl Schedule {
         self.body.matching.get_or_init(|| matching)
     }
 
+    /// The other end of a send or a receive.
+    #[doc(hidden)]
+    #[inline]
+    pub fn other_end(&self, at: OpRef) -> Option<OpRef> {
+        let (Action::Send { peer, .. } | Action::Recv { peer, .. }) = self.op(at).action else {
+            return None;
+        };
+        Some(OpRef::new(peer, self.matching().partner(at)?))
+    }
+
     /// Every call, split and creation of a group, with the operations that take part in it.
     #[doc(hidden)]
     pub fn meetings(&self) -> &[Meeting] {
         &self.body.meetings.all
+    }
+
+    /// The colour, key and rank of each participant in a split, sorted by colour and key.
+    pub(crate) fn split_arguments(&self, meeting: &Meeting) -> Vec<(Option<i32>, i32, Rank)> {
+        let arguments = |&(_, at): &(u32, _)| match self.join(at) {
+            Some(&Join::Split { color, key, .. }) => Some((color, key, at.rank)),
+            _ => None,
+        };
+        let mut all: Vec<_> = meeting.attendees.iter().filter_map(arguments).collect();
+        all.sort_by_key(|&(color, key, _)| (color, key));
+        all
     }
 
     /// The meeting that a rank's join number `join` belongs to, and the rank's place in the group.
@@ -337,57 +250,10 @@ impl Schedule {
         &self.callees
     }
 
-    /// Whether both were made from one evaluation, so that only their placements can differ.
-    #[doc(hidden)]
-    pub fn shares_operations_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.body, &other.body)
-    }
-}
-
-impl Draft {
-    /// The call that this draft is for.
-    pub fn case(&self) -> &Case {
-        &self.0.case
-    }
-
-    /// The same operations in another layout of as many ranks, if nothing in them can depend on it.
-    #[doc(hidden)]
-    pub fn relocated(&self, layout: &Layout) -> Option<Self> {
-        let reusable = !self.0.spec().reads.layout
-            && self.0.meetings().is_empty()
-            && layout.ranks() == self.case().ranks();
-        reusable.then(|| {
-            Self(Schedule {
-                case: Case {
-                    layout: layout.clone(),
-                    ..self.0.case.clone()
-                },
-                ..self.0.clone()
-            })
-        })
-    }
-
-    /// The same operations under another placement, unless the algorithm looked at its placement.
-    pub fn placed(&self, placement: Placement) -> Option<Self> {
-        let case = Case {
-            placement,
-            ..self.0.case.clone()
-        };
-        let reusable = !self.0.spec().reads.placement && case.validate().is_ok();
-        reusable.then(|| {
-            Self(Schedule {
-                case,
-                ..self.0.clone()
-            })
-        })
-    }
-}
-
-impl Schedule {
     /// The slices that an operation reads and those that it writes, as named, padded with empty ones.
     #[doc(hidden)]
     pub fn accesses(&self, at: OpRef) -> ([Slice; 2], [Slice; 2]) {
-        let (none, slice) = (Slice::EMPTY, |id| self.slice(id));
+        let (none, slice, program) = (Slice::EMPTY, |id| self.slice(id), self.program(at.rank));
         match self.op(at).action {
             Action::Send { data, .. } => ([slice(data), none], [none; 2]),
             Action::Recv { into, with, .. } => ([slice(with), none], [slice(into), none]),
@@ -395,14 +261,8 @@ impl Schedule {
             Action::Reduce { left, right, into } => {
                 ([slice(left), slice(right)], [slice(into), none])
             }
-            Action::Expect(index) => (
-                [
-                    self.program(at.rank).expectations[index as usize].data,
-                    none,
-                ],
-                [none; 2],
-            ),
-            Action::Join(index) => match &self.program(at.rank).joins[index as usize] {
+            Action::Expect(index) => ([program.expectations[index as usize].data, none], [none; 2]),
+            Action::Join(index) => match &program.joins[index as usize] {
                 Join::Call(call) => {
                     // In place, a reduce-scatter uses all of its input as working space.
                     let clobbers = call.collective == Collective::ReduceScatter
@@ -445,5 +305,44 @@ impl Schedule {
         let written = self.accesses(at).1;
         let mut inputs = written.iter().filter(|slice| slice.buffer == Buffer::INPUT);
         !case.input_is_writable(rank) && inputs.any(is_protected)
+    }
+
+    /// Whether both were made from one evaluation, so that only their placements can differ.
+    #[doc(hidden)]
+    pub fn shares_operations_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body)
+    }
+}
+
+impl Draft {
+    /// The call that this draft is for.
+    pub fn case(&self) -> &Case {
+        &self.0.case
+    }
+
+    /// The same operations in another layout of as many ranks, if nothing in them can depend on it.
+    #[doc(hidden)]
+    pub fn relocated(&self, layout: &Layout) -> Option<Self> {
+        let reusable = !self.0.spec().reads.layout
+            && self.0.meetings().is_empty()
+            && layout.ranks() == self.case().ranks();
+        reusable.then(|| self.in_case(self.case().with_layout(layout)))
+    }
+
+    /// The same operations under another placement, unless the algorithm looked at its placement.
+    pub fn placed(&self, placement: Placement) -> Option<Self> {
+        let case = Case {
+            placement,
+            ..self.0.case.clone()
+        };
+        let reusable = !self.0.spec().reads.placement && case.validate().is_ok();
+        reusable.then(|| self.in_case(case))
+    }
+
+    fn in_case(&self, case: Case) -> Self {
+        Self(Schedule {
+            case,
+            ..self.0.clone()
+        })
     }
 }

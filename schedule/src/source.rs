@@ -40,6 +40,14 @@ pub enum Location {
     Rust(&'static std::panic::Location<'static>),
 }
 
+impl Source {
+    /// A file's `text`, without the byte order mark that a caller may have left in it.
+    pub(crate) fn new(name: &str, text: &str) -> Arc<Self> {
+        let (name, text) = (name.to_owned(), crate::text::decode(text.as_bytes()).into());
+        Arc::new(Self { name, text })
+    }
+}
+
 impl Site {
     /// The place itself, given the sources that the site's number refers to.
     pub fn resolve(self, sources: &[Arc<Source>]) -> Option<Location> {

@@ -37,3 +37,15 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
+
+/// `name` in lower case and without separators, so that its usual spellings are equal.
+pub fn squeeze(name: &str) -> String {
+    name.to_lowercase().replace(['_', '-', ' '], "")
+}
+
+/// The candidate that `name` is most likely a misspelling of, if any is close.
+pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |other: &str| strsim::damerau_levenshtein(&squeeze(name), &squeeze(other));
+    let best = candidates.into_iter().min_by_key(|other| distance(other))?;
+    (distance(best) <= name.len().div_ceil(4)).then_some(best)
+}

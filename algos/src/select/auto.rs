@@ -3,13 +3,15 @@
 use std::ops::RangeInclusive;
 
 use itertools::Itertools;
+use quadrille_schedule::text::squeeze;
 use quadrille_schedule::{
     Allowances, Arguments, BuildError, Case, Choice, Collective, Comm, Draft, Layout, Param, Rule,
-    Site, Spec, build,
+    Rules, Site, Spec, build,
 };
 
-use super::{choices, resolve};
-use crate::{Description, Library, Parameter, names};
+use super::selector::{choices, resolve};
+use crate::resolver::Resolver;
+use crate::{Description, Parameter};
 
 const OPERATOR: &str = "commutative";
 /// A ring on more ranks than this takes too long to check unasked.
@@ -19,22 +21,23 @@ const USUAL_RANKS_PER_NODE: u64 = 8;
 /// The collective of a name such as `allreduce/auto`.
 pub(crate) fn auto_collective(name: &str) -> Option<Collective> {
     let (prefix, algorithm) = name.split_once('/')?;
-    let collective = (names::squeeze(algorithm) == "auto").then(|| prefix.parse().ok())??;
+    let collective = (squeeze(algorithm) == "auto").then(|| prefix.parse().ok())??;
     (collective != Collective::Custom).then_some(collective)
 }
 
 pub(crate) fn describe_auto(
-    library: &Library,
+    resolver: &Resolver,
+    own: &Rules,
     collective: Collective,
 ) -> Result<Description, BuildError> {
-    let (own, implements) = (library.selector.own(), collective.uneven());
+    let implements = collective.uneven();
     let (mut levels, mut cases) = (own.levels.clone(), Vec::new());
     for rule in &own.rules {
         let Some(&form) = rule.collectives.iter().find(|it| it.uneven() == implements) else {
             continue;
         };
         for written in choices(rule) {
-            let (_, algorithm) = resolve(library, rule, form, written)?;
+            let (_, algorithm) = resolve(resolver, rule, form, written)?;
             levels.extend(algorithm.description().levels.iter().cloned());
             cases.extend(algorithm.description().cases.iter().cloned());
         }
@@ -46,7 +49,7 @@ pub(crate) fn describe_auto(
     });
 
     Ok(Description {
-        name: format!("{}/auto", collective.even()),
+        name: Choice::auto(collective.even()).name,
         summary: "Whichever algorithm the selection rules give.".to_owned(),
         implements,
         requires: Vec::new(),

@@ -8,8 +8,8 @@ use quadrille_schedule::{
 };
 use rangemap::RangeInclusiveSet;
 
-use super::{Selector, at, has_form, nccl_has, resolve};
-use crate::Library;
+use super::selector::{Selector, has_form, nccl_has, resolve};
+use crate::resolver::Resolver;
 
 const ELEMENT_BYTES_MAX: u64 = 8;
 
@@ -73,13 +73,13 @@ impl Selector {
     /// With `nccl`, NCCL's own collectives are at hand.
     pub fn decide(
         &self,
-        library: &Library,
+        resolver: &Resolver,
         case: &Case,
         commutative: bool,
         nccl: bool,
     ) -> Result<Decision, BuildError> {
         let mut walk = Walk {
-            library,
+            resolver,
             case,
             commutative,
             nccl,
@@ -95,7 +95,9 @@ impl Selector {
             if !undecided.overlaps(&rule.bytes) || !walk.fits(rule) {
                 continue;
             }
-            let end = walk.apply(rule).map_err(|error| at(rule, error))?;
+            let end = walk
+                .apply(rule)
+                .map_err(|error| error.or_at(Some(rule.location.clone())))?;
             if let (Some(reached), End::Chosen(_) | End::Refused) = (self.reached.get(index), &end)
             {
                 reached.store(true, Relaxed);
@@ -128,7 +130,7 @@ fn possible_bytes(case: &Case) -> RangeInclusive<u64> {
 }
 
 struct Walk<'a> {
-    library: &'a Library,
+    resolver: &'a Resolver,
     case: &'a Case,
     commutative: bool,
     nccl: bool,
@@ -161,14 +163,14 @@ impl Walk<'_> {
                 Entry::Algorithm(written) => written,
                 Entry::Next => return Ok(End::Next),
                 Entry::Nccl if self.nccl && nccl_has(collective) => {
-                    return Ok(End::Chosen(Choice::named(format!("{collective}/nccl"))));
+                    return Ok(End::Chosen(Choice::nccl(collective)));
                 }
                 Entry::Nccl => {
                     self.pass(rule, "NCCL's own collective is not at hand".to_owned());
                     continue;
                 }
             };
-            let (choice, algorithm) = resolve(self.library, rule, collective, written)?;
+            let (choice, algorithm) = resolve(self.resolver, rule, collective, written)?;
             if !has_form(&algorithm, collective) {
                 self.pass(rule, format!("`{choice}` is only for equal parts"));
                 continue;

@@ -18,10 +18,9 @@ use starlark::eval::Evaluator;
 use starlark::starlark_simple_value;
 use starlark::values::{NoSerialize, StarlarkValue, Value, starlark_value};
 
-use super::integer;
 use super::messages::Mode;
 use super::slice::slice;
-use crate::declaration::{option, param};
+use crate::convert::{integer, option, param};
 use crate::names;
 
 /// A group's method for one collective.

@@ -12,15 +12,15 @@ use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 
 use super::current::record;
-use super::members;
 use super::messages::RequestValue;
 use super::slice::slice;
+use crate::convert::members;
 
 /// How deep `wait` looks into lists. A list can hold itself.
 const REQUEST_NESTING_MAX: u32 = 4;
 
 #[starlark_module]
-pub(super) fn functions(builder: &mut GlobalsBuilder) {
+pub(crate) fn functions(builder: &mut GlobalsBuilder) {
     fn wait<'v>(
         arguments: &Arguments<'v, '_>,
         eval: &mut Evaluator<'v, '_, '_>,

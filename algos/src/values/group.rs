@@ -1,5 +1,4 @@
 //! Groups of ranks: `comm`, and those made from it.
-
 #![allow(
     unsafe_code,
     reason = "only in Starlark's derive of `ProvidesStaticType`"
@@ -8,28 +7,21 @@
 use std::fmt;
 
 use allocative::Allocative;
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use quadrille_schedule::{Comm, Members, RankBuilder, Rejection, Stop};
 use starlark::any::ProvidesStaticType;
-use starlark::collections::SmallMap;
-use starlark::environment::{Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
-use starlark::values::none::NoneType;
-use starlark::values::structs::AllocStruct;
-use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
-use starlark::{starlark_module, starlark_simple_value};
+use starlark::starlark_simple_value;
+use starlark::values::NoSerialize;
 
-use super::calls::Call;
 use super::current::{ask, record, reject};
-use super::slice::{SliceValue, slices};
-use super::{integer, layout_methods, members, messages, wide_integer};
 
 #[derive(Clone, Copy, Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
 pub(crate) struct GroupValue {
     pub(super) comm: Comm,
     /// `None` unless this rank is a member.
-    place: Option<u32>,
+    pub(super) place: Option<u32>,
     /// `None` for a null group.
     size: Option<u32>,
 }
@@ -48,7 +40,7 @@ impl GroupValue {
         }
     }
 
-    fn make(
+    pub(super) fn make(
         eval: &Evaluator,
         maker: impl FnOnce(&mut RankBuilder<'_>) -> Result<Comm, Stop>,
     ) -> anyhow::Result<Self> {
@@ -68,12 +60,12 @@ impl GroupValue {
         self.size.ok_or_else(|| reject(Rejection::NullGroup))
     }
 
-    fn members(&self) -> anyhow::Result<Members> {
+    pub(super) fn members(&self) -> anyhow::Result<Members> {
         ask(|rank| Ok(rank.members(self.comm).cloned()))?
             .ok_or_else(|| reject(Rejection::NullGroup))
     }
 
-    fn expect_world(&self, attribute: &str) -> anyhow::Result<()> {
+    pub(super) fn expect_world(&self, attribute: &str) -> anyhow::Result<()> {
         ensure!(
             self.comm == Comm::WORLD,
             "only the group that the function is given has `{attribute}`"
@@ -90,207 +82,4 @@ impl fmt::Display for GroupValue {
             _ => write!(f, "<null group>"),
         }
     }
-}
-
-starlark::methods_static!(
-    GROUP_METHODS = |builder| {
-        group_attributes(builder);
-        group_makers(builder);
-        layout_methods(builder);
-        messages::message_methods(builder);
-    }
-);
-
-#[starlark_value(type = "group")]
-impl<'v> StarlarkValue<'v> for GroupValue {
-    fn get_methods() -> Option<&'static Methods> {
-        Some(GROUP_METHODS.methods())
-    }
-
-    fn to_bool(&self) -> bool {
-        self.place.is_some()
-    }
-
-    fn get_attr(&self, attribute: &str, heap: Heap<'v>) -> Option<Value<'v>> {
-        Call::named(self.comm, attribute).map(|call| heap.alloc(call))
-    }
-
-    fn dir_attr(&self) -> Vec<String> {
-        Call::names()
-    }
-}
-
-#[starlark_module]
-fn group_attributes(builder: &mut MethodsBuilder) {
-    #[starlark(attribute)]
-    fn rank(this: &GroupValue) -> anyhow::Result<u32> {
-        this.place()
-    }
-
-    #[starlark(attribute)]
-    fn size(this: &GroupValue) -> anyhow::Result<u32> {
-        this.size()
-    }
-
-    #[starlark(attribute)]
-    fn members(this: &GroupValue) -> anyhow::Result<Vec<u32>> {
-        Ok(this.members()?.iter().map(|rank| rank.0).collect())
-    }
-
-    #[starlark(attribute)]
-    fn root(this: &GroupValue) -> anyhow::Result<u32> {
-        this.expect_world("root")?;
-        ask(|rank| Ok(rank.root().0))
-    }
-
-    #[starlark(attribute)]
-    fn in_place(this: &GroupValue) -> anyhow::Result<bool> {
-        this.expect_world("in_place")?;
-        ask(|rank| Ok(rank.in_place()))
-    }
-
-    fn scratch<'v>(
-        #[starlark(this)] _this: &GroupValue,
-        like: Option<Value<'v>>,
-        #[starlark(require = named)] blocks: Option<Value<'v>>,
-        #[starlark(require = named)] count: Option<Value<'v>>,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> starlark::Result<SliceValue> {
-        let scratch = match (like, blocks, count) {
-            (Some(like), None, None) => {
-                slices(like).and_then(|like| record(eval, |rank| rank.scratch_like(&like)))
-            }
-            (None, Some(blocks), None) => {
-                let ranks = members(blocks, eval.heap())?;
-                record(eval, |rank| rank.scratch_for(&ranks))
-            }
-            (None, None, Some(count)) => integer(count, "`count`")
-                .and_then(|count| record(eval, |rank| rank.scratch_elements(count))),
-            _ => Err(anyhow::anyhow!(
-                "`scratch` takes one of `like`, `blocks` and `count`"
-            )),
-        };
-        Ok(SliceValue(scratch?))
-    }
-
-    fn expect_members<'v>(
-        this: &GroupValue,
-        ranks: Value<'v>,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> starlark::Result<NoneType> {
-        let intended = members(ranks, eval.heap())?;
-        record(eval, |rank| rank.expect_members(this.comm, &intended))?;
-        Ok(NoneType)
-    }
-}
-
-#[starlark_module]
-fn group_makers(builder: &mut MethodsBuilder) {
-    fn split<'v>(
-        this: &GroupValue,
-        color: Value<'v>,
-        key: Option<Value<'v>>,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> anyhow::Result<GroupValue> {
-        let color = (!color.is_none())
-            .then(|| wide_integer(color, "`color`"))
-            .transpose()?;
-        let key = key.map_or(Ok(0), |key| wide_integer(key, "`key`"))?;
-        GroupValue::make(eval, |rank| rank.split(this.comm, color, key))
-    }
-
-    fn subgroup<'v>(
-        this: &GroupValue,
-        ranks: Value<'v>,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> starlark::Result<GroupValue> {
-        let ranks = members(ranks, eval.heap())?;
-        Ok(GroupValue::make(eval, |rank| {
-            rank.subgroup(this.comm, &ranks)
-        })?)
-    }
-
-    fn new_group<'v>(
-        this: &GroupValue,
-        ranks: Value<'v>,
-        #[starlark(require = named, default = false)] lazy: bool,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> starlark::Result<GroupValue> {
-        let ranks = members(ranks, eval.heap())?;
-        Ok(GroupValue::make(eval, |rank| {
-            rank.create_group(this.comm, &ranks, lazy)
-        })?)
-    }
-
-    /// Makes a group of each of some disjoint lists, and gives this rank's.
-    fn new_groups<'v>(
-        this: &GroupValue,
-        lists: Value<'v>,
-        #[starlark(require = named, default = false)] lazy: bool,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> starlark::Result<GroupValue> {
-        let (place, mut mine) = (this.place()?, None);
-        for list in lists.iterate(eval.heap())? {
-            let ranks = members(list, eval.heap())?;
-            if ranks.position(quadrille_schedule::Rank(place)).is_some()
-                && mine.replace(ranks).is_some()
-            {
-                return Err(reject(Rejection::DuplicateMember { rank: place.into() }).into());
-            }
-        }
-        let mine = mine.unwrap_or_else(|| Members::from_iter([]));
-        Ok(GroupValue::make(eval, |rank| {
-            rank.create_group(this.comm, &mine, lazy)
-        })?)
-    }
-
-    /// Lays the ranks out on a grid, last dimension fastest, and gives this rank's group along each.
-    fn mesh<'v>(
-        this: &GroupValue,
-        #[starlark(require = named, default = false)] lazy: bool,
-        #[starlark(kwargs)] dimensions: SmallMap<&'v str, i32>,
-        eval: &mut Evaluator<'v, '_, '_>,
-    ) -> anyhow::Result<Value<'v>> {
-        let (place, mut stride) = (i64::from(this.place()?), i64::from(this.size()?));
-        let mut groups = Vec::new();
-        for (name, extent) in dimensions.keys().zip(mesh_extents(&dimensions, stride)?) {
-            stride /= extent;
-            let line = Members::strided(
-                place - place / stride % extent * stride,
-                stride,
-                extent as u32,
-            );
-            groups.push((
-                *name,
-                GroupValue::make(eval, |rank| rank.create_group(this.comm, &line, lazy))?,
-            ));
-        }
-        Ok(eval.heap().alloc(AllocStruct(groups)))
-    }
-}
-
-/// The mesh's extents, with the one that is -1 worked out.
-fn mesh_extents(dimensions: &SmallMap<&str, i32>, size: i64) -> anyhow::Result<Vec<i64>> {
-    let product = |extents: &[i64]| {
-        extents
-            .iter()
-            .fold(1i64, |product, extent| product.saturating_mul(extent.abs()))
-    };
-    let mut extents: Vec<i64> = dimensions.values().map(|&extent| extent.into()).collect();
-    let rest = size.checked_div(product(&extents));
-    if let Some((free, rest)) = extents.iter_mut().find(|extent| **extent == -1).zip(rest) {
-        *free = rest;
-    }
-    if product(&extents) != size || extents.iter().any(|&extent| extent < 1) {
-        let shape = itertools::join(
-            dimensions
-                .iter()
-                .map(|(name, extent)| format!("{name} = {extent}")),
-            ", ",
-        );
-        bail!(
-            "a mesh of {shape} does not have {size} ranks; say in `requires` which numbers of ranks this is for"
-        );
-    }
-    Ok(extents)
 }

@@ -6,8 +6,8 @@ use starlark::starlark_module;
 use starlark::values::Value;
 
 use super::current::{ask, reject};
-use super::{GroupValue, integer};
-use crate::condition::CaseView;
+use super::{CaseView, GroupValue};
+use crate::convert::integer;
 
 const NODE: &str = "node";
 

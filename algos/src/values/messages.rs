@@ -17,9 +17,10 @@ use starlark::values::list::AllocList;
 use starlark::values::{NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
+use super::GroupValue;
 use super::current::record;
 use super::slice::{SliceValue, slice, slices};
-use super::{GroupValue, integer};
+use crate::convert::integer;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
@@ -88,13 +89,8 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         incoming: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Reduce(local, side(incoming)?).post(
-            this.comm,
-            Some(into),
-            Some(source),
-            Mode::Blocking,
-            eval,
-        )
+        let reduce = Transfer::Reduce(local, side(incoming)?);
+        reduce.post(this.comm, Some(into), Some(source), Mode::Blocking, eval)
     }
 
     fn ireduce_from<'v>(
@@ -105,13 +101,8 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         incoming: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Reduce(local, side(incoming)?).post(
-            this.comm,
-            Some(into),
-            Some(source),
-            Mode::NonBlocking,
-            eval,
-        )
+        let reduce = Transfer::Reduce(local, side(incoming)?);
+        reduce.post(this.comm, Some(into), Some(source), Mode::NonBlocking, eval)
     }
 }
 

@@ -17,7 +17,7 @@ use starlark::values::{Heap, NoSerialize, StarlarkValue, UnpackValue, Value, sta
 use starlark::{starlark_module, starlark_simple_value};
 
 use super::current::{ask, reject};
-use super::integer;
+use crate::convert::integer;
 use crate::limits::check_length;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
@@ -81,12 +81,7 @@ fn bounds(
     let forwards = |bound: i64| if bound < 0 { bound + len as i64 } else { bound };
     match (forwards(start), forwards(end)) {
         (first, last) if 0 <= first && first <= last && last as u64 <= len => Ok((first, last)),
-        _ => Err(reject(Rejection::Range {
-            start,
-            end,
-            len,
-            unit,
-        })),
+        _ => Err(reject(Rejection::range(start..end, len, unit))),
     }
 }
 
@@ -164,14 +159,8 @@ impl<'v> StarlarkValue<'v> for Chunks {
     fn at(&self, index: Value<'v>, heap: Heap<'v>) -> starlark::Result<Value<'v>> {
         let (index, count) = (integer(index, "a chunk's index")?, i64::from(self.count));
         if !(-count..count).contains(&index) {
-            let (end, len) = (index.saturating_add(1), self.count.into());
-            return Err(reject(Rejection::Range {
-                start: index,
-                end,
-                len,
-                unit: "chunks",
-            })
-            .into());
+            let range = index..index.saturating_add(1);
+            return Err(reject(Rejection::range(range, self.count.into(), "chunks")).into());
         }
         let index = if index < 0 { index + count } else { index };
         self.run(index, index + 1, heap)

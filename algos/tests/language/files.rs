@@ -51,13 +51,22 @@ fn a_file_as_editors_save_it_gives_the_same_schedule() {
 }
 
 #[test]
+fn a_file_saved_as_utf16_gives_the_same_schedule() {
+    let units = [0xfeff].into_iter().chain(RING.encode_utf16());
+    let bytes: Vec<u8> = units.flat_map(u16::to_le_bytes).collect();
+    let saved = build_first(&[("ring.star", bytes)]).unwrap();
+    let clean = build_first(&[("ring.star", RING)]).unwrap();
+    assert_eq!(saved.programs()[0].ops(), clean.programs()[0].ops());
+}
+
+#[test]
 fn unreadable_files_name_the_cause() {
     assert_fails(
         Library::new().describe("no/such.star"),
         &["cannot read `no/such.star`"],
     );
     assert_fails(
-        build_first(&[("a.star", b"\xff\xfed\0e\0f\0")]),
+        build_first(&[("a.star", b"# caf\xe9")]),
         &["a.star", "not UTF-8"],
     );
     assert_fails(

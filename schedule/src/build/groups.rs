@@ -1,31 +1,11 @@
 //! A rank's groups.
 
+use super::comm::{Comm, Handle};
 use super::rank::Halt;
 use super::{RankBuilder, Stop};
 use crate::group::Origin;
 use crate::limits::{RANK_OPS_MAX, RANK_SPLITS_MAX};
 use crate::{ContextId, Group, Join, Layout, Members, Rank, Rejection};
-
-/// One rank's handle on a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Comm(u32);
-
-impl Comm {
-    /// All ranks.
-    pub const WORLD: Self = Self(u32::MAX);
-    /// What a split gives a rank that has no colour.
-    pub const NULL: Self = Self(u32::MAX - 1);
-}
-
-pub(super) struct Handle {
-    group: Group,
-    /// This rank's place in the group, if it is a member.
-    place: Option<u32>,
-    /// Interned at the first message.
-    context: Option<ContextId>,
-    /// The lazily created group that must exist before this one is used.
-    lazy: Option<Comm>,
-}
 
 /// The colour that means "no group", as in NCCL.
 const NO_COLOR: i128 = -1;
@@ -219,10 +199,8 @@ impl RankBuilder<'_> {
     pub(super) fn enter(&mut self, comm: Comm) -> Result<(Group, u32), Stop> {
         let place = self.rank_in(comm)?;
         self.create_if_lazy(comm)?;
-        Ok((
-            self.group(comm).unwrap_or(self.splits.world()).clone(),
-            place,
-        ))
+        let group = self.group(comm).unwrap_or(self.splits.world());
+        Ok((group.clone(), place))
     }
 
     #[track_caller]
@@ -232,8 +210,8 @@ impl RankBuilder<'_> {
         };
         let handle = &mut self.handles[lazy as usize];
         if handle.lazy.take().is_some() {
-            let join = Join::Create(handle.group.clone());
-            let request = self.post_join(join)?;
+            let creation = Join::Create(handle.group.clone());
+            let request = self.post_join(creation)?;
             self.wait([request])?;
         }
         Ok(())

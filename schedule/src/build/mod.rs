@@ -1,6 +1,7 @@
 //! Makes a schedule from what one rank does.
 
 mod calls;
+mod comm;
 mod groups;
 mod rank;
 mod slices;
@@ -13,15 +14,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 
 pub use calls::Arguments;
-pub use groups::Comm;
-pub use rank::{RankBuilder, Request};
+pub use comm::Comm;
+use rank::Evaluated;
+pub use rank::{RankBuilder, Request, Stop};
 use splits::Splits;
 pub(crate) use tables::Tables;
 
 use crate::limits::OPS_MAX;
 use crate::meeting::Meetings;
 use crate::schedule::Body;
-use crate::{Case, Draft, Link, Location, Program, Rank, Reads, Schedule, Spec};
+use crate::{BuildError, Case, Draft, Link, Program, Rank, Schedule, Spec};
 
 /// Calls `program` for each rank of `case`, in parallel, and records what it does.
 ///
@@ -37,14 +39,7 @@ where
     let mut programs = vec![Program::default(); case.ranks() as usize];
     let op_total = AtomicUsize::new(0);
     let mut pending: Vec<Rank> = (0..case.ranks()).map(Rank).collect();
-    Pass {
-        spec: &spec,
-        case,
-        splits: &splits,
-        program: &program,
-        op_total: &op_total,
-    }
-    .probe()?;
+    let mut is_first = true;
     while !pending.is_empty() {
         let dropped = pending
             .iter()
@@ -58,6 +53,9 @@ where
             program: &program,
             op_total: &op_total,
         };
+        if std::mem::take(&mut is_first) {
+            pass.probe()?;
+        }
         let mut batches = pass.run(&pending)?;
         let renumberings: Vec<_> = batches
             .iter()
@@ -108,44 +106,6 @@ pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: T
     }
 }
 
-/// Why there is no schedule.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BuildError {
-    /// The algorithm reads real counts, so it needs a case with [`Lengths::Exact`](crate::Lengths::Exact).
-    #[error("the algorithm reads real element counts, and none were given")]
-    NeedsCounts,
-    /// The algorithm does not claim to work in this case; the text says why.
-    #[error("{0}")]
-    Precondition(String),
-    /// The schedule has too many operations; the text gives the limit.
-    #[error("{0}")]
-    TooLarge(String),
-    /// The input is unreadable, is not a program, or is past another limit.
-    #[error("{}{message}", location.as_ref().map(|at| format!("{at}: ")).unwrap_or_default())]
-    Invalid {
-        /// What is wrong.
-        message: String,
-        /// Where.
-        location: Option<Location>,
-    },
-}
-
-impl BuildError {
-    /// An [`Invalid`](Self::Invalid) with no place.
-    pub fn invalid(message: impl Into<String>) -> Self {
-        Self::Invalid {
-            message: message.into(),
-            location: None,
-        }
-    }
-}
-
-/// Ends one evaluation of a rank. The builder remembers why, so a program only passes it on.
-#[derive(Debug, thiserror::Error)]
-#[error("the rank's evaluation stops here")]
-pub struct Stop(());
-
 /// One evaluation of the ranks that can get further than before.
 struct Pass<'a, F> {
     spec: &'a Spec,
@@ -159,11 +119,6 @@ struct Pass<'a, F> {
 struct Batch {
     tables: Tables,
     ranks: Vec<Evaluated>,
-}
-
-struct Evaluated {
-    program: Program,
-    reads: Reads,
 }
 
 impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {

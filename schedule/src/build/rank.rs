@@ -2,12 +2,12 @@
 
 use std::panic::Location as Caller;
 
-use super::groups::Handle;
-use super::{BuildError, Comm, Evaluated, Splits, Stop, Tables};
+use super::comm::{Comm, Handle};
+use super::{Splits, Tables};
 use crate::limits::RANK_OPS_MAX;
 use crate::{
-    Action, Case, Collective, Expectation, Join, Members, Op, Placement, Program, Rank, Reads,
-    Rejection, Side, Site, Slice, SliceId, SpanId, Spec,
+    Action, BuildError, Case, Collective, Expectation, Join, Members, Op, Placement, Program, Rank,
+    Reads, Rejection, Side, Site, Slice, SpanId, Spec,
 };
 
 /// What one rank of a schedule writes its operations to. See [`build`](super::build).
@@ -41,6 +41,16 @@ pub struct RankBuilder<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a request that is never awaited fails the check"]
 pub struct Request(u32);
+
+/// Ends one evaluation of a rank. The builder remembers why, so a program only passes it on.
+#[derive(Debug, thiserror::Error)]
+#[error("the rank's evaluation stops here")]
+pub struct Stop(());
+
+pub(super) struct Evaluated {
+    pub program: Program,
+    pub reads: Reads,
+}
 
 pub(super) enum Halt {
     Suspended,
@@ -149,13 +159,7 @@ impl<'a> RankBuilder<'a> {
     pub fn irecv(&mut self, comm: Comm, into: Slice, peer: i64) -> Result<Request, Stop> {
         let (context, peer) = self.address(comm, peer)?;
         let into = self.intern(into)?;
-        self.post(Action::Recv {
-            context,
-            peer,
-            into,
-            with: SliceId::EMPTY,
-            incoming: None,
-        })
+        self.post(Action::plain_recv(context, peer, into))
     }
 
     /// Posts a receive whose message is reduced with `with` and stored in `into`, which may be the

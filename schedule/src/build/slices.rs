@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::{BuildError, RankBuilder, Stop};
+use super::{RankBuilder, Stop};
 use crate::limits::{EXACT_COUNT_MAX, RANK_OPS_MAX};
 use crate::{
-    Buffer, Collective, Counts, Extent, Length, Lengths, Members, Rejection, Shape, Slice, SliceId,
+    Buffer, BuildError, Collective, Counts, Extent, Length, Lengths, Members, Rejection, Shape,
+    Slice, SliceId,
 };
 
 impl<'a> RankBuilder<'a> {
@@ -83,12 +84,7 @@ impl<'a> RankBuilder<'a> {
             return Err(self.reject(Rejection::ChunkCount { count }));
         }
         if start < 0 || start > end || end > count {
-            return Err(self.reject(Rejection::Range {
-                start,
-                end,
-                len: count as u64,
-                unit: "chunks",
-            }));
+            return Err(self.reject(Rejection::range(start..end, count as u64, "chunks")));
         }
         match u32::try_from(count)
             .ok()
@@ -123,12 +119,7 @@ impl<'a> RankBuilder<'a> {
     pub fn elements(&mut self, slice: Slice, start: i64, end: i64) -> Result<Slice, Stop> {
         let (len, counts, shape) = (self.count(slice)?, self.counts()?, self.shape(slice)?);
         if start < 0 || start > end || end as u64 > len {
-            return Err(self.reject(Rejection::Range {
-                start,
-                end,
-                len,
-                unit: "elements",
-            }));
+            return Err(self.reject(Rejection::range(start..end, len, "elements")));
         }
         let position = |offset: i64| {
             let within = shape.position(offset as u64, &|index| counts.get(index))?;
@@ -201,12 +192,7 @@ impl<'a> RankBuilder<'a> {
         self.counts()?;
         match u32::try_from(count) {
             Ok(len) => self.new_scratch(Shape::row(Length::Fixed(len), 0, 1)),
-            Err(_) => Err(self.reject(Rejection::Range {
-                start: 0,
-                end: count,
-                len: EXACT_COUNT_MAX,
-                unit: "elements",
-            })),
+            Err(_) => Err(self.reject(Rejection::range(0..count, EXACT_COUNT_MAX, "elements"))),
         }
     }
 

@@ -88,10 +88,7 @@ fn invalid(source: &Arc<Source>, range: Range<usize>, message: impl Into<String>
         .text
         .get(range.clone())
         .map(|_| Location::Text(source.clone(), range));
-    BuildError::Invalid {
-        message: message.into(),
-        location,
-    }
+    BuildError::invalid_at(location, message)
 }
 
 impl Element<'_> {

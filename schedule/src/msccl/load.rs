@@ -1,10 +1,9 @@
 //! Reads the elements as the runtimes' loaders do.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use super::elements::{self, Attributes, Element};
-use super::{Dependency, File, Gpu, Operand, Protocol, Step, StepKind, ThreadBlock};
+use super::file::{Dependency, File, Gpu, Operand, Protocol, Step, StepKind, ThreadBlock};
 use crate::limits::{RANKS_MAX, XML_BYTES_MAX};
 use crate::{BuildError, Collective, Extent, Placement, Source};
 
@@ -16,28 +15,17 @@ const AWAITED_BLOCK_MAX: i64 = i8::MAX as i64;
 const CHUNKS_MAX: u32 = 1 << 24;
 const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 
+const fn protocol(queue_depth: u32, message_bytes_max: u64) -> Protocol {
+    Protocol {
+        queue_depth,
+        message_bytes_max,
+    }
+}
+
 const PROTOCOLS: [(&str, Protocol); 3] = [
-    (
-        "Simple",
-        Protocol {
-            queue_depth: 2,
-            message_bytes_max: 2 << 20,
-        },
-    ),
-    (
-        "LL",
-        Protocol {
-            queue_depth: 8,
-            message_bytes_max: 32 << 10,
-        },
-    ),
-    (
-        "LL128",
-        Protocol {
-            queue_depth: 8,
-            message_bytes_max: 576_000,
-        },
-    ),
+    ("Simple", protocol(2, 2 << 20)),
+    ("LL", protocol(8, 32 << 10)),
+    ("LL128", protocol(8, 576_000)),
 ];
 
 const fn receive(reduces: bool, stores: bool, forwards: bool) -> Option<StepKind> {
@@ -60,51 +48,55 @@ const STEP_KINDS: [(&str, Option<StepKind>); 9] = [
     ("nop", None),
 ];
 
-pub(super) fn load(source: Arc<Source>) -> Result<File, BuildError> {
-    if source.text.len() as u64 > XML_BYTES_MAX {
-        return Err(BuildError::invalid(format!(
-            "{} is past the limit of {XML_BYTES_MAX} bytes",
-            source.name
-        )));
-    }
-    let algo = elements::read(&source)?;
-    let attributes = algo.attributes()?;
-    let ranks = attributes.number("ngpus", 1..=RANKS_MAX)?;
-    let chunks = attributes.number("nchunksperloop", 1..=CHUNKS_MAX)?;
-    let collective: Collective = attributes
-        .text("coll")?
-        .parse()
-        .map_err(|error| algo.error(format!("{error}")))?;
-    let parts = match collective.input(true).max(collective.output(true)) {
-        Extent::One => 1,
-        Extent::All if !collective.is_uneven() => ranks,
-        _ => {
-            return Err(algo.error(format!(
-                "a file's equal chunks cannot describe {collective}"
+impl File {
+    /// Reads a file's text. It is refused where a runtime's loader would refuse or misread it.
+    pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
+        let source = Source::new(name, text);
+        if source.text.len() as u64 > XML_BYTES_MAX {
+            return Err(BuildError::invalid(format!(
+                "{} is past the limit of {XML_BYTES_MAX} bytes",
+                source.name
             )));
         }
-    };
-    if chunks % parts != 0 {
-        return Err(algo.error(format!(
-            "`nchunksperloop` must be a multiple of the {ranks} ranks, not {chunks}"
-        )));
+        let algo = elements::read(&source)?;
+        let attributes = algo.attributes()?;
+        let ranks = attributes.number("ngpus", 1..=RANKS_MAX)?;
+        let chunks = attributes.number("nchunksperloop", 1..=CHUNKS_MAX)?;
+        let collective: Collective = attributes
+            .text("coll")?
+            .parse()
+            .map_err(|error| algo.error(format!("{error}")))?;
+        let parts = match collective.input(true).max(collective.output(true)) {
+            Extent::One => 1,
+            Extent::All if !collective.is_uneven() => ranks,
+            _ => {
+                return Err(algo.error(format!(
+                    "a file's equal chunks cannot describe {collective}"
+                )));
+            }
+        };
+        if chunks % parts != 0 {
+            return Err(algo.error(format!(
+                "`nchunksperloop` must be a multiple of the {ranks} ranks, not {chunks}"
+            )));
+        }
+        let (placements, bytes) = uses(&algo, &attributes)?;
+        let protocol = attributes.one_of("proto", &PROTOCOLS)?;
+        let gpus = numbered(&algo, "gpu", ranks as usize)?
+            .into_iter()
+            .map(load_gpu)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            source: source.clone(),
+            collective,
+            chunks,
+            granule: chunks / parts,
+            protocol,
+            placements,
+            bytes,
+            gpus,
+        })
     }
-    let (placements, bytes) = uses(&algo, &attributes)?;
-    let protocol = attributes.one_of("proto", &PROTOCOLS)?;
-    let gpus = numbered(&algo, "gpu", ranks as usize)?
-        .into_iter()
-        .map(load_gpu)
-        .collect::<Result<_, _>>()?;
-    Ok(File {
-        source: source.clone(),
-        collective,
-        chunks,
-        granule: chunks / parts,
-        protocol,
-        placements,
-        bytes,
-        gpus,
-    })
 }
 
 /// The placements and sizes that the file is used for. Only the later dialect has `outofplace`.

@@ -3,41 +3,44 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Dependency, File, Gpu, Operand, Step, StepKind, ThreadBlock};
+use super::file::{Dependency, File, Gpu, Operand, Step, StepKind, ThreadBlock};
 use crate::{
     Action, BuildError, Case, Comm, Layout, Length, Lengths, Placement, Rank, RankBuilder,
     Rejection, Schedule, Shape, Side, Slice, Spec, Stop, build,
 };
 
-pub(super) fn translate(
-    file: &File,
-    placement: Placement,
-    root: Rank,
-    chunks_per_message: u32,
-) -> Result<Schedule, BuildError> {
-    let layout = Layout::single_node(file.ranks().into())
-        .map_err(|error| BuildError::invalid(error.to_string()))?;
-    let lengths = Lengths::Equal {
-        granule: file.granule,
-    };
-    let case = Case {
-        collective: file.collective,
-        layout,
-        root,
-        placement,
-        lengths,
-    };
-    let spec = Spec {
-        commutative: true,
-        sources: vec![file.source.clone()],
-        queue_depth: Some(file.protocol.queue_depth),
-        ..Spec::new(&file.source.name)
-    };
-    let draft = build(spec, &case, |rank| {
-        let gpu = &file.gpus[rank.rank().index()];
-        Translator::new(rank, file, gpu, chunks_per_message)?.translate(gpu)
-    })?;
-    draft.without_calls()
+impl File {
+    /// What the runtime does for calls of one size class. A file does not record its `root`.
+    pub fn schedule(
+        &self,
+        placement: Placement,
+        root: Rank,
+        chunks_per_message: u32,
+    ) -> Result<Schedule, BuildError> {
+        let layout = Layout::single_node(self.ranks().into())
+            .map_err(|error| BuildError::invalid(error.to_string()))?;
+        let lengths = Lengths::Equal {
+            granule: self.granule,
+        };
+        let case = Case {
+            collective: self.collective,
+            layout,
+            root,
+            placement,
+            lengths,
+        };
+        let spec = Spec {
+            commutative: true,
+            sources: vec![self.source.clone()],
+            queue_depth: Some(self.protocol.queue_depth),
+            ..Spec::new(&self.source.name)
+        };
+        let draft = build(spec, &case, |rank| {
+            let gpu = &self.gpus[rank.rank().index()];
+            Translator::new(rank, self, gpu, chunks_per_message.max(1))?.translate(gpu)
+        })?;
+        draft.without_calls()
+    }
 }
 
 struct Translator<'a, 'b> {
@@ -203,30 +206,18 @@ impl<'a, 'b> Translator<'a, 'b> {
             .ok_or_else(|| self.rank.reject(Rejection::NoPeer))
     }
 
-    fn operand(
-        &mut self,
-        Operand {
-            buffer,
-            offset,
-            site,
-        }: Operand,
-        count: u32,
-        piece: Range<u32>,
-    ) -> Result<Slice, Stop> {
-        self.rank.at(site);
-        let whole = match buffer {
+    fn operand(&mut self, operand: Operand, count: u32, piece: Range<u32>) -> Result<Slice, Stop> {
+        self.rank.at(operand.site);
+        let offset = operand.offset;
+        let whole = match operand.buffer {
             'i' => self.input,
             'o' => self.output,
             _ => self.scratch,
         };
         let (end, len) = (offset + i64::from(count), whole.end.block);
         if offset < 0 || end > len.into() {
-            return Err(self.rank.reject(Rejection::Range {
-                start: offset,
-                end,
-                len: len.into(),
-                unit: "chunks",
-            }));
+            let rejection = Rejection::range(offset..end, len.into(), "chunks");
+            return Err(self.rank.reject(rejection));
         }
         Ok(Slice::blocks(
             whole.buffer,

@@ -21,11 +21,8 @@ pub(super) fn adapt(
     } else {
         (input, output)
     };
-    let nested = Region {
-        memory: outer.memory,
-        start: overlap.inner_start,
-        len: inner.len,
-    };
+    let nested = Region::new(outer.memory, overlap.inner_start, inner.len);
+    let copy_input = |into| Step::Copy { from: input, into };
     match (from, to) {
         (OutOfPlace, OutOfPlace) => {}
         (InPlace, InPlace) => redirect(steps, inner.memory, nested),
@@ -33,46 +30,21 @@ pub(super) fn adapt(
             if reads_overwritten_input(steps, inner.memory, nested) {
                 let copy = scratch.allocate(input.len)?;
                 redirect(steps, Memory::Input, copy);
-                steps.insert(
-                    0,
-                    Step::Copy {
-                        from: input,
-                        into: copy,
-                    },
-                );
+                steps.insert(0, copy_input(copy));
             }
             redirect(steps, inner.memory, nested);
         }
         (InPlace, OutOfPlace) if outer == output => {
             redirect(steps, Memory::Input, nested);
-            steps.insert(
-                0,
-                Step::Copy {
-                    from: input,
-                    into: nested,
-                },
-            );
+            steps.insert(0, copy_input(nested));
         }
         (InPlace, OutOfPlace) => {
             let copy = scratch.allocate(input.len)?;
             redirect(steps, Memory::Output, nested);
             redirect(steps, Memory::Input, copy);
-            steps.insert(
-                0,
-                Step::Copy {
-                    from: input,
-                    into: copy,
-                },
-            );
-            let result = Region {
-                start: copy.start + nested.start,
-                len: nested.len,
-                ..copy
-            };
-            steps.push(Step::Copy {
-                from: result,
-                into: output,
-            });
+            steps.insert(0, copy_input(copy));
+            let from = Region::new(copy.memory, copy.start + nested.start, nested.len);
+            steps.push(Step::Copy { from, into: output });
         }
     }
     steps.retain(|step| !matches!(step, Step::Copy { into, .. } if into.len == 0));
@@ -87,11 +59,7 @@ fn redirect(steps: &mut [Step], memory: Memory, to: Region) {
 
 fn moved(region: Region, memory: Memory, to: Region) -> Region {
     match region.memory == memory && region.len > 0 {
-        true => Region {
-            memory: to.memory,
-            start: to.start + region.start,
-            len: region.len,
-        },
+        true => Region::new(to.memory, to.start + region.start, region.len),
         false => region,
     }
 }
@@ -105,10 +73,10 @@ fn reads_overwritten_input(steps: &mut [Step], inner: Memory, nested: Region) ->
     };
     for step in steps {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
-        step.visit(|region, access| match region.memory {
-            Memory::Input if region.len > 0 => reads.push((access.operation, range(*region))),
-            Memory::Output if region.len > 0 && access.writes => {
-                writes.push((access.operation, range(*region)))
+        step.visit(|region, (operation, is_written)| match region.memory {
+            Memory::Input if region.len > 0 => reads.push((operation, range(*region))),
+            Memory::Output if region.len > 0 && is_written => {
+                writes.push((operation, range(*region)))
             }
             _ => {}
         });

@@ -5,7 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use rustc_hash::FxHashMap;
 
 use super::scratch::Scratch;
-use super::{CommunicatorSplit, Memory, Motion, Overlap, Plan, Region, Step, Transfer, aliasing};
+use super::{
+    CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer, aliasing,
+};
 use crate::group::Origin;
 use crate::{
     Action, Buffer, Call, Counts, Group, Join, Lengths, Link, Meeting, Placement, Rank, Schedule,
@@ -25,54 +27,23 @@ pub struct Binding {
     pub placement: Placement,
 }
 
-/// Why a schedule cannot serve a call.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum PlanError {
-    /// The rank, placement or counts do not fit the schedule; the text says how.
-    #[error("{0}")]
-    Unfit(String),
-    /// A size needs a count that this rank was not given, or does not fit in memory.
-    #[error("a buffer's size overflows, or depends on a count that this rank was not given")]
-    Size,
-}
-
 /// The plan of one rank of a schedule that [`lower`](crate::lower) made.
 pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
     let (case, rank) = (lowered.case(), binding.rank);
     check_fit(lowered, binding).map_err(PlanError::Unfit)?;
     let counts = |index| Some(binding.counts.get(index)? / u64::from(case.granule()));
-    let len = |buffer| {
-        size(
-            case.shape(rank, buffer).elements(&counts),
-            binding.element_bytes,
-        )
-    };
-    let input = Region {
-        memory: Memory::Input,
-        start: 0,
-        len: len(Buffer::INPUT)?,
-    };
-    let output = Region {
-        memory: Memory::Output,
-        start: 0,
-        len: len(Buffer::OUTPUT)?,
-    };
+    let addressable = |elements| size(elements, binding.element_bytes);
+    let len = |buffer| addressable(case.shape(rank, buffer).elements(&counts));
+    let input = Region::new(Memory::Input, 0, len(Buffer::INPUT)?);
+    let output = Region::new(Memory::Output, 0, len(Buffer::OUTPUT)?);
     let overlap = match case.nesting(rank) {
-        Some((_, at)) => {
-            let inner_start = size(
-                case.shape(rank, at.buffer).offset(at.start, &counts),
-                binding.element_bytes,
-            )?;
-            Some(Overlap {
-                outer: if at.buffer == Buffer::INPUT {
-                    Memory::Input
-                } else {
-                    Memory::Output
-                },
-                inner_start,
-            })
-        }
+        Some((_, at)) => Some(Overlap {
+            outer: match at.buffer {
+                Buffer::INPUT => Memory::Input,
+                _ => Memory::Output,
+            },
+            inner_start: addressable(case.shape(rank, at.buffer).offset(at.start, &counts))?,
+        }),
         None => None,
     };
     let mut planner = Planner {
@@ -98,12 +69,7 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
         },
         wire,
     )?;
-    let Planner {
-        mut steps,
-        splits,
-        mut scratch,
-        ..
-    } = planner;
+    let (mut steps, mut scratch) = (planner.steps, planner.scratch);
     if let Some(overlap) = overlap {
         let (from, to) = (case.placement, binding.placement);
         aliasing::adapt(&mut steps, &mut scratch, [input, output], overlap, from, to)?;
@@ -113,7 +79,7 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
     let overlap = overlap.filter(|_| binding.placement == Placement::InPlace);
     Ok(Plan {
         steps,
-        splits,
+        splits: planner.splits,
         input_len: input.len,
         output_len: output.len,
         scratch_len,
@@ -121,15 +87,8 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
     })
 }
 
-fn check_fit(
-    schedule: &Schedule,
-    Binding {
-        rank,
-        counts,
-        placement,
-        ..
-    }: &Binding,
-) -> Result<(), String> {
+fn check_fit(schedule: &Schedule, binding: &Binding) -> Result<(), String> {
+    let (rank, counts, placement) = (&binding.rank, &binding.counts, binding.placement);
     let (case, name) = (schedule.case(), &schedule.spec().name);
     let (collective, ranks, granule) = (case.collective, case.ranks(), u64::from(case.granule()));
     let fits = match counts {
@@ -149,7 +108,7 @@ fn check_fit(
     };
     match &case.lengths {
         _ if rank.0 >= ranks => Err(format!("rank {rank} is not one of the {ranks} ranks")),
-        _ if *placement == Placement::InPlace && !collective.has_in_place_form() => {
+        _ if placement == Placement::InPlace && !collective.has_in_place_form() => {
             Err(format!("{collective} has no in-place form"))
         }
         _ if !fits && granule > 1 => Err(format!(
@@ -240,26 +199,21 @@ impl Planner {
                 Action::Recv {
                     context,
                     peer,
-                    into,
-                    incoming: None,
-                    ..
-                } => (context, peer, Motion::Recv(region(into)?), into),
-                Action::Recv {
-                    context,
-                    peer,
-                    into,
+                    into: slice,
                     with,
-                    incoming: Some(incoming),
-                } => (
-                    context,
-                    peer,
-                    Motion::RecvReduce {
-                        into: region(into)?,
-                        with: region(with)?,
-                        incoming,
-                    },
-                    into,
-                ),
+                    incoming,
+                } => {
+                    let into = region(slice)?;
+                    let motion = match incoming {
+                        None => Motion::Recv(into),
+                        Some(incoming) => Motion::RecvReduce {
+                            into,
+                            with: region(with)?,
+                            incoming,
+                        },
+                    };
+                    (context, peer, motion, slice)
+                }
                 Action::Copy { from, into } => {
                     let (from, into) = (region(from)?, region(into)?);
                     self.steps
@@ -326,11 +280,7 @@ impl Planner {
                 *bound.scratch.entry(buffer).or_insert(whole)
             }
         };
-        Ok(Region {
-            memory: whole.memory,
-            start: whole.start + start,
-            len: end - start,
-        })
+        Ok(Region::new(whole.memory, whole.start + start, end - start))
     }
 
     fn join<'a>(
@@ -430,12 +380,7 @@ impl Planner {
         color: Option<i32>,
         parent: &Wire,
     ) -> Option<(Vec<Rank>, Wire)> {
-        let arguments = |&(_, at): &(u32, crate::OpRef)| match frame.schedule.join(at) {
-            Some(&Join::Split { color, key, .. }) => Some((color, key, at.rank)),
-            _ => None,
-        };
-        let mut all: Vec<_> = meeting.attendees.iter().filter_map(arguments).collect();
-        all.sort_by_key(|&(color, key, _)| (color, key));
+        let all = frame.schedule.split_arguments(meeting);
         // The group may order the communicator's ranks differently, so ties are settled here.
         let key = all
             .iter()

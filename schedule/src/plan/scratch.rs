@@ -28,16 +28,10 @@ impl Scratch {
         let padded = len
             .checked_next_multiple_of(self.alignment)
             .filter(|&padded| padded <= self.len_max - start);
-        self.buffers.push(Region {
-            memory: Memory::Scratch,
-            start,
-            len: padded.ok_or(PlanError::Size)?,
-        });
-        Ok(Region {
-            memory: Memory::Scratch,
-            start,
-            len,
-        })
+        let padded = padded.ok_or(PlanError::Size)?;
+        self.buffers
+            .push(Region::new(Memory::Scratch, start, padded));
+        Ok(Region::new(Memory::Scratch, start, len))
     }
 
     /// Moves each buffer to the first space that is free from its first step to its last, and returns

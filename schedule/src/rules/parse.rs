@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{Entry, Rule, Rules, Spread};
+use crate::text::squeeze;
 use crate::{BuildError, Choice, Collective, Location, Source};
 
 const VERSION: i64 = 1;
@@ -47,10 +48,7 @@ struct Table {
 impl Rules {
     /// Reads the `text` of the file called `name`. The algorithms that it names are not looked up.
     pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
-        let reader = Reader(Arc::new(Source {
-            name: name.to_owned(),
-            text: text.trim_start_matches('\u{feff}').to_owned(),
-        }));
+        let reader = Reader(Source::new(name, text));
         match reader.deserialize::<Header>()?.version {
             Some(version) if version.get_ref().as_integer() == Some(VERSION) => {}
             Some(version) => {
@@ -147,10 +145,7 @@ impl Reader {
     }
 
     fn error(&self, span: Range<usize>, message: impl Into<String>) -> BuildError {
-        BuildError::Invalid {
-            message: message.into(),
-            location: Some(Location::Text(self.0.clone(), span)),
-        }
+        BuildError::invalid_at(Some(Location::Text(self.0.clone(), span)), message)
     }
 }
 
@@ -188,7 +183,7 @@ fn spread(name: &str, levels: &[String]) -> Result<Spread, String> {
     let known = units
         .flat_map(|unit| [Spread::Intra(unit.into()), Spread::Inter(unit.into())])
         .chain([Spread::MultiLevel]);
-    let squeeze = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
+
     let found = known
         .clone()
         .find(|it| squeeze(&it.to_string()) == squeeze(name));

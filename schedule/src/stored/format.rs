@@ -224,3 +224,9 @@ pub struct Call {
     pub average: bool,
     pub callee: u32,
 }
+
+/// Entry `index` of a list of things called `noun`.
+pub fn item<'a, T>(list: &'a [T], index: usize, noun: &str) -> Result<&'a T, String> {
+    list.get(index)
+        .ok_or_else(|| format!("there is no {noun} {index}"))
+}

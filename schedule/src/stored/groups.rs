@@ -2,8 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::format;
-use super::load::item;
+use super::format::{self, item};
 use crate::group::Origin;
 use crate::{Action, Group, Join, Meeting, Members, Rank, Schedule};
 
@@ -90,13 +89,13 @@ pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
 
 /// The members of each colour, if the meeting is a split.
 fn parts(schedule: &Schedule, meeting: &Meeting) -> FxHashMap<i32, Members> {
-    let arguments = |&(_, at): &(u32, _)| match schedule.join(at) {
-        Some(&Join::Split { color, key, .. }) => Some((color?, key, at.rank)),
-        _ => None,
-    };
-    let mut all: Vec<_> = meeting.attendees.iter().filter_map(arguments).collect();
-    all.sort_by_key(|&(color, key, _)| (color, key));
+    let all = schedule.split_arguments(meeting);
     all.chunk_by(|a, b| a.0 == b.0)
-        .map(|part| (part[0].0, part.iter().map(|it| i64::from(it.2.0)).collect()))
+        .filter_map(|part| {
+            Some((
+                part[0].0?,
+                part.iter().map(|it| i64::from(it.2.0)).collect(),
+            ))
+        })
         .collect()
 }

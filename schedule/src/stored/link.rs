@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::format::{self, Op};
-use super::load::item;
+use super::format::{self, Op, item};
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, RANK_OPS_MAX};
 use crate::{Action, Alternative, Callee, Case, Choice, Join, Link, Rank, Schedule};
 

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+use super::format::{self, item};
+use super::groups;
 use super::link::{self, Loaded};
-use super::replay::Tables;
-use super::{ScheduleFile, format, groups};
+use super::replay::{Tables, collective};
 use crate::limits::{CALLEES_MAX, STORED_BLOCKS_MAX};
 use crate::{
     Allowances, Buffer, BuildError, Case, Collective, Counts, Layout, Length, Lengths, Placement,
     Position, Rank, Reads, Shape, Site, Slice, Source, Spec, build,
 };
 
-pub fn load(file: &format::File) -> Result<ScheduleFile, String> {
+/// The schedules that the file is for.
+pub fn load(file: &format::File) -> Result<Vec<crate::Schedule>, String> {
     if file.schedules.len() > CALLEES_MAX {
         return Err(format!("it is past the limit of {CALLEES_MAX} schedules"));
     }
@@ -42,19 +44,7 @@ pub fn load(file: &format::File) -> Result<ScheduleFile, String> {
         schedule.case.layout = layout.clone();
         Ok(schedule)
     };
-    let schedules = file.main.iter().map(main).collect::<Result<_, _>>()?;
-    let runtime = file.runtime.map(|runtime| match runtime {
-        format::Runtime::Nccl => "nccl".to_owned(),
-        format::Runtime::Mpi => "mpi".to_owned(),
-    });
-    let loaded = ScheduleFile::new(schedules).map_err(message)?;
-    Ok(ScheduleFile { runtime, ..loaded })
-}
-
-/// Entry `index` of a list of things called `noun`.
-pub fn item<'a, T>(list: &'a [T], index: usize, noun: &str) -> Result<&'a T, String> {
-    list.get(index)
-        .ok_or_else(|| format!("there is no {noun} {index}"))
+    file.main.iter().map(main).collect()
 }
 
 /// Without its place, which is in a source that is not at fault.
@@ -136,10 +126,6 @@ fn case(stored: &format::Schedule) -> Result<Case, String> {
         ..Case::new(collective, layout)
     };
     case.validate().map(|()| case)
-}
-
-pub fn collective(name: &str) -> Result<Collective, String> {
-    name.parse::<Collective>().map_err(|it| it.to_string())
 }
 
 fn placement(placement: format::Placement) -> Placement {

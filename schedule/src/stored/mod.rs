@@ -49,7 +49,7 @@ impl ScheduleFile {
         if text.len() as u64 > SCHEDULE_FILE_BYTES_MAX {
             return Err(refuse(too_large()));
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &*crate::text::decode(text.as_bytes());
         let damaged = |error| refuse(format!("the schedule file is damaged: {error}"));
         let header: format::Header = serde_json::from_str(text).map_err(damaged)?;
         match (header.format.as_deref(), header.version) {
@@ -67,12 +67,20 @@ impl ScheduleFile {
                 )));
             }
         }
-        load::load(&serde_json::from_str(text).map_err(damaged)?).map_err(refuse)
+        let stored = serde_json::from_str(text).map_err(damaged)?;
+        let schedules = load::load(&stored).map_err(refuse)?;
+        let mut file = Self::new(schedules).map_err(|error| refuse(error.to_string()))?;
+        file.runtime = stored.runtime.map(|runtime| match runtime {
+            format::Runtime::Nccl => "nccl".to_owned(),
+            format::Runtime::Mpi => "mpi".to_owned(),
+        });
+        Ok(file)
     }
 
     /// The file's text. An imported schedule is stored as rounds.
     pub fn to_text(&self) -> Result<String, BuildError> {
-        let file = write::write(self).map_err(BuildError::invalid)?;
+        let file =
+            write::write(&self.schedules, self.runtime.as_deref()).map_err(BuildError::invalid)?;
         let text = lines::to_text(&file).map_err(|error| BuildError::invalid(error.to_string()))?;
         match text.len() as u64 > SCHEDULE_FILE_BYTES_MAX {
             true => Err(BuildError::invalid(too_large())),

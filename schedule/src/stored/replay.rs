@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::format::{self, Op};
+use super::format::{self, Op, item};
 use super::groups::members;
-use super::load::{collective, item};
+
 use crate::limits::OPS_MAX;
 use crate::{
     Arguments, BuildError, Choice, Collective, Comm, Group, Join, Rank, RankBuilder, Request,
@@ -21,6 +21,10 @@ pub struct Tables {
     pub groups: Vec<Group>,
     /// What reports call each callee.
     pub choices: Vec<Arc<Choice>>,
+}
+
+pub fn collective(name: &str) -> Result<Collective, String> {
+    name.parse::<Collective>().map_err(|it| it.to_string())
 }
 
 enum Halt {

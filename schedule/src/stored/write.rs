@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
-use super::{ScheduleFile, format};
+use super::format;
 use crate::group::Origin;
 use crate::{
     Action, Buffer, Counts, Group, Join, Length, Lengths, Link, Members, OpRef, Placement,
@@ -15,10 +15,10 @@ use crate::{
 
 type Table<T> = IndexSet<T, FxBuildHasher>;
 
-pub fn write(file: &ScheduleFile) -> Result<format::File, String> {
+pub fn write(schedules: &[Schedule], runtime: Option<&str>) -> Result<format::File, String> {
     let mut writer = FileWriter::default();
     let mut main = Vec::new();
-    for schedule in file.schedules() {
+    for schedule in schedules {
         let rounds = schedule.spec().is_imported().then(|| lower(schedule));
         let rounds = rounds.transpose().map_err(|error| error.to_string())?;
         main.push(format::Main {
@@ -26,7 +26,7 @@ pub fn write(file: &ScheduleFile) -> Result<format::File, String> {
             placement: placement(schedule.case().placement),
         });
     }
-    let layout = &file.case().layout;
+    let layout = &schedules[0].case().layout;
     let source = |source: &Arc<Source>| format::Source {
         name: source.name.clone(),
         text: source.text.clone(),
@@ -41,7 +41,7 @@ pub fn write(file: &ScheduleFile) -> Result<format::File, String> {
         layout: (0..layout.ranks())
             .map(|rank| layout.node_of(Rank(rank)))
             .collect(),
-        runtime: file.runtime.as_deref().map(|name| match name {
+        runtime: runtime.map(|name| match name {
             "nccl" => format::Runtime::Nccl,
             _ => format::Runtime::Mpi,
         }),

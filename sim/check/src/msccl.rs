@@ -27,17 +27,9 @@ pub fn check_msccl(file: &File, root: Option<Rank>) -> Result<CheckedFile, Build
         findings: shared_connections(file),
         ..Report::default()
     };
-    let mut schedules = Vec::new();
+    let (mut schedules, undefined) = (Vec::new(), !report.findings.is_empty());
     for &placement in file.placements() {
-        let (found, schedule) = check_sizes(
-            file,
-            placement,
-            root,
-            report
-                .findings
-                .iter()
-                .any(|f| f.kind == Kind::SharedConnection),
-        )?;
+        let (found, schedule) = check_sizes(file, placement, root, undefined)?;
         report.merge(found);
         schedules.push(schedule);
     }

@@ -3,14 +3,12 @@
 //! With no wildcards, one operation never disables another. So every interleaving ends in the same
 //! state, and this one run decides deadlock for all of them.
 
-mod agenda;
-
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use quadrille_schedule::{Action, Matching, MeetingId, OpRef, Rank, Schedule};
 
-use agenda::Agenda;
+use crate::ready_queue::Agenda;
 
 /// When a send ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,10 +159,7 @@ impl<'a> Walk<'a> {
         let rank = self.lanes[lane].rank;
         let ops = self.schedule.program(rank).ops();
         while self.lanes[lane].next < self.lanes[lane].end {
-            let at = OpRef {
-                rank,
-                index: self.lanes[lane].next,
-            };
+            let at = OpRef::new(rank, self.lanes[lane].next);
             let action = ops[at.index as usize].action;
             if !action.is_request()
                 && let Some(blocked) = self.blocker(lane)
@@ -215,29 +210,24 @@ impl<'a> Walk<'a> {
 
     /// What keeps a lane from its next operation.
     fn blocker(&mut self, lane: usize) -> Option<Blocked> {
-        let Lane {
-            rank,
-            next,
-            end,
-            settled,
-            ..
-        } = self.lanes[lane];
-        let stands_at = (next < end).then_some(OpRef { rank, index: next })?;
+        let state = &self.lanes[lane];
+        let (rank, settled) = (state.rank, state.settled);
+        let stands_at = (state.next < state.end).then_some(OpRef::new(rank, state.next))?;
         let Action::Wait { first, count } = self.schedule.op(stands_at).action else {
-            return self.unmet_need(stands_at).map(|need| Blocked {
-                stands_at,
-                awaits: stands_at,
-                need,
-            });
+            return self.blocked(stands_at, stands_at);
         };
         (first + settled..first + count).find_map(|index| {
-            let awaits = OpRef { rank, index };
             self.lanes[lane].settled = index - first;
-            self.unmet_need(awaits).map(|need| Blocked {
-                stands_at,
-                awaits,
-                need,
-            })
+            self.blocked(stands_at, OpRef { rank, index })
+        })
+    }
+
+    #[inline]
+    fn blocked(&self, stands_at: OpRef, awaits: OpRef) -> Option<Blocked> {
+        Some(Blocked {
+            stands_at,
+            awaits,
+            need: self.unmet_need(awaits)?,
         })
     }
 

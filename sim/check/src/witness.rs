@@ -4,7 +4,6 @@ use std::fmt;
 
 use quadrille_schedule::{OpRef, Schedule};
 
-use crate::check::races::usage;
 use crate::words;
 
 /// The operations that show a fault.
@@ -34,7 +33,7 @@ impl Witness {
 
     /// What it does to memory, such as `reads the input`.
     pub fn usage(&self, at: OpRef) -> String {
-        usage(&self.schedule, at)
+        words::usage(&self.schedule, at)
     }
 }
 

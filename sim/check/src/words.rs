@@ -103,6 +103,23 @@ pub(crate) fn operation(schedule: &Schedule, at: OpRef) -> String {
     }
 }
 
+/// `reads the input and writes chunk 1 of 4 of the output`.
+pub(crate) fn usage(schedule: &Schedule, at: OpRef) -> String {
+    let (reads, writes) = schedule.accesses(at);
+    let uses = [
+        ("reads", reads[0]),
+        ("reads", reads[1]),
+        ("writes", writes[0]),
+    ];
+    let told = uses
+        .into_iter()
+        .filter(|&(verb, slice)| !slice.is_empty() && (verb == "writes" || slice != writes[0]));
+    itertools::join(
+        told.map(|(verb, slice)| format!("{verb} {}", self::slice(schedule, at.rank, slice))),
+        " and ",
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

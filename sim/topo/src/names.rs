@@ -1,6 +1,7 @@
 //! Lists of names in Slurm's notation, such as `gpu[0-3,6],nic0`.
 
 use itertools::Itertools;
+use quadrille_schedule::text::closest;
 
 use crate::error::{Result, ensure, error};
 
@@ -75,11 +76,8 @@ pub(crate) fn stem_and_number(name: &str) -> (&str, Option<u32>) {
 /// `known` for a message, led by the nearest to `unknown` if one is near.
 pub(crate) fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known = known.into_iter().collect_vec();
-    let scored = known.iter().map(|name| (strsim::jaro(unknown, name), name));
-    let nearest = scored
-        .filter(|(score, _)| *score > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let guess = nearest.map(|(_, name)| format!("did you mean `{name}`? "));
+    let nearest = closest(unknown, known.iter().copied());
+    let guess = nearest.map(|name| format!("did you mean `{name}`? "));
     format!(
         "{}there are: {}",
         guess.unwrap_or_default(),

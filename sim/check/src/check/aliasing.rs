@@ -7,9 +7,10 @@ use quadrille_schedule::{Action, Buffer, OpRef, Placement, Program, Rank, Schedu
 use rangemap::RangeSet;
 use rayon::prelude::*;
 
-use super::{ops_of, races};
+use super::races;
 use crate::finding::Findings;
 use crate::ruler::Ruler;
+use crate::scan::ops_of;
 
 /// Whether `in_place` is sure to pass the check, given that `passed` did so with no finding.
 pub(crate) fn changes_nothing(passed: &Schedule, in_place: &Schedule) -> bool {

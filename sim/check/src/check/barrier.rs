@@ -68,7 +68,7 @@ impl<'a> Arrivals<'a> {
                 let unheard = words::rank_ranges(edges.tuples().map(|(start, end)| start..end).filter(|gap| !gap.is_empty()));
                 let mut finding = Finding::new(Kind::WrongResult, format!("rank {rank} can leave the barrier without waiting for {unheard}"));
                 if let Some(last) = schedule.program(rank).ops().len().checked_sub(1) {
-                    finding = finding.label(schedule, OpRef { rank, index: last as u32 }, "its last operation");
+                    finding = finding.label(schedule, OpRef::new(rank, last as u32), "its last operation");
                 }
                 finding.help("a chain of received messages must lead from every rank to this one; a finished send proves nothing")
             });
@@ -98,11 +98,7 @@ impl Observer for Arrivals<'_> {
 
     fn complete(&mut self, request: OpRef, action: Action) {
         let carrier = match action {
-            Action::Recv { peer, .. } => self
-                .schedule
-                .matching()
-                .partner(request)
-                .map(|index| OpRef { rank: peer, index }),
+            Action::Recv { .. } => self.schedule.other_end(request),
             Action::Join(_) => Some(request),
             _ => None,
         };

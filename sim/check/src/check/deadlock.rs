@@ -84,16 +84,8 @@ fn successors(schedule: &Schedule, blocked: &[Blocked]) -> Vec<Option<usize>> {
         (blocked[lane].stands_at.rank == at.rank).then_some(lane)
     };
     let cut_short = |rank: Rank| {
-        schedule
-            .program(rank)
-            .is_cut_short()
-            .then(|| {
-                holding_up(OpRef {
-                    rank,
-                    index: u32::MAX,
-                })
-            })
-            .flatten()
+        let is_cut_short = schedule.program(rank).is_cut_short();
+        is_cut_short.then(|| holding_up(OpRef::new(rank, u32::MAX)))?
     };
     let mut latecomers: FxHashMap<MeetingId, Option<usize>> = FxHashMap::default();
     let successor = |lane: &Blocked| match (lane.need, schedule.op(lane.awaits).action) {

@@ -8,20 +8,17 @@ use std::rc::Rc;
 use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
-use super::races::{Access, accesses, overlapping_pairs, too_many_pairs, usage};
-use super::{on_each_rank, ops_of};
+use super::races::{Access, accesses, overlapping_pairs, too_many_pairs};
 use crate::finding::Findings;
 use crate::ruler::Ruler;
+use crate::scan::{has_lanes, on_each_rank, ops_of};
 use crate::walk::{Buffering, Observer, walk};
-use crate::{Finding, Kind, words};
+use crate::words::{self, usage};
+use crate::{Finding, Kind};
 
 pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
     let schedule = ruler.schedule;
-    if schedule
-        .programs()
-        .iter()
-        .all(|program| program.lane_count() == 1)
-    {
+    if !has_lanes(schedule) {
         return Ok(());
     }
     let mut order = Order {
@@ -64,13 +61,7 @@ impl Observer for Order {
     }
 
     fn complete(&mut self, request: OpRef, action: Action) {
-        self.perform(
-            OpRef {
-                index: request.index + 1,
-                ..request
-            },
-            action,
-        );
+        self.perform(OpRef::new(request.rank, request.index + 1), action);
     }
 }
 
@@ -87,16 +78,8 @@ fn first_race(
     let mut list = Vec::new();
     ops_of(rank, program).for_each(|(at, action)| accesses(ruler, at, action, &mut list));
     // A receive reads its operand before the message comes, and writes once its wait has seen it come.
-    let moment = |access: &Access| {
-        access.op
-            + u32::from(
-                access.writes
-                    && matches!(
-                        program.ops()[access.op as usize].action,
-                        Action::Recv { .. }
-                    ),
-            )
-    };
+    let is_recv = |op: u32| matches!(program.ops()[op as usize].action, Action::Recv { .. });
+    let moment = |access: &Access| access.op + u32::from(access.writes && is_recv(access.op));
     let precedes =
         |a: &Access, b: &Access| clocks[moment(b) as usize][program.lane_of(a.op)] > moment(a);
     let mut first: Option<[u32; 2]> = None;
@@ -122,13 +105,9 @@ fn clocks(schedule: &Schedule, watched: Rank, order: &[OpRef]) -> Vec<Clock> {
         let lane = schedule.program(at.rank).lane_of(at.index);
         let cause = match schedule.op(at).action {
             Action::After(index) => index.map(|index| OpRef { index, ..at }),
-            Action::Wait { first, .. } => match schedule.op(OpRef { index: first, ..at }).action {
-                Action::Recv { peer, .. } => schedule
-                    .matching()
-                    .partner(OpRef { index: first, ..at })
-                    .map(|index| OpRef { rank: peer, index }),
-                _ => None,
-            },
+            Action::Wait { first, .. } => Some(OpRef { index: first, ..at })
+                .filter(|&request| matches!(schedule.op(request).action, Action::Recv { .. }))
+                .and_then(|receive| schedule.other_end(receive)),
             _ => None,
         };
         let clock = lanes.entry((at.rank, lane)).or_insert_with(|| zero.clone());

@@ -1,9 +1,10 @@
 //! Messages with no other end, and requests that are never awaited.
 
+use quadrille_schedule::text::counted;
 use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule};
 
-use super::{on_each_rank, once_per_place, ops_of};
 use crate::finding::Findings;
+use crate::scan::{on_each_rank, once_per_place, ops_of};
 use crate::{Finding, Kind, words};
 
 pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
@@ -97,39 +98,21 @@ fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
         receiver,
         &|action| matches!(action, Action::Recv { peer, context: on, .. } if (peer, on) == (sender, context)),
     );
-    let messages = if sends.len() == 1 {
-        "message"
-    } else {
-        "messages"
-    };
     let message = format!(
-        "rank {sender} sends {} {messages} to rank {receiver}, which receives {}",
-        sends.len(),
+        "rank {sender} sends {} to rank {receiver}, which receives {}",
+        counted(sends.len(), "message"),
         receives.len()
     );
-    let (fate, last_other) = match sends.len() > receives.len() {
+    let (verdict, last_other) = match sends.len() > receives.len() {
         true => ("is never received", receives.last()),
         false => ("gets no message", sends.last()),
     };
-    let mut finding = Finding::new(Kind::Unmatched, message).label(
-        schedule,
-        at,
-        format!(
-            "rank {}'s {} {fate}",
-            at.rank,
-            words::operation(schedule, at)
-        ),
-    );
+    let name = |at| words::operation(schedule, at);
+    let text = format!("rank {}'s {} {verdict}", at.rank, name(at));
+    let mut finding = Finding::new(Kind::Unmatched, message).label(schedule, at, text);
     if let Some(&other) = last_other {
-        finding = finding.label(
-            schedule,
-            other,
-            format!(
-                "rank {}'s last {}",
-                other.rank,
-                words::operation(schedule, other)
-            ),
-        );
+        let text = format!("rank {}'s last {}", other.rank, name(other));
+        finding = finding.label(schedule, other, text);
     }
     if let Some(name) = schedule.context(context).channel() {
         finding = finding.note(format!("this is on channel {name}"));

@@ -14,8 +14,7 @@ mod sizes;
 
 use std::collections::BTreeSet;
 
-use quadrille_schedule::{Collective, Link, MeetingId, OpRef, Program, Rank, Schedule};
-use rayon::prelude::*;
+use quadrille_schedule::{Collective, Link, MeetingId, Schedule};
 
 use crate::finding::Findings;
 use crate::ruler::Ruler;
@@ -179,39 +178,4 @@ pub(crate) fn check_callees(
             report.merge(found);
         }
     }
-}
-
-/// What `inspect` finds on each rank, in rank order.
-pub(crate) fn on_each_rank<T: Send>(
-    schedule: &Schedule,
-    inspect: impl Fn(Rank, &Program) -> Vec<T> + Sync,
-) -> Vec<T> {
-    let ranks = schedule.programs().par_iter().with_min_len(8).enumerate();
-    ranks
-        .flat_map_iter(|(rank, program)| inspect(Rank(rank as u32), program))
-        .collect()
-}
-
-/// Keeps one fault for each place in the source, so that a rank's loop does not report each turn.
-fn once_per_place<T>(
-    schedule: &Schedule,
-    faults: impl Iterator<Item = T>,
-    at: impl Fn(&T) -> OpRef,
-) -> Vec<T> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    faults
-        .filter(|fault| seen.insert(schedule.op(at(fault)).span))
-        .collect()
-}
-
-/// A rank's operations.
-fn ops_of(
-    rank: Rank,
-    program: &Program,
-) -> impl Iterator<Item = (OpRef, quadrille_schedule::Action)> + '_ {
-    program
-        .ops()
-        .iter()
-        .zip(0..)
-        .map(move |(op, index)| (OpRef { rank, index }, op.action))
 }

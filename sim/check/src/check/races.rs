@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule, SliceId};
 
-use super::{on_each_rank, once_per_place, ops_of};
 use crate::finding::Findings;
 use crate::ruler::Ruler;
-use crate::{Finding, Kind, words};
+use crate::scan::{on_each_rank, once_per_place, ops_of};
+use crate::words::{self, usage};
+use crate::{Finding, Kind};
 
 /// Overlapping pairs of accesses that one rank may have before the search is given up.
 const PAIRS_MAX: u64 = 1 << 31;
@@ -170,16 +171,7 @@ fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef;
             continue;
         }
         let searched = overlapping_pairs(&mut stretch, |a, b| {
-            let (early, late) = (
-                OpRef {
-                    rank,
-                    index: a.op.min(b.op),
-                },
-                OpRef {
-                    rank,
-                    index: a.op.max(b.op),
-                },
-            );
+            let [early, late] = [a.op.min(b.op), a.op.max(b.op)].map(|op| OpRef::new(rank, op));
             let clash = match a.op == b.op {
                 true if schedule.join(early).is_some() => !is_in_place_call(schedule, early),
                 true => a.span != b.span,
@@ -238,21 +230,4 @@ fn describe(schedule: &Schedule, early: OpRef, late: OpRef) -> Finding {
         }
         quadrille_schedule::Placement::OutOfPlace => finding,
     }
-}
-
-/// `reads the input and writes chunk 1 of 4 of the output`.
-pub(crate) fn usage(schedule: &Schedule, at: OpRef) -> String {
-    let (reads, writes) = schedule.accesses(at);
-    let uses = [
-        ("reads", reads[0]),
-        ("reads", reads[1]),
-        ("writes", writes[0]),
-    ];
-    let told = uses
-        .into_iter()
-        .filter(|&(verb, slice)| !slice.is_empty() && (verb == "writes" || slice != writes[0]));
-    itertools::join(
-        told.map(|(verb, slice)| format!("{verb} {}", words::slice(schedule, at.rank, slice))),
-        " and ",
-    )
 }

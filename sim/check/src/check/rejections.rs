@@ -8,10 +8,7 @@ use crate::{Finding, Kind};
 pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
     for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
         if let Some(rejection) = program.rejection() {
-            let at = OpRef {
-                rank,
-                index: program.ops().len() as u32 - 1,
-            };
+            let at = OpRef::new(rank, program.ops().len() as u32 - 1);
             findings.add(kind(rejection).name(), &[at], [rank], || {
                 let (message, label, help) = describe(rejection);
                 Finding::new(kind(rejection), format!("rank {rank} {message}"))

@@ -8,7 +8,7 @@ use petgraph::graph::DiGraph;
 use petgraph::unionfind::UnionFind;
 use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 
-use super::ops_of;
+use crate::scan::{all_ops, ops_of};
 
 /// The groups of every rank.
 struct Groups {
@@ -39,13 +39,9 @@ impl Groups {
 pub(crate) fn entangled_groups(schedule: &Schedule) -> Vec<OpRef> {
     let groups = Groups::new(schedule);
     let mut rounds = UnionFind::<usize>::new(groups.starts.len());
-    for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
-        for (at, action) in ops_of(rank, program) {
-            if let (Action::Send { peer, .. }, Some(index)) =
-                (action, schedule.matching().partner(at))
-            {
-                rounds.union(groups.of(at), groups.of(OpRef { rank: peer, index }));
-            }
+    for (at, action) in all_ops(schedule) {
+        if let (Action::Send { .. }, Some(receive)) = (action, schedule.other_end(at)) {
+            rounds.union(groups.of(at), groups.of(receive));
         }
     }
     for meeting in schedule.meetings() {

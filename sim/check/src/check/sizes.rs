@@ -3,9 +3,9 @@
 use quadrille_schedule::{Action, Extent, Lengths, Meeting, OpRef, Rank, Schedule, Slice, SliceId};
 use rayon::prelude::*;
 
-use super::{on_each_rank, once_per_place, ops_of};
 use crate::finding::Findings;
 use crate::ruler::Ruler;
+use crate::scan::{on_each_rank, once_per_place, ops_of};
 use crate::{Finding, Kind, words};
 
 /// A slice and the operation that names it.

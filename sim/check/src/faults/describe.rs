@@ -1,10 +1,10 @@
 //! Tells of one harmful fault, and counts those like it.
 
 use itertools::Itertools;
+use quadrille_schedule::text::counted;
 use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 
 use super::run::Run;
-use super::timeline::other_end;
 use super::{Failure, Fate, Fault, Policy};
 use crate::{Finding, Kind, rank_list, words};
 
@@ -57,7 +57,10 @@ pub(super) fn corruption(run: &Run<'_>, tally: &Tally) -> Finding {
             ),
         };
         finding = finding.label(schedule, cause, text);
-        if let Some(receive) = other_end(schedule, cause).filter(|_| run.policy != Policy::Shrink) {
+        if let Some(receive) = schedule
+            .other_end(cause)
+            .filter(|_| run.policy != Policy::Shrink)
+        {
             let text = format!("rank {} takes the garbage for data", receive.rank);
             finding = finding.label(schedule, receive, text);
         }
@@ -106,10 +109,7 @@ fn wait_for(schedule: &Schedule, request: OpRef) -> OpRef {
     let names_it = |action| matches!(action, Action::Wait { first, count } if (first..first + count).contains(&request.index));
     let ops = schedule.program(request.rank).ops();
     let index = ops.iter().position(|op| names_it(op.action));
-    OpRef {
-        index: index.map_or(request.index, |index| index as u32),
-        ..request
-    }
+    index.map_or(request, |index| OpRef::new(request.rank, index as u32))
 }
 
 impl Tally {
@@ -121,16 +121,13 @@ impl Tally {
         let places = faults()
             .unique_by(|fault| schedule.op(fault.at).span)
             .count();
-        let count = |count: usize, one: &str, many: &str| {
-            format!("{count} {}", if count == 1 { one } else { many })
-        };
         format!(
-            "this follows {} of the {} faults tried: {} and {}, at {} in the source, on {}",
+            "this follows {} of the {} faults tried: {} and {crashes} crash{}, at {} in the source, on {}",
             self.harmful.len(),
             self.tried,
-            count(self.harmful.len() - crashes, "error", "errors"),
-            count(crashes, "crash", "crashes"),
-            count(places, "place", "places"),
+            counted(self.harmful.len() - crashes, "error"),
+            if crashes == 1 { "" } else { "es" },
+            counted(places, "place"),
             rank_list(faults().map(|fault| fault.at.rank).sorted().dedup()),
         )
     }

@@ -10,16 +10,25 @@ use rustc_hash::FxHashMap;
 
 use super::Fate;
 use super::run::Run;
-use super::timeline::{Event, other_end};
+use super::timeline::Event;
 use crate::ruler::Ruler;
 
 /// The garbage in a slice, by offsets within it, with the abandoned request that it comes from.
 type Stains = Vec<(Range<u64>, OpRef)>;
 
+pub(super) fn mark_corrupt(run: &mut Run<'_>) {
+    if run.fates.contains(&Fate::Success) {
+        run.causes = spread(run);
+    }
+    for rank in run.causes.keys() {
+        run.fates[rank.index()] = Fate::Corrupt;
+    }
+}
+
 /// The ranks that finish with garbage where they promise data, each with a request that it comes from.
 ///
 /// It replays operations that the fault prevents too: no rank that finishes depends on those.
-pub(super) fn spread(run: &Run<'_>) -> FxHashMap<Rank, OpRef> {
+fn spread(run: &Run<'_>) -> FxHashMap<Rank, OpRef> {
     let timeline = run.timeline;
     let mut garbage = Garbage {
         run,
@@ -93,7 +102,9 @@ impl Garbage<'_> {
             return;
         };
         let rank = request.rank;
-        let mut stains = other_end(self.schedule, request)
+        let mut stains = self
+            .schedule
+            .other_end(request)
             .and_then(|send| self.in_flight.remove(&send))
             .unwrap_or_default();
         if incoming.is_some() {

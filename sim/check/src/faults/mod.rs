@@ -2,21 +2,22 @@
 
 mod describe;
 mod garbage;
+mod model;
+mod overwrite;
 mod retry;
 mod run;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
-use std::fmt;
-use std::str::FromStr;
-
-use quadrille_schedule::{OpRef, Schedule, lower};
+use quadrille_schedule::{Schedule, lower};
 use rayon::prelude::*;
 
 use crate::Report;
 use crate::check::check_callees;
+use crate::scan::has_lanes;
 use describe::Tally;
+pub use model::{Failure, Fate, Fault, Policy};
 pub(crate) use retry::check_survivors;
 use run::Run;
 use timeline::Timeline;
@@ -24,59 +25,13 @@ use timeline::Timeline;
 /// Events that may be replayed for one schedule, over all its faults.
 const EVENTS_MAX: u64 = 1 << 26;
 
-/// What ranks do about a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Policy {
-    /// A rank that sees an error returns it at once, and tells nobody.
-    Return,
-    /// It goes on, and its later messages carry a mark that fails their receivers.
-    Mark,
-    /// It ends the call on every rank, as the executor does.
-    Abort,
-    /// It aborts, and the other ranks repeat the call without it, on the same buffers.
-    Shrink,
-}
-
-/// One rank's failure, just before a send, receive, call, wait, copy or reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fault {
-    /// The operation that it strikes.
-    pub at: OpRef,
-    /// How it fails.
-    pub mode: Failure,
-}
-
-/// How a rank fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Failure {
-    /// It does nothing more. Requests that need more of it fail.
-    Crash,
-    /// The operation returns an error.
-    Error,
-}
-
-/// How a rank's call ends after a [`Fault`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Fate {
-    /// With the right result, unless an abort overtakes it.
-    Success,
-    /// With an error.
-    Error,
-    /// The rank crashed.
-    Dead,
-    /// Never.
-    Hang,
-    /// With success and bad data.
-    Corrupt,
-}
-
 /// Each rank's fate, for a `schedule` that passes [`check`](crate::check).
 ///
 /// Empty if a rank has several lanes (lower it first), or if the fault cannot strike that operation.
 pub fn fates(schedule: &Schedule, policy: Policy, fault: Fault) -> Vec<Fate> {
     match Timeline::new(schedule) {
         Ok(timeline) if timeline.steps().any(|at| at == fault.at) => {
-            Run::new(&timeline, policy, fault).fates
+            inject(&timeline, policy, fault).fates
         }
         _ => Vec::new(),
     }
@@ -90,12 +45,24 @@ pub fn check_faults(schedule: &Schedule, policy: Policy) -> Report {
     check_within(schedule, policy, EVENTS_MAX)
 }
 
+fn inject<'a>(timeline: &'a Timeline<'a>, policy: Policy, fault: Fault) -> Run<'a> {
+    let mut run = Run::new(timeline, policy, fault);
+    match policy {
+        Policy::Return => garbage::mark_corrupt(&mut run),
+        // Garbage arises only on marked ranks, and whatever carries it carries the mark too.
+        Policy::Mark => {}
+        Policy::Abort => run.abort(),
+        Policy::Shrink => run.retry(),
+    }
+    run
+}
+
 fn check_within(schedule: &Schedule, policy: Policy, events_max: u64) -> Report {
     if policy == Policy::Abort {
         return Report::default();
     }
     let is_imported = schedule.spec().is_imported();
-    let tried = match is_imported || timeline::has_lanes(schedule) {
+    let tried = match is_imported || has_lanes(schedule) {
         true => lower(schedule)
             .map_err(|error| error.to_string())
             .and_then(|lowered| try_each(&lowered, policy, events_max)),
@@ -124,7 +91,7 @@ fn check_within(schedule: &Schedule, policy: Policy, events_max: u64) -> Report 
 }
 
 fn try_each(schedule: &Schedule, policy: Policy, events_max: u64) -> Result<Report, String> {
-    if policy == Policy::Shrink && !retry::overwrites_input(schedule)? {
+    if policy == Policy::Shrink && !overwrite::overwrites_input(schedule)? {
         return Ok(Report::default());
     }
     let timeline = Timeline::new(schedule)?;
@@ -136,7 +103,7 @@ fn try_each(schedule: &Schedule, policy: Policy, events_max: u64) -> Result<Repo
         .step_by(total.div_ceil(affordable).max(1))
         .collect();
     let harm = |&fault: &Fault| {
-        let fates = Run::new(&timeline, policy, fault).fates;
+        let fates = inject(&timeline, policy, fault).fates;
         [Fate::Hang, Fate::Corrupt].map(|fate| fates.contains(&fate))
     };
     let harms: Vec<[bool; 2]> = faults.par_iter().with_min_len(16).map(harm).collect();
@@ -148,7 +115,7 @@ fn try_each(schedule: &Schedule, policy: Policy, events_max: u64) -> Result<Repo
             tried: faults.len(),
         };
         if let Some(&first) = tally.harmful.first() {
-            let run = Run::new(&timeline, policy, first);
+            let run = inject(&timeline, policy, first);
             report.findings.push(describe(&run, &tally));
         }
     }
@@ -159,37 +126,4 @@ fn try_each(schedule: &Schedule, policy: Policy, events_max: u64) -> Result<Repo
         ));
     }
     Ok(report)
-}
-
-impl Policy {
-    /// Every policy.
-    pub const ALL: [Self; 4] = [Self::Return, Self::Mark, Self::Abort, Self::Shrink];
-
-    /// The name used in files and on the command line.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Return => "return",
-            Self::Mark => "mark",
-            Self::Abort => "abort",
-            Self::Shrink => "shrink",
-        }
-    }
-}
-
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl FromStr for Policy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let named = |policy: &Self| policy.name().eq_ignore_ascii_case(text.trim());
-        Self::ALL.into_iter().find(named).ok_or_else(|| {
-            let all = itertools::join(Self::ALL, ", ");
-            format!("`{text}` is not a policy; they are {all}")
-        })
-    }
 }

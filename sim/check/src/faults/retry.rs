@@ -1,61 +1,14 @@
 //! What keeps the survivors of a fault from repeating a call.
 
-use std::ops::Range;
-
 use itertools::Itertools;
 use quadrille_schedule::{
-    Action, Buffer, BuildError, Callee, Case, Catalog, Choice, Counts, Join, Lengths, Link,
-    Members, OpRef, Rank, Schedule, Slice,
+    BuildError, Case, Catalog, Choice, Counts, Lengths, Members, Rank, Schedule,
 };
 
-use super::timeline::operations;
-use crate::ruler::Ruler;
 use crate::{Finding, Kind, Report, Severity};
 
 /// If it matters which rank fails, the algorithm is evaluated once for each.
 const DISTINCT_RANKS_MAX: u32 = 256;
-
-pub(super) fn overwrites_input(schedule: &Schedule) -> Result<bool, String> {
-    Ok(overwrites(&Ruler::new(schedule)?).next().is_some())
-}
-
-/// The operations that write where their rank's input is.
-pub(super) fn overwrites(ruler: &Ruler<'_>) -> impl Iterator<Item = OpRef> {
-    let schedule = ruler.schedule;
-    let inputs: Vec<_> = (0..schedule.case().ranks())
-        .map(|rank| ruler.whole(Rank(rank), Buffer::INPUT))
-        .collect();
-    let sparing = schedule.callees().iter().map(spares_input).collect_vec();
-    operations(schedule).filter(move |&at| {
-        let input = &inputs[at.rank.index()];
-        let kept = ruler.span(at.rank, kept(schedule, &sparing, at));
-        let hits = |written: Range<u64>| {
-            let common = written.start.max(input.start)..written.end.min(input.end);
-            !common.is_empty() && (common.start < kept.start || kept.end < common.end)
-        };
-        let is_idle = matches!(schedule.op(at).action, Action::Copy { from, into }
-            if ruler.span_of(at.rank, from) == ruler.span_of(at.rank, into));
-        let written = schedule.accesses(at).1;
-        !is_idle && (written.iter()).any(|&slice| hits(ruler.span(at.rank, slice)))
-    })
-}
-
-/// The memory that a call leaves as it is, even if it is part of its output.
-fn kept(schedule: &Schedule, sparing: &[bool], at: OpRef) -> Slice {
-    let (Action::Join(join), Some(Join::Call(call))) = (schedule.op(at).action, schedule.join(at))
-    else {
-        return Slice::EMPTY;
-    };
-    match *schedule.link(schedule.meeting_of(at.rank, join).0) {
-        Link::Callee(callee) if sparing[callee as usize] => call.input,
-        _ => Slice::EMPTY,
-    }
-}
-
-fn spares_input(callee: &Callee) -> bool {
-    let mut alternatives = callee.alternatives.iter();
-    alternatives.all(|alternative| overwrites_input(&alternative.schedule) == Ok(false))
-}
 
 /// Without its root, a call cannot be repeated, and the others return an error.
 pub(super) fn is_root(case: &Case, rank: Rank) -> bool {

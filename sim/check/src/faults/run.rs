@@ -4,8 +4,8 @@ use quadrille_schedule::{Action, Collective, Extent, Join, MeetingId, OpRef, Ran
 use rustc_hash::FxHashMap;
 
 use super::retry::is_root;
-use super::timeline::{Event, Timeline, other_end};
-use super::{Failure, Fate, Fault, Policy, garbage};
+use super::timeline::{Event, Timeline};
+use super::{Failure, Fate, Fault, Policy};
 
 pub(super) struct Run<'a> {
     pub timeline: &'a Timeline<'a>,
@@ -60,13 +60,6 @@ impl<'a> Run<'a> {
             attendance: FxHashMap::default(),
         };
         run.replay();
-        match policy {
-            Policy::Return => run.spread_garbage(),
-            // Garbage arises only on marked ranks, and whatever carries it carries the mark too.
-            Policy::Mark => {}
-            Policy::Abort => run.abort(),
-            Policy::Shrink => run.retry(),
-        }
         run
     }
 
@@ -112,7 +105,11 @@ impl<'a> Run<'a> {
 
     fn ending(&mut self, request: OpRef) -> Ending {
         let schedule = self.timeline.schedule;
-        let theirs = || other_end(schedule, request).map_or(Ending::Never, |at| self.offer(at));
+        let theirs = || {
+            schedule
+                .other_end(request)
+                .map_or(Ending::Never, |at| self.offer(at))
+        };
         match schedule.op(request).action {
             Action::Send { .. }
                 if schedule.spec().allows.needs_buffering || self.is_lost(request) =>
@@ -197,26 +194,19 @@ impl<'a> Run<'a> {
             })
     }
 
-    fn spread_garbage(&mut self) {
-        if self.fates.contains(&Fate::Success) {
-            self.causes = garbage::spread(self);
-        }
-        for rank in self.causes.keys() {
-            self.fates[rank.index()] = Fate::Corrupt;
-        }
-    }
-
-    fn abort(&mut self) {
+    pub fn abort(&mut self) {
         let hanging = self.fates.iter_mut().filter(|fate| **fate == Fate::Hang);
         hanging.for_each(|fate| *fate = Fate::Error);
     }
 
-    fn retry(&mut self) {
+    pub fn retry(&mut self) {
         let (schedule, failed) = (self.timeline.schedule, self.fault.at.rank);
         let may_happen = |at: &OpRef| {
             at.rank != failed
                 && self.is_begun(*at)
-                && other_end(schedule, *at).is_none_or(|send| self.is_begun(send))
+                && schedule
+                    .other_end(*at)
+                    .is_none_or(|send| self.is_begun(send))
         };
         let overwrite = self.timeline.overwrites().iter().copied().find(may_happen);
         self.causes.extend(overwrite.map(|at| (at.rank, at)));

@@ -1,6 +1,6 @@
 use quadrille_schedule::{
-    Arguments, BuildError, Case, Catalog, Choice, Collective, Comm, Draft, Layout, Placement, Rank,
-    RankBuilder, Selected, Side, Spec, Stop, build, instantiate,
+    Arguments, BuildError, Case, Catalog, Choice, Collective, Comm, Draft, Layout, OpRef,
+    Placement, Rank, RankBuilder, Selected, Side, Spec, Stop, build, instantiate,
 };
 
 use super::Fate::{Corrupt, Dead, Error, Hang, Success};

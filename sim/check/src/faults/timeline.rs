@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use quadrille_schedule::{Action, MeetingId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, MeetingId, OpRef, Schedule};
 
-use super::retry;
+use super::overwrite;
 use crate::ruler::Ruler;
+use crate::scan::{all_ops, has_lanes};
 use crate::walk::{Buffering, Observer, walk};
 
 /// A longer timeline would take gigabytes, and leave time for only a few faults.
@@ -28,28 +29,6 @@ pub(super) struct Timeline<'a> {
     /// For each operation, the places in `events` of its beginning and its end.
     places: Vec<Vec<[u32; 2]>>,
     overwrites: OnceLock<Vec<OpRef>>,
-}
-
-pub(super) fn has_lanes(schedule: &Schedule) -> bool {
-    let programs = schedule.programs();
-    programs.iter().any(|program| program.lane_count() > 1)
-}
-
-/// Every operation, rank after rank.
-pub(super) fn operations(schedule: &Schedule) -> impl Iterator<Item = OpRef> {
-    let ranks = schedule.programs().iter().zip((0..).map(Rank));
-    ranks.flat_map(|(program, rank)| {
-        (0..program.ops().len() as u32).map(move |index| OpRef { rank, index })
-    })
-}
-
-/// The other end of a send or a receive.
-pub(super) fn other_end(schedule: &Schedule, at: OpRef) -> Option<OpRef> {
-    let (Action::Send { peer, .. } | Action::Recv { peer, .. }) = schedule.op(at).action else {
-        return None;
-    };
-    let index = schedule.matching().partner(at)?;
-    Some(OpRef { rank: peer, index })
 }
 
 impl<'a> Timeline<'a> {
@@ -85,13 +64,9 @@ impl<'a> Timeline<'a> {
 
     /// The operations that a fault can strike.
     pub fn steps(&self) -> impl Iterator<Item = OpRef> {
-        operations(self.schedule).filter(|&at| {
-            let action = self.schedule.op(at).action;
-            action.is_request()
-                || matches!(
-                    action,
-                    Action::Copy { .. } | Action::Reduce { .. } | Action::Wait { .. }
-                )
+        all_ops(self.schedule).filter_map(|(at, action)| match action {
+            Action::Copy { .. } | Action::Reduce { .. } | Action::Wait { .. } => Some(at),
+            _ => action.is_request().then_some(at),
         })
     }
 
@@ -115,7 +90,7 @@ impl<'a> Timeline<'a> {
 
     /// The operations that write where their rank's input is.
     pub fn overwrites(&self) -> &[OpRef] {
-        (self.overwrites).get_or_init(|| retry::overwrites(&self.ruler).collect())
+        (self.overwrites).get_or_init(|| overwrite::overwrites(&self.ruler).collect())
     }
 }
 

@@ -85,13 +85,7 @@ impl Catalog for Cache<'_> {
         else {
             return self.catalog.draft(choice, case);
         };
-        let key = (
-            choice.clone(),
-            Case {
-                layout: layout.clone(),
-                ..case.clone()
-            },
-        );
+        let key = (choice.clone(), case.with_layout(&layout));
         if let Some(draft) = lock(&self.drafts)
             .get(&key)
             .and_then(|draft| draft.relocated(&case.layout))

@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::levels::{self, PLAIN_PATTERNS, RANDOM_PATTERN};
+use super::levels::{self, PLAIN_PATTERNS, RANDOM_PATTERN, all_assignments};
 
 /// Up to this many ranks, every assignment of ranks to nodes is tried.
 pub(super) const EXHAUSTIVE_RANKS: u32 = 8;
@@ -87,21 +87,6 @@ fn exhaustive_or(
         has_all_levels: all.is_some(),
         list: all.unwrap_or_else(|| sample(&mut StdRng::seed_from_u64(ranks.into()))),
     }
-}
-
-/// Every partition of the ranks, with nodes numbered by first appearance; fewest nodes first.
-pub(super) fn all_assignments(ranks: u32) -> Vec<Vec<u32>> {
-    let node_count = |nodes: &[u32]| nodes.iter().max().map_or(0, |last| last + 1);
-    let extend = |nodes: &Vec<u32>| {
-        (0..=node_count(nodes))
-            .map(|node| [&nodes[..], &[node]].concat())
-            .collect_vec()
-    };
-    let mut all = (0..ranks).fold(vec![Vec::new()], |shorter, _| {
-        shorter.iter().flat_map(extend).collect_vec()
-    });
-    all.sort_by_key(|nodes| node_count(nodes));
-    all
 }
 
 /// Blocks, round robins, unequal nodes, and seeded shuffles of equal and of unequal nodes.

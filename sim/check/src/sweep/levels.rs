@@ -5,8 +5,6 @@ use quadrille_schedule::{Layout, Level, Rank};
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use super::layouts::all_assignments;
-
 /// Levels whose units hold whole nodes, besides the tiers of a fabric.
 const ABOVE_NODES: [&str; 9] = [
     "domain", "row", "plane", "rack", "switch", "pod", "island", "zone", "cluster",
@@ -179,4 +177,19 @@ fn nests(layout: &Layout, name: &str, units: &[u32]) -> bool {
 fn determines(mut pairs: impl Iterator<Item = (u32, u32)>) -> bool {
     let mut seen = rustc_hash::FxHashMap::default();
     pairs.all(|(first, second)| *seen.entry(first).or_insert(second) == second)
+}
+
+/// Every partition of the ranks, with nodes numbered by first appearance; fewest nodes first.
+pub(super) fn all_assignments(ranks: u32) -> Vec<Vec<u32>> {
+    let node_count = |nodes: &[u32]| nodes.iter().max().map_or(0, |last| last + 1);
+    let extend = |nodes: &Vec<u32>| {
+        (0..=node_count(nodes))
+            .map(|node| [&nodes[..], &[node]].concat())
+            .collect_vec()
+    };
+    let mut all = (0..ranks).fold(vec![Vec::new()], |shorter, _| {
+        shorter.iter().flat_map(extend).collect_vec()
+    });
+    all.sort_by_key(|nodes| node_count(nodes));
+    all
 }

@@ -6,67 +6,27 @@ mod conditions;
 mod coverage;
 mod layouts;
 mod levels;
+mod spec;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use itertools::Itertools;
-use quadrille_schedule::{
-    BuildError, Case, Catalog, Choice, Collective, Counts, Draft, Layout, Lengths, Param,
-    Placement, Rank, Schedule,
-};
+use quadrille_schedule::{BuildError, Case, Catalog, Choice, Draft, Layout, Lengths, Schedule};
 use rayon::prelude::*;
 
 use crate::check::{aliasing, check_reusing};
 use crate::faults::check_survivors;
-use crate::{Policy, Report, Runtime, Verdict};
+use crate::{Policy, Report, Verdict};
 use cache::Cache;
 use cases::Stage;
-use conditions::Condition;
-pub use conditions::missing_precondition;
+use conditions::{CONDITIONS, Condition};
 pub use coverage::Coverage;
+use layouts::EXHAUSTIVE_RANKS;
 pub use levels::holds_nodes;
+pub use spec::{Sweep, Trial};
 
-/// The sets of parameters, and the further levels, that one sweep varies.
-const PARAMETER_SETS_MAX: usize = 1 << 16;
-const LEVELS_MAX: usize = 16;
 /// Only so many cases are held at once, however many there are.
 const BATCH_CASES: usize = 4096;
-
-/// The cases to check an algorithm in. Whatever is left open is varied.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Sweep {
-    /// The algorithm, and the parameters that are not varied.
-    pub choice: Choice,
-    /// The forms that it claims to implement.
-    pub collectives: Vec<Collective>,
-    /// The parameters that are varied, each with its default first.
-    pub parameters: Vec<(String, Vec<Param>)>,
-    /// The levels besides `node` that it needs in a layout.
-    pub levels: Vec<String>,
-    /// Levels that selection looks at if a layout has them. Layouts are tried with and without them.
-    pub optional_levels: Vec<String>,
-    /// The layouts of real machines, which are tried besides the usual ones.
-    pub machines: Vec<Layout>,
-    /// The only layout, and so the only number of ranks.
-    pub layout: Option<Layout>,
-    /// The only root.
-    pub root: Option<Rank>,
-    /// The only placement.
-    pub placement: Option<Placement>,
-    /// Real counts in place of all counts.
-    pub counts: Option<Counts>,
-    /// Sizes of call, in bytes, to try on both sides of if real counts are needed.
-    pub byte_bounds: Vec<u64>,
-    /// Cases to check after the usual ones, such as a production size.
-    pub further: Vec<Case>,
-    /// Only every `.1`th case is checked, from number `.0` on, counted from 0.
-    pub shard: (usize, usize),
-    /// Also fails each rank at each step, under this policy.
-    pub faults: Option<Policy>,
-    /// Whose rules of order a program must keep.
-    pub runtime: Runtime,
-}
 
 /// What a sweep found.
 #[derive(Clone, Debug, Default)]
@@ -80,68 +40,6 @@ pub struct Outcome {
     pub coverage: Coverage,
 }
 
-/// One algorithm in one case.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trial {
-    /// The algorithm with its parameters.
-    pub choice: Choice,
-    /// The case.
-    pub case: Case,
-}
-
-impl Sweep {
-    /// The default sweep of an algorithm that has no parameters. A `v` form implies the even one.
-    pub fn new(choice: Choice, implements: Collective) -> Self {
-        let mut collectives = vec![implements.even(), implements];
-        collectives.dedup();
-        Self {
-            choice,
-            collectives,
-            parameters: Vec::new(),
-            levels: Vec::new(),
-            optional_levels: Vec::new(),
-            machines: Vec::new(),
-            layout: None,
-            root: None,
-            placement: None,
-            counts: None,
-            byte_bounds: Vec::new(),
-            further: Vec::new(),
-            shard: (0, 1),
-            faults: None,
-            runtime: Runtime::Mpi,
-        }
-    }
-
-    /// The levels that it adds to layouts.
-    pub fn varied_levels(&self) -> impl Iterator<Item = &String> {
-        let is_given = |name: &str| match &self.layout {
-            Some(layout) => layout.level(name).is_some(),
-            None => name == "node",
-        };
-        let all = self.levels.iter().chain(&self.optional_levels).unique();
-        all.filter(move |name| !is_given(name))
-    }
-
-    fn check_limits(&self) -> Result<(), BuildError> {
-        let (name, sizes) = (&self.choice.name, self.parameters.iter());
-        let sets = sizes.fold(1_usize, |sets, (_, values)| {
-            sets.saturating_mul(values.len())
-        });
-        if sets > PARAMETER_SETS_MAX {
-            return Err(BuildError::invalid(format!(
-                "a sweep of `{name}` is past the limit of {PARAMETER_SETS_MAX} sets of parameters; declare fewer values, or fix some with --set"
-            )));
-        }
-        if self.varied_levels().count() > LEVELS_MAX {
-            return Err(BuildError::invalid(format!(
-                "a sweep of `{name}` is past the limit of {LEVELS_MAX} further levels"
-            )));
-        }
-        Ok(())
-    }
-}
-
 /// Runs `sweep` up to its first failing case. `progress` is told each number of ranks as it begins.
 pub fn sweep(
     catalog: &dyn Catalog,
@@ -149,12 +47,38 @@ pub fn sweep(
     progress: &dyn Fn(u32),
 ) -> Result<Outcome, BuildError> {
     sweep.check_limits()?;
-    Sweeper {
-        catalog: Cache::new(catalog),
-        sweep,
-        condition: None,
+    Sweeper::new(catalog, sweep, None).run(u32::MAX, progress)
+}
+
+/// A standard precondition that rules out the `failing` case, and under which every case of up to
+/// eight ranks passes, with the number of those cases.
+pub fn missing_precondition(
+    catalog: &dyn Catalog,
+    sweep: &Sweep,
+    failing: &Case,
+) -> Option<(&'static str, u64)> {
+    // All smaller cases passed without any, so they would speak for every precondition.
+    if failing.ranks() > EXHAUSTIVE_RANKS {
+        return None;
     }
-    .run(u32::MAX, progress)
+    let sweep = &Sweep {
+        shard: (0, 1),
+        ..sweep.clone()
+    };
+    CONDITIONS
+        .iter()
+        .filter(|condition| !(condition.holds)(failing))
+        .find_map(|condition| {
+            let sweeper = Sweeper::new(catalog, sweep, Some(condition));
+            let outcome = sweeper.run(EXHAUSTIVE_RANKS, &|_| {}).ok()?;
+            let is_telling = outcome
+                .coverage
+                .rank_counts
+                .last()
+                .is_some_and(|&ranks| ranks > 2 && ranks >= failing.ranks());
+            (outcome.report.verdict() == Verdict::Ok && is_telling)
+                .then_some((condition.name, outcome.coverage.cases))
+        })
 }
 
 struct Sweeper<'a> {
@@ -187,7 +111,15 @@ struct Tally {
     numbered: usize,
 }
 
-impl Sweeper<'_> {
+impl<'a> Sweeper<'a> {
+    fn new(catalog: &'a dyn Catalog, sweep: &'a Sweep, condition: Option<&'a Condition>) -> Self {
+        Self {
+            catalog: Cache::new(catalog),
+            sweep,
+            condition,
+        }
+    }
+
     fn run(&self, ranks_max: u32, progress: &dyn Fn(u32)) -> Result<Outcome, BuildError> {
         let (mut tally, stages) = (Tally::default(), cases::stages(self.sweep));
         for stage in stages.iter().filter(|stage| stage.ranks <= ranks_max) {
@@ -270,13 +202,7 @@ impl Sweeper<'_> {
         let first_failed = AtomicUsize::new(usize::MAX);
         let attempt = |(index, &(base, layout)): (usize, &(&Trial, &Layout))| {
             (index < first_failed.load(Ordering::Relaxed)).then(|| {
-                let tried = self.try_counts(
-                    &base.choice,
-                    Case {
-                        layout: layout.clone(),
-                        ..base.case.clone()
-                    },
-                );
+                let tried = self.try_counts(&base.choice, base.case.with_layout(layout));
                 if tried.as_ref().map_or(true, Tried::fails) {
                     first_failed.fetch_min(index, Ordering::Relaxed);
                 }
@@ -296,20 +222,14 @@ impl Sweeper<'_> {
             .collect()
     }
 
-    fn try_counts(&self, choice: &Choice, case: Case) -> Result<Tried, BuildError> {
+    fn try_counts(&self, choice: &Choice, mut case: Case) -> Result<Tried, BuildError> {
         let mut tried = Tried::default();
         match self.try_placements(choice, &case, &mut tried) {
             Err(BuildError::NeedsCounts) => {
                 let bounds = cases::counts_round(&self.sweep.byte_bounds, &case);
                 for counts in cases::awkward_counts(&case).into_iter().chain(bounds) {
-                    self.try_placements(
-                        choice,
-                        &Case {
-                            lengths: Lengths::Exact(counts),
-                            ..case.clone()
-                        },
-                        &mut tried,
-                    )?;
+                    case.lengths = Lengths::Exact(counts);
+                    self.try_placements(choice, &case, &mut tried)?;
                     if tried.fails() {
                         break;
                     }
@@ -354,13 +274,8 @@ impl Sweeper<'_> {
             let report = self.judge(choice, &schedule, passed.as_ref());
             passed = (report == Report::default()).then_some(schedule);
             if report != Report::default() {
-                tried.reports.push((
-                    Trial {
-                        choice: choice.clone(),
-                        case,
-                    },
-                    report,
-                ));
+                let choice = choice.clone();
+                tried.reports.push((Trial { choice, case }, report));
             }
         }
         Ok(())

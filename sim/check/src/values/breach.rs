@@ -7,32 +7,37 @@ use quadrille_schedule::{Buffer, OpRef, Rank};
 
 use super::Values;
 use super::census::{self, Census};
-use super::contract::{Breach, Promise, divisor};
-use super::memory::Piece;
-use super::terms::{Form, Term};
+use super::terms::{Form, Piece, Term};
 use crate::words::{self, rank_ranges};
 use crate::{Finding, Kind};
 
+/// What some units of an output must hold.
+#[derive(Clone)]
+pub(super) struct Promise {
+    /// Where they are in the output.
+    pub offsets: Range<u64>,
+    pub contributors: Range<u32>,
+    /// The unit of input that the first is made from, counted as a [`Piece`] of that kind counts it.
+    pub source: u64,
+}
+
+/// The first piece of a rank's output that breaks its promise in some way.
+pub(super) struct Breach {
+    pub rank: Rank,
+    pub piece: Piece,
+    pub promise: Promise,
+    pub kind: Kind,
+}
+
 pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
-    let (
-        schedule,
-        rank,
-        Promise {
-            offsets,
-            contributors,
-            source,
-        },
-    ) = (values.schedule, breach.rank, &breach.promise);
+    let (schedule, rank, promise) = (values.schedule, breach.rank, &breach.promise);
+    let (offsets, contributors) = (&promise.offsets, &promise.contributors);
     let expected_term = if contributors.len() == 1 {
         Term::INPUT
     } else {
         Term::contribution(Rank(0))
     };
-    let expected = values.operand(Piece {
-        len: breach.piece.len,
-        term: expected_term,
-        source: *source,
-    });
+    let expected = values.operand(Piece::new(breach.piece.len, expected_term, promise.source));
     let found = values.operand(breach.piece);
     let len = expected.len.min(found.len);
     let (expected, found, offsets) = (
@@ -62,18 +67,9 @@ pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
             && found.source == expected.source
             && mix_up(values, found.term).is_none() =>
         {
-            let census = Census::take(
-                &values.terms,
-                found.term,
-                std::slice::from_ref(contributors),
-                Some(divisor(values)),
-            );
-            miscount(
-                values,
-                &format!("{place} on rank {rank}"),
-                found.term,
-                &census,
-            )
+            let census = values.census(found.term, contributors);
+            let place = format!("{place} on rank {rank}");
+            miscount(values, &place, found.term, &census)
         }
         _ => {
             let finding = Finding::new(
@@ -124,7 +120,7 @@ pub(super) fn miscount(values: &Values<'_>, place: &str, term: Term, census: &Ce
         faults.push(format!(
             "weighs the input of {} by 1/{found}, not 1/{}",
             rank_ranges([ranks]),
-            divisor(values)
+            values.divisor()
         ));
     }
     let finding = Finding::new(

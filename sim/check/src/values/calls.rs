@@ -2,30 +2,11 @@
 
 use std::ops::Range;
 
-use indexmap::IndexSet;
-use quadrille_schedule::{Call, Collective, Link, MeetingId, OpRef, Placement, Shape, Slice};
-use rustc_hash::FxBuildHasher;
+use quadrille_schedule::{Call, Collective, Link, MeetingId, OpRef, Placement, Rank, Slice};
 
-use super::Values;
-use super::memory::{Data, Piece, push};
-use super::terms::{Bracketing, Term};
-
-/// Tells apart uses of sub-collectives that may bracket an element's operands differently.
-#[derive(Default)]
-pub(super) struct Bracketings {
-    uses: IndexSet<Use, FxBuildHasher>,
-    /// A use, and the unit of input at the start of its buffer.
-    placed: IndexSet<(usize, u64), FxBuildHasher>,
-}
-
-/// An algorithm brackets an element by its place in a buffer of some length.
-#[derive(PartialEq, Eq, Hash)]
-struct Use {
-    callee: u32,
-    shape: Shape,
-    /// Who gets the result, where that matters.
-    member: Option<u32>,
-}
+use super::memory::{Data, push};
+use super::state::{Use, Values};
+use super::terms::{Bracketing, Piece, Term};
 
 /// One meeting's call, with the members' inputs read.
 struct Applied<'a, 'b> {
@@ -78,12 +59,8 @@ impl Applied<'_, '_> {
             }
             Collective::Allreduce | Collective::Reduce | Collective::Scan | Collective::Exscan => {
                 for member in 0..size {
-                    let (ranks, _) = collective.sources(
-                        size as u32,
-                        quadrille_schedule::Rank(0),
-                        quadrille_schedule::Rank(member as u32),
-                        0,
-                    );
+                    let (ranks, _) =
+                        collective.sources(size as u32, Rank(0), Rank(member as u32), 0);
                     match ranks.is_empty() {
                         true => self.forget(member, self.calls[member].output),
                         false => {
@@ -201,11 +178,7 @@ impl Applied<'_, '_> {
         let span = self.values.ruler.span(rank, slice);
         self.values.memories[rank.index()].write(
             span.start,
-            &[Piece {
-                len: span.end - span.start,
-                term: Term::UNDEFINED,
-                source: 0,
-            }],
+            &[Piece::new(span.end - span.start, Term::UNDEFINED, 0)],
         );
     }
 }

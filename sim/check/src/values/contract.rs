@@ -7,32 +7,13 @@ use quadrille_schedule::{Buffer, Collective, Extent, Rank};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::breach::{describe, miscount};
+use super::breach::{Breach, Promise, describe, miscount};
 use super::census::Census;
-use super::memory::Piece;
-use super::terms::Term;
+use super::terms::{Piece, Term};
 use super::{Values, same_bits};
 use crate::Kind;
 use crate::finding::Findings;
 use crate::words;
-
-/// What some units of an output must hold.
-#[derive(Clone)]
-pub(super) struct Promise {
-    /// Where they are in the output.
-    pub offsets: Range<u64>,
-    pub contributors: Range<u32>,
-    /// The unit of input that the first is made from, counted as a [`Piece`] of that kind counts it.
-    pub source: u64,
-}
-
-/// The first piece of a rank's output that breaks its promise in some way.
-pub(super) struct Breach {
-    pub rank: Rank,
-    pub piece: Piece,
-    pub promise: Promise,
-    pub kind: Kind,
-}
 
 pub(super) fn check(values: &Values<'_>, findings: &mut Findings<'_>) {
     check_expectations(values, findings);
@@ -164,27 +145,11 @@ fn fault(
     let (node, all) = (values.terms.node(piece.term), values.terms.ranks);
     let is_plain =
         !values.averages && node.count == ranks.end && (node.first == 0 || node.count == all);
-    let census = || {
-        Census::take(
-            &values.terms,
-            piece.term,
-            std::slice::from_ref(ranks),
-            Some(divisor(values)),
-        )
-        .is_right()
-    };
+    let census = || values.census(piece.term, ranks).is_right();
     if !is_plain && !*judged.entry((piece.term, ranks.end)).or_insert_with(census) {
         return Some(Kind::WrongResult);
     }
     (!node.ordered && !values.schedule.spec().commutative).then_some(Kind::OperandOrder)
-}
-
-pub(super) fn divisor(values: &Values<'_>) -> u64 {
-    if values.averages {
-        values.terms.ranks.into()
-    } else {
-        1
-    }
 }
 
 fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {

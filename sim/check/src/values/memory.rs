@@ -4,30 +4,10 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::terms::Term;
-
-/// Units that hold the same term of successive units of input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Piece {
-    pub len: u64,
-    pub term: Term,
-    /// Which unit of input the first of them is made from.
-    pub source: u64,
-}
+use super::terms::{Piece, Term};
 
 /// The contents of a slice.
 pub(super) type Data = SmallVec<[Piece; 1]>;
-
-impl Piece {
-    /// What is left after `len` units.
-    pub fn skip(self, len: u64) -> Option<Self> {
-        (len < self.len).then(|| Self {
-            len: self.len - len,
-            source: self.source.wrapping_add(len),
-            ..self
-        })
-    }
-}
 
 /// Appends a piece, joining it to the last if it continues that.
 #[inline]
@@ -67,6 +47,10 @@ struct Step {
 const PAGE_STEPS: usize = 48;
 
 impl Step {
+    fn new(start: u64, term: Term, shift: u64) -> Self {
+        Self { start, term, shift }
+    }
+
     fn continues(&self, previous: &Self) -> bool {
         self.term == previous.term && (self.shift == previous.shift || !self.term.has_source())
     }
@@ -77,11 +61,7 @@ impl Memory {
         Self {
             pages: smallvec![Page {
                 start: 0,
-                steps: vec![Step {
-                    start: 0,
-                    term: Term::UNDEFINED,
-                    shift: 0
-                }]
+                steps: vec![Step::new(0, Term::UNDEFINED, 0)]
             }],
         }
     }
@@ -113,11 +93,7 @@ impl Memory {
                 }
             });
             let end = next.min(span.end);
-            let piece = Piece {
-                len: end - at,
-                term: step.term,
-                source: at.wrapping_add(step.shift),
-            };
+            let piece = Piece::new(end - at, step.term, at.wrapping_add(step.shift));
             if (at..end) == span {
                 return Data::from_buf([piece]);
             }
@@ -161,11 +137,7 @@ impl Memory {
         };
         let mut at = start;
         for piece in data {
-            add(Step {
-                start: at,
-                term: piece.term,
-                shift: piece.source.wrapping_sub(at),
-            });
+            add(Step::new(at, piece.term, piece.source.wrapping_sub(at)));
             at += piece.len;
         }
         add(Step {
@@ -207,14 +179,7 @@ mod tests {
                 random.random_range(1..if turn % 50 == 0 { 200 } else { 4 }),
             );
             let source = start + random.random_range(0..3);
-            memory.write(
-                start,
-                &[Piece {
-                    len,
-                    term: Term::INPUT,
-                    source,
-                }],
-            );
+            memory.write(start, &[Piece::new(len, Term::INPUT, source)]);
             (0..len).for_each(|unit| cells[(start + unit) as usize] = Some(source + unit));
             let from = random.random_range(0..1000);
             let units = |piece: Piece| {

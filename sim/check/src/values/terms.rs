@@ -3,8 +3,6 @@
 use quadrille_schedule::{OpRef, Rank};
 use rustc_hash::FxHashMap;
 
-use super::memory::Piece;
-
 /// An expression over one unit of input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Term(u32);
@@ -30,6 +28,27 @@ impl Term {
 
     pub fn has_source(self) -> bool {
         self >= Self::INPUT
+    }
+}
+
+/// Units that hold the same term of successive units of input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Piece {
+    pub len: u64,
+    pub term: Term,
+    /// Which unit of input the first of them is made from.
+    pub source: u64,
+}
+
+impl Piece {
+    pub fn new(len: u64, term: Term, source: u64) -> Self {
+        Self { len, term, source }
+    }
+
+    /// What is left after `len` units.
+    pub fn skip(self, len: u64) -> Option<Self> {
+        (len < self.len)
+            .then(|| Self::new(self.len - len, self.term, self.source.wrapping_add(len)))
     }
 }
 
@@ -160,14 +179,8 @@ impl Terms {
                     at,
                     operands: [left, right],
                 });
-                return self.add(
-                    at,
-                    Node {
-                        form: Form::Mixed(self.mix_ups.len() as u32 - 1),
-                        count: 0,
-                        ..x
-                    },
-                );
+                let (form, count) = (Form::Mixed(self.mix_ups.len() as u32 - 1), 0);
+                return self.add(at, Node { form, count, ..x });
             }
             _ => {}
         }
@@ -210,16 +223,12 @@ impl Terms {
             count: 0,
             ..self.node(dividend)
         };
-        self.intern(
-            at,
-            dividend,
-            Key {
-                tag: divisor,
-                older: Term::UNDEFINED,
-                newer_is_left: true,
-            },
-            node,
-        )
+        let key = Key {
+            tag: divisor,
+            older: Term::UNDEFINED,
+            newer_is_left: true,
+        };
+        self.intern(at, dividend, key, node)
     }
 
     fn intern(&mut self, at: OpRef, newer: Term, key: Key, node: Node) -> Term {

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use roxmltree::Node;
 
-use super::{children, id, number, pci};
+use super::tree::{XmlNode, children, id, number};
 use crate::error::{Result, ensure};
 use crate::import::draft::Draft;
 use crate::import::model::{A100, H100, MI300, Model, PCIE_3, UNKNOWN, V100};
 use crate::limits::NODE_GPUS_MAX;
-use crate::units::show_bandwidth;
+use crate::units::{GB, show_bandwidth};
 use crate::{Description, Generation};
 
 pub(super) const NVSWITCH_CLASS: u32 = 0x06_8000;
@@ -24,13 +23,13 @@ const CASCADE_LAKE: u32 = 0x55;
 
 pub(super) struct Gpus<'a> {
     /// Their `pci` elements, in CUDA's order.
-    pub cards: Vec<Node<'a, 'a>>,
+    pub cards: Vec<XmlNode<'a>>,
     pub model: Model,
     /// Why the model was chosen, if the file does not give it.
     guessed_from: Option<&'static str>,
 }
 
-pub(super) fn gpu_of<'a>(card: Node<'a, 'a>) -> Option<Node<'a, 'a>> {
+pub(super) fn gpu_of<'a>(card: XmlNode<'a>) -> Option<XmlNode<'a>> {
     children(card, "gpu").next()
 }
 
@@ -38,20 +37,20 @@ fn is_gpu_class(class: Option<u32>) -> bool {
     matches!(class.map(|class| class >> 16), Some(0x03 | 0x12))
 }
 
-fn bus_id(element: Node, name: &str) -> String {
+fn bus_id(element: XmlNode, name: &str) -> String {
     element.attribute(name).unwrap_or_default().to_lowercase()
 }
 
 impl<'a> Gpus<'a> {
-    pub fn find(cpus: &[Node<'a, 'a>]) -> Result<Self> {
-        let is_gpu = |&card: &Node<'a, 'a>| {
+    pub fn find(cpus: &[XmlNode<'a>]) -> Result<Self> {
+        let is_gpu = |&card: &XmlNode<'a>| {
             let is_maker = id(card, "vendor").is_none_or(|vendor| GPU_VENDORS.contains(&vendor));
             card.has_tag_name("pci")
                 && (gpu_of(card).is_some() || is_gpu_class(id(card, "class")) && is_maker)
         };
         let mut cards = cpus
             .iter()
-            .flat_map(Node::descendants)
+            .flat_map(|cpu| cpu.descendants())
             .filter(is_gpu)
             .collect_vec();
         ensure!(
@@ -67,7 +66,7 @@ impl<'a> Gpus<'a> {
         cards.sort_by_key(|&card| (dev(card).filter(|_| all_numbered), bus_id(card, "busid")));
 
         // A hint file may have bare `gpu` elements, only to hold their links to the CPU.
-        let tells_model = |gpu: &Node| gpu.has_attribute("sm") || gpu.has_attribute("gcn");
+        let tells_model = |gpu: &XmlNode| gpu.attribute("sm").or(gpu.attribute("gcn")).is_some();
         let described = cards
             .iter()
             .filter_map(|&card| gpu_of(card))
@@ -86,7 +85,7 @@ impl<'a> Gpus<'a> {
         })
     }
 
-    pub fn name_of(&self, card: Node) -> Option<String> {
+    pub fn name_of(&self, card: XmlNode) -> Option<String> {
         self.cards
             .iter()
             .position(|&known| known == card)
@@ -188,7 +187,7 @@ impl<'a> Gpus<'a> {
 }
 
 /// The model in a hint file, and the evidence for it.
-fn guess(cpu: Node, cards: &[Node]) -> Result<(Model, &'static str)> {
+fn guess(cpu: XmlNode, cards: &[XmlNode]) -> Result<(Model, &'static str)> {
     let device = id(cards[0], "device").filter(|device| ![0, 0xffff].contains(device));
     if let Some(device) = device {
         return Ok((
@@ -198,7 +197,7 @@ fn guess(cpu: Node, cards: &[Node]) -> Result<(Model, &'static str)> {
     }
     let is_old_intel = cpu.attribute("vendor") == Some("GenuineIntel")
         && number::<u32>(cpu, "modelid")?.is_some_and(|model| model <= CASCADE_LAKE);
-    let pcie = pci::stated_peak(cards[0])?.unwrap_or(UNKNOWN.pcie);
+    let pcie = stated_peak(cards[0])?.unwrap_or(UNKNOWN.pcie);
     let model = if cards.len() < 8 {
         UNKNOWN
     } else if id(cards[0], "vendor") == Some(AMD) || id(cards[0], "class") == Some(0x12_0000) {
@@ -211,4 +210,28 @@ fn guess(cpu: Node, cards: &[Node]) -> Result<(Model, &'static str)> {
         H100
     };
     Ok((model, "the number of GPUs, the CPU and the PCIe speed"))
+}
+
+/// The peak of the link from `pci` to its parent, if the file gives a speed.
+pub(super) fn stated_peak(pci: XmlNode) -> Result<Option<f64>> {
+    let lanes = number::<u16>(pci, "link_width")?
+        .filter(|&lanes| lanes > 0)
+        .unwrap_or(16);
+    let speed = pci
+        .attribute("link_speed")
+        .unwrap_or_default()
+        .split("GT/s")
+        .next();
+    let rate = speed.and_then(|rate| rate.trim().parse::<f64>().ok());
+    // From 8 GT/s on, 128 bits are sent as 130 rather than 8 as 10.
+    let lane = |rate: f64| {
+        if rate < 8.0 {
+            rate * GB / 10.0
+        } else {
+            rate / 8.0 * PCIE_3 / 16.0
+        }
+    };
+    Ok(rate
+        .filter(|rate| (1.0..=1024.0).contains(rate))
+        .map(|rate| lane(rate) * f64::from(lanes)))
 }

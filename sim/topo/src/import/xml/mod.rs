@@ -2,17 +2,16 @@
 
 mod gpus;
 mod pci;
-
-use std::str::FromStr;
+mod tree;
 
 use itertools::Itertools;
-use roxmltree::{Document, Node};
 
 use super::draft::Draft;
 use crate::Description;
-use crate::error::{Result, ensure, error};
+use crate::error::Result;
 use crate::units::GB;
 use gpus::Gpus;
+use tree::{XmlNode, children, number};
 
 pub(super) fn read(text: &str) -> Result<Description> {
     let text = &without_comments(text);
@@ -22,9 +21,9 @@ pub(super) fn read(text: &str) -> Result<Description> {
         .find("</system>")
         .map_or(text.len(), |end| start + end + "</system>".len());
     let xml = "\n".repeat(text[..start].matches('\n').count()) + &text[start..end];
-    let document = Document::parse(&xml).map_err(|error| error!("bad XML: {error}"))?;
+    let tags = tree::parse(&xml)?;
 
-    let all_cpus = children(document.root_element(), "cpu").collect_vec();
+    let all_cpus = children(XmlNode(&tags), "cpu").collect_vec();
     let hosts = all_cpus
         .iter()
         .map(|cpu| cpu.attribute("host_hash"))
@@ -76,7 +75,7 @@ fn without_comments(mut text: &str) -> String {
 }
 
 /// What NCCL plans with.
-fn between_cpus(cpu: Node) -> Result<f64> {
+fn between_cpus(cpu: XmlNode) -> Result<f64> {
     let gigabytes = match (cpu.attribute("vendor"), number::<u32>(cpu, "modelid")?) {
         (Some("GenuineIntel"), Some(0xcf..)) => 40.0,
         (Some("GenuineIntel"), Some(0x8f..)) => 22.0,
@@ -86,35 +85,4 @@ fn between_cpus(cpu: Node) -> Result<f64> {
         _ => 6.0,
     };
     Ok(gigabytes * GB)
-}
-
-fn children<'a>(parent: Node<'a, 'a>, name: &'static str) -> impl Iterator<Item = Node<'a, 'a>> {
-    parent
-        .children()
-        .filter(move |child| child.has_tag_name(name))
-}
-
-fn place(element: Node) -> String {
-    format!(
-        "line {}",
-        element.document().text_pos_at(element.range().start).row
-    )
-}
-
-/// A decimal attribute, unless it is absent or empty.
-fn number<T: FromStr>(element: Node, name: &str) -> Result<Option<T>> {
-    let text = element.attribute(name).unwrap_or_default().trim();
-    let value = text.parse().ok();
-    ensure!(
-        value.is_some() || text.is_empty(),
-        "{}: `{name}` should be a number, not `{text}`",
-        place(element)
-    );
-    Ok(value)
-}
-
-/// A PCI class, vendor or device.
-fn id(element: Node, name: &str) -> Option<u32> {
-    let text = element.attribute(name)?.trim().to_lowercase();
-    u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }

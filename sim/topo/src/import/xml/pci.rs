@@ -1,15 +1,13 @@
 //! The PCI trees of an XML file, with their NICs.
 
-use roxmltree::Node;
-
-use super::gpus::{CPU_CLASS, Gpus, gpu_of};
-use super::{children, id, number, place};
+use super::gpus::{CPU_CLASS, Gpus, gpu_of, stated_peak};
+use super::tree::{XmlNode, children, id, number};
 use crate::LinkKind;
 use crate::error::{Result, ensure};
 use crate::import::draft::Draft;
-use crate::import::model::{PCIE_3, port_for};
+use crate::import::model::port_for;
 use crate::limits::{DEPTH_MAX, NODE_GPUS_MAX};
-use crate::units::{GB, GBIT};
+use crate::units::GBIT;
 
 const AMAZON: u32 = 0x1d0f;
 const CRAY: u32 = 0x17db;
@@ -19,7 +17,7 @@ const PORT_MBIT_MAX: i64 = 3_200_000;
 /// A device, and the peak of its link upwards.
 type Branch = (String, f64);
 
-struct Reader<'a, 'b> {
+struct PciReader<'a, 'b> {
     gpus: &'b Gpus<'a>,
     draft: &'b mut Draft,
     /// The CPU whose tree is being read.
@@ -28,8 +26,8 @@ struct Reader<'a, 'b> {
 }
 
 /// Adds the trees under `cpus` to `draft`, and gives the number of CPUs that have devices.
-pub(super) fn read<'a>(cpus: &[Node<'a, 'a>], gpus: &Gpus<'a>, draft: &mut Draft) -> Result<usize> {
-    let mut reader = Reader {
+pub(super) fn read<'a>(cpus: &[XmlNode<'a>], gpus: &Gpus<'a>, draft: &mut Draft) -> Result<usize> {
+    let mut reader = PciReader {
         gpus,
         draft,
         cpu: String::new(),
@@ -51,36 +49,12 @@ pub(super) fn read<'a>(cpus: &[Node<'a, 'a>], gpus: &Gpus<'a>, draft: &mut Draft
     Ok(sockets)
 }
 
-/// The peak of the link from `pci` to its parent, if the file gives a speed.
-pub(super) fn stated_peak(pci: Node) -> Result<Option<f64>> {
-    let lanes = number::<u16>(pci, "link_width")?
-        .filter(|&lanes| lanes > 0)
-        .unwrap_or(16);
-    let speed = pci
-        .attribute("link_speed")
-        .unwrap_or_default()
-        .split("GT/s")
-        .next();
-    let rate = speed.and_then(|rate| rate.trim().parse::<f64>().ok());
-    // From 8 GT/s on, 128 bits are sent as 130 rather than 8 as 10.
-    let lane = |rate: f64| {
-        if rate < 8.0 {
-            rate * GB / 10.0
-        } else {
-            rate / 8.0 * PCIE_3 / 16.0
-        }
-    };
-    Ok(rate
-        .filter(|rate| (1.0..=1024.0).contains(rate))
-        .map(|rate| lane(rate) * f64::from(lanes)))
-}
-
-impl<'a> Reader<'a, '_> {
-    fn branches(&mut self, parent: Node<'a, 'a>, depth: usize) -> Result<Vec<Branch>> {
+impl<'a> PciReader<'a, '_> {
+    fn branches(&mut self, parent: XmlNode<'a>, depth: usize) -> Result<Vec<Branch>> {
         ensure!(
             depth <= DEPTH_MAX,
             "{}: <pci> is nested deeper than the limit of {DEPTH_MAX}",
-            place(parent)
+            parent.place()
         );
         let branches =
             children(parent, "pci").filter_map(|pci| self.branch(pci, depth).transpose());
@@ -88,7 +62,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// A switch with one device is only a longer link, and one with none is dropped.
-    fn branch(&mut self, pci: Node<'a, 'a>, depth: usize) -> Result<Option<Branch>> {
+    fn branch(&mut self, pci: XmlNode<'a>, depth: usize) -> Result<Option<Branch>> {
         let peak = stated_peak(pci)?.unwrap_or_else(|| {
             self.draft.note(format!(
                 "some PCIe links have no speed: assumed that of {}",
@@ -125,7 +99,7 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// Adds a GPU's C2C or NVLink to its CPU, and says whether it has one.
-    fn link_to_cpu(&mut self, card: Node<'a, 'a>, name: &str) -> Result<bool> {
+    fn link_to_cpu(&mut self, card: XmlNode<'a>, name: &str) -> Result<bool> {
         let mut peak = 0.0;
         for link in gpu_of(card).into_iter().flat_map(|gpu| gpu.children()) {
             let each = match id(link, "tclass") {
@@ -144,12 +118,12 @@ impl<'a> Reader<'a, '_> {
     }
 
     /// The ports of a card are added up. A virtual one has no `pcie` link to limit it.
-    fn nic(&mut self, card: Node<'a, 'a>, pcie: Option<f64>) -> Result<Branch> {
+    fn nic(&mut self, card: XmlNode<'a>, pcie: Option<f64>) -> Result<Branch> {
         ensure!(
             self.nics < NODE_GPUS_MAX,
             "a node may have at most {NODE_GPUS_MAX} NICs"
         );
-        let is_used = |net: &Node| {
+        let is_used = |net: &XmlNode| {
             ["net", "keep"]
                 .iter()
                 .all(|&flag| net.attribute(flag) != Some("0"))

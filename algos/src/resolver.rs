@@ -1,47 +1,56 @@
-//! Schedule files as algorithms, whose precondition is the one call that they hold.
+//! Finds what a name stands for: a script, or a schedule file.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use quadrille_schedule::limits::SCHEDULE_FILE_BYTES_MAX;
-use quadrille_schedule::{BuildError, Case, Choice, Draft, Lengths, Reads, ScheduleFile};
+use quadrille_schedule::{
+    BuildError, Case, Choice, Collective, Draft, Lengths, Reads, ScheduleFile,
+};
 
+use crate::Description;
 use crate::algorithm::Algorithm;
 use crate::condition::Condition;
-use crate::names::Address;
-use crate::{Description, loader};
+use crate::loader::Loader;
+use crate::names::{Address, is_path};
+use crate::read::{is_schedule_file, read};
 
-/// Whether the file is JSON, as no script, rules file or MSCCL file is. Its name does not matter.
-pub fn is_schedule_file(path: &Path) -> bool {
-    let mut start = Vec::new();
-    // A pipe would lose what is read here.
-    let is_read = path.is_file()
-        && std::fs::File::open(path).is_ok_and(|it| it.take(1024).read_to_end(&mut start).is_ok());
-    let text = String::from_utf8_lossy(&start);
-    is_read
-        && text
-            .trim_start_matches('\u{feff}')
-            .trim_start()
-            .starts_with('{')
+#[derive(Default)]
+pub(crate) struct Resolver {
+    pub loader: Arc<Loader>,
+    /// The files that have been asked for; `None` for those that are no schedule files.
+    stored: Mutex<HashMap<PathBuf, Option<Arc<Stored>>>>,
 }
 
-/// The files that have been asked for; `None` for those that are no schedule files.
-#[derive(Default)]
-pub(crate) struct Shelf(Mutex<HashMap<PathBuf, Option<Arc<Stored>>>>);
-
+/// A schedule file as an algorithm. Its precondition is the one call that it holds.
 pub(crate) struct Stored {
     pub file: ScheduleFile,
     description: Description,
 }
 
-impl Shelf {
-    pub fn find(&self, address: &Address) -> Result<Option<Arc<Stored>>, BuildError> {
+impl Resolver {
+    pub fn algorithm(&self, name: &str) -> Result<Found, BuildError> {
+        let script = match self.loader.defined(name) {
+            Some(script) => script,
+            None => {
+                let address = Address::of_algorithm(name)?;
+                if let Some(stored) = self.stored(&address)? {
+                    return Ok(Found::Stored(stored));
+                }
+                self.loader.load(&address)?
+            }
+        };
+        let algorithm = Algorithm::new(script)?;
+        check_form(name, algorithm.description())?;
+        Ok(Found::Script(algorithm))
+    }
+
+    fn stored(&self, address: &Address) -> Result<Option<Arc<Stored>>, BuildError> {
         let Address::File(path) = address else {
             return Ok(None);
         };
-        let lock = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || self.stored.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = lock().get(path) {
             return Ok(known.clone());
         }
@@ -51,10 +60,28 @@ impl Shelf {
     }
 }
 
+/// Refuses a name such as `gatherv/binomial` when the algorithm is only for the even form.
+fn check_form(name: &str, description: &Description) -> Result<(), BuildError> {
+    let asked = name
+        .split_once('/')
+        .and_then(|(prefix, _)| prefix.parse::<Collective>().ok());
+    match asked {
+        Some(asked)
+            if asked.is_uneven() && !description.implements.is_uneven() && !is_path(name) =>
+        {
+            Err(BuildError::invalid(format!(
+                "`{}` is only for equal parts, so there is no `{name}`",
+                description.name
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Stored {
     fn read(path: &Path) -> Result<Self, BuildError> {
         let name = path.display().to_string();
-        let file = ScheduleFile::parse(&name, &loader::read_up_to(path, SCHEDULE_FILE_BYTES_MAX)?)?;
+        let file = ScheduleFile::parse(&name, &read(path, SCHEDULE_FILE_BYTES_MAX)?)?;
         let spec = file.schedules()[0].spec();
         let description = Description {
             name,

@@ -1,7 +1,7 @@
 //! The lanes that can move. Any order is right; taking a near one keeps large runs in the caches.
 
 /// A set of lanes, as a tree of words: a bit says whether anything is set in the word below it.
-pub(super) struct Agenda {
+pub(crate) struct Agenda {
     /// From the lanes' own bits up to a single word.
     levels: Vec<Vec<u64>>,
     last_taken: usize,

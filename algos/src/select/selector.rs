@@ -1,0 +1,115 @@
+//! The rules that a library selects by, and what their entries name.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use quadrille_schedule::{BuildError, Choice, Collective, Entry, Rule, Rules};
+
+use crate::names;
+use crate::resolver::{Found, Resolver};
+
+static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
+    Rules::parse("auto.toml", include_str!("../../library/auto.toml"))
+        .expect("the tests read the built-in rules")
+});
+
+/// The rules of a user's file, which may be none.
+#[derive(Default)]
+pub(crate) struct Selector {
+    own: Rules,
+    /// Whether each of them has been applied to a call.
+    pub(super) reached: Vec<AtomicBool>,
+}
+
+impl Selector {
+    /// Looks up every algorithm, so that a mistake shows now and not at some later call.
+    pub fn new(resolver: &Resolver, own: Rules) -> Result<Self, BuildError> {
+        for rule in &own.rules {
+            for (&collective, entry) in itertools::iproduct!(&rule.collectives, &rule.entries) {
+                validate(resolver, rule, collective, entry)
+                    .map_err(|error| error.or_at(Some(rule.location.clone())))?;
+            }
+        }
+        let reached = own.rules.iter().map(|_| false.into()).collect();
+        Ok(Self { own, reached })
+    }
+
+    pub fn own(&self) -> &Rules {
+        &self.own
+    }
+
+    /// A rule that has only NCCL's collective has no schedule to reach.
+    pub fn unreached(&self) -> impl Iterator<Item = &Rule> {
+        let rules = self.own.rules.iter().zip(&self.reached);
+        rules
+            .filter(|(rule, reached)| !reached.load(Relaxed) && choices(rule).next().is_some())
+            .map(|(rule, _)| rule)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.own.rules.iter().chain(&BUILT_IN.rules)
+    }
+}
+
+pub(super) fn choices(rule: &Rule) -> impl Iterator<Item = &Choice> {
+    rule.entries.iter().filter_map(|entry| match entry {
+        Entry::Algorithm(choice) => Some(choice),
+        _ => None,
+    })
+}
+
+/// What `written` means in `rule`. A path is relative to the rule's file.
+pub(super) fn resolve(
+    resolver: &Resolver,
+    rule: &Rule,
+    collective: Collective,
+    written: &Choice,
+) -> Result<(Choice, Found), BuildError> {
+    let file = Path::new(rule.location.file());
+    let name = names::as_written_in(file, collective, &written.name);
+    let algorithm = resolver.algorithm(&name)?;
+    let choice = Choice {
+        name: algorithm.description().name.clone(),
+        params: written.params.clone(),
+    };
+    Ok((choice, algorithm))
+}
+
+pub(super) fn has_form(algorithm: &Found, collective: Collective) -> bool {
+    let implements = algorithm.description().implements;
+    collective == implements || collective == implements.even()
+}
+
+/// NCCL's alltoall cannot work in place, and no rank knows the others' placements.
+pub(super) fn nccl_has(collective: Collective) -> bool {
+    use Collective::*;
+    matches!(
+        collective,
+        Allreduce | Reduce | ReduceScatter | Allgather | Broadcast | Gather | Scatter | Barrier
+    )
+}
+
+fn validate(
+    resolver: &Resolver,
+    rule: &Rule,
+    collective: Collective,
+    entry: &Entry,
+) -> Result<(), BuildError> {
+    let message = match entry {
+        Entry::Algorithm(written) => {
+            let (choice, algorithm) = resolve(resolver, rule, collective, written)?;
+            if has_form(&algorithm, collective) {
+                return algorithm.check_params(&choice);
+            }
+            let implements = algorithm.description().implements;
+            format!(
+                "`{}` implements {implements}, not {collective}",
+                choice.name
+            )
+        }
+        Entry::Nccl if !nccl_has(collective) => format!("NCCL cannot serve every {collective}"),
+        Entry::Nccl | Entry::Next => return Ok(()),
+    };
+    Err(BuildError::invalid(message))
+}

@@ -1,0 +1,246 @@
+//! An MSCCL file in memory.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::{Collective, Extent, Location, Placement, Rank, Site, Source};
+
+/// A file as a runtime would have loaded it.
+#[derive(Debug)]
+pub struct File {
+    pub(super) source: Arc<Source>,
+    pub(super) collective: Collective,
+    /// The chunks of the larger buffer.
+    pub(super) chunks: u32,
+    /// The chunks of one part.
+    pub(super) granule: u32,
+    pub(super) protocol: Protocol,
+    pub(super) placements: Vec<Placement>,
+    pub(super) bytes: RangeInclusive<u64>,
+    pub(super) gpus: Vec<Gpu>,
+}
+
+/// The sizes of call at which steps are cut into messages alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SizeClass {
+    /// The most chunks that go into one message.
+    pub chunks_per_message: u32,
+    /// The sizes of the larger buffer, with the runtime's default buffers.
+    pub bytes: RangeInclusive<u64>,
+    /// Whether the file is used for any of them.
+    pub declared: bool,
+}
+
+/// Thread blocks of one rank that name the same end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedEnd {
+    /// The rank.
+    pub rank: Rank,
+    /// The other end.
+    pub peer: i64,
+    /// The channel.
+    pub channel: u32,
+    /// Whether it is the sending end.
+    pub sends: bool,
+    /// The thread blocks' tags.
+    pub blocks: Vec<Location>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Protocol {
+    pub queue_depth: u32,
+    pub message_bytes_max: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Gpu {
+    pub scratch_chunks: u32,
+    pub blocks: Vec<ThreadBlock>,
+}
+
+#[derive(Debug)]
+pub(super) struct ThreadBlock {
+    pub send: Option<i64>,
+    pub recv: Option<i64>,
+    pub channel: u32,
+    pub site: Site,
+    pub steps: Vec<Step>,
+}
+
+/// A step after the loader has folded `nop`s into it and merged local reductions.
+#[derive(Debug)]
+pub(super) struct Step {
+    pub kind: StepKind,
+    /// Several only in a merged `re`.
+    pub sources: Vec<Operand>,
+    pub destination: Operand,
+    pub count: u32,
+    pub dependencies: Vec<Dependency>,
+    /// The number that the step announces when it ends, if it announces one.
+    pub announces: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum StepKind {
+    Send,
+    Copy,
+    Reduce,
+    Receive {
+        reduces: bool,
+        stores: bool,
+        forwards: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Operand {
+    pub buffer: char,
+    pub offset: i64,
+    pub site: Site,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Dependency {
+    pub block: usize,
+    pub step: i64,
+    pub site: Site,
+}
+
+impl Step {
+    /// Those that it really reads or writes.
+    fn operands(&self) -> impl Iterator<Item = &Operand> {
+        let (reads, writes) = match self.kind {
+            StepKind::Send => (true, false),
+            StepKind::Copy | StepKind::Reduce => (true, true),
+            StepKind::Receive {
+                reduces, stores, ..
+            } => (reduces, stores),
+        };
+        self.sources
+            .iter()
+            .filter(move |_| reads)
+            .chain(writes.then_some(&self.destination))
+    }
+}
+
+impl File {
+    /// What the file claims to compute.
+    pub fn collective(&self) -> Collective {
+        self.collective
+    }
+
+    /// The number of ranks that it is for.
+    pub fn ranks(&self) -> u32 {
+        self.gpus.len() as u32
+    }
+
+    /// The placements that it is used for.
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    /// Leaves out its other placement.
+    pub fn keep_placement(&mut self, placement: Placement) {
+        self.placements = vec![placement];
+    }
+
+    /// For each rank that uses an input or output which only the root need have, the first such use.
+    pub fn uses_of_absent_buffers(&self, root: Rank) -> Vec<(Rank, Option<Location>)> {
+        let absent = match (self.collective.input(false), self.collective.output(false)) {
+            (Extent::Absent, _) => 'i',
+            (_, Extent::Absent) => 'o',
+            _ => return Vec::new(),
+        };
+        let first_use = |(gpu, rank): (&Gpu, Rank)| {
+            let mut operands = gpu
+                .blocks
+                .iter()
+                .flat_map(|block| &block.steps)
+                .flat_map(Step::operands);
+            let operand = operands.find(|operand| rank != root && operand.buffer == absent)?;
+            Some((
+                rank,
+                operand.site.resolve(std::slice::from_ref(&self.source)),
+            ))
+        };
+        self.gpus
+            .iter()
+            .zip((0..).map(Rank))
+            .filter_map(first_use)
+            .collect()
+    }
+
+    /// The sizes of the larger buffer that it is used for.
+    pub fn bytes(&self) -> &RangeInclusive<u64> {
+        &self.bytes
+    }
+
+    /// Every way in which its steps can be cut, from the smallest calls to the largest. At least one
+    /// is declared: a file whose range holds no possible size is taken to be meant for all.
+    pub fn size_classes(&self) -> Vec<SizeClass> {
+        let steps = self
+            .gpus
+            .iter()
+            .flat_map(|gpu| &gpu.blocks)
+            .flat_map(|block| &block.steps);
+        let count_max = steps.map(|step| step.count).max().unwrap_or(1);
+        let chunks = u64::from(self.chunks);
+        let largest =
+            |per_message: u32| self.protocol.message_bytes_max / u64::from(per_message) * chunks;
+        let class = |chunks_per_message: u32| {
+            let above = if chunks_per_message == count_max {
+                0
+            } else {
+                largest(chunks_per_message + 1)
+            };
+            let up_to = if chunks_per_message == 1 {
+                u64::MAX
+            } else {
+                largest(chunks_per_message)
+            };
+            let first_used = (above + 1)
+                .max(*self.bytes.start())
+                .checked_next_multiple_of(chunks);
+            let declared = first_used.is_some_and(|first| first <= up_to.min(*self.bytes.end()));
+            SizeClass {
+                chunks_per_message,
+                bytes: above + 1..=up_to,
+                declared,
+            }
+        };
+        let mut classes: Vec<_> = (1..=count_max).rev().map(class).collect();
+        if !classes.iter().any(|class| class.declared) {
+            classes.iter_mut().for_each(|class| class.declared = true);
+        }
+        classes
+    }
+
+    /// The ends of connections that more than one thread block names.
+    pub fn shared_ends(&self) -> Vec<SharedEnd> {
+        let mut users: BTreeMap<_, Vec<Site>> = BTreeMap::new();
+        for (gpu, rank) in self.gpus.iter().zip(0..) {
+            for block in &gpu.blocks {
+                for (peer, sends) in [(block.send, true), (block.recv, false)] {
+                    peer.into_iter().for_each(|peer| {
+                        users
+                            .entry((rank, peer, block.channel, sends))
+                            .or_default()
+                            .push(block.site)
+                    });
+                }
+            }
+        }
+        let shared = users.into_iter().filter(|(_, sites)| sites.len() > 1);
+        let locate = |site: Site| site.resolve(std::slice::from_ref(&self.source));
+        shared
+            .map(|((rank, peer, channel, sends), sites)| SharedEnd {
+                rank: Rank(rank),
+                peer,
+                channel,
+                sends,
+                blocks: sites.into_iter().filter_map(locate).collect(),
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! A plan, and the steps that it is made of.
+
+use crate::{Rank, Side};
+
+/// What one rank does in one call. Sub-collectives are inlined and every size is in elements.
+///
+/// In place, the caller has one buffer and the plan names only that one: see [`Overlap`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// The steps, each of which ends before the next begins.
+    pub steps: Vec<Step>,
+    /// The communicators that the rounds use, in the order in which they must be made.
+    /// Communicator 0 is the caller's, and `splits[i]` makes communicator `i + 1`.
+    pub splits: Vec<CommunicatorSplit>,
+    /// Elements in the caller's input; 0 if this rank has none.
+    pub input_len: usize,
+    /// Elements in the caller's output; 0 if this rank has none.
+    pub output_len: usize,
+    /// Elements of scratch memory, whose initial contents do not matter.
+    pub scratch_len: usize,
+    /// Set when input and output share memory.
+    pub overlap: Option<Overlap>,
+}
+
+/// Why a schedule cannot serve a call.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// The rank, placement or counts do not fit the schedule; the text says how.
+    #[error("{0}")]
+    Unfit(String),
+    /// A size needs a count that this rank was not given, or does not fit in memory.
+    #[error("a buffer's size overflows, or depends on a count that this rank was not given")]
+    Size,
+}
+
+/// How input and output share one buffer in an in-place call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overlap {
+    /// The buffer that holds the other, and the only one of the two that the steps name.
+    pub outer: Memory,
+    /// Where the other starts in it.
+    pub inner_start: usize,
+}
+
+/// One step of a [`Plan`]. Two regions of a local step are either equal or disjoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// `into = from`.
+    Copy {
+        /// Read.
+        from: Region,
+        /// Written.
+        into: Region,
+    },
+    /// `into = left op right`, element by element.
+    Reduce {
+        /// The left operand.
+        left: Region,
+        /// The right operand.
+        right: Region,
+        /// Written.
+        into: Region,
+    },
+    /// Transfers that are posted together and awaited together.
+    ///
+    /// Each peer has the other end in one of its own rounds, and all rounds fit one global order.
+    /// Transfers in one direction between two ranks are listed in the same order at both ends.
+    /// What one transfer writes, no other of the round touches.
+    Round {
+        /// Which communicator carries them.
+        communicator: usize,
+        /// At least one transfer.
+        transfers: Vec<Transfer>,
+    },
+}
+
+/// One end of a message. An empty region is a token: it carries no data but must be delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer {
+    /// The other end, as a rank of communicator 0. Never this rank.
+    pub peer: Rank,
+    /// The other end, as a rank of the round's communicator.
+    pub peer_in_communicator: u32,
+    /// What happens to the data.
+    pub motion: Motion,
+}
+
+/// The local half of a [`Transfer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    /// Sends the region.
+    Send(Region),
+    /// Receives into the region.
+    Recv(Region),
+    /// Reduces the message with `with` and stores the result in `into`.
+    RecvReduce {
+        /// Written.
+        into: Region,
+        /// The local operand: equal to `into` or disjoint from it.
+        with: Region,
+        /// The side of the operator that the message takes.
+        incoming: Side,
+    },
+}
+
+/// A run of elements in one of a rank's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Region {
+    /// The buffer.
+    pub memory: Memory,
+    /// The first element.
+    pub start: usize,
+    /// The number of elements.
+    pub len: usize,
+}
+
+/// The three buffers of a running rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// The caller's input. Written only when it is the outer buffer of an in-place call.
+    Input,
+    /// The caller's output.
+    Output,
+    /// The executor's own memory.
+    Scratch,
+}
+
+/// One rank's arguments to a communicator split. Every rank of the parent has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CommunicatorSplit {
+    /// The communicator to split.
+    pub parent: usize,
+    /// Not negative; `None` joins the split but gets no communicator.
+    pub color: Option<i32>,
+    /// Orders the ranks of one colour.
+    pub key: i32,
+    /// Identifies every member's colour and key, so it is the same on all ranks of the parent.
+    /// A cache of communicators keyed by parent and fingerprint hits on all of them or on none.
+    pub fingerprint: u64,
+}
+
+impl Region {
+    /// What a token carries.
+    pub(super) const NONE: Self = Self::new(Memory::Scratch, 0, 0);
+
+    pub(super) const fn new(memory: Memory, start: usize, len: usize) -> Self {
+        Self { memory, start, len }
+    }
+}
+
+impl Step {
+    /// Lets `visit` see or change each region that it names.
+    #[doc(hidden)]
+    pub fn visit_regions(&mut self, mut visit: impl FnMut(&mut Region)) {
+        self.visit(|region, _| visit(region));
+    }
+
+    /// `visit` is also told which of a round's transfers the region belongs to, and whether it is written.
+    pub(super) fn visit(&mut self, mut visit: impl FnMut(&mut Region, (usize, bool))) {
+        let mut one = |operation, reads: &mut [&mut Region], written: Option<&mut Region>| {
+            for region in reads {
+                visit(region, (operation, false));
+            }
+            if let Some(region) = written {
+                visit(region, (operation, true));
+            }
+        };
+        match self {
+            Self::Copy { from, into } => one(0, &mut [from], Some(into)),
+            Self::Reduce { left, right, into } => one(0, &mut [left, right], Some(into)),
+            Self::Round { transfers, .. } => {
+                for (index, transfer) in transfers.iter_mut().enumerate() {
+                    match &mut transfer.motion {
+                        Motion::Send(data) => one(index, &mut [data], None),
+                        Motion::Recv(into) => one(index, &mut [], Some(into)),
+                        Motion::RecvReduce { into, with, .. } => {
+                            one(index, &mut [with], Some(into))
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
