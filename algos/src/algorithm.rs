@@ -13,12 +13,12 @@ use starlark::values::Value;
 use starlark::values::list::ListRef;
 
 use crate::Description;
-use crate::condition::Condition;
+use crate::condition::NamedCondition;
 use crate::convert::param_value;
 use crate::declaration::Declaration;
 use crate::files::Files;
 use crate::limits::{Budget, RANK_TICKS_MAX};
-use crate::script::Script;
+use crate::script::CompiledScript;
 use crate::values::{self, CaseView, GroupValue, Interrupt, SliceValue};
 use crate::workers;
 
@@ -28,7 +28,7 @@ const OWN_COPY_RANKS_MIN: u32 = 128;
 /// A script that is known to declare an algorithm or a program.
 #[derive(Clone)]
 pub(crate) struct Algorithm {
-    script: Arc<Script>,
+    script: Arc<CompiledScript>,
     declaration: Arc<Declaration>,
 }
 
@@ -37,7 +37,7 @@ type Explain<'a> = &'a dyn Fn(&starlark::Error) -> BuildError;
 
 /// What the preconditions make of a case.
 #[derive(Default)]
-struct Admission {
+struct Preconditions {
     /// The first that fails.
     unmet: Option<String>,
     reads: Reads,
@@ -46,7 +46,7 @@ struct Admission {
 }
 
 impl Algorithm {
-    pub fn new(script: Arc<Script>) -> Result<Self, BuildError> {
+    pub fn new(script: Arc<CompiledScript>) -> Result<Self, BuildError> {
         match script.declaration.clone() {
             Some(declaration) => Ok(Self {
                 script,
@@ -64,7 +64,7 @@ impl Algorithm {
     }
 
     pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
-        Ok(self.admission(choice, case)?.reads)
+        Ok(self.preconditions(choice, case)?.reads)
     }
 
     /// The first precondition that keeps it from being selected, and what the preconditions looked at.
@@ -78,20 +78,21 @@ impl Algorithm {
         if requires.is_empty() && levels.is_empty() {
             return Ok((None, Reads::default()));
         }
-        let mut admission = self.admission(choice, case)?;
-        admission.reads.layout |= !levels.is_empty();
-        let unmet = admission.unmet.or_else(|| {
-            let reorders = admission.commutative && !commutative && case.collective.reduces();
-            reorders.then(|| Condition::Commutative.meaning().to_owned())
+        let mut preconditions = self.preconditions(choice, case)?;
+        preconditions.reads.layout |= !levels.is_empty();
+        let unmet = preconditions.unmet.or_else(|| {
+            let reorders = preconditions.commutative && !commutative && case.collective.reduces();
+            reorders.then(|| NamedCondition::Commutative.meaning().to_owned())
         });
         // Only a real count can tell whether `divisible` holds.
-        if unmet.is_none() && admission.divisible && !matches!(case.lengths, Lengths::Exact(_)) {
+        if unmet.is_none() && preconditions.divisible && !matches!(case.lengths, Lengths::Exact(_))
+        {
             return Err(BuildError::NeedsCounts);
         }
-        Ok((unmet, admission.reads))
+        Ok((unmet, preconditions.reads))
     }
 
-    /// `waived` is the place of a precondition to ignore.
+    /// `waived` is the index of a precondition to ignore.
     pub fn draft(
         &self,
         choice: &Choice,
@@ -104,9 +105,9 @@ impl Algorithm {
         })
     }
 
-    fn admission(&self, choice: &Choice, case: &Case) -> Result<Admission, BuildError> {
+    fn preconditions(&self, choice: &Choice, case: &Case) -> Result<Preconditions, BuildError> {
         self.on_worker(choice, case, |this, choice, case| {
-            this.admit(case, &this.params(choice)?, None)
+            this.test_preconditions(case, &this.params(choice)?, None)
         })
     }
 
@@ -117,11 +118,11 @@ impl Algorithm {
         case: &Case,
         work: impl Fn(&Self, &Choice, &Case) -> Result<T, BuildError> + Send + Sync + 'static,
     ) -> Result<T, BuildError> {
-        let Some(refusal) = &self.script.refusal else {
+        let Some(stop_slot) = &self.script.stop_slot else {
             return work(self, choice, case);
         };
         let (this, choice, case) = (self.clone(), choice.clone(), case.clone());
-        workers::evaluate(refusal, move || work(&this, &choice, &case))
+        workers::evaluate(stop_slot, move || work(&this, &choice, &case))
     }
 
     fn build(
@@ -140,8 +141,8 @@ impl Algorithm {
             )));
         }
         let params = self.params(choice)?;
-        let admission = self.admit(case, &params, waived)?;
-        if let Some(unmet) = admission.unmet {
+        let preconditions = self.test_preconditions(case, &params, waived)?;
+        if let Some(unmet) = preconditions.unmet {
             return Err(BuildError::Precondition(format!(
                 "`{name}` requires {unmet}"
             )));
@@ -149,7 +150,7 @@ impl Algorithm {
         let mut case = case.clone();
         let ranks = case.ranks();
         if let Lengths::Equal { granule } = &mut case.lengths
-            && admission.divisible
+            && preconditions.divisible
             && !granule.is_multiple_of(ranks)
         {
             *granule = granule.saturating_mul(ranks);
@@ -161,8 +162,11 @@ impl Algorithm {
             }
             .to_string(),
         );
-        (spec.commutative, spec.allows, spec.reads) =
-            (admission.commutative, description.allows, admission.reads);
+        (spec.commutative, spec.allows, spec.reads) = (
+            preconditions.commutative,
+            description.allows,
+            preconditions.reads,
+        );
         spec.sources = self.script.files.sources();
         spec.ops_max = ops_max;
         build(spec, &case, |rank| self.run(rank, &params))
@@ -208,19 +212,19 @@ impl Algorithm {
             .collect())
     }
 
-    fn admit(
+    fn test_preconditions(
         &self,
         case: &Case,
         params: &[(String, Param)],
         waived: Option<usize>,
-    ) -> Result<Admission, BuildError> {
+    ) -> Result<Preconditions, BuildError> {
         let (requires, levels) = (&self.description().requires, &self.description().levels);
         let missing = levels
             .iter()
             .find(|level| case.layout.level(level).is_none());
-        let mut admission = Admission {
+        let mut preconditions = Preconditions {
             unmet: missing.map(|level| format!("a layout with the level `{level}`")),
-            ..Admission::default()
+            ..Preconditions::default()
         };
         let explain = |error: &starlark::Error| {
             let circumstances = format!(" (in a precondition, on {} ranks)", case.ranks());
@@ -231,13 +235,13 @@ impl Algorithm {
                 .heap()
                 .alloc_typed(CaseView::new(case, params.to_vec()));
             for (index, (&condition, name)) in functions.iter().skip(1).zip(requires).enumerate() {
-                if admission.unmet.is_some() || waived == Some(index) {
+                if preconditions.unmet.is_some() || waived == Some(index) {
                     continue;
                 }
-                let named = Condition::from_value(condition).copied();
-                admission.commutative |= named == Some(Condition::Commutative);
-                admission.divisible |= named == Some(Condition::Divisible);
-                admission.unmet = match named {
+                let named = NamedCondition::from_value(condition).copied();
+                preconditions.commutative |= named == Some(NamedCondition::Commutative);
+                preconditions.divisible |= named == Some(NamedCondition::Divisible);
+                preconditions.unmet = match named {
                     Some(named) => {
                         (!named.holds(&view)).then(|| format!("{} (`{name}`)", named.meaning()))
                     }
@@ -248,14 +252,14 @@ impl Algorithm {
                     .then(|| format!("`{name}`")),
                 };
             }
-            admission.reads = view.reads();
+            preconditions.reads = view.reads();
             Ok(())
         })
         .map_err(|error| match Interrupt::behind(&error) {
             Some(Interrupt::NeedsCounts) => BuildError::NeedsCounts,
             _ => explain(&error),
         })?;
-        Ok(admission)
+        Ok(preconditions)
     }
 
     fn run(&self, rank: &mut RankBuilder<'_>, params: &[(String, Param)]) -> Result<(), Stop> {
@@ -278,7 +282,7 @@ impl Algorithm {
         let explain = |error: &starlark::Error| {
             (script.files).error(error, &format!(" (on rank {me} of {size})"))
         };
-        let result = values::lend(rank, &script.files, || {
+        let result = values::with_builder(rank, &script.files, || {
             self.evaluate(script, &explain, |functions, eval| {
                 let heap = eval.heap();
                 let positional = [
@@ -307,15 +311,15 @@ impl Algorithm {
     /// point first, and a heap of its own.
     fn evaluate(
         &self,
-        script: &Script,
+        script: &CompiledScript,
         explain: Explain,
         work: impl for<'v> FnOnce(&[Value<'v>], &mut Evaluator<'v, '_, '_>) -> starlark::Result<()>,
     ) -> starlark::Result<()> {
-        let refusal = self.script.refusal.as_ref();
+        let stop_slot = self.script.stop_slot.as_ref();
         // Nobody waits for the other ranks of a file that has been stopped.
-        (refusal.map_or(Ok(()), |it| it.check())).map_err(starlark::Error::new_other)?;
-        let on_stop = |error| refusal.iter().for_each(|it| it.set(explain(&error)));
-        let budget = Budget::new(RANK_TICKS_MAX, refusal.and(Some(&on_stop)));
+        (stop_slot.map_or(Ok(()), |it| it.check())).map_err(starlark::Error::new_other)?;
+        let on_stop = |error| stop_slot.iter().for_each(|it| it.set(explain(&error)));
+        let budget = Budget::new(RANK_TICKS_MAX, stop_slot.and(Some(&on_stop)));
         Module::with_temp_heap(|module| {
             // The script outlives this heap, so its frozen values need no further reference.
             let functions = (script.module.extra_value())

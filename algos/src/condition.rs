@@ -21,7 +21,7 @@ use crate::values::{CaseView, Interrupt, layout_methods};
 
 /// A precondition that the language has a name for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ProvidesStaticType, NoSerialize, Allocative)]
-pub(crate) enum Condition {
+pub(crate) enum NamedCondition {
     Commutative,
     Balanced,
     Consecutive,
@@ -32,40 +32,44 @@ pub(crate) enum Condition {
     OutOfPlace,
     Divisible,
 }
-starlark_simple_value!(Condition);
+starlark_simple_value!(NamedCondition);
 
 /// Each condition's name, and what it asks for.
-const CONDITIONS: [(Condition, &str, &str); 9] = [
+const CONDITIONS: [(NamedCondition, &str, &str); 9] = [
     (
-        Condition::Commutative,
+        NamedCondition::Commutative,
         "commutative",
         "a commutative operator",
     ),
     (
-        Condition::Balanced,
+        NamedCondition::Balanced,
         "balanced",
         "equally many ranks on every node",
     ),
     (
-        Condition::Consecutive,
+        NamedCondition::Consecutive,
         "consecutive",
         "consecutive ranks on each node",
     ),
-    (Condition::MultiNode, "multi_node", "more than one node"),
     (
-        Condition::PowerOfTwo,
+        NamedCondition::MultiNode,
+        "multi_node",
+        "more than one node",
+    ),
+    (
+        NamedCondition::PowerOfTwo,
         "power_of_two",
         "a number of ranks that is a power of two",
     ),
-    (Condition::Even, "even", "an even number of ranks"),
-    (Condition::InPlace, "in_place", "an in-place call"),
+    (NamedCondition::Even, "even", "an even number of ranks"),
+    (NamedCondition::InPlace, "in_place", "an in-place call"),
     (
-        Condition::OutOfPlace,
+        NamedCondition::OutOfPlace,
         "out_of_place",
         "an out-of-place call",
     ),
     (
-        Condition::Divisible,
+        NamedCondition::Divisible,
         "divisible",
         "a count that is a multiple of the number of ranks",
     ),
@@ -77,7 +81,7 @@ pub(crate) fn conditions(builder: &mut GlobalsBuilder) {
     }
 }
 
-impl Condition {
+impl NamedCondition {
     pub fn meaning(self) -> &'static str {
         CONDITIONS[self as usize].2
     }
@@ -107,14 +111,14 @@ impl Condition {
     }
 }
 
-impl fmt::Display for Condition {
+impl fmt::Display for NamedCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(CONDITIONS[*self as usize].1)
     }
 }
 
 #[starlark_value(type = "condition")]
-impl<'v> StarlarkValue<'v> for Condition {
+impl<'v> StarlarkValue<'v> for NamedCondition {
     fn invoke(
         &self,
         _me: Value<'v>,

@@ -21,7 +21,7 @@ use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::NoneType;
 use starlark::values::{UnpackValue, Value};
 
-use crate::condition::Condition;
+use crate::condition::NamedCondition;
 use crate::convert::{option, param};
 use crate::{cases, names};
 
@@ -206,7 +206,7 @@ fn summary(function: Value) -> Option<String> {
 
 fn condition_name(condition: Value) -> anyhow::Result<String> {
     match (
-        Condition::from_value(condition),
+        NamedCondition::from_value(condition),
         condition.parameters_spec(),
     ) {
         (Some(named), _) => Ok(named.to_string()),

@@ -9,9 +9,9 @@ use starlark::syntax::AstModule;
 use crate::guard::Insertions;
 
 /// A script's own file, then those that it loads, directly or not.
-pub(crate) struct Files(Vec<Arc<File>>);
+pub(crate) struct Files(Vec<Arc<CompiledFile>>);
 
-struct File {
+struct CompiledFile {
     source: Arc<Source>,
     compiled: CodeMap,
     insertions: Insertions,
@@ -20,7 +20,7 @@ struct File {
 impl Files {
     pub fn new(source: Arc<Source>, ast: &AstModule, insertions: Insertions) -> Self {
         let compiled = ast.file_span(Span::default()).file;
-        Self(vec![Arc::new(File {
+        Self(vec![Arc::new(CompiledFile {
             source,
             compiled,
             insertions,

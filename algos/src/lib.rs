@@ -44,5 +44,5 @@ pub use declaration::{Cost, Description, Parameter};
 pub use library::Library;
 #[doc(hidden)]
 pub use read::{is_schedule_file, sought_files};
-pub use select::{Decision, Outcome, Step};
+pub use select::{RuleDecision, RuleOutcome, SelectionStep};
 pub use starter::starter;

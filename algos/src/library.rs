@@ -10,9 +10,9 @@ use quadrille_schedule::{
 use crate::algorithm::Algorithm;
 use crate::limits::FILE_BYTES_MAX;
 use crate::read::read;
-use crate::resolver::{Found, Resolver};
+use crate::resolver::{Resolved, Resolver};
 use crate::select::{Selector, auto_collective, describe_auto, draft_auto};
-use crate::{Decision, Description, names};
+use crate::{Description, RuleDecision, names};
 
 /// Finds algorithms by library name, or by the path of a script or a schedule file, and evaluates them. Cheap to clone.
 ///
@@ -21,7 +21,7 @@ use crate::{Decision, Description, names};
 pub struct Library {
     resolver: Arc<Resolver>,
     selector: Arc<Selector>,
-    /// An algorithm's name, and the place in its list of a precondition to ignore.
+    /// An algorithm's name, and the index in its list of a precondition to ignore.
     waived: Option<(String, usize)>,
     ops_max: Option<usize>,
 }
@@ -71,7 +71,7 @@ impl Library {
         case: &Case,
         commutative: bool,
         nccl: bool,
-    ) -> Result<Decision, BuildError> {
+    ) -> Result<RuleDecision, BuildError> {
         self.selector
             .decide(&self.resolver, case, commutative, nccl)
     }
@@ -122,7 +122,7 @@ impl Library {
     #[doc(hidden)]
     pub fn schedule_file(&self, name: &str) -> Option<ScheduleFile> {
         match self.resolver.algorithm(name) {
-            Ok(Found::Stored(stored)) => Some(stored.file.clone()),
+            Ok(Resolved::Stored(stored)) => Some(stored.file.clone()),
             _ => None,
         }
     }

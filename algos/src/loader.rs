@@ -7,56 +7,63 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use quadrille_schedule::BuildError;
 
 use crate::limits::{FILE_BYTES_MAX, LOAD_DEPTH_MAX};
-use crate::names::Address;
+use crate::names::ScriptAddress;
 use crate::read::read;
-use crate::script::{Script, with_room_to_compile};
-use crate::workers::Refusal;
+use crate::script::{CompiledScript, with_room_to_compile};
+use crate::workers::StopSlot;
 
 #[derive(Default)]
-pub(crate) struct Loader(Mutex<HashMap<Key, Arc<Script>>>);
+pub(crate) struct Loader(Mutex<HashMap<ScriptKey, Arc<CompiledScript>>>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
+enum ScriptKey {
     Embedded(&'static str),
     File(PathBuf),
     Defined(String),
 }
 
 /// The scripts that are being loaded, outermost first, and their names.
-type Chain<'a> = &'a [(Key, String)];
+type Chain<'a> = &'a [(ScriptKey, String)];
 
 impl Loader {
-    pub fn load(self: &Arc<Self>, address: &Address) -> Result<Arc<Script>, BuildError> {
+    pub fn load(
+        self: &Arc<Self>,
+        address: &ScriptAddress,
+    ) -> Result<Arc<CompiledScript>, BuildError> {
         if let Some(script) = self.cached(&key(address)) {
             return Ok(script);
         }
         let (loader, own) = (self.clone(), address.clone());
-        with_room_to_compile(address, move |refusal| {
-            loader.load_within(&own, &[], refusal)
+        with_room_to_compile(address, move |stop_slot| {
+            loader.load_within(&own, &[], stop_slot)
         })
     }
 
-    pub fn define(self: &Arc<Self>, path: &str, text: &str) -> Result<Arc<Script>, BuildError> {
-        let address = Address::File(path.into());
+    pub fn define(
+        self: &Arc<Self>,
+        path: &str,
+        text: &str,
+    ) -> Result<Arc<CompiledScript>, BuildError> {
+        let address = ScriptAddress::File(path.into());
         let (loader, own, text) = (self.clone(), address.clone(), text.to_owned());
-        let script = Arc::new(with_room_to_compile(&address, move |refusal| {
-            loader.compile(&own, &text, &[], refusal)
+        let script = Arc::new(with_room_to_compile(&address, move |stop_slot| {
+            loader.compile(&own, &text, &[], stop_slot)
         })?);
         self.lock()
-            .insert(Key::Defined(path.to_owned()), script.clone());
+            .insert(ScriptKey::Defined(path.to_owned()), script.clone());
         Ok(script)
     }
 
-    pub fn defined(&self, path: &str) -> Option<Arc<Script>> {
-        self.cached(&Key::Defined(path.to_owned()))
+    pub fn defined(&self, path: &str) -> Option<Arc<CompiledScript>> {
+        self.cached(&ScriptKey::Defined(path.to_owned()))
     }
 
     fn load_within(
         &self,
-        address: &Address,
+        address: &ScriptAddress,
         chain: Chain,
-        refusal: Option<&Refusal>,
-    ) -> Result<Arc<Script>, BuildError> {
+        stop_slot: Option<&StopSlot>,
+    ) -> Result<Arc<CompiledScript>, BuildError> {
         let key = key(address);
         if let Some(script) = self.cached(&key) {
             return Ok(script);
@@ -74,9 +81,9 @@ impl Loader {
             )));
         }
         let script = match address {
-            Address::Embedded(_, text) => self.compile(address, text, &chain, refusal)?,
-            Address::File(path) => {
-                self.compile(address, &read(path, FILE_BYTES_MAX)?, &chain, refusal)?
+            ScriptAddress::Embedded(_, text) => self.compile(address, text, &chain, stop_slot)?,
+            ScriptAddress::File(path) => {
+                self.compile(address, &read(path, FILE_BYTES_MAX)?, &chain, stop_slot)?
             }
         };
         Ok(self.lock().entry(key).or_insert(Arc::new(script)).clone())
@@ -84,28 +91,30 @@ impl Loader {
 
     fn compile(
         &self,
-        address: &Address,
+        address: &ScriptAddress,
         text: &str,
         chain: Chain,
-        refusal: Option<&Refusal>,
-    ) -> Result<Script, BuildError> {
-        Script::compile(address, text, refusal, |module| {
-            self.load_within(&address.of_module(module)?, chain, refusal)
+        stop_slot: Option<&StopSlot>,
+    ) -> Result<CompiledScript, BuildError> {
+        CompiledScript::compile(address, text, stop_slot, |module| {
+            self.load_within(&address.of_module(module)?, chain, stop_slot)
         })
     }
 
-    fn cached(&self, key: &Key) -> Option<Arc<Script>> {
+    fn cached(&self, key: &ScriptKey) -> Option<Arc<CompiledScript>> {
         self.lock().get(key).cloned()
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Arc<Script>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<ScriptKey, Arc<CompiledScript>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn key(address: &Address) -> Key {
+fn key(address: &ScriptAddress) -> ScriptKey {
     match address {
-        Address::Embedded(path, _) => Key::Embedded(path),
-        Address::File(path) => Key::File(path.canonicalize().unwrap_or_else(|_| path.clone())),
+        ScriptAddress::Embedded(path, _) => ScriptKey::Embedded(path),
+        ScriptAddress::File(path) => {
+            ScriptKey::File(path.canonicalize().unwrap_or_else(|_| path.clone()))
+        }
     }
 }

@@ -16,13 +16,13 @@ const HELPERS: &str = "lib";
 
 /// Where a script's text is.
 #[derive(Clone, Debug)]
-pub(crate) enum Address {
+pub(crate) enum ScriptAddress {
     /// Its path in the library, and the text.
     Embedded(&'static str, &'static str),
     File(PathBuf),
 }
 
-impl Address {
+impl ScriptAddress {
     pub fn of_algorithm(name: &str) -> Result<Self, BuildError> {
         if is_path(name) {
             return Ok(Self::File(name.into()));

@@ -11,9 +11,9 @@ use quadrille_schedule::{
 
 use crate::Description;
 use crate::algorithm::Algorithm;
-use crate::condition::Condition;
+use crate::condition::NamedCondition;
 use crate::loader::Loader;
-use crate::names::{Address, is_path};
+use crate::names::{ScriptAddress, is_path};
 use crate::read::{is_schedule_file, read};
 
 #[derive(Default)]
@@ -30,24 +30,24 @@ pub(crate) struct Stored {
 }
 
 impl Resolver {
-    pub fn algorithm(&self, name: &str) -> Result<Found, BuildError> {
+    pub fn algorithm(&self, name: &str) -> Result<Resolved, BuildError> {
         let script = match self.loader.defined(name) {
             Some(script) => script,
             None => {
-                let address = Address::of_algorithm(name)?;
+                let address = ScriptAddress::of_algorithm(name)?;
                 if let Some(stored) = self.stored(&address)? {
-                    return Ok(Found::Stored(stored));
+                    return Ok(Resolved::Stored(stored));
                 }
                 self.loader.load(&address)?
             }
         };
         let algorithm = Algorithm::new(script)?;
         check_form(name, algorithm.description())?;
-        Ok(Found::Script(algorithm))
+        Ok(Resolved::Script(algorithm))
     }
 
-    fn stored(&self, address: &Address) -> Result<Option<Arc<Stored>>, BuildError> {
-        let Address::File(path) = address else {
+    fn stored(&self, address: &ScriptAddress) -> Result<Option<Arc<Stored>>, BuildError> {
+        let ScriptAddress::File(path) = address else {
             return Ok(None);
         };
         let lock = || self.stored.lock().unwrap_or_else(PoisonError::into_inner);
@@ -106,7 +106,7 @@ impl Stored {
         };
         let reorders = self.file.schedules().iter().any(|it| it.spec().commutative);
         if reorders && !commutative && case.collective.reduces() {
-            return Ok(Some(Condition::Commutative.meaning().to_owned()));
+            return Ok(Some(NamedCondition::Commutative.meaning().to_owned()));
         }
         match draft.case().granule() > 1 && !matches!(case.lengths, Lengths::Exact(_)) {
             true => Err(BuildError::NeedsCounts),
@@ -116,12 +116,12 @@ impl Stored {
 }
 
 /// What a name leads to.
-pub(crate) enum Found {
+pub(crate) enum Resolved {
     Script(Algorithm),
     Stored(Arc<Stored>),
 }
 
-impl Found {
+impl Resolved {
     pub fn description(&self) -> &Description {
         match self {
             Self::Script(algorithm) => algorithm.description(),

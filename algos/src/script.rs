@@ -11,9 +11,9 @@ use crate::declaration::{Declaration, Declared};
 use crate::files::Files;
 use crate::guard::{Insertions, parse_guarded};
 use crate::limits::{Budget, FILE_TICKS_MAX};
-use crate::names::Address;
+use crate::names::ScriptAddress;
 use crate::parse;
-use crate::workers::{self, Refusal};
+use crate::workers::{self, StopSlot};
 
 /// A script with larger tables than this is shared rather than copied for each thread.
 const COPIED_BYTES_MAX: usize = 4 << 20;
@@ -30,27 +30,27 @@ static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {
 });
 
 /// A compiled file.
-pub(crate) struct Script {
+pub(crate) struct CompiledScript {
     pub module: FrozenModule,
     pub files: Files,
     pub declaration: Option<Arc<Declaration>>,
     /// A user's file has one. Once that is set the file is not run again, which would lose more memory.
-    pub refusal: Option<Refusal>,
-    address: Address,
+    pub stop_slot: Option<StopSlot>,
+    address: ScriptAddress,
     /// The size of its values and those of its modules.
     bytes: usize,
     /// What each of its `load` statements names, and what that is.
-    loaded: Vec<(String, Arc<Script>)>,
+    loaded: Vec<(String, Arc<CompiledScript>)>,
     /// One for each of rayon's threads.
-    copies: OnceLock<Box<[OnceLock<Option<Script>>]>>,
+    copies: OnceLock<Box<[OnceLock<Option<CompiledScript>>]>>,
 }
 
-impl Script {
-    /// `load` finds the modules that the text names. `refusal` is from [`with_room_to_compile`].
+impl CompiledScript {
+    /// `load` finds the modules that the text names. `stop_slot` is from [`with_room_to_compile`].
     pub fn compile(
-        address: &Address,
+        address: &ScriptAddress,
         text: &str,
-        refusal: Option<&Refusal>,
+        stop_slot: Option<&StopSlot>,
         mut load: impl FnMut(&str) -> Result<Arc<Self>, BuildError>,
     ) -> Result<Self, BuildError> {
         let source = Arc::new(Source {
@@ -58,10 +58,10 @@ impl Script {
             text: parse::normalize(text),
         });
         let parsed = match address {
-            Address::Embedded(..) => {
+            ScriptAddress::Embedded(..) => {
                 parse::parse(&source.name, &source.text).map(|ast| (ast, Insertions::default()))
             }
-            Address::File(_) => parse_guarded(&source.name, &source.text),
+            ScriptAddress::File(_) => parse_guarded(&source.name, &source.text),
         };
         let (ast, insertions) = parsed.map_err(|error| parse::explain(&error, &source))?;
         let mut files = Files::new(source, &ast, insertions);
@@ -74,11 +74,11 @@ impl Script {
             loaded.push((statement.module_id.to_owned(), script));
         }
         let on_stop = |error| {
-            refusal
+            stop_slot
                 .iter()
                 .for_each(|it| it.set(files.error(&error, "")))
         };
-        let budget = Budget::new(FILE_TICKS_MAX, refusal.and(Some(&on_stop)));
+        let budget = Budget::new(FILE_TICKS_MAX, stop_slot.and(Some(&on_stop)));
         let (module, declaration) = run_top_level(ast, &loaded, address, &budget)
             .map_err(|error| files.error(&error, ""))?;
         let declaration = declaration.map(Arc::new);
@@ -90,7 +90,7 @@ impl Script {
             module,
             files,
             declaration,
-            refusal: matches!(address, Address::File(_)).then(Refusal::default),
+            stop_slot: matches!(address, ScriptAddress::File(_)).then(StopSlot::default),
             bytes,
             address: address.clone(),
             loaded,
@@ -116,7 +116,7 @@ impl Script {
         let copy = slot.map(|slot| {
             slot.get_or_init(|| {
                 let original = self.clone();
-                let copy = move |refusal: Option<&_>| original.copy(refusal, &mut Vec::new());
+                let copy = move |stop_slot: Option<&_>| original.copy(stop_slot, &mut Vec::new());
                 with_room_to_compile(&self.address, copy).ok()
             })
         });
@@ -126,11 +126,11 @@ impl Script {
     /// `copied` pairs modules with their copies, so that the files keep their number and order.
     fn copy<'a>(
         &'a self,
-        refusal: Option<&Refusal>,
+        stop_slot: Option<&StopSlot>,
         copied: &mut Vec<(&'a Arc<Self>, Arc<Self>)>,
     ) -> Result<Self, BuildError> {
         let mut originals = self.loaded.iter().map(|(_, script)| script);
-        Self::compile(&self.address, self.files.text(), refusal, |_| {
+        Self::compile(&self.address, self.files.text(), stop_slot, |_| {
             let original = originals.next().expect("the same text has the same loads");
             if let Some((_, copy)) = copied
                 .iter()
@@ -138,7 +138,7 @@ impl Script {
             {
                 return Ok(copy.clone());
             }
-            let copy = Arc::new(original.copy(refusal, copied)?);
+            let copy = Arc::new(original.copy(stop_slot, copied)?);
             copied.push((original, copy.clone()));
             Ok(copy)
         })
@@ -147,19 +147,19 @@ impl Script {
 
 /// Runs `work` on a worker, if `address` is a user's file.
 pub(crate) fn with_room_to_compile<T: Send + 'static>(
-    address: &Address,
-    work: impl FnOnce(Option<&Refusal>) -> Result<T, BuildError> + Send + 'static,
+    address: &ScriptAddress,
+    work: impl FnOnce(Option<&StopSlot>) -> Result<T, BuildError> + Send + 'static,
 ) -> Result<T, BuildError> {
     match address {
-        Address::Embedded(..) => work(None),
-        Address::File(_) => workers::compile(|refusal| work(Some(refusal))),
+        ScriptAddress::Embedded(..) => work(None),
+        ScriptAddress::File(_) => workers::compile(|stop_slot| work(Some(stop_slot))),
     }
 }
 
 fn run_top_level(
     ast: AstModule,
-    loaded: &[(String, Arc<Script>)],
-    address: &Address,
+    loaded: &[(String, Arc<CompiledScript>)],
+    address: &ScriptAddress,
     budget: &Budget,
 ) -> starlark::Result<(FrozenModule, Option<Declaration>)> {
     let modules = loaded
@@ -168,8 +168,8 @@ fn run_top_level(
         .collect();
     let loader = ReturnFileLoader { modules: &modules };
     let declared = Declared::new(match address {
-        Address::Embedded(path, _) => path.trim_end_matches(".star").to_owned(),
-        Address::File(_) => address.name(),
+        ScriptAddress::Embedded(path, _) => path.trim_end_matches(".star").to_owned(),
+        ScriptAddress::File(_) => address.name(),
     });
     let frozen = Module::with_temp_heap(|module| {
         let mut eval = budget.evaluator(&module);

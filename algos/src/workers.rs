@@ -23,9 +23,9 @@ static STOPPED_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// Where a thread that is being stopped leaves its error.
 #[derive(Default)]
-pub(crate) struct Refusal(OnceLock<BuildError>);
+pub(crate) struct StopSlot(OnceLock<BuildError>);
 
-impl Refusal {
+impl StopSlot {
     pub fn set(&self, error: BuildError) {
         _ = self.0.set(error);
         STOPPED_THREADS.fetch_add(1, SeqCst);
@@ -38,36 +38,36 @@ impl Refusal {
 
 /// Runs `work` where the stack is enough for any file that the limits admit.
 pub(crate) fn compile<T: Send + 'static>(
-    work: impl FnOnce(&Refusal) -> Result<T, BuildError> + Send + 'static,
+    work: impl FnOnce(&StopSlot) -> Result<T, BuildError> + Send + 'static,
 ) -> Result<T, BuildError> {
-    let refusal = Arc::new(Refusal::default());
-    let theirs = refusal.clone();
+    let stop_slot = Arc::new(StopSlot::default());
+    let theirs = stop_slot.clone();
     let (job, answer) = answering(move || work(&theirs));
     let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
     compiler.spawn(job).map_err(cannot_start)?;
     loop {
-        refusal.check()?;
+        stop_slot.check()?;
         if let Some(result) = poll(&answer) {
             return result;
         }
     }
 }
 
-/// Runs `work`, and all that it does in parallel, unless `refusal` is or becomes set.
+/// Runs `work`, and all that it does in parallel, unless `stop_slot` is or becomes set.
 pub(crate) fn evaluate<T: Send + 'static>(
-    refusal: &Refusal,
+    stop_slot: &StopSlot,
     work: impl Fn() -> Result<T, BuildError> + Send + Sync + 'static,
 ) -> Result<T, BuildError> {
     let work = Arc::new(work);
     // Another file's stopped thread may hold a part of this work, which then starts again.
     loop {
         let (pool, work) = (Pool::current()?, work.clone());
-        refusal.check()?;
+        stop_slot.check()?;
         let (job, answer) = answering(move || work());
         pool.threads.spawn(job);
-        while pool.is_whole() {
+        while pool.is_intact() {
             if let Some(result) = poll(&answer) {
-                return refusal.check().and(result);
+                return stop_slot.check().and(result);
             }
         }
     }
@@ -86,7 +86,7 @@ impl Pool {
         let mut current = POOL.lock().unwrap_or_else(PoisonError::into_inner);
         // The child of a fork has none of the threads, and must not touch their locks.
         std::mem::forget(current.take_if(|pool| pool.process != process));
-        if let Some(pool) = current.as_ref().filter(|pool| pool.is_whole()) {
+        if let Some(pool) = current.as_ref().filter(|pool| pool.is_intact()) {
             return Ok(pool.clone());
         }
         let threads = ThreadPoolBuilder::new().stack_size(STACK_BYTES).build();
@@ -98,7 +98,7 @@ impl Pool {
         Ok(current.insert(Arc::new(pool)).clone())
     }
 
-    fn is_whole(&self) -> bool {
+    fn is_intact(&self) -> bool {
         self.stopped_before == STOPPED_THREADS.load(SeqCst)
     }
 }

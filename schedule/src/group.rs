@@ -15,14 +15,14 @@ pub struct Group(Arc<GroupData>);
 
 #[derive(Debug)]
 struct GroupData {
-    origin: Origin,
+    origin: GroupOrigin,
     members: Members,
     hash: u64,
     layout: OnceLock<Layout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Origin {
+pub(crate) enum GroupOrigin {
     World,
     /// Made by a split; the number is unique in the schedule.
     Split(u32),
@@ -35,7 +35,7 @@ pub(crate) enum Origin {
 }
 
 impl Group {
-    pub(crate) fn new(origin: Origin, members: Members) -> Self {
+    pub(crate) fn new(origin: GroupOrigin, members: Members) -> Self {
         let hash = FxBuildHasher.hash_one((&origin, &members));
         Self(Arc::new(GroupData {
             origin,
@@ -45,7 +45,7 @@ impl Group {
         }))
     }
 
-    pub(crate) fn origin(&self) -> &Origin {
+    pub(crate) fn origin(&self) -> &GroupOrigin {
         &self.0.origin
     }
 
@@ -61,21 +61,21 @@ impl Group {
 
     /// Whether this is the group of all ranks that a schedule starts with.
     pub fn is_world(&self) -> bool {
-        self.0.origin == Origin::World
+        self.0.origin == GroupOrigin::World
     }
 
     /// The MSCCL channel that this group stands for, if it does.
     pub fn channel(&self) -> Option<u32> {
         match self.0.origin {
-            Origin::Channel(channel) => Some(channel),
+            GroupOrigin::Channel(channel) => Some(channel),
             _ => None,
         }
     }
 
     /// The group whose queues carry this one's messages: itself, unless it is a light subgroup.
-    pub fn context(&self) -> &Group {
+    pub fn communicator(&self) -> &Group {
         match &self.0.origin {
-            Origin::Light(within) => within,
+            GroupOrigin::Light(within) => within,
             _ => self,
         }
     }
@@ -83,7 +83,7 @@ impl Group {
     /// Where the members are, given where all ranks of the schedule are.
     pub(crate) fn layout(&self, world: &Layout) -> &Layout {
         self.0.layout.get_or_init(|| match self.0.origin {
-            Origin::World => world.clone(),
+            GroupOrigin::World => world.clone(),
             _ => world.restrict(self.members()),
         })
     }

@@ -12,12 +12,12 @@ mod collective;
 mod counts;
 mod error;
 mod group;
+mod instance;
 mod layout;
 pub mod limits;
 mod link;
 mod lower;
 mod matching;
-mod meeting;
 pub mod msccl;
 mod observed;
 mod op;
@@ -35,7 +35,7 @@ mod spec;
 mod stored;
 pub mod text;
 
-pub use build::{Arguments, Comm, RankBuilder, Request, Stop, build};
+pub use build::{Arguments, Comm, PostedRequest, RankBuilder, Stop, build};
 pub use case::{Case, Lengths, Placement};
 pub use catalog::{Catalog, Selected};
 pub use choice::{Choice, ChoiceKind, Param};
@@ -43,24 +43,25 @@ pub use collective::{Collective, Extent, UnknownCollective};
 pub use counts::Counts;
 pub use error::BuildError;
 pub use group::Group;
+pub use instance::CollectiveInstance;
 pub use layout::{Layout, LayoutError, Level};
 pub use link::instantiate;
 pub use lower::{LowerError, lower};
 pub use matching::Matching;
-pub use meeting::Meeting;
 pub use observed::Observed;
 pub use op::{
-    Action, Call, ContextId, Expectation, Join, MeetingId, Op, OpRef, Side, SliceId, SpanId,
+    Action, CollectiveOp, CommId, Expectation, InstanceId, Op, OpRef, ScheduledCall, Side, SliceId,
+    SpanId,
 };
 pub use plan::{
-    Binding, CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer,
-    plan,
+    Binding, CommunicatorSplit, Memory, Overlap, Plan, PlanError, Region, Step, Transfer,
+    TransferKind, plan,
 };
 pub use position::{Buffer, Fraction, Position, Slice};
 pub use program::Program;
 pub use rank::{Members, Rank};
 pub use rejection::Rejection;
-pub use rules::{Entry, Rule, Rules, Spread};
+pub use rules::{GroupLevel, Rule, RuleEntry, Rules};
 pub use schedule::{Alternative, Callee, Draft, Link, Schedule};
 pub use shape::{Length, Shape};
 pub use size::Size;

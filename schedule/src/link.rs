@@ -8,9 +8,9 @@ use rustc_hash::FxBuildHasher;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, ELEMENT_BYTES};
 use crate::rules::lacks_levels;
 use crate::{
-    Alternative, BuildError, Call, Callee, Case, Catalog, Choice, Collective, Counts, Draft,
-    Extent, Join, Layout, Lengths, Link, Meeting, Placement, Rank, Schedule, Selected, Shape,
-    Slice,
+    Alternative, BuildError, Callee, Case, Catalog, Choice, Collective, CollectiveInstance,
+    CollectiveOp, Counts, Draft, Extent, Layout, Lengths, Link, Placement, Rank, Schedule,
+    ScheduledCall, Selected, Shape, Slice,
 };
 
 /// The schedule of the chosen algorithm for `case`, sub-collectives included.
@@ -35,8 +35,12 @@ impl Draft {
 
     /// The schedule of a draft that calls no other collective.
     pub fn without_calls(self) -> Result<Schedule, BuildError> {
-        let mut joins = self.0.programs().iter().flat_map(|program| program.joins());
-        match joins.any(|join| matches!(join, Join::Call(_))) {
+        let mut colls = self
+            .0
+            .programs()
+            .iter()
+            .flat_map(|program| program.collective_ops());
+        match colls.any(|coll| matches!(coll, CollectiveOp::Call(_))) {
             true => Err(BuildError::invalid(
                 "the schedule calls other collectives, so it must be linked",
             )),
@@ -54,16 +58,16 @@ struct Linker<'a> {
 
 /// Calls that are equal in this share their algorithms.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Demand {
+struct CalleeKey {
     case: Case,
     algorithm: Option<Arc<Choice>>,
     /// Known when the caller reads real counts, for a callee that does too.
     counts: Option<Counts>,
 }
 
-impl Demand {
+impl CalleeKey {
     /// Without the layout if `callee` does not look at it. Groups that lie differently then share
-    /// the callee, and are known to bracket their sums alike.
+    /// the callee, and are known to reduce in the same order.
     fn as_seen_by(&self, callee: &Callee) -> Self {
         let mut seen = self.clone();
         let is_blind = !callee
@@ -92,29 +96,29 @@ impl Linker<'_> {
         if !caller.callees.is_empty() {
             return Ok(caller.clone());
         }
-        let mut known: IndexMap<Demand, Link, FxBuildHasher> = IndexMap::default();
+        let mut known: IndexMap<CalleeKey, Link, FxBuildHasher> = IndexMap::default();
         let (mut links, mut callees) = (Vec::new(), IndexMap::<_, _, FxBuildHasher>::default());
-        for meeting in caller.meetings() {
-            let Some(demand) = demand(caller, meeting) else {
+        for instance in caller.instances() {
+            let Some(key) = callee_key(caller, instance) else {
                 links.push(Link::Nothing);
                 continue;
             };
-            if let Some(link) = known.get(&demand) {
+            if let Some(link) = known.get(&key) {
                 links.push(link.clone());
                 continue;
             }
-            let link = match self.callee(&demand, caller.spec().commutative) {
+            let link = match self.callee(&key, caller.spec().commutative) {
                 Ok((selected, callee)) => {
-                    let entry = callees.entry((selected, demand.as_seen_by(&callee)));
+                    let entry = callees.entry((selected, key.as_seen_by(&callee)));
                     let index = entry.index() as u32;
                     entry.or_insert(callee);
                     Link::Callee(index)
                 }
                 Err(BuildError::Precondition(why)) => Link::Refused(why.into()),
-                Err(error) => return Err(error.or_at(caller.location(meeting.attendees[0].1))),
+                Err(error) => return Err(error.or_at(caller.location(instance.participants[0].1))),
             };
             links.push(link.clone());
-            known.insert(demand, link);
+            known.insert(key, link);
         }
         Ok(Schedule {
             links: links.into(),
@@ -125,11 +129,11 @@ impl Linker<'_> {
 
     fn callee(
         &mut self,
-        demand: &Demand,
+        key: &CalleeKey,
         commutative: bool,
     ) -> Result<(Vec<Selected>, Callee), BuildError> {
-        let (algorithm, exact) = (&demand.algorithm, demand.exact_case());
-        let mut case = &demand.case;
+        let (algorithm, exact) = (&key.algorithm, key.exact_case());
+        let mut case = &key.case;
         case.validate().map_err(BuildError::Precondition)?;
         let selected = match algorithm {
             Some(choice) => vec![Selected {
@@ -253,10 +257,10 @@ fn serving(selected: Vec<Selected>, exact: &Case) -> Vec<Selected> {
 }
 
 /// What the members ask for, if all make the same call.
-fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
-    let calls = caller.calls(meeting)?;
+fn callee_key(caller: &Schedule, instance: &CollectiveInstance) -> Option<CalleeKey> {
+    let calls = caller.calls(instance)?;
     let first = calls[0];
-    let alike = |call: &&Call| {
+    let alike = |call: &&ScheduledCall| {
         (call.collective, call.root, call.average) == (first.collective, first.root, first.average)
             && call.algorithm == first.algorithm
     };
@@ -274,7 +278,7 @@ fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
         ..Case::new(first.collective.uneven(), layout)
     };
     let shapes = (0..case.count_total())
-        .map(|count| caller.count_shape(meeting, count))
+        .map(|count| caller.count_shape(instance, count))
         .collect::<Option<Vec<_>>>()?;
     let lens = match &caller.case().lengths {
         Lengths::Exact(counts) => Some(
@@ -297,7 +301,7 @@ fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
         Collective::Alltoallv => Counts::PerPair(lens),
         _ => Counts::PerRank(lens),
     });
-    Some(Demand {
+    Some(CalleeKey {
         case,
         algorithm: first.algorithm.clone(),
         counts,
@@ -305,30 +309,30 @@ fn demand(caller: &Schedule, meeting: &Meeting) -> Option<Demand> {
 }
 
 impl Schedule {
-    /// What the members of a meeting call, if all make the same call: the case for all counts, then
+    /// What the members of a collective instance call, if all make the same call: the case for all counts, then
     /// that for the real counts if those are known.
     #[doc(hidden)]
-    pub fn called_cases(&self, meeting: &Meeting) -> Vec<Case> {
-        let cases = |demand: Demand| [Some(demand.case.clone()), demand.exact_case()];
-        let cases = demand(self, meeting).into_iter().flat_map(cases);
+    pub fn called_cases(&self, instance: &CollectiveInstance) -> Vec<Case> {
+        let cases = |key: CalleeKey| [Some(key.case.clone()), key.exact_case()];
+        let cases = callee_key(self, instance).into_iter().flat_map(cases);
         cases.flatten().collect()
     }
 
-    /// Each member's call, if all members of the meeting make one.
+    /// Each member's call, if all members of the instance make one.
     #[doc(hidden)]
-    pub fn calls(&self, meeting: &Meeting) -> Option<Vec<&Call>> {
-        let call = |&(_, at): &(u32, _)| match self.join(at)? {
-            Join::Call(call) => Some(call),
+    pub fn calls(&self, instance: &CollectiveInstance) -> Option<Vec<&ScheduledCall>> {
+        let call = |&(_, at): &(u32, _)| match self.collective_op(at)? {
+            CollectiveOp::Call(call) => Some(call),
             _ => None,
         };
-        meeting
+        instance
             .is_complete()
-            .then(|| meeting.attendees.iter().map(call).collect())?
+            .then(|| instance.participants.iter().map(call).collect())?
     }
 
     /// Whether a member's call is in place; `None` if it has fewer than two buffers with anything in them.
     #[doc(hidden)]
-    pub fn placement_of(&self, call: &Call, member: u32) -> Option<Placement> {
+    pub fn placement_of(&self, call: &ScheduledCall, member: u32) -> Option<Placement> {
         let (rank, size) = (call.group.members().get(member), call.group.size());
         let (input, output) = (
             self.case.locate(rank, call.input),
@@ -351,15 +355,15 @@ impl Schedule {
         })
     }
 
-    /// The slice of a complete meeting's call that is as long as the callee's count number `count`
+    /// The slice of a complete instance's call that is as long as the callee's count number `count`
     /// in its `v` form, and its rank.
     #[doc(hidden)]
-    pub fn count_slice(&self, meeting: &Meeting, count: u64) -> Option<(Rank, Slice)> {
-        let size = meeting.group.size();
+    pub fn count_slice(&self, instance: &CollectiveInstance, count: u64) -> Option<(Rank, Slice)> {
+        let size = instance.group.size();
         let call_of = |member: u64| {
-            let &(_, at) = meeting.attendees.get(member as usize)?;
-            match self.join(at)? {
-                Join::Call(call) => Some((at.rank, call)),
+            let &(_, at) = instance.participants.get(member as usize)?;
+            match self.collective_op(at)? {
+                CollectiveOp::Call(call) => Some((at.rank, call)),
                 _ => None,
             }
         };
@@ -383,8 +387,8 @@ impl Schedule {
         }
     }
 
-    pub(crate) fn count_shape(&self, meeting: &Meeting, count: u64) -> Option<Shape> {
-        self.count_slice(meeting, count)
+    pub(crate) fn count_shape(&self, instance: &CollectiveInstance, count: u64) -> Option<Shape> {
+        self.count_slice(instance, count)
             .map(|(rank, slice)| self.shape(rank, slice))
     }
 }

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::build::{Tables, assemble};
 use crate::{
-    Action, Allowances, Alternative, Buffer, Callee, Collective, ContextId, Join, Link, MeetingId,
-    Op, OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
+    Action, Allowances, Alternative, Buffer, Callee, Collective, CollectiveOp, CommId, InstanceId,
+    Link, Op, OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
 };
 
 /// The schedule cannot finish even with unlimited buffering.
@@ -33,7 +33,7 @@ pub fn lower(schedule: &Schedule) -> Result<Schedule, LowerError> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Status {
+enum RequestStatus {
     Unposted,
     Posted,
     Done,
@@ -44,18 +44,18 @@ struct Lowering<'a> {
     tables: Tables,
     ranks: Vec<RankState>,
     /// Sends whose receives are posted.
-    ready: Vec<Message>,
+    ready: Vec<MatchedPair>,
     /// Sends whose receives were not posted when they were.
-    early: Vec<Message>,
+    early: Vec<MatchedPair>,
     /// For a receive whose message came early, where it waits.
     staged: FxHashMap<OpRef, SliceId>,
     arrivals: Vec<u32>,
-    full_meetings: Vec<MeetingId>,
+    complete_instances: Vec<InstanceId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Message {
-    context: ContextId,
+struct MatchedPair {
+    comm_id: CommId,
     send: OpRef,
     recv: OpRef,
 }
@@ -63,12 +63,12 @@ struct Message {
 #[derive(Default)]
 struct RankState {
     next: Vec<u32>,
-    status: Vec<Status>,
+    status: Vec<RequestStatus>,
     ops: Vec<Op>,
     scratch: Vec<u32>,
-    joins: Vec<Join>,
-    /// The meeting of the source that each of `joins` continues.
-    meetings: Vec<MeetingId>,
+    colls: Vec<CollectiveOp>,
+    /// The instance of the source that each of `colls` continues.
+    instances: Vec<InstanceId>,
     /// The first request that no wait covers yet.
     round_start: Option<u32>,
     /// The scratch buffer that stands in for an input that would be written.
@@ -84,13 +84,13 @@ impl<'a> Lowering<'a> {
             slices: body.slices.iter().copied().collect(),
             shapes: body.shapes.iter().cloned().collect(),
             sites: body.sites.iter().copied().collect(),
-            contexts: body.contexts.iter().cloned().collect(),
+            communicators: body.communicators.iter().cloned().collect(),
         };
         let state = |program: &Program| RankState {
             next: (0..program.lane_count())
                 .map(|lane| program.lane(lane).start)
                 .collect(),
-            status: vec![Status::Unposted; program.ops.len()],
+            status: vec![RequestStatus::Unposted; program.ops.len()],
             scratch: program.scratch.to_vec(),
             ..RankState::default()
         };
@@ -101,8 +101,8 @@ impl<'a> Lowering<'a> {
             ready: Vec::new(),
             early: Vec::new(),
             staged: FxHashMap::default(),
-            arrivals: vec![0; source.meetings().len()],
-            full_meetings: Vec::new(),
+            arrivals: vec![0; source.instances().len()],
+            complete_instances: Vec::new(),
         };
         (0..source.case().ranks()).for_each(|rank| lowering.protect_input(Rank(rank)));
         lowering
@@ -167,7 +167,7 @@ impl<'a> Lowering<'a> {
             Action::Wait { first, count } => {
                 return state.status[first as usize..][..count as usize]
                     .iter()
-                    .all(|&status| status == Status::Done);
+                    .all(|&status| status == RequestStatus::Done);
             }
             Action::After(awaited) => {
                 return awaited.is_some_and(|index| {
@@ -177,45 +177,41 @@ impl<'a> Lowering<'a> {
             Action::Reject => return false,
             Action::AwaitRoom { .. } | Action::Expect(_) => {}
             Action::Copy { .. } | Action::Reduce { .. } => self.emit(at.rank, action, span),
-            Action::Send { context, peer, .. } | Action::Recv { context, peer, .. } => {
-                self.post(at, context, peer)
+            Action::Send { comm_id, peer, .. } | Action::Recv { comm_id, peer, .. } => {
+                self.post(at, comm_id, peer)
             }
-            Action::Join(join) => {
-                let (meeting, _) = self.source.meeting_of(at.rank, join);
-                self.arrivals[meeting.index()] += 1;
-                if self.arrivals[meeting.index()]
-                    == self.source.meetings()[meeting.index()].group.size()
+            Action::Collective(coll) => {
+                let (instance, _) = self.source.instance_of(at.rank, coll);
+                self.arrivals[instance.index()] += 1;
+                if self.arrivals[instance.index()]
+                    == self.source.instances()[instance.index()].group.size()
                 {
-                    self.full_meetings.push(meeting);
+                    self.complete_instances.push(instance);
                 }
             }
         }
         true
     }
 
-    fn post(&mut self, at: OpRef, context: ContextId, peer: Rank) {
-        self.set(at, Status::Posted);
+    fn post(&mut self, at: OpRef, comm_id: CommId, peer: Rank) {
+        self.set(at, RequestStatus::Posted);
         let Some(index) = self.source.matching().partner(at) else {
             return;
         };
         let other = OpRef { rank: peer, index };
         // MSCCL's channels only keep messages apart, which the order within a round does too.
-        let is_channel = self.source.context(context).channel().is_some();
-        let context = if is_channel {
-            ContextId::WORLD
-        } else {
-            context
-        };
+        let is_channel = self.source.communicator(comm_id).channel().is_some();
+        let comm_id = if is_channel { CommId::WORLD } else { comm_id };
         let sending = matches!(self.source.op(at).action, Action::Send { .. });
         let (send, recv) = if sending { (at, other) } else { (other, at) };
-        let message = Message {
-            context,
+        let message = MatchedPair {
+            comm_id,
             send,
             recv,
         };
         if let Some(staged) = self.staged.remove(&at) {
             self.deliver_locally(at, staged);
-        } else if self.status(other) == Status::Posted {
+        } else if self.status(other) == RequestStatus::Posted {
             self.ready.push(message);
         } else if sending {
             self.early.push(message);
@@ -225,13 +221,13 @@ impl<'a> Lowering<'a> {
     /// Emits whatever can happen next, and lists the ranks that it lets go on.
     fn emit_round(&mut self, woken: &mut Vec<Rank>) {
         let mut messages = std::mem::take(&mut self.ready);
-        if messages.is_empty() && self.full_meetings.is_empty() {
+        if messages.is_empty() && self.complete_instances.is_empty() {
             messages = std::mem::take(&mut self.early);
-            messages.retain(|message| self.status(message.recv) == Status::Unposted);
+            messages.retain(|message| self.status(message.recv) == RequestStatus::Unposted);
         }
         messages.sort_unstable();
         // One communicator at a time, in an order that all ranks share.
-        for messages in messages.chunk_by(|a, b| a.context == b.context) {
+        for messages in messages.chunk_by(|a, b| a.comm_id == b.comm_id) {
             let (local, remote): (Vec<_>, Vec<_>) =
                 messages.iter().partition(|m| m.send.rank == m.recv.rank);
             for batch in [local, remote] {
@@ -245,16 +241,16 @@ impl<'a> Lowering<'a> {
                     .for_each(|&rank| self.close_round(rank));
             }
         }
-        for meeting in std::mem::take(&mut self.full_meetings) {
-            for &(_, at) in &self.source.meetings()[meeting.index()].attendees {
-                self.emit_join(at, meeting);
+        for instance in std::mem::take(&mut self.complete_instances) {
+            for &(_, at) in &self.source.instances()[instance.index()].participants {
+                self.emit_collective(at, instance);
                 woken.push(at.rank);
             }
         }
     }
 
-    fn emit_message(&mut self, message: Message) {
-        let (context, send, recv) = (message.context, message.send, message.recv);
+    fn emit_message(&mut self, message: MatchedPair) {
+        let (comm_id, send, recv) = (message.comm_id, message.send, message.recv);
         let (sending, receiving) = (self.source.op(send), self.source.op(recv));
         let (
             Action::Send { mut data, .. },
@@ -268,8 +264,8 @@ impl<'a> Lowering<'a> {
         else {
             return;
         };
-        self.set(send, Status::Done);
-        let is_early = self.status(recv) == Status::Unposted;
+        self.set(send, RequestStatus::Done);
+        let is_early = self.status(recv) == RequestStatus::Unposted;
         // Executors drop messages that happen to be empty but keep tokens, so both ends must agree.
         if data == SliceId::EMPTY
             || into == SliceId::EMPTY
@@ -286,13 +282,13 @@ impl<'a> Lowering<'a> {
         if is_early {
             self.staged.insert(recv, into);
         } else {
-            self.set(recv, Status::Done);
+            self.set(recv, RequestStatus::Done);
         }
         if send.rank != recv.rank {
             self.emit(
                 send.rank,
                 Action::Send {
-                    context,
+                    comm_id,
                     peer: recv.rank,
                     data,
                 },
@@ -301,7 +297,7 @@ impl<'a> Lowering<'a> {
             self.emit(
                 recv.rank,
                 Action::Recv {
-                    context,
+                    comm_id,
                     peer: send.rank,
                     into,
                     with,
@@ -319,7 +315,7 @@ impl<'a> Lowering<'a> {
     /// Finishes the receive `at` from a message that is already on its rank.
     fn deliver_locally(&mut self, at: OpRef, from: SliceId) {
         let op = self.source.op(at);
-        self.set(at, Status::Done);
+        self.set(at, RequestStatus::Done);
         if let Action::Recv {
             into,
             with,
@@ -336,13 +332,13 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn emit_join(&mut self, at: OpRef, meeting: MeetingId) {
-        self.set(at, Status::Done);
-        let Some(mut join) = self.source.join(at).cloned() else {
+    fn emit_collective(&mut self, at: OpRef, instance: InstanceId) {
+        self.set(at, RequestStatus::Done);
+        let Some(mut coll) = self.source.collective_op(at).cloned() else {
             return;
         };
         let state = &mut self.ranks[at.rank.index()];
-        if let Join::Call(call) = &mut join {
+        if let CollectiveOp::Call(call) = &mut coll {
             // An average runs as a sum that the executor divides once, at the end.
             call.average = false;
             (call.input, call.output) = (state.redirect(call.input), state.redirect(call.output));
@@ -351,9 +347,9 @@ impl<'a> Lowering<'a> {
                 self.tables.slice(call.output),
             );
         }
-        let action = Action::Join(state.joins.len() as u32);
-        state.joins.push(join);
-        state.meetings.push(meeting);
+        let action = Action::Collective(state.colls.len() as u32);
+        state.colls.push(coll);
+        state.instances.push(instance);
         self.emit(at.rank, action, self.source.op(at).span);
         self.close_round(at.rank);
     }
@@ -386,11 +382,11 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn status(&self, at: OpRef) -> Status {
+    fn status(&self, at: OpRef) -> RequestStatus {
         self.ranks[at.rank.index()].status[at.index as usize]
     }
 
-    fn set(&mut self, at: OpRef, status: Status) {
+    fn set(&mut self, at: OpRef, status: RequestStatus) {
         self.ranks[at.rank.index()].status[at.index as usize] = status;
     }
 
@@ -410,12 +406,12 @@ impl<'a> Lowering<'a> {
             let program = Program {
                 ops: state.ops.into(),
                 scratch: state.scratch.into(),
-                joins: state.joins.into(),
+                colls: state.colls.into(),
                 ..Program::default()
             };
-            (program, state.meetings)
+            (program, state.instances)
         };
-        let (programs, old_meetings): (Vec<_>, Vec<_>) =
+        let (programs, old_instances): (Vec<_>, Vec<_>) =
             self.ranks.into_iter().map(split_state).unzip();
         let spec = source.spec();
         let rank_dependent_order = spec.allows.rank_dependent_order || spec.is_imported();
@@ -429,10 +425,10 @@ impl<'a> Lowering<'a> {
             ..spec.clone()
         };
         let lowered = assemble(spec, source.case().clone(), programs, self.tables);
-        let mut links = vec![Link::Nothing; lowered.meetings().len()];
-        for (old_meetings, rank) in old_meetings.iter().zip(0..) {
-            for (&old, join) in old_meetings.iter().zip(0..) {
-                links[lowered.meeting_of(Rank(rank), join).0.index()] = source.link(old).clone();
+        let mut links = vec![Link::Nothing; lowered.instances().len()];
+        for (old_instances, rank) in old_instances.iter().zip(0..) {
+            for (&old, coll) in old_instances.iter().zip(0..) {
+                links[lowered.instance_of(Rank(rank), coll).0.index()] = source.link(old).clone();
             }
         }
         let callees = source

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 
-use crate::{Action, ContextId, OpRef, Program, Rank};
+use crate::{Action, CommId, OpRef, Program, Rank};
 
 /// The other end of every message.
 #[derive(Debug)]
@@ -21,8 +21,8 @@ const NOT_NEEDED: u32 = u32::MAX - 1;
 
 /// One end of a message, ordered so that each connection's ends are together, first in first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct End {
-    connection: (Rank, ContextId),
+struct MessageEnd {
+    connection: (Rank, CommId),
     index: u32,
 }
 
@@ -44,10 +44,10 @@ impl Matching {
             starts,
         };
         let ranks = || programs.par_iter().with_min_len(8);
-        let receives: Vec<Box<[End]>> = ranks()
+        let receives: Vec<Box<[MessageEnd]>> = ranks()
             .map_init(Vec::new, |ends, program| {
                 sorted_ends(program, ends, |action| match action {
-                    Action::Recv { context, peer, .. } => Some((peer, context)),
+                    Action::Recv { comm_id, peer, .. } => Some((peer, comm_id)),
                     _ => None,
                 })
                 .into()
@@ -57,7 +57,7 @@ impl Matching {
             .enumerate()
             .for_each_init(Vec::new, |ends, (rank, program)| {
                 let sends = sorted_ends(program, ends, |action| match action {
-                    Action::Send { context, peer, .. } => Some((peer, context)),
+                    Action::Send { comm_id, peer, .. } => Some((peer, comm_id)),
                     _ => None,
                 });
                 let rank = Rank(rank as u32);
@@ -86,14 +86,14 @@ impl Matching {
         &self.partners[self.starts[rank.index()] + index as usize]
     }
 
-    fn pair(&self, rank: Rank, sends: &[End], receives: &[Box<[End]>]) {
+    fn pair(&self, rank: Rank, sends: &[MessageEnd], receives: &[Box<[MessageEnd]>]) {
         for sends in sends.chunk_by(|a, b| a.connection == b.connection) {
-            let (peer, context) = sends[0].connection;
-            let theirs = from_start(&receives[peer.index()], (rank, context));
+            let (peer, comm_id) = sends[0].connection;
+            let theirs = from_start(&receives[peer.index()], (rank, comm_id));
             for (send, receive) in sends
                 .iter()
                 .zip(theirs)
-                .take_while(|(_, end)| end.connection == (rank, context))
+                .take_while(|(_, end)| end.connection == (rank, comm_id))
             {
                 self.slot(rank, send.index).store(receive.index, Relaxed);
                 self.slot(peer, receive.index).store(send.index, Relaxed);
@@ -106,19 +106,19 @@ impl Matching {
         &self,
         rank: Rank,
         program: &Program,
-        sends: &[End],
-        receives: &[Box<[End]>],
+        sends: &[MessageEnd],
+        receives: &[Box<[MessageEnd]>],
         depth: usize,
     ) {
         for (op, index) in program.ops.iter().zip(0..) {
-            if let Action::AwaitRoom { context, peer } = op.action {
-                let connection = (peer, context);
+            if let Action::AwaitRoom { comm_id, peer } = op.action {
+                let connection = (peer, comm_id);
                 let sent = from_start(sends, connection)
-                    .partition_point(|end| *end < End { connection, index });
+                    .partition_point(|end| *end < MessageEnd { connection, index });
                 let makes_room = sent.checked_sub(depth).map_or(NOT_NEEDED, |earlier| {
-                    let receive = from_start(&receives[peer.index()], (rank, context)).get(earlier);
+                    let receive = from_start(&receives[peer.index()], (rank, comm_id)).get(earlier);
                     receive
-                        .filter(|end| end.connection == (rank, context))
+                        .filter(|end| end.connection == (rank, comm_id))
                         .map_or(NONE, |end| end.index)
                 });
                 self.slot(rank, index).store(makes_room, Relaxed);
@@ -129,11 +129,11 @@ impl Matching {
 
 fn sorted_ends<'a>(
     program: &Program,
-    ends: &'a mut Vec<End>,
-    connection: impl Fn(Action) -> Option<(Rank, ContextId)>,
-) -> &'a [End] {
+    ends: &'a mut Vec<MessageEnd>,
+    connection: impl Fn(Action) -> Option<(Rank, CommId)>,
+) -> &'a [MessageEnd] {
     let end = |(op, index): (&crate::Op, u32)| {
-        Some(End {
+        Some(MessageEnd {
             connection: connection(op.action)?,
             index,
         })
@@ -145,6 +145,6 @@ fn sorted_ends<'a>(
 }
 
 /// The ends from the first of `connection` on.
-fn from_start(ends: &[End], connection: (Rank, ContextId)) -> &[End] {
+fn from_start(ends: &[MessageEnd], connection: (Rank, CommId)) -> &[MessageEnd] {
     &ends[ends.partition_point(|end| end.connection < connection)..]
 }

@@ -1,10 +1,10 @@
 //! Schedules made of what a real job was seen to do. They have no buffers and no algorithms.
 
 use crate::build::{Tables, assemble};
-use crate::group::Origin;
+use crate::group::GroupOrigin;
 use crate::{
-    Action, Call, Case, Collective, Group, Join, Layout, LayoutError, Members, Op, Program, Rank,
-    Schedule, Site, Slice, SliceId, Spec,
+    Action, Case, Collective, CollectiveOp, Group, Layout, LayoutError, Members, Op, Program, Rank,
+    Schedule, ScheduledCall, Site, Slice, SliceId, Spec,
 };
 
 /// One step of a rank in a trace. It becomes one operation. A `group` is an index into the groups.
@@ -28,10 +28,10 @@ impl Schedule {
     #[doc(hidden)]
     pub fn observed(groups: &[&[Rank]], programs: &[Vec<Observed>]) -> Result<Self, LayoutError> {
         let layout = Layout::single_node(programs.len() as u64)?;
-        let world = Group::new(Origin::World, Members::strided(0, 1, layout.ranks()));
+        let world = Group::new(GroupOrigin::World, Members::strided(0, 1, layout.ranks()));
         let group = |(members, index): (&&[Rank], u32)| {
             let members = members.iter().map(|rank| i64::from(rank.0));
-            Group::new(Origin::Created(index), members.collect())
+            Group::new(GroupOrigin::Created(index), members.collect())
         };
         let groups: Vec<Group> = groups.iter().zip(0..).map(group).collect();
         let mut tables = Tables::new(&world);
@@ -45,11 +45,11 @@ impl Schedule {
 }
 
 fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program {
-    let (span, mut joins) = (tables.site(Site::Nowhere), Vec::new());
+    let (span, mut colls) = (tables.site(Site::Nowhere), Vec::new());
     let op = |&step: &Observed| {
         let action = match step {
             Observed::Call { group, collective } => {
-                joins.push(Join::Call(Call {
+                colls.push(CollectiveOp::Call(ScheduledCall {
                     group: groups[group as usize].clone(),
                     collective: collective.even(),
                     root: 0,
@@ -58,16 +58,16 @@ fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program
                     algorithm: None,
                     average: false,
                 }));
-                Action::Join(joins.len() as u32 - 1)
+                Action::Collective(colls.len() as u32 - 1)
             }
             Observed::Send { group, peer } => Action::Send {
-                context: tables.context(&groups[group as usize]),
+                comm_id: tables.communicator(&groups[group as usize]),
                 peer,
                 data: SliceId::EMPTY,
             },
             Observed::Recv { group, peer } => {
-                let context = tables.context(&groups[group as usize]);
-                Action::plain_recv(context, peer, SliceId::EMPTY)
+                let comm_id = tables.communicator(&groups[group as usize]);
+                Action::plain_recv(comm_id, peer, SliceId::EMPTY)
             }
             Observed::Wait { first, count } => Action::Wait { first, count },
             Observed::Halt => Action::After(None),
@@ -76,7 +76,7 @@ fn program(steps: &[Observed], groups: &[Group], tables: &mut Tables) -> Program
     };
     Program {
         ops: steps.iter().map(op).collect(),
-        joins: joins.into(),
+        colls: colls.into(),
         ..Program::default()
     }
 }

@@ -20,28 +20,29 @@ const _: () = assert!(
 
 /// What an operation does.
 ///
-/// `Send`, `Recv` and `Join` only post a request, which holds its buffers until a `Wait` names it.
-/// Messages between two ranks in one context match first in, first out.
+/// `Send`, `Recv` and `Collective` only post a request, which holds its buffers until a `Wait` names it.
+/// Messages between two ranks on one communicator match first in, first out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Action {
     /// Posts a send of `data` to `peer`.
     Send {
-        context: ContextId,
+        comm_id: CommId,
         peer: Rank,
         data: SliceId,
     },
     /// Posts a receive from `peer`. If `incoming` is set, the message is reduced with `with` on its
     /// way to `into`, and takes that side of the operator; if not, `with` is unused.
     Recv {
-        context: ContextId,
+        comm_id: CommId,
         peer: Rank,
         into: SliceId,
         with: SliceId,
         incoming: Option<Side>,
     },
-    /// Posts this rank's part in something that a whole group does: an index into its joins.
-    Join(u32),
+    /// Posts this rank's part in something that a whole group does: an index into its
+    /// collective operations.
+    Collective(u32),
     /// Waits for the `count` requests posted by the operations from index `first` on.
     Wait { first: u32, count: u32 },
     /// `into = from`.
@@ -56,7 +57,7 @@ pub enum Action {
     /// `None`, for ever.
     After(Option<u32>),
     /// Waits until the bounded queue to `peer` has room for this lane's next send.
-    AwaitRoom { context: ContextId, peer: Rank },
+    AwaitRoom { comm_id: CommId, peer: Rank },
     /// States what a slice holds here: an index into the rank's expectations.
     Expect(u32),
     /// The rank made an invalid call, described by its program's rejection, and stops.
@@ -65,9 +66,9 @@ pub enum Action {
 
 impl Action {
     /// A receive that reduces nothing.
-    pub(crate) fn plain_recv(context: ContextId, peer: Rank, into: SliceId) -> Self {
+    pub(crate) fn plain_recv(comm_id: CommId, peer: Rank, into: SliceId) -> Self {
         Self::Recv {
-            context,
+            comm_id,
             peer,
             into,
             with: SliceId::EMPTY,
@@ -77,7 +78,10 @@ impl Action {
 
     /// Whether a `Wait` must name it.
     pub fn is_request(self) -> bool {
-        matches!(self, Self::Send { .. } | Self::Recv { .. } | Self::Join(_))
+        matches!(
+            self,
+            Self::Send { .. } | Self::Recv { .. } | Self::Collective(_)
+        )
     }
 
     pub(crate) fn map_slices(&mut self, mut map: impl FnMut(SliceId) -> SliceId) {
@@ -116,9 +120,9 @@ impl Side {
 /// One rank's part in something that all members of a group do, in the same order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
-pub enum Join {
+pub enum CollectiveOp {
     /// Another collective.
-    Call(Call),
+    Call(ScheduledCall),
     /// A split of `group`. A rank with no `color` takes part but gets no group.
     Split {
         group: Group,
@@ -129,20 +133,20 @@ pub enum Join {
     Create(Group),
 }
 
-impl Join {
+impl CollectiveOp {
     /// The group whose members must all take part.
     pub fn group(&self) -> &Group {
         match self {
-            Self::Call(Call { group, .. }) | Self::Split { group, .. } | Self::Create(group) => {
-                group
-            }
+            Self::Call(ScheduledCall { group, .. })
+            | Self::Split { group, .. }
+            | Self::Create(group) => group,
         }
     }
 }
 
 /// A call of another collective. It may block, but only a barrier is sure to synchronise.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct ScheduledCall {
     /// Who takes part.
     pub group: Group,
     /// Always the even form: the slices show whether the parts are equal.
@@ -206,9 +210,9 @@ table_index! {
     /// Names a [`Site`](crate::Site).
     SpanId(pub(crate));
     /// Names a [`Group`] that has message queues of its own.
-    ContextId(pub(crate));
-    /// Names a [`Meeting`](crate::Meeting).
-    MeetingId(pub);
+    CommId(pub(crate));
+    /// Names a [`CollectiveInstance`](crate::CollectiveInstance).
+    InstanceId(pub);
 }
 
 impl SliceId {
@@ -216,7 +220,7 @@ impl SliceId {
     pub const EMPTY: Self = Self(0);
 }
 
-impl ContextId {
+impl CommId {
     /// The group of all ranks.
     pub const WORLD: Self = Self(0);
 }

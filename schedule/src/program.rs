@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Buffer, Expectation, Join, Op, Rejection};
+use crate::{Buffer, CollectiveOp, Expectation, Op, Rejection};
 
 /// What one rank does.
 #[derive(Clone, Debug, Default)]
@@ -12,7 +12,7 @@ pub struct Program {
     pub(crate) lane_starts: Box<[u32]>,
     /// Each scratch buffer's place in the table of shapes.
     pub(crate) scratch: Box<[u32]>,
-    pub(crate) joins: Box<[Join]>,
+    pub(crate) colls: Box<[CollectiveOp]>,
     pub(crate) expectations: Box<[Expectation]>,
     pub(crate) rejection: Option<Box<Rejection>>,
     pub(crate) cut_short: bool,
@@ -53,9 +53,9 @@ impl Program {
         (0..self.scratch.len() as u32 + 2).map(Buffer)
     }
 
-    /// What `Action::Join` refers to.
-    pub fn joins(&self) -> &[Join] {
-        &self.joins
+    /// What `Action::Collective` refers to.
+    pub fn collective_ops(&self) -> &[CollectiveOp] {
+        &self.colls
     }
 
     /// What `Action::Expect` refers to.

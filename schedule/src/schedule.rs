@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-use crate::meeting::Meetings;
+use crate::instance::Instances;
 use crate::{
-    Action, Buffer, Case, Collective, ContextId, Group, Join, Layout, Lengths, Location, Matching,
-    Meeting, MeetingId, Op, OpRef, Placement, Program, Rank, Reads, Shape, Site, Slice, SliceId,
-    Spec,
+    Action, Buffer, Case, Collective, CollectiveInstance, CollectiveOp, CommId, Group, InstanceId,
+    Layout, Lengths, Location, Matching, Op, OpRef, Placement, Program, Rank, Reads, Shape, Site,
+    Slice, SliceId, Spec,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -15,7 +15,7 @@ use crate::{
 pub struct Schedule {
     pub(crate) case: Case,
     pub(crate) body: Arc<Body>,
-    /// One per meeting.
+    /// One per instance.
     pub(crate) links: Arc<[Link]>,
     pub(crate) callees: Arc<[Callee]>,
 }
@@ -24,7 +24,7 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 pub struct Draft(pub(crate) Schedule);
 
-/// What runs at a [`Meeting`].
+/// What runs at a [`CollectiveInstance`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
     /// No algorithm: it is not a call, or its members do not all make the same call.
@@ -67,8 +67,8 @@ pub(crate) struct Body {
     pub slices: Vec<Slice>,
     pub shapes: Vec<Shape>,
     pub sites: Vec<Site>,
-    pub contexts: Vec<Group>,
-    pub meetings: Meetings,
+    pub communicators: Vec<Group>,
+    pub instances: Instances,
     pub matching: OnceLock<Matching>,
 }
 
@@ -96,8 +96,8 @@ impl Schedule {
     /// Whether some call divides, which makes this the schedule of an average.
     #[doc(hidden)]
     pub fn averages(&self) -> bool {
-        let mut joins = self.programs().iter().flat_map(Program::joins);
-        joins.any(|join| matches!(join, Join::Call(call) if call.average))
+        let mut colls = self.programs().iter().flat_map(Program::collective_ops);
+        colls.any(|coll| matches!(coll, CollectiveOp::Call(call) if call.average))
     }
 
     /// Every rank's program, in order.
@@ -126,11 +126,11 @@ impl Schedule {
         self.program(at.rank).ops[at.index as usize]
     }
 
-    /// The join that an operation posts, if it posts one.
+    /// The collective operation that an operation posts, if it posts one.
     #[doc(hidden)]
-    pub fn join(&self, at: OpRef) -> Option<&Join> {
+    pub fn collective_op(&self, at: OpRef) -> Option<&CollectiveOp> {
         match self.op(at).action {
-            Action::Join(index) => Some(&self.program(at.rank).joins[index as usize]),
+            Action::Collective(index) => Some(&self.program(at.rank).colls[index as usize]),
             _ => None,
         }
     }
@@ -153,10 +153,10 @@ impl Schedule {
         &self.body.slices
     }
 
-    /// What a [`ContextId`] names.
+    /// What a [`CommId`] names.
     #[doc(hidden)]
-    pub fn context(&self, id: ContextId) -> &Group {
-        &self.body.contexts[id.index()]
+    pub fn communicator(&self, id: CommId) -> &Group {
+        &self.body.communicators[id.index()]
     }
 
     /// The shape of one of a rank's buffers.
@@ -199,46 +199,49 @@ impl Schedule {
 
     /// Every call, split and creation of a group, with the operations that take part in it.
     #[doc(hidden)]
-    pub fn meetings(&self) -> &[Meeting] {
-        &self.body.meetings.all
+    pub fn instances(&self) -> &[CollectiveInstance] {
+        &self.body.instances.all
     }
 
     /// The colour, key and rank of each participant in a split, sorted by colour and key.
-    pub(crate) fn split_arguments(&self, meeting: &Meeting) -> Vec<(Option<i32>, i32, Rank)> {
-        let arguments = |&(_, at): &(u32, _)| match self.join(at) {
-            Some(&Join::Split { color, key, .. }) => Some((color, key, at.rank)),
+    pub(crate) fn split_arguments(
+        &self,
+        instance: &CollectiveInstance,
+    ) -> Vec<(Option<i32>, i32, Rank)> {
+        let arguments = |&(_, at): &(u32, _)| match self.collective_op(at) {
+            Some(&CollectiveOp::Split { color, key, .. }) => Some((color, key, at.rank)),
             _ => None,
         };
-        let mut all: Vec<_> = meeting.attendees.iter().filter_map(arguments).collect();
+        let mut all: Vec<_> = instance.participants.iter().filter_map(arguments).collect();
         all.sort_by_key(|&(color, key, _)| (color, key));
         all
     }
 
-    /// The meeting that a rank's join number `join` belongs to, and the rank's place in the group.
+    /// The instance that a rank's collective operation `coll` belongs to, and its group rank.
     #[doc(hidden)]
-    pub fn meeting_of(&self, rank: Rank, join: u32) -> (MeetingId, u32) {
-        self.body.meetings.of(rank, join)
+    pub fn instance_of(&self, rank: Rank, coll: u32) -> (InstanceId, u32) {
+        self.body.instances.of(rank, coll)
     }
 
-    /// The meeting that an operation takes part in, if it is a join.
+    /// The instance that an operation takes part in, if it is collective.
     #[doc(hidden)]
-    pub fn meeting_at(&self, at: OpRef) -> Option<MeetingId> {
+    pub fn instance_at(&self, at: OpRef) -> Option<InstanceId> {
         match self.op(at).action {
-            Action::Join(join) => Some(self.meeting_of(at.rank, join).0),
+            Action::Collective(coll) => Some(self.instance_of(at.rank, coll).0),
             _ => None,
         }
     }
 
-    /// What runs at a meeting.
+    /// What runs at a collective instance.
     #[doc(hidden)]
-    pub fn link(&self, meeting: MeetingId) -> &Link {
-        &self.links[meeting.index()]
+    pub fn link(&self, instance: InstanceId) -> &Link {
+        &self.links[instance.index()]
     }
 
-    /// The sub-collective that runs at a meeting, if one does.
+    /// The sub-collective that runs at a collective instance, if one does.
     #[doc(hidden)]
-    pub fn callee(&self, meeting: MeetingId) -> Option<&Callee> {
-        match self.link(meeting) {
+    pub fn callee(&self, instance: InstanceId) -> Option<&Callee> {
+        match self.link(instance) {
             Link::Callee(index) => Some(&self.callees[*index as usize]),
             _ => None,
         }
@@ -262,12 +265,12 @@ impl Schedule {
                 ([slice(left), slice(right)], [slice(into), none])
             }
             Action::Expect(index) => ([program.expectations[index as usize].data, none], [none; 2]),
-            Action::Join(index) => match &program.joins[index as usize] {
-                Join::Call(call) => {
+            Action::Collective(index) => match &program.colls[index as usize] {
+                CollectiveOp::Call(call) => {
                     // In place, a reduce-scatter uses all of its input as working space.
                     let clobbers = call.collective == Collective::ReduceScatter
                         && self
-                            .callee(self.meeting_of(at.rank, index).0)
+                            .callee(self.instance_of(at.rank, index).0)
                             .is_some_and(|callee| callee.case().placement == Placement::InPlace);
                     (
                         [call.input, none],
@@ -324,7 +327,7 @@ impl Draft {
     #[doc(hidden)]
     pub fn relocated(&self, layout: &Layout) -> Option<Self> {
         let reusable = !self.0.spec().reads.layout
-            && self.0.meetings().is_empty()
+            && self.0.instances().is_empty()
             && layout.ranks() == self.case().ranks();
         reusable.then(|| self.in_case(self.case().with_layout(layout)))
     }

@@ -11,7 +11,7 @@ use crate::{Buffer, Fraction, Position, Slice};
 /// The form is canonical: equal shapes are equally long for all counts, and cut alike.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
-    runs: SmallVec<[Run; 1]>,
+    runs: SmallVec<[BlockRun; 1]>,
     start: Fraction,
     end: Position,
 }
@@ -28,7 +28,7 @@ pub enum Length {
 
 /// Blocks whose length codes rise in equal steps, so that a million parts take one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Run {
+struct BlockRun {
     first: i64,
     step: i64,
     blocks: u32,
@@ -54,7 +54,7 @@ impl Length {
     }
 }
 
-impl Run {
+impl BlockRun {
     fn code_at(self, block: u32) -> i64 {
         self.first + self.step * i64::from(block)
     }
@@ -82,7 +82,7 @@ impl Shape {
     pub(crate) fn row(first: Length, step: u64, blocks: u32) -> Self {
         let mut shape = Self::empty();
         shape.push(
-            Run {
+            BlockRun {
                 first: first.code(),
                 step: step as i64,
                 blocks,
@@ -109,7 +109,7 @@ impl Shape {
     }
 
     /// Each run takes as many blocks as it can, from the left, which makes the form canonical.
-    fn push(&mut self, mut run: Run) {
+    fn push(&mut self, mut run: BlockRun) {
         while run.blocks > 0 {
             match self.runs.last_mut() {
                 Some(last) if last.blocks == 1 || last.code_at(last.blocks) == run.first => {
@@ -146,7 +146,7 @@ impl Shape {
         shape
     }
 
-    fn runs_in(&self, blocks: Range<u32>) -> impl Iterator<Item = Run> + '_ {
+    fn runs_in(&self, blocks: Range<u32>) -> impl Iterator<Item = BlockRun> + '_ {
         let mut next = 0;
         self.runs.iter().filter_map(move |run| {
             let first = next;
@@ -167,7 +167,8 @@ impl Shape {
     ///
     /// `None` if a count is unknown or the sum overflows.
     pub fn offset(&self, at: Position, counts: &impl Fn(u64) -> Option<u64>) -> Option<u64> {
-        let block_len = |run: Run, block| Length::from_code(run.code_at(block)).elements(counts);
+        let block_len =
+            |run: BlockRun, block| Length::from_code(run.code_at(block)).elements(counts);
         let within = |at: Position| match self.runs_in(at.block..at.blocks_begun()).next() {
             Some(run) => Some(at.fraction.of(block_len(run, 0)?)),
             None => Some(0),

@@ -1,10 +1,10 @@
-//! Walks the rules for one call, and notes why each did or did not decide it.
+//! Tries the rules for one call, and notes why each did or did not decide it.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
 use quadrille_schedule::{
-    BuildError, Case, Choice, Collective, Entry, Lengths, Location, Rule, Selected,
+    BuildError, Case, Choice, Collective, Lengths, Location, Rule, RuleEntry, Selected,
 };
 use rangemap::RangeInclusiveSet;
 
@@ -16,25 +16,25 @@ const ELEMENT_BYTES_MAX: u64 = 8;
 /// What the rules make of a call, at every size.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Decision {
+pub struct RuleDecision {
     /// What came of each rule that was tried, in order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<SelectionStep>,
     pub(crate) reads_layout: bool,
 }
 
 /// What came of a rule, or of one of its algorithms.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Step {
+pub struct SelectionStep {
     /// The rule.
     pub rule: Location,
     /// What came of it.
-    pub outcome: Outcome,
+    pub outcome: RuleOutcome,
 }
 
-/// See [`Step`].
+/// See [`SelectionStep`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum RuleOutcome {
     /// Selection went on, for this reason.
     Passed(String),
     /// The algorithm serves calls of these numbers of bytes.
@@ -43,18 +43,18 @@ pub enum Outcome {
     Refused(String),
 }
 
-impl Decision {
+impl RuleDecision {
     /// The algorithms by rising size.
     pub(crate) fn into_selected(self) -> Result<Vec<Selected>, BuildError> {
         let mut selected = Vec::new();
         for step in self.steps {
             match step.outcome {
-                Outcome::Passed(_) => {}
-                Outcome::Chosen(choice, bytes) => selected.push(Selected {
+                RuleOutcome::Passed(_) => {}
+                RuleOutcome::Chosen(choice, bytes) => selected.push(Selected {
                     bytes_min: *bytes.start(),
                     choice,
                 }),
-                Outcome::Refused(why) => {
+                RuleOutcome::Refused(why) => {
                     let message = format!("{why} (the rule at {})", step.rule);
                     return Err(BuildError::Precondition(message));
                 }
@@ -77,45 +77,46 @@ impl Selector {
         case: &Case,
         commutative: bool,
         nccl: bool,
-    ) -> Result<Decision, BuildError> {
-        let mut walk = Walk {
+    ) -> Result<RuleDecision, BuildError> {
+        let mut evaluator = RuleEvaluator {
             resolver,
             case,
             commutative,
             nccl,
-            decision: Decision::default(),
+            decision: RuleDecision::default(),
         };
         let mut undecided = RangeInclusiveSet::from_iter([possible_bytes(case)]);
         let rules = self.all().enumerate();
         for (index, rule) in rules.filter(|(_, rule)| rule.is_for(case.collective)) {
             if case.collective == Collective::Alltoallv && rule.tests_bytes() {
-                walk.refuse_counts(rule, "the rule tests the size");
+                evaluator.refuse_counts(rule, "the rule tests the size");
                 break;
             }
-            if !undecided.overlaps(&rule.bytes) || !walk.fits(rule) {
+            if !undecided.overlaps(&rule.bytes) || !evaluator.fits(rule) {
                 continue;
             }
-            let end = walk
+            let end = evaluator
                 .apply(rule)
                 .map_err(|error| error.or_at(Some(rule.location.clone())))?;
-            if let (Some(reached), End::Chosen(_) | End::Refused) = (self.reached.get(index), &end)
+            if let (Some(reached), RuleEnd::Chosen(_) | RuleEnd::Refused) =
+                (self.reached.get(index), &end)
             {
                 reached.store(true, Relaxed);
             }
             match end {
-                End::Next => continue,
-                End::Refused => break,
-                End::Chosen(choice) => {
+                RuleEnd::Next => continue,
+                RuleEnd::Refused => break,
+                RuleEnd::Chosen(choice) => {
                     for sizes in undecided.overlapping(&rule.bytes) {
                         let start = *sizes.start().max(rule.bytes.start());
                         let end = *sizes.end().min(rule.bytes.end());
-                        walk.note(rule, Outcome::Chosen(choice.clone(), start..=end));
+                        evaluator.note(rule, RuleOutcome::Chosen(choice.clone(), start..=end));
                     }
                 }
             }
             undecided.remove(rule.bytes.clone());
         }
-        Ok(walk.decision)
+        Ok(evaluator.decision)
     }
 }
 
@@ -129,22 +130,22 @@ fn possible_bytes(case: &Case) -> RangeInclusive<u64> {
     bytes(1).unwrap_or(0)..=bytes(ELEMENT_BYTES_MAX).unwrap_or(u64::MAX)
 }
 
-struct Walk<'a> {
+struct RuleEvaluator<'a> {
     resolver: &'a Resolver,
     case: &'a Case,
     commutative: bool,
     nccl: bool,
-    decision: Decision,
+    decision: RuleDecision,
 }
 
 /// How a rule that fits a call ends.
-enum End {
+enum RuleEnd {
     Chosen(Choice),
     Refused,
     Next,
 }
 
-impl Walk<'_> {
+impl RuleEvaluator<'_> {
     fn fits(&mut self, rule: &Rule) -> bool {
         let misfit = rule.call_misfit(self.case, self.commutative).or_else(|| {
             self.decision.reads_layout |= rule.tests_layout();
@@ -155,17 +156,17 @@ impl Walk<'_> {
     }
 
     /// An entry that lacks the call's form does not count: a rule with no other is not for the call.
-    fn apply(&mut self, rule: &Rule) -> Result<End, BuildError> {
+    fn apply(&mut self, rule: &Rule) -> Result<RuleEnd, BuildError> {
         let collective = self.case.collective;
         let mut unmet = None;
         for entry in &rule.entries {
             let written = match entry {
-                Entry::Algorithm(written) => written,
-                Entry::Next => return Ok(End::Next),
-                Entry::Nccl if self.nccl && nccl_has(collective) => {
-                    return Ok(End::Chosen(Choice::nccl(collective)));
+                RuleEntry::Algorithm(written) => written,
+                RuleEntry::Next => return Ok(RuleEnd::Next),
+                RuleEntry::Nccl if self.nccl && nccl_has(collective) => {
+                    return Ok(RuleEnd::Chosen(Choice::nccl(collective)));
                 }
-                Entry::Nccl => {
+                RuleEntry::Nccl => {
                     self.pass(rule, "NCCL's own collective is not at hand".to_owned());
                     continue;
                 }
@@ -178,41 +179,41 @@ impl Walk<'_> {
             let (lacking, reads) = match algorithm.lacks(&choice, self.case, self.commutative) {
                 Err(BuildError::NeedsCounts) if collective == Collective::Alltoallv => {
                     self.refuse_counts(rule, &format!("`{choice}` has a precondition on counts"));
-                    return Ok(End::Refused);
+                    return Ok(RuleEnd::Refused);
                 }
                 result => result?,
             };
             self.decision.reads_layout |= reads.layout;
             let Some(lacking) = lacking else {
-                return Ok(End::Chosen(choice));
+                return Ok(RuleEnd::Chosen(choice));
             };
             let why = format!("`{choice}` requires {lacking}");
             self.pass(rule, why.clone());
             unmet = Some(why);
         }
         let Some(why) = unmet else {
-            return Ok(End::Next);
+            return Ok(RuleEnd::Next);
         };
         self.note(
             rule,
-            Outcome::Refused(format!("{why}, and has no fallback")),
+            RuleOutcome::Refused(format!("{why}, and has no fallback")),
         );
-        Ok(End::Refused)
+        Ok(RuleEnd::Refused)
     }
 
     fn refuse_counts(&mut self, rule: &Rule, what: &str) {
         let why = format!(
             "ranks would not choose alike: {what}, but in alltoallv each knows only its own counts"
         );
-        self.note(rule, Outcome::Refused(why));
+        self.note(rule, RuleOutcome::Refused(why));
     }
 
     fn pass(&mut self, rule: &Rule, why: String) {
-        self.note(rule, Outcome::Passed(why));
+        self.note(rule, RuleOutcome::Passed(why));
     }
 
-    fn note(&mut self, rule: &Rule, outcome: Outcome) {
+    fn note(&mut self, rule: &Rule, outcome: RuleOutcome) {
         let rule = rule.location.clone();
-        self.decision.steps.push(Step { rule, outcome });
+        self.decision.steps.push(SelectionStep { rule, outcome });
     }
 }

@@ -5,5 +5,5 @@ mod decide;
 mod selector;
 
 pub(crate) use auto::{auto_collective, describe_auto, draft_auto};
-pub use decide::{Decision, Outcome, Step};
+pub use decide::{RuleDecision, RuleOutcome, SelectionStep};
 pub(crate) use selector::Selector;

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use quadrille_schedule::{BuildError, Choice, Collective, Entry, Rule, Rules};
+use quadrille_schedule::{BuildError, Choice, Collective, Rule, RuleEntry, Rules};
 
 use crate::names;
-use crate::resolver::{Found, Resolver};
+use crate::resolver::{Resolved, Resolver};
 
 static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
     Rules::parse("auto.toml", include_str!("../../library/auto.toml"))
@@ -54,7 +54,7 @@ impl Selector {
 
 pub(super) fn choices(rule: &Rule) -> impl Iterator<Item = &Choice> {
     rule.entries.iter().filter_map(|entry| match entry {
-        Entry::Algorithm(choice) => Some(choice),
+        RuleEntry::Algorithm(choice) => Some(choice),
         _ => None,
     })
 }
@@ -65,7 +65,7 @@ pub(super) fn resolve(
     rule: &Rule,
     collective: Collective,
     written: &Choice,
-) -> Result<(Choice, Found), BuildError> {
+) -> Result<(Choice, Resolved), BuildError> {
     let file = Path::new(rule.location.file());
     let name = names::as_written_in(file, collective, &written.name);
     let algorithm = resolver.algorithm(&name)?;
@@ -76,7 +76,7 @@ pub(super) fn resolve(
     Ok((choice, algorithm))
 }
 
-pub(super) fn has_form(algorithm: &Found, collective: Collective) -> bool {
+pub(super) fn has_form(algorithm: &Resolved, collective: Collective) -> bool {
     let implements = algorithm.description().implements;
     collective == implements || collective == implements.even()
 }
@@ -94,10 +94,10 @@ fn validate(
     resolver: &Resolver,
     rule: &Rule,
     collective: Collective,
-    entry: &Entry,
+    entry: &RuleEntry,
 ) -> Result<(), BuildError> {
     let message = match entry {
-        Entry::Algorithm(written) => {
+        RuleEntry::Algorithm(written) => {
             let (choice, algorithm) = resolve(resolver, rule, collective, written)?;
             if has_form(&algorithm, collective) {
                 return algorithm.check_params(&choice);
@@ -108,8 +108,8 @@ fn validate(
                 choice.name
             )
         }
-        Entry::Nccl if !nccl_has(collective) => format!("NCCL cannot serve every {collective}"),
-        Entry::Nccl | Entry::Next => return Ok(()),
+        RuleEntry::Nccl if !nccl_has(collective) => format!("NCCL cannot serve every {collective}"),
+        RuleEntry::Nccl | RuleEntry::Next => return Ok(()),
     };
     Err(BuildError::invalid(message))
 }

@@ -18,7 +18,7 @@ use starlark::eval::Evaluator;
 use starlark::starlark_simple_value;
 use starlark::values::{NoSerialize, StarlarkValue, Value, starlark_value};
 
-use super::messages::Mode;
+use super::messages::CallMode;
 use super::slice::slice;
 use crate::convert::{integer, option, param};
 use crate::names;
@@ -26,21 +26,23 @@ use crate::names;
 /// A group's method for one collective.
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
-pub(super) struct Call {
+pub(super) struct CollectiveMethod {
     comm: Comm,
     collective: Collective,
-    mode: Mode,
+    mode: CallMode,
 }
-starlark_simple_value!(Call);
+starlark_simple_value!(CollectiveMethod);
 
 const KEYWORDS: [&str; 4] = ["root", "algorithm", "params", "average"];
 
-impl Call {
+impl CollectiveMethod {
     /// The method `name`: a collective in any usual spelling, with an `i` in front if it does not block.
     pub fn named(comm: Comm, name: &str) -> Option<Self> {
         let (name, mode) = name
             .strip_prefix('i')
-            .map_or((name, Mode::Blocking), |name| (name, Mode::NonBlocking));
+            .map_or((name, CallMode::Blocking), |name| {
+                (name, CallMode::NonBlocking)
+            });
         let collective = Collective::all()
             .find(|collective| collective.name() == name)
             .or_else(|| name.parse().ok())?;
@@ -107,7 +109,7 @@ impl Call {
             result = arguments.output;
             rank.icall(self.comm, arguments)
         })?;
-        Ok(if self.mode == Mode::Blocking {
+        Ok(if self.mode == CallMode::Blocking {
             super::SliceValue::or_none(result, eval.heap())
         } else {
             request
@@ -148,7 +150,7 @@ impl Call {
 }
 
 #[starlark_value(type = "collective")]
-impl<'v> StarlarkValue<'v> for Call {
+impl<'v> StarlarkValue<'v> for CollectiveMethod {
     fn invoke(
         &self,
         _me: Value<'v>,
@@ -165,7 +167,7 @@ impl<'v> StarlarkValue<'v> for Call {
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for CollectiveMethod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.collective.fmt(f)
     }

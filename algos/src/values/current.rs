@@ -1,6 +1,6 @@
 //! The builder of the rank that this thread is evaluating.
 //!
-//! Starlark gives attributes and indexing no access to their evaluator, so the builder is lent to
+//! Starlark gives attributes and indexing no access to their evaluator, so the builder is stored in
 //! the thread instead.
 
 use std::cell::{Cell, RefCell};
@@ -35,20 +35,20 @@ pub(super) fn reject(rejection: Rejection) -> anyhow::Error {
 }
 
 /// Hides the builder's lifetimes, which a thread-local cannot name.
-trait Loan {
+trait ScopedBorrow {
     fn visit(&self, visitor: &mut dyn FnMut(&mut RankBuilder<'_>, &Files));
 }
 
-impl Loan for (RefCell<&mut RankBuilder<'_>>, &Files) {
+impl ScopedBorrow for (RefCell<&mut RankBuilder<'_>>, &Files) {
     fn visit(&self, visitor: &mut dyn FnMut(&mut RankBuilder<'_>, &Files)) {
         visitor(&mut self.0.borrow_mut(), self.1);
     }
 }
 
-scoped_thread_local!(static CURRENT: for<'a> &'a (dyn Loan + 'a));
+scoped_thread_local!(static CURRENT: for<'a> &'a (dyn ScopedBorrow + 'a));
 
 /// Makes `rank` the current builder while `evaluation` runs.
-pub(crate) fn lend<T>(
+pub(crate) fn with_builder<T>(
     rank: &mut RankBuilder<'_>,
     files: &Files,
     evaluation: impl FnOnce() -> T,
@@ -82,8 +82,8 @@ fn visit<T>(
 ) -> anyhow::Result<T> {
     let (mut visitor, mut result) = (Some(visitor), None);
     if CURRENT.is_set() {
-        CURRENT.with(|loan| {
-            loan.visit(&mut |rank, files| {
+        CURRENT.with(|borrow| {
+            borrow.visit(&mut |rank, files| {
                 result = visitor.take().map(|visitor| visitor(rank, files))
             })
         });

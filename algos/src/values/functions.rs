@@ -1,7 +1,7 @@
 //! The functions that belong to no group.
 
 use anyhow::{bail, ensure};
-use quadrille_schedule::Request;
+use quadrille_schedule::PostedRequest;
 use smallvec::SmallVec;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::{Arguments, Evaluator};
@@ -87,7 +87,7 @@ pub(crate) fn functions(builder: &mut GlobalsBuilder) {
 fn collect_requests(
     value: Value,
     depth_left: u32,
-    requests: &mut SmallVec<[Request; 8]>,
+    requests: &mut SmallVec<[PostedRequest; 8]>,
 ) -> anyhow::Result<()> {
     if let Some(request) = RequestValue::from_value(value) {
         requests.push(request.0);

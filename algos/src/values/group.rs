@@ -21,7 +21,7 @@ use super::current::{ask, record, reject};
 pub(crate) struct GroupValue {
     pub(super) comm: Comm,
     /// `None` unless this rank is a member.
-    pub(super) place: Option<u32>,
+    pub(super) group_rank: Option<u32>,
     /// `None` for a null group.
     size: Option<u32>,
 }
@@ -35,7 +35,7 @@ impl GroupValue {
     fn new(rank: &RankBuilder<'_>, comm: Comm) -> Self {
         Self {
             comm,
-            place: rank.place(comm),
+            group_rank: rank.group_rank(comm),
             size: rank.members(comm).map(Members::size),
         }
     }
@@ -47,9 +47,9 @@ impl GroupValue {
         record(eval, |rank| maker(rank).map(|comm| Self::new(rank, comm)))
     }
 
-    pub(super) fn place(&self) -> anyhow::Result<u32> {
-        match self.place {
-            Some(place) => Ok(place),
+    pub(super) fn group_rank(&self) -> anyhow::Result<u32> {
+        match self.group_rank {
+            Some(group_rank) => Ok(group_rank),
             None => Err(reject(Rejection::ForeignGroup {
                 members: self.members()?,
             })),
@@ -76,8 +76,8 @@ impl GroupValue {
 
 impl fmt::Display for GroupValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.place, self.size) {
-            (Some(place), Some(size)) => write!(f, "<rank {place} of {size}>"),
+        match (self.group_rank, self.size) {
+            (Some(group_rank), Some(size)) => write!(f, "<rank {group_rank} of {size}>"),
             (None, Some(size)) => write!(f, "<group of {size} other ranks>"),
             _ => write!(f, "<null group>"),
         }

@@ -10,7 +10,7 @@ use starlark::values::none::NoneType;
 use starlark::values::structs::AllocStruct;
 use starlark::values::{Heap, StarlarkValue, Value, starlark_value};
 
-use super::calls::Call;
+use super::calls::CollectiveMethod;
 use super::current::{ask, record, reject};
 use super::slice::{SliceValue, slices};
 use super::{GroupValue, layout_methods, messages};
@@ -32,15 +32,15 @@ impl<'v> StarlarkValue<'v> for GroupValue {
     }
 
     fn to_bool(&self) -> bool {
-        self.place.is_some()
+        self.group_rank.is_some()
     }
 
     fn get_attr(&self, attribute: &str, heap: Heap<'v>) -> Option<Value<'v>> {
-        Call::named(self.comm, attribute).map(|call| heap.alloc(call))
+        CollectiveMethod::named(self.comm, attribute).map(|call| heap.alloc(call))
     }
 
     fn dir_attr(&self) -> Vec<String> {
-        Call::names()
+        CollectiveMethod::names()
     }
 }
 
@@ -48,7 +48,7 @@ impl<'v> StarlarkValue<'v> for GroupValue {
 fn group_attributes(builder: &mut MethodsBuilder) {
     #[starlark(attribute)]
     fn rank(this: &GroupValue) -> anyhow::Result<u32> {
-        this.place()
+        this.group_rank()
     }
 
     #[starlark(attribute)]
@@ -153,13 +153,18 @@ fn group_makers(builder: &mut MethodsBuilder) {
         #[starlark(require = named, default = false)] lazy: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<GroupValue> {
-        let (place, mut mine) = (this.place()?, None);
+        let (group_rank, mut mine) = (this.group_rank()?, None);
         for list in lists.iterate(eval.heap())? {
             let ranks = members(list, eval.heap())?;
-            if ranks.position(quadrille_schedule::Rank(place)).is_some()
+            if ranks
+                .position(quadrille_schedule::Rank(group_rank))
+                .is_some()
                 && mine.replace(ranks).is_some()
             {
-                return Err(reject(Rejection::DuplicateMember { rank: place.into() }).into());
+                return Err(reject(Rejection::DuplicateMember {
+                    rank: group_rank.into(),
+                })
+                .into());
             }
         }
         let mine = mine.unwrap_or_else(|| Members::from_iter([]));
@@ -175,12 +180,12 @@ fn group_makers(builder: &mut MethodsBuilder) {
         #[starlark(kwargs)] dimensions: SmallMap<&'v str, i32>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let (place, mut stride) = (i64::from(this.place()?), i64::from(this.size()?));
+        let (group_rank, mut stride) = (i64::from(this.group_rank()?), i64::from(this.size()?));
         let mut groups = Vec::new();
         for (name, extent) in dimensions.keys().zip(mesh_extents(&dimensions, stride)?) {
             stride /= extent;
             let line = Members::strided(
-                place - place / stride % extent * stride,
+                group_rank - group_rank / stride % extent * stride,
                 stride,
                 extent as u32,
             );

@@ -60,7 +60,7 @@ fn own_rank(this: Value) -> anyhow::Result<Rank> {
     let group = GroupValue::from_value(this).ok_or_else(|| {
         anyhow::anyhow!("a precondition is about all ranks, so it has no rank of its own")
     })?;
-    group.place().map(Rank)
+    group.group_rank().map(Rank)
 }
 
 fn unit_of(this: Value, level: &str, rank: Value) -> anyhow::Result<u32> {

@@ -9,7 +9,7 @@ use std::fmt;
 
 use allocative::Allocative;
 use anyhow::{bail, ensure};
-use quadrille_schedule::{Comm, RankBuilder, Request, Side, Slice, Stop};
+use quadrille_schedule::{Comm, PostedRequest, RankBuilder, Side, Slice, Stop};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::MethodsBuilder;
 use starlark::eval::Evaluator;
@@ -24,7 +24,7 @@ use crate::convert::integer;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
-pub(super) struct RequestValue(pub Request);
+pub(super) struct RequestValue(pub PostedRequest);
 starlark_simple_value!(RequestValue);
 
 #[starlark_value(type = "request")]
@@ -38,7 +38,7 @@ impl fmt::Display for RequestValue {
 
 /// Whether a call waits for what it posts, or returns the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum CallMode {
     Blocking,
     NonBlocking,
 }
@@ -51,7 +51,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         to: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Send.post(this.comm, data, to, Mode::Blocking, eval)
+        MessageCall::Send.post(this.comm, data, to, CallMode::Blocking, eval)
     }
 
     fn isend<'v>(
@@ -60,7 +60,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         to: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Send.post(this.comm, data, to, Mode::NonBlocking, eval)
+        MessageCall::Send.post(this.comm, data, to, CallMode::NonBlocking, eval)
     }
 
     fn recv<'v>(
@@ -69,7 +69,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         source: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Recv.post(this.comm, into, source, Mode::Blocking, eval)
+        MessageCall::Recv.post(this.comm, into, source, CallMode::Blocking, eval)
     }
 
     fn irecv<'v>(
@@ -78,7 +78,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         source: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        Transfer::Recv.post(this.comm, into, source, Mode::NonBlocking, eval)
+        MessageCall::Recv.post(this.comm, into, source, CallMode::NonBlocking, eval)
     }
 
     fn reduce_from<'v>(
@@ -89,8 +89,14 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         incoming: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let reduce = Transfer::Reduce(local, side(incoming)?);
-        reduce.post(this.comm, Some(into), Some(source), Mode::Blocking, eval)
+        let reduce = MessageCall::Reduce(local, side(incoming)?);
+        reduce.post(
+            this.comm,
+            Some(into),
+            Some(source),
+            CallMode::Blocking,
+            eval,
+        )
     }
 
     fn ireduce_from<'v>(
@@ -101,20 +107,26 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         incoming: Option<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let reduce = Transfer::Reduce(local, side(incoming)?);
-        reduce.post(this.comm, Some(into), Some(source), Mode::NonBlocking, eval)
+        let reduce = MessageCall::Reduce(local, side(incoming)?);
+        reduce.post(
+            this.comm,
+            Some(into),
+            Some(source),
+            CallMode::NonBlocking,
+            eval,
+        )
     }
 }
 
 #[derive(Clone, Copy)]
-enum Transfer<'v> {
+enum MessageCall<'v> {
     Send,
     Recv,
     /// The local operand, if it is not the destination, and the side of the incoming one.
     Reduce(Option<Value<'v>>, Side),
 }
 
-impl<'v> Transfer<'v> {
+impl<'v> MessageCall<'v> {
     /// Posts a token if there is no `data`, a message for a slice, and one for each slice in a list.
     #[inline]
     fn post(
@@ -122,7 +134,7 @@ impl<'v> Transfer<'v> {
         comm: Comm,
         data: Option<Value<'v>>,
         peer: Option<Value<'v>>,
-        mode: Mode,
+        mode: CallMode,
         eval: &Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let Some(peer) = peer else {
@@ -151,7 +163,7 @@ impl<'v> Transfer<'v> {
         comm: Comm,
         list: Value<'v>,
         peer: i64,
-        mode: Mode,
+        mode: CallMode,
         eval: &Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let (data, local) = (slices(list)?, slices(self.local().unwrap_or(list))?);
@@ -169,8 +181,10 @@ impl<'v> Transfer<'v> {
             posted.collect::<Result<Vec<_>, _>>()
         })?;
         match mode {
-            Mode::Blocking => record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none()),
-            Mode::NonBlocking => Ok(eval
+            CallMode::Blocking => {
+                record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none())
+            }
+            CallMode::NonBlocking => Ok(eval
                 .heap()
                 .alloc(AllocList(requests.into_iter().map(RequestValue)))),
         }
@@ -184,7 +198,7 @@ impl<'v> Transfer<'v> {
         data: &Slice,
         local: &Slice,
         peer: i64,
-    ) -> Result<Request, Stop> {
+    ) -> Result<PostedRequest, Stop> {
         match self {
             Self::Send => rank.isend(comm, *data, peer),
             Self::Recv => rank.irecv(comm, *data, peer),
@@ -200,13 +214,13 @@ impl<'v> Transfer<'v> {
     }
 }
 
-impl Mode {
+impl CallMode {
     /// Posts a request, and gives what the call returns.
     #[inline]
     pub fn finish<'v>(
         self,
         eval: &Evaluator<'v, '_, '_>,
-        post: impl FnOnce(&mut RankBuilder<'_>) -> Result<Request, Stop>,
+        post: impl FnOnce(&mut RankBuilder<'_>) -> Result<PostedRequest, Stop>,
     ) -> anyhow::Result<Value<'v>> {
         match self {
             Self::Blocking => record(eval, |rank| {

@@ -11,7 +11,7 @@ mod messages;
 mod slice;
 
 pub(crate) use case::CaseView;
-pub(crate) use current::{Interrupt, lend, recycle};
+pub(crate) use current::{Interrupt, recycle, with_builder};
 pub(crate) use functions::functions;
 pub(crate) use group::GroupValue;
 pub(crate) use layout::layout_methods;

@@ -125,19 +125,19 @@ struct Measured {
 fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured {
     let ranks = schedule.programs().len();
     let elements = |rank, slice| schedule.shape(rank, slice).elements(&counts).unwrap();
-    let calls: Vec<Option<Measured>> = (schedule.meetings().iter())
-        .map(|meeting| {
-            let (_, first) = meeting.attendees[0];
-            let Action::Join(join) = schedule.op(first).action else {
+    let calls: Vec<Option<Measured>> = (schedule.instances().iter())
+        .map(|instance| {
+            let (_, first) = instance.participants[0];
+            let Action::Collective(join) = schedule.op(first).action else {
                 unreachable!()
             };
-            let Link::Callee(callee) = schedule.link(schedule.meeting_of(first.rank, join).0)
+            let Link::Callee(callee) = schedule.link(schedule.instance_of(first.rank, join).0)
             else {
                 return None;
             };
             let count = |index| {
                 schedule
-                    .count_slice(meeting, index)
+                    .count_slice(instance, index)
                     .map(|(rank, slice)| elements(rank, slice))
             };
             Some(measure(
@@ -152,7 +152,7 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
     let finish = |posted: &[Vec<u64>], at: OpRef| {
         let time = |at: OpRef| posted[at.rank.index()].get(at.index as usize).copied();
         let join = match schedule.op(at).action {
-            Action::Join(join) => join,
+            Action::Collective(join) => join,
             Action::Send { peer, .. } | Action::Recv { peer, .. } => {
                 let other = OpRef {
                     rank: peer,
@@ -162,12 +162,12 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
             }
             _ => unreachable!("only requests are awaited"),
         };
-        let meeting = schedule.meeting_of(at.rank, join).0.index();
-        let start = schedule.meetings()[meeting]
-            .attendees
+        let instance = schedule.instance_of(at.rank, join).0.index();
+        let start = schedule.instances()[instance]
+            .participants
             .iter()
             .try_fold(0, |latest, &(_, at)| Some(time(at)?.max(latest)))?;
-        Some(start + calls[meeting].as_ref().map_or(0, |call| call.steps))
+        Some(start + calls[instance].as_ref().map_or(0, |call| call.steps))
     };
     let (mut clocks, mut traffic) = (vec![0; ranks], vec![[0; 2]; ranks]);
     let mut moved = true;
@@ -178,9 +178,9 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
                 match op.action {
                     Action::Send { data, .. } => *sent += elements(rank, schedule.slice(data)),
                     Action::Recv { into, .. } => *received += elements(rank, schedule.slice(into)),
-                    Action::Join(join) => {
-                        let (meeting, member) = schedule.meeting_of(rank, join);
-                        let [out, back] = calls[meeting.index()]
+                    Action::Collective(join) => {
+                        let (instance, member) = schedule.instance_of(rank, join);
+                        let [out, back] = calls[instance.index()]
                             .as_ref()
                             .map_or([0; 2], |call| call.traffic[member as usize]);
                         (*sent, *received) = (*sent + out, *received + back);

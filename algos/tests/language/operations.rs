@@ -2,8 +2,8 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Action, BuildError, Case, Choice, Collective, Comm, Counts, Join, Lengths, Members, OpRef,
-    Placement, Rank, Rejection, Schedule, Side, Spec, build, instantiate,
+    Action, BuildError, Case, Choice, Collective, CollectiveOp, Comm, Counts, Lengths, Members,
+    OpRef, Placement, Rank, Rejection, Schedule, Side, Spec, build, instantiate,
 };
 
 use crate::{assert_fails, case, program, schedule, schedule_in};
@@ -218,7 +218,7 @@ fn a_call_carries_its_algorithm_and_placement() {
         "wait(comm.iall_reduce(output, algorithm = 'recursive_exchange', params = {'radix': 3}, average = True))",
     );
     let schedule = schedule(&text, 3).unwrap();
-    let Join::Call(call) = &schedule.program(Rank(0)).joins()[0] else {
+    let CollectiveOp::Call(call) = &schedule.program(Rank(0)).collective_ops()[0] else {
         panic!("not a call")
     };
     assert!(call.average);

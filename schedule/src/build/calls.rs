@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Comm, RankBuilder, Request, Stop};
-use crate::{Call, Choice, Collective, Extent, Join, Rejection, Slice};
+use super::{Comm, PostedRequest, RankBuilder, Stop};
+use crate::{Choice, Collective, CollectiveOp, Extent, Rejection, ScheduledCall, Slice};
 
 /// What a rank passes to another collective.
 ///
@@ -43,7 +43,7 @@ impl Arguments {
 impl RankBuilder<'_> {
     /// Posts a collective on `comm`. Wait for the request at once to make it a blocking call.
     #[track_caller]
-    pub fn icall(&mut self, comm: Comm, arguments: Arguments) -> Result<Request, Stop> {
+    pub fn icall(&mut self, comm: Comm, arguments: Arguments) -> Result<PostedRequest, Stop> {
         let Arguments {
             collective,
             input,
@@ -52,7 +52,7 @@ impl RankBuilder<'_> {
             algorithm,
             average,
         } = arguments;
-        let (collective, (group, place)) = (collective.even(), self.enter(comm)?);
+        let (collective, (group, member)) = (collective.even(), self.enter(comm)?);
         if collective == Collective::Custom
             || (average
                 && !matches!(
@@ -67,7 +67,7 @@ impl RankBuilder<'_> {
         if !(0..i64::from(size)).contains(&root) {
             return Err(self.reject(Rejection::Root { root, size }));
         }
-        let is_root = i64::from(place) == root;
+        let is_root = i64::from(member) == root;
         let input =
             self.call_buffer(collective, "input", input, collective.input(is_root), size)?;
         let output = self.call_buffer(
@@ -77,7 +77,7 @@ impl RankBuilder<'_> {
             collective.output(is_root),
             size,
         )?;
-        self.post_join(Join::Call(Call {
+        self.post_collective(CollectiveOp::Call(ScheduledCall {
             group,
             collective,
             root: root as u32,
@@ -97,10 +97,10 @@ impl RankBuilder<'_> {
         collective: Collective,
         data: Slice,
     ) -> Result<Arguments, Stop> {
-        let (place, size) = (self.rank_in(comm)?.into(), self.size_of(comm)?.into());
+        let (member, size) = (self.rank_in(comm)?.into(), self.size_of(comm)?.into());
         let (input, output) = match (collective.input(true), collective.output(true)) {
-            (Extent::One, Extent::All) => (self.chunk(data, size, place)?, data),
-            (Extent::All, Extent::One) => (data, self.chunk(data, size, place)?),
+            (Extent::One, Extent::All) => (self.chunk(data, size, member)?, data),
+            (Extent::All, Extent::One) => (data, self.chunk(data, size, member)?),
             _ => (data, data),
         };
         Ok(Arguments::new(collective, Some(input), Some(output)))

@@ -1,6 +1,6 @@
 //! A rank's handles on groups.
 
-use crate::{ContextId, Group};
+use crate::{CommId, Group};
 
 /// One rank's handle on a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,12 +13,12 @@ impl Comm {
     pub const NULL: Self = Self(u32::MAX - 1);
 }
 
-pub(super) struct Handle {
+pub(super) struct CommState {
     pub group: Group,
-    /// This rank's place in the group, if it is a member.
-    pub place: Option<u32>,
+    /// This rank's group rank, if it is a member.
+    pub member: Option<u32>,
     /// Interned at the first message.
-    pub context: Option<ContextId>,
+    pub comm_id: Option<CommId>,
     /// The lazily created group that must exist before this one is used.
     pub lazy: Option<Comm>,
 }

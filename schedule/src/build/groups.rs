@@ -1,11 +1,11 @@
 //! A rank's groups.
 
-use super::comm::{Comm, Handle};
-use super::rank::Halt;
+use super::comm::{Comm, CommState};
+use super::rank::StopReason;
 use super::{RankBuilder, Stop};
-use crate::group::Origin;
+use crate::group::GroupOrigin;
 use crate::limits::{RANK_OPS_MAX, RANK_SPLITS_MAX};
-use crate::{ContextId, Group, Join, Layout, Members, Rank, Rejection};
+use crate::{CollectiveOp, CommId, Group, Layout, Members, Rank, Rejection};
 
 /// The colour that means "no group", as in NCCL.
 const NO_COLOR: i128 = -1;
@@ -31,12 +31,12 @@ impl RankBuilder<'_> {
             );
             return Err(self.invalid(message));
         }
-        self.meet(comm, |group| Join::Split { group, color, key })?;
+        self.post_and_wait(comm, |group| CollectiveOp::Split { group, color, key })?;
         self.split_count += 1;
-        match self.splits.seat(self.rank, self.split_count - 1) {
-            None => Err(self.halt(Halt::Suspended)),
+        match self.splits.membership(self.rank, self.split_count - 1) {
+            None => Err(self.halt(StopReason::Suspended)),
             Some(None) => Ok(Comm::NULL),
-            Some(Some((group, place))) => self.hold(group.clone(), Some(*place), None),
+            Some(Some((group, member))) => self.hold(group.clone(), Some(*member), None),
         }
     }
 
@@ -45,11 +45,11 @@ impl RankBuilder<'_> {
     #[track_caller]
     pub fn subgroup(&mut self, comm: Comm, members: &Members) -> Result<Comm, Stop> {
         let (within, members) = self.select(comm, members)?;
-        let place = members.position(self.rank);
+        let member = members.position(self.rank);
         let lazy = self.handle(comm).and_then(|handle| handle.lazy);
         self.hold(
-            Group::new(Origin::Light(within.context().clone()), members),
-            place,
+            Group::new(GroupOrigin::Light(within.communicator().clone()), members),
+            member,
             lazy,
         )
     }
@@ -64,21 +64,21 @@ impl RankBuilder<'_> {
         lazy: bool,
     ) -> Result<Comm, Stop> {
         let (_, members) = self.select(comm, members)?;
-        let place = members.position(self.rank);
-        let twin = |handle: &Handle| match handle.group.origin() {
-            Origin::Created(serial) if *handle.group.members() == members => Some(serial + 1),
+        let member = members.position(self.rank);
+        let twin = |handle: &CommState| match handle.group.origin() {
+            GroupOrigin::Created(serial) if *handle.group.members() == members => Some(serial + 1),
             _ => None,
         };
-        let serial = place
+        let serial = member
             .and_then(|_| self.handles.iter().rev().find_map(twin))
             .unwrap_or(0);
         let itself = Comm(self.handles.len() as u32);
         let created = self.hold(
-            Group::new(Origin::Created(serial), members),
-            place,
+            Group::new(GroupOrigin::Created(serial), members),
+            member,
             Some(itself),
         )?;
-        if !lazy && place.is_some() {
+        if !lazy && member.is_some() {
             self.enter(created)?;
         }
         Ok(created)
@@ -108,19 +108,19 @@ impl RankBuilder<'_> {
 
     /// This rank's number in `comm`; `None` if the group is null or this rank is not in it.
     #[doc(hidden)]
-    pub fn place(&self, comm: Comm) -> Option<u32> {
+    pub fn group_rank(&self, comm: Comm) -> Option<u32> {
         if comm == Comm::WORLD {
             Some(self.rank.0)
         } else {
-            self.handle(comm)?.place
+            self.handle(comm)?.member
         }
     }
 
     /// This rank's number in `comm`, of which it must be a member.
     #[track_caller]
     pub fn rank_in(&mut self, comm: Comm) -> Result<u32, Stop> {
-        match (self.place(comm), self.members(comm)) {
-            (Some(place), _) => Ok(place),
+        match (self.group_rank(comm), self.members(comm)) {
+            (Some(member), _) => Ok(member),
             (None, None) => Err(self.reject(Rejection::NullGroup)),
             (None, Some(members)) => Err(self.reject(Rejection::ForeignGroup {
                 members: members.clone(),
@@ -150,7 +150,7 @@ impl RankBuilder<'_> {
     /// The whole world with queues of its own, as an MSCCL channel has.
     pub(crate) fn channel(&mut self, channel: u32) -> Result<Comm, Stop> {
         let group = Group::new(
-            Origin::Channel(channel),
+            GroupOrigin::Channel(channel),
             self.splits.world().members().clone(),
         );
         self.hold(group, Some(self.rank.0), None)
@@ -166,19 +166,19 @@ impl RankBuilder<'_> {
 
     /// Takes part in a split or a creation of `comm`, and waits for it.
     #[track_caller]
-    pub(crate) fn meet(
+    pub(crate) fn post_and_wait(
         &mut self,
         comm: Comm,
-        join: impl FnOnce(Group) -> Join,
+        coll: impl FnOnce(Group) -> CollectiveOp,
     ) -> Result<(), Stop> {
         let (group, _) = self.enter(comm)?;
-        let request = self.post_join(join(group))?;
+        let request = self.post_collective(coll(group))?;
         self.wait([request])
     }
 
     /// The queues and the rank, among all, for a message to or from `peer`.
     #[track_caller]
-    pub(crate) fn address(&mut self, comm: Comm, peer: i64) -> Result<(ContextId, Rank), Stop> {
+    pub(crate) fn address(&mut self, comm: Comm, peer: i64) -> Result<(CommId, Rank), Stop> {
         let size = self.size_of(comm)?;
         self.rank_in(comm)?;
         if !(0..i64::from(size)).contains(&peer) {
@@ -186,21 +186,21 @@ impl RankBuilder<'_> {
         }
         self.create_if_lazy(comm)?;
         let Some(handle) = self.handles.get_mut(comm.0 as usize) else {
-            return Ok((ContextId::WORLD, Rank(peer as u32)));
+            return Ok((CommId::WORLD, Rank(peer as u32)));
         };
-        let context = *handle
-            .context
-            .get_or_insert_with(|| self.tables.context(handle.group.context()));
-        Ok((context, handle.group.members().get(peer as u32)))
+        let comm_id = *handle
+            .comm_id
+            .get_or_insert_with(|| self.tables.communicator(handle.group.communicator()));
+        Ok((comm_id, handle.group.members().get(peer as u32)))
     }
 
     /// Begins a use of `comm` by all its members.
     #[track_caller]
     pub(super) fn enter(&mut self, comm: Comm) -> Result<(Group, u32), Stop> {
-        let place = self.rank_in(comm)?;
+        let member = self.rank_in(comm)?;
         self.create_if_lazy(comm)?;
         let group = self.group(comm).unwrap_or(self.splits.world());
-        Ok((group.clone(), place))
+        Ok((group.clone(), member))
     }
 
     #[track_caller]
@@ -210,8 +210,8 @@ impl RankBuilder<'_> {
         };
         let handle = &mut self.handles[lazy as usize];
         if handle.lazy.take().is_some() {
-            let creation = Join::Create(handle.group.clone());
-            let request = self.post_join(creation)?;
+            let creation = CollectiveOp::Create(handle.group.clone());
+            let request = self.post_collective(creation)?;
             self.wait([request])?;
         }
         Ok(())
@@ -235,23 +235,28 @@ impl RankBuilder<'_> {
     }
 
     #[track_caller]
-    fn hold(&mut self, group: Group, place: Option<u32>, lazy: Option<Comm>) -> Result<Comm, Stop> {
+    fn hold(
+        &mut self,
+        group: Group,
+        member: Option<u32>,
+        lazy: Option<Comm>,
+    ) -> Result<Comm, Stop> {
         if self.handles.len() >= RANK_OPS_MAX {
             return Err(self.invalid(format!(
                 "rank {} is past the limit of {RANK_OPS_MAX} groups",
                 self.rank
             )));
         }
-        self.handles.push(Handle {
+        self.handles.push(CommState {
             group,
-            place,
-            context: None,
+            member,
+            comm_id: None,
             lazy,
         });
         Ok(Comm(self.handles.len() as u32 - 1))
     }
 
-    fn handle(&self, comm: Comm) -> Option<&Handle> {
+    fn handle(&self, comm: Comm) -> Option<&CommState> {
         self.handles.get(comm.0 as usize)
     }
 

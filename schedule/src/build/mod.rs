@@ -16,12 +16,12 @@ use rayon::prelude::*;
 pub use calls::Arguments;
 pub use comm::Comm;
 use rank::Evaluated;
-pub use rank::{RankBuilder, Request, Stop};
+pub use rank::{PostedRequest, RankBuilder, Stop};
 use splits::Splits;
-pub(crate) use tables::Tables;
+pub(crate) use tables::{Interned, Tables};
 
+use crate::instance::Instances;
 use crate::limits::OPS_MAX;
-use crate::meeting::Meetings;
 use crate::schedule::Body;
 use crate::{BuildError, Case, Draft, Link, Program, Rank, Schedule, Spec};
 
@@ -46,7 +46,7 @@ where
             .map(|rank| programs[rank.index()].ops.len())
             .sum();
         op_total.fetch_sub(dropped, Ordering::Relaxed);
-        let pass = Pass {
+        let pass = BuildPass {
             spec: &spec,
             case,
             splits: &splits,
@@ -86,16 +86,16 @@ where
 
 /// A schedule with nothing linked.
 pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: Tables) -> Schedule {
-    let meetings = Meetings::new(&programs);
-    let links = meetings.all.iter().map(|_| Link::Nothing).collect();
+    let instances = Instances::new(&programs);
+    let links = instances.all.iter().map(|_| Link::Nothing).collect();
     let body = Body {
         spec,
         programs,
         slices: tables.slices.into_iter().collect(),
         shapes: tables.shapes.into_iter().collect(),
         sites: tables.sites.into_iter().collect(),
-        contexts: tables.contexts.into_iter().collect(),
-        meetings,
+        communicators: tables.communicators.into_iter().collect(),
+        instances,
         matching: OnceLock::new(),
     };
     Schedule {
@@ -107,7 +107,7 @@ pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: T
 }
 
 /// One evaluation of the ranks that can get further than before.
-struct Pass<'a, F> {
+struct BuildPass<'a, F> {
     spec: &'a Spec,
     case: &'a Case,
     splits: &'a Splits,
@@ -116,13 +116,13 @@ struct Pass<'a, F> {
 }
 
 /// Consecutive ranks evaluated on one thread, with tables of their own.
-struct Batch {
+struct RankBatch {
     tables: Tables,
     ranks: Vec<Evaluated>,
 }
 
-impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
-    fn run(&self, ranks: &[Rank]) -> Result<Vec<Batch>, BuildError> {
+impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> BuildPass<'_, F> {
+    fn run(&self, ranks: &[Rank]) -> Result<Vec<RankBatch>, BuildError> {
         // Tables are merged in rank order, so the result does not depend on the size of a batch.
         let batch_len = ranks
             .len()
@@ -130,7 +130,7 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
             .max(16);
         let first_failed = AtomicUsize::new(usize::MAX);
         let evaluate = |(index, ranks): (usize, &[Rank])| {
-            let mut batch = Batch {
+            let mut batch = RankBatch {
                 tables: Tables::new(self.splits.world()),
                 ranks: Vec::new(),
             };

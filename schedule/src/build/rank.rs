@@ -2,12 +2,12 @@
 
 use std::panic::Location as Caller;
 
-use super::comm::{Comm, Handle};
+use super::comm::{Comm, CommState};
 use super::{Splits, Tables};
 use crate::limits::RANK_OPS_MAX;
 use crate::{
-    Action, BuildError, Case, Collective, Expectation, Join, Members, Op, Placement, Program, Rank,
-    Reads, Rejection, Side, Site, Slice, SpanId, Spec,
+    Action, BuildError, Case, Collective, CollectiveOp, Expectation, Members, Op, Placement,
+    Program, Rank, Reads, Rejection, Side, Site, Slice, SpanId, Spec,
 };
 
 /// What one rank of a schedule writes its operations to. See [`build`](super::build).
@@ -27,20 +27,20 @@ pub struct RankBuilder<'a> {
     unawaited: Vec<bool>,
     lane_starts: Vec<u32>,
     pub(super) scratch: Vec<u32>,
-    joins: Vec<Join>,
+    colls: Vec<CollectiveOp>,
     expectations: Vec<Expectation>,
-    pub(super) handles: Vec<Handle>,
+    pub(super) handles: Vec<CommState>,
     pub(super) split_count: usize,
     pub(super) reads: Reads,
     site: Option<Site>,
     last_span: Option<(Site, SpanId)>,
-    halt: Option<Halt>,
+    halt: Option<StopReason>,
 }
 
 /// A posted send, receive or call, which must be given to [`RankBuilder::wait`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a request that is never awaited fails the check"]
-pub struct Request(u32);
+pub struct PostedRequest(u32);
 
 /// Ends one evaluation of a rank. The builder remembers why, so a program only passes it on.
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +52,7 @@ pub(super) struct Evaluated {
     pub reads: Reads,
 }
 
-pub(super) enum Halt {
+pub(super) enum StopReason {
     Suspended,
     Rejected(Rejection),
     Failed(BuildError),
@@ -77,7 +77,7 @@ impl<'a> RankBuilder<'a> {
             unawaited: Vec::with_capacity(64),
             lane_starts: Vec::new(),
             scratch: Vec::new(),
-            joins: Vec::new(),
+            colls: Vec::new(),
             expectations: Vec::new(),
             handles: Vec::new(),
             split_count: 0,
@@ -89,17 +89,17 @@ impl<'a> RankBuilder<'a> {
     }
 
     pub(super) fn finish(self) -> Result<Evaluated, BuildError> {
-        let cut_short = matches!(self.halt, Some(Halt::Suspended));
+        let cut_short = matches!(self.halt, Some(StopReason::Suspended));
         let rejection = match self.halt {
-            Some(Halt::Failed(error)) => return Err(error),
-            Some(Halt::Rejected(rejection)) => Some(Box::new(rejection)),
+            Some(StopReason::Failed(error)) => return Err(error),
+            Some(StopReason::Rejected(rejection)) => Some(Box::new(rejection)),
             _ => None,
         };
         let program = Program {
             ops: self.ops.as_slice().into(),
             lane_starts: self.lane_starts.into(),
             scratch: self.scratch.into(),
-            joins: self.joins.into(),
+            colls: self.colls.into(),
             expectations: self.expectations.into(),
             rejection,
             cut_short,
@@ -144,11 +144,11 @@ impl<'a> RankBuilder<'a> {
 
     /// Posts a send of `data` to rank `peer` of `comm`. [`Slice::EMPTY`] sends a token.
     #[track_caller]
-    pub fn isend(&mut self, comm: Comm, data: Slice, peer: i64) -> Result<Request, Stop> {
-        let (context, peer) = self.address(comm, peer)?;
+    pub fn isend(&mut self, comm: Comm, data: Slice, peer: i64) -> Result<PostedRequest, Stop> {
+        let (comm_id, peer) = self.address(comm, peer)?;
         let data = self.intern(data)?;
         self.post(Action::Send {
-            context,
+            comm_id,
             peer,
             data,
         })
@@ -156,10 +156,10 @@ impl<'a> RankBuilder<'a> {
 
     /// Posts a receive from rank `peer` of `comm`.
     #[track_caller]
-    pub fn irecv(&mut self, comm: Comm, into: Slice, peer: i64) -> Result<Request, Stop> {
-        let (context, peer) = self.address(comm, peer)?;
+    pub fn irecv(&mut self, comm: Comm, into: Slice, peer: i64) -> Result<PostedRequest, Stop> {
+        let (comm_id, peer) = self.address(comm, peer)?;
         let into = self.intern(into)?;
-        self.post(Action::plain_recv(context, peer, into))
+        self.post(Action::plain_recv(comm_id, peer, into))
     }
 
     /// Posts a receive whose message is reduced with `with` and stored in `into`, which may be the
@@ -172,13 +172,13 @@ impl<'a> RankBuilder<'a> {
         with: Slice,
         peer: i64,
         incoming: Side,
-    ) -> Result<Request, Stop> {
-        let (context, peer) = self.address(comm, peer)?;
+    ) -> Result<PostedRequest, Stop> {
+        let (comm_id, peer) = self.address(comm, peer)?;
         let same = into == with;
         let into = self.intern(into)?;
         let with = if same { into } else { self.intern(with)? };
         self.post(Action::Recv {
-            context,
+            comm_id,
             peer,
             into,
             with,
@@ -188,9 +188,9 @@ impl<'a> RankBuilder<'a> {
 
     /// Waits for all of `requests`. Waiting for one again does nothing.
     #[track_caller]
-    pub fn wait(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<(), Stop> {
+    pub fn wait(&mut self, requests: impl IntoIterator<Item = PostedRequest>) -> Result<(), Stop> {
         let mut run: Option<(u32, u32)> = None;
-        for Request(index) in requests {
+        for PostedRequest(index) in requests {
             if !self
                 .unawaited
                 .get_mut(index as usize)
@@ -242,7 +242,7 @@ impl<'a> RankBuilder<'a> {
 
     /// Gives up on the whole schedule, unless this rank has already stopped for another reason.
     pub fn fail(&mut self, error: BuildError) -> Stop {
-        self.halt(Halt::Failed(error))
+        self.halt(StopReason::Failed(error))
     }
 
     /// Whether this rank has stopped, so that later calls record nothing.
@@ -256,7 +256,7 @@ impl<'a> RankBuilder<'a> {
     #[doc(hidden)]
     pub fn reject(&mut self, rejection: Rejection) -> Stop {
         match self.push(Action::Reject) {
-            Ok(_) => self.halt(Halt::Rejected(rejection)),
+            Ok(_) => self.halt(StopReason::Rejected(rejection)),
             Err(stop) => stop,
         }
     }
@@ -271,21 +271,21 @@ impl<'a> RankBuilder<'a> {
         self.fail(BuildError::Invalid { message, location })
     }
 
-    pub(super) fn halt(&mut self, halt: Halt) -> Stop {
+    pub(super) fn halt(&mut self, halt: StopReason) -> Stop {
         self.halt.get_or_insert(halt);
         Stop(())
     }
 
     #[track_caller]
-    pub(super) fn post_join(&mut self, join: Join) -> Result<Request, Stop> {
-        let request = self.post(Action::Join(self.joins.len() as u32))?;
-        self.joins.push(join);
+    pub(super) fn post_collective(&mut self, coll: CollectiveOp) -> Result<PostedRequest, Stop> {
+        let request = self.post(Action::Collective(self.colls.len() as u32))?;
+        self.colls.push(coll);
         Ok(request)
     }
 
     #[track_caller]
-    fn post(&mut self, action: Action) -> Result<Request, Stop> {
-        self.push(action).map(Request)
+    fn post(&mut self, action: Action) -> Result<PostedRequest, Stop> {
+        self.push(action).map(PostedRequest)
     }
 
     #[track_caller]
@@ -294,7 +294,7 @@ impl<'a> RankBuilder<'a> {
             return Err(Stop(()));
         }
         if self.ops.len() >= self.ops_wanted {
-            return Err(self.halt(Halt::Suspended));
+            return Err(self.halt(StopReason::Suspended));
         }
         if self.ops.len() >= RANK_OPS_MAX {
             return Err(self.invalid(format!(

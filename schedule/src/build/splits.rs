@@ -3,22 +3,22 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::group::Origin;
-use crate::{Case, Group, Join, Members, Program, Rank};
+use crate::group::GroupOrigin;
+use crate::{Case, CollectiveOp, Group, Members, Program, Rank};
 
-/// A rank's group after a split and its place there; `None` for no colour.
-pub(super) type Seat = Option<(Group, u32)>;
+/// A rank's group after a split and its rank in that; `None` for no colour.
+pub(super) type SplitResult = Option<(Group, u32)>;
 
 pub(super) struct Splits {
     world: Group,
     /// For each rank, the results of its splits so far.
-    seats: Vec<Vec<Seat>>,
+    memberships: Vec<Vec<SplitResult>>,
     /// Those who have come to each group's next split.
-    waiting: IndexMap<Group, Vec<Arrival>, FxBuildHasher>,
+    waiting: IndexMap<Group, Vec<SplitArguments>, FxBuildHasher>,
     groups_made: u32,
 }
 
-struct Arrival {
+struct SplitArguments {
     rank: Rank,
     color: Option<i32>,
     key: i32,
@@ -26,10 +26,10 @@ struct Arrival {
 
 impl Splits {
     pub fn new(case: &Case) -> Self {
-        let world = Group::new(Origin::World, Members::strided(0, 1, case.ranks()));
+        let world = Group::new(GroupOrigin::World, Members::strided(0, 1, case.ranks()));
         Self {
             world,
-            seats: Vec::new(),
+            memberships: Vec::new(),
             waiting: IndexMap::default(),
             groups_made: 0,
         }
@@ -40,24 +40,24 @@ impl Splits {
     }
 
     /// The result of split number `split` of `rank`, once it is known.
-    pub fn seat(&self, rank: Rank, split: usize) -> Option<&Seat> {
-        self.seats.get(rank.index())?.get(split)
+    pub fn membership(&self, rank: Rank, split: usize) -> Option<&SplitResult> {
+        self.memberships.get(rank.index())?.get(split)
     }
 
     /// Takes the ranks whose programs end at a split; returns those that can now go on.
     pub fn resolve(&mut self, suspended: &[Rank], programs: &[Program]) -> Vec<Rank> {
         let mut resumed = Vec::new();
         for &rank in suspended {
-            let Some(&Join::Split {
+            let Some(&CollectiveOp::Split {
                 ref group,
                 color,
                 key,
-            }) = programs[rank.index()].joins.last()
+            }) = programs[rank.index()].colls.last()
             else {
                 continue;
             };
             let arrivals = self.waiting.entry(group.clone()).or_default();
-            arrivals.push(Arrival { rank, color, key });
+            arrivals.push(SplitArguments { rank, color, key });
             if arrivals.len() == group.size() as usize {
                 let arrivals = std::mem::take(arrivals);
                 resumed.extend(arrivals.iter().map(|arrival| arrival.rank));
@@ -68,26 +68,28 @@ impl Splits {
         resumed
     }
 
-    fn divide(&mut self, parent: &Group, mut arrivals: Vec<Arrival>) {
-        self.seats.resize(self.world.size() as usize, Vec::new());
+    fn divide(&mut self, parent: &Group, mut arrivals: Vec<SplitArguments>) {
+        self.memberships
+            .resize(self.world.size() as usize, Vec::new());
         arrivals.sort_unstable_by_key(|arrival| arrival.rank);
         let in_parent_order = parent
             .members()
             .iter()
             .map(|rank| &arrivals[arrivals.partition_point(|a| a.rank < rank)]);
-        let mut ordered: Vec<&Arrival> = in_parent_order.collect();
+        let mut ordered: Vec<&SplitArguments> = in_parent_order.collect();
         // The sort is stable, so equal keys keep the parent's order, as in NCCL and MPI.
         ordered.sort_by_key(|arrival| (arrival.color, arrival.key));
         for members in ordered.chunk_by(|a, b| a.color == b.color) {
             let group = members[0].color.map(|_| {
                 self.groups_made += 1;
                 Group::new(
-                    Origin::Split(self.groups_made),
+                    GroupOrigin::Split(self.groups_made),
                     members.iter().map(|a| i64::from(a.rank.0)).collect(),
                 )
             });
-            for (member, place) in members.iter().zip(0..) {
-                self.seats[member.rank.index()].push(group.clone().map(|group| (group, place)));
+            for (arrival, member) in members.iter().zip(0..) {
+                self.memberships[arrival.rank.index()]
+                    .push(group.clone().map(|group| (group, member)));
             }
         }
     }

@@ -3,15 +3,15 @@
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use crate::{Action, ContextId, Group, Program, Shape, Site, Slice, SliceId, SpanId};
+use crate::{Action, CommId, Group, Program, Shape, Site, Slice, SliceId, SpanId};
 
-type Table<T> = IndexSet<T, FxBuildHasher>;
+pub(crate) type Interned<T> = IndexSet<T, FxBuildHasher>;
 
 pub(crate) struct Tables {
-    pub slices: Table<Slice>,
-    pub shapes: Table<Shape>,
-    pub sites: Table<Site>,
-    pub contexts: Table<Group>,
+    pub slices: Interned<Slice>,
+    pub shapes: Interned<Shape>,
+    pub sites: Interned<Site>,
+    pub communicators: Interned<Group>,
 }
 
 /// Where the entries of one set of tables went in another.
@@ -19,16 +19,16 @@ pub(super) struct Renumbering {
     slices: Vec<SliceId>,
     shapes: Vec<u32>,
     sites: Vec<SpanId>,
-    contexts: Vec<ContextId>,
+    communicators: Vec<CommId>,
 }
 
 impl Tables {
     pub fn new(world: &Group) -> Self {
         Self {
-            slices: Table::from_iter([Slice::EMPTY]),
-            shapes: Table::default(),
-            sites: Table::default(),
-            contexts: Table::from_iter([world.clone()]),
+            slices: Interned::from_iter([Slice::EMPTY]),
+            shapes: Interned::default(),
+            sites: Interned::default(),
+            communicators: Interned::from_iter([world.clone()]),
         }
     }
 
@@ -47,12 +47,12 @@ impl Tables {
         SpanId(self.sites.insert_full(site).0 as u32)
     }
 
-    pub fn context(&mut self, group: &Group) -> ContextId {
+    pub fn communicator(&mut self, group: &Group) -> CommId {
         let index = self
-            .contexts
+            .communicators
             .get_index_of(group)
-            .unwrap_or_else(|| self.contexts.insert_full(group.clone()).0);
-        ContextId(index as u32)
+            .unwrap_or_else(|| self.communicators.insert_full(group.clone()).0);
+        CommId(index as u32)
     }
 
     pub(super) fn absorb(&mut self, other: &Self) -> Renumbering {
@@ -68,10 +68,10 @@ impl Tables {
                 .map(|shape| self.shape(shape.clone()))
                 .collect(),
             sites: other.sites.iter().map(|&site| self.site(site)).collect(),
-            contexts: other
-                .contexts
+            communicators: other
+                .communicators
                 .iter()
-                .map(|group| self.context(group))
+                .map(|group| self.communicator(group))
                 .collect(),
         }
     }
@@ -86,11 +86,11 @@ impl Renumbering {
         for op in &mut program.ops {
             op.span = self.sites[op.span.index()];
             op.action.map_slices(|slice| self.slices[slice.index()]);
-            if let Action::Send { context, .. }
-            | Action::Recv { context, .. }
-            | Action::AwaitRoom { context, .. } = &mut op.action
+            if let Action::Send { comm_id, .. }
+            | Action::Recv { comm_id, .. }
+            | Action::AwaitRoom { comm_id, .. } = &mut op.action
             {
-                *context = self.contexts[context.index()];
+                *comm_id = self.communicators[comm_id.index()];
             }
         }
     }

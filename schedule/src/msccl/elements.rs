@@ -12,18 +12,18 @@ use crate::{BuildError, Location, Site, Source};
 /// The elements that nest to form a schedule. All others are ignored, as the runtimes ignore them.
 const NESTING: [&str; 4] = ["algo", "gpu", "tb", "step"];
 
-pub(super) struct Element<'a> {
+pub(super) struct XmlElement<'a> {
     source: &'a Arc<Source>,
     range: Range<usize>,
     tag: BytesStart<'a>,
-    pub children: Vec<Element<'a>>,
+    pub children: Vec<XmlElement<'a>>,
 }
 
 /// The file's `algo` element.
-pub(super) fn read(source: &Arc<Source>) -> Result<Element<'_>, BuildError> {
+pub(super) fn read(source: &Arc<Source>) -> Result<XmlElement<'_>, BuildError> {
     let mut reader = Reader::from_str(&source.text);
     reader.config_mut().expand_empty_elements = true;
-    let (mut open, mut ignored_depth, mut algo) = (Vec::<Element<'_>>::new(), 0_usize, None);
+    let (mut open, mut ignored_depth, mut algo) = (Vec::<XmlElement<'_>>::new(), 0_usize, None);
     loop {
         let start = reader.buffer_position() as usize;
         let event = reader.read_event();
@@ -37,7 +37,7 @@ pub(super) fn read(source: &Arc<Source>) -> Result<Element<'_>, BuildError> {
                 ));
             }
             Ok(Event::Start(tag)) => {
-                let element = Element {
+                let element = XmlElement {
                     source,
                     range,
                     tag,
@@ -91,7 +91,7 @@ fn invalid(source: &Arc<Source>, range: Range<usize>, message: impl Into<String>
     BuildError::invalid_at(location, message)
 }
 
-impl Element<'_> {
+impl XmlElement<'_> {
     fn is(&self, name: &str) -> bool {
         self.tag.name().as_ref().eq_ignore_ascii_case(name)
     }
@@ -133,7 +133,7 @@ impl Element<'_> {
 const ATTRIBUTES_MAX: usize = 64;
 
 pub(super) struct Attributes<'a> {
-    element: &'a Element<'a>,
+    element: &'a XmlElement<'a>,
     pairs: Vec<quick_xml::events::attributes::Attribute<'a>>,
 }
 

@@ -8,14 +8,14 @@ use crate::{Collective, Extent, Location, Placement, Rank, Site, Source};
 
 /// A file as a runtime would have loaded it.
 #[derive(Debug)]
-pub struct File {
+pub struct MscclFile {
     pub(super) source: Arc<Source>,
     pub(super) collective: Collective,
     /// The chunks of the larger buffer.
     pub(super) chunks: u32,
     /// The chunks of one part.
     pub(super) granule: u32,
-    pub(super) protocol: Protocol,
+    pub(super) protocol: MscclProtocol,
     pub(super) placements: Vec<Placement>,
     pub(super) bytes: RangeInclusive<u64>,
     pub(super) gpus: Vec<Gpu>,
@@ -48,7 +48,7 @@ pub struct SharedEnd {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Protocol {
+pub(super) struct MscclProtocol {
     pub queue_depth: u32,
     pub message_bytes_max: u64,
 }
@@ -65,12 +65,12 @@ pub(super) struct ThreadBlock {
     pub recv: Option<i64>,
     pub channel: u32,
     pub site: Site,
-    pub steps: Vec<Step>,
+    pub steps: Vec<MscclStep>,
 }
 
 /// A step after the loader has folded `nop`s into it and merged local reductions.
 #[derive(Debug)]
-pub(super) struct Step {
+pub(super) struct MscclStep {
     pub kind: StepKind,
     /// Several only in a merged `re`.
     pub sources: Vec<Operand>,
@@ -107,7 +107,7 @@ pub(super) struct Dependency {
     pub site: Site,
 }
 
-impl Step {
+impl MscclStep {
     /// Those that it really reads or writes.
     fn operands(&self) -> impl Iterator<Item = &Operand> {
         let (reads, writes) = match self.kind {
@@ -124,7 +124,7 @@ impl Step {
     }
 }
 
-impl File {
+impl MscclFile {
     /// What the file claims to compute.
     pub fn collective(&self) -> Collective {
         self.collective
@@ -157,7 +157,7 @@ impl File {
                 .blocks
                 .iter()
                 .flat_map(|block| &block.steps)
-                .flat_map(Step::operands);
+                .flat_map(MscclStep::operands);
             let operand = operands.find(|operand| rank != root && operand.buffer == absent)?;
             Some((
                 rank,

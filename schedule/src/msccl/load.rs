@@ -2,8 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use super::elements::{self, Attributes, Element};
-use super::file::{Dependency, File, Gpu, Operand, Protocol, Step, StepKind, ThreadBlock};
+use super::elements::{self, Attributes, XmlElement};
+use super::file::{
+    Dependency, Gpu, MscclFile, MscclProtocol, MscclStep, Operand, StepKind, ThreadBlock,
+};
 use crate::limits::{RANKS_MAX, XML_BYTES_MAX};
 use crate::{BuildError, Collective, Extent, Placement, Source};
 
@@ -15,14 +17,14 @@ const AWAITED_BLOCK_MAX: i64 = i8::MAX as i64;
 const CHUNKS_MAX: u32 = 1 << 24;
 const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 
-const fn protocol(queue_depth: u32, message_bytes_max: u64) -> Protocol {
-    Protocol {
+const fn protocol(queue_depth: u32, message_bytes_max: u64) -> MscclProtocol {
+    MscclProtocol {
         queue_depth,
         message_bytes_max,
     }
 }
 
-const PROTOCOLS: [(&str, Protocol); 3] = [
+const PROTOCOLS: [(&str, MscclProtocol); 3] = [
     ("Simple", protocol(2, 2 << 20)),
     ("LL", protocol(8, 32 << 10)),
     ("LL128", protocol(8, 576_000)),
@@ -48,7 +50,7 @@ const STEP_KINDS: [(&str, Option<StepKind>); 9] = [
     ("nop", None),
 ];
 
-impl File {
+impl MscclFile {
     /// Reads a file's text. It is refused where a runtime's loader would refuse or misread it.
     pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
         let source = Source::new(name, text);
@@ -101,7 +103,7 @@ impl File {
 
 /// The placements and sizes that the file is used for. Only the later dialect has `outofplace`.
 fn uses(
-    algo: &Element<'_>,
+    algo: &XmlElement<'_>,
     attributes: &Attributes<'_>,
 ) -> Result<(Vec<Placement>, RangeInclusive<u64>), BuildError> {
     let in_place = attributes.number("inplace", 0..=1)? == 1;
@@ -130,10 +132,10 @@ fn uses(
 
 /// The children in the order of their ids, which must be 0 up to `count`.
 fn numbered<'a>(
-    parent: &'a Element<'a>,
+    parent: &'a XmlElement<'a>,
     name: &str,
     count: usize,
-) -> Result<Vec<&'a Element<'a>>, BuildError> {
+) -> Result<Vec<&'a XmlElement<'a>>, BuildError> {
     let mut slots = vec![None; count];
     for child in &parent.children {
         let id = child.attributes()?.number("id", 0..=u32::MAX)?;
@@ -155,7 +157,7 @@ fn numbered<'a>(
     slots.into_iter().enumerate().map(present).collect()
 }
 
-fn load_gpu(gpu: &Element<'_>) -> Result<Gpu, BuildError> {
+fn load_gpu(gpu: &XmlElement<'_>) -> Result<Gpu, BuildError> {
     let scratch_chunks = gpu.attributes()?.number("s_chunks", 0..=CHUNKS_MAX)?;
     let blocks = numbered(gpu, "tb", gpu.children.len())?
         .into_iter()
@@ -167,7 +169,7 @@ fn load_gpu(gpu: &Element<'_>) -> Result<Gpu, BuildError> {
     })
 }
 
-fn load_block(block: &Element<'_>) -> Result<ThreadBlock, BuildError> {
+fn load_block(block: &XmlElement<'_>) -> Result<ThreadBlock, BuildError> {
     let attributes = block.attributes()?;
     let peer = |name| {
         Ok::<_, BuildError>(Some(attributes.number(name, ANY_INT)?).filter(|&peer| peer != -1))
@@ -188,7 +190,7 @@ fn load_block(block: &Element<'_>) -> Result<ThreadBlock, BuildError> {
 
 #[derive(Default)]
 struct StepLoader {
-    steps: Vec<Step>,
+    steps: Vec<MscclStep>,
     /// Dependencies of `nop`s, which the next step that is not merged takes over.
     dependencies: Vec<Dependency>,
     /// The runtime's own numbering, which skips a `nop` that waits for nothing.
@@ -198,7 +200,7 @@ struct StepLoader {
 }
 
 impl StepLoader {
-    fn load(&mut self, element: &Element<'_>) -> Result<(), BuildError> {
+    fn load(&mut self, element: &XmlElement<'_>) -> Result<(), BuildError> {
         let (attributes, site) = (element.attributes()?, element.site());
         let kind = attributes.one_of("type", &STEP_KINDS)?;
         let awaited_block =
@@ -222,7 +224,7 @@ impl StepLoader {
         let (source, destination) = (operand("srcbuf", "srcoff")?, operand("dstbuf", "dstoff")?);
         let count = attributes.number("cnt", 1..=COUNT_MAX)?;
         let announces = attributes.number("hasdep", 0..=1)? == 1;
-        let continues = |last: &&mut Step| {
+        let continues = |last: &&mut MscclStep| {
             (
                 last.destination.buffer,
                 last.destination.offset,
@@ -255,7 +257,7 @@ impl StepLoader {
                 std::mem::take(&mut self.dependencies),
                 announces.then_some(self.next_number - 1),
             );
-            self.steps.push(Step {
+            self.steps.push(MscclStep {
                 kind,
                 sources: vec![source],
                 destination,

@@ -8,4 +8,4 @@ mod file;
 mod load;
 mod translate;
 
-pub use file::{File, SharedEnd, SizeClass};
+pub use file::{MscclFile, SharedEnd, SizeClass};

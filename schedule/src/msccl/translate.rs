@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::file::{Dependency, File, Gpu, Operand, Step, StepKind, ThreadBlock};
+use super::file::{Dependency, Gpu, MscclFile, MscclStep, Operand, StepKind, ThreadBlock};
 use crate::{
     Action, BuildError, Case, Comm, Layout, Length, Lengths, Placement, Rank, RankBuilder,
     Rejection, Schedule, Shape, Side, Slice, Spec, Stop, build,
 };
 
-impl File {
+impl MscclFile {
     /// What the runtime does for calls of one size class. A file does not record its `root`.
     pub fn schedule(
         &self,
@@ -58,7 +58,7 @@ fn chunks_of_scratch(rank: &mut RankBuilder<'_>, chunks: u32) -> Result<Slice, S
 impl<'a, 'b> Translator<'a, 'b> {
     fn new(
         rank: &'a mut RankBuilder<'b>,
-        file: &File,
+        file: &MscclFile,
         gpu: &Gpu,
         chunks_per_message: u32,
     ) -> Result<Self, Stop> {
@@ -128,7 +128,7 @@ impl<'a, 'b> Translator<'a, 'b> {
         &mut self,
         block: &ThreadBlock,
         channel: Comm,
-        step: &Step,
+        step: &MscclStep,
         piece: Range<u32>,
         registers: Slice,
     ) -> Result<(), Stop> {
@@ -188,9 +188,9 @@ impl<'a, 'b> Translator<'a, 'b> {
 
     fn await_room(&mut self, channel: Comm, peer: Option<i64>) -> Result<(), Stop> {
         let peer = self.peer(peer)?;
-        let (context, peer) = self.rank.address(channel, peer)?;
+        let (comm_id, peer) = self.rank.address(channel, peer)?;
         self.rank
-            .push(Action::AwaitRoom { context, peer })
+            .push(Action::AwaitRoom { comm_id, peer })
             .map(drop)
     }
 

@@ -3,14 +3,14 @@
 //! A broadcast's other ranks cannot know whether the root calls in place, and NCCL lets ranks mix
 //! placements freely, so a placement has to be a rank's own affair.
 
-use super::scratch::Scratch;
+use super::scratch::ScratchLayout;
 use super::{Memory, Overlap, PlanError, Region, Step};
 use crate::Placement::{self, InPlace, OutOfPlace};
 
 /// Rewrites `steps`, which were checked for the placement `from`, for a call with the placement `to`.
 pub(super) fn adapt(
     steps: &mut Vec<Step>,
-    scratch: &mut Scratch,
+    scratch: &mut ScratchLayout,
     [input, output]: [Region; 2],
     overlap: Overlap,
     from: Placement,

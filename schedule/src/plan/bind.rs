@@ -4,14 +4,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rustc_hash::FxHashMap;
 
-use super::scratch::Scratch;
+use super::scratch::ScratchLayout;
 use super::{
-    CommunicatorSplit, Memory, Motion, Overlap, Plan, PlanError, Region, Step, Transfer, aliasing,
+    CommunicatorSplit, Memory, Overlap, Plan, PlanError, Region, Step, Transfer, TransferKind,
+    aliasing,
 };
-use crate::group::Origin;
+use crate::group::GroupOrigin;
 use crate::{
-    Action, Buffer, Call, Counts, Group, Join, Lengths, Link, Meeting, Placement, Rank, Schedule,
-    Slice, SliceId,
+    Action, Buffer, CollectiveInstance, CollectiveOp, Counts, Group, Lengths, Link, Placement,
+    Rank, Schedule, ScheduledCall, Slice, SliceId,
 };
 
 /// What a schedule leaves open until a call is made.
@@ -46,20 +47,20 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
         }),
         None => None,
     };
-    let mut planner = Planner {
+    let mut planner = PlanBuilder {
         element_bytes: binding.element_bytes,
         steps: Vec::new(),
         splits: Vec::new(),
-        scratch: Scratch::new(binding.element_bytes),
+        scratch: ScratchLayout::new(binding.element_bytes),
     };
     let world: Vec<Rank> = (0..case.ranks()).map(Rank).collect();
-    let wire = Wire {
+    let view = CommView {
         communicator: 0,
         rank_there: world.iter().map(|rank| rank.0).collect(),
         is_whole: true,
     };
     planner.inline(
-        &Frame {
+        &PlanFrame {
             schedule: lowered,
             rank,
             counts: &counts,
@@ -67,7 +68,7 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
             output,
             world_ranks: &world,
         },
-        wire,
+        view,
     )?;
     let (mut steps, mut scratch) = (planner.steps, planner.scratch);
     if let Some(overlap) = overlap {
@@ -141,15 +142,15 @@ fn size(elements: Option<u64>, element_bytes: usize) -> Result<usize, PlanError>
         .ok_or(PlanError::Size)
 }
 
-struct Planner {
+struct PlanBuilder {
     element_bytes: usize,
     steps: Vec<Step>,
     splits: Vec<CommunicatorSplit>,
-    scratch: Scratch,
+    scratch: ScratchLayout,
 }
 
 /// The schedule or one of its sub-collectives, as this rank runs it.
-struct Frame<'a> {
+struct PlanFrame<'a> {
     schedule: &'a Schedule,
     rank: Rank,
     counts: &'a dyn Fn(u64) -> Option<u64>,
@@ -161,7 +162,7 @@ struct Frame<'a> {
 
 /// The communicator that carries a group's messages.
 #[derive(Clone)]
-struct Wire {
+struct CommView {
     communicator: usize,
     /// For each rank of the frame that is in the group, its rank in the communicator.
     rank_there: std::rc::Rc<[u32]>,
@@ -170,49 +171,49 @@ struct Wire {
 }
 
 /// A frame's scratch buffers and communicators so far.
-struct Bound<'a> {
+struct FrameState<'a> {
     scratch: FxHashMap<Buffer, Region>,
-    world: Wire,
+    world: CommView,
     /// The groups that splits made, by their members.
-    wires: Vec<(Vec<Rank>, Wire)>,
-    by_context: FxHashMap<&'a Group, Wire>,
+    views: Vec<(Vec<Rank>, CommView)>,
+    by_communicator: FxHashMap<&'a Group, CommView>,
 }
 
-impl Planner {
-    fn inline(&mut self, frame: &Frame<'_>, world: Wire) -> Result<(), PlanError> {
+impl PlanBuilder {
+    fn inline(&mut self, frame: &PlanFrame<'_>, world: CommView) -> Result<(), PlanError> {
         let (schedule, program) = (frame.schedule, frame.schedule.program(frame.rank));
-        let mut bound = Bound {
+        let mut state = FrameState {
             scratch: FxHashMap::default(),
             world,
-            wires: Vec::new(),
-            by_context: FxHashMap::default(),
+            views: Vec::new(),
+            by_communicator: FxHashMap::default(),
         };
         let (mut transfers, mut communicator) = (Vec::new(), 0);
         for op in program.ops() {
-            let mut region = |id: SliceId| self.region(frame, &mut bound, schedule.slice(id));
-            let (context, peer, motion, slice) = match op.action {
+            let mut region = |id: SliceId| self.region(frame, &mut state, schedule.slice(id));
+            let (comm_id, peer, kind, slice) = match op.action {
                 Action::Send {
-                    context,
+                    comm_id,
                     peer,
                     data,
-                } => (context, peer, Motion::Send(region(data)?), data),
+                } => (comm_id, peer, TransferKind::Send(region(data)?), data),
                 Action::Recv {
-                    context,
+                    comm_id,
                     peer,
                     into: slice,
                     with,
                     incoming,
                 } => {
                     let into = region(slice)?;
-                    let motion = match incoming {
-                        None => Motion::Recv(into),
-                        Some(incoming) => Motion::RecvReduce {
+                    let kind = match incoming {
+                        None => TransferKind::Recv(into),
+                        Some(incoming) => TransferKind::RecvReduce {
                             into,
                             with: region(with)?,
                             incoming,
                         },
                     };
-                    (context, peer, motion, slice)
+                    (comm_id, peer, kind, slice)
                 }
                 Action::Copy { from, into } => {
                     let (from, into) = (region(from)?, region(into)?);
@@ -226,8 +227,8 @@ impl Planner {
                         .extend((into.len > 0).then_some(Step::Reduce { left, right, into }));
                     continue;
                 }
-                Action::Join(join) => {
-                    self.join(frame, &mut bound, join)?;
+                Action::Collective(coll) => {
+                    self.collective_op(frame, &mut state, coll)?;
                     continue;
                 }
                 _ => {
@@ -240,16 +241,17 @@ impl Planner {
                     continue;
                 }
             };
-            let (Motion::Send(data) | Motion::Recv(data) | Motion::RecvReduce { into: data, .. }) =
-                motion;
+            let (TransferKind::Send(data)
+            | TransferKind::Recv(data)
+            | TransferKind::RecvReduce { into: data, .. }) = kind;
             if data.len > 0 || slice == SliceId::EMPTY {
-                let wire = bound.wire(schedule.context(context));
-                communicator = wire.communicator;
-                let peer_in_communicator = wire.rank_there[peer.index()];
+                let view = state.view(schedule.communicator(comm_id));
+                communicator = view.communicator;
+                let peer_in_communicator = view.rank_there[peer.index()];
                 transfers.push(Transfer {
                     peer: frame.world_ranks[peer.index()],
                     peer_in_communicator,
-                    motion,
+                    kind,
                 });
             }
         }
@@ -258,8 +260,8 @@ impl Planner {
 
     fn region(
         &mut self,
-        frame: &Frame<'_>,
-        bound: &mut Bound<'_>,
+        frame: &PlanFrame<'_>,
+        state: &mut FrameState<'_>,
         slice: Slice,
     ) -> Result<Region, PlanError> {
         if slice.is_empty() {
@@ -268,7 +270,7 @@ impl Planner {
         let shape = frame.schedule.buffer_shape(frame.rank, slice.buffer);
         let offset = |at| size(shape.offset(at, &frame.counts), self.element_bytes);
         let (start, end) = (offset(slice.start)?, offset(slice.end)?);
-        let whole = match (slice.buffer, bound.scratch.get(&slice.buffer)) {
+        let whole = match (slice.buffer, state.scratch.get(&slice.buffer)) {
             _ if start == end => return Ok(Region::NONE),
             (Buffer::INPUT, _) => frame.input,
             (Buffer::OUTPUT, _) => frame.output,
@@ -277,62 +279,63 @@ impl Planner {
                 let whole = self
                     .scratch
                     .allocate(size(shape.elements(&frame.counts), self.element_bytes)?)?;
-                *bound.scratch.entry(buffer).or_insert(whole)
+                *state.scratch.entry(buffer).or_insert(whole)
             }
         };
         Ok(Region::new(whole.memory, whole.start + start, end - start))
     }
 
-    fn join<'a>(
+    fn collective_op<'a>(
         &mut self,
-        frame: &Frame<'a>,
-        bound: &mut Bound<'a>,
-        join: u32,
+        frame: &PlanFrame<'a>,
+        state: &mut FrameState<'a>,
+        coll: u32,
     ) -> Result<(), PlanError> {
         let schedule = frame.schedule;
-        let (id, place) = schedule.meeting_of(frame.rank, join);
-        let meeting = &schedule.meetings()[id.index()];
-        let carrier = bound.wire(meeting.group.context());
-        let is_whole = carrier.is_whole && meeting.group.context().size() == meeting.group.size();
-        let carrier = Wire {
+        let (id, member) = schedule.instance_of(frame.rank, coll);
+        let instance = &schedule.instances()[id.index()];
+        let carrier = state.view(instance.group.communicator());
+        let is_whole =
+            carrier.is_whole && instance.group.communicator().size() == instance.group.size();
+        let carrier = CommView {
             is_whole,
             ..carrier
         };
         match (
-            &schedule.program(frame.rank).joins()[join as usize],
+            &schedule.program(frame.rank).collective_ops()[coll as usize],
             schedule.link(id),
         ) {
-            (Join::Call(call), &Link::Callee(callee)) => {
-                self.call(frame, bound, (meeting, place), call, callee, carrier)
+            (CollectiveOp::Call(call), &Link::Callee(callee)) => {
+                self.call(frame, state, (instance, member), call, callee, carrier)
             }
-            (Join::Call(_), _) => Err(PlanError::Unfit(
+            (CollectiveOp::Call(_), _) => Err(PlanError::Unfit(
                 "a sub-collective has no algorithm".to_owned(),
             )),
-            (&Join::Split { color, .. }, _) => {
-                bound
-                    .wires
-                    .extend(self.split(frame, meeting, color, &carrier));
+            (&CollectiveOp::Split { color, .. }, _) => {
+                state
+                    .views
+                    .extend(self.split(frame, instance, color, &carrier));
                 Ok(())
             }
             // Rounds keep messages apart without a communicator, so a created group borrows one.
-            (Join::Create(_), _) => Ok(()),
+            (CollectiveOp::Create(_), _) => Ok(()),
         }
     }
 
     fn call(
         &mut self,
-        frame: &Frame<'_>,
-        bound: &mut Bound<'_>,
-        (meeting, place): (&Meeting, u32),
-        call: &Call,
+        frame: &PlanFrame<'_>,
+        state: &mut FrameState<'_>,
+        (instance, member): (&CollectiveInstance, u32),
+        call: &ScheduledCall,
         callee: u32,
-        carrier: Wire,
+        carrier: CommView,
     ) -> Result<(), PlanError> {
         let callee = &frame.schedule.callees()[callee as usize];
         let counts = |count| {
             frame
                 .schedule
-                .count_shape(meeting, count)?
+                .count_shape(instance, count)?
                 .elements(&frame.counts)
         };
         let bytes = match callee.alternatives.len() {
@@ -346,7 +349,7 @@ impl Planner {
             .alternatives
             .partition_point(|alternative| alternative.bytes_min <= bytes)
             - 1;
-        let members = meeting.group.members();
+        let members = instance.group.members();
         let world_ranks: Vec<Rank> = members
             .iter()
             .map(|rank| frame.world_ranks[rank.index()])
@@ -355,17 +358,17 @@ impl Planner {
             .iter()
             .map(|rank| carrier.rank_there[rank.index()])
             .collect();
-        let inner = Frame {
+        let inner = PlanFrame {
             schedule: &callee.alternatives[chosen].schedule,
-            rank: Rank(place),
+            rank: Rank(member),
             counts: &counts,
-            input: self.region(frame, bound, call.input)?,
-            output: self.region(frame, bound, call.output)?,
+            input: self.region(frame, state, call.input)?,
+            output: self.region(frame, state, call.output)?,
             world_ranks: &world_ranks,
         };
         self.inline(
             &inner,
-            Wire {
+            CommView {
                 rank_there,
                 ..carrier
             },
@@ -375,12 +378,12 @@ impl Planner {
     /// Plans a split, a real one if all of a communicator takes part, and returns the members and communicator that this rank gets.
     fn split(
         &mut self,
-        frame: &Frame<'_>,
-        meeting: &Meeting,
+        frame: &PlanFrame<'_>,
+        instance: &CollectiveInstance,
         color: Option<i32>,
-        parent: &Wire,
-    ) -> Option<(Vec<Rank>, Wire)> {
-        let all = frame.schedule.split_arguments(meeting);
+        parent: &CommView,
+    ) -> Option<(Vec<Rank>, CommView)> {
+        let all = frame.schedule.split_arguments(instance);
         // The group may order the communicator's ranks differently, so ties are settled here.
         let key = all
             .iter()
@@ -409,10 +412,10 @@ impl Planner {
         members
             .iter()
             .zip(0..)
-            .for_each(|(rank, place)| rank_there[rank.index()] = place);
+            .for_each(|(rank, member)| rank_there[rank.index()] = member);
         Some((
             members,
-            Wire {
+            CommView {
                 communicator: self.splits.len(),
                 rank_there: rank_there.into(),
                 is_whole: true,
@@ -421,27 +424,30 @@ impl Planner {
     }
 }
 
-impl<'a> Bound<'a> {
-    /// All members of a context took part in the same splits of it, so they all find the same wire.
-    fn wire(&mut self, context: &'a Group) -> Wire {
-        let find = || match context.origin() {
-            Origin::World => self.world.clone(),
+impl<'a> FrameState<'a> {
+    /// All members of a communicator took part in the same splits of it, so they all find the same view.
+    fn view(&mut self, communicator: &'a Group) -> CommView {
+        let find = || match communicator.origin() {
+            GroupOrigin::World => self.world.clone(),
             origin => {
                 let mut made = self
-                    .wires
+                    .views
                     .iter()
-                    .filter(|_| matches!(origin, Origin::Split(_)));
-                let own =
-                    made.find(|(members, _)| members.iter().copied().eq(context.members().iter()));
+                    .filter(|_| matches!(origin, GroupOrigin::Split(_)));
+                let own = made
+                    .find(|(members, _)| members.iter().copied().eq(communicator.members().iter()));
                 own.map_or_else(
-                    || Wire {
+                    || CommView {
                         is_whole: false,
                         ..self.world.clone()
                     },
-                    |(_, wire)| wire.clone(),
+                    |(_, view)| view.clone(),
                 )
             }
         };
-        self.by_context.entry(context).or_insert_with(find).clone()
+        self.by_communicator
+            .entry(communicator)
+            .or_insert_with(find)
+            .clone()
     }
 }

@@ -7,13 +7,13 @@ use super::{Memory, PlanError, Region, Step};
 const ALIGNMENT_BYTES: usize = 64;
 
 /// Scratch buffers, at first placed one after another.
-pub(super) struct Scratch {
+pub(super) struct ScratchLayout {
     buffers: Vec<Region>,
     alignment: usize,
     len_max: usize,
 }
 
-impl Scratch {
+impl ScratchLayout {
     pub fn new(element_bytes: usize) -> Self {
         let element_bytes = element_bytes.max(1);
         Self {

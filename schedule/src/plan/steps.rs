@@ -83,12 +83,12 @@ pub struct Transfer {
     /// The other end, as a rank of the round's communicator.
     pub peer_in_communicator: u32,
     /// What happens to the data.
-    pub motion: Motion,
+    pub kind: TransferKind,
 }
 
 /// The local half of a [`Transfer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Motion {
+pub enum TransferKind {
     /// Sends the region.
     Send(Region),
     /// Receives into the region.
@@ -171,10 +171,10 @@ impl Step {
             Self::Reduce { left, right, into } => one(0, &mut [left, right], Some(into)),
             Self::Round { transfers, .. } => {
                 for (index, transfer) in transfers.iter_mut().enumerate() {
-                    match &mut transfer.motion {
-                        Motion::Send(data) => one(index, &mut [data], None),
-                        Motion::Recv(into) => one(index, &mut [], Some(into)),
-                        Motion::RecvReduce { into, with, .. } => {
+                    match &mut transfer.kind {
+                        TransferKind::Send(data) => one(index, &mut [data], None),
+                        TransferKind::Recv(into) => one(index, &mut [], Some(into)),
+                        TransferKind::RecvReduce { into, with, .. } => {
                             one(index, &mut [with], Some(into))
                         }
                     }

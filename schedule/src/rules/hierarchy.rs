@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::{Join, Meeting, Schedule};
+use crate::{CollectiveInstance, CollectiveOp, Schedule};
 
 /// Whether it divides its group by the layout, but every part is one rank or all of them.
 pub(crate) fn lacks_levels(schedule: &Schedule) -> bool {
@@ -10,26 +10,26 @@ pub(crate) fn lacks_levels(schedule: &Schedule) -> bool {
         return false;
     }
     let ranks = schedule.case().ranks() as usize;
-    let meetings = schedule.meetings().iter();
-    let sizes = meetings
-        .flat_map(|meeting| part_sizes(schedule, meeting))
+    let instances = schedule.instances().iter();
+    let sizes = instances
+        .flat_map(|instance| part_sizes(schedule, instance))
         .collect_vec();
     sizes.contains(&1) && sizes.iter().all(|&size| size == 1 || size == ranks)
 }
 
 /// The sizes of the groups that a split makes, or that of the subgroup which a collective is called on.
-fn part_sizes(schedule: &Schedule, meeting: &Meeting) -> Vec<usize> {
-    let mut joins = meeting
-        .attendees
+fn part_sizes(schedule: &Schedule, instance: &CollectiveInstance) -> Vec<usize> {
+    let mut colls = instance
+        .participants
         .iter()
-        .filter_map(|&(_, at)| schedule.join(at))
+        .filter_map(|&(_, at)| schedule.collective_op(at))
         .peekable();
-    if let Some(Join::Call(call)) = joins.peek() {
+    if let Some(CollectiveOp::Call(call)) = colls.peek() {
         return Vec::from_iter((!call.group.is_world()).then(|| call.group.size() as usize));
     }
-    let color = |join: &Join| match join {
-        Join::Split { color, .. } => *color,
+    let color = |coll: &CollectiveOp| match coll {
+        CollectiveOp::Split { color, .. } => *color,
         _ => None,
     };
-    joins.filter_map(color).counts().into_values().collect()
+    colls.filter_map(color).counts().into_values().collect()
 }

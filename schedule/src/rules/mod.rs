@@ -7,4 +7,4 @@ mod parse;
 mod rule;
 
 pub(crate) use hierarchy::lacks_levels;
-pub use rule::{Entry, Rule, Rules, Spread};
+pub use rule::{GroupLevel, Rule, RuleEntry, Rules};

@@ -6,50 +6,50 @@ use std::sync::Arc;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Entry, Rule, Rules, Spread};
+use super::{GroupLevel, Rule, RuleEntry, Rules};
 use crate::text::squeeze;
 use crate::{BuildError, Choice, Collective, Location, Source};
 
 const VERSION: i64 = 1;
 
-type Field = Spanned<Value>;
+type RuleField = Spanned<Value>;
 
 /// Read first, so that a later version's file is refused for that and not for its keys.
 #[derive(Deserialize)]
-struct Header {
-    version: Option<Field>,
+struct RulesHeader {
+    version: Option<RuleField>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct RulesFile {
     #[serde(rename = "version")]
     _version: i64,
-    levels: Option<Field>,
+    levels: Option<RuleField>,
     #[serde(default)]
-    rule: Vec<Table>,
+    rule: Vec<RuleTable>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Table {
-    collective: Field,
-    level: Option<Field>,
-    ranks_min: Option<Field>,
-    ranks_max: Option<Field>,
-    nodes_min: Option<Field>,
-    nodes_max: Option<Field>,
-    bytes_min: Option<Field>,
-    bytes_max: Option<Field>,
+#[serde(deny_unknown_fields, expecting = "struct Table")]
+struct RuleTable {
+    collective: RuleField,
+    level: Option<RuleField>,
+    ranks_min: Option<RuleField>,
+    ranks_max: Option<RuleField>,
+    nodes_min: Option<RuleField>,
+    nodes_max: Option<RuleField>,
+    bytes_min: Option<RuleField>,
+    bytes_max: Option<RuleField>,
     commutative: Option<bool>,
-    r#use: Field,
+    r#use: RuleField,
 }
 
 impl Rules {
     /// Reads the `text` of the file called `name`. The algorithms that it names are not looked up.
     pub fn parse(name: &str, text: &str) -> Result<Self, BuildError> {
-        let reader = Reader(Source::new(name, text));
-        match reader.deserialize::<Header>()?.version {
+        let reader = RulesReader(Source::new(name, text));
+        match reader.deserialize::<RulesHeader>()?.version {
             Some(version) if version.get_ref().as_integer() == Some(VERSION) => {}
             Some(version) => {
                 let message = format!("this Quadrille reads only rules of `version = {VERSION}`");
@@ -60,7 +60,7 @@ impl Rules {
                 return Err(BuildError::invalid(message));
             }
         }
-        let file: File = reader.deserialize()?;
+        let file: RulesFile = reader.deserialize()?;
         let mut levels = reader.optional_list(&file.levels, |name| Ok(name.to_owned()))?;
         levels.retain(|level| level != "node");
         let rules = file.rule.iter().map(|table| reader.rule(table, &levels));
@@ -69,22 +69,27 @@ impl Rules {
     }
 }
 
-struct Reader(Arc<Source>);
+struct RulesReader(Arc<Source>);
 
-impl Reader {
+impl RulesReader {
     fn deserialize<T: serde::de::DeserializeOwned>(&self) -> Result<T, BuildError> {
         toml::from_str(&self.0.text)
             .map_err(|error| self.error(error.span().unwrap_or(0..0), error.message()))
     }
 
-    fn rule(&self, table: &Table, levels: &[String]) -> Result<Rule, BuildError> {
+    fn rule(&self, table: &RuleTable, levels: &[String]) -> Result<Rule, BuildError> {
         let entries = self.list(&table.r#use, entry)?;
-        if entries.iter().rev().skip(1).any(|it| *it == Entry::Next) {
+        if entries
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|it| *it == RuleEntry::Next)
+        {
             return Err(self.error(table.r#use.span(), "nothing can follow `next`"));
         }
         Ok(Rule {
             collectives: self.list(&table.collective, collective)?,
-            spreads: self.optional_list(&table.level, |name| spread(name, levels))?,
+            group_levels: self.optional_list(&table.level, |name| group_level(name, levels))?,
             ranks: self.range(&table.ranks_min, &table.ranks_max, count)?,
             nodes: self.range(&table.nodes_min, &table.nodes_max, count)?,
             bytes: self.range(&table.bytes_min, &table.bytes_max, size)?,
@@ -97,7 +102,7 @@ impl Reader {
     /// One string, or a list of at least one.
     fn list<T>(
         &self,
-        field: &Field,
+        field: &RuleField,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Vec<T>, BuildError> {
         let items = match field.get_ref() {
@@ -116,7 +121,7 @@ impl Reader {
 
     fn optional_list<T>(
         &self,
-        field: &Option<Field>,
+        field: &Option<RuleField>,
         read: impl Fn(&str) -> Result<T, String>,
     ) -> Result<Vec<T>, BuildError> {
         match field {
@@ -129,11 +134,11 @@ impl Reader {
 
     fn range(
         &self,
-        min: &Option<Field>,
-        max: &Option<Field>,
+        min: &Option<RuleField>,
+        max: &Option<RuleField>,
         read: fn(&Value) -> Result<u64, &'static str>,
     ) -> Result<RangeInclusive<u64>, BuildError> {
-        let bound = |field: &Option<Field>, default| match field {
+        let bound = |field: &Option<RuleField>, default| match field {
             Some(field) => read(field.get_ref()).map_err(|why| self.error(field.span(), why)),
             None => Ok(default),
         };
@@ -176,13 +181,18 @@ fn collective(name: &str) -> Result<Collective, String> {
     }
 }
 
-fn spread(name: &str, levels: &[String]) -> Result<Spread, String> {
+fn group_level(name: &str, levels: &[String]) -> Result<GroupLevel, String> {
     let units = ["node"]
         .into_iter()
         .chain(levels.iter().map(String::as_str));
     let known = units
-        .flat_map(|unit| [Spread::Intra(unit.into()), Spread::Inter(unit.into())])
-        .chain([Spread::MultiLevel]);
+        .flat_map(|unit| {
+            [
+                GroupLevel::Intra(unit.into()),
+                GroupLevel::Inter(unit.into()),
+            ]
+        })
+        .chain([GroupLevel::MultiLevel]);
 
     let found = known
         .clone()
@@ -194,7 +204,7 @@ fn spread(name: &str, levels: &[String]) -> Result<Spread, String> {
 }
 
 /// `ring`, `mine.star` or `recursive_exchange(radix=4)`.
-fn entry(text: &str) -> Result<Entry, String> {
+fn entry(text: &str) -> Result<RuleEntry, String> {
     let choice: Choice = text.parse()?;
     let last = choice
         .name
@@ -207,8 +217,8 @@ fn entry(text: &str) -> Result<Entry, String> {
             Err("`auto` is what these rules define; `next` goes on to later rules".to_owned())
         }
         "nccl" | "next" if !choice.params.is_empty() => Err(format!("`{last}` has no parameters")),
-        "nccl" => Ok(Entry::Nccl),
-        "next" => Ok(Entry::Next),
-        _ => Ok(Entry::Algorithm(choice)),
+        "nccl" => Ok(RuleEntry::Nccl),
+        "next" => Ok(RuleEntry::Next),
+        _ => Ok(RuleEntry::Algorithm(choice)),
     }
 }

@@ -25,7 +25,7 @@ pub struct Rule {
     /// The collectives. An even form can stand for its `v` form too: see [`Rule::is_for`].
     pub collectives: Vec<Collective>,
     /// The group must lie in one of these ways, unless there are none.
-    pub spreads: Vec<Spread>,
+    pub group_levels: Vec<GroupLevel>,
     /// The size of the group.
     pub ranks: RangeInclusive<u64>,
     /// The number of nodes that the group has ranks on.
@@ -35,14 +35,14 @@ pub struct Rule {
     /// Whether the operator must be commutative, or must not be known to be.
     pub commutative: Option<bool>,
     /// The first choice, then its fallbacks.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<RuleEntry>,
     /// Where the entries are written.
     pub location: Location,
 }
 
 /// One item of a rule's `use`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Entry {
+pub enum RuleEntry {
     /// An algorithm, under the name that was written.
     Algorithm(Choice),
     /// NCCL's own collective.
@@ -53,7 +53,7 @@ pub enum Entry {
 
 /// How a group lies in the machine: the `level` of a rule.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Spread {
+pub enum GroupLevel {
     /// All in one unit of this level.
     Intra(String),
     /// In several units of this level, one rank in each.
@@ -69,7 +69,7 @@ impl Rules {
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = FxBuildHasher.build_hasher();
         for rule in &self.rules {
-            (&rule.collectives, &rule.spreads, &rule.entries).hash(&mut hasher);
+            (&rule.collectives, &rule.group_levels, &rule.entries).hash(&mut hasher);
             (&rule.ranks, &rule.nodes, &rule.bytes, rule.commutative).hash(&mut hasher);
         }
         hasher.finish()
@@ -92,7 +92,7 @@ impl Rule {
 
     /// Whether [`layout_misfit`](Self::layout_misfit) looks at the layout.
     pub fn tests_layout(&self) -> bool {
-        !self.spreads.is_empty() || self.nodes != ANY
+        !self.group_levels.is_empty() || self.nodes != ANY
     }
 
     /// What it is for instead, if not for the group's size or for the operator.
@@ -108,14 +108,15 @@ impl Rule {
 
     /// What it is for instead, if not for this layout.
     pub fn layout_misfit(&self, layout: &Layout) -> Option<String> {
-        let fits = self.spreads.is_empty() || self.spreads.iter().any(|it| it.holds(layout));
+        let fits =
+            self.group_levels.is_empty() || self.group_levels.iter().any(|it| it.holds(layout));
         match fits {
             true => outside(
                 &self.nodes,
                 layout.nodes().unit_sizes().len() as u64,
                 "nodes",
             ),
-            false => Some(itertools::join(&self.spreads, " or ")),
+            false => Some(itertools::join(&self.group_levels, " or ")),
         }
     }
 }
@@ -127,12 +128,12 @@ fn outside(range: &RangeInclusive<u64>, value: u64, noun: &str) -> Option<String
     })
 }
 
-impl Spread {
+impl GroupLevel {
     /// How `layout` lies on nodes.
     pub fn of(layout: &Layout) -> Self {
         [Self::Intra("node".into()), Self::Inter("node".into())]
             .into_iter()
-            .find(|spread| spread.holds(layout))
+            .find(|group_level| group_level.holds(layout))
             .unwrap_or(Self::MultiLevel)
     }
 
@@ -147,7 +148,7 @@ impl Spread {
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for GroupLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Intra(level) => write!(f, "intra_{level}"),

@@ -10,78 +10,79 @@ pub const VERSION: u64 = 1;
 
 /// Read first, so that a later version's file is refused for that and not for its keys.
 #[derive(Deserialize)]
-pub struct Header {
+#[serde(expecting = "struct Header")]
+pub struct StoredHeader {
     pub format: Option<String>,
     pub version: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct File {
+#[serde(deny_unknown_fields, expecting = "struct File")]
+pub struct StoredFile {
     pub format: String,
     pub version: u64,
     /// Each rank's node when the file was made.
     pub layout: Vec<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub runtime: Option<Runtime>,
+    pub runtime: Option<StoredRuntime>,
     /// The schedules that the file is for. The others are their sub-collectives.
-    pub main: Vec<Main>,
+    pub main: Vec<StoredMain>,
     /// Each calls only earlier ones.
-    pub schedules: Vec<Schedule>,
-    pub sources: Vec<Source>,
+    pub schedules: Vec<StoredSchedule>,
+    pub sources: Vec<StoredSource>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Runtime {
+pub enum StoredRuntime {
     Nccl,
     Mpi,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Main {
+#[serde(deny_unknown_fields, expecting = "struct Main")]
+pub struct StoredMain {
     pub schedule: usize,
-    pub placement: Placement,
+    pub placement: StoredPlacement,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Source {
+#[serde(deny_unknown_fields, expecting = "struct Source")]
+pub struct StoredSource {
     pub name: String,
     pub text: String,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Schedule {
+#[serde(deny_unknown_fields, expecting = "struct Schedule")]
+pub struct StoredSchedule {
     pub name: String,
     pub collective: String,
     pub root: u32,
-    pub placements: Vec<Placement>,
-    pub counts: Counts,
+    pub placements: Vec<StoredPlacement>,
+    pub counts: StoredCounts,
     pub commutative: bool,
-    pub allows: Vec<Allowance>,
+    pub allows: Vec<StoredAllowance>,
     /// A source, its first byte, and the byte after its last.
     pub places: Vec<(usize, u32, u32)>,
-    pub shapes: Vec<Shape>,
-    pub slices: Vec<Slice>,
-    pub groups: Vec<Group>,
+    pub shapes: Vec<StoredShape>,
+    pub slices: Vec<StoredSlice>,
+    pub groups: Vec<StoredGroup>,
     /// For each distinct sub-collective, its algorithms by rising size.
-    pub callees: Vec<Vec<Alternative>>,
-    pub ranks: Vec<Program>,
+    pub callees: Vec<Vec<StoredAlternative>>,
+    pub ranks: Vec<StoredProgram>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Placement {
+pub enum StoredPlacement {
     OutOfPlace,
     InPlace,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Counts {
+pub enum StoredCounts {
     /// Any count that is a multiple of this, which is the number of blocks in a part.
     MultipleOf(u32),
     /// Any count for each part.
@@ -94,31 +95,31 @@ pub enum Counts {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Allowance {
+pub enum StoredAllowance {
     WritesInput,
     RankDependentOrder,
     NeedsBuffering,
 }
 
 /// A numerator and a denominator: a number of blocks from the start of a buffer.
-pub type Position = (u64, u32);
+pub type StoredPosition = (u64, u32);
 
 /// A buffer (0 is the input, 1 the output, and then the rank's scratch), a start and an end.
-pub type Slice = (u32, Position, Position);
+pub type StoredSlice = (u32, StoredPosition, StoredPosition);
 
 /// A scratch buffer: a row of blocks, from somewhere in the first to somewhere in the last.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Shape {
+#[serde(deny_unknown_fields, expecting = "struct Shape")]
+pub struct StoredShape {
     /// Lengths, each with the number of blocks in a row that have it.
-    pub blocks: Vec<(Length, u32)>,
-    pub start: Position,
-    pub end: Position,
+    pub blocks: Vec<(StoredLength, u32)>,
+    pub start: StoredPosition,
+    pub end: StoredPosition,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Length {
+pub enum StoredLength {
     /// That of the blocks of the call's count with this number.
     Count(u64),
     Elements(u32),
@@ -127,7 +128,7 @@ pub enum Length {
 /// Members are ranks of the schedule, in the group's order.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Group {
+pub enum StoredGroup {
     World,
     Split(Vec<u32>),
     Created(Vec<u32>),
@@ -139,25 +140,25 @@ pub enum Group {
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Alternative {
+#[serde(deny_unknown_fields, expecting = "struct Alternative")]
+pub struct StoredAlternative {
     pub bytes_min: u64,
     pub schedule: usize,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Program {
+#[serde(deny_unknown_fields, expecting = "struct Program")]
+pub struct StoredProgram {
     /// Shapes.
     pub scratch: Vec<u32>,
     /// Each with its place, if it has one.
-    pub ops: Vec<(Op, Option<u32>)>,
+    pub ops: Vec<(StoredOp, Option<u32>)>,
 }
 
 /// Slices, groups and callees are indices into the schedule's lists. Peers are ranks of the schedule.
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Op {
+pub enum StoredOp {
     Send {
         group: u32,
         to: u32,
@@ -173,9 +174,9 @@ pub enum Op {
         from: u32,
         into: u32,
         with: u32,
-        incoming: Side,
+        incoming: StoredSide,
     },
-    Call(Box<Call>),
+    Call(Box<StoredCall>),
     /// For the requests that `count` operations from `first` on have posted.
     Wait {
         first: u32,
@@ -207,17 +208,17 @@ pub enum Op {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Side {
+pub enum StoredSide {
     Left,
     Right,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Call {
+#[serde(deny_unknown_fields, expecting = "struct Call")]
+pub struct StoredCall {
     pub group: u32,
     pub collective: String,
-    /// A place in the group.
+    /// A rank of the group.
     pub root: u32,
     pub input: u32,
     pub output: u32,

@@ -2,28 +2,32 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::format::{self, item};
-use crate::group::Origin;
-use crate::{Action, Group, Join, Meeting, Members, Rank, Schedule};
+use super::format::*;
+use crate::group::GroupOrigin;
+use crate::{Action, CollectiveInstance, CollectiveOp, Group, Members, Rank, Schedule};
 
-pub fn load(stored: &[format::Group], ranks: u32) -> Result<Vec<Group>, String> {
+pub fn load(stored: &[StoredGroup], ranks: u32) -> Result<Vec<Group>, String> {
     let mut groups: Vec<Group> = Vec::new();
-    let mut rolls: Vec<FxHashSet<u32>> = Vec::new();
+    let mut member_sets: Vec<FxHashSet<u32>> = Vec::new();
     for (group, number) in stored.iter().zip(0..) {
         let (origin, list) = match group {
-            format::Group::World => (Origin::World, &[][..]),
-            format::Group::Split(list) => (Origin::Split(number), &list[..]),
-            format::Group::Created(list) => (Origin::Created(number), &list[..]),
-            format::Group::Light { within, members } => {
+            StoredGroup::World => (GroupOrigin::World, &[][..]),
+            StoredGroup::Split(list) => (GroupOrigin::Split(number), &list[..]),
+            StoredGroup::Created(list) => (GroupOrigin::Created(number), &list[..]),
+            StoredGroup::Light { within, members } => {
                 let outer = item(&groups, *within, "earlier group")?;
-                if !outer.is_world() && !members.iter().all(|it| rolls[*within].contains(it)) {
+                if !outer.is_world() && !members.iter().all(|it| member_sets[*within].contains(it))
+                {
                     return Err(format!("group {number} is not part of group {within}"));
                 }
-                (Origin::Light(outer.context().clone()), &members[..])
+                (
+                    GroupOrigin::Light(outer.communicator().clone()),
+                    &members[..],
+                )
             }
         };
         let members = match origin {
-            Origin::World => Members::strided(0, 1, ranks),
+            GroupOrigin::World => Members::strided(0, 1, ranks),
             _ => members(list),
         };
         if members.outsider(ranks).or(members.duplicate()).is_some() {
@@ -31,7 +35,7 @@ pub fn load(stored: &[format::Group], ranks: u32) -> Result<Vec<Group>, String> 
                 "group {number} must list ranks below {ranks}, each once"
             ));
         }
-        rolls.push(list.iter().copied().collect());
+        member_sets.push(list.iter().copied().collect());
         groups.push(Group::new(origin, members));
     }
     Ok(groups)
@@ -43,53 +47,55 @@ pub fn members(list: &[u32]) -> Members {
 
 /// Otherwise the ranks could disagree on which communicator carries a group's messages.
 pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
-    let meetings = schedule.meetings().iter();
-    let parts: Vec<_> = meetings.map(|it| parts(schedule, it)).collect();
+    let instances = schedule.instances().iter();
+    let parts: Vec<_> = instances.map(|it| parts(schedule, it)).collect();
     for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
         let (mut made, mut split_into) = (FxHashSet::default(), FxHashSet::default());
         for op in program.ops() {
-            let (group, join) = match op.action {
-                Action::Send { context, .. } | Action::Recv { context, .. } => {
-                    (schedule.context(context), None)
+            let (group, coll) = match op.action {
+                Action::Send { comm_id, .. } | Action::Recv { comm_id, .. } => {
+                    (schedule.communicator(comm_id), None)
                 }
-                Action::Join(join) => (program.joins()[join as usize].group(), Some(join)),
+                Action::Collective(coll) => {
+                    (program.collective_ops()[coll as usize].group(), Some(coll))
+                }
                 _ => continue,
             };
-            let (context, kind) = (
-                group.context(),
-                join.map(|it| &program.joins()[it as usize]),
+            let (communicator, kind) = (
+                group.communicator(),
+                coll.map(|it| &program.collective_ops()[it as usize]),
             );
-            let exists = context.is_world()
-                || made.contains(context)
-                || match context.origin() {
-                    Origin::Split(_) => split_into.contains(context.members()),
-                    _ => group == context && matches!(kind, Some(Join::Create(_))),
+            let exists = communicator.is_world()
+                || made.contains(communicator)
+                || match communicator.origin() {
+                    GroupOrigin::Split(_) => split_into.contains(communicator.members()),
+                    _ => group == communicator && matches!(kind, Some(CollectiveOp::Create(_))),
                 };
             if !exists {
-                let members = context.members();
+                let members = communicator.members();
                 return Err(format!(
                     "rank {rank} uses the group {members} before it is made"
                 ));
             }
-            made.insert(context);
+            made.insert(communicator);
             if let (
-                Some(join),
-                Some(Join::Split {
+                Some(coll),
+                Some(CollectiveOp::Split {
                     color: Some(color), ..
                 }),
-            ) = (join, kind)
+            ) = (coll, kind)
             {
-                let (meeting, _) = schedule.meeting_of(rank, join);
-                split_into.extend(parts[meeting.index()].get(color));
+                let (instance, _) = schedule.instance_of(rank, coll);
+                split_into.extend(parts[instance.index()].get(color));
             }
         }
     }
     Ok(())
 }
 
-/// The members of each colour, if the meeting is a split.
-fn parts(schedule: &Schedule, meeting: &Meeting) -> FxHashMap<i32, Members> {
-    let all = schedule.split_arguments(meeting);
+/// The members of each colour, if the instance is a split.
+fn parts(schedule: &Schedule, instance: &CollectiveInstance) -> FxHashMap<i32, Members> {
+    let all = schedule.split_arguments(instance);
     all.chunk_by(|a, b| a.0 == b.0)
         .filter_map(|part| {
             Some((

@@ -11,18 +11,18 @@ const KEY_DEPTH_MAX: usize = 3;
 const ITEM_DEPTH_MAX: usize = 6;
 
 pub fn to_text(value: &impl Serialize) -> serde_json::Result<String> {
-    let mut serializer = Serializer::with_formatter(Vec::new(), Lines::default());
+    let mut serializer = Serializer::with_formatter(Vec::new(), LineFormatter::default());
     value.serialize(&mut serializer)?;
     Ok(String::from_utf8_lossy(&serializer.into_inner()).into_owned() + "\n")
 }
 
 #[derive(Default)]
-struct Lines {
+struct LineFormatter {
     /// The closing bracket of each open list or object.
     open: Vec<u8>,
 }
 
-impl Lines {
+impl LineFormatter {
     fn begin<W: ?Sized + Write>(&mut self, out: &mut W, brackets: &[u8; 2]) -> Result<()> {
         // A list directly in a list is a tuple, and stays on one line.
         if self.open.ends_with(b"}]") && self.open.len() <= ITEM_DEPTH_MAX {
@@ -41,7 +41,7 @@ impl Lines {
     }
 }
 
-impl Formatter for Lines {
+impl Formatter for LineFormatter {
     fn begin_array<W: ?Sized + Write>(&mut self, out: &mut W) -> Result<()> {
         self.begin(out, b"[]")
     }

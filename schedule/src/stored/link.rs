@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::format::{self, Op, item};
+use super::format::*;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, RANK_OPS_MAX};
-use crate::{Action, Alternative, Callee, Case, Choice, Join, Link, Rank, Schedule};
+use crate::{Action, Alternative, Callee, Case, Choice, CollectiveOp, Link, Rank, Schedule};
 
 /// A schedule, and what it grows to when every use of a sub-collective counts.
-pub struct Loaded {
+pub struct LoadedSchedule {
     pub schedule: Schedule,
-    size: Size,
+    size: InlinedSize,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Size {
+struct InlinedSize {
     depth: usize,
     /// The sub-collectives that the checker visits.
     callees: usize,
@@ -26,10 +26,10 @@ struct Size {
 }
 
 pub fn choices(
-    stored: &format::Schedule,
-    earlier: &[Vec<Loaded>],
+    stored: &StoredSchedule,
+    earlier: &[Vec<LoadedSchedule>],
 ) -> Result<Vec<Arc<Choice>>, String> {
-    let choice = |(alternatives, number): (&Vec<format::Alternative>, u32)| {
+    let choice = |(alternatives, number): (&Vec<StoredAlternative>, u32)| {
         let sizes = || alternatives.iter().map(|it| it.bytes_min);
         if sizes().next() != Some(0) || !sizes().is_sorted_by(|a, b| a < b) {
             return Err(format!("the sizes of callee {number} must rise from 0"));
@@ -47,20 +47,20 @@ pub fn choices(
 
 pub fn link(
     mut schedule: Schedule,
-    stored: &format::Schedule,
-    earlier: &[Vec<Loaded>],
-) -> Result<Loaded, String> {
+    stored: &StoredSchedule,
+    earlier: &[Vec<LoadedSchedule>],
+) -> Result<LoadedSchedule, String> {
     let named = named_callees(&schedule, stored);
     let mut callees = indexmap::IndexMap::new();
     let mut links = Vec::new();
-    for (meeting, number) in schedule.meetings().iter().zip(named) {
+    for (instance, number) in schedule.instances().iter().zip(named) {
         // If the members do not all make the same call, the checker says how they differ.
-        let cases = schedule.called_cases(meeting);
+        let cases = schedule.called_cases(instance);
         let Some((number, first)) = number.zip(cases.first()) else {
             links.push(Link::Nothing);
             continue;
         };
-        let serving = |alternative: &format::Alternative| {
+        let serving = |alternative: &StoredAlternative| {
             let mut placed = earlier[alternative.schedule].iter();
             let found = placed.find(|it| cases.iter().any(|case| serves(it.schedule.case(), case)));
             let found = found.filter(|it| !it.schedule.averages()).ok_or_else(|| {
@@ -80,7 +80,7 @@ pub fn link(
         links.push(Link::Callee(entry.index() as u32));
         entry.or_insert(alternatives);
     }
-    let sizes: Vec<Size> = callees.values().map(|it| size_of_callee(it)).collect();
+    let sizes: Vec<InlinedSize> = callees.values().map(|it| size_of_callee(it)).collect();
     schedule.links = links.into();
     schedule.callees = callees.values().map(|it| callee(it)).collect();
     let size = size(&schedule, &sizes);
@@ -89,21 +89,21 @@ pub fn link(
             "it is past the limit of {CALL_DEPTH_MAX} nested sub-collectives, {CALLEES_MAX} in all, or {RANK_OPS_MAX} operations on a rank"
         ));
     }
-    Ok(Loaded { schedule, size })
+    Ok(LoadedSchedule { schedule, size })
 }
 
-/// For each meeting, the callee that one of its calls names. Members that name others make different calls.
-fn named_callees(schedule: &Schedule, stored: &format::Schedule) -> Vec<Option<usize>> {
-    let mut named = vec![None; schedule.meetings().len()];
+/// For each instance, the callee that one of its calls names. Members that name others make different calls.
+fn named_callees(schedule: &Schedule, stored: &StoredSchedule) -> Vec<Option<usize>> {
+    let mut named = vec![None; schedule.instances().len()];
     for ((program, stored), rank) in schedule.programs().iter().zip(&stored.ranks).zip(0..) {
-        let joins = program.joins().iter().zip(0..);
-        let calls = joins.filter(|(join, _)| matches!(join, Join::Call(_)));
+        let colls = program.collective_ops().iter().zip(0..);
+        let calls = colls.filter(|(coll, _)| matches!(coll, CollectiveOp::Call(_)));
         let numbers = stored.ops.iter().filter_map(|(op, _)| match op {
-            Op::Call(call) => Some(call.callee as usize),
+            StoredOp::Call(call) => Some(call.callee as usize),
             _ => None,
         });
-        for ((_, join), number) in calls.zip(numbers) {
-            named[schedule.meeting_of(Rank(rank), join).0.index()] = Some(number);
+        for ((_, coll), number) in calls.zip(numbers) {
+            named[schedule.instance_of(Rank(rank), coll).0.index()] = Some(number);
         }
     }
     named
@@ -115,8 +115,8 @@ fn serves(own: &Case, called: &Case) -> bool {
     call(own) == call(called) && own.lengths == called.lengths
 }
 
-fn callee(alternatives: &[(u64, &Loaded)]) -> Callee {
-    let alternative = |&(bytes_min, loaded): &(u64, &Loaded)| Alternative {
+fn callee(alternatives: &[(u64, &LoadedSchedule)]) -> Callee {
+    let alternative = |&(bytes_min, loaded): &(u64, &LoadedSchedule)| Alternative {
         bytes_min,
         schedule: loaded.schedule.clone(),
     };
@@ -126,19 +126,19 @@ fn callee(alternatives: &[(u64, &Loaded)]) -> Callee {
     }
 }
 
-fn size_of_callee(alternatives: &[(u64, &Loaded)]) -> Size {
+fn size_of_callee(alternatives: &[(u64, &LoadedSchedule)]) -> InlinedSize {
     let sizes = alternatives.iter().map(|(_, loaded)| loaded.size);
-    sizes.fold(Size::default(), |all, one| Size {
+    sizes.fold(InlinedSize::default(), |all, one| InlinedSize {
         depth: all.depth.max(one.depth + 1),
         callees: all.callees + one.callees + 1,
         rank_ops: all.rank_ops.max(one.rank_ops),
     })
 }
 
-fn size(schedule: &Schedule, callees: &[Size]) -> Size {
+fn size(schedule: &Schedule, callees: &[InlinedSize]) -> InlinedSize {
     let rank_ops = |rank: Rank| {
         let inlined = |op: &crate::Op| match op.action {
-            Action::Join(join) => match *schedule.link(schedule.meeting_of(rank, join).0) {
+            Action::Collective(coll) => match *schedule.link(schedule.instance_of(rank, coll).0) {
                 Link::Callee(callee) => 1 + callees[callee as usize].rank_ops,
                 _ => 1,
             },
@@ -147,7 +147,7 @@ fn size(schedule: &Schedule, callees: &[Size]) -> Size {
         schedule.program(rank).ops().iter().map(inlined).sum()
     };
     let ranks = (0..schedule.case().ranks()).map(Rank);
-    Size {
+    InlinedSize {
         depth: callees.iter().map(|it| it.depth).max().unwrap_or(0),
         callees: callees.iter().map(|it| it.callees).sum(),
         rank_ops: ranks.map(rank_ops).max().unwrap_or(0),

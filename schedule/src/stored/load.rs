@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::format::{self, item};
+use super::format::*;
 use super::groups;
-use super::link::{self, Loaded};
-use super::replay::{Tables, collective};
+use super::link::{self, LoadedSchedule};
+use super::rebuild::{LoadedTables, collective};
 use crate::limits::{CALLEES_MAX, STORED_BLOCKS_MAX};
 use crate::{
     Allowances, Buffer, BuildError, Case, Collective, Counts, Layout, Length, Lengths, Placement,
@@ -15,11 +15,11 @@ use crate::{
 };
 
 /// The schedules that the file is for.
-pub fn load(file: &format::File) -> Result<Vec<crate::Schedule>, String> {
+pub fn load(file: &StoredFile) -> Result<Vec<crate::Schedule>, String> {
     if file.schedules.len() > CALLEES_MAX {
         return Err(format!("it is past the limit of {CALLEES_MAX} schedules"));
     }
-    let source = |format::Source { name, text }: &format::Source| {
+    let source = |StoredSource { name, text }: &StoredSource| {
         let (name, text) = (name.clone(), text.clone());
         Arc::new(Source { name, text })
     };
@@ -30,7 +30,7 @@ pub fn load(file: &format::File) -> Result<Vec<crate::Schedule>, String> {
         loaded.push(placed.map_err(|why| format!("schedule {index}: {why}"))?);
     }
     let layout = Layout::from_nodes(&file.layout).map_err(|error| error.to_string())?;
-    let main = |main: &format::Main| {
+    let main = |main: &StoredMain| {
         let mut placed = item(&loaded, main.schedule, "schedule")?.iter();
         let found = placed.find(|it| it.schedule.case.placement == placement(main.placement));
         let found = found.ok_or("`main` names a placement that its schedule lacks")?;
@@ -57,14 +57,14 @@ fn message(error: BuildError) -> String {
 
 /// One for each of its placements.
 fn schedule(
-    stored: &format::Schedule,
+    stored: &StoredSchedule,
     sources: &[Arc<Source>],
-    earlier: &[Vec<Loaded>],
-) -> Result<Vec<Loaded>, String> {
+    earlier: &[Vec<LoadedSchedule>],
+) -> Result<Vec<LoadedSchedule>, String> {
     let case = case(stored)?;
     let (sites, sources) = sites(stored, sources)?;
     let shapes = stored.shapes.iter().map(|it| shape(it, &case));
-    let tables = Tables {
+    let tables = LoadedTables {
         sites,
         shapes: shapes.collect::<Result<_, _>>()?,
         slices: stored.slices.iter().map(slice).collect::<Result<_, _>>()?,
@@ -75,9 +75,9 @@ fn schedule(
     let spec = Spec {
         commutative: stored.commutative,
         allows: Allowances {
-            writes_input: allows(format::Allowance::WritesInput),
-            rank_dependent_order: allows(format::Allowance::RankDependentOrder),
-            needs_buffering: allows(format::Allowance::NeedsBuffering),
+            writes_input: allows(StoredAllowance::WritesInput),
+            rank_dependent_order: allows(StoredAllowance::RankDependentOrder),
+            needs_buffering: allows(StoredAllowance::NeedsBuffering),
         },
         sources,
         // Its sub-collectives are for one placement, so it must never be moved to the other.
@@ -88,11 +88,11 @@ fn schedule(
         ..Spec::new(&stored.name)
     };
     let draft = build(spec, &case, |rank| {
-        tables.replay(&stored.ranks[rank.rank().index()], rank)
+        tables.rebuild(&stored.ranks[rank.rank().index()], rank)
     });
     let unlinked = draft.map_err(message)?.0;
     groups::check_made_before_use(&unlinked)?;
-    let place = |&stored_placement: &format::Placement| {
+    let place = |&stored_placement: &StoredPlacement| {
         let mut schedule = unlinked.clone();
         schedule.case.placement = placement(stored_placement);
         schedule.case.validate()?;
@@ -102,20 +102,20 @@ fn schedule(
     placements.into_iter().map(place).collect()
 }
 
-fn case(stored: &format::Schedule) -> Result<Case, String> {
+fn case(stored: &StoredSchedule) -> Result<Case, String> {
     let collective = collective(&stored.collective)?;
     let layout = Layout::single_node(stored.ranks.len() as u64).map_err(|it| it.to_string())?;
     if stored.root != 0 && !collective.has_root() {
         return Err(format!("{collective} has no root"));
     }
     let lengths = match &stored.counts {
-        &format::Counts::MultipleOf(granule) if granule > STORED_BLOCKS_MAX => {
+        &StoredCounts::MultipleOf(granule) if granule > STORED_BLOCKS_MAX => {
             return Err(too_many_blocks());
         }
-        &format::Counts::MultipleOf(granule) => Lengths::Equal { granule },
-        format::Counts::Independent => Lengths::Independent,
-        &format::Counts::Exactly(count) => Lengths::Exact(Counts::Uniform(count)),
-        format::Counts::Each(list) => Lengths::Exact(match collective {
+        &StoredCounts::MultipleOf(granule) => Lengths::Equal { granule },
+        StoredCounts::Independent => Lengths::Independent,
+        &StoredCounts::Exactly(count) => Lengths::Exact(Counts::Uniform(count)),
+        StoredCounts::Each(list) => Lengths::Exact(match collective {
             Collective::Alltoallv => Counts::PerPair(list[..].into()),
             _ => Counts::PerRank(list[..].into()),
         }),
@@ -128,16 +128,16 @@ fn case(stored: &format::Schedule) -> Result<Case, String> {
     case.validate().map(|()| case)
 }
 
-fn placement(placement: format::Placement) -> Placement {
+fn placement(placement: StoredPlacement) -> Placement {
     match placement {
-        format::Placement::OutOfPlace => Placement::OutOfPlace,
-        format::Placement::InPlace => Placement::InPlace,
+        StoredPlacement::OutOfPlace => Placement::OutOfPlace,
+        StoredPlacement::InPlace => Placement::InPlace,
     }
 }
 
 /// The sites, and those of the file's sources that they point into.
 fn sites(
-    stored: &format::Schedule,
+    stored: &StoredSchedule,
     sources: &[Arc<Source>],
 ) -> Result<(Vec<Site>, Vec<Arc<Source>>), String> {
     let mut used = IndexSet::new();
@@ -153,8 +153,8 @@ fn sites(
     Ok((sites, used.collect()))
 }
 
-fn slice(&(buffer, start, end): &format::Slice) -> Result<Slice, String> {
-    let position = |(blocks, divisor): format::Position| {
+fn slice(&(buffer, start, end): &StoredSlice) -> Result<Slice, String> {
+    let position = |(blocks, divisor): StoredPosition| {
         let position = (divisor > 0).then(|| Position::from_ratio(blocks, divisor.into()));
         position.flatten().filter(|at| at.block < 1 << 31)
     };
@@ -172,7 +172,7 @@ fn slice(&(buffer, start, end): &format::Slice) -> Result<Slice, String> {
     }
 }
 
-fn shape(stored: &format::Shape, case: &Case) -> Result<Shape, String> {
+fn shape(stored: &StoredShape, case: &Case) -> Result<Shape, String> {
     let blocks: u64 = stored.blocks.iter().map(|run| u64::from(run.1)).sum();
     if blocks > STORED_BLOCKS_MAX.into() {
         return Err(too_many_blocks());
@@ -180,10 +180,10 @@ fn shape(stored: &format::Shape, case: &Case) -> Result<Shape, String> {
     let mut row = Shape::empty();
     for &(length, blocks) in &stored.blocks {
         let length = match (length, &case.lengths) {
-            (format::Length::Count(number), _) if number < case.count_total() => {
+            (StoredLength::Count(number), _) if number < case.count_total() => {
                 Length::Count(number)
             }
-            (format::Length::Elements(len), Lengths::Exact(_)) => Length::Fixed(len),
+            (StoredLength::Elements(len), Lengths::Exact(_)) => Length::Fixed(len),
             _ => return Err("a shape has a length that the call's counts do not give".to_owned()),
         };
         row.append(&Shape::row(length, 0, blocks));

@@ -5,13 +5,14 @@ mod groups;
 mod lines;
 mod link;
 mod load;
-mod replay;
+mod rebuild;
 mod write;
 
 use itertools::Itertools;
 
 use crate::limits::SCHEDULE_FILE_BYTES_MAX;
 use crate::{BuildError, Case, Catalog, Choice, Draft, Lengths, Reads, Schedule, Selected};
+use format::{StoredHeader, StoredRuntime};
 
 /// The schedules of one call, with their sub-collectives and their places in the source.
 ///
@@ -51,7 +52,7 @@ impl ScheduleFile {
         }
         let text = &*crate::text::decode(text.as_bytes());
         let damaged = |error| refuse(format!("the schedule file is damaged: {error}"));
-        let header: format::Header = serde_json::from_str(text).map_err(damaged)?;
+        let header: StoredHeader = serde_json::from_str(text).map_err(damaged)?;
         match (header.format.as_deref(), header.version) {
             (Some(format::NAME), Some(format::VERSION)) => {}
             (Some(format::NAME), Some(version)) if version > format::VERSION => {
@@ -71,8 +72,8 @@ impl ScheduleFile {
         let schedules = load::load(&stored).map_err(refuse)?;
         let mut file = Self::new(schedules).map_err(|error| refuse(error.to_string()))?;
         file.runtime = stored.runtime.map(|runtime| match runtime {
-            format::Runtime::Nccl => "nccl".to_owned(),
-            format::Runtime::Mpi => "mpi".to_owned(),
+            StoredRuntime::Nccl => "nccl".to_owned(),
+            StoredRuntime::Mpi => "mpi".to_owned(),
         });
         Ok(file)
     }

@@ -2,48 +2,47 @@
 
 use std::sync::Arc;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
-use super::format;
-use crate::group::Origin;
+use super::format::*;
+use crate::build::Interned;
+use crate::group::GroupOrigin;
 use crate::{
-    Action, Buffer, Counts, Group, Join, Length, Lengths, Link, Members, OpRef, Placement,
+    Action, Buffer, CollectiveOp, Counts, Group, Length, Lengths, Link, Members, OpRef, Placement,
     Position, Rank, Schedule, Shape, Side, Site, Slice, Source, SpanId, lower,
 };
 
-type Table<T> = IndexSet<T, FxBuildHasher>;
-
-pub fn write(schedules: &[Schedule], runtime: Option<&str>) -> Result<format::File, String> {
+pub fn write(schedules: &[Schedule], runtime: Option<&str>) -> Result<StoredFile, String> {
     let mut writer = FileWriter::default();
     let mut main = Vec::new();
     for schedule in schedules {
         let rounds = schedule.spec().is_imported().then(|| lower(schedule));
         let rounds = rounds.transpose().map_err(|error| error.to_string())?;
-        main.push(format::Main {
+        main.push(StoredMain {
             schedule: writer.add(rounds.as_ref().unwrap_or(schedule))?,
             placement: placement(schedule.case().placement),
         });
     }
     let layout = &schedules[0].case().layout;
-    let source = |source: &Arc<Source>| format::Source {
+    let source = |source: &Arc<Source>| StoredSource {
         name: source.name.clone(),
         text: source.text.clone(),
     };
-    let placed = |(schedule, placements)| format::Schedule {
+    let placed = |(schedule, placements)| StoredSchedule {
         placements,
         ..schedule
     };
-    Ok(format::File {
-        format: format::NAME.to_owned(),
-        version: format::VERSION,
+    Ok(StoredFile {
+        format: NAME.to_owned(),
+        version: VERSION,
         layout: (0..layout.ranks())
             .map(|rank| layout.node_of(Rank(rank)))
             .collect(),
         runtime: runtime.map(|name| match name {
-            "nccl" => format::Runtime::Nccl,
-            _ => format::Runtime::Mpi,
+            "nccl" => StoredRuntime::Nccl,
+            _ => StoredRuntime::Mpi,
         }),
         main,
         schedules: writer.schedules.into_iter().map(placed).collect(),
@@ -54,7 +53,7 @@ pub fn write(schedules: &[Schedule], runtime: Option<&str>) -> Result<format::Fi
 #[derive(Default)]
 struct FileWriter {
     /// Schedules that differ only in their placement are stored once.
-    schedules: IndexMap<format::Schedule, Vec<format::Placement>, FxBuildHasher>,
+    schedules: IndexMap<StoredSchedule, Vec<StoredPlacement>, FxBuildHasher>,
     sources: Vec<Arc<Source>>,
 }
 
@@ -62,7 +61,7 @@ impl FileWriter {
     fn add(&mut self, schedule: &Schedule) -> Result<usize, String> {
         let (case, spec) = (schedule.case(), schedule.spec());
         let mut alternative = |one: &crate::Alternative| {
-            Ok::<_, String>(format::Alternative {
+            Ok::<_, String>(StoredAlternative {
                 bytes_min: one.bytes_min,
                 schedule: self.add(&one.schedule)?,
             })
@@ -70,27 +69,24 @@ impl FileWriter {
         let callees = (schedule.callees().iter())
             .map(|callee| callee.alternatives.iter().map(&mut alternative).collect())
             .collect::<Result<_, _>>()?;
-        let mut tables = Tables::default();
+        let mut tables = WrittenTables::default();
         let ranks = (0..case.ranks()).map(|rank| tables.program(schedule, Rank(rank)));
         let ranks = ranks
             .collect::<Option<_>>()
             .ok_or_else(|| format!("`{}` cannot be stored, since it does not finish", spec.name))?;
         let allowances = [
-            (spec.allows.writes_input, format::Allowance::WritesInput),
+            (spec.allows.writes_input, StoredAllowance::WritesInput),
             (
                 spec.allows.rank_dependent_order,
-                format::Allowance::RankDependentOrder,
+                StoredAllowance::RankDependentOrder,
             ),
-            (
-                spec.allows.needs_buffering,
-                format::Allowance::NeedsBuffering,
-            ),
+            (spec.allows.needs_buffering, StoredAllowance::NeedsBuffering),
         ];
         let place = |&(source, start, end): &(usize, u32, u32)| {
             (self.source(&spec.sources[source]), start, end)
         };
         let places = tables.places.iter().map(place).collect();
-        let entry = self.schedules.entry(format::Schedule {
+        let entry = self.schedules.entry(StoredSchedule {
             name: spec.name.clone(),
             collective: case.collective.name().to_owned(),
             root: case.root.0,
@@ -125,39 +121,39 @@ impl FileWriter {
 
 /// What one schedule's operations name, in order of first use.
 #[derive(Default)]
-struct Tables {
-    places: Table<(usize, u32, u32)>,
-    shapes: Table<Shape>,
-    slices: Table<Slice>,
-    groups: Table<Group>,
+struct WrittenTables {
+    places: Interned<(usize, u32, u32)>,
+    shapes: Interned<Shape>,
+    slices: Interned<Slice>,
+    groups: Interned<Group>,
 }
 
-impl Tables {
+impl WrittenTables {
     /// `None` if the rank cannot finish.
-    fn program(&mut self, schedule: &Schedule, rank: Rank) -> Option<format::Program> {
+    fn program(&mut self, schedule: &Schedule, rank: Rank) -> Option<StoredProgram> {
         let program = Some(schedule.program(rank)).filter(|it| !it.is_cut_short())?;
         let (mut ops, mut numbers) = (Vec::new(), Vec::new());
         for (op, index) in program.ops().iter().zip(0..) {
             numbers.push(ops.len() as u32);
             let stored = match op.action {
                 Action::Wait { first, count } => {
-                    match schedule.join(OpRef { rank, index: first }) {
-                        Some(Join::Split { .. } | Join::Create(_)) => continue,
-                        _ => format::Op::Wait {
+                    match schedule.collective_op(OpRef { rank, index: first }) {
+                        Some(CollectiveOp::Split { .. } | CollectiveOp::Create(_)) => continue,
+                        _ => StoredOp::Wait {
                             first: numbers[first as usize],
                             count,
                         },
                     }
                 }
-                Action::Join(_) => self.join(schedule, OpRef { rank, index })?,
+                Action::Collective(_) => self.collective_op(schedule, OpRef { rank, index })?,
                 Action::Expect(index) => {
                     let expectation = &program.expectations()[index as usize];
-                    format::Op::Expect {
+                    StoredOp::Expect {
                         data: self.slice(expectation.data),
                         contributors: ranks(&expectation.contributors).into(),
                     }
                 }
-                action => self.motion(schedule, action)?,
+                action => self.data_op(schedule, action)?,
             };
             ops.push((stored, self.place(schedule, op.span)));
         }
@@ -166,19 +162,19 @@ impl Tables {
             self.shapes.insert_full(shape).0 as u32
         };
         let scratch = program.buffers().skip(2).map(shape).collect();
-        Some(format::Program { scratch, ops })
+        Some(StoredProgram { scratch, ops })
     }
 
-    fn motion(&mut self, schedule: &Schedule, action: Action) -> Option<format::Op> {
+    fn data_op(&mut self, schedule: &Schedule, action: Action) -> Option<StoredOp> {
         let group = match action {
-            Action::Send { context, .. } | Action::Recv { context, .. } => {
-                self.group(schedule.context(context))
+            Action::Send { comm_id, .. } | Action::Recv { comm_id, .. } => {
+                self.group(schedule.communicator(comm_id))
             }
             _ => 0,
         };
         let mut slice = |id| self.slice(schedule.slice(id));
         Some(match action {
-            Action::Send { peer, data, .. } => format::Op::Send {
+            Action::Send { peer, data, .. } => StoredOp::Send {
                 group,
                 to: peer.0,
                 data: slice(data),
@@ -188,7 +184,7 @@ impl Tables {
                 into,
                 incoming: None,
                 ..
-            } => format::Op::Recv {
+            } => StoredOp::Recv {
                 group,
                 from: peer.0,
                 into: slice(into),
@@ -199,21 +195,21 @@ impl Tables {
                 with,
                 incoming: Some(side),
                 ..
-            } => format::Op::RecvReduce {
+            } => StoredOp::RecvReduce {
                 group,
                 from: peer.0,
                 into: slice(into),
                 with: slice(with),
                 incoming: match side {
-                    Side::Left => format::Side::Left,
-                    Side::Right => format::Side::Right,
+                    Side::Left => StoredSide::Left,
+                    Side::Right => StoredSide::Right,
                 },
             },
-            Action::Copy { from, into } => format::Op::Copy {
+            Action::Copy { from, into } => StoredOp::Copy {
                 from: slice(from),
                 into: slice(into),
             },
-            Action::Reduce { left, right, into } => format::Op::Reduce {
+            Action::Reduce { left, right, into } => StoredOp::Reduce {
                 left: slice(left),
                 right: slice(right),
                 into: slice(into),
@@ -222,26 +218,28 @@ impl Tables {
         })
     }
 
-    fn join(&mut self, schedule: &Schedule, at: OpRef) -> Option<format::Op> {
-        let join = schedule.join(at)?;
-        let group = self.group(join.group());
-        Some(match (join, schedule.link(schedule.meeting_at(at)?)) {
-            (Join::Call(call), &Link::Callee(callee)) => format::Op::Call(Box::new(format::Call {
-                group,
-                collective: call.collective.name().to_owned(),
-                root: call.root,
-                input: self.slice(call.input),
-                output: self.slice(call.output),
-                average: call.average,
-                callee,
-            })),
-            (Join::Call(_), _) => return None,
-            (&Join::Split { color, key, .. }, _) => format::Op::Split {
+    fn collective_op(&mut self, schedule: &Schedule, at: OpRef) -> Option<StoredOp> {
+        let coll = schedule.collective_op(at)?;
+        let group = self.group(coll.group());
+        Some(match (coll, schedule.link(schedule.instance_at(at)?)) {
+            (CollectiveOp::Call(call), &Link::Callee(callee)) => {
+                StoredOp::Call(Box::new(StoredCall {
+                    group,
+                    collective: call.collective.name().to_owned(),
+                    root: call.root,
+                    input: self.slice(call.input),
+                    output: self.slice(call.output),
+                    average: call.average,
+                    callee,
+                }))
+            }
+            (CollectiveOp::Call(_), _) => return None,
+            (&CollectiveOp::Split { color, key, .. }, _) => StoredOp::Split {
                 group,
                 color: color.map(i32::unsigned_abs),
                 key,
             },
-            (Join::Create(_), _) => format::Op::Create { group },
+            (CollectiveOp::Create(_), _) => StoredOp::Create { group },
         })
     }
 
@@ -255,17 +253,17 @@ impl Tables {
     }
 
     fn group(&mut self, group: &Group) -> u32 {
-        self.groups.insert(group.context().clone());
+        self.groups.insert(group.communicator().clone());
         self.groups.insert_full(group.clone()).0 as u32
     }
 
-    fn listing(&self, group: &Group) -> format::Group {
+    fn listing(&self, group: &Group) -> StoredGroup {
         let members = ranks(group.members());
         match group.origin() {
-            Origin::World | Origin::Channel(_) => format::Group::World,
-            Origin::Split(_) => format::Group::Split(members),
-            Origin::Created(_) => format::Group::Created(members),
-            Origin::Light(within) => format::Group::Light {
+            GroupOrigin::World | GroupOrigin::Channel(_) => StoredGroup::World,
+            GroupOrigin::Split(_) => StoredGroup::Split(members),
+            GroupOrigin::Created(_) => StoredGroup::Created(members),
+            GroupOrigin::Light(within) => StoredGroup::Light {
                 within: self.groups.get_index_of(within).unwrap_or_default(),
                 members,
             },
@@ -286,25 +284,25 @@ fn ranks(members: &Members) -> Vec<u32> {
     members.iter().map(|rank| rank.0).collect()
 }
 
-fn placement(placement: Placement) -> format::Placement {
+fn placement(placement: Placement) -> StoredPlacement {
     match placement {
-        Placement::OutOfPlace => format::Placement::OutOfPlace,
-        Placement::InPlace => format::Placement::InPlace,
+        Placement::OutOfPlace => StoredPlacement::OutOfPlace,
+        Placement::InPlace => StoredPlacement::InPlace,
     }
 }
 
-fn counts(lengths: &Lengths) -> format::Counts {
+fn counts(lengths: &Lengths) -> StoredCounts {
     match lengths {
-        Lengths::Equal { granule } => format::Counts::MultipleOf(*granule),
-        Lengths::Independent => format::Counts::Independent,
-        Lengths::Exact(Counts::Uniform(count)) => format::Counts::Exactly(*count),
+        Lengths::Equal { granule } => StoredCounts::MultipleOf(*granule),
+        Lengths::Independent => StoredCounts::Independent,
+        Lengths::Exact(Counts::Uniform(count)) => StoredCounts::Exactly(*count),
         Lengths::Exact(
             Counts::PerRank(list) | Counts::PerPair(list) | Counts::OwnPairs { sends: list, .. },
-        ) => format::Counts::Each(list.to_vec()),
+        ) => StoredCounts::Each(list.to_vec()),
     }
 }
 
-fn position(Position { block, fraction }: Position) -> format::Position {
+fn position(Position { block, fraction }: Position) -> StoredPosition {
     let whole = u64::from(block) * u64::from(fraction.denominator());
     (
         whole + u64::from(fraction.numerator()),
@@ -312,17 +310,17 @@ fn position(Position { block, fraction }: Position) -> format::Position {
     )
 }
 
-fn slice(slice: Slice) -> format::Slice {
+fn slice(slice: Slice) -> StoredSlice {
     (slice.buffer.0, position(slice.start), position(slice.end))
 }
 
-fn shape(shape: &Shape) -> format::Shape {
+fn shape(shape: &Shape) -> StoredShape {
     let run = |(blocks, length): (usize, Length)| match length {
-        Length::Count(number) => (format::Length::Count(number), blocks as u32),
-        Length::Fixed(len) => (format::Length::Elements(len), blocks as u32),
+        Length::Count(number) => (StoredLength::Count(number), blocks as u32),
+        Length::Fixed(len) => (StoredLength::Elements(len), blocks as u32),
     };
     let (_, start, end) = slice(shape.whole(Buffer::INPUT));
-    format::Shape {
+    StoredShape {
         blocks: shape.lengths().dedup_with_count().map(run).collect(),
         start,
         end,

@@ -2,29 +2,31 @@
 //!
 //! This crate reads no files, no clock and no GPU, and does not know the language.
 
+mod address_map;
 mod check;
 mod faults;
 mod finding;
+mod interpreter;
 mod msccl;
 mod ready_queue;
-mod ruler;
 mod scan;
 mod sweep;
 mod values;
 mod verify;
 mod waits;
-mod walk;
 mod witness;
 mod words;
 
 pub use check::order::{Runtime, check_order};
 pub use check::{check, check_progress};
-pub use faults::{Failure, Fate, Fault, Policy, check_faults, fates};
+pub use faults::{FaultMode, InjectedFault, Policy, RankOutcome, check_faults, rank_outcomes};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};
-pub use sweep::{Coverage, Outcome, Sweep, Trial, holds_nodes, missing_precondition, sweep};
+pub use sweep::{
+    Coverage, Sweep, SweepOutcome, SweepTrial, holds_nodes, missing_precondition, sweep,
+};
 pub use verify::{Verified, verify};
-pub use waits::{Stall, Waits, waits};
+pub use waits::{StalledOp, Waits, waits};
 #[doc(hidden)]
 pub use witness::Witness;
 pub use words::rank_list;

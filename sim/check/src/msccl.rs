@@ -1,11 +1,11 @@
 //! Checks an MSCCL file at every size of call.
 
-use quadrille_schedule::msccl::{File, SharedEnd, SizeClass};
+use quadrille_schedule::msccl::{MscclFile, SharedEnd, SizeClass};
 use quadrille_schedule::{BuildError, Placement, Rank, Schedule};
 
 use crate::check::deadlock;
 use crate::finding::Findings;
-use crate::walk::{Buffering, walk};
+use crate::interpreter::{Buffering, interpret};
 use crate::{Finding, Kind, Label, Report, Severity, Verdict, check};
 
 /// The outcome of [`check_msccl`].
@@ -21,7 +21,7 @@ pub struct CheckedFile {
 }
 
 /// Checks `file` for each placement and size that it declares. A hang at other sizes is a warning.
-pub fn check_msccl(file: &File, root: Option<Rank>) -> Result<CheckedFile, BuildError> {
+pub fn check_msccl(file: &MscclFile, root: Option<Rank>) -> Result<CheckedFile, BuildError> {
     let root = root.map_or_else(|| implied_root(file), Ok)?;
     let mut report = Report {
         findings: shared_connections(file),
@@ -42,7 +42,7 @@ pub fn check_msccl(file: &File, root: Option<Rank>) -> Result<CheckedFile, Build
 }
 
 /// A file does not record its root, so take the one for which it is least wrong.
-fn implied_root(file: &File) -> Result<Rank, BuildError> {
+fn implied_root(file: &MscclFile) -> Result<Rank, BuildError> {
     let mut best = (usize::MAX, Rank(0));
     for root in (0..file.ranks())
         .map(Rank)
@@ -62,7 +62,7 @@ fn implied_root(file: &File) -> Result<Rank, BuildError> {
 }
 
 fn check_sizes(
-    file: &File,
+    file: &MscclFile,
     placement: Placement,
     root: Rank,
     undefined: bool,
@@ -98,7 +98,7 @@ fn check_sizes(
 
 /// The fault at the smallest declared size that has one, or else a warning for the smallest other size.
 fn size_dependent_fault(
-    file: &File,
+    file: &MscclFile,
     placement: Placement,
     root: Rank,
     classes: &[SizeClass],
@@ -111,7 +111,7 @@ fn size_dependent_fault(
         if !findings.has_error() {
             deadlock::report(
                 &schedule,
-                &walk(&schedule, Buffering::Bounded, &mut ()),
+                &interpret(&schedule, Buffering::Bounded, &mut ()),
                 Buffering::Bounded,
                 &mut findings,
             );
@@ -161,7 +161,7 @@ fn size_dependent_fault(
     Ok(warning)
 }
 
-fn absent_buffers(file: &File, root: Rank) -> Option<Finding> {
+fn absent_buffers(file: &MscclFile, root: Rank) -> Option<Finding> {
     let uses = file.uses_of_absent_buffers(root);
     let (rank, location) = uses
         .first()
@@ -183,7 +183,7 @@ fn absent_buffers(file: &File, root: Rank) -> Option<Finding> {
     Some(finding.help("use the scratch buffer"))
 }
 
-fn shared_connections(file: &File) -> Vec<Finding> {
+fn shared_connections(file: &MscclFile) -> Vec<Finding> {
     let ends = file.shared_ends();
     let describe = |SharedEnd {
                         rank,

@@ -1,7 +1,7 @@
 //! The lanes that can move. Any order is right; taking a near one keeps large runs in the caches.
 
 /// A set of lanes, as a tree of words: a bit says whether anything is set in the word below it.
-pub(crate) struct Agenda {
+pub(crate) struct ReadyQueue {
     /// From the lanes' own bits up to a single word.
     levels: Vec<Vec<u64>>,
     last_taken: usize,
@@ -9,17 +9,17 @@ pub(crate) struct Agenda {
 
 const WORD: usize = u64::BITS as usize;
 
-impl Agenda {
+impl ReadyQueue {
     pub fn of_all(lanes: usize) -> Self {
         let words = |bits: usize| bits.div_ceil(WORD).max(1);
         let lengths =
             std::iter::successors(Some(words(lanes)), |&len| (len > 1).then(|| words(len)));
-        let mut agenda = Self {
+        let mut ready = Self {
             levels: lengths.map(|len| vec![0; len]).collect(),
             last_taken: 0,
         };
-        (0..lanes as u32).for_each(|lane| agenda.add(lane));
-        agenda
+        (0..lanes as u32).for_each(|lane| ready.add(lane));
+        ready
     }
 
     pub fn add(&mut self, lane: u32) {
@@ -64,12 +64,13 @@ mod tests {
     fn it_gives_back_exactly_the_lanes_that_were_added() {
         let mut random = rand::rngs::StdRng::seed_from_u64(1);
         for lanes in [0, 1, 64, 65, 4096, 5000] {
-            let (mut agenda, mut waiting) = (Agenda::of_all(lanes), BTreeSet::from_iter(0..lanes));
-            while let Some(lane) = agenda.take() {
+            let (mut ready, mut waiting) =
+                (ReadyQueue::of_all(lanes), BTreeSet::from_iter(0..lanes));
+            while let Some(lane) = ready.take() {
                 assert!(waiting.remove(&lane));
                 if random.random_bool(0.9) {
                     let woken = random.random_range(0..lanes);
-                    agenda.add(woken as u32);
+                    ready.add(woken as u32);
                     waiting.insert(woken);
                 }
             }

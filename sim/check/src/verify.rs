@@ -47,7 +47,7 @@ fn keeps_round_rule(schedule: &Schedule) -> bool {
         .iter()
         .flat_map(|callee| &callee.alternatives);
     rounds::first_malformed(schedule).is_none()
-        && rounds::entangled_groups(schedule).is_empty()
+        && rounds::groups_in_cycle(schedule).is_empty()
         && callees.all(|alternative| keeps_round_rule(&alternative.schedule))
 }
 

@@ -4,22 +4,22 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
-use quadrille_schedule::{Action, MeetingId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, InstanceId, OpRef, Rank, Schedule};
 
-use crate::walk::{Buffering, walk};
+use crate::interpreter::{Buffering, interpret};
 
 /// Where the ranks of a schedule stand once none can move.
 #[derive(Clone, Debug, Default)]
 pub struct Waits {
     /// What the blocked ranks wait in.
-    pub stalls: Vec<Stall>,
+    pub stalls: Vec<StalledOp>,
     /// The sets of stalls that wait for each other, as indices.
     pub cycles: Vec<Vec<usize>>,
 }
 
-/// A meeting or a message that ranks wait in.
+/// A collective instance or a message that ranks wait in.
 #[derive(Clone, Debug)]
-pub struct Stall {
+pub struct StalledOp {
     /// The requests of those that wait, in order.
     pub requests: Vec<OpRef>,
     /// The ranks that have not come, in order. None if all have, and the waiters halt all the same.
@@ -28,12 +28,12 @@ pub struct Stall {
 
 /// Runs a schedule with one lane to a rank, under rendezvous, and says who waits for whom.
 pub fn waits(schedule: &Schedule) -> Waits {
-    let blocked = walk(schedule, Buffering::Rendezvous, &mut ());
+    let blocked = interpret(schedule, Buffering::Rendezvous, &mut ());
     let mut stands = vec![u32::MAX; schedule.programs().len()];
     for lane in &blocked {
         stands[lane.stands_at.rank.index()] = lane.stands_at.index;
     }
-    let mut stalls: IndexMap<Result<MeetingId, OpRef>, Stall> = IndexMap::new();
+    let mut stalls: IndexMap<Result<InstanceId, OpRef>, StalledOp> = IndexMap::new();
     for lane in &blocked {
         let OpRef { rank, index } = lane.stands_at;
         let has_halted = schedule.op(lane.stands_at).action == Action::After(None);
@@ -42,10 +42,10 @@ pub fn waits(schedule: &Schedule) -> Waits {
             continue;
         };
         for request in (first..first + count).map(|index| OpRef { rank, index }) {
-            let key = schedule.meeting_at(request).ok_or(request);
-            let stall = stalls.entry(key).or_insert_with(|| Stall {
+            let key = schedule.instance_at(request).ok_or(request);
+            let stall = stalls.entry(key).or_insert_with(|| StalledOp {
                 requests: Vec::new(),
-                awaited: latecomers(schedule, request, &stands),
+                awaited: late_ranks(schedule, request, &stands),
             });
             if has_halted || !stall.awaited.is_empty() {
                 stall.requests.push(request);
@@ -60,15 +60,18 @@ pub fn waits(schedule: &Schedule) -> Waits {
     Waits { stalls, cycles }
 }
 
-fn latecomers(schedule: &Schedule, request: OpRef, stands: &[u32]) -> Vec<Rank> {
+fn late_ranks(schedule: &Schedule, request: OpRef, stands: &[u32]) -> Vec<Rank> {
     let is_posted = |at: OpRef| at.index < stands[at.rank.index()];
-    match (schedule.op(request).action, schedule.meeting_at(request)) {
+    match (schedule.op(request).action, schedule.instance_at(request)) {
         (_, Some(id)) => {
-            let meeting = &schedule.meetings()[id.index()];
-            let held_up = meeting.attendees.iter().filter(|(_, at)| !is_posted(*at));
+            let instance = &schedule.instances()[id.index()];
+            let held_up = instance
+                .participants
+                .iter()
+                .filter(|(_, at)| !is_posted(*at));
             held_up
                 .map(|(_, at)| at.rank)
-                .chain(meeting.absentees())
+                .chain(instance.absent_ranks())
                 .sorted()
                 .collect()
         }
@@ -81,8 +84,8 @@ fn latecomers(schedule: &Schedule, request: OpRef, stands: &[u32]) -> Vec<Rank> 
     }
 }
 
-/// Stalls are the first nodes and ranks the rest, so a meeting costs its members and not their square.
-fn cycles(stalls: &[Stall]) -> Vec<Vec<usize>> {
+/// Stalls are the first nodes and ranks the rest, so a collective instance costs its members and not their square.
+fn cycles(stalls: &[StalledOp]) -> Vec<Vec<usize>> {
     let node = |rank: Rank| stalls.len() as u32 + rank.0;
     let edges = stalls.iter().zip(0..).flat_map(|(stall, index)| {
         let into = stall.requests.iter().map(move |at| (node(at.rank), index));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use quadrille_schedule::{Action, Group, Join, Lengths, OpRef, Rank, Schedule, Slice};
+use quadrille_schedule::{Action, CollectiveOp, Group, Lengths, OpRef, Rank, Schedule, Slice};
 
 /// `rank 3`, or `ranks 0-2, 5 and 7`, shortened if long. The ranks must be in order.
 pub fn rank_list(ranks: impl IntoIterator<Item = Rank>) -> String {
@@ -88,14 +88,14 @@ pub(crate) fn group(group: &Group) -> String {
 
 /// What an operation is, as a noun: `send to rank 3`.
 pub(crate) fn operation(schedule: &Schedule, at: OpRef) -> String {
-    match (schedule.op(at).action, schedule.join(at)) {
+    match (schedule.op(at).action, schedule.collective_op(at)) {
         (Action::Send { peer, .. } | Action::AwaitRoom { peer, .. }, _) => {
             format!("send to rank {peer}")
         }
         (Action::Recv { peer, .. }, _) => format!("receive from rank {peer}"),
-        (_, Some(Join::Call(call))) => call.collective.to_string(),
-        (_, Some(Join::Split { .. })) => "split".to_owned(),
-        (_, Some(Join::Create(_))) => "communicator creation".to_owned(),
+        (_, Some(CollectiveOp::Call(call))) => call.collective.to_string(),
+        (_, Some(CollectiveOp::Split { .. })) => "split".to_owned(),
+        (_, Some(CollectiveOp::Create(_))) => "communicator creation".to_owned(),
         (Action::Copy { .. }, _) => "copy".to_owned(),
         (Action::Reduce { .. }, _) => "reduction".to_owned(),
         (Action::Expect(_), _) => "expectation".to_owned(),

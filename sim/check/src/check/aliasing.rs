@@ -8,8 +8,8 @@ use rangemap::RangeSet;
 use rayon::prelude::*;
 
 use super::races;
+use crate::address_map::AddressMap;
 use crate::finding::Findings;
-use crate::ruler::Ruler;
 use crate::scan::ops_of;
 
 /// Whether `in_place` is sure to pass the check, given that `passed` did so with no finding.
@@ -20,19 +20,19 @@ pub(crate) fn changes_nothing(passed: &Schedule, in_place: &Schedule) -> bool {
         && !passed.spec().is_imported()
         // A call's algorithm depends on its placement.
         && passed.callees().is_empty();
-    let Some(Ok(ruler)) = comparable.then(|| Ruler::new(in_place)) else {
+    let Some(Ok(map)) = comparable.then(|| AddressMap::new(in_place)) else {
         return false;
     };
     let ranks = in_place.programs().par_iter().with_min_len(8).enumerate();
-    if ranks.any(|(rank, program)| reads_overwritten_input(&ruler, Rank(rank as u32), program)) {
+    if ranks.any(|(rank, program)| reads_overwritten_input(&map, Rank(rank as u32), program)) {
         return false;
     }
     let mut findings = Findings::new(in_place);
-    races::check(&ruler, &mut findings).is_ok() && !findings.has_error()
+    races::check(&map, &mut findings).is_ok() && !findings.has_error()
 }
 
-fn reads_overwritten_input(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> bool {
-    let schedule = ruler.schedule;
+fn reads_overwritten_input(map: &AddressMap<'_>, rank: Rank, program: &Program) -> bool {
+    let schedule = map.schedule;
     let is_input = |id| {
         id != quadrille_schedule::SliceId::EMPTY && schedule.slice(id).buffer() == Buffer::INPUT
     };
@@ -52,7 +52,7 @@ fn reads_overwritten_input(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> 
     ops_of(rank, program)
         .take(relevant)
         .any(|(at, action): (OpRef, _)| {
-            let span = |id| ruler.span_of(rank, id);
+            let span = |id| map.span_of(rank, id);
             let stale = |id| is_input(id) && !span(id).is_empty() && written.overlaps(&span(id));
             let (is_stale, into) = match action {
                 Action::Send { data, .. } => (stale(data), None),
@@ -80,9 +80,9 @@ mod tests {
     use crate::{Report, check};
 
     #[test]
-    fn it_never_vouches_for_a_schedule_that_fails_in_place() {
+    fn it_never_passes_a_schedule_that_fails_in_place() {
         let case = Case::new(Collective::Allreduce, Layout::single_node(1).unwrap());
-        let (mut vouched, mut failed_in_place) = (0, 0);
+        let (mut skipped, mut failed_in_place) = (0, 0);
         for seed in 0..3000 {
             // Copies between halves of the buffers, with a stray reduction now and then.
             let draft = build(Spec::new("copies"), &case, |rank| {
@@ -115,13 +115,13 @@ mod tests {
                     check(&in_place) == Report::default(),
                 );
                 assert!(passes || !is_same, "seed {seed}");
-                vouched += u32::from(is_same);
+                skipped += u32::from(is_same);
                 failed_in_place += u32::from(!passes);
             }
         }
         assert!(
-            vouched > 50 && failed_in_place > 50,
-            "{vouched} {failed_in_place}"
+            skipped > 50 && failed_in_place > 50,
+            "{skipped} {failed_in_place}"
         );
     }
 }

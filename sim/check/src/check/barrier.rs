@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use quadrille_schedule::{Action, Collective, Join, MeetingId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, Collective, CollectiveOp, InstanceId, OpRef, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
 use crate::finding::Findings;
-use crate::walk::Observer;
+use crate::interpreter::Observer;
 use crate::{Finding, Kind, words};
 
 /// Ranks that are known to have entered, as ordered and separate ranges.
@@ -16,7 +16,7 @@ type Entered = Arc<[Range<u32>]>;
 
 /// What each rank has learnt. Only a message's arrival teaches anything: its sender may not have
 /// waited, and a collective other than a barrier need not synchronise.
-pub(super) struct Arrivals<'a> {
+pub(super) struct BarrierKnowledge<'a> {
     schedule: &'a Schedule,
     known: Vec<Entered>,
     /// What each send or barrier call carries.
@@ -39,7 +39,7 @@ fn union<'a>(sets: impl IntoIterator<Item = &'a Entered>) -> Entered {
         .collect()
 }
 
-impl<'a> Arrivals<'a> {
+impl<'a> BarrierKnowledge<'a> {
     pub fn new(schedule: &'a Schedule) -> Self {
         let known = (0..schedule.case().ranks())
             .map(|rank| std::iter::once(rank..rank + 1).collect())
@@ -52,7 +52,7 @@ impl<'a> Arrivals<'a> {
     }
 
     fn is_barrier(&self, at: OpRef) -> bool {
-        matches!(self.schedule.join(at), Some(Join::Call(call)) if call.collective == Collective::Barrier)
+        matches!(self.schedule.collective_op(at), Some(CollectiveOp::Call(call)) if call.collective == Collective::Barrier)
     }
 
     pub fn check(&self, findings: &mut Findings<'_>) {
@@ -76,30 +76,30 @@ impl<'a> Arrivals<'a> {
     }
 }
 
-impl Observer for Arrivals<'_> {
+impl Observer for BarrierKnowledge<'_> {
     fn perform(&mut self, at: OpRef, action: Action) {
         if matches!(action, Action::Send { .. }) || self.is_barrier(at) {
             self.carried.insert(at, self.known[at.rank.index()].clone());
         }
     }
 
-    fn meet(&mut self, meeting: MeetingId) {
-        let attendees = &self.schedule.meetings()[meeting.index()].attendees;
-        if self.is_barrier(attendees[0].1) {
-            let distinct = attendees
+    fn all_arrived(&mut self, instance: InstanceId) {
+        let participants = &self.schedule.instances()[instance.index()].participants;
+        if self.is_barrier(participants[0].1) {
+            let distinct = participants
                 .iter()
                 .filter_map(|(_, at)| self.carried.get(at))
                 .unique_by(|set| Arc::as_ptr(set));
             let all = union(distinct);
             self.carried
-                .extend(attendees.iter().map(|&(_, at)| (at, all.clone())));
+                .extend(participants.iter().map(|&(_, at)| (at, all.clone())));
         }
     }
 
     fn complete(&mut self, request: OpRef, action: Action) {
         let carrier = match action {
             Action::Recv { .. } => self.schedule.other_end(request),
-            Action::Join(_) => Some(request),
+            Action::Collective(_) => Some(request),
             _ => None,
         };
         if let Some(news) = carrier.and_then(|carrier| self.carried.remove(&carrier)) {

@@ -2,14 +2,14 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use quadrille_schedule::{Action, MeetingId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, InstanceId, OpRef, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
 use crate::finding::Findings;
-use crate::walk::{Blocked, Buffering, Need};
+use crate::interpreter::{Blocked, Buffering, Need};
 use crate::{Finding, Kind, Witness, rank_list, words};
 
-/// Reports the causes of `blocked`, which is what a walk with that `buffering` left.
+/// Reports the causes of `blocked`, which is what a run with that `buffering` left.
 pub(crate) fn report(
     schedule: &Schedule,
     blocked: &[Blocked],
@@ -87,16 +87,16 @@ fn successors(schedule: &Schedule, blocked: &[Blocked]) -> Vec<Option<usize>> {
         let is_cut_short = schedule.program(rank).is_cut_short();
         is_cut_short.then(|| holding_up(OpRef::new(rank, u32::MAX)))?
     };
-    let mut latecomers: FxHashMap<MeetingId, Option<usize>> = FxHashMap::default();
+    let mut late_ranks: FxHashMap<InstanceId, Option<usize>> = FxHashMap::default();
     let successor = |lane: &Blocked| match (lane.need, schedule.op(lane.awaits).action) {
         (Need::Op(at), _) => holding_up(at),
-        (Need::Meeting(id), _) => *latecomers.entry(id).or_insert_with(|| {
-            let meeting = &schedule.meetings()[id.index()];
-            meeting
-                .attendees
+        (Need::CollectiveInstance(id), _) => *late_ranks.entry(id).or_insert_with(|| {
+            let instance = &schedule.instances()[id.index()];
+            instance
+                .participants
                 .iter()
                 .find_map(|&(_, at)| holding_up(at))
-                .or_else(|| meeting.absentees().find_map(cut_short))
+                .or_else(|| instance.absent_ranks().find_map(cut_short))
         }),
         (Need::Impossible, Action::Send { peer, .. } | Action::Recv { peer, .. }) => {
             cut_short(peer)
@@ -135,7 +135,7 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
         Buffering::Unlimited
             if waits
                 .iter()
-                .all(|wait| schedule.join(wait.awaits).is_some()) =>
+                .all(|wait| schedule.collective_op(wait.awaits).is_some()) =>
         {
             (
                 Finding::new(Kind::Deadlock, who),
@@ -193,17 +193,20 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
 }
 
 fn waiting_for(schedule: &Schedule, wait: Blocked, other: Rank) -> String {
-    match (schedule.op(wait.awaits).action, schedule.join(wait.awaits)) {
+    match (
+        schedule.op(wait.awaits).action,
+        schedule.collective_op(wait.awaits),
+    ) {
         (Action::Send { .. }, _) => format!("waits here for rank {other} to receive"),
         (Action::AwaitRoom { .. }, _) => {
             format!("waits here for rank {other} to make room in the queue")
         }
         (Action::Recv { .. }, _) => format!("waits here for rank {other} to send"),
-        (_, Some(join)) => {
+        (_, Some(coll)) => {
             format!(
                 "waits here for rank {other} to join the {} of {}",
                 words::operation(schedule, wait.awaits),
-                words::group(join.group())
+                words::group(coll.group())
             )
         }
         _ => "waits here for another of its thread blocks".to_owned(),

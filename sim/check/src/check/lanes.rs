@@ -8,29 +8,29 @@ use std::rc::Rc;
 use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
-use super::races::{Access, accesses, overlapping_pairs, too_many_pairs};
+use super::races::{MemoryAccess, accesses, overlapping_pairs, too_many_pairs};
+use crate::address_map::AddressMap;
 use crate::finding::Findings;
-use crate::ruler::Ruler;
+use crate::interpreter::{Buffering, Observer, interpret};
 use crate::scan::{has_lanes, on_each_rank, ops_of};
-use crate::walk::{Buffering, Observer, walk};
 use crate::words::{self, usage};
 use crate::{Finding, Kind};
 
-pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
-    let schedule = ruler.schedule;
+pub(super) fn check(map: &AddressMap<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
+    let schedule = map.schedule;
     if !has_lanes(schedule) {
         return Ok(());
     }
-    let mut order = Order {
+    let mut order = EventOrder {
         all: Vec::new(),
         by_rank: vec![Vec::new(); schedule.programs().len()],
     };
-    walk(schedule, Buffering::Unlimited, &mut order);
+    interpret(schedule, Buffering::Unlimited, &mut order);
     let races = on_each_rank(schedule, |rank, program| {
         // Most files order their accesses within the rank, which is far cheaper to see.
-        let local = first_race(ruler, rank, program, &order.by_rank[rank.index()]);
+        let local = first_race(map, rank, program, &order.by_rank[rank.index()]);
         local
-            .and_then(|_| first_race(ruler, rank, program, &order.all))
+            .and_then(|_| first_race(map, rank, program, &order.all))
             .into_iter()
             .collect()
     });
@@ -49,12 +49,12 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<()
 }
 
 /// Operations in an order in which they can happen. A request stands for its wait too.
-struct Order {
+struct EventOrder {
     all: Vec<OpRef>,
     by_rank: Vec<Vec<OpRef>>,
 }
 
-impl Observer for Order {
+impl Observer for EventOrder {
     fn perform(&mut self, at: OpRef, _: Action) {
         self.all.push(at);
         self.by_rank[at.rank.index()].push(at);
@@ -69,19 +69,20 @@ impl Observer for Order {
 type Clock = Rc<[u32]>;
 
 fn first_race(
-    ruler: &Ruler<'_>,
+    map: &AddressMap<'_>,
     rank: Rank,
     program: &Program,
     order: &[OpRef],
 ) -> Option<Result<[OpRef; 2], String>> {
-    let clocks = clocks(ruler.schedule, rank, order);
+    let clocks = clocks(map.schedule, rank, order);
     let mut list = Vec::new();
-    ops_of(rank, program).for_each(|(at, action)| accesses(ruler, at, action, &mut list));
+    ops_of(rank, program).for_each(|(at, action)| accesses(map, at, action, &mut list));
     // A receive reads its operand before the message comes, and writes once its wait has seen it come.
     let is_recv = |op: u32| matches!(program.ops()[op as usize].action, Action::Recv { .. });
-    let moment = |access: &Access| access.op + u32::from(access.writes && is_recv(access.op));
-    let precedes =
-        |a: &Access, b: &Access| clocks[moment(b) as usize][program.lane_of(a.op)] > moment(a);
+    let moment = |access: &MemoryAccess| access.op + u32::from(access.writes && is_recv(access.op));
+    let precedes = |a: &MemoryAccess, b: &MemoryAccess| {
+        clocks[moment(b) as usize][program.lane_of(a.op)] > moment(a)
+    };
     let mut first: Option<[u32; 2]> = None;
     let searched = overlapping_pairs(&mut list, |a, b| {
         if program.lane_of(a.op) != program.lane_of(b.op) && !precedes(a, b) && !precedes(b, a) {

@@ -10,14 +10,14 @@ use crate::{Finding, Kind, words};
 pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
     let matching = schedule.matching();
     let unmatched = on_each_rank(schedule, |rank, program| {
-        let lonely = ops_of(rank, program).filter_map(|(at, action)| match action {
+        let without_partner = ops_of(rank, program).filter_map(|(at, action)| match action {
             Action::Send { peer, .. } | Action::Recv { peer, .. } => {
                 (matching.partner(at).is_none() && !schedule.program(peer).is_cut_short())
                     .then_some((at, peer))
             }
             _ => None,
         });
-        once_per_place(schedule, lonely, |&(at, _)| at)
+        once_per_place(schedule, without_partner, |&(at, _)| at)
     });
     for (at, peer) in unmatched {
         let sort = if matches!(schedule.op(at).action, Action::Send { .. }) {
@@ -79,9 +79,9 @@ fn unawaited(schedule: &Schedule, rank: Rank, program: &Program) -> Vec<OpRef> {
 }
 
 fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
-    let (sender, receiver, context) = match schedule.op(at).action {
-        Action::Send { peer, context, .. } => (at.rank, peer, context),
-        Action::Recv { peer, context, .. } => (peer, at.rank, context),
+    let (sender, receiver, comm_id) = match schedule.op(at).action {
+        Action::Send { peer, comm_id, .. } => (at.rank, peer, comm_id),
+        Action::Recv { peer, comm_id, .. } => (peer, at.rank, comm_id),
         _ => unreachable!("only messages are matched"),
     };
     let ends = |rank: Rank, is_end: &dyn Fn(Action) -> bool| -> Vec<OpRef> {
@@ -92,11 +92,11 @@ fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
     };
     let sends = ends(
         sender,
-        &|action| matches!(action, Action::Send { peer, context: on, .. } if (peer, on) == (receiver, context)),
+        &|action| matches!(action, Action::Send { peer, comm_id: on, .. } if (peer, on) == (receiver, comm_id)),
     );
     let receives = ends(
         receiver,
-        &|action| matches!(action, Action::Recv { peer, context: on, .. } if (peer, on) == (sender, context)),
+        &|action| matches!(action, Action::Recv { peer, comm_id: on, .. } if (peer, on) == (sender, comm_id)),
     );
     let message = format!(
         "rank {sender} sends {} to rank {receiver}, which receives {}",
@@ -114,12 +114,12 @@ fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
         let text = format!("rank {}'s last {}", other.rank, name(other));
         finding = finding.label(schedule, other, text);
     }
-    if let Some(name) = schedule.context(context).channel() {
+    if let Some(name) = schedule.communicator(comm_id).channel() {
         finding = finding.note(format!("this is on channel {name}"));
-    } else if !schedule.context(context).is_world() {
+    } else if !schedule.communicator(comm_id).is_world() {
         finding = finding.note(format!(
             "this is on {}",
-            words::group(schedule.context(context))
+            words::group(schedule.communicator(comm_id))
         ));
     }
     finding.help("both ranks must agree on the peer, the group and the number of messages, empty ones included")

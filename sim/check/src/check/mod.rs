@@ -3,8 +3,8 @@
 pub(crate) mod aliasing;
 mod barrier;
 pub(crate) mod deadlock;
+mod instances;
 mod lanes;
-mod meetings;
 mod messages;
 pub(crate) mod order;
 pub(crate) mod races;
@@ -14,12 +14,12 @@ mod sizes;
 
 use std::collections::BTreeSet;
 
-use quadrille_schedule::{Collective, Link, MeetingId, Schedule};
+use quadrille_schedule::{Collective, InstanceId, Link, Schedule};
 
+use crate::address_map::AddressMap;
 use crate::finding::Findings;
-use crate::ruler::Ruler;
+use crate::interpreter::{Buffering, Observer, interpret};
 use crate::values::Values;
-use crate::walk::{Buffering, Observer, walk};
 use crate::{Kind, Report, words};
 
 /// Decides whether `schedule` and its sub-collectives are right in their case: for all interleavings
@@ -61,11 +61,11 @@ pub(crate) fn check_reusing(
     report
 }
 
-/// Whether every operation is valid, and the members of each meeting agree.
+/// Whether every operation is valid, and the members of each instance agree.
 fn check_arguments(schedule: &Schedule, findings: &mut Findings<'_>) -> bool {
     rejections::check(schedule, findings);
     if !findings.has_error() {
-        meetings::check(schedule, findings);
+        instances::check(schedule, findings);
     }
     !findings.has_error()
 }
@@ -75,18 +75,18 @@ fn check_own_operations(schedule: &Schedule, findings: &mut Findings<'_>) -> Res
     if !check_arguments(schedule, findings) {
         return Ok(());
     }
-    let ruler = Ruler::new(schedule)?;
+    let map = AddressMap::new(schedule)?;
     messages::check(schedule, findings);
-    sizes::check(&ruler, findings);
+    sizes::check(&map, findings);
     let data_can_flow = !findings.has_error();
-    races::check(&ruler, findings)?;
+    races::check(&map, findings)?;
     if !data_can_flow {
         progress(schedule, findings, ());
     } else if schedule.case().collective == Collective::Barrier {
-        progress(schedule, findings, barrier::Arrivals::new(schedule))
+        progress(schedule, findings, barrier::BarrierKnowledge::new(schedule))
             .inspect(|arrivals| arrivals.check(findings));
-    } else if let Some(values) = progress(schedule, findings, Values::new(&ruler)) {
-        lanes::check(&ruler, findings)?;
+    } else if let Some(values) = progress(schedule, findings, Values::new(&map)) {
+        lanes::check(&map, findings)?;
         values.check(findings)?;
     }
     Ok(())
@@ -95,9 +95,9 @@ fn check_own_operations(schedule: &Schedule, findings: &mut Findings<'_>) -> Res
 /// Only whether every message has another end, of the same length.
 pub(crate) fn check_messages(schedule: &Schedule, findings: &mut Findings<'_>) {
     messages::check(schedule, findings);
-    Ruler::new(schedule)
+    AddressMap::new(schedule)
         .iter()
-        .for_each(|ruler| sizes::check(ruler, findings));
+        .for_each(|map| sizes::check(map, findings));
 }
 
 /// Reports hangs, and returns `observer` if the run that it watched finished.
@@ -107,17 +107,17 @@ fn progress<O: Observer + Send>(
     mut observer: O,
 ) -> Option<O> {
     let spec = schedule.spec();
-    // How an imported file's queues fill depends on the size of the call, which is not judged here.
+    // How an imported file's queues fill depends on the size of the call, which is not checked here.
     let tolerant =
         spec.is_imported() || spec.allows.needs_buffering || findings.has(Kind::Unmatched);
     // The observer gets the buffered run, in which a lane can take many steps at a time.
     let (blocked, unbuffered) = rayon::join(
-        || walk(schedule, Buffering::Unlimited, &mut observer),
+        || interpret(schedule, Buffering::Unlimited, &mut observer),
         || {
             if tolerant {
                 Vec::new()
             } else {
-                walk(schedule, Buffering::Rendezvous, &mut ())
+                interpret(schedule, Buffering::Rendezvous, &mut ())
             }
         },
     );
@@ -141,37 +141,37 @@ pub(crate) fn check_callees(
             .iter()
             .map(|alternative| (&alternative.schedule, check(&alternative.schedule)));
         for (inner, mut found) in reports.filter(|(_, found)| *found != Report::default()) {
-            let meetings = schedule
-                .meetings()
+            let instances = schedule
+                .instances()
                 .iter()
                 .zip(0..)
-                .filter(|&(_, id)| *schedule.link(MeetingId(id)) == Link::Callee(index));
-            let meetings: Vec<_> = meetings.map(|(meeting, _)| meeting).collect();
-            let Some(meeting) = meetings.first() else {
+                .filter(|&(_, id)| *schedule.link(InstanceId(id)) == Link::Callee(index));
+            let instances: Vec<_> = instances.map(|(instance, _)| instance).collect();
+            let Some(instance) = instances.first() else {
                 continue;
             };
             let (case, name) = (inner.case(), &inner.spec().name);
-            let context = format!(
+            let called_here = format!(
                 "`{name}` is called here, as {} {}",
                 case.collective, case.placement
             );
             for finding in std::mem::take(&mut found.findings) {
-                let mut finding = finding.label(schedule, meeting.attendees[0].1, &context);
-                if !meeting.group.is_world() {
+                let mut finding = finding.label(schedule, instance.participants[0].1, &called_here);
+                if !instance.group.is_world() {
                     finding.message +=
-                        &format!(", counting ranks within {}", words::group(&meeting.group));
+                        &format!(", counting ranks within {}", words::group(&instance.group));
                     let among_all = finding
                         .ranks
                         .iter()
-                        .map(|rank| meeting.group.members().get(rank.0));
+                        .map(|rank| instance.group.members().get(rank.0));
                     let note = format!(
                         "all numbers here are places in that group; among all ranks, this is about {}",
                         crate::rank_list(among_all.collect::<Vec<_>>())
                     );
                     finding = finding.note(note);
                 }
-                let in_each_group = itertools::iproduct!(&meetings, &finding.ranks)
-                    .map(|(meeting, rank)| meeting.group.members().get(rank.0));
+                let in_each_group = itertools::iproduct!(&instances, &finding.ranks)
+                    .map(|(instance, rank)| instance.group.members().get(rank.0));
                 finding.ranks = in_each_group.collect::<BTreeSet<_>>().into_iter().collect();
                 found.findings.push(finding);
             }

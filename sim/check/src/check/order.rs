@@ -19,25 +19,25 @@ pub enum Runtime {
 /// The further faults that a schedule which passes [`check`](crate::check) has under `runtime`.
 pub fn check_order(schedule: &Schedule, runtime: Runtime) -> Report {
     const SHOWN: usize = 6;
-    let entangled = if runtime == Runtime::Nccl {
-        rounds::entangled_groups(schedule)
+    let cycle = if runtime == Runtime::Nccl {
+        rounds::groups_in_cycle(schedule)
     } else {
         Vec::new()
     };
-    if entangled.is_empty() {
+    if cycle.is_empty() {
         return Report::default();
     }
-    let ranks = entangled.iter().map(|at| at.rank).dedup().collect_vec();
+    let ranks = cycle.iter().map(|at| at.rank).dedup().collect_vec();
     let message = format!(
         "under NCCL's rules, {} issue their operations in orders that contradict each other",
         rank_list(ranks.clone())
     );
     let mut finding = Finding {
         ranks,
-        witness: Some(Witness::new(schedule, entangled.clone(), false)),
+        witness: Some(Witness::new(schedule, cycle.clone(), false)),
         ..Finding::new(Kind::Deadlock, message)
     };
-    let turns = entangled
+    let turns = cycle
         .chunk_by(|a, b| a.rank == b.rank)
         .flat_map(|of_rank| of_rank.iter().zip(1..));
     for (&at, turn) in turns
@@ -45,8 +45,8 @@ pub fn check_order(schedule: &Schedule, runtime: Runtime) -> Report {
         .take(SHOWN)
     {
         let on = schedule
-            .join(at)
-            .map(|join| format!(" of {}", words::group(join.group())))
+            .collective_op(at)
+            .map(|coll| format!(" of {}", words::group(coll.group())))
             .unwrap_or_default();
         let when = if turn == 1 { "first" } else { "later" };
         finding = finding.label(

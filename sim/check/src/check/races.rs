@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule, SliceId};
 
+use crate::address_map::AddressMap;
 use crate::finding::Findings;
-use crate::ruler::Ruler;
 use crate::scan::{on_each_rank, once_per_place, ops_of};
 use crate::words::{self, usage};
 use crate::{Finding, Kind};
@@ -15,22 +15,22 @@ use crate::{Finding, Kind};
 /// Overlapping pairs of accesses that one rank may have before the search is given up.
 const PAIRS_MAX: u64 = 1 << 31;
 
-/// One operation's use of a range of its rank's line.
+/// One operation's use of a range of its rank's address space.
 #[derive(Clone, Debug)]
-pub(super) struct Access {
+pub(super) struct MemoryAccess {
     pub span: Range<u64>,
     pub op: u32,
     pub writes: bool,
 }
 
-pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
-    let schedule = ruler.schedule;
-    for race in on_each_rank(schedule, |rank, program| races(ruler, rank, program)) {
+pub(super) fn check(map: &AddressMap<'_>, findings: &mut Findings<'_>) -> Result<(), String> {
+    let schedule = map.schedule;
+    for race in on_each_rank(schedule, |rank, program| races(map, rank, program)) {
         let [a, b] = race?;
         findings.add("race", &[a, b], [a.rank], || describe(schedule, a, b));
     }
     if !schedule.spec().allows.writes_input {
-        for at in on_each_rank(schedule, |rank, program| input_writes(ruler, rank, program)) {
+        for at in on_each_rank(schedule, |rank, program| input_writes(map, rank, program)) {
             findings.add("writes input", &[at], [at.rank], || {
                 Finding::new(Kind::WritesInput, format!("rank {} overwrites the caller's input", at.rank))
                     .label(schedule, at, format!("this {} writes to it", words::operation(schedule, at)))
@@ -42,8 +42,8 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) -> Result<()
     Ok(())
 }
 
-fn input_writes(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<OpRef> {
-    let schedule = ruler.schedule;
+fn input_writes(map: &AddressMap<'_>, rank: Rank, program: &Program) -> Vec<OpRef> {
+    let schedule = map.schedule;
     if schedule.case().input_is_writable(rank) {
         return Vec::new();
     }
@@ -51,7 +51,7 @@ fn input_writes(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<OpRef> 
         Action::Recv { into, .. } | Action::Copy { into, .. } | Action::Reduce { into, .. } => {
             schedule.slice(into).buffer() == quadrille_schedule::Buffer::INPUT
         }
-        action => matches!(action, Action::Join(_)),
+        action => matches!(action, Action::Collective(_)),
     };
     let writes =
         ops_of(rank, program).filter(|&(at, action)| suspect(action) && schedule.writes_input(at));
@@ -60,22 +60,27 @@ fn input_writes(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<OpRef> 
 
 /// Appends what an operation reads and writes.
 #[inline(always)]
-pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut Vec<Access>) {
+pub(super) fn accesses(
+    map: &AddressMap<'_>,
+    at: OpRef,
+    action: Action,
+    list: &mut Vec<MemoryAccess>,
+) {
     let mut add = |span: Range<u64>, writes| {
         if !span.is_empty() {
-            list.push(Access {
+            list.push(MemoryAccess {
                 span,
                 op: at.index,
                 writes,
             });
         }
     };
-    let span = |id: SliceId| ruler.span_of(at.rank, id);
+    let span = |id: SliceId| map.span_of(at.rank, id);
     match action {
         Action::Send { data, .. } => add(span(data), false),
         // In place, a copy from input to output is skipped, so it touches nothing.
         Action::Copy { from, into }
-            if span(from) == span(into) && !ruler.schedule.spec().is_imported() => {}
+            if span(from) == span(into) && !map.schedule.spec().is_imported() => {}
         Action::Recv {
             into, with: read, ..
         }
@@ -88,14 +93,14 @@ pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut 
             add(span(right), false);
             add(span(into), true);
         }
-        Action::Join(_) | Action::Expect(_) => {
-            let (reads, writes) = ruler.schedule.accesses(at);
+        Action::Collective(_) | Action::Expect(_) => {
+            let (reads, writes) = map.schedule.accesses(at);
             reads
                 .into_iter()
-                .for_each(|slice| add(ruler.span(at.rank, slice), false));
+                .for_each(|slice| add(map.span(at.rank, slice), false));
             writes
                 .into_iter()
-                .for_each(|slice| add(ruler.span(at.rank, slice), true));
+                .for_each(|slice| add(map.span(at.rank, slice), true));
         }
         _ => {}
     }
@@ -103,12 +108,12 @@ pub(super) fn accesses(ruler: &Ruler<'_>, at: OpRef, action: Action, list: &mut 
 
 /// Calls `visit` with each overlapping pair that includes a write. False if there are too many.
 pub(super) fn overlapping_pairs(
-    accesses: &mut [Access],
-    mut visit: impl FnMut(&Access, &Access),
+    accesses: &mut [MemoryAccess],
+    mut visit: impl FnMut(&MemoryAccess, &MemoryAccess),
 ) -> bool {
     if accesses.len() <= 8 {
         for (index, a) in accesses.iter().enumerate() {
-            let clashes = |b: &&Access| {
+            let clashes = |b: &&MemoryAccess| {
                 (a.writes || b.writes) && a.span.start < b.span.end && b.span.start < a.span.end
             };
             accesses[index + 1..]
@@ -119,7 +124,8 @@ pub(super) fn overlapping_pairs(
         return true;
     }
     accesses.sort_unstable_by_key(|access| (access.span.start, access.op));
-    let (mut reads, mut writes, mut pairs) = (Vec::<&Access>::new(), Vec::<&Access>::new(), 0);
+    let (mut reads, mut writes, mut pairs) =
+        (Vec::<&MemoryAccess>::new(), Vec::<&MemoryAccess>::new(), 0);
     for access in &*accesses {
         for open in [Some(&mut writes), access.writes.then_some(&mut reads)]
             .into_iter()
@@ -147,12 +153,12 @@ pub(super) fn too_many_pairs(rank: Rank) -> String {
 }
 
 /// Looks at one stretch of operations at a time, from one moment with no open request to the next.
-fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef; 2], String>> {
-    let schedule = ruler.schedule;
+fn races(map: &AddressMap<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef; 2], String>> {
+    let schedule = map.schedule;
     let (mut races, mut seen) = (Vec::new(), rustc_hash::FxHashSet::default());
-    let (mut stretch, mut ends, mut first, mut open) = (Vec::new(), Vec::new(), 0, 0);
+    let (mut pending, mut ends, mut first, mut open) = (Vec::new(), Vec::new(), 0, 0);
     for (at, action) in ops_of(rank, program) {
-        accesses(ruler, at, action, &mut stretch);
+        accesses(map, at, action, &mut pending);
         ends.push(if action.is_request() {
             u32::MAX
         } else {
@@ -170,10 +176,12 @@ fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef;
         if open > 0 && at.index as usize + 1 < program.ops().len() {
             continue;
         }
-        let searched = overlapping_pairs(&mut stretch, |a, b| {
+        let searched = overlapping_pairs(&mut pending, |a, b| {
             let [early, late] = [a.op.min(b.op), a.op.max(b.op)].map(|op| OpRef::new(rank, op));
             let clash = match a.op == b.op {
-                true if schedule.join(early).is_some() => !is_in_place_call(schedule, early),
+                true if schedule.collective_op(early).is_some() => {
+                    !is_in_place_call(schedule, early)
+                }
                 true => a.span != b.span,
                 false => late.index < ends[(early.index - first) as usize],
             };
@@ -186,7 +194,7 @@ fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef;
             break;
         }
         first = at.index + 1;
-        stretch.clear();
+        pending.clear();
         ends.clear();
     }
     races
@@ -194,8 +202,8 @@ fn races(ruler: &Ruler<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpRef;
 
 fn is_in_place_call(schedule: &Schedule, at: OpRef) -> bool {
     let callee = schedule
-        .meeting_at(at)
-        .and_then(|meeting| schedule.callee(meeting));
+        .instance_at(at)
+        .and_then(|instance| schedule.callee(instance));
     callee.is_none_or(|callee| callee.case().placement == quadrille_schedule::Placement::InPlace)
 }
 

@@ -1,6 +1,6 @@
 //! The rule that makes NCCL's groups safe: they must fit one global order of rounds.
 //!
-//! A group is the requests that a rank posts in a row. Groups joined by a message or a meeting are
+//! A group is the requests that a rank posts in a row. Groups joined by a message or a collective instance are
 //! one round. No rank may have two groups in one round, and rounds must not wait for each other.
 
 use petgraph::algo::kosaraju_scc;
@@ -11,12 +11,12 @@ use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 use crate::scan::{all_ops, ops_of};
 
 /// The groups of every rank.
-struct Groups {
+struct RequestGroups {
     /// Where each starts, in order.
     starts: Vec<OpRef>,
 }
 
-impl Groups {
+impl RequestGroups {
     fn new(schedule: &Schedule) -> Self {
         let mut starts = Vec::new();
         for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
@@ -36,18 +36,18 @@ impl Groups {
 }
 
 /// Groups that cannot be put in rounds, in order; none if the schedule keeps the rule.
-pub(crate) fn entangled_groups(schedule: &Schedule) -> Vec<OpRef> {
-    let groups = Groups::new(schedule);
+pub(crate) fn groups_in_cycle(schedule: &Schedule) -> Vec<OpRef> {
+    let groups = RequestGroups::new(schedule);
     let mut rounds = UnionFind::<usize>::new(groups.starts.len());
     for (at, action) in all_ops(schedule) {
         if let (Action::Send { .. }, Some(receive)) = (action, schedule.other_end(at)) {
             rounds.union(groups.of(at), groups.of(receive));
         }
     }
-    for meeting in schedule.meetings() {
-        let first = groups.of(meeting.attendees[0].1);
-        meeting
-            .attendees
+    for instance in schedule.instances() {
+        let first = groups.of(instance.participants[0].1);
+        instance
+            .participants
             .iter()
             .for_each(|&(_, at)| _ = rounds.union(first, groups.of(at)));
     }
@@ -82,10 +82,10 @@ pub(crate) fn first_malformed(schedule: &Schedule) -> Option<OpRef> {
         .find_map(|(program, rank)| {
             let mut open: Option<(u32, Option<_>)> = None;
             let mut fits = |at: OpRef, action| match (action, open) {
-                (Action::Send { context, peer, .. } | Action::Recv { context, peer, .. }, _) => {
-                    peer != rank && open.get_or_insert((at.index, Some(context))).1 == Some(context)
+                (Action::Send { comm_id, peer, .. } | Action::Recv { comm_id, peer, .. }, _) => {
+                    peer != rank && open.get_or_insert((at.index, Some(comm_id))).1 == Some(comm_id)
                 }
-                (Action::Join(_), None) => open.replace((at.index, None)).is_none(),
+                (Action::Collective(_), None) => open.replace((at.index, None)).is_none(),
                 (Action::Wait { first, count }, Some((start, _))) => {
                     open.take().is_some() && first == start && first + count == at.index
                 }

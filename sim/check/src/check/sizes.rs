@@ -1,18 +1,20 @@
 //! Slices that must be equally long.
 
-use quadrille_schedule::{Action, Extent, Lengths, Meeting, OpRef, Rank, Schedule, Slice, SliceId};
+use quadrille_schedule::{
+    Action, CollectiveInstance, Extent, Lengths, OpRef, Rank, Schedule, Slice, SliceId,
+};
 use rayon::prelude::*;
 
+use crate::address_map::AddressMap;
 use crate::finding::Findings;
-use crate::ruler::Ruler;
 use crate::scan::{on_each_rank, once_per_place, ops_of};
 use crate::{Finding, Kind, words};
 
 /// A slice and the operation that names it.
-type Use = (OpRef, Slice);
+type SliceUse = (OpRef, Slice);
 
-pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
-    let schedule = ruler.schedule;
+pub(super) fn check(map: &AddressMap<'_>, findings: &mut Findings<'_>) {
+    let schedule = map.schedule;
     let matching = schedule.matching();
     let all_alike = matches!(schedule.case().lengths, Lengths::Equal { .. });
     let compare = |(at_a, a): (OpRef, SliceId), (at_b, b): (OpRef, SliceId)| {
@@ -20,7 +22,7 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
             return None;
         }
         let (a, b) = (schedule.slice(a), schedule.slice(b));
-        (!ruler.same_length((at_a.rank, a), (at_b.rank, b))).then_some([(at_a, a), (at_b, b)])
+        (!map.same_length((at_a.rank, a), (at_b.rank, b))).then_some([(at_a, a), (at_b, b)])
     };
     let mut mismatches = on_each_rank(schedule, |rank, program| {
         // Fetched in a loop of their own, so that the cache misses overlap.
@@ -55,9 +57,9 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
     });
     mismatches.par_extend(
         schedule
-            .meetings()
+            .instances()
             .par_iter()
-            .filter_map(|meeting| call_mismatch(ruler, meeting)),
+            .filter_map(|instance| call_mismatch(map, instance)),
     );
     for [a, b] in mismatches {
         findings.add("size", &[a.0, b.0], [a.0.rank, b.0.rank], || {
@@ -66,20 +68,21 @@ pub(super) fn check(ruler: &Ruler<'_>, findings: &mut Findings<'_>) {
     }
 }
 
-fn call_mismatch(ruler: &Ruler<'_>, meeting: &Meeting) -> Option<[Use; 2]> {
-    let calls = ruler.schedule.calls(meeting)?;
-    let (collective, root, size) = (calls[0].collective, calls[0].root, meeting.group.size());
-    let at = |member: u32| meeting.attendees[member as usize].1;
+fn call_mismatch(map: &AddressMap<'_>, instance: &CollectiveInstance) -> Option<[SliceUse; 2]> {
+    let calls = map.schedule.calls(instance)?;
+    let (collective, root, size) = (calls[0].collective, calls[0].root, instance.group.size());
+    let at = |member: u32| instance.participants[member as usize].1;
     let (input, output) = (
         |m: u32| (at(m), calls[m as usize].input),
         |m: u32| (at(m), calls[m as usize].output),
     );
     let part =
-        |(at, whole): Use, index: u32| (at, whole.chunk(size, index).unwrap_or(Slice::EMPTY));
-    let differ =
-        |a: Use, b: Use| (!ruler.same_length((a.0.rank, a.1), (b.0.rank, b.1))).then_some([a, b]);
+        |(at, whole): SliceUse, index: u32| (at, whole.chunk(size, index).unwrap_or(Slice::EMPTY));
+    let differ = |a: SliceUse, b: SliceUse| {
+        (!map.same_length((a.0.rank, a.1), (b.0.rank, b.1))).then_some([a, b])
+    };
     // Equal shapes are cut alike, but with real counts two equally long slices need not be.
-    let differ_in_parts = |a: Use, b: Use| match ruler.schedule.case().lengths {
+    let differ_in_parts = |a: SliceUse, b: SliceUse| match map.schedule.case().lengths {
         Lengths::Exact(_) => (0..size).find_map(|index| differ(part(a, index), part(b, index))),
         _ => differ(a, b),
     };
@@ -88,7 +91,7 @@ fn call_mismatch(ruler: &Ruler<'_>, meeting: &Meeting) -> Option<[Use; 2]> {
             collective.input(member == root),
             collective.output(member == root),
         );
-        let when = |extent: Extent, mismatch: &dyn Fn() -> Option<[Use; 2]>| {
+        let when = |extent: Extent, mismatch: &dyn Fn() -> Option<[SliceUse; 2]>| {
             (extent != Extent::Absent).then(mismatch).flatten()
         };
         match (collective.input(true), collective.output(true)) {
@@ -109,7 +112,7 @@ fn call_mismatch(ruler: &Ruler<'_>, meeting: &Meeting) -> Option<[Use; 2]> {
     })
 }
 
-fn describe(schedule: &Schedule, (at_a, a): Use, (at_b, b): Use) -> Finding {
+fn describe(schedule: &Schedule, (at_a, a): SliceUse, (at_b, b): SliceUse) -> Finding {
     let (rank_a, rank_b) = (at_a.rank, at_b.rank);
     let (name_a, name_b) = (
         words::slice(schedule, rank_a, a),

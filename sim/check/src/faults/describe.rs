@@ -4,29 +4,29 @@ use itertools::Itertools;
 use quadrille_schedule::text::counted;
 use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 
-use super::run::Run;
-use super::{Failure, Fate, Fault, Policy};
+use super::run::FaultRun;
+use super::{FaultMode, InjectedFault, Policy, RankOutcome};
 use crate::{Finding, Kind, rank_list, words};
 
 /// Places where ranks hang that a finding points at, at most.
 const PLACES_MAX: usize = 3;
 
 /// The faults that do one kind of harm.
-pub(super) struct Tally {
-    pub harmful: Vec<Fault>,
+pub(super) struct FaultCounts {
+    pub harmful: Vec<InjectedFault>,
     pub tried: usize,
 }
 
-pub(super) fn hang(run: &Run<'_>, tally: &Tally) -> Finding {
+pub(super) fn hang(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
     let schedule = run.timeline.schedule;
     let mut finding = headline(
         run,
         Kind::HangOnFault,
-        Fate::Hang,
+        RankOutcome::Hang,
         ["waits", "wait"],
         "for ever",
     );
-    let requests = victims(run, Fate::Hang)
+    let requests = victims(run, RankOutcome::Hang)
         .filter_map(|rank| run.stops[rank.index()])
         .map(|stop| stop.at)
         .unique_by(|&request| schedule.op(request).span);
@@ -35,19 +35,25 @@ pub(super) fn hang(run: &Run<'_>, tally: &Tally) -> Finding {
         let text = format!("rank {} waits here for its {operation}", request.rank);
         finding = finding.label(schedule, wait_for(schedule, request), text);
     }
-    finding.note(tally.summary(schedule)).help(match run.policy {
+    finding.note(counts.summary(schedule)).help(match run.policy {
         Policy::Mark => "a mark cannot travel on a message that is lost; abort on every rank, as the policy `abort` does",
         _ => "a rank that returns early must tell the others; abort on every rank, as the policy `abort` does",
     })
 }
 
-pub(super) fn corruption(run: &Run<'_>, tally: &Tally) -> Finding {
+pub(super) fn corruption(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
     let schedule = run.timeline.schedule;
     let (verbs, rest) = match run.policy {
         Policy::Shrink => (["repeats", "repeat"], "the call on a spoilt input"),
         _ => (["returns", "return"], "success with bad data"),
     };
-    let mut finding = headline(run, Kind::SilentCorruption, Fate::Corrupt, verbs, rest);
+    let mut finding = headline(
+        run,
+        Kind::SilentCorruption,
+        RankOutcome::Corrupt,
+        verbs,
+        rest,
+    );
     if let Some(&cause) = run.causes.iter().min().map(|(_, cause)| cause) {
         let (rank, operation) = (cause.rank, words::operation(schedule, cause));
         let text = match run.policy {
@@ -65,26 +71,35 @@ pub(super) fn corruption(run: &Run<'_>, tally: &Tally) -> Finding {
             finding = finding.label(schedule, receive, text);
         }
     }
-    finding.note(tally.summary(schedule)).help(match run.policy {
+    finding.note(counts.summary(schedule)).help(match run.policy {
         Policy::Shrink => "a retry needs the original input: require `out_of_place` and leave the input alone, or keep a copy",
         _ => "await or cancel every request before returning an error",
     })
 }
 
-fn victims(run: &Run<'_>, fate: Fate) -> impl Iterator<Item = Rank> {
-    let ranks = run.fates.iter().positions(move |&found| found == fate);
+fn victims(run: &FaultRun<'_>, outcome: RankOutcome) -> impl Iterator<Item = Rank> {
+    let ranks = run
+        .outcomes
+        .iter()
+        .positions(move |&found| found == outcome);
     ranks.map(|rank| Rank(rank as u32))
 }
 
-fn headline(run: &Run<'_>, kind: Kind, fate: Fate, verbs: [&str; 2], rest: &str) -> Finding {
+fn headline(
+    run: &FaultRun<'_>,
+    kind: Kind,
+    outcome: RankOutcome,
+    verbs: [&str; 2],
+    rest: &str,
+) -> Finding {
     let (schedule, at) = (run.timeline.schedule, run.fault.at);
     let (rank, operation) = (at.rank, words::operation(schedule, at));
     let (event, label) = match (run.fault.mode, run.policy) {
-        (Failure::Crash, _) => (
+        (FaultMode::Crash, _) => (
             format!("rank {rank} crashes before its {operation}"),
             "crashes here",
         ),
-        (Failure::Error, policy) => (
+        (FaultMode::Error, policy) => (
             format!("rank {rank}'s {operation} fails"),
             match policy {
                 Policy::Mark if run.is_lost(at) => "loses this message, and goes on",
@@ -93,13 +108,13 @@ fn headline(run: &Run<'_>, kind: Kind, fate: Fate, verbs: [&str; 2], rest: &str)
             },
         ),
     };
-    let verb = verbs[usize::from(victims(run, fate).nth(1).is_some())];
+    let verb = verbs[usize::from(victims(run, outcome).nth(1).is_some())];
     let message = format!(
         "if {event}, {} {verb} {rest}",
-        rank_list(victims(run, fate))
+        rank_list(victims(run, outcome))
     );
     Finding {
-        ranks: victims(run, fate).merge([rank]).dedup().collect(),
+        ranks: victims(run, outcome).merge([rank]).dedup().collect(),
         ..Finding::new(kind, message)
     }
     .label(schedule, at, format!("rank {rank} {label}"))
@@ -112,11 +127,11 @@ fn wait_for(schedule: &Schedule, request: OpRef) -> OpRef {
     index.map_or(request, |index| OpRef::new(request.rank, index as u32))
 }
 
-impl Tally {
+impl FaultCounts {
     fn summary(&self, schedule: &Schedule) -> String {
         let faults = || self.harmful.iter();
         let crashes = faults()
-            .filter(|fault| fault.mode == Failure::Crash)
+            .filter(|fault| fault.mode == FaultMode::Crash)
             .count();
         let places = faults()
             .unique_by(|fault| schedule.op(fault.at).span)

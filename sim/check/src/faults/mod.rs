@@ -1,11 +1,11 @@
 //! Fails each rank at each step, and works out what becomes of the others.
 
 mod describe;
-mod garbage;
 mod model;
 mod overwrite;
 mod retry;
 mod run;
+mod taint;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -16,22 +16,26 @@ use rayon::prelude::*;
 use crate::Report;
 use crate::check::check_callees;
 use crate::scan::has_lanes;
-use describe::Tally;
-pub use model::{Failure, Fate, Fault, Policy};
+use describe::FaultCounts;
+pub use model::{FaultMode, InjectedFault, Policy, RankOutcome};
 pub(crate) use retry::check_survivors;
-use run::Run;
+use run::FaultRun;
 use timeline::Timeline;
 
 /// Events that may be replayed for one schedule, over all its faults.
 const EVENTS_MAX: u64 = 1 << 26;
 
-/// Each rank's fate, for a `schedule` that passes [`check`](crate::check).
+/// Each rank's outcome, for a `schedule` that passes [`check`](crate::check).
 ///
 /// Empty if a rank has several lanes (lower it first), or if the fault cannot strike that operation.
-pub fn fates(schedule: &Schedule, policy: Policy, fault: Fault) -> Vec<Fate> {
+pub fn rank_outcomes(
+    schedule: &Schedule,
+    policy: Policy,
+    fault: InjectedFault,
+) -> Vec<RankOutcome> {
     match Timeline::new(schedule) {
         Ok(timeline) if timeline.steps().any(|at| at == fault.at) => {
-            inject(&timeline, policy, fault).fates
+            inject(&timeline, policy, fault).outcomes
         }
         _ => Vec::new(),
     }
@@ -45,10 +49,10 @@ pub fn check_faults(schedule: &Schedule, policy: Policy) -> Report {
     check_within(schedule, policy, EVENTS_MAX)
 }
 
-fn inject<'a>(timeline: &'a Timeline<'a>, policy: Policy, fault: Fault) -> Run<'a> {
-    let mut run = Run::new(timeline, policy, fault);
+fn inject<'a>(timeline: &'a Timeline<'a>, policy: Policy, fault: InjectedFault) -> FaultRun<'a> {
+    let mut run = FaultRun::new(timeline, policy, fault);
     match policy {
-        Policy::Return => garbage::mark_corrupt(&mut run),
+        Policy::Return => taint::mark_corrupt(&mut run),
         // Garbage arises only on marked ranks, and whatever carries it carries the mark too.
         Policy::Mark => {}
         Policy::Abort => run.abort(),
@@ -97,26 +101,26 @@ fn try_each(schedule: &Schedule, policy: Policy, events_max: u64) -> Result<Repo
     let timeline = Timeline::new(schedule)?;
     let total = 2 * timeline.steps().count();
     let affordable = (events_max / timeline.cost()).max(1) as usize;
-    let faults: Vec<Fault> = [Failure::Error, Failure::Crash]
+    let faults: Vec<InjectedFault> = [FaultMode::Error, FaultMode::Crash]
         .into_iter()
-        .flat_map(|mode| timeline.steps().map(move |at| Fault { at, mode }))
+        .flat_map(|mode| timeline.steps().map(move |at| InjectedFault { at, mode }))
         .step_by(total.div_ceil(affordable).max(1))
         .collect();
-    let harm = |&fault: &Fault| {
-        let fates = inject(&timeline, policy, fault).fates;
-        [Fate::Hang, Fate::Corrupt].map(|fate| fates.contains(&fate))
+    let harm = |&fault: &InjectedFault| {
+        let outcomes = inject(&timeline, policy, fault).outcomes;
+        [RankOutcome::Hang, RankOutcome::Corrupt].map(|outcome| outcomes.contains(&outcome))
     };
     let harms: Vec<[bool; 2]> = faults.par_iter().with_min_len(16).map(harm).collect();
     let mut report = Report::default();
     for (index, describe) in [describe::hang, describe::corruption].iter().enumerate() {
         let harmful = faults.iter().zip(&harms).filter(|(_, harm)| harm[index]);
-        let tally = Tally {
+        let counts = FaultCounts {
             harmful: harmful.map(|(&fault, _)| fault).collect(),
             tried: faults.len(),
         };
-        if let Some(&first) = tally.harmful.first() {
+        if let Some(&first) = counts.harmful.first() {
             let run = inject(&timeline, policy, first);
-            report.findings.push(describe(&run, &tally));
+            report.findings.push(describe(&run, &counts));
         }
     }
     if faults.len() < total {

@@ -20,25 +20,25 @@ pub enum Policy {
 
 /// One rank's failure, just before a send, receive, call, wait, copy or reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Fault {
+pub struct InjectedFault {
     /// The operation that it strikes.
     pub at: OpRef,
     /// How it fails.
-    pub mode: Failure,
+    pub mode: FaultMode,
 }
 
 /// How a rank fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Failure {
+pub enum FaultMode {
     /// It does nothing more. Requests that need more of it fail.
     Crash,
     /// The operation returns an error.
     Error,
 }
 
-/// How a rank's call ends after a [`Fault`].
+/// How a rank's call ends after a [`InjectedFault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Fate {
+pub enum RankOutcome {
     /// With the right result, unless an abort overtakes it.
     Success,
     /// With an error.

@@ -3,43 +3,46 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use quadrille_schedule::{Action, Buffer, Callee, Join, Link, OpRef, Rank, Schedule, Slice};
+use quadrille_schedule::{
+    Action, Buffer, Callee, CollectiveOp, Link, OpRef, Rank, Schedule, Slice,
+};
 
-use crate::ruler::Ruler;
+use crate::address_map::AddressMap;
 use crate::scan::all_ops;
 
 pub(super) fn overwrites_input(schedule: &Schedule) -> Result<bool, String> {
-    Ok(overwrites(&Ruler::new(schedule)?).next().is_some())
+    Ok(overwrites(&AddressMap::new(schedule)?).next().is_some())
 }
 
 /// The operations that write where their rank's input is.
-pub(super) fn overwrites(ruler: &Ruler<'_>) -> impl Iterator<Item = OpRef> {
-    let schedule = ruler.schedule;
+pub(super) fn overwrites(map: &AddressMap<'_>) -> impl Iterator<Item = OpRef> {
+    let schedule = map.schedule;
     let inputs: Vec<_> = (0..schedule.case().ranks())
-        .map(|rank| ruler.whole(Rank(rank), Buffer::INPUT))
+        .map(|rank| map.whole(Rank(rank), Buffer::INPUT))
         .collect();
     let sparing = schedule.callees().iter().map(spares_input).collect_vec();
     all_ops(schedule).map(|(at, _)| at).filter(move |&at| {
         let input = &inputs[at.rank.index()];
-        let kept = ruler.span(at.rank, kept(schedule, &sparing, at));
+        let kept = map.span(at.rank, kept(schedule, &sparing, at));
         let hits = |written: Range<u64>| {
             let common = written.start.max(input.start)..written.end.min(input.end);
             !common.is_empty() && (common.start < kept.start || kept.end < common.end)
         };
         let is_idle = matches!(schedule.op(at).action, Action::Copy { from, into }
-            if ruler.span_of(at.rank, from) == ruler.span_of(at.rank, into));
+            if map.span_of(at.rank, from) == map.span_of(at.rank, into));
         let written = schedule.accesses(at).1;
-        !is_idle && (written.iter()).any(|&slice| hits(ruler.span(at.rank, slice)))
+        !is_idle && (written.iter()).any(|&slice| hits(map.span(at.rank, slice)))
     })
 }
 
 /// The memory that a call leaves as it is, even if it is part of its output.
 fn kept(schedule: &Schedule, sparing: &[bool], at: OpRef) -> Slice {
-    let (Action::Join(join), Some(Join::Call(call))) = (schedule.op(at).action, schedule.join(at))
+    let (Action::Collective(coll), Some(CollectiveOp::Call(call))) =
+        (schedule.op(at).action, schedule.collective_op(at))
     else {
         return Slice::EMPTY;
     };
-    match *schedule.link(schedule.meeting_of(at.rank, join).0) {
+    match *schedule.link(schedule.instance_of(at.rank, coll).0) {
         Link::Callee(callee) if sparing[callee as usize] => call.input,
         _ => Slice::EMPTY,
     }

@@ -1,28 +1,28 @@
 //! How far each rank gets after one fault.
 
-use quadrille_schedule::{Action, Collective, Extent, Join, MeetingId, OpRef, Rank};
+use quadrille_schedule::{Action, Collective, CollectiveOp, Extent, InstanceId, OpRef, Rank};
 use rustc_hash::FxHashMap;
 
 use super::retry::is_root;
-use super::timeline::{Event, Timeline};
-use super::{Failure, Fate, Fault, Policy};
+use super::timeline::{Timeline, TimelineEvent};
+use super::{FaultMode, InjectedFault, Policy, RankOutcome};
 
-pub(super) struct Run<'a> {
+pub(super) struct FaultRun<'a> {
     pub timeline: &'a Timeline<'a>,
     pub policy: Policy,
-    pub fault: Fault,
-    pub fates: Vec<Fate>,
-    pub stops: Vec<Option<Stop>>,
+    pub fault: InjectedFault,
+    pub outcomes: Vec<RankOutcome>,
+    pub stops: Vec<Option<RankStop>>,
     /// For a corrupt rank, the request that was abandoned or the operation that overwrote an input.
     pub causes: FxHashMap<Rank, OpRef>,
     /// Each rank's operations carry a mark from this index on.
     marked_from: Vec<u32>,
-    attendance: FxHashMap<MeetingId, Attendance>,
+    collectives: FxHashMap<InstanceId, CollectiveState>,
 }
 
 /// Where a rank stays.
 #[derive(Clone, Copy)]
-pub(super) struct Stop {
+pub(super) struct RankStop {
     /// The operation that fails, or the request that never ends.
     pub at: OpRef,
     /// The rank has begun the operations before this index.
@@ -33,31 +33,31 @@ pub(super) struct Stop {
 
 /// What comes of waiting for a request.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Ending {
+enum RequestResult {
     Clean,
     Marked,
     Never,
     Failed,
 }
 
-struct Attendance {
-    /// The worst that any member's part does to the meeting.
-    ending: Ending,
+struct CollectiveState {
+    /// The worst that any member's part does to the instance.
+    result: RequestResult,
     marked_members: Vec<u32>,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(timeline: &'a Timeline<'a>, policy: Policy, fault: Fault) -> Self {
+impl<'a> FaultRun<'a> {
+    pub fn new(timeline: &'a Timeline<'a>, policy: Policy, fault: InjectedFault) -> Self {
         let ranks = timeline.schedule.programs().len();
         let mut run = Self {
             timeline,
             policy,
             fault,
-            fates: vec![Fate::Success; ranks],
+            outcomes: vec![RankOutcome::Success; ranks],
             stops: vec![None; ranks],
             causes: FxHashMap::default(),
             marked_from: vec![u32::MAX; ranks],
-            attendance: FxHashMap::default(),
+            collectives: FxHashMap::default(),
         };
         run.replay();
         run
@@ -65,97 +65,106 @@ impl<'a> Run<'a> {
 
     fn replay(&mut self) {
         let at = self.fault.at;
-        let first = Stop {
+        let first = RankStop {
             at,
             begun: at.index,
             place: self.timeline.beginning(at),
         };
         match self.fault.mode {
-            Failure::Crash => self.stop(first, Fate::Dead),
-            Failure::Error => self.see_error(first),
+            FaultMode::Crash => self.stop(first, RankOutcome::Dead),
+            FaultMode::Error => self.see_error(first),
         }
         let later = &self.timeline.events[first.place as usize..];
         for (&event, place) in later.iter().zip(first.place..) {
-            if let Event::End { request: at, begun } = event
+            if let TimelineEvent::End { request: at, begun } = event
                 && self.stops[at.rank.index()].is_none()
             {
-                let here = Stop { at, begun, place };
-                match self.ending(at) {
-                    Ending::Clean => {}
-                    Ending::Marked | Ending::Failed => self.see_error(here),
-                    Ending::Never => self.stop(here, Fate::Hang),
+                let here = RankStop { at, begun, place };
+                match self.result(at) {
+                    RequestResult::Clean => {}
+                    RequestResult::Marked | RequestResult::Failed => self.see_error(here),
+                    RequestResult::Never => self.stop(here, RankOutcome::Hang),
                 }
             }
         }
     }
 
-    fn stop(&mut self, stop: Stop, fate: Fate) {
+    fn stop(&mut self, stop: RankStop, outcome: RankOutcome) {
         self.stops[stop.at.rank.index()] = Some(stop);
-        self.fates[stop.at.rank.index()] = fate;
+        self.outcomes[stop.at.rank.index()] = outcome;
     }
 
-    fn see_error(&mut self, here: Stop) {
+    fn see_error(&mut self, here: RankStop) {
         if self.policy != Policy::Mark {
-            return self.stop(here, Fate::Error);
+            return self.stop(here, RankOutcome::Error);
         }
         let rank = here.at.rank.index();
         self.marked_from[rank] = self.marked_from[rank].min(here.begun);
-        self.fates[rank] = Fate::Error;
+        self.outcomes[rank] = RankOutcome::Error;
     }
 
-    fn ending(&mut self, request: OpRef) -> Ending {
+    fn result(&mut self, request: OpRef) -> RequestResult {
         let schedule = self.timeline.schedule;
         let theirs = || {
             schedule
                 .other_end(request)
-                .map_or(Ending::Never, |at| self.offer(at))
+                .map_or(RequestResult::Never, |at| self.effect(at))
         };
         match schedule.op(request).action {
             Action::Send { .. }
                 if schedule.spec().allows.needs_buffering || self.is_lost(request) =>
             {
-                Ending::Clean
+                RequestResult::Clean
             }
             Action::Send { .. } => match theirs() {
-                Ending::Marked => Ending::Clean,
-                ending => ending,
+                RequestResult::Marked => RequestResult::Clean,
+                result => result,
             },
-            Action::Join(join) => {
-                let (meeting, member) = schedule.meeting_of(request.rank, join);
-                self.meeting_ending(request, meeting, member)
+            Action::Collective(coll) => {
+                let (instance, member) = schedule.instance_of(request.rank, coll);
+                self.collective_result(request, instance, member)
             }
             _ => theirs(),
         }
     }
 
     /// What an operation does to the requests that need it.
-    fn offer(&self, at: OpRef) -> Ending {
+    fn effect(&self, at: OpRef) -> RequestResult {
         let rank = at.rank.index();
         match self.is_begun(at) {
-            false if self.fates[rank] == Fate::Dead => Ending::Failed,
-            false => Ending::Never,
-            true if self.is_lost(at) => Ending::Never,
-            true if at.index >= self.marked_from[rank] => Ending::Marked,
-            true => Ending::Clean,
+            false if self.outcomes[rank] == RankOutcome::Dead => RequestResult::Failed,
+            false => RequestResult::Never,
+            true if self.is_lost(at) => RequestResult::Never,
+            true if at.index >= self.marked_from[rank] => RequestResult::Marked,
+            true => RequestResult::Clean,
         }
     }
 
-    fn meeting_ending(&mut self, request: OpRef, meeting: MeetingId, member: u32) -> Ending {
+    fn collective_result(
+        &mut self,
+        request: OpRef,
+        instance: InstanceId,
+        member: u32,
+    ) -> RequestResult {
         let schedule = self.timeline.schedule;
-        if !self.attendance.contains_key(&meeting) {
-            let attendees = &schedule.meetings()[meeting.index()].attendees;
-            let offers = attendees.iter().map(|&(seat, at)| (seat, self.offer(at)));
-            let marked = offers.clone().filter(|&(_, offer)| offer == Ending::Marked);
-            let attendance = Attendance {
-                ending: offers.fold(Ending::Clean, |worst, (_, offer)| worst.max(offer)),
-                marked_members: marked.map(|(seat, _)| seat).collect(),
+        if !self.collectives.contains_key(&instance) {
+            let participants = &schedule.instances()[instance.index()].participants;
+            let effects = participants
+                .iter()
+                .map(|&(member, at)| (member, self.effect(at)));
+            let marked = effects
+                .clone()
+                .filter(|&(_, effect)| effect == RequestResult::Marked);
+            let state = CollectiveState {
+                result: effects.fold(RequestResult::Clean, |worst, (_, effect)| worst.max(effect)),
+                marked_members: marked.map(|(member, _)| member).collect(),
             };
-            self.attendance.insert(meeting, attendance);
+            self.collectives.insert(instance, state);
         }
-        let attendance = &self.attendance[&meeting];
-        match schedule.join(request) {
-            Some(Join::Call(call))
-                if attendance.ending == Ending::Marked
+        let state = &self.collectives[&instance];
+        match schedule.collective_op(request) {
+            Some(CollectiveOp::Call(call))
+                if state.result == RequestResult::Marked
                     && call.collective != Collective::Barrier =>
             {
                 let (size, root) = (call.group.size(), Rank(call.root));
@@ -165,12 +174,12 @@ impl<'a> Run<'a> {
                     Extent::One => sources(0),
                     Extent::All => sources(0).start..sources(size - 1).end,
                 };
-                match (attendance.marked_members.iter()).any(|seat| heard.contains(seat)) {
-                    true => Ending::Marked,
-                    false => Ending::Clean,
+                match (state.marked_members.iter()).any(|member| heard.contains(member)) {
+                    true => RequestResult::Marked,
+                    false => RequestResult::Clean,
                 }
             }
-            _ => attendance.ending,
+            _ => state.result,
         }
     }
 
@@ -181,22 +190,25 @@ impl<'a> Run<'a> {
     /// Whether it is the send that fails, on a rank that goes on.
     pub fn is_lost(&self, at: OpRef) -> bool {
         at == self.fault.at
-            && (self.policy, self.fault.mode) == (Policy::Mark, Failure::Error)
+            && (self.policy, self.fault.mode) == (Policy::Mark, FaultMode::Error)
             && matches!(self.timeline.schedule.op(at).action, Action::Send { .. })
     }
 
     /// Whether its rank returns an error between posting it and seeing it end.
     pub fn is_abandoned(&self, request: OpRef) -> bool {
         let rank = request.rank.index();
-        self.fates[rank] == Fate::Error
+        self.outcomes[rank] == RankOutcome::Error
             && self.stops[rank].is_some_and(|stop| {
                 request.index < stop.begun && self.timeline.end(request) >= stop.place
             })
     }
 
     pub fn abort(&mut self) {
-        let hanging = self.fates.iter_mut().filter(|fate| **fate == Fate::Hang);
-        hanging.for_each(|fate| *fate = Fate::Error);
+        let hanging = self
+            .outcomes
+            .iter_mut()
+            .filter(|outcome| **outcome == RankOutcome::Hang);
+        hanging.for_each(|outcome| *outcome = RankOutcome::Error);
     }
 
     pub fn retry(&mut self) {
@@ -210,12 +222,12 @@ impl<'a> Run<'a> {
         };
         let overwrite = self.timeline.overwrites().iter().copied().find(may_happen);
         self.causes.extend(overwrite.map(|at| (at.rank, at)));
-        let own = self.fates[failed.index()];
-        self.fates.fill(match overwrite {
-            _ if is_root(schedule.case(), failed) => Fate::Error,
-            Some(_) => Fate::Corrupt,
-            None => Fate::Success,
+        let own = self.outcomes[failed.index()];
+        self.outcomes.fill(match overwrite {
+            _ if is_root(schedule.case(), failed) => RankOutcome::Error,
+            Some(_) => RankOutcome::Corrupt,
+            None => RankOutcome::Success,
         });
-        self.fates[failed.index()] = own;
+        self.outcomes[failed.index()] = own;
     }
 }

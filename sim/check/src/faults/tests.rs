@@ -3,7 +3,7 @@ use quadrille_schedule::{
     Placement, Rank, RankBuilder, Selected, Side, Spec, Stop, build, instantiate,
 };
 
-use super::Fate::{Corrupt, Dead, Error, Hang, Success};
+use super::RankOutcome::{Corrupt, Dead, Error, Hang, Success};
 use super::*;
 use crate::{Kind, Sweep, Verdict, check, sweep};
 
@@ -150,10 +150,10 @@ fn sample(name: &str, ranks: u64) -> Schedule {
     placed(name, ranks, Placement::OutOfPlace)
 }
 
-fn fault(mode: Failure, rank: u32, index: u32) -> Fault {
+fn fault(mode: FaultMode, rank: u32, index: u32) -> InjectedFault {
     let rank = Rank(rank);
     let at = OpRef { rank, index };
-    Fault { at, mode }
+    InjectedFault { at, mode }
 }
 
 fn kinds(report: &Report) -> Vec<Kind> {
@@ -161,8 +161,8 @@ fn kinds(report: &Report) -> Vec<Kind> {
 }
 
 #[test]
-fn each_policy_gives_its_own_fates() {
-    let (crash, error) = (Failure::Crash, Failure::Error);
+fn each_policy_gives_its_own_outcomes() {
+    let (crash, error) = (FaultMode::Crash, FaultMode::Error);
     #[rustfmt::skip]
     let cases = [
         ("chain", Policy::Return, fault(error, 1, 0), [Hang, Error, Hang, Hang]),
@@ -191,26 +191,29 @@ fn each_policy_gives_its_own_fates() {
         ("nested", Policy::Mark, fault(error, 0, 1), [Error, Success, Success, Success]),
     ];
     for (name, policy, fault, expected) in cases {
-        let found = fates(&sample(name, 4), policy, fault);
+        let found = rank_outcomes(&sample(name, 4), policy, fault);
         assert_eq!(found, expected, "{name} under {policy}: {fault:?}");
     }
 }
 
 #[test]
 fn a_fault_strikes_only_a_step() {
-    for fault in [(1, 99), (9, 0)].map(|(rank, at)| fault(Failure::Crash, rank, at)) {
-        assert_eq!(fates(&sample("chain", 3), Policy::Return, fault), []);
+    for fault in [(1, 99), (9, 0)].map(|(rank, at)| fault(FaultMode::Crash, rank, at)) {
+        assert_eq!(
+            rank_outcomes(&sample("chain", 3), Policy::Return, fault),
+            []
+        );
     }
 }
 
 #[test]
-fn a_retry_is_spoilt_once_a_survivor_may_have_overwritten_its_input() {
+fn a_retry_is_corrupt_once_a_survivor_may_have_overwritten_its_input() {
     let in_place = placed("sum", 3, Placement::InPlace);
     let retry = |rank, index| {
-        fates(
+        rank_outcomes(
             &in_place,
             Policy::Shrink,
-            fault(Failure::Crash, rank, index),
+            fault(FaultMode::Crash, rank, index),
         )
     };
     assert_eq!(retry(1, 0), [Success, Dead, Success]);

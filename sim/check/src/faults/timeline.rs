@@ -2,30 +2,30 @@
 
 use std::sync::OnceLock;
 
-use quadrille_schedule::{Action, MeetingId, OpRef, Schedule};
+use quadrille_schedule::{Action, InstanceId, OpRef, Schedule};
 
 use super::overwrite;
-use crate::ruler::Ruler;
+use crate::address_map::AddressMap;
+use crate::interpreter::{Buffering, Observer, interpret};
 use crate::scan::{all_ops, has_lanes};
-use crate::walk::{Buffering, Observer, walk};
 
 /// A longer timeline would take gigabytes, and leave time for only a few faults.
 const OPS_MAX: usize = 1 << 24;
 
 #[derive(Clone, Copy)]
-pub(super) enum Event {
+pub(super) enum TimelineEvent {
     /// An operation is performed or posted.
     Begin(OpRef),
     /// The wait for a request ends, on a rank that has begun its operations before index `begun`.
     End { request: OpRef, begun: u32 },
     /// The last member joins.
-    Meet(MeetingId),
+    AllArrived(InstanceId),
 }
 
 pub(super) struct Timeline<'a> {
     pub schedule: &'a Schedule,
-    pub ruler: Ruler<'a>,
-    pub events: Vec<Event>,
+    pub map: AddressMap<'a>,
+    pub events: Vec<TimelineEvent>,
     /// For each operation, the places in `events` of its beginning and its end.
     places: Vec<Vec<[u32; 2]>>,
     overwrites: OnceLock<Vec<OpRef>>,
@@ -39,7 +39,7 @@ impl<'a> Timeline<'a> {
             ));
         }
         let programs = schedule.programs();
-        let mut recorder = Recorder {
+        let mut recorder = TimelineRecorder {
             events: Vec::new(),
             places: (programs.iter())
                 .map(|program| vec![[0; 2]; program.ops().len()])
@@ -50,12 +50,12 @@ impl<'a> Timeline<'a> {
             true => Buffering::Unlimited,
             false => Buffering::Rendezvous,
         };
-        if has_lanes(schedule) || !walk(schedule, buffering, &mut recorder).is_empty() {
+        if has_lanes(schedule) || !interpret(schedule, buffering, &mut recorder).is_empty() {
             return Err("the schedule does not finish on one lane a rank".to_owned());
         }
         Ok(Self {
             schedule,
-            ruler: Ruler::new(schedule)?,
+            map: AddressMap::new(schedule)?,
             events: recorder.events,
             places: recorder.places,
             overwrites: OnceLock::new(),
@@ -72,8 +72,8 @@ impl<'a> Timeline<'a> {
 
     /// About how many events one fault takes to replay. In a call, each member may hear from each.
     pub fn cost(&self) -> u64 {
-        let meetings = self.schedule.meetings().iter();
-        let pairs = meetings.map(|meeting| u64::from(meeting.group.size()).pow(2));
+        let instances = self.schedule.instances().iter();
+        let pairs = instances.map(|instance| u64::from(instance.group.size()).pow(2));
         (self.events.len() + self.places.len()) as u64 + pairs.sum::<u64>()
     }
 
@@ -90,31 +90,31 @@ impl<'a> Timeline<'a> {
 
     /// The operations that write where their rank's input is.
     pub fn overwrites(&self) -> &[OpRef] {
-        (self.overwrites).get_or_init(|| overwrite::overwrites(&self.ruler).collect())
+        (self.overwrites).get_or_init(|| overwrite::overwrites(&self.map).collect())
     }
 }
 
-struct Recorder {
-    events: Vec<Event>,
+struct TimelineRecorder {
+    events: Vec<TimelineEvent>,
     places: Vec<Vec<[u32; 2]>>,
     begun: Vec<u32>,
 }
 
-impl Observer for Recorder {
+impl Observer for TimelineRecorder {
     fn perform(&mut self, at: OpRef, _: Action) {
         self.begun[at.rank.index()] = at.index + 1;
         self.places[at.rank.index()][at.index as usize][0] = self.events.len() as u32;
-        self.events.push(Event::Begin(at));
+        self.events.push(TimelineEvent::Begin(at));
     }
 
     fn complete(&mut self, request: OpRef, _: Action) {
         let (rank, index) = (request.rank.index(), request.index as usize);
         self.places[rank][index][1] = self.events.len() as u32;
         let begun = self.begun[rank];
-        self.events.push(Event::End { request, begun });
+        self.events.push(TimelineEvent::End { request, begun });
     }
 
-    fn meet(&mut self, meeting: MeetingId) {
-        self.events.push(Event::Meet(meeting));
+    fn all_arrived(&mut self, instance: InstanceId) {
+        self.events.push(TimelineEvent::AllArrived(instance));
     }
 }

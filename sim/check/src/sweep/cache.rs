@@ -68,7 +68,7 @@ impl<'a> Cache<'a> {
         }
         let report = check_reusing(schedule, &|callee| self.check(callee));
         if schedule.case().ranks() <= CACHED_RANKS_MAX
-            && schedule.meetings().is_empty()
+            && schedule.instances().is_empty()
             && !schedule.reads().layout
         {
             lock(&self.reports).insert(key, (schedule.clone(), report.clone()));

@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::layouts::{self, EXHAUSTIVE_RANKS, Layouts};
-use super::{Sweep, Trial};
+use super::{Sweep, SweepTrial};
 
 /// Primes, powers of two and three with their neighbours, and counts with several divisors.
 const AWKWARD_RANKS: [u32; 15] = [9, 10, 11, 12, 13, 15, 16, 17, 24, 27, 31, 32, 33, 63, 64];
@@ -17,15 +17,15 @@ const AWKWARD_RANKS: [u32; 15] = [9, 10, 11, 12, 13, 15, 16, 17, 24, 27, 31, 32,
 const VARIED_RANKS: u32 = 64;
 
 /// The cases of one number of ranks.
-pub(super) struct Stage<'a> {
+pub(super) struct SweepStage<'a> {
     pub ranks: u32,
     /// A case that the algorithm names.
     pub named: Option<&'a Case>,
 }
 
-pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
+pub(super) fn stages(sweep: &Sweep) -> Vec<SweepStage<'_>> {
     if let Some(layout) = &sweep.layout {
-        return vec![Stage {
+        return vec![SweepStage {
             ranks: layout.ranks(),
             named: None,
         }];
@@ -33,12 +33,12 @@ pub(super) fn stages(sweep: &Sweep) -> Vec<Stage<'_>> {
     let usual = usual_ranks()
         .chain(sweep.machines.iter().map(Layout::ranks))
         .unique()
-        .map(|ranks| Stage { ranks, named: None });
-    let named = sweep.further.iter().map(|case| Stage {
+        .map(|ranks| SweepStage { ranks, named: None });
+    let named = sweep.further.iter().map(|case| SweepStage {
         ranks: case.ranks(),
         named: Some(case),
     });
-    let has_root = |stage: &Stage<'_>| sweep.root.is_none_or(|root| root.0 < stage.ranks);
+    let has_root = |stage: &SweepStage<'_>| sweep.root.is_none_or(|root| root.0 < stage.ranks);
     usual
         .chain(named)
         .filter(has_root)
@@ -50,7 +50,7 @@ fn usual_ranks() -> impl Iterator<Item = u32> {
     (1..=EXHAUSTIVE_RANKS).chain(AWKWARD_RANKS)
 }
 
-impl Stage<'_> {
+impl SweepStage<'_> {
     /// The simplest of its layouts.
     pub fn first_layout(&self, sweep: &Sweep) -> Result<Layout, BuildError> {
         let layout = match self.given(sweep) {
@@ -94,7 +94,7 @@ impl Stage<'_> {
         &'a self,
         sweep: &'a Sweep,
         layout: &'a Layout,
-    ) -> impl Iterator<Item = Trial> + 'a {
+    ) -> impl Iterator<Item = SweepTrial> + 'a {
         let taken = if self.ranks > VARIED_RANKS {
             1
         } else {
@@ -129,7 +129,7 @@ impl Stage<'_> {
                 };
                 case.lengths = counts.cloned().map_or(case.lengths, Lengths::Exact);
                 let choice = choice.clone();
-                Trial { choice, case }
+                SweepTrial { choice, case }
             })
         };
         (collectives.cartesian_product(choices)).flat_map(at_each_root)

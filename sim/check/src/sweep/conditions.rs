@@ -2,15 +2,19 @@
 
 use quadrille_schedule::{Case, Placement};
 
-pub(super) struct Condition {
+pub(super) struct SuggestedCondition {
     /// Its name in the language.
     pub name: &'static str,
     pub reads_layout: bool,
     pub holds: fn(&Case) -> bool,
 }
 
-const fn condition(name: &'static str, reads_layout: bool, holds: fn(&Case) -> bool) -> Condition {
-    Condition {
+const fn condition(
+    name: &'static str,
+    reads_layout: bool,
+    holds: fn(&Case) -> bool,
+) -> SuggestedCondition {
+    SuggestedCondition {
         name,
         reads_layout,
         holds,
@@ -18,7 +22,7 @@ const fn condition(name: &'static str, reads_layout: bool, holds: fn(&Case) -> b
 }
 
 #[rustfmt::skip]
-pub(super) static CONDITIONS: [Condition; 6] = [
+pub(super) static CONDITIONS: [SuggestedCondition; 6] = [
     condition("out_of_place", false, |case| case.placement == Placement::OutOfPlace),
     condition("in_place", false, |case| case.placement == Placement::InPlace),
     condition("consecutive", true, |case| case.layout.nodes().is_consecutive()),

@@ -18,12 +18,12 @@ use crate::check::{aliasing, check_reusing};
 use crate::faults::check_survivors;
 use crate::{Policy, Report, Verdict};
 use cache::Cache;
-use cases::Stage;
-use conditions::{CONDITIONS, Condition};
+use cases::SweepStage;
+use conditions::{CONDITIONS, SuggestedCondition};
 pub use coverage::Coverage;
 use layouts::EXHAUSTIVE_RANKS;
 pub use levels::holds_nodes;
-pub use spec::{Sweep, Trial};
+pub use spec::{Sweep, SweepTrial};
 
 /// Only so many cases are held at once, however many there are.
 const BATCH_CASES: usize = 4096;
@@ -31,11 +31,11 @@ const BATCH_CASES: usize = 4096;
 /// What a sweep found.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct SweepOutcome {
     /// The errors of the smallest failing case, after each warning from its smallest case.
     pub report: Report,
     /// For each finding, the case that shows it.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<SweepTrial>,
     /// What was checked.
     pub coverage: Coverage,
 }
@@ -45,7 +45,7 @@ pub fn sweep(
     catalog: &dyn Catalog,
     sweep: &Sweep,
     progress: &dyn Fn(u32),
-) -> Result<Outcome, BuildError> {
+) -> Result<SweepOutcome, BuildError> {
     sweep.check_limits()?;
     Sweeper::new(catalog, sweep, None).run(u32::MAX, progress)
 }
@@ -71,12 +71,12 @@ pub fn missing_precondition(
         .find_map(|condition| {
             let sweeper = Sweeper::new(catalog, sweep, Some(condition));
             let outcome = sweeper.run(EXHAUSTIVE_RANKS, &|_| {}).ok()?;
-            let is_telling = outcome
+            let is_conclusive = outcome
                 .coverage
                 .rank_counts
                 .last()
                 .is_some_and(|&ranks| ranks > 2 && ranks >= failing.ranks());
-            (outcome.report.verdict() == Verdict::Ok && is_telling)
+            (outcome.report.verdict() == Verdict::Ok && is_conclusive)
                 .then_some((condition.name, outcome.coverage.cases))
         })
 }
@@ -85,25 +85,25 @@ struct Sweeper<'a> {
     catalog: Cache<'a>,
     sweep: &'a Sweep,
     /// A precondition to try, besides the algorithm's own.
-    condition: Option<&'a Condition>,
+    condition: Option<&'a SuggestedCondition>,
 }
 
 /// What came of one choice, layout and root, in each placement and for all counts.
 #[derive(Default)]
 struct Tried {
-    reports: Vec<(Trial, Report)>,
+    reports: Vec<(SweepTrial, Report)>,
     coverage: Coverage,
     /// Whether some case had data, or was asked for without any.
-    is_telling: bool,
+    is_conclusive: bool,
     /// Why a case was excluded.
     refusal: Option<String>,
 }
 
 /// What a sweep has seen so far.
 #[derive(Default)]
-struct Tally {
-    outcome: Outcome,
-    /// Whether any case was telling.
+struct SweepState {
+    outcome: SweepOutcome,
+    /// Whether any case was conclusive.
     any_met: bool,
     /// Why the first case was excluded.
     refusal: Option<String>,
@@ -112,7 +112,11 @@ struct Tally {
 }
 
 impl<'a> Sweeper<'a> {
-    fn new(catalog: &'a dyn Catalog, sweep: &'a Sweep, condition: Option<&'a Condition>) -> Self {
+    fn new(
+        catalog: &'a dyn Catalog,
+        sweep: &'a Sweep,
+        condition: Option<&'a SuggestedCondition>,
+    ) -> Self {
         Self {
             catalog: Cache::new(catalog),
             sweep,
@@ -120,28 +124,28 @@ impl<'a> Sweeper<'a> {
         }
     }
 
-    fn run(&self, ranks_max: u32, progress: &dyn Fn(u32)) -> Result<Outcome, BuildError> {
-        let (mut tally, stages) = (Tally::default(), cases::stages(self.sweep));
+    fn run(&self, ranks_max: u32, progress: &dyn Fn(u32)) -> Result<SweepOutcome, BuildError> {
+        let (mut state, stages) = (SweepState::default(), cases::stages(self.sweep));
         for stage in stages.iter().filter(|stage| stage.ranks <= ranks_max) {
             progress(stage.ranks);
             let (first, mut any_checked) = (stage.first_layout(self.sweep)?, false);
             for bases in &stage.trials(self.sweep, &first).chunks(BATCH_CASES) {
-                any_checked |= self.try_layouts(stage, &bases.collect_vec(), &mut tally)?;
-                if tally.fails() {
-                    return Ok(tally.outcome);
+                any_checked |= self.try_layouts(stage, &bases.collect_vec(), &mut state)?;
+                if state.fails() {
+                    return Ok(state.outcome);
                 }
             }
             if stage.named.is_some() && !any_checked {
-                (tally.outcome.coverage.named_but_excluded).insert(stage.ranks);
+                (state.outcome.coverage.named_but_excluded).insert(stage.ranks);
             }
         }
-        let mut outcome = tally.outcome;
-        if !tally.any_met {
+        let mut outcome = state.outcome;
+        if !state.any_met {
             let (what, which) = match outcome.coverage.cases {
                 0 => ("nothing was", "no"),
                 _ => ("only empty buffers were", "no other"),
             };
-            let why = tally
+            let why = state
                 .refusal
                 .map_or(String::new(), |why| format!(": {why}"));
             outcome.report.undecided.push(format!(
@@ -155,14 +159,14 @@ impl<'a> Sweeper<'a> {
     /// met the preconditions.
     fn try_layouts(
         &self,
-        stage: &Stage<'_>,
-        bases: &[Trial],
-        tally: &mut Tally,
+        stage: &SweepStage<'_>,
+        bases: &[SweepTrial],
+        state: &mut SweepState,
     ) -> Result<bool, BuildError> {
-        let (first, numbered) = (&bases[0].case.layout, tally.numbered);
+        let (first, numbered) = (&bases[0].case.layout, state.numbered);
         let (shard, shards) = self.sweep.shard;
         let is_ours = |base, layout| (numbered + base + layout) % shards.max(1) == shard;
-        tally.numbered += bases.len();
+        state.numbered += bases.len();
         // The first layout shows whether the others can differ from it, so every shard tries it.
         let firsts = self.try_all(bases.iter().map(|base| (base, first)).collect())?;
         let varied = firsts.iter().positions(|it| it.coverage.reads_layout);
@@ -170,17 +174,17 @@ impl<'a> Sweeper<'a> {
         let mut any_checked = false;
         for (base, tried) in firsts.into_iter().enumerate() {
             any_checked |= tried.coverage.cases > 0;
-            tally.any_met |= tried.is_telling;
+            state.any_met |= tried.is_conclusive;
             if is_ours(base, 0) || tried.fails() {
-                tally.add(tried);
+                state.add(tried);
             }
         }
-        if varied.is_empty() || tally.fails() {
+        if varied.is_empty() || state.fails() {
             return Ok(any_checked);
         }
         let layouts = stage.other_layouts(self.sweep, first);
         if !layouts.has_all_levels {
-            (tally.outcome.coverage.levels_sampled_from).get_or_insert(stage.ranks);
+            (state.outcome.coverage.levels_sampled_from).get_or_insert(stage.ranks);
         }
         let others = itertools::iproduct!(layouts.list.iter().zip(1..), varied)
             .filter(|&((_, number), base)| is_ours(base, number))
@@ -188,9 +192,9 @@ impl<'a> Sweeper<'a> {
         for batch in &others.chunks(BATCH_CASES) {
             for tried in self.try_all(batch.collect())? {
                 any_checked |= tried.coverage.cases > 0;
-                tally.add(tried);
+                state.add(tried);
             }
-            if tally.fails() {
+            if state.fails() {
                 break;
             }
         }
@@ -198,9 +202,9 @@ impl<'a> Sweeper<'a> {
     }
 
     /// Tries each in parallel, and returns the results up to the first that fails.
-    fn try_all(&self, work: Vec<(&Trial, &Layout)>) -> Result<Vec<Tried>, BuildError> {
+    fn try_all(&self, work: Vec<(&SweepTrial, &Layout)>) -> Result<Vec<Tried>, BuildError> {
         let first_failed = AtomicUsize::new(usize::MAX);
-        let attempt = |(index, &(base, layout)): (usize, &(&Trial, &Layout))| {
+        let attempt = |(index, &(base, layout)): (usize, &(&SweepTrial, &Layout))| {
             (index < first_failed.load(Ordering::Relaxed)).then(|| {
                 let tried = self.try_counts(&base.choice, base.case.with_layout(layout));
                 if tried.as_ref().map_or(true, Tried::fails) {
@@ -270,19 +274,24 @@ impl<'a> Sweeper<'a> {
             };
             let schedule = draft.link(&self.catalog)?;
             tried.coverage.count(&schedule);
-            tried.is_telling |= self.sweep.counts.is_some() || !is_empty(&case);
-            let report = self.judge(choice, &schedule, passed.as_ref());
+            tried.is_conclusive |= self.sweep.counts.is_some() || !is_empty(&case);
+            let report = self.check_case(choice, &schedule, passed.as_ref());
             passed = (report == Report::default()).then_some(schedule);
             if report != Report::default() {
                 let choice = choice.clone();
-                tried.reports.push((Trial { choice, case }, report));
+                tried.reports.push((SweepTrial { choice, case }, report));
             }
         }
         Ok(())
     }
 
     /// `passed` is the same algorithm in the other placement, if that had no finding.
-    fn judge(&self, choice: &Choice, schedule: &Schedule, passed: Option<&Schedule>) -> Report {
+    fn check_case(
+        &self,
+        choice: &Choice,
+        schedule: &Schedule,
+        passed: Option<&Schedule>,
+    ) -> Report {
         let mut report =
             match passed.is_some_and(|passed| aliasing::changes_nothing(passed, schedule)) {
                 true => Report::default(),
@@ -318,10 +327,10 @@ impl Tried {
     }
 }
 
-impl Tally {
+impl SweepState {
     fn add(&mut self, tried: Tried) {
         self.refusal = self.refusal.take().or(tried.refusal);
-        self.any_met |= tried.is_telling;
+        self.any_met |= tried.is_conclusive;
         self.outcome.coverage.add(tried.coverage);
         for (trial, report) in tried.reports {
             self.outcome.add(&trial, report);
@@ -333,8 +342,8 @@ impl Tally {
     }
 }
 
-impl Outcome {
-    fn add(&mut self, trial: &Trial, report: Report) {
+impl SweepOutcome {
+    fn add(&mut self, trial: &SweepTrial, report: Report) {
         self.report.merge(report);
         self.trials
             .resize(self.report.findings.len(), trial.clone());

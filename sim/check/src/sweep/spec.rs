@@ -49,7 +49,7 @@ pub struct Sweep {
 
 /// One algorithm in one case.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Trial {
+pub struct SweepTrial {
     /// The algorithm with its parameters.
     pub choice: Choice,
     /// The case.

@@ -2,32 +2,34 @@
 
 use std::ops::Range;
 
-use quadrille_schedule::{Call, Collective, Link, MeetingId, OpRef, Placement, Rank, Slice};
+use quadrille_schedule::{
+    Collective, InstanceId, Link, OpRef, Placement, Rank, ScheduledCall, Slice,
+};
 
 use super::memory::{Data, push};
-use super::state::{Use, Values};
-use super::terms::{Bracketing, Piece, Term};
+use super::state::{CalleeUse, Values};
+use super::terms::{Piece, ReductionOrder, Term};
 
-/// One meeting's call, with the members' inputs read.
+/// One instance's call, with the members' inputs read.
 struct Applied<'a, 'b> {
     values: &'b mut Values<'a>,
-    calls: Vec<&'a Call>,
+    calls: Vec<&'a ScheduledCall>,
     ops: Vec<OpRef>,
     inputs: Vec<Data>,
     callee: u32,
 }
 
-pub(super) fn apply(values: &mut Values<'_>, id: MeetingId) {
-    let (schedule, ruler) = (values.schedule, values.ruler);
-    let meeting = &schedule.meetings()[id.index()];
-    let (Some(calls), &Link::Callee(callee)) = (schedule.calls(meeting), schedule.link(id)) else {
+pub(super) fn apply(values: &mut Values<'_>, id: InstanceId) {
+    let (schedule, map) = (values.schedule, values.map);
+    let instance = &schedule.instances()[id.index()];
+    let (Some(calls), &Link::Callee(callee)) = (schedule.calls(instance), schedule.link(id)) else {
         return;
     };
-    let ops: Vec<OpRef> = meeting.attendees.iter().map(|&(_, at)| at).collect();
+    let ops: Vec<OpRef> = instance.participants.iter().map(|&(_, at)| at).collect();
     let inputs = ops
         .iter()
         .zip(&calls)
-        .map(|(&at, call)| values.read(at, ruler.span(at.rank, call.input)))
+        .map(|(&at, call)| values.read(at, map.span(at.rank, call.input)))
         .collect();
 
     Applied {
@@ -112,18 +114,18 @@ impl Applied<'_, '_> {
             .iter()
             .all(|one| !one.schedule.spec().commutative);
         let shape = schedule.shape(at.rank, call.input);
-        let (using, _) = self.values.bracketings.uses.insert_full(Use {
+        let (using, _) = self.values.orders.uses.insert_full(CalleeUse {
             callee: self.callee,
             shape,
             member,
         });
-        let bracketing = |values: &mut Values<'_>, source| Bracketing {
-            id: values.bracketings.placed.insert_full((using, source)).0 as u32 + 1,
+        let order = |values: &mut Values<'_>, source| ReductionOrder {
+            id: values.orders.placed.insert_full((using, source)).0 as u32 + 1,
             keeps_order,
         };
         let mut sum = self.inputs[members.start].clone();
         for input in &self.inputs[members.start + 1..members.end] {
-            sum = self.values.reduce(at, &sum, input, bracketing);
+            sum = self.values.reduce(at, &sum, input, order);
             self.values.pieces_moved += sum.len() as u64;
         }
         if call.average && members.len() > 1 {
@@ -149,7 +151,7 @@ impl Applied<'_, '_> {
         let part = |index| {
             let mut wanted = self
                 .values
-                .ruler
+                .map
                 .offsets(rank, input.chunk(size, index).unwrap_or(Slice::EMPTY))
                 .count() as u64;
             let mut part = Data::new();
@@ -165,7 +167,7 @@ impl Applied<'_, '_> {
 
     fn write(&mut self, member: usize, data: &Data) {
         let rank = self.ops[member].rank;
-        let span = self.values.ruler.span(rank, self.calls[member].output);
+        let span = self.values.map.span(rank, self.calls[member].output);
         if !span.is_empty() {
             self.values.pieces_moved += data.len() as u64;
             self.values.memories[rank.index()].write(span.start, data);
@@ -175,7 +177,7 @@ impl Applied<'_, '_> {
     /// Marks memory that the callee may leave anything in.
     fn forget(&mut self, member: usize, slice: Slice) {
         let rank = self.ops[member].rank;
-        let span = self.values.ruler.span(rank, slice);
+        let span = self.values.map.span(rank, slice);
         self.values.memories[rank.index()].write(
             span.start,
             &[Piece::new(span.end - span.start, Term::UNDEFINED, 0)],

@@ -7,9 +7,9 @@ use quadrille_schedule::{Buffer, Collective, Extent, Rank};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::breach::{Breach, Promise, describe, miscount};
-use super::census::Census;
+use super::contributors::ContributorCounts;
 use super::terms::{Piece, Term};
+use super::violation::{Postcondition, Violation, describe, miscount};
 use super::{Values, same_bits};
 use crate::Kind;
 use crate::finding::Findings;
@@ -24,21 +24,21 @@ pub(super) fn check(values: &Values<'_>, findings: &mut Findings<'_>) {
             .div_ceil(rayon::current_num_threads() * 2)
             .max(16),
     );
-    let breaches: Vec<Breach> = batches
+    let violations: Vec<Violation> = batches
         .flat_map_iter(|ranks| {
-            let mut judged = FxHashMap::default();
+            let mut verdicts = FxHashMap::default();
             ranks
                 .iter()
-                .filter_map(move |&rank| breach(values, rank, &mut judged))
+                .filter_map(move |&rank| violation(values, rank, &mut verdicts))
         })
         .collect();
-    for breach in &breaches {
-        let sort = if breach.piece.term == Term::UNDEFINED {
+    for violation in &violations {
+        let sort = if violation.piece.term == Term::UNDEFINED {
             "unwritten"
         } else {
-            breach.kind.name()
+            violation.kind.name()
         };
-        findings.add(sort, &[], [breach.rank], || describe(values, breach));
+        findings.add(sort, &[], [violation.rank], || describe(values, violation));
     }
     let spec = values.schedule.spec();
     if values.schedule.case().collective == Collective::Allreduce
@@ -49,12 +49,12 @@ pub(super) fn check(values: &Values<'_>, findings: &mut Findings<'_>) {
     }
 }
 
-fn promises(values: &Values<'_>, rank: Rank) -> Vec<Promise> {
-    let (ruler, case) = (values.ruler, values.schedule.case());
-    let promise = |part: u32| {
+fn postconditions(values: &Values<'_>, rank: Rank) -> Vec<Postcondition> {
+    let (map, case) = (values.map, values.schedule.case());
+    let postcondition = |part: u32| {
         let (contributors, input_part) =
             case.collective.sources(case.ranks(), case.root, rank, part);
-        let within = ruler
+        let within = map
             .offsets(
                 Rank(contributors.start),
                 case.part(Buffer::INPUT, input_part),
@@ -66,62 +66,62 @@ fn promises(values: &Values<'_>, rank: Rank) -> Vec<Promise> {
             } else {
                 0
             };
-        Promise {
-            offsets: ruler.offsets(rank, case.part(Buffer::OUTPUT, part)),
+        Postcondition {
+            offsets: map.offsets(rank, case.part(Buffer::OUTPUT, part)),
             contributors,
             source,
         }
     };
     match case.extent(rank, Buffer::OUTPUT) {
         Extent::Absent => Vec::new(),
-        Extent::One => Some(promise(0))
+        Extent::One => Some(postcondition(0))
             .into_iter()
-            .filter(|promise| !promise.contributors.is_empty())
+            .filter(|postcondition| !postcondition.contributors.is_empty())
             .collect(),
-        // All inputs laid end to end are one promise, however many ranks there are.
+        // All inputs laid end to end are one postcondition, however many ranks there are.
         Extent::All if case.collective.input(true) == Extent::One => {
-            vec![Promise {
+            vec![Postcondition {
                 offsets: 0..values.input_starts[case.ranks() as usize],
                 contributors: 0..1,
                 source: 0,
             }]
         }
-        Extent::All => (0..case.ranks()).map(promise).collect(),
+        Extent::All => (0..case.ranks()).map(postcondition).collect(),
     }
 }
 
-fn breach(
+fn violation(
     values: &Values<'_>,
     rank: Rank,
-    judged: &mut FxHashMap<(Term, u32), bool>,
-) -> Option<Breach> {
-    let output = values.ruler.whole(rank, Buffer::OUTPUT).start;
+    verdicts: &mut FxHashMap<(Term, u32), bool>,
+) -> Option<Violation> {
+    let output = values.map.whole(rank, Buffer::OUTPUT).start;
     let mut disorder = None;
-    for whole in promises(values, rank) {
+    for whole in postconditions(values, rank) {
         let mut done = 0;
         for piece in values.memories[rank.index()]
             .read(output + whole.offsets.start..output + whole.offsets.end)
         {
             let (start, source) = (whole.offsets.start + done, whole.source + done);
             done += piece.len;
-            let Some(kind) = fault(values, piece, &whole.contributors, source, judged) else {
+            let Some(kind) = fault(values, piece, &whole.contributors, source, verdicts) else {
                 continue;
             };
-            let promise = Promise {
+            let postcondition = Postcondition {
                 offsets: start..start + piece.len,
                 source,
                 ..whole.clone()
             };
-            let breach = Breach {
+            let violation = Violation {
                 rank,
                 piece,
-                promise,
+                postcondition,
                 kind,
             };
             if kind == Kind::WrongResult {
-                return Some(breach);
+                return Some(violation);
             }
-            disorder.get_or_insert(breach);
+            disorder.get_or_insert(violation);
         }
     }
     disorder
@@ -132,10 +132,10 @@ fn fault(
     piece: Piece,
     ranks: &Range<u32>,
     source: u64,
-    judged: &mut FxHashMap<(Term, u32), bool>,
+    verdicts: &mut FxHashMap<(Term, u32), bool>,
 ) -> Option<Kind> {
     match piece.term {
-        Term::SPOILT => return None,
+        Term::POISON => return None,
         Term::INPUT if ranks.len() == 1 && piece.source == source => return None,
         term if term <= Term::INPUT || ranks.len() == 1 || piece.source != source => {
             return Some(Kind::WrongResult);
@@ -145,8 +145,12 @@ fn fault(
     let (node, all) = (values.terms.node(piece.term), values.terms.ranks);
     let is_plain =
         !values.averages && node.count == ranks.end && (node.first == 0 || node.count == all);
-    let census = || values.census(piece.term, ranks).is_right();
-    if !is_plain && !*judged.entry((piece.term, ranks.end)).or_insert_with(census) {
+    let counts = || values.contributors(piece.term, ranks).is_right();
+    if !is_plain
+        && !*verdicts
+            .entry((piece.term, ranks.end))
+            .or_insert_with(counts)
+    {
         return Some(Kind::WrongResult);
     }
     (!node.ordered && !values.schedule.spec().commutative).then_some(Kind::OperandOrder)
@@ -154,7 +158,7 @@ fn fault(
 
 fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
     let schedule = values.schedule;
-    let mut judged = FxHashMap::default();
+    let mut verdicts = FxHashMap::default();
     for (at, data) in values.expectations.iter().sorted_by_key(|(at, _)| *at) {
         let quadrille_schedule::Action::Expect(index) = schedule.op(*at).action else {
             continue;
@@ -168,7 +172,7 @@ fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
             .map(|piece| piece.term)
             .filter(|term| term.has_source())
         {
-            let census = judged
+            let counts = verdicts
                 .entry((term, &expectation.contributors))
                 .or_insert_with(|| {
                     let ranges = expectation
@@ -176,9 +180,9 @@ fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
                         .iter()
                         .map(|rank| rank.0..rank.0 + 1)
                         .collect_vec();
-                    Census::take(&values.terms, term, &ranges, None)
+                    ContributorCounts::of(&values.terms, term, &ranges, None)
                 });
-            if !census.is_right() {
+            if !counts.is_right() {
                 findings.add("expectation", &[*at], [at.rank], || {
                     let place = format!(
                         "{} on rank {}",
@@ -189,7 +193,7 @@ fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
                         "one contribution from each of {} is expected here",
                         expectation.contributors
                     );
-                    miscount(values, &place, term, census).label(schedule, *at, text)
+                    miscount(values, &place, term, counts).label(schedule, *at, text)
                 });
                 break;
             }

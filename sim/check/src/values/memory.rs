@@ -1,4 +1,4 @@
-//! What one rank's line holds, as runs of like data.
+//! What one rank's address space holds, as runs of like data.
 
 use std::ops::Range;
 
@@ -25,20 +25,20 @@ pub(super) fn push(data: &mut Data, piece: Piece) {
     }
 }
 
-/// A step function over the whole line. Its steps are kept in short pages, so that a rank with
+/// A step function over the whole address space. Its steps are kept in short pages, so that a rank with
 /// three of them is small and a rank with thousands is still quick to change.
-pub(super) struct Memory {
+pub(super) struct RankMemory {
     pages: SmallVec<[Page; 1]>,
 }
 
 struct Page {
     start: u64,
-    steps: Vec<Step>,
+    steps: Vec<Breakpoint>,
 }
 
 /// From `start` to the next step, the unit at `x` holds `term` of the unit `x + shift` of input.
 #[derive(Clone, Copy)]
-struct Step {
+struct Breakpoint {
     start: u64,
     term: Term,
     shift: u64,
@@ -46,7 +46,7 @@ struct Step {
 
 const PAGE_STEPS: usize = 48;
 
-impl Step {
+impl Breakpoint {
     fn new(start: u64, term: Term, shift: u64) -> Self {
         Self { start, term, shift }
     }
@@ -56,12 +56,12 @@ impl Step {
     }
 }
 
-impl Memory {
+impl RankMemory {
     pub fn new() -> Self {
         Self {
             pages: smallvec![Page {
                 start: 0,
-                steps: vec![Step::new(0, Term::UNDEFINED, 0)]
+                steps: vec![Breakpoint::new(0, Term::UNDEFINED, 0)]
             }],
         }
     }
@@ -126,8 +126,8 @@ impl Memory {
                 .iter()
                 .take_while(|step| step.start <= end)
                 .count();
-        let mut fresh: SmallVec<[Step; 2]> = SmallVec::new();
-        let mut add = |step: Step| {
+        let mut fresh: SmallVec<[Breakpoint; 2]> = SmallVec::new();
+        let mut add = |step: Breakpoint| {
             let previous = fresh
                 .last()
                 .or(first.checked_sub(1).map(|previous| &steps[previous]));
@@ -137,10 +137,14 @@ impl Memory {
         };
         let mut at = start;
         for piece in data {
-            add(Step::new(at, piece.term, piece.source.wrapping_sub(at)));
+            add(Breakpoint::new(
+                at,
+                piece.term,
+                piece.source.wrapping_sub(at),
+            ));
             at += piece.len;
         }
-        add(Step {
+        add(Breakpoint {
             start: end,
             ..steps[after - 1]
         });
@@ -172,7 +176,7 @@ mod tests {
     #[test]
     fn it_agrees_with_an_array_of_cells() {
         let mut random = rand::rngs::StdRng::seed_from_u64(1);
-        let (mut memory, mut cells) = (Memory::new(), vec![None; 1200]);
+        let (mut memory, mut cells) = (RankMemory::new(), vec![None; 1200]);
         for turn in 0..4000 {
             let (start, len) = (
                 random.random_range(0..1000),

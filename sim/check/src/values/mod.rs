@@ -1,23 +1,23 @@
 //! Follows the data through a run, exactly, a range at a time.
 
-mod breach;
 mod calls;
-mod census;
 mod contract;
+mod contributors;
+mod in_flight;
 mod memory;
-mod outbox;
 mod same_bits;
 mod state;
 mod terms;
+mod violation;
 
-use quadrille_schedule::{Action, MeetingId, OpRef};
+use quadrille_schedule::{Action, InstanceId, OpRef};
 
 use crate::finding::Findings;
-use crate::walk::Observer;
+use crate::interpreter::Observer;
 use crate::{Finding, Kind, words};
 use state::PIECES_MAX;
 pub(crate) use state::Values;
-use terms::Bracketing;
+use terms::ReductionOrder;
 
 impl Values<'_> {
     /// Reports what is wrong with the data at the end of a finished run.
@@ -48,13 +48,13 @@ impl Observer for Values<'_> {
         if self.is_exhausted() {
             return;
         }
-        let ruler = self.ruler;
-        let span = |id| ruler.span_of(at.rank, id);
+        let map = self.map;
+        let span = |id| map.span_of(at.rank, id);
         match action {
             // With no race, the data stays as it is until the send is awaited.
             Action::Send { data, .. } => {
                 let data = self.read(at, span(data));
-                self.outboxes[at.rank.index()].put(at.index, data);
+                self.in_flight[at.rank.index()].put(at.index, data);
             }
             Action::Copy { from, into } if span(from) != span(into) => {
                 let data = self.read(at, span(from));
@@ -62,12 +62,12 @@ impl Observer for Values<'_> {
             }
             Action::Reduce { left, right, into } => {
                 let (left, right) = (self.read(at, span(left)), self.read(at, span(right)));
-                let data = self.reduce(at, &left, &right, |_, _| Bracketing::PLAIN);
+                let data = self.reduce(at, &left, &right, |_, _| ReductionOrder::PLAIN);
                 self.memories[at.rank.index()].write(span(into).start, &data);
             }
             Action::Expect(index) => {
                 let slice = self.schedule.program(at.rank).expectations()[index as usize].data;
-                let data = self.read(at, ruler.span(at.rank, slice));
+                let data = self.read(at, map.span(at.rank, slice));
                 self.expectations.push((at, data));
             }
             _ => {}
@@ -86,20 +86,20 @@ impl Observer for Values<'_> {
             return;
         };
         let send = self.schedule.matching().partner(at);
-        let Some(mut data) = send.and_then(|send| self.outboxes[peer.index()].take(send)) else {
+        let Some(mut data) = send.and_then(|send| self.in_flight[peer.index()].take(send)) else {
             return;
         };
         if let Some(side) = incoming {
-            let local = self.read(at, self.ruler.span_of(at.rank, with));
+            let local = self.read(at, self.map.span_of(at.rank, with));
             let (left, right) = side.arrange(&data, &local);
-            data = self.reduce(at, left, right, |_, _| Bracketing::PLAIN);
+            data = self.reduce(at, left, right, |_, _| ReductionOrder::PLAIN);
         }
-        self.memories[at.rank.index()].write(self.ruler.span_of(at.rank, into).start, &data);
+        self.memories[at.rank.index()].write(self.map.span_of(at.rank, into).start, &data);
     }
 
-    fn meet(&mut self, meeting: MeetingId) {
+    fn all_arrived(&mut self, instance: InstanceId) {
         if !self.is_exhausted() {
-            calls::apply(self, meeting);
+            calls::apply(self, instance);
         }
     }
 }

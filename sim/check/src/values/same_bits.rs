@@ -5,21 +5,21 @@ use quadrille_schedule::{Buffer, Rank};
 use rayon::prelude::*;
 
 use super::Values;
-use super::terms::{Form, Term};
+use super::terms::{Term, TermForm};
 use crate::finding::Findings;
 use crate::{Finding, Kind};
 
 pub(super) fn check(values: &Values<'_>, ranks: &[Rank], findings: &mut Findings<'_>) {
     let result =
-        |rank: Rank| values.memories[rank.index()].read(values.ruler.whole(rank, Buffer::OUTPUT));
+        |rank: Rank| values.memories[rank.index()].read(values.map.whole(rank, Buffer::OUTPUT));
     let reference = result(Rank(0));
-    let odd: Vec<Rank> = ranks
+    let differing: Vec<Rank> = ranks
         .par_iter()
         .with_min_len(16)
         .copied()
         .filter(|&rank| result(rank) != reference)
         .collect();
-    for rank in odd {
+    for rank in differing {
         findings.add("bits", &[], [rank, Rank(0)], || {
             let pairs = reference.iter().copied().zip(result(rank)).collect_vec();
             let mut finding = Finding::new(
@@ -41,13 +41,13 @@ pub(super) fn check(values: &Values<'_>, ranks: &[Rank], findings: &mut Findings
 fn formula(values: &Values<'_>, term: Term, depth: u32) -> String {
     let node = values.terms.node(term);
     let operand = |term| match values.terms.node(term).form {
-        Form::Contribution => formula(values, term, 0),
+        TermForm::Contribution => formula(values, term, 0),
         _ if depth == 0 => "(...)".to_owned(),
         _ => format!("({})", formula(values, term, depth - 1)),
     };
     match node.form {
-        Form::Reduction(left, right) => format!("{} + {}", operand(left), operand(right)),
-        Form::Quotient(dividend, divisor) => format!("{} / {divisor}", operand(dividend)),
+        TermForm::Reduction(left, right) => format!("{} + {}", operand(left), operand(right)),
+        TermForm::Quotient(dividend, divisor) => format!("{} / {divisor}", operand(dividend)),
         _ => format!("r{}", node.first),
     }
 }

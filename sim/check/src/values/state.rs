@@ -6,26 +6,26 @@ use indexmap::IndexSet;
 use quadrille_schedule::{Buffer, OpRef, Rank, Schedule, Shape};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::census::Census;
-use super::memory::{Data, Memory, push};
-use super::outbox::Outbox;
-use super::terms::{Bracketing, Piece, Term, Terms};
-use crate::ruler::Ruler;
+use super::contributors::ContributorCounts;
+use super::in_flight::InFlight;
+use super::memory::{Data, RankMemory, push};
+use super::terms::{Piece, ReductionOrder, Term, TermTable};
+use crate::address_map::AddressMap;
 
 /// Pieces of data that may be moved in one run before the checker gives up.
 pub(super) const PIECES_MAX: u64 = 1 << 31;
 
 /// What every rank's memory holds, as a run goes on.
 pub(crate) struct Values<'a> {
-    pub(super) ruler: &'a Ruler<'a>,
+    pub(super) map: &'a AddressMap<'a>,
     pub(super) schedule: &'a Schedule,
-    pub(super) memories: Vec<Memory>,
-    pub(super) terms: Terms,
+    pub(super) memories: Vec<RankMemory>,
+    pub(super) terms: TermTable,
     /// Where each rank's input starts when all are laid end to end, and where the last ends.
     pub(super) input_starts: Vec<u64>,
     /// What each send carries, until it is received.
-    pub(super) outboxes: Vec<Outbox>,
-    pub(super) bracketings: Bracketings,
+    pub(super) in_flight: Vec<InFlight>,
+    pub(super) orders: ReductionOrders,
     pub(super) undefined_reads: Vec<OpRef>,
     /// The ranks and places of `undefined_reads`.
     reported: FxHashSet<(Rank, quadrille_schedule::SpanId)>,
@@ -35,17 +35,17 @@ pub(crate) struct Values<'a> {
     pub(super) pieces_moved: u64,
 }
 
-/// Tells apart uses of sub-collectives that may bracket an element's operands differently.
+/// Tells apart uses of sub-collectives that may reduce an element's operands in different orders.
 #[derive(Default)]
-pub(super) struct Bracketings {
-    pub uses: IndexSet<Use, FxBuildHasher>,
+pub(super) struct ReductionOrders {
+    pub uses: IndexSet<CalleeUse, FxBuildHasher>,
     /// A use, and the unit of input at the start of its buffer.
     pub placed: IndexSet<(usize, u64), FxBuildHasher>,
 }
 
-/// An algorithm brackets an element by its place in a buffer of some length.
+/// An algorithm's reduction order depends on an element's offset and on the buffer's length.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Use {
+pub(super) struct CalleeUse {
     pub callee: u32,
     pub shape: Shape,
     /// Who gets the result, where that matters.
@@ -53,34 +53,34 @@ pub(super) struct Use {
 }
 
 impl<'a> Values<'a> {
-    pub fn new(ruler: &'a Ruler<'a>) -> Self {
-        let schedule = ruler.schedule;
+    pub fn new(map: &'a AddressMap<'a>) -> Self {
+        let schedule = map.schedule;
         let mut input_starts = vec![0];
         let initial = |rank: u32| {
             let (input, source) = (
-                ruler.whole(Rank(rank), Buffer::INPUT),
+                map.whole(Rank(rank), Buffer::INPUT),
                 input_starts[rank as usize],
             );
             let piece = Piece::new(input.end - input.start, Term::INPUT, source);
             input_starts.push(source + piece.len);
-            let mut memory = Memory::new();
+            let mut memory = RankMemory::new();
             memory.write(input.start, &[piece]);
             memory
         };
 
         let memories = (0..schedule.case().ranks()).map(initial).collect();
         Self {
-            ruler,
+            map,
             schedule,
             memories,
-            terms: Terms::new(
+            terms: TermTable::new(
                 schedule.case().ranks(),
                 schedule.spec().commutative,
                 schedule.op_count() / 4,
             ),
             input_starts,
-            outboxes: vec![Outbox::default(); schedule.programs().len()],
-            bracketings: Bracketings::default(),
+            in_flight: vec![InFlight::default(); schedule.programs().len()],
+            orders: ReductionOrders::default(),
             undefined_reads: Vec::new(),
             reported: FxHashSet::default(),
             expectations: Vec::new(),
@@ -99,8 +99,8 @@ impl<'a> Values<'a> {
     }
 
     /// Compares `term` with one contribution from each of `ranks`, each with its due weight.
-    pub(super) fn census(&self, term: Term, ranks: &Range<u32>) -> Census {
-        Census::take(
+    pub(super) fn contributors(&self, term: Term, ranks: &Range<u32>) -> ContributorCounts {
+        ContributorCounts::of(
             &self.terms,
             term,
             std::slice::from_ref(ranks),
@@ -120,7 +120,7 @@ impl<'a> Values<'a> {
             .iter_mut()
             .filter(|piece| piece.term == Term::UNDEFINED)
         {
-            piece.term = Term::SPOILT;
+            piece.term = Term::POISON;
             if self.reported.insert((at.rank, self.schedule.op(at).span)) {
                 self.undefined_reads.push(at);
             }
@@ -147,13 +147,13 @@ impl<'a> Values<'a> {
         )
     }
 
-    /// `left op right`, unit by unit. `bracketing` is given where each piece's source would start at offset 0.
+    /// `left op right`, unit by unit. `order` is given where each piece's source would start at offset 0.
     pub(super) fn reduce(
         &mut self,
         at: OpRef,
         left: &[Piece],
         right: &[Piece],
-        mut bracketing: impl FnMut(&mut Self, u64) -> Bracketing,
+        mut order: impl FnMut(&mut Self, u64) -> ReductionOrder,
     ) -> Data {
         let (mut result, mut offset) = (Data::new(), 0_u64);
         let (mut lefts, mut rights) = (left.iter().copied(), right.iter().copied());
@@ -161,8 +161,8 @@ impl<'a> Values<'a> {
         while let (Some(whole_a), Some(whole_b)) = (a, b) {
             let (x, y) = (self.operand(whole_a), self.operand(whole_b));
             let len = x.len.min(y.len);
-            let bracketing = bracketing(self, x.source.wrapping_sub(offset));
-            let term = self.terms.reduce(at, bracketing, x, y);
+            let order = order(self, x.source.wrapping_sub(offset));
+            let term = self.terms.reduce(at, order, x, y);
             push(&mut result, Piece::new(len, term, x.source));
             (a, b) = (
                 whole_a.skip(len).or_else(|| lefts.next()),

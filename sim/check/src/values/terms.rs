@@ -16,7 +16,7 @@ impl Term {
     /// Never written.
     pub const UNDEFINED: Self = Self(0);
     /// Made from something undefined, which has been reported.
-    pub const SPOILT: Self = Self(1);
+    pub const POISON: Self = Self(1);
     /// Input as it was. Its source counts through all ranks' inputs laid end to end, so that what an
     /// allgather collects from neighbouring ranks is one piece.
     pub const INPUT: Self = Self(2);
@@ -54,12 +54,12 @@ impl Piece {
 
 /// Who does a reduction: the schedule itself, or one particular use of a sub-collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Bracketing {
+pub(super) struct ReductionOrder {
     pub id: u32,
     pub keeps_order: bool,
 }
 
-impl Bracketing {
+impl ReductionOrder {
     pub const PLAIN: Self = Self {
         id: 0,
         keeps_order: true,
@@ -67,20 +67,20 @@ impl Bracketing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(super) enum TermForm {
     Contribution,
     Reduction(Term, Term),
     Quotient(Term, u32),
-    /// Holds a reduction of different units of input, which nothing can put right: an index into the mix-ups.
-    Mixed(u32),
+    /// Holds a reduction of different units of input, which nothing can put right: an index into the mismatches.
+    Mismatch(u32),
 }
 
 /// A term and, where that is simple, who has contributed to it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Node {
-    pub form: Form,
+pub(super) struct TermNode {
+    pub form: TermForm,
     /// The contributors are `count` ranks from this one on, wrapping round, each once and undivided.
-    /// Otherwise `count` is 0 and only a census can tell.
+    /// Otherwise `count` is 0 and they must be counted.
     pub first: u32,
     pub count: u32,
     /// Whether the operands are successive ranks in ascending order, from `first` to `last`.
@@ -89,33 +89,33 @@ pub(super) struct Node {
 }
 
 /// Two different units of input that were reduced with each other.
-pub(super) struct MixUp {
+pub(super) struct OffsetMismatch {
     pub at: OpRef,
     pub operands: [Piece; 2],
 }
 
 /// With its newer operand, this identifies a term.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Key {
-    /// The bracketing of a reduction, or the divisor of a quotient.
+struct TermKey {
+    /// The order of a reduction, or the divisor of a quotient.
     tag: u32,
     older: Term,
     newer_is_left: bool,
 }
 
-pub(super) struct Terms {
+pub(super) struct TermTable {
     pub ranks: u32,
     commutative: bool,
-    nodes: Vec<Node>,
+    nodes: Vec<TermNode>,
     /// For each term, the first one made with it as the newer operand. Most terms are used only once,
     /// so this spares a large run almost every visit to a hash table.
-    first_uses: Vec<Option<(Key, Term)>>,
-    other_uses: FxHashMap<(Term, Key), Term>,
+    first_uses: Vec<Option<(TermKey, Term)>>,
+    other_uses: FxHashMap<(Term, TermKey), Term>,
     origins: Vec<OpRef>,
-    pub mix_ups: Vec<MixUp>,
+    pub mismatches: Vec<OffsetMismatch>,
 }
 
-impl Terms {
+impl TermTable {
     pub fn new(ranks: u32, commutative: bool, expected: usize) -> Self {
         // Growing would copy, and pages that are never touched cost nothing.
         let expected = expected.min(NODES_MAX);
@@ -128,7 +128,7 @@ impl Terms {
             first_uses,
             other_uses: FxHashMap::default(),
             origins: Vec::new(),
-            mix_ups: Vec::new(),
+            mismatches: Vec::new(),
         }
     }
 
@@ -137,13 +137,13 @@ impl Terms {
     }
 
     /// The node of a contribution or of anything made from contributions.
-    pub fn node(&self, term: Term) -> Node {
+    pub fn node(&self, term: Term) -> TermNode {
         match self.index(term) {
             Some(index) => self.nodes[index],
             None => {
                 let rank = term.0 - FIRST_CONTRIBUTION;
-                Node {
-                    form: Form::Contribution,
+                TermNode {
+                    form: TermForm::Contribution,
                     first: rank,
                     count: 1,
                     ordered: true,
@@ -164,27 +164,27 @@ impl Terms {
         self.origins.get(self.index(term)?).copied()
     }
 
-    /// The term of `left op right`, whose terms are operands or spoilt.
-    pub fn reduce(&mut self, at: OpRef, bracketing: Bracketing, left: Piece, right: Piece) -> Term {
+    /// The term of `left op right`, whose terms are operands or poison.
+    pub fn reduce(&mut self, at: OpRef, order: ReductionOrder, left: Piece, right: Piece) -> Term {
         let (a, b) = (left.term, right.term);
-        if a == Term::SPOILT || b == Term::SPOILT {
-            return Term::SPOILT;
+        if a == Term::POISON || b == Term::POISON {
+            return Term::POISON;
         }
         let (x, y) = (self.node(a), self.node(b));
         match (x.form, y.form) {
-            (Form::Mixed(_), _) => return a,
-            (_, Form::Mixed(_)) => return b,
+            (TermForm::Mismatch(_), _) => return a,
+            (_, TermForm::Mismatch(_)) => return b,
             _ if left.source != right.source => {
-                self.mix_ups.push(MixUp {
+                self.mismatches.push(OffsetMismatch {
                     at,
                     operands: [left, right],
                 });
-                let (form, count) = (Form::Mixed(self.mix_ups.len() as u32 - 1), 0);
-                return self.add(at, Node { form, count, ..x });
+                let (form, count) = (TermForm::Mismatch(self.mismatches.len() as u32 - 1), 0);
+                return self.add(at, TermNode { form, count, ..x });
             }
             _ => {}
         }
-        let follows = |x: &Node, y: &Node| {
+        let follows = |x: &TermNode, y: &TermNode| {
             x.count > 0
                 && y.count > 0
                 && x.count + y.count <= self.ranks
@@ -195,18 +195,18 @@ impl Terms {
             (_, true) => (y.first, x.count + y.count),
             _ => (x.first, 0),
         };
-        let ordered = bracketing.keeps_order && x.ordered && y.ordered && x.last + 1 == y.first;
-        let node = Node {
-            form: Form::Reduction(a, b),
+        let ordered = order.keeps_order && x.ordered && y.ordered && x.last + 1 == y.first;
+        let node = TermNode {
+            form: TermForm::Reduction(a, b),
             first,
             count,
             ordered,
             last: y.last,
         };
         // A commutative operator gives the same bits whichever side an operand is on.
-        let sides_matter = !self.commutative || bracketing != Bracketing::PLAIN;
-        let key = Key {
-            tag: bracketing.id,
+        let sides_matter = !self.commutative || order != ReductionOrder::PLAIN;
+        let key = TermKey {
+            tag: order.id,
             older: a.min(b),
             newer_is_left: sides_matter && a > b,
         };
@@ -215,15 +215,15 @@ impl Terms {
 
     /// The term of `dividend / divisor`.
     pub fn divide(&mut self, at: OpRef, dividend: Term, divisor: u32) -> Term {
-        if dividend == Term::SPOILT || matches!(self.node(dividend).form, Form::Mixed(_)) {
+        if dividend == Term::POISON || matches!(self.node(dividend).form, TermForm::Mismatch(_)) {
             return dividend;
         }
-        let node = Node {
-            form: Form::Quotient(dividend, divisor),
+        let node = TermNode {
+            form: TermForm::Quotient(dividend, divisor),
             count: 0,
             ..self.node(dividend)
         };
-        let key = Key {
+        let key = TermKey {
             tag: divisor,
             older: Term::UNDEFINED,
             newer_is_left: true,
@@ -231,7 +231,7 @@ impl Terms {
         self.intern(at, dividend, key, node)
     }
 
-    fn intern(&mut self, at: OpRef, newer: Term, key: Key, node: Node) -> Term {
+    fn intern(&mut self, at: OpRef, newer: Term, key: TermKey, node: TermNode) -> Term {
         let next = Term(FIRST_CONTRIBUTION + self.ranks + self.nodes.len() as u32);
         let term = match *self.first_uses[newer.0 as usize].get_or_insert((key, next)) {
             (first, term) if first == key => term,
@@ -244,7 +244,7 @@ impl Terms {
         }
     }
 
-    fn add(&mut self, at: OpRef, node: Node) -> Term {
+    fn add(&mut self, at: OpRef, node: TermNode) -> Term {
         self.origins
             .extend((self.nodes.len() < ORIGINS_MAX).then_some(at));
         self.nodes.push(node);

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use quadrille_check::{Failure, Fault, Policy, fates};
+use quadrille_check::{FaultMode, InjectedFault, Policy, rank_outcomes};
 use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::explorer::{Aftermath, Calls, aftermath, flatten, telling_counts};
-use crate::tally::{self, Tally, require};
+use crate::explorer::{Calls, FaultEffects, effects, flatten, telling_counts};
+use crate::statistics::{self, Statistics, require};
 
-/// Strikes a right schedule once under each policy. A rank's fate must be the worst that can befall it.
-pub fn strike(
+/// Injects one fault into a right schedule under each policy. A rank's outcome must be the worst that it can have.
+pub fn injection(
     schedule: &Schedule,
     rng: &mut StdRng,
-    tally: &mut Tally,
-) -> Result<(), tally::Failure> {
+    statistics: &mut Statistics,
+) -> Result<(), statistics::FaultMode> {
     let mut steps = Vec::new();
     for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
         let can_fail = |action: Action| {
@@ -35,25 +35,24 @@ pub fn strike(
     let machine = flatten(schedule, &telling_counts(schedule), Calls::ByContract);
     for policy in Policy::ALL {
         let Some(&at) = steps.choose(rng) else { break };
-        let fault = Fault {
+        let fault = InjectedFault {
             at,
-            mode: *[Failure::Crash, Failure::Error].choose(rng).unwrap(),
+            mode: *[FaultMode::Crash, FaultMode::Error].choose(rng).unwrap(),
         };
-        let Some(Aftermath {
+        let Some(FaultEffects {
             mut worst,
             abandoned,
-        }) = aftermath(&machine, policy, fault, BTreeSet::new())
+        }) = effects(&machine, policy, fault, BTreeSet::new())
         else {
-            tally.note("faults: too many states");
+            statistics.note("faults: too many states");
             continue;
         };
-        let claimed = fates(schedule, policy, fault);
+        let claimed = rank_outcomes(schedule, policy, fault);
         if claimed != worst && policy == Policy::Return {
-            tally.note(
+            statistics.note(
                 "stricter: an abandoned request counts as garbage though its data has arrived",
             );
-            worst =
-                aftermath(&machine, policy, fault, abandoned).map_or(worst, |again| again.worst);
+            worst = effects(&machine, policy, fault, abandoned).map_or(worst, |again| again.worst);
         }
         require!(
             claimed == worst,
@@ -61,8 +60,8 @@ pub fn strike(
             "{fault:?} at {:?}: {claimed:?}, not {worst:?}",
             schedule.op(at).action
         );
-        tally.note("faults");
-        tally.note(format!(
+        statistics.note("faults");
+        statistics.note(format!(
             "faults: {policy}, at worst {:?}",
             worst.iter().max().unwrap()
         ));

@@ -9,9 +9,9 @@ use quadrille_schedule::{
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+use crate::compare::compare;
 use crate::explorer::{Calls, Kinds, explore, flatten};
-use crate::judge::judge;
-use crate::tally::Tally;
+use crate::statistics::Statistics;
 
 type Outcome = Result<(), Stop>;
 
@@ -46,16 +46,16 @@ fn explored(schedule: &Schedule, count: u64) -> (Kinds, usize) {
     explore(&flatten(schedule, &Counts::Uniform(count), Calls::Inlined)).unwrap()
 }
 
-fn is_right(schedule: &Schedule, tally: &mut Tally) -> bool {
-    judge(schedule, &mut StdRng::seed_from_u64(0), tally)
+fn is_right(schedule: &Schedule, statistics: &mut Statistics) -> bool {
+    compare(schedule, &mut StdRng::seed_from_u64(0), statistics)
         .unwrap_or_else(|failure| panic!("{}: {}", failure.0, failure.1))
 }
 
 /// Each rank does its letters: `s` sends a token and `r` receives one, and both block.
 fn tokens(words: [&str; 2]) -> Schedule {
     on_two(Collective::Barrier, |rank, me| {
-        words[me as usize].chars().try_for_each(|letter| {
-            let post = if letter == 's' {
+        words[me as usize].chars().try_for_each(|message| {
+            let post = if message == 's' {
                 RankBuilder::isend
             } else {
                 RankBuilder::irecv
@@ -84,7 +84,7 @@ fn the_explorer_tells_the_ways_of_swapping_tokens_apart() {
 }
 
 #[test]
-fn where_the_checker_is_stricter_the_judge_says_why() {
+fn where_the_checker_is_stricter_the_comparison_says_why() {
     let straddling = on_two(Collective::Custom, |rank, _| {
         let input = rank.input().unwrap();
         let pair = rank.scratch_like(&[input, input])?;
@@ -123,9 +123,9 @@ fn where_the_checker_is_stricter_the_judge_says_why() {
             "wrong by a call's contract, but not in an inlined run",
         ),
     ] {
-        let tally = &mut Tally::default();
-        assert!(!is_right(&schedule, tally));
-        assert_eq!(tally.count(&format!("stricter: {why}")), 1, "{why}");
+        let statistics = &mut Statistics::default();
+        assert!(!is_right(&schedule, statistics));
+        assert_eq!(statistics.count(&format!("stricter: {why}")), 1, "{why}");
     }
 }
 
@@ -156,12 +156,12 @@ fn in_place_a_scatters_root_may_write_its_own_part_under_either_name() {
             },
         )
     };
-    assert!(is_right(&scatter(0, false), &mut Tally::default()));
+    assert!(is_right(&scatter(0, false), &mut Statistics::default()));
     assert_eq!(
         check(&scatter(1, false)).findings[0].kind,
         Kind::WritesInput
     );
-    assert!(is_right(&scatter(1, true), &mut Tally::default()));
+    assert!(is_right(&scatter(1, true), &mut Statistics::default()));
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn writing_no_elements_leaves_the_input_alone() {
             let input = rank.input().unwrap();
             rank.reduce(input, input, input)
         });
-        assert_eq!(is_right(&doubling, &mut Tally::default()), count == 0);
+        assert_eq!(is_right(&doubling, &mut Statistics::default()), count == 0);
     }
 }
 
@@ -238,8 +238,8 @@ fn rare_faults_are_found_by_both() {
         (workspace_is_read, Kind::UninitializedRead),
         (parts_are_cut_differently, Kind::SizeMismatch),
     ] {
-        let tally = &mut Tally::default();
-        assert!(!is_right(&schedule, tally), "{kind}");
-        assert_eq!(tally.count(&format!("wrong: {kind}")), 1, "{kind}");
+        let statistics = &mut Statistics::default();
+        assert!(!is_right(&schedule, statistics), "{kind}");
+        assert_eq!(statistics.count(&format!("wrong: {kind}")), 1, "{kind}");
     }
 }

@@ -2,8 +2,8 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Action, Arguments, BuildError, Case, Choice, Group, Join, Layout, Length, Lengths, Placement,
-    Rank, Schedule, instantiate,
+    Action, Arguments, BuildError, Case, Choice, CollectiveOp, Group, Layout, Length, Lengths,
+    Placement, Rank, Schedule, instantiate,
 };
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -12,13 +12,13 @@ use rand::seq::IndexedRandom;
 use crate::mutate::mutate;
 use crate::random;
 use crate::schedules::hold_to_account;
-use crate::script::{Making, RankScript, Request, Scratch, Script, Step, WORLD};
-use crate::tally::{for_seeds, require};
+use crate::script::{Creation, RankScript, Request, Scratch, Script, Step, WORLD};
+use crate::statistics::{for_seeds, require};
 
 #[test]
 fn no_mutant_of_the_library_that_hangs_or_computes_a_wrong_result_is_accepted() {
     let (library, names) = (Library::new(), Library::names());
-    let tally = for_seeds(800, |rng, tally| {
+    let statistics = for_seeds(800, |rng, statistics| {
         let name = names.choose(rng).unwrap();
         let schedule = (0..1000)
             .find_map(|_| instance(&library, name, rng))
@@ -28,7 +28,7 @@ fn no_mutant_of_the_library_that_hangs_or_computes_a_wrong_result_is_accepted() 
         if !is_intact {
             mutate(&mut script, rng);
         }
-        let is_right = hold_to_account(&script, &library, rng, tally)
+        let is_right = hold_to_account(&script, &library, rng, statistics)
             .map_err(|failure| failure.about(&script))?;
         require!(
             is_right || !is_intact,
@@ -37,8 +37,8 @@ fn no_mutant_of_the_library_that_hangs_or_computes_a_wrong_result_is_accepted() 
         );
         Ok(())
     });
-    tally.assert_share(0.1, &["right"]);
-    tally.assert_share(
+    statistics.assert_share(0.1, &["right"]);
+    statistics.assert_share(
         0.005,
         &[
             "wrong: unmatched",
@@ -109,7 +109,7 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
         );
     }
     let light = |group: &Group| {
-        Making::Light(
+        Creation::Light(
             group
                 .members()
                 .iter()
@@ -146,8 +146,8 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
                     peer: peer.0.into(),
                 },
             ),
-            Action::Join(join) => {
-                let Join::Call(call) = &program.joins()[join as usize] else {
+            Action::Collective(join) => {
+                let CollectiveOp::Call(call) = &program.collective_ops()[join as usize] else {
                     continue;
                 };
                 let mut arguments =
@@ -158,7 +158,7 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
                 script.steps.push(Step::Group {
                     name: group,
                     parent: WORLD,
-                    making: light(&call.group),
+                    creation: light(&call.group),
                 });
                 post(group, Request::Call(arguments))
             }

@@ -3,9 +3,9 @@
 //! `QUADRILLE_CASES` sets how many cases each test tries and `QUADRILLE_SEED` the first seed. With
 //! `--nocapture`, each prints what its cases were like.
 
+mod compare;
 mod explorer;
 mod faults;
-mod judge;
 mod known;
 mod library;
 mod msccl;
@@ -14,5 +14,5 @@ mod plans;
 mod random;
 mod schedules;
 mod script;
+mod statistics;
 mod sweeps;
-mod tally;

@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::script::{Making, Request, Script, Step, WORLD, slice};
+use crate::script::{Creation, Request, Script, Step, WORLD, slice};
 
 /// Changes one step: on one rank, or alike on all that take part in it.
 pub fn mutate(script: &mut Script, rng: &mut StdRng) {
@@ -171,13 +171,13 @@ fn change_argument(step: &mut Step, ranks: i64, rng: &mut StdRng) {
         Step::Copy { from, into } => std::mem::swap(from, into),
         Step::Reduce { left, right, .. } => std::mem::swap(left, right),
         Step::Expect { contributors, .. } => contributors[0] = rank,
-        Step::Group { making, .. } => match making {
-            Making::Split { key, .. } if sort < 3 => *key = 1 - 2 * *key,
-            Making::Split { color, .. } => {
+        Step::Group { creation, .. } => match creation {
+            Creation::Split { key, .. } if sort < 3 => *key = 1 - 2 * *key,
+            Creation::Split { color, .. } => {
                 *color = *[None, Some(0), Some(7), Some(-2)].choose(rng).unwrap()
             }
-            Making::Created { lazy, .. } if sort < 3 => *lazy = !*lazy,
-            Making::Light(members) | Making::Created { members, .. } => members.reverse(),
+            Creation::Created { lazy, .. } if sort < 3 => *lazy = !*lazy,
+            Creation::Light(members) | Creation::Created { members, .. } => members.reverse(),
         },
     }
 }

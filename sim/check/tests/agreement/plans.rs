@@ -3,20 +3,24 @@
 use itertools::Itertools;
 use quadrille_check::{Kind, verify};
 use quadrille_schedule::{
-    Binding, Collective, Memory, Motion, Placement, Plan, Rank, Region, Schedule, Step,
+    Binding, Collective, Memory, Placement, Plan, Rank, Region, Schedule, Step, TransferKind,
 };
 use rand::Rng;
 use rand::rngs::StdRng;
 
+use crate::compare::observe;
 use crate::explorer::{Contract, ELEMENT_BYTES, Instruction, Machine, Queue, sample};
-use crate::judge::observe;
 use crate::random;
-use crate::tally::{Failure, Tally, require};
+use crate::statistics::{FaultMode, Statistics, require};
 
 /// The plans of an accepted schedule must keep its contract with no buffering and no write to an input.
-pub fn run(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<(), Failure> {
+pub fn run(
+    schedule: &Schedule,
+    rng: &mut StdRng,
+    statistics: &mut Statistics,
+) -> Result<(), FaultMode> {
     let verified = verify(schedule)
-        .map_err(|report| Failure("accepted, but not verified".to_owned(), report.to_string()))?;
+        .map_err(|report| FaultMode("accepted, but not verified".to_owned(), report.to_string()))?;
     let (case, spec) = (schedule.case(), schedule.spec());
     for _ in 0..2 {
         let counts = random::counts(case, rng);
@@ -34,13 +38,13 @@ pub fn run(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<(
             })
         };
         let plans: Result<Vec<Plan>, _> = placements.iter().zip(0..).map(plan).collect();
-        let plans =
-            plans.map_err(|error| Failure("no plan".to_owned(), format!("{error} at {counts}")))?;
+        let plans = plans
+            .map_err(|error| FaultMode("no plan".to_owned(), format!("{error} at {counts}")))?;
         let mut machine = Machine::new(Contract::new(case, &counts), &placements);
         machine.commutative = spec.commutative;
         add_lanes(&mut machine, &plans)?;
         let mut found = match case.collective {
-            Collective::Barrier => observe(&machine, rng, tally),
+            Collective::Barrier => observe(&machine, rng, statistics),
             _ => sample(&machine, None, rng),
         };
         found.retain(|&kind| {
@@ -57,7 +61,7 @@ pub fn run(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<(
             "plans that form no rounds",
             "at {counts}"
         );
-        tally.note("plans run");
+        statistics.note("plans run");
     }
     Ok(())
 }
@@ -65,7 +69,7 @@ pub fn run(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<(
 /// A communicator: the number and colour of each split that leads to it.
 type Path = Vec<(usize, Option<i32>)>;
 
-fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), Failure> {
+fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
     let paths = plans.iter().map(paths).collect_vec();
     let contexts = paths.iter().flatten().unique().collect_vec();
     for (rank, plan) in plans.iter().enumerate() {
@@ -126,7 +130,7 @@ fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), Failure> {
                     ref transfers,
                 } => {
                     let path = &paths[rank][communicator];
-                    let (context, members) = (
+                    let (comm_id, members) = (
                         contexts.iter().position(|&other| other == path).unwrap(),
                         members(plans, &paths, path),
                     );
@@ -137,28 +141,28 @@ fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), Failure> {
                         require!(is_named, "a plan's peer", "{transfer:?} in {members:?}");
                         let (inward, outward) = (
                             Queue {
-                                context,
+                                comm_id,
                                 from: peer,
                                 to: rank,
                             },
                             Queue {
-                                context,
+                                comm_id,
                                 from: rank,
                                 to: peer,
                             },
                         );
-                        code.push(match transfer.motion {
-                            Motion::Send(data) => Instruction::Send {
+                        code.push(match transfer.kind {
+                            TransferKind::Send(data) => Instruction::Send {
                                 queue: outward,
                                 data: cells(data),
                                 buffered: false,
                             },
-                            Motion::Recv(into) => Instruction::Recv {
+                            TransferKind::Recv(into) => Instruction::Recv {
                                 queue: inward,
                                 into: cells(into),
                                 with: None,
                             },
-                            Motion::RecvReduce {
+                            TransferKind::RecvReduce {
                                 into,
                                 with,
                                 incoming,

@@ -5,21 +5,21 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::judge::{EXPLORED_RANKS_MAX, judge};
+use crate::compare::{EXPLORED_RANKS_MAX, compare};
 use crate::mutate::mutate;
 use crate::random::{self, Callees};
 use crate::script::Script;
-use crate::tally::{Failure, Tally, for_seeds};
+use crate::statistics::{FaultMode, Statistics, for_seeds};
 use crate::{faults, sweeps};
 
 #[test]
 fn the_checker_and_the_explorer_agree_on_random_schedules() {
     let ranks = [1, 2, 2, 2, 3, 3, 3, 3, 3, 3, 4, 4];
-    let tally = for_seeds(2500, |rng, tally| {
-        try_one(*ranks.choose(rng).unwrap(), rng, tally)
+    let statistics = for_seeds(2500, |rng, statistics| {
+        try_one(*ranks.choose(rng).unwrap(), rng, statistics)
     });
-    tally.assert_share(0.35, &["right", "faults", "plans run"]);
-    tally.assert_share(
+    statistics.assert_share(0.35, &["right", "faults", "plans run"]);
+    statistics.assert_share(
         0.03,
         &[
             "right: with calls",
@@ -33,8 +33,8 @@ fn the_checker_and_the_explorer_agree_on_random_schedules() {
         ],
     );
     Collective::all()
-        .for_each(|collective| tally.assert_share(0.005, &[&format!("right: {collective}")]));
-    tally.assert_share(
+        .for_each(|collective| statistics.assert_share(0.005, &[&format!("right: {collective}")]));
+    statistics.assert_share(
         0.001,
         &[
             "wrong: a callee",
@@ -61,20 +61,20 @@ fn the_checker_and_the_explorer_agree_on_random_schedules() {
             "faults: shrink, at worst Corrupt",
         ],
     );
-    assert!(tally.count("searches: sampled") * 50 <= tally.count("searches: exhaustive"));
+    assert!(statistics.count("searches: sampled") * 50 <= statistics.count("searches: exhaustive"));
 }
 
 /// With one lane a rank, a few interleavings show nearly all that the rest would.
 #[test]
 fn they_agree_on_more_ranks_than_can_be_explored() {
-    let tally = for_seeds(250, |rng, tally| {
-        try_one(rng.random_range(5..12), rng, tally)
+    let statistics = for_seeds(250, |rng, statistics| {
+        try_one(rng.random_range(5..12), rng, statistics)
     });
-    tally.assert_share(0.2, &["right"]);
-    tally.assert_share(0.01, &["right: with calls", "wrong: wrong-result"]);
+    statistics.assert_share(0.2, &["right"]);
+    statistics.assert_share(0.01, &["right: with calls", "wrong: wrong-result"]);
 }
 
-fn try_one(ranks: u64, rng: &mut StdRng, tally: &mut Tally) -> Result<(), Failure> {
+fn try_one(ranks: u64, rng: &mut StdRng, statistics: &mut Statistics) -> Result<(), FaultMode> {
     let case = random::case(ranks, rng);
     let mut script = random::script(&case, rng);
     while rng.random_bool(0.5) {
@@ -85,10 +85,12 @@ fn try_one(ranks: u64, rng: &mut StdRng, tally: &mut Tally) -> Result<(), Failur
         seed: rng.random(),
         reads_counts,
     };
-    if hold_to_account(&script, &callees, rng, tally).map_err(|failure| failure.about(&script))? {
-        tally.note(format!("right: {}", case.collective));
-        tally.note(format!("right: {}", case.placement));
-        tally.note(match case.lengths {
+    if hold_to_account(&script, &callees, rng, statistics)
+        .map_err(|failure| failure.about(&script))?
+    {
+        statistics.note(format!("right: {}", case.collective));
+        statistics.note(format!("right: {}", case.placement));
+        statistics.note(match case.lengths {
             Lengths::Equal { granule: 1 } => "right: equal lengths",
             Lengths::Equal { .. } => "right: divisible lengths",
             Lengths::Independent => "right: independent lengths",
@@ -103,26 +105,26 @@ pub fn hold_to_account(
     script: &Script,
     catalog: &dyn Catalog,
     rng: &mut StdRng,
-    tally: &mut Tally,
-) -> Result<bool, Failure> {
+    statistics: &mut Statistics,
+) -> Result<bool, FaultMode> {
     let schedule = script.draft().and_then(|draft| draft.link(catalog));
     let schedule =
-        schedule.map_err(|error| Failure("no schedule".to_owned(), error.to_string()))?;
-    let is_right = judge(&schedule, rng, tally)?;
+        schedule.map_err(|error| FaultMode("no schedule".to_owned(), error.to_string()))?;
+    let is_right = compare(&schedule, rng, statistics)?;
     if is_right {
-        tally.add(
+        statistics.add(
             "right: with groups",
             u64::from(
                 schedule
-                    .meetings()
+                    .instances()
                     .iter()
-                    .any(|meeting| !meeting.group.is_world()),
+                    .any(|instance| !instance.group.is_world()),
             ),
         );
-        sweeps::compare(script, catalog, tally)?;
+        sweeps::compare(script, catalog, statistics)?;
     }
     if is_right && script.ranks.len() <= EXPLORED_RANKS_MAX {
-        faults::strike(&schedule, rng, tally)?;
+        faults::injection(&schedule, rng, statistics)?;
     }
     Ok(is_right)
 }

@@ -60,7 +60,7 @@ pub enum Step {
     Group {
         name: Name,
         parent: Name,
-        making: Making,
+        creation: Creation,
     },
 }
 
@@ -79,7 +79,7 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug)]
-pub enum Making {
+pub enum Creation {
     Split { color: Option<i128>, key: i128 },
     Light(Vec<i64>),
     Created { members: Vec<i64>, lazy: bool },
@@ -181,14 +181,14 @@ impl RankScript {
                 Step::Group {
                     name,
                     parent,
-                    making,
+                    creation,
                 } => {
-                    let made = match making {
-                        Making::Split { color, key } => rank.split(comm(parent), color, key),
-                        Making::Light(members) => {
+                    let made = match creation {
+                        Creation::Split { color, key } => rank.split(comm(parent), color, key),
+                        Creation::Light(members) => {
                             rank.subgroup(comm(parent), &members.into_iter().collect())
                         }
-                        Making::Created { members, lazy } => {
+                        Creation::Created { members, lazy } => {
                             rank.create_group(comm(parent), &members.into_iter().collect(), lazy)
                         }
                     }?;

@@ -6,12 +6,16 @@ use quadrille_schedule::{
 };
 
 use crate::script::Script;
-use crate::tally::{Failure, Tally, require};
+use crate::statistics::{FaultMode, Statistics, require};
 
 const NAME: &str = "swept";
 
 /// For a script that is right in its own placement.
-pub fn compare(script: &Script, callees: &dyn Catalog, tally: &mut Tally) -> Result<(), Failure> {
+pub fn compare(
+    script: &Script,
+    callees: &dyn Catalog,
+    statistics: &mut Statistics,
+) -> Result<(), FaultMode> {
     let case = &script.case;
     if !case.collective.has_in_place_form()
         || case.lengths != Case::new(case.collective, case.layout.clone()).lengths
@@ -44,7 +48,7 @@ pub fn compare(script: &Script, callees: &dyn Catalog, tally: &mut Tally) -> Res
         "a sweep differs from its cases",
         "{report}"
     );
-    tally.note(if passes_both {
+    statistics.note(if passes_both {
         "sweeps: right in both placements"
     } else {
         "sweeps: wrong in the other placement"

@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 use quadrille_check::Kind;
-use quadrille_schedule::{Call, Collective, Counts, Join, Link, OpRef, Placement, Schedule, Slice};
+use quadrille_schedule::{
+    Collective, CollectiveOp, Counts, Link, OpRef, Placement, Schedule, ScheduledCall, Slice,
+};
 
 use super::flatten::{Frame, Member};
 use super::machine::overlap;
@@ -36,12 +38,12 @@ pub struct Part {
     /// Whether no member's algorithm writes where its input is, even in place.
     pub(super) spares_input: bool,
     /// For a call that is not inlined.
-    pub(super) recipe: Option<Recipe>,
+    pub(super) output_rule: Option<OutputRule>,
 }
 
 /// How a member's output follows from the members' inputs. Its ranks index [`Part::needs`].
 #[derive(Clone, Debug)]
-pub(super) struct Recipe {
+pub(super) struct OutputRule {
     /// Each output cell's operands.
     pub operands: Vec<Vec<Element>>,
     /// The members that it would hear from at any count.
@@ -54,12 +56,12 @@ pub(super) struct Recipe {
 impl Frame<'_> {
     /// Each member's part, if all make the same call and it has an algorithm.
     pub(super) fn parts(&self, ops: &[OpRef], machine: &mut Machine) -> Option<Vec<Part>> {
-        let joins = ops.iter().filter_map(|&at| self.schedule.join(at));
+        let joins = ops.iter().filter_map(|&at| self.schedule.collective_op(at));
         let calls = joins.map(|join| match join {
-            Join::Call(call) => Ok(call),
-            other => Err(matches!(other, Join::Split { .. })),
+            CollectiveOp::Call(call) => Ok(call),
+            other => Err(matches!(other, CollectiveOp::Split { .. })),
         });
-        let sort = |call: &Call| {
+        let sort = |call: &ScheduledCall| {
             (
                 call.collective,
                 call.root,
@@ -80,10 +82,10 @@ impl Frame<'_> {
             };
             ops.len()
         ];
-        let Ok(calls) = calls.collect::<Result<Vec<&Call>, _>>() else {
+        let Ok(calls) = calls.collect::<Result<Vec<&ScheduledCall>, _>>() else {
             return Some(parts);
         };
-        let number = match self.schedule.link(self.schedule.meeting_at(ops[0])?) {
+        let number = match self.schedule.link(self.schedule.instance_at(ops[0])?) {
             Link::Callee(number) => *number as usize,
             Link::Refused(_) => return None,
             Link::Nothing => {
@@ -156,7 +158,7 @@ impl Frame<'_> {
             };
             part.spares_input = spares_input;
             let senders = contract.senders(member);
-            part.recipe = Some(Recipe {
+            part.output_rule = Some(OutputRule {
                 operands,
                 senders,
                 rounding,
@@ -167,7 +169,7 @@ impl Frame<'_> {
     }
 
     /// The call that the members' buffers make, unless their lengths contradict each other.
-    fn contract(&self, ops: &[OpRef], calls: &[&Call]) -> Option<Contract> {
+    fn contract(&self, ops: &[OpRef], calls: &[&ScheduledCall]) -> Option<Contract> {
         let (collective, root, ranks) = (calls[0].collective, calls[0].root as usize, calls.len());
         let lens = |member: usize, slice: Slice, parts: usize| {
             let part = |index| slice.chunk(parts as u32, index).unwrap();
@@ -191,7 +193,7 @@ impl Frame<'_> {
             counts,
         };
         let fits = |member, slice, parts: Vec<usize>| lens(member, slice, parts.len()) == parts;
-        let agrees = |(member, call): (usize, &&Call)| {
+        let agrees = |(member, call): (usize, &&ScheduledCall)| {
             fits(member, call.input, contract.input_parts(member))
                 && fits(member, call.output, contract.output_parts(member))
         };

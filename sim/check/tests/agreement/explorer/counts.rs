@@ -1,7 +1,7 @@
 //! Which count stands for all.
 
 use itertools::Itertools;
-use quadrille_schedule::{Counts, Extent, Fraction, Join, Lengths, Schedule};
+use quadrille_schedule::{CollectiveOp, Counts, Extent, Fraction, Lengths, Schedule};
 
 /// The smallest count at which no two of the schedule's cuts fall on the same element.
 pub fn telling_counts(schedule: &Schedule) -> Counts {
@@ -12,9 +12,9 @@ pub fn telling_counts(schedule: &Schedule) -> Counts {
     for join in schedule
         .programs()
         .iter()
-        .flat_map(|program| program.joins())
+        .flat_map(|program| program.collective_ops())
     {
-        if let Join::Call(call) = join
+        if let CollectiveOp::Call(call) = join
             && call
                 .collective
                 .input(true)

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use quadrille_schedule::{
-    Action, Buffer, ContextId, Counts, Group, Join, Length, OpRef, Position, Rank, Schedule, Slice,
-    SliceId,
+    Action, Buffer, CollectiveOp, CommId, Counts, Group, Length, OpRef, Position, Rank, Schedule,
+    Slice, SliceId,
 };
 
 use super::{At, Calls, Cells, Contract, Instruction, Machine, Queue};
@@ -52,7 +52,7 @@ pub(super) struct Member {
 impl Frame<'_> {
     /// Returns each member's first lane.
     pub fn add_to(mut self, machine: &mut Machine) -> Vec<usize> {
-        let mut meetings: IndexMap<(&Group, usize), Vec<OpRef>> = IndexMap::new();
+        let mut instances: IndexMap<(&Group, usize), Vec<OpRef>> = IndexMap::new();
         for (program, rank) in self.schedule.programs().iter().zip((0..).map(Rank)) {
             self.members[rank.index()].first_lane = machine.lane_count();
             for buffer in program.buffers().skip(2) {
@@ -80,20 +80,20 @@ impl Frame<'_> {
             machine.add_lanes(self.members[rank.index()].rank, codes);
             let mut joined: Vec<&Group> = Vec::new();
             for at in (0..program.ops().len() as u32).map(|index| OpRef { rank, index }) {
-                if let Some(group) = self.schedule.join(at).map(Join::group) {
+                if let Some(group) = self.schedule.collective_op(at).map(CollectiveOp::group) {
                     let turn = joined.iter().filter(|&&earlier| earlier == group).count();
-                    meetings.entry((group, turn)).or_default().push(at);
+                    instances.entry((group, turn)).or_default().push(at);
                     joined.push(group);
                 }
             }
         }
-        for ((group, _), mut ops) in meetings {
+        for ((group, _), mut ops) in instances {
             ops.sort_by_key(|at| group.members().position(at.rank));
-            // The joins of a meeting that cannot take place stay as they are, and never end.
+            // The parts of a collective instance that cannot take place stay as they are, and never end.
             let parts = (ops.len() == group.size() as usize).then(|| self.parts(&ops, machine));
             for (&op, part) in ops.iter().zip(parts.flatten().unwrap_or_default()) {
                 let At { lane, index } = self.at(op);
-                machine.lanes[lane].code[index] = Instruction::Join(Box::new(part));
+                machine.lanes[lane].code[index] = Instruction::Collective(Box::new(part));
             }
         }
         self.members
@@ -106,29 +106,29 @@ impl Frame<'_> {
         let (schedule, spec) = (self.schedule, self.schedule.spec());
         let cells = |id: SliceId| self.cells(at.rank, schedule.slice(id));
         // A frame's first lane is its own, so its queues are too.
-        let queue = |context: ContextId, from: Rank, to: Rank| Queue {
-            context: self.members[0].first_lane << 16 | context.index(),
+        let queue = |comm_id: CommId, from: Rank, to: Rank| Queue {
+            comm_id: self.members[0].first_lane << 16 | comm_id.index(),
             from: self.members[from.index()].rank,
             to: self.members[to.index()].rank,
         };
         match schedule.op(at).action {
             Action::Send {
-                context,
+                comm_id,
                 peer,
                 data,
             } => Instruction::Send {
-                queue: queue(context, at.rank, peer),
+                queue: queue(comm_id, at.rank, peer),
                 data: cells(data),
                 buffered: spec.is_imported() || spec.allows.needs_buffering,
             },
             Action::Recv {
-                context,
+                comm_id,
                 peer,
                 into,
                 with,
                 incoming,
             } => Instruction::Recv {
-                queue: queue(context, peer, at.rank),
+                queue: queue(comm_id, peer, at.rank),
                 into: cells(into),
                 with: incoming.map(|side| (cells(with), side)),
             },
@@ -146,8 +146,8 @@ impl Frame<'_> {
                 into: cells(into),
             },
             Action::After(Some(index)) => Instruction::After(vec![self.at(OpRef { index, ..at })]),
-            Action::AwaitRoom { context, peer } => Instruction::Room {
-                queue: queue(context, at.rank, peer),
+            Action::AwaitRoom { comm_id, peer } => Instruction::Room {
+                queue: queue(comm_id, at.rank, peer),
                 depth: spec.queue_depth.unwrap_or(1) as usize,
             },
             Action::Expect(index) => {
@@ -159,7 +159,7 @@ impl Frame<'_> {
                 }
             }
             Action::Copy { .. } => Instruction::After(Vec::new()),
-            Action::Join(_) | Action::After(None) | Action::Reject => Instruction::Never,
+            Action::Collective(_) | Action::After(None) | Action::Reject => Instruction::Never,
         }
     }
 

@@ -51,12 +51,12 @@ pub struct At {
 /// A first-in, first-out connection between two ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Queue {
-    pub context: usize,
+    pub comm_id: usize,
     pub from: usize,
     pub to: usize,
 }
 
-/// `Send`, `Recv` and `Join` post a request, which holds its cells until a `Wait` names it.
+/// `Send`, `Recv` and `Collective` post a request, which holds its cells until a `Wait` names it.
 #[derive(Clone, Debug)]
 pub enum Instruction {
     /// Waits until all of these have been performed.
@@ -78,7 +78,7 @@ pub enum Instruction {
         with: Option<(Cells, Side)>,
     },
     /// A part in a call, split or creation.
-    Join(Box<Part>),
+    Collective(Box<Part>),
     /// Waits for the requests at these indices of the lane.
     Wait(Range<usize>),
     /// `into = from`.
@@ -202,7 +202,7 @@ impl Instruction {
             Self::Recv { into, with, .. } => {
                 (with.as_ref().map_or(none, |with| &with.0), none, into)
             }
-            Self::Join(part) => (&part.input, none, &part.workspace),
+            Self::Collective(part) => (&part.input, none, &part.workspace),
             Self::Copy { from, into } => (from, none, into),
             Self::Reduce { left, right, into } => (left, right, into),
             Self::Divide { data, .. } => (data, none, data),

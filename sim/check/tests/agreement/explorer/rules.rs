@@ -29,14 +29,15 @@ impl Machine {
                     Instruction::Reduce { left, right, into } => {
                         differ(left, into) || differ(right, into)
                     }
-                    Instruction::Join(part) => {
+                    Instruction::Collective(part) => {
                         let input = |member: usize| {
                             self.instruction(part.needs[member]).footprint().reads[0].start
                         };
-                        let mut cells = part
-                            .output
-                            .clone()
-                            .zip(part.recipe.iter().flat_map(|recipe| &recipe.operands));
+                        let mut cells = part.output.clone().zip(
+                            part.output_rule
+                                .iter()
+                                .flat_map(|output_rule| &output_rule.operands),
+                        );
                         (part.collective == Some(Collective::Exscan)
                             && differ(&part.input, &part.output))
                             || cells.any(|(cell, operands)| {
@@ -52,10 +53,10 @@ impl Machine {
     /// Lets a member leave anything but a barrier before the others have come. For calls with no data.
     pub fn hurried(mut self) -> Self {
         for instruction in self.lanes.iter_mut().flat_map(|lane| &mut lane.code) {
-            if let Instruction::Join(part) = instruction
+            if let Instruction::Collective(part) = instruction
                 && part.collective != Some(Collective::Barrier)
             {
-                (part.needs, part.recipe) = (Vec::new(), None);
+                (part.needs, part.output_rule) = (Vec::new(), None);
             }
         }
         self
@@ -73,7 +74,7 @@ impl Machine {
         let mut follows_message = false;
         for (at, instruction) in self.instructions() {
             let is_message = partners.contains_key(&at);
-            if let Instruction::Join(part) = instruction {
+            if let Instruction::Collective(part) = instruction {
                 partners.insert(at, part.needs.clone());
             }
             if is_message && follows_message {

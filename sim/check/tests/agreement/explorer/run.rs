@@ -7,9 +7,9 @@ use quadrille_check::Kind;
 use smallvec::{SmallVec, smallvec};
 
 use super::calls::Part;
-use super::fates::{Health, Strike};
 use super::machine::{Footprint, overlap};
-use super::state::{Letter, Payload, State};
+use super::rank_outcomes::{Health, Injection};
+use super::state::{Message, Payload, State};
 use super::values::{Cell, Element, GARBAGE, Rounding, UNDEFINED, Values};
 use super::{At, Cells, Instruction, Kinds, Machine};
 
@@ -27,13 +27,13 @@ pub(super) struct Run<'a> {
     pub machine: &'a Machine,
     pub values: Values,
     pub found: Kinds,
-    pub strike: Option<Strike>,
+    pub injection: Option<Injection>,
     /// Requests that carry garbage from the start.
-    pub spoilt: BTreeSet<At>,
+    pub tainted: BTreeSet<At>,
 }
 
 impl<'a> Run<'a> {
-    pub fn start(machine: &'a Machine, strike: Option<Strike>) -> (Self, State) {
+    pub fn start(machine: &'a Machine, injection: Option<Injection>) -> (Self, State) {
         let mut values = Values::new(machine.commutative);
         let mut memory = vec![UNDEFINED; machine.places.len()];
         for (rank, input) in machine.inputs.iter().enumerate() {
@@ -56,8 +56,8 @@ impl<'a> Run<'a> {
                 machine,
                 values,
                 found,
-                strike,
-                spoilt: BTreeSet::new(),
+                injection,
+                tainted: BTreeSet::new(),
             },
             state,
         )
@@ -74,10 +74,10 @@ impl<'a> Run<'a> {
             None | Some(Instruction::Never) => Ready::No,
             Some(Instruction::After(needs)) if !state.has_performed(needs) => Ready::No,
             Some(&Instruction::Room { queue, depth }) => {
-                let letters = &state.mail[state.span(queue)];
-                match letters
+                let messages = &state.mail[state.span(queue)];
+                match messages
                     .iter()
-                    .filter(|letter| letter.send.is_some())
+                    .filter(|message| message.send.is_some())
                     .count()
                     < depth
                 {
@@ -106,15 +106,17 @@ impl<'a> Run<'a> {
                 queue, buffered, ..
             } => {
                 let waiting = state
-                    .letter(*queue, request)
-                    .is_some_and(|letter| letter.receive.is_none() && letter.has_data());
+                    .message(*queue, request)
+                    .is_some_and(|message| message.receive.is_none() && message.has_data());
                 (*buffered || !waiting, Ready::IfBuffered)
             }
             Instruction::Recv { queue, .. } => (
-                state.letter(*queue, request).is_some_and(Letter::has_data),
+                state
+                    .message(*queue, request)
+                    .is_some_and(Message::has_data),
                 Ready::No,
             ),
-            Instruction::Join(part) => (state.has_performed(&part.needs), Ready::No),
+            Instruction::Collective(part) => (state.has_performed(&part.needs), Ready::No),
             _ => (true, Ready::No),
         };
         if ended { Ready::Now } else { otherwise }
@@ -138,19 +140,19 @@ impl<'a> Run<'a> {
             Instruction::Send { queue, data, .. } => {
                 let data = (!struck).then(|| self.carry(state, at, data));
                 state
-                    .first_letter(*queue, |letter| letter.send.is_none())
+                    .first_message(*queue, |message| message.send.is_none())
                     .send = Some((at, Payload { data, marked }));
                 state.open(at);
             }
             Instruction::Recv { queue, .. } => {
                 state
-                    .first_letter(*queue, |letter| letter.receive.is_none())
+                    .first_message(*queue, |message| message.receive.is_none())
                     .receive = Some(at);
                 state.open(at);
             }
-            Instruction::Join(part) => {
-                let data =
-                    (!struck && part.recipe.is_some()).then(|| self.carry(state, at, &part.input));
+            Instruction::Collective(part) => {
+                let data = (!struck && part.output_rule.is_some())
+                    .then(|| self.carry(state, at, &part.input));
                 let place = state.shares.partition_point(|share| share.0 < at);
                 state.shares.insert(place, (at, Payload { data, marked }));
                 state.open(at);
@@ -203,14 +205,14 @@ impl<'a> Run<'a> {
                 let place = state
                     .span(*queue)
                     .find(|&place| state.mail[place].receive == Some(request));
-                let letter = place.map(|place| state.mail.remove(place));
+                let message = place.map(|place| state.mail.remove(place));
                 let Some((
                     _,
                     Payload {
                         data: Some(message),
                         marked,
                     },
-                )) = letter.and_then(|letter| letter.send)
+                )) = message.and_then(|message| message.send)
                 else {
                     return;
                 };
@@ -226,7 +228,7 @@ impl<'a> Run<'a> {
                 }
                 marked
             }
-            Instruction::Join(part) => self.follow_recipe(state, part),
+            Instruction::Collective(part) => self.apply_output_rule(state, part),
             _ => false,
         };
         if marked {
@@ -235,7 +237,7 @@ impl<'a> Run<'a> {
     }
 
     /// Writes the output of a call that is not inlined. True if a mark comes with it.
-    fn follow_recipe(&mut self, state: &mut State, part: &Part) -> bool {
+    fn apply_output_rule(&mut self, state: &mut State, part: &Part) -> bool {
         let shares = state.shares.clone();
         let share = |post: &At| {
             shares
@@ -244,26 +246,30 @@ impl<'a> Run<'a> {
                 .map(|share| &share.1)
         };
         let is_marked = |post: &At| share(post).is_some_and(|share| share.marked);
-        let Some(recipe) = &part.recipe else {
+        let Some(output_rule) = &part.output_rule else {
             return part.needs.iter().any(is_marked);
         };
         let mut data = Vec::new();
-        for (offset, operands) in recipe.operands.iter().enumerate() {
+        for (offset, operands) in output_rule.operands.iter().enumerate() {
             let rounding = Rounding {
-                index: recipe.rounding.index + offset,
-                ..recipe.rounding
+                index: output_rule.rounding.index + offset,
+                ..output_rule.rounding
             };
             let cells = operands.iter().map(|from| {
                 let input = share(&part.needs[from.rank]).and_then(|share| share.data.as_ref());
                 input.map_or(GARBAGE, |input| input[from.index])
             });
             let sum = cells.reduce(|left, right| self.values.reduce_in_call(left, right, rounding));
-            let divisor = if recipe.averages { operands.len() } else { 1 };
+            let divisor = if output_rule.averages {
+                operands.len()
+            } else {
+                1
+            };
             data.push(self.values.divide(sum.unwrap_or(UNDEFINED), divisor));
         }
         Rc::make_mut(&mut state.memory)[part.workspace.clone()].fill(UNDEFINED);
         self.write(state, &part.output, &data);
-        recipe
+        output_rule
             .senders
             .iter()
             .any(|&member| is_marked(&part.needs[member]))
@@ -275,7 +281,7 @@ impl<'a> Run<'a> {
         let own = instruction.footprint();
         let askew = |read: &Cells| overlap(read, &own.writes) && *read != own.writes;
         let with_itself =
-            !matches!(instruction, Instruction::Join(_)) && own.reads.iter().any(askew);
+            !matches!(instruction, Instruction::Collective(_)) && own.reads.iter().any(askew);
         let mut requests = state.open.iter().filter(|open| open.lane == at.lane);
         let with_request =
             requests.any(|&open| machine.instruction(open).footprint().conflicts_with(&own));
@@ -315,7 +321,7 @@ impl<'a> Run<'a> {
     }
 
     fn carry(&mut self, state: &State, request: At, cells: &Cells) -> Rc<[Cell]> {
-        match self.spoilt.contains(&request) {
+        match self.tainted.contains(&request) {
             true => vec![GARBAGE; cells.len()].into(),
             false => self.read(state, cells).into(),
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::fates::Health;
+use super::rank_outcomes::Health;
 use super::values::{Cell, GARBAGE};
 use super::{At, Cells, Queue};
 
@@ -22,14 +22,14 @@ pub(super) struct State {
     /// The requests that are posted and not yet awaited.
     pub open: SmallVec<[At; 8]>,
     /// Ordered by queue, and within one from oldest to newest.
-    pub mail: Vec<Letter>,
-    /// What members brought to meetings, in order.
+    pub mail: Vec<Message>,
+    /// What members brought to collective instances, in order.
     pub shares: Vec<(At, Payload)>,
 }
 
 /// A message, from when either end is posted until its receive has been awaited.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Letter {
+pub(super) struct Message {
     queue: Queue,
     pub send: Option<(At, Payload)>,
     pub receive: Option<At>,
@@ -49,7 +49,7 @@ impl Hash for State {
     }
 }
 
-impl Letter {
+impl Message {
     pub fn has_data(&self) -> bool {
         self.send
             .as_ref()
@@ -72,10 +72,10 @@ impl State {
     }
 
     /// The letter that `request` is an end of.
-    pub fn letter(&self, queue: Queue, request: At) -> Option<&Letter> {
-        let is_its = |letter: &&Letter| {
-            letter.receive == Some(request)
-                || letter.send.as_ref().is_some_and(|send| send.0 == request)
+    pub fn message(&self, queue: Queue, request: At) -> Option<&Message> {
+        let is_its = |message: &&Message| {
+            message.receive == Some(request)
+                || message.send.as_ref().is_some_and(|send| send.0 == request)
         };
         self.mail[self.span(queue)].iter().find(is_its)
     }
@@ -86,18 +86,22 @@ impl State {
     }
 
     pub fn span(&self, queue: Queue) -> Range<usize> {
-        self.mail.partition_point(|letter| letter.queue < queue)
-            ..self.mail.partition_point(|letter| letter.queue <= queue)
+        self.mail.partition_point(|message| message.queue < queue)
+            ..self.mail.partition_point(|message| message.queue <= queue)
     }
 
     /// The oldest letter of `queue` that `is_free`, or else a new one.
-    pub fn first_letter(&mut self, queue: Queue, is_free: impl Fn(&Letter) -> bool) -> &mut Letter {
+    pub fn first_message(
+        &mut self,
+        queue: Queue,
+        is_free: impl Fn(&Message) -> bool,
+    ) -> &mut Message {
         let span = self.span(queue);
         let place = span.clone().find(|&place| is_free(&self.mail[place]));
         if place.is_none() {
             self.mail.insert(
                 span.end,
-                Letter {
+                Message {
                     queue,
                     send: None,
                     receive: None,

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 
 use quadrille_check::{CheckedFile, Kind, Severity, Verdict, check_msccl};
 use quadrille_schedule::Rank;
-use quadrille_schedule::msccl::File;
+use quadrille_schedule::msccl::MscclFile;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::explorer::{Kinds, explore, sample};
 use crate::plans;
-use crate::tally::{Failure, for_seeds, require};
+use crate::statistics::{FaultMode, for_seeds, require};
 use generate::{generate, mutate};
 use model::Algo;
 
@@ -23,7 +23,7 @@ const WARNINGS: [Kind; 2] = [Kind::WritesInput, Kind::RankDependentOrder];
 
 #[test]
 fn the_checker_and_the_explorer_agree_on_random_files() {
-    let tally = for_seeds(1000, |rng, tally| {
+    let statistics = for_seeds(1000, |rng, statistics| {
         let is_small = |(algo, _): &(Algo, usize)| algo.steps().count() <= 13;
         let (mut algo, root) = std::iter::repeat_with(|| generate(rng))
             .find(is_small)
@@ -32,7 +32,7 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
             mutate(&mut algo, rng);
         }
         let Some(checked) = load_and_check(&algo, root) else {
-            tally.note("refused by the loader");
+            statistics.note("refused by the loader");
             return Ok(());
         };
         let (report, is_accepted) = (&checked.report, checked.report.verdict() == Verdict::Ok);
@@ -44,7 +44,7 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
             .map(faults)
             .collect::<Option<Vec<Kinds>>>()
         else {
-            tally.note("too many states: sampled");
+            statistics.note("too many states: sampled");
             let machine = algo.machine(root, *algo.chunks_per_message().start());
             let found: Kinds = (0..machine.lane_count())
                 .flat_map(|lane| sample(&machine, Some(lane), rng))
@@ -58,7 +58,7 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
         };
         let mut found: Kinds = found.into_iter().flatten().collect();
         if is_usable(&found) && !is_accepted && *algo.chunks_per_message().start() > 1 {
-            tally.note("stricter: wrong only in calls larger than the file is used for");
+            statistics.note("stricter: wrong only in calls larger than the file is used for");
             found = faults(1).unwrap_or_default();
             found.remove(&Kind::NeedsBuffering);
         }
@@ -89,9 +89,9 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
                     "a full queue is misnamed",
                     "{details}"
                 );
-                tally.note("wrong: a queue fills up");
+                statistics.note("wrong: a queue fills up");
             }
-            Some(error) => tally.note(format!("wrong: {}", error.kind)),
+            Some(error) => statistics.note(format!("wrong: {}", error.kind)),
             None => {
                 for kind in WARNINGS {
                     let is_reported = report.findings.iter().any(|finding| finding.kind == kind);
@@ -101,15 +101,15 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
                         "{details}"
                     );
                 }
-                tally.note("right");
-                plans::run(&checked.schedules[0], rng, tally)
-                    .map_err(|failure: Failure| failure.about(&algo))?;
+                statistics.note("right");
+                plans::run(&checked.schedules[0], rng, statistics)
+                    .map_err(|failure: FaultMode| failure.about(&algo))?;
             }
         }
         Ok(())
     });
-    tally.assert_share(0.35, &["right"]);
-    tally.assert_share(
+    statistics.assert_share(0.35, &["right"]);
+    statistics.assert_share(
         0.002,
         &[
             "wrong: deadlock",
@@ -122,7 +122,7 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
             "wrong: wrong-result",
         ],
     );
-    assert!(tally.count("too many states: sampled") * 20 <= tally.count("cases"));
+    assert!(statistics.count("too many states: sampled") * 20 <= statistics.count("cases"));
 }
 
 /// These files are too large to explore, so each mutant runs in a few interleavings, in which the
@@ -155,7 +155,7 @@ fn no_mutant_of_a_corpus_file_that_hangs_or_computes_a_wrong_result_is_accepted(
         paths.len()
     );
     assert!(files.len() * 2 > paths.len());
-    let tally = for_seeds(1500, |rng, tally| {
+    let statistics = for_seeds(1500, |rng, statistics| {
         let (path, mut algo) = files.choose(rng).unwrap().clone();
         let lane = mutate(&mut algo, rng);
         let (smallest, largest) = algo.chunks_per_message().into_inner();
@@ -175,19 +175,19 @@ fn no_mutant_of_a_corpus_file_that_hangs_or_computes_a_wrong_result_is_accepted(
             "{}: {found:?}",
             path.display()
         );
-        tally.note(match (is_accepted, is_usable(&found)) {
+        statistics.note(match (is_accepted, is_usable(&found)) {
             (true, _) => "harmless, and accepted",
             (false, false) => "harmful, and rejected",
             (false, true) => "rejected, though these runs showed no harm",
         });
         Ok(())
     });
-    tally.assert_share(0.4, &["harmful, and rejected"]);
-    tally.assert_share(0.05, &["harmless, and accepted"]);
+    statistics.assert_share(0.4, &["harmful, and rejected"]);
+    statistics.assert_share(0.05, &["harmless, and accepted"]);
 }
 
 fn load_and_check(algo: &Algo, root: usize) -> Option<CheckedFile> {
-    let file = File::parse("test.xml", &algo.to_string()).ok()?;
+    let file = MscclFile::parse("test.xml", &algo.to_string()).ok()?;
     Some(check_msccl(&file, Some(Rank(root as u32))).unwrap())
 }
 

@@ -182,16 +182,16 @@ impl Thread<'_> {
         };
         let (source, destination, kind) =
             (cells(step.source), cells(step.destination), &step.kind[..]);
-        let (context, peer) = (self.block.channel, |peer: Option<usize>| {
+        let (comm_id, peer) = (self.block.channel, |peer: Option<usize>| {
             peer.filter(|&peer| peer != self.rank)
         });
         let outward = peer(self.block.send).map(|to| Queue {
-            context,
+            comm_id,
             from: self.rank,
             to,
         });
         let inward = peer(self.block.recv).map(|from| Queue {
-            context,
+            comm_id,
             from,
             to: self.rank,
         });

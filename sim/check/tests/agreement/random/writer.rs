@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
 use super::{Style, choice};
-use crate::script::{Making, Name, RankScript, Request, Scratch, Script, Step, WORLD, slice};
+use crate::script::{Creation, Name, RankScript, Request, Scratch, Script, Step, WORLD, slice};
 
 /// A slice on a rank.
 #[derive(Clone, Copy, PartialEq)]
@@ -319,17 +319,17 @@ impl<'a> Writer<'a> {
             self.chance(0.5).then_some(0),
         );
         for &rank in &all {
-            let making = match (sort, place(members, rank)) {
-                (0, _) => Making::Light(within.clone()),
-                (1, _) => Making::Created {
+            let creation = match (sort, place(members, rank)) {
+                (0, _) => Creation::Light(within.clone()),
+                (1, _) => Creation::Created {
                     members: within.clone(),
                     lazy,
                 },
-                (_, Some(place)) => Making::Split {
+                (_, Some(place)) => Creation::Split {
                     color: Some(7),
                     key: place as i128 - 1,
                 },
-                (_, None) => Making::Split {
+                (_, None) => Creation::Split {
                     color: rest,
                     key: 0,
                 },
@@ -339,7 +339,7 @@ impl<'a> Writer<'a> {
                 Step::Group {
                     name,
                     parent,
-                    making,
+                    creation,
                 },
             );
         }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::format::{self, Op, item};
+use super::format::*;
 use super::groups::members;
 
 use crate::limits::OPS_MAX;
 use crate::{
-    Arguments, BuildError, Choice, Collective, Comm, Group, Join, Rank, RankBuilder, Request,
-    Shape, Side, Site, Slice, Stop,
+    Arguments, BuildError, Choice, Collective, CollectiveOp, Comm, Group, PostedRequest, Rank,
+    RankBuilder, Shape, Side, Site, Slice, Stop,
 };
 
 /// What the indices in a schedule's operations name.
-pub struct Tables {
+pub struct LoadedTables {
     pub sites: Vec<Site>,
     pub shapes: Vec<Shape>,
     pub slices: Vec<Slice>,
@@ -27,58 +27,54 @@ pub fn collective(name: &str) -> Result<Collective, String> {
     name.parse::<Collective>().map_err(|it| it.to_string())
 }
 
-enum Halt {
+enum RebuildError {
     /// The builder knows why.
     Stopped(Stop),
     Malformed(String),
 }
 
-impl From<Stop> for Halt {
+impl From<Stop> for RebuildError {
     fn from(stop: Stop) -> Self {
         Self::Stopped(stop)
     }
 }
 
-impl From<String> for Halt {
+impl From<String> for RebuildError {
     fn from(why: String) -> Self {
         Self::Malformed(why)
     }
 }
 
-impl Tables {
-    pub fn replay(
-        &self,
-        program: &format::Program,
-        rank: &mut RankBuilder<'_>,
-    ) -> Result<(), Stop> {
-        let mut replay = Replay {
+impl LoadedTables {
+    pub fn rebuild(&self, program: &StoredProgram, rank: &mut RankBuilder<'_>) -> Result<(), Stop> {
+        let mut rebuild = RankRebuilder {
             tables: self,
             rank,
             comms: FxHashMap::default(),
             requests: Vec::new(),
         };
-        match replay.all(program) {
+        match rebuild.all(program) {
             Ok(()) => Ok(()),
-            Err(Halt::Stopped(stop)) => Err(stop),
-            Err(Halt::Malformed(why)) => {
-                let (index, number) = (replay.requests.len(), replay.rank.rank());
+            Err(RebuildError::Stopped(stop)) => Err(stop),
+            Err(RebuildError::Malformed(why)) => {
+                let (index, number) = (rebuild.requests.len(), rebuild.rank.rank());
                 let why = format!("rank {number}, operation {index}: {why}");
-                Err(replay.rank.fail(BuildError::invalid(why)))
+                Err(rebuild.rank.fail(BuildError::invalid(why)))
             }
         }
     }
 }
 
-struct Replay<'a, 'b> {
-    tables: &'a Tables,
+struct RankRebuilder<'a, 'b> {
+    tables: &'a LoadedTables,
     rank: &'a mut RankBuilder<'b>,
     comms: FxHashMap<u32, Comm>,
     /// For each operation so far, its request until that is awaited.
-    requests: Vec<Option<Request>>,
+    requests: Vec<Option<PostedRequest>>,
 }
 
-impl Replay<'_, '_> {
-    fn all(&mut self, program: &format::Program) -> Result<(), Halt> {
+impl RankRebuilder<'_, '_> {
+    fn all(&mut self, program: &StoredProgram) -> Result<(), RebuildError> {
         for &shape in &program.scratch {
             let shape = item(&self.tables.shapes, shape as usize, "shape")?;
             self.rank.new_scratch(shape.clone())?;
@@ -93,18 +89,18 @@ impl Replay<'_, '_> {
         Ok(())
     }
 
-    fn post(&mut self, op: &Op) -> Result<Option<Request>, Halt> {
+    fn post(&mut self, op: &StoredOp) -> Result<Option<PostedRequest>, RebuildError> {
         let tables = self.tables;
         Ok(Some(match *op {
-            Op::Send { group, to, data } => {
+            StoredOp::Send { group, to, data } => {
                 let (comm, peer) = self.address(group, to)?;
                 self.rank.isend(comm, tables.slice(data)?, peer)?
             }
-            Op::Recv { group, from, into } => {
+            StoredOp::Recv { group, from, into } => {
                 let (comm, peer) = self.address(group, from)?;
                 self.rank.irecv(comm, tables.slice(into)?, peer)?
             }
-            Op::RecvReduce {
+            StoredOp::RecvReduce {
                 group,
                 from,
                 into,
@@ -114,55 +110,58 @@ impl Replay<'_, '_> {
                 let (comm, peer) = self.address(group, from)?;
                 let (into, with) = (tables.slice(into)?, tables.slice(with)?);
                 let side = match incoming {
-                    format::Side::Left => Side::Left,
-                    format::Side::Right => Side::Right,
+                    StoredSide::Left => Side::Left,
+                    StoredSide::Right => Side::Right,
                 };
                 self.rank.ireduce_from(comm, into, with, peer, side)?
             }
-            Op::Call(ref call) => self.call(call)?,
+            StoredOp::Call(ref call) => self.call(call)?,
             _ => return self.perform(op).map(|()| None),
         }))
     }
 
     /// An operation that leaves no request.
-    fn perform(&mut self, op: &Op) -> Result<(), Halt> {
+    fn perform(&mut self, op: &StoredOp) -> Result<(), RebuildError> {
         let slice = |index| self.tables.slice(index);
         match *op {
-            Op::Wait { first, count } => {
+            StoredOp::Wait { first, count } => {
                 let take = |index| self.requests.get_mut(index).and_then(Option::take);
                 let awaited = (first as usize..).take(count as usize).map(take);
                 let awaited: Option<Vec<_>> = awaited.collect();
                 let why = "a wait must name earlier requests that nothing has awaited";
                 self.rank.wait(awaited.ok_or_else(|| why.to_owned())?)?;
             }
-            Op::Copy { from, into } => self.rank.copy(slice(from)?, slice(into)?)?,
-            Op::Reduce { left, right, into } => {
+            StoredOp::Copy { from, into } => self.rank.copy(slice(from)?, slice(into)?)?,
+            StoredOp::Reduce { left, right, into } => {
                 self.rank
                     .reduce(slice(left)?, slice(right)?, slice(into)?)?;
             }
-            Op::Split { group, color, key } => {
+            StoredOp::Split { group, color, key } => {
                 let color = color.map(i32::try_from).transpose();
                 let color = color.map_err(|_| "a colour must fit a C `int`".to_owned())?;
                 let comm = self.comm(group)?;
                 self.rank
-                    .meet(comm, |group| Join::Split { group, color, key })?;
+                    .post_and_wait(comm, |group| CollectiveOp::Split { group, color, key })?;
             }
-            Op::Create { group } => {
+            StoredOp::Create { group } => {
                 let comm = self.comm(group)?;
-                self.rank.meet(comm, Join::Create)?;
+                self.rank.post_and_wait(comm, CollectiveOp::Create)?;
             }
-            Op::Expect {
+            StoredOp::Expect {
                 data,
                 ref contributors,
             } => {
                 self.rank.expect(slice(data)?, members(contributors))?;
             }
-            Op::Send { .. } | Op::Recv { .. } | Op::RecvReduce { .. } | Op::Call(_) => {}
+            StoredOp::Send { .. }
+            | StoredOp::Recv { .. }
+            | StoredOp::RecvReduce { .. }
+            | StoredOp::Call(_) => {}
         }
         Ok(())
     }
 
-    fn call(&mut self, call: &format::Call) -> Result<Request, Halt> {
+    fn call(&mut self, call: &StoredCall) -> Result<PostedRequest, RebuildError> {
         let (tables, comm) = (self.tables, self.comm(call.group)?);
         let (input, output) = (tables.slice(call.input)?, tables.slice(call.output)?);
         let mut arguments =
@@ -177,7 +176,7 @@ impl Replay<'_, '_> {
         Ok(self.rank.icall(comm, arguments)?)
     }
 
-    fn comm(&mut self, number: u32) -> Result<Comm, Halt> {
+    fn comm(&mut self, number: u32) -> Result<Comm, RebuildError> {
         if let Some(&comm) = self.comms.get(&number) {
             return Ok(comm);
         }
@@ -187,7 +186,7 @@ impl Replay<'_, '_> {
         Ok(comm)
     }
 
-    fn address(&mut self, group: u32, peer: u32) -> Result<(Comm, i64), Halt> {
+    fn address(&mut self, group: u32, peer: u32) -> Result<(Comm, i64), RebuildError> {
         let comm = self.comm(group)?;
         let place = self
             .rank
@@ -198,7 +197,7 @@ impl Replay<'_, '_> {
     }
 }
 
-impl Tables {
+impl LoadedTables {
     fn slice(&self, index: u32) -> Result<Slice, String> {
         item(&self.slices, index as usize, "slice").copied()
     }

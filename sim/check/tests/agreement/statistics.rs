@@ -8,26 +8,26 @@ use rand::rngs::StdRng;
 use rayon::prelude::*;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Statistics {
     counts: BTreeMap<String, u64>,
     /// The shortest example of each sort of failure.
     failures: BTreeMap<String, String>,
 }
 
 /// A sort of failure, and its details.
-pub struct Failure(pub String, pub String);
+pub struct FaultMode(pub String, pub String);
 
-impl Failure {
+impl FaultMode {
     pub fn about(self, subject: impl Display) -> Self {
         Self(self.0, format!("{}\n{subject}", self.1))
     }
 }
 
-/// Returns a [`Failure`] of the given sort unless the condition holds.
+/// Returns a [`FaultMode`] of the given sort unless the condition holds.
 macro_rules! require {
     ($condition:expr, $sort:expr, $($details:tt)*) => {
         if !$condition {
-            return Err($crate::tally::Failure($sort.to_string(), format!($($details)*)));
+            return Err($crate::statistics::FaultMode($sort.to_string(), format!($($details)*)));
         }
     };
 }
@@ -36,8 +36,8 @@ pub(crate) use require;
 /// Tries `QUADRILLE_CASES` seeds, or else `usual`, from `QUADRILLE_SEED` on. Panics if any fails.
 pub fn for_seeds(
     usual: u64,
-    property: impl Fn(&mut StdRng, &mut Tally) -> Result<(), Failure> + Sync,
-) -> Tally {
+    property: impl Fn(&mut StdRng, &mut Statistics) -> Result<(), FaultMode> + Sync,
+) -> Statistics {
     let setting = |name| {
         std::env::var(name)
             .ok()
@@ -47,35 +47,36 @@ pub fn for_seeds(
         setting("QUADRILLE_SEED").unwrap_or(0),
         setting("QUADRILLE_CASES").unwrap_or(usual),
     );
-    let run = |mut tally: Tally, seed| {
-        tally.note("cases");
-        if let Err(Failure(sort, details)) = property(&mut StdRng::seed_from_u64(seed), &mut tally)
+    let run = |mut statistics: Statistics, seed| {
+        statistics.note("cases");
+        if let Err(FaultMode(sort, details)) =
+            property(&mut StdRng::seed_from_u64(seed), &mut statistics)
         {
-            tally.note(format!("FAILED: {sort}"));
-            tally.keep(
+            statistics.note(format!("FAILED: {sort}"));
+            statistics.keep(
                 sort,
                 format!("QUADRILLE_SEED={seed} QUADRILLE_CASES=1: {details}"),
             );
         }
-        tally
+        statistics
     };
-    let tally = (first..first + cases)
+    let statistics = (first..first + cases)
         .into_par_iter()
-        .fold(Tally::default, run)
-        .reduce(Tally::default, Tally::merge);
-    tally
+        .fold(Statistics::default, run)
+        .reduce(Statistics::default, Statistics::merge);
+    statistics
         .counts
         .iter()
         .for_each(|(what, count)| println!("{count:>9}  {what}"));
-    tally
+    statistics
         .failures
         .iter()
         .for_each(|(sort, example)| println!("\n{sort}\n{example}"));
-    assert!(tally.failures.is_empty());
-    tally
+    assert!(statistics.failures.is_empty());
+    statistics
 }
 
-impl Tally {
+impl Statistics {
     pub fn note(&mut self, what: impl Display) {
         self.add(what, 1);
     }

@@ -1,4 +1,4 @@
-//! Says how an output breaks its promise.
+//! Says how an output breaks its postcondition.
 
 use std::ops::Range;
 
@@ -6,14 +6,14 @@ use itertools::Itertools;
 use quadrille_schedule::{Buffer, OpRef, Rank};
 
 use super::Values;
-use super::census::{self, Census};
-use super::terms::{Form, Piece, Term};
+use super::contributors::{self, ContributorCounts};
+use super::terms::{Piece, Term, TermForm};
 use crate::words::{self, rank_ranges};
 use crate::{Finding, Kind};
 
 /// What some units of an output must hold.
 #[derive(Clone)]
-pub(super) struct Promise {
+pub(super) struct Postcondition {
     /// Where they are in the output.
     pub offsets: Range<u64>,
     pub contributors: Range<u32>,
@@ -21,32 +21,37 @@ pub(super) struct Promise {
     pub source: u64,
 }
 
-/// The first piece of a rank's output that breaks its promise in some way.
-pub(super) struct Breach {
+/// The first piece of a rank's output that breaks its postcondition.
+pub(super) struct Violation {
     pub rank: Rank,
     pub piece: Piece,
-    pub promise: Promise,
+    pub postcondition: Postcondition,
     pub kind: Kind,
 }
 
-pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
-    let (schedule, rank, promise) = (values.schedule, breach.rank, &breach.promise);
-    let (offsets, contributors) = (&promise.offsets, &promise.contributors);
+pub(super) fn describe(values: &Values<'_>, violation: &Violation) -> Finding {
+    let (schedule, rank, postcondition) =
+        (values.schedule, violation.rank, &violation.postcondition);
+    let (offsets, contributors) = (&postcondition.offsets, &postcondition.contributors);
     let expected_term = if contributors.len() == 1 {
         Term::INPUT
     } else {
         Term::contribution(Rank(0))
     };
-    let expected = values.operand(Piece::new(breach.piece.len, expected_term, promise.source));
-    let found = values.operand(breach.piece);
+    let expected = values.operand(Piece::new(
+        violation.piece.len,
+        expected_term,
+        postcondition.source,
+    ));
+    let found = values.operand(violation.piece);
     let len = expected.len.min(found.len);
     let (expected, found, offsets) = (
         Piece { len, ..expected },
         Piece { len, ..found },
         offsets.start..offsets.start + len,
     );
-    let place = values.ruler.describe(rank, Buffer::OUTPUT, offsets.clone());
-    let promised = match contributors.len() {
+    let place = values.map.describe(rank, Buffer::OUTPUT, offsets.clone());
+    let wanted = match contributors.len() {
         1 => contents(values, expected),
         _ => format!(
             "{}, reduced over {}",
@@ -54,7 +59,7 @@ pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
             rank_ranges([contributors.clone()])
         ),
     };
-    let finding = match (breach.kind, found.term) {
+    let finding = match (violation.kind, found.term) {
         (_, Term::UNDEFINED) => Finding::new(
             Kind::WrongResult,
             format!("rank {rank} leaves {place} undefined"),
@@ -65,18 +70,18 @@ pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
         (Kind::OperandOrder, term) => disorder(values, term),
         _ if contributors.len() > 1
             && found.source == expected.source
-            && mix_up(values, found.term).is_none() =>
+            && offset_mismatch(values, found.term).is_none() =>
         {
-            let census = values.census(found.term, contributors);
+            let counts = values.contributors(found.term, contributors);
             let place = format!("{place} on rank {rank}");
-            miscount(values, &place, found.term, &census)
+            miscount(values, &place, found.term, &counts)
         }
         _ => {
             let finding = Finding::new(
                 Kind::WrongResult,
                 format!("{place} on rank {rank} holds the wrong data"),
             );
-            let finding = mix_up(values, found.term)
+            let finding = offset_mismatch(values, found.term)
                 .into_iter()
                 .fold(finding, |finding, at| {
                     finding.label(schedule, at, "different parts of the input meet here")
@@ -86,7 +91,7 @@ pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
         }
     };
     let finding = match last_writer(values, rank, offsets) {
-        Some(at) if breach.kind == Kind::WrongResult => finding.label(
+        Some(at) if violation.kind == Kind::WrongResult => finding.label(
             schedule,
             at,
             format!(
@@ -96,19 +101,24 @@ pub(super) fn describe(values: &Values<'_>, breach: &Breach) -> Finding {
         ),
         _ => finding,
     };
-    match breach.kind {
-        Kind::WrongResult if promised != contents(values, found) => finding
-            .note(format!("expected {promised}"))
+    match violation.kind {
+        Kind::WrongResult if wanted != contents(values, found) => finding
+            .note(format!("expected {wanted}"))
             .note(format!("found {}", contents(values, found))),
         _ => finding,
     }
 }
 
-pub(super) fn miscount(values: &Values<'_>, place: &str, term: Term, census: &Census) -> Finding {
+pub(super) fn miscount(
+    values: &Values<'_>,
+    place: &str,
+    term: Term,
+    counts: &ContributorCounts,
+) -> Finding {
     let lists = [
-        ("lacks", &census.missing, ""),
-        ("counts", &census.repeated, " more than once"),
-        ("includes", &census.foreign, ""),
+        ("lacks", &counts.missing, ""),
+        ("counts", &counts.repeated, " more than once"),
+        ("includes", &counts.foreign, ""),
     ];
     let told = lists.into_iter().filter(|(_, ranks, _)| !ranks.is_empty());
     let mut faults = told
@@ -116,7 +126,7 @@ pub(super) fn miscount(values: &Values<'_>, place: &str, term: Term, census: &Ce
             format!("{verb} the input of {}{how}", rank_ranges(ranks.clone()))
         })
         .collect_vec();
-    if let Some((ranks, found)) = census.misweighted.clone().filter(|_| faults.is_empty()) {
+    if let Some((ranks, found)) = counts.misweighted.clone().filter(|_| faults.is_empty()) {
         faults.push(format!(
             "weighs the input of {} by 1/{found}, not 1/{}",
             rank_ranges([ranks]),
@@ -127,27 +137,29 @@ pub(super) fn miscount(values: &Values<'_>, place: &str, term: Term, census: &Ce
         Kind::WrongResult,
         format!("{place} {}", faults.join(" and ")),
     );
-    let repetition = census.repeated.first().and_then(|ranks| {
+    let repetition = counts.repeated.first().and_then(|ranks| {
         Some((
             ranks.start,
-            values
-                .terms
-                .origin(census::first_repetition(&values.terms, term, ranks.start)?)?,
+            values.terms.origin(contributors::first_repetition(
+                &values.terms,
+                term,
+                ranks.start,
+            )?)?,
         ))
     });
     match repetition {
         Some((repeated, at)) => finding
             .label(values.schedule, at, format!("on rank {}, both operands already hold the input of rank {repeated}", at.rank))
             .help("each contribution must reach the result along exactly one path; a finished sum is copied, not reduced"),
-        None if !census.foreign.is_empty() => finding.help("data has leaked in from outside the intended ranks; check the colours and peers on its way"),
-        None if census.missing.is_empty() => finding.help("an average of averages is right only for equal groups; sum, and divide once"),
+        None if !counts.foreign.is_empty() => finding.help("data has leaked in from outside the intended ranks; check the colours and peers on its way"),
+        None if counts.missing.is_empty() => finding.help("an average of averages is right only for equal groups; sum, and divide once"),
         None => finding.help("a step is missing, or a receive overwrites what it should reduce with"),
     }
 }
 
 fn disorder(values: &Values<'_>, term: Term) -> Finding {
-    let culprit = census::first_disorder(&values.terms, term);
-    let nodes = census::operands(&values.terms, culprit)
+    let culprit = contributors::first_disorder(&values.terms, term);
+    let nodes = contributors::operands(&values.terms, culprit)
         .map(|operand| values.terms.node(operand))
         .collect_vec();
     let ranks = |index: usize| {
@@ -184,9 +196,9 @@ fn disorder(values: &Values<'_>, term: Term) -> Finding {
     finding.help("keep lower ranks on the left, or declare `requires = [commutative]`")
 }
 
-fn mix_up(values: &Values<'_>, term: Term) -> Option<OpRef> {
+fn offset_mismatch(values: &Values<'_>, term: Term) -> Option<OpRef> {
     match term.has_source().then(|| values.terms.node(term).form)? {
-        Form::Mixed(index) => Some(values.terms.mix_ups[index as usize].at),
+        TermForm::Mismatch(index) => Some(values.terms.mismatches[index as usize].at),
         _ => None,
     }
 }
@@ -198,13 +210,13 @@ fn contents(values: &Values<'_>, piece: Piece) -> String {
     }
     let node = values.terms.node(piece.term);
     match node.form {
-        Form::Contribution => format!(
+        TermForm::Contribution => format!(
             "{} of rank {}",
             input_units(values, Rank(node.first), piece),
             node.first
         ),
-        Form::Mixed(index) => {
-            let [left, right] = values.terms.mix_ups[index as usize].operands;
+        TermForm::Mismatch(index) => {
+            let [left, right] = values.terms.mismatches[index as usize].operands;
             let len = left.len.min(right.len);
             format!(
                 "a reduction of ({}) with ({})",
@@ -213,7 +225,7 @@ fn contents(values: &Values<'_>, piece: Piece) -> String {
             )
         }
         _ => {
-            let present = Census::take(&values.terms, piece.term, &[], None).foreign;
+            let present = ContributorCounts::of(&values.terms, piece.term, &[], None).foreign;
             format!(
                 "{}, reduced over {}",
                 input_units(values, Rank(present[0].start), piece),
@@ -225,20 +237,20 @@ fn contents(values: &Values<'_>, piece: Piece) -> String {
 
 fn input_units(values: &Values<'_>, rank: Rank, piece: Piece) -> String {
     values
-        .ruler
+        .map
         .describe(rank, Buffer::INPUT, piece.source..piece.source + piece.len)
 }
 
 /// The operation that a rank has last among those that write the first of `offsets` of its output.
 fn last_writer(values: &Values<'_>, rank: Rank, offsets: Range<u64>) -> Option<OpRef> {
-    let unit = values.ruler.whole(rank, Buffer::OUTPUT).start + offsets.start;
+    let unit = values.map.whole(rank, Buffer::OUTPUT).start + offsets.start;
     let writes = |&at: &OpRef| {
         values
             .schedule
             .accesses(at)
             .1
             .iter()
-            .any(|&slice| values.ruler.span(rank, slice).contains(&unit))
+            .any(|&slice| values.map.span(rank, slice).contains(&unit))
     };
     (0..values.schedule.program(rank).ops().len() as u32)
         .rev()

@@ -3,77 +3,77 @@
 use std::ops::Range;
 
 use quadrille_schedule::{
-    Action, Buffer, Call, Extent, MeetingId, OpRef, Rank, Schedule, Slice, SliceId,
+    Action, Buffer, Extent, InstanceId, OpRef, Rank, Schedule, ScheduledCall, Slice, SliceId,
 };
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::Fate;
-use super::run::Run;
-use super::timeline::Event;
-use crate::ruler::Ruler;
+use super::RankOutcome;
+use super::run::FaultRun;
+use super::timeline::TimelineEvent;
+use crate::address_map::AddressMap;
 
 /// The garbage in a slice, by offsets within it, with the abandoned request that it comes from.
-type Stains = Vec<(Range<u64>, OpRef)>;
+type Taint = Vec<(Range<u64>, OpRef)>;
 
-pub(super) fn mark_corrupt(run: &mut Run<'_>) {
-    if run.fates.contains(&Fate::Success) {
-        run.causes = spread(run);
+pub(super) fn mark_corrupt(run: &mut FaultRun<'_>) {
+    if run.outcomes.contains(&RankOutcome::Success) {
+        run.causes = propagate(run);
     }
     for rank in run.causes.keys() {
-        run.fates[rank.index()] = Fate::Corrupt;
+        run.outcomes[rank.index()] = RankOutcome::Corrupt;
     }
 }
 
 /// The ranks that finish with garbage where they promise data, each with a request that it comes from.
 ///
 /// It replays operations that the fault prevents too: no rank that finishes depends on those.
-fn spread(run: &Run<'_>) -> FxHashMap<Rank, OpRef> {
+fn propagate(run: &FaultRun<'_>) -> FxHashMap<Rank, OpRef> {
     let timeline = run.timeline;
-    let mut garbage = Garbage {
+    let mut tracker = TaintTracker {
         run,
         schedule: timeline.schedule,
-        ruler: &timeline.ruler,
-        memories: vec![RangeMap::new(); run.fates.len()],
+        map: &timeline.map,
+        memories: vec![RangeMap::new(); run.outcomes.len()],
         in_flight: FxHashMap::default(),
         broken: FxHashMap::default(),
     };
     for &event in &timeline.events {
         match event {
-            Event::Begin(at) => garbage.begin(at),
-            Event::End { request, .. } => garbage.end(request),
-            Event::Meet(meeting) => garbage.meet(meeting),
+            TimelineEvent::Begin(at) => tracker.begin(at),
+            TimelineEvent::End { request, .. } => tracker.end(request),
+            TimelineEvent::AllArrived(instance) => tracker.all_arrived(instance),
         }
     }
     let case = timeline.schedule.case();
     for rank in (0..case.ranks()).map(Rank) {
         let (sources, _) = case.collective.sources(case.ranks(), case.root, rank, 0);
         if !sources.is_empty() {
-            garbage.promise(rank, timeline.ruler.whole(rank, Buffer::OUTPUT));
+            tracker.require_clean(rank, timeline.map.whole(rank, Buffer::OUTPUT));
         }
     }
-    (garbage.broken).retain(|rank, _| run.fates[rank.index()] == Fate::Success);
-    garbage.broken
+    (tracker.broken).retain(|rank, _| run.outcomes[rank.index()] == RankOutcome::Success);
+    tracker.broken
 }
 
-struct Garbage<'a> {
-    run: &'a Run<'a>,
+struct TaintTracker<'a> {
+    run: &'a FaultRun<'a>,
     schedule: &'a Schedule,
-    ruler: &'a Ruler<'a>,
+    map: &'a AddressMap<'a>,
     memories: Vec<RangeMap<u64, OpRef>>,
-    in_flight: FxHashMap<OpRef, Stains>,
+    in_flight: FxHashMap<OpRef, Taint>,
     broken: FxHashMap<Rank, OpRef>,
 }
 
-impl Garbage<'_> {
+impl TaintTracker<'_> {
     fn begin(&mut self, at: OpRef) {
-        let (rank, ruler) = (at.rank, self.ruler);
-        let span = |id: SliceId| ruler.span_of(rank, id);
+        let (rank, map) = (at.rank, self.map);
+        let span = |id: SliceId| map.span_of(rank, id);
         match self.schedule.op(at).action {
             Action::Send { data, .. } => {
-                let stains = self.carried(at, span(data));
-                if !stains.is_empty() {
-                    self.in_flight.insert(at, stains);
+                let taint = self.carried(at, span(data));
+                if !taint.is_empty() {
+                    self.in_flight.insert(at, taint);
                 }
             }
             Action::Copy { from, into } => {
@@ -85,7 +85,7 @@ impl Garbage<'_> {
             }
             Action::Expect(index) => {
                 let slice = self.schedule.program(rank).expectations()[index as usize].data;
-                self.promise(rank, ruler.span(rank, slice));
+                self.require_clean(rank, map.span(rank, slice));
             }
             _ => {}
         }
@@ -102,63 +102,63 @@ impl Garbage<'_> {
             return;
         };
         let rank = request.rank;
-        let mut stains = self
+        let mut taint = self
             .schedule
             .other_end(request)
             .and_then(|send| self.in_flight.remove(&send))
             .unwrap_or_default();
         if incoming.is_some() {
-            stains.extend(self.read(rank, self.ruler.span_of(rank, with)));
+            taint.extend(self.read(rank, self.map.span_of(rank, with)));
         }
-        self.write(rank, self.ruler.span_of(rank, into), stains);
+        self.write(rank, self.map.span_of(rank, into), taint);
     }
 
     /// A call moves garbage as its contract moves data.
-    fn meet(&mut self, id: MeetingId) {
-        let meeting = &self.schedule.meetings()[id.index()];
-        let Some(calls) = self.schedule.calls(meeting) else {
+    fn all_arrived(&mut self, id: InstanceId) {
+        let instance = &self.schedule.instances()[id.index()];
+        let Some(calls) = self.schedule.calls(instance) else {
             return;
         };
         let (collective, root, size) = (calls[0].collective, calls[0].root, calls.len() as u32);
-        let ruler = self.ruler;
+        let map = self.map;
         let parts = |rank, slice: Slice, extent| -> Vec<Range<u64>> {
             let count = if extent == Extent::All { size } else { 1 };
-            let part = |index| ruler.span(rank, slice.chunk(count, index).unwrap_or(Slice::EMPTY));
+            let part = |index| map.span(rank, slice.chunk(count, index).unwrap_or(Slice::EMPTY));
             (0..count).map(part).collect()
         };
-        let members = || meeting.attendees.iter().zip(&calls);
-        let input = |(&(_, at), call): (&(u32, OpRef), &&Call)| -> Vec<Stains> {
+        let members = || instance.participants.iter().zip(&calls);
+        let input = |(&(_, at), call): (&(u32, OpRef), &&ScheduledCall)| -> Vec<Taint> {
             let spans = parts(at.rank, call.input, collective.input(true));
             (spans.into_iter().map(|span| self.carried(at, span))).collect()
         };
-        let inputs: Vec<Vec<Stains>> = members().map(input).collect();
+        let inputs: Vec<Vec<Taint>> = members().map(input).collect();
         for (&(member, at), call) in members() {
             let spans = parts(at.rank, call.output, collective.output(true));
             for (span, part) in spans.into_iter().zip(0..) {
                 let (sources, from) = collective.sources(size, Rank(root), Rank(member), part);
-                let stains = sources.flat_map(|source| &inputs[source as usize][from as usize]);
-                self.write(at.rank, span, stains.cloned().collect());
+                let taint = sources.flat_map(|source| &inputs[source as usize][from as usize]);
+                self.write(at.rank, span, taint.cloned().collect());
             }
         }
     }
 
-    fn promise(&mut self, rank: Rank, span: Range<u64>) {
+    fn require_clean(&mut self, rank: Rank, span: Range<u64>) {
         if let Some(&(_, origin)) = self.read(rank, span).first() {
             self.broken.entry(rank).or_insert(origin);
         }
     }
 
     /// What a send or a call takes from `span`.
-    fn carried(&self, request: OpRef, span: Range<u64>) -> Stains {
+    fn carried(&self, request: OpRef, span: Range<u64>) -> Taint {
         match self.run.is_abandoned(request) && !span.is_empty() {
             true => vec![(0..span.end - span.start, request)],
             false => self.read(request.rank, span),
         }
     }
 
-    fn read(&self, rank: Rank, span: Range<u64>) -> Stains {
+    fn read(&self, rank: Rank, span: Range<u64>) -> Taint {
         if span.is_empty() {
-            return Stains::new();
+            return Taint::new();
         }
         let offset = |at: u64| at.clamp(span.start, span.end) - span.start;
         self.memories[rank.index()]
@@ -167,13 +167,13 @@ impl Garbage<'_> {
             .collect()
     }
 
-    fn write(&mut self, rank: Rank, span: Range<u64>, stains: Stains) {
+    fn write(&mut self, rank: Rank, span: Range<u64>, taint: Taint) {
         let memory = &mut self.memories[rank.index()];
         if span.is_empty() {
             return;
         }
         memory.remove(span.clone());
-        for (offsets, origin) in stains {
+        for (offsets, origin) in taint {
             memory.insert(span.start + offsets.start..span.start + offsets.end, origin);
         }
     }

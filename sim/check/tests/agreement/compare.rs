@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use crate::explorer::{
     Calls, Kinds, Machine, explore, finishes_without, flatten, sample, telling_counts,
 };
-use crate::tally::{Failure, Tally, require};
+use crate::statistics::{FaultMode, Statistics, require};
 use crate::{plans, random};
 
 /// More ranks have too many interleavings to try them all.
@@ -32,7 +32,11 @@ const STUCK: [Kind; 11] = [
 ];
 
 /// Returns whether the schedule is right, if the two agree on that and on the kind of fault.
-pub fn judge(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result<bool, Failure> {
+pub fn compare(
+    schedule: &Schedule,
+    rng: &mut StdRng,
+    statistics: &mut Statistics,
+) -> Result<bool, FaultMode> {
     let report = check(schedule);
     require!(report.undecided.is_empty(), "undecided", "{report}");
     let is_accepted = report.verdict() == Verdict::Ok;
@@ -50,16 +54,16 @@ pub fn judge(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result
                 "{}",
                 callee.spec().name
             );
-            tally.note("wrong: a callee");
-            return judge(callee, rng, &mut Tally::default())
+            statistics.note("wrong: a callee");
+            return compare(callee, rng, &mut Statistics::default())
                 .map_err(|failure| failure.about(format!("in {:?}", callee.case())));
         }
     }
     let counts = telling_counts(schedule);
     let machine = flatten(schedule, &counts, Calls::ByContract);
-    let mut found = observe(&machine, rng, tally);
-    if schedule.case().collective == Collective::Barrier && !schedule.meetings().is_empty() {
-        found.extend(observe(&machine.clone().hurried(), rng, tally).take(&WrongResult));
+    let mut found = observe(&machine, rng, statistics);
+    if schedule.case().collective == Collective::Barrier && !schedule.instances().is_empty() {
+        found.extend(observe(&machine.clone().hurried(), rng, statistics).take(&WrongResult));
     }
     if !matches!(schedule.case().lengths, Lengths::Exact(_))
         && !found.contains(&SizeMismatch)
@@ -73,35 +77,35 @@ pub fn judge(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result
             sample(&flatten(schedule, &counts, Calls::ByContract), None, rng)
                 .contains(&SizeMismatch)
         }) {
-            tally.add(
+            statistics.add(
                 "stricter: data leaves its fraction of a block",
                 u64::from(!is_stuck(&found)),
             );
         }
         found.insert(SizeMismatch);
     }
-    tally.add(
+    statistics.add(
         "stricter: members differ in placement",
         u64::from(machine.mixes_placements),
     );
     let found = undeclared(found, schedule.spec());
     match same_fault(&report, &found)? {
         Some(kind) => {
-            tally.note(format!("wrong: {kind}"));
+            statistics.note(format!("wrong: {kind}"));
             if !schedule.callees().is_empty() && !machine.mixes_placements && kind != SizeMismatch {
                 let inlined = undeclared(
                     sample(&flatten(schedule, &counts, Calls::Inlined), None, rng),
                     schedule.spec(),
                 );
-                tally.add(
+                statistics.add(
                     "stricter: wrong by a call's contract, but not in an inlined run",
                     u64::from(inlined.is_empty()),
                 );
             }
         }
         None => {
-            tally.note("right");
-            confirm(schedule, &counts, rng, tally)?;
+            statistics.note("right");
+            confirm(schedule, &counts, rng, statistics)?;
         }
     }
     if is_accepted && schedule.case().collective == Collective::Custom {
@@ -111,7 +115,7 @@ pub fn judge(schedule: &Schedule, rng: &mut StdRng, tally: &mut Tally) -> Result
             "NCCL's rules",
             "the checker says {keeps_order}"
         );
-        tally.note(if keeps_order {
+        statistics.note(if keeps_order {
             "program: keeps NCCL's order"
         } else {
             "program: breaks NCCL's order"
@@ -125,12 +129,12 @@ fn confirm(
     schedule: &Schedule,
     counts: &Counts,
     rng: &mut StdRng,
-    tally: &mut Tally,
-) -> Result<(), Failure> {
+    statistics: &mut Statistics,
+) -> Result<(), FaultMode> {
     if !schedule.callees().is_empty() {
-        tally.note("right: with calls");
+        statistics.note("right: with calls");
         let found = undeclared(
-            observe(&flatten(schedule, counts, Calls::Inlined), rng, tally),
+            observe(&flatten(schedule, counts, Calls::Inlined), rng, statistics),
             schedule.spec(),
         );
         require!(
@@ -151,11 +155,11 @@ fn confirm(
             "{found:?} at {counts}"
         );
     }
-    plans::run(schedule, rng, tally)
+    plans::run(schedule, rng, statistics)
 }
 
 /// The gravest fault, on which both must agree. A fault can hide or cause those that are listed after it.
-fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, Failure> {
+fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, FaultMode> {
     let reported: Kinds = report.findings.iter().map(|finding| finding.kind).collect();
     let details = || format!("the explorer finds {found:?}, and the checker:\n{report}");
     require!(
@@ -217,17 +221,17 @@ fn is_stuck(kinds: &Kinds) -> bool {
 }
 
 /// The faults of all interleavings or, if those are too many, of some.
-pub fn observe(machine: &Machine, rng: &mut StdRng, tally: &mut Tally) -> Kinds {
+pub fn observe(machine: &Machine, rng: &mut StdRng, statistics: &mut Statistics) -> Kinds {
     let ranks = machine.contract.ranks;
     if let Some((found, states)) = (ranks <= EXPLORED_RANKS_MAX)
         .then(|| explore(machine))
         .flatten()
     {
-        tally.note("searches: exhaustive");
-        tally.add("states", states as u64);
+        statistics.note("searches: exhaustive");
+        statistics.add("states", states as u64);
         return found;
     }
-    tally.note("searches: sampled");
+    statistics.note("searches: sampled");
     let mut found: Kinds = [None, Some(rng.random_range(0..ranks))]
         .into_iter()
         .flat_map(|eager| sample(machine, eager, rng))

@@ -1,21 +1,21 @@
-//! Lays all of a rank's buffers out on one line of whole numbers.
+//! Lays all of a rank's buffers out on one address space.
 //!
 //! With unknown counts, every block is cut at every fraction that the schedule uses anywhere, and a
-//! unit of the line is one such piece. With real counts a unit is an element. Nothing else in the
+//! unit of that space is one such piece. With real counts a unit is an element. Nothing else in the
 //! checker needs to know which.
 
 use std::ops::Range;
 
 use quadrille_schedule::{
-    Buffer, Counts, Extent, Fraction, Join, Lengths, Placement, Position, Rank, Schedule, Slice,
-    SliceId,
+    Buffer, CollectiveOp, Counts, Extent, Fraction, Lengths, Placement, Position, Rank, Schedule,
+    Slice, SliceId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Each buffer has this many bits of the line.
+/// Each buffer has this many bits of the address.
 const OFFSET_BITS: u32 = 40;
 
-pub(crate) struct Ruler<'a> {
+pub(crate) struct AddressMap<'a> {
     pub schedule: &'a Schedule,
     scale: Scale<'a>,
     /// In place, where each rank's input and output start.
@@ -31,7 +31,7 @@ enum Scale<'a> {
     Elements(&'a Counts),
 }
 
-impl<'a> Ruler<'a> {
+impl<'a> AddressMap<'a> {
     /// The error is the limit that the schedule is past.
     pub fn new(schedule: &'a Schedule) -> Result<Self, String> {
         let case = schedule.case();
@@ -46,38 +46,38 @@ impl<'a> Ruler<'a> {
                 }
             }
         };
-        let mut ruler = Self {
+        let mut map = Self {
             schedule,
             scale,
             bases: Vec::new(),
         };
-        if !ruler.fits() {
+        if !map.fits() {
             return Err(format!(
                 "a buffer is past the checker's limit of 2^{OFFSET_BITS} pieces"
             ));
         }
-        if matches!(ruler.scale, Scale::Pieces { .. }) {
+        if matches!(map.scale, Scale::Pieces { .. }) {
             let table = schedule
                 .slices()
                 .iter()
-                .map(|&slice| (slice.buffer(), ruler.offsets(Rank(0), slice)))
+                .map(|&slice| (slice.buffer(), map.offsets(Rank(0), slice)))
                 .collect();
-            if let Scale::Pieces { slices, .. } = &mut ruler.scale {
+            if let Scale::Pieces { slices, .. } = &mut map.scale {
                 *slices = table;
             }
         }
         if case.placement == Placement::InPlace {
             let base = |rank: Rank, buffer: Buffer| match case.nesting(rank) {
                 Some((inner, at)) if inner == buffer => {
-                    start_of(at.buffer()) + ruler.offset(rank, at.buffer(), at.start())
+                    start_of(at.buffer()) + map.offset(rank, at.buffer(), at.start())
                 }
                 _ => start_of(buffer),
             };
-            ruler.bases = (0..case.ranks())
+            map.bases = (0..case.ranks())
                 .map(|rank| [Buffer::INPUT, Buffer::OUTPUT].map(|buffer| base(Rank(rank), buffer)))
                 .collect();
         }
-        Ok(ruler)
+        Ok(map)
     }
 
     fn fits(&self) -> bool {
@@ -107,7 +107,7 @@ impl<'a> Ruler<'a> {
         }
     }
 
-    /// Where a slice lies on its rank's line.
+    /// Where a slice lies in its rank's address space.
     pub fn span(&self, rank: Rank, slice: Slice) -> Range<u64> {
         self.placed(rank, slice.buffer(), self.offsets(rank, slice))
     }
@@ -217,12 +217,14 @@ fn cuts(schedule: &Schedule) -> Vec<Fraction> {
             .flat_map(|slice| [slice.start().fraction, slice.end().fraction]),
     );
     let mut divided = FxHashSet::default();
-    for join in schedule
+    for coll in schedule
         .programs()
         .iter()
-        .flat_map(|program| program.joins())
+        .flat_map(|program| program.collective_ops())
     {
-        let Join::Call(call) = join else { continue };
+        let CollectiveOp::Call(call) = coll else {
+            continue;
+        };
         let (collective, size) = (call.collective, call.group.size());
         for (slice, extent) in [
             (call.input, collective.input(true)),

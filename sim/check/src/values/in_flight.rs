@@ -6,9 +6,9 @@ use super::memory::Data;
 
 /// Messages by the index of their send. They are mostly received in that order, but need not be.
 #[derive(Clone, Default)]
-pub(super) struct Outbox(VecDeque<(u32, Option<Data>)>);
+pub(super) struct InFlight(VecDeque<(u32, Option<Data>)>);
 
-impl Outbox {
+impl InFlight {
     pub fn put(&mut self, send: u32, data: Data) {
         match self.0.back() {
             // Another lane has sent since.

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::terms::{Form, Term, Terms};
+use super::terms::{Term, TermForm, TermTable};
 
 /// How a term's contributors differ from those expected. Each list is ordered ranges of ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Census {
+pub(super) struct ContributorCounts {
     pub missing: Vec<Range<u32>>,
     pub repeated: Vec<Range<u32>>,
     pub foreign: Vec<Range<u32>>,
@@ -18,15 +18,20 @@ pub(super) struct Census {
 }
 
 /// Ranks that contribute `times` times, each divided by `divisor`.
-struct Run {
+struct RankRun {
     ranks: Range<u32>,
     times: u64,
     divisor: u64,
 }
 
-impl Census {
+impl ContributorCounts {
     /// Compares `term` with one contribution from each of `expected`, divided by `divisor` if that is given.
-    pub fn take(terms: &Terms, term: Term, expected: &[Range<u32>], divisor: Option<u64>) -> Self {
+    pub fn of(
+        terms: &TermTable,
+        term: Term,
+        expected: &[Range<u32>],
+        divisor: Option<u64>,
+    ) -> Self {
         let runs = runs(terms, term);
         // Each change is a rank at which the number of contributions, or of expected ones, steps.
         let found = runs.iter().flat_map(|run| {
@@ -38,26 +43,26 @@ impl Census {
         let wanted = expected
             .iter()
             .flat_map(|ranks| [(ranks.start, 0, 1), (ranks.end, 0, -1)]);
-        let (mut census, mut times, mut is_wanted) = (Self::default(), 0, 0);
+        let (mut counts, mut times, mut is_wanted) = (Self::default(), 0, 0);
         for ((rank, more, more_wanted), (next, ..)) in
             found.chain(wanted).sorted_unstable().tuple_windows()
         {
             (times, is_wanted) = (times + more, is_wanted + more_wanted);
             match (times, is_wanted) {
                 _ if rank == next => {}
-                (0, 1) => census.missing.push(rank..next),
-                (2.., 1) => census.repeated.push(rank..next),
-                (1.., 0) => census.foreign.push(rank..next),
+                (0, 1) => counts.missing.push(rank..next),
+                (2.., 1) => counts.repeated.push(rank..next),
+                (1.., 0) => counts.foreign.push(rank..next),
                 _ => {}
             }
         }
         let misweighted = runs
             .iter()
             .filter(|run| divisor.is_some_and(|divisor| divisor != run.divisor));
-        census.misweighted = misweighted
+        counts.misweighted = misweighted
             .min_by_key(|run| run.ranks.start)
             .map(|run| (run.ranks.clone(), run.divisor));
-        census
+        counts
     }
 
     pub fn is_right(&self) -> bool {
@@ -65,7 +70,7 @@ impl Census {
     }
 }
 
-fn runs(terms: &Terms, term: Term) -> Vec<Run> {
+fn runs(terms: &TermTable, term: Term) -> Vec<RankRun> {
     // A term is numbered above its operands, so each is complete by the time that it is taken.
     let mut open = BTreeMap::from([((term, 1_u64), 1_u64)]);
     let mut runs = Vec::new();
@@ -86,25 +91,25 @@ fn runs(terms: &Terms, term: Term) -> Vec<Run> {
                     halves
                         .into_iter()
                         .filter(|ranks| !ranks.is_empty())
-                        .map(|ranks| Run {
+                        .map(|ranks| RankRun {
                             ranks,
                             times,
                             divisor,
                         }),
                 );
             }
-            Form::Reduction(left, right) => [left, right]
+            TermForm::Reduction(left, right) => [left, right]
                 .into_iter()
                 .for_each(|operand| visit(operand, divisor)),
-            Form::Quotient(dividend, by) => visit(dividend, divisor.saturating_mul(by.into())),
-            Form::Contribution | Form::Mixed(_) => {}
+            TermForm::Quotient(dividend, by) => visit(dividend, divisor.saturating_mul(by.into())),
+            TermForm::Contribution | TermForm::Mismatch(_) => {}
         }
     }
     runs
 }
 
 /// The earliest reduction within `term` whose operands both hold the contribution of `rank`.
-pub(super) fn first_repetition(terms: &Terms, term: Term, rank: u32) -> Option<Term> {
+pub(super) fn first_repetition(terms: &TermTable, term: Term, rank: u32) -> Option<Term> {
     let (mut reachable, mut stack) = (BTreeMap::new(), vec![term]);
     while let Some(term) = stack.pop() {
         if reachable.insert(term, false).is_none() {
@@ -123,14 +128,14 @@ pub(super) fn first_repetition(terms: &Terms, term: Term, rank: u32) -> Option<T
             let node = terms.node(term);
             reachable.insert(
                 term,
-                holders > 0 || (node.form == Form::Contribution && node.first == rank),
+                holders > 0 || (node.form == TermForm::Contribution && node.first == rank),
             );
             holders > 1
         })
 }
 
 /// The earliest reduction within `term` that puts ordered operands out of order.
-pub(super) fn first_disorder(terms: &Terms, term: Term) -> Term {
+pub(super) fn first_disorder(terms: &TermTable, term: Term) -> Term {
     let disordered =
         |&term: &Term| operands(terms, term).find(|&operand| !terms.node(operand).ordered);
     std::iter::successors(Some(term), disordered)
@@ -138,10 +143,10 @@ pub(super) fn first_disorder(terms: &Terms, term: Term) -> Term {
         .unwrap_or(term)
 }
 
-pub(super) fn operands(terms: &Terms, term: Term) -> impl Iterator<Item = Term> + use<> {
+pub(super) fn operands(terms: &TermTable, term: Term) -> impl Iterator<Item = Term> + use<> {
     let pair = match terms.node(term).form {
-        Form::Reduction(left, right) => [Some(left), Some(right)],
-        Form::Quotient(dividend, _) => [Some(dividend), None],
+        TermForm::Reduction(left, right) => [Some(left), Some(right)],
+        TermForm::Quotient(dividend, _) => [Some(dividend), None],
         _ => [None; 2],
     };
     pair.into_iter().flatten()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use quadrille_check::{Failure, Fate, Fault, Policy};
+use quadrille_check::{FaultMode, InjectedFault, Policy, RankOutcome};
 
 use super::run::{Ready, Run};
 use super::search::search;
@@ -11,9 +11,9 @@ use super::values::GARBAGE;
 use super::{At, Instruction, Machine};
 
 #[derive(Clone, Copy)]
-pub(super) struct Strike {
+pub(super) struct Injection {
     at: At,
-    mode: Failure,
+    mode: FaultMode,
     policy: Policy,
 }
 
@@ -34,37 +34,40 @@ impl Health {
 }
 
 /// What one fault can lead to.
-pub struct Aftermath {
-    /// For each rank, the worst fate that it has in any interleaving.
-    pub worst: Vec<Fate>,
+pub struct FaultEffects {
+    /// For each rank, the worst outcome that it has in any interleaving.
+    pub worst: Vec<RankOutcome>,
     /// The requests that ranks left behind when they returned an error.
     pub abandoned: BTreeSet<At>,
 }
 
 /// Tries every interleaving of a right schedule, which has one lane a rank and calls that go by
-/// contract. The `spoilt` requests carry garbage. `None` if there are too many states.
-pub fn aftermath(
+/// contract. The `tainted` requests carry garbage. `None` if there are too many states.
+pub fn effects(
     machine: &Machine,
     policy: Policy,
-    fault: Fault,
-    spoilt: BTreeSet<At>,
-) -> Option<Aftermath> {
+    fault: InjectedFault,
+    tainted: BTreeSet<At>,
+) -> Option<FaultEffects> {
     let at = At {
         lane: fault.at.rank.index(),
         index: fault.at.index as usize + 1,
     };
-    let strike = Strike {
+    let injection = Injection {
         at,
         mode: fault.mode,
         policy,
     };
-    let (mut run, start) = Run::start(machine, Some(strike));
-    run.spoilt = spoilt;
-    let (mut worst, mut abandoned) = (vec![Fate::Success; machine.contract.ranks], BTreeSet::new());
+    let (mut run, start) = Run::start(machine, Some(injection));
+    run.tainted = tainted;
+    let (mut worst, mut abandoned) = (
+        vec![RankOutcome::Success; machine.contract.ranks],
+        BTreeSet::new(),
+    );
     search(&mut run, start, Ready::Now, |run, state, best| {
         if best != Ready::Now {
             for (rank, worst) in worst.iter_mut().enumerate() {
-                *worst = run.fate(state, strike, rank).max(*worst);
+                *worst = run.rank_outcome(state, injection, rank).max(*worst);
             }
             abandoned.extend(
                 state
@@ -74,12 +77,12 @@ pub fn aftermath(
             );
         }
     })?;
-    Some(Aftermath { worst, abandoned })
+    Some(FaultEffects { worst, abandoned })
 }
 
 impl Run<'_> {
     pub(super) fn is_struck(&self, at: At) -> bool {
-        self.strike.is_some_and(|strike| strike.at == at)
+        self.injection.is_some_and(|injection| injection.at == at)
     }
 
     pub(super) fn is_about_to_fail(&self, state: &State, lane: usize) -> bool {
@@ -90,8 +93,8 @@ impl Run<'_> {
     }
 
     pub(super) fn goes_on_after_failure(&self) -> bool {
-        self.strike
-            .is_some_and(|strike| strike.policy == Policy::Mark)
+        self.injection
+            .is_some_and(|injection| injection.policy == Policy::Mark)
     }
 
     /// Whether `request` waits for something that a dead rank never posted.
@@ -99,14 +102,14 @@ impl Run<'_> {
         let is_dead = |rank: usize| state.health[rank] == Health::Dead;
         let is_alone = |&queue| {
             state
-                .letter(queue, request)
-                .is_some_and(|letter| !letter.is_paired())
+                .message(queue, request)
+                .is_some_and(|message| !message.is_paired())
         };
         match self.machine.instruction(request) {
-            _ if self.strike.is_none() || self.has_ended(state, request) == Ready::Now => false,
+            _ if self.injection.is_none() || self.has_ended(state, request) == Ready::Now => false,
             Instruction::Send { queue, .. } => is_dead(queue.to) && is_alone(queue),
             Instruction::Recv { queue, .. } => is_dead(queue.from) && is_alone(queue),
-            Instruction::Join(part) => part
+            Instruction::Collective(part) => part
                 .needs
                 .iter()
                 .any(|&post| is_dead(post.lane) && !state.has_performed(&[post])),
@@ -116,8 +119,8 @@ impl Run<'_> {
 
     pub(super) fn survives_strike(&self, state: &mut State, rank: usize) -> bool {
         if self
-            .strike
-            .is_some_and(|strike| strike.mode == Failure::Crash)
+            .injection
+            .is_some_and(|injection| injection.mode == FaultMode::Crash)
         {
             state.health[rank] = Health::Dead;
             return false;
@@ -137,14 +140,14 @@ impl Run<'_> {
         }
         state.health[rank] = Health::Returned;
         if self
-            .strike
-            .is_some_and(|strike| strike.policy == Policy::Return)
+            .injection
+            .is_some_and(|injection| injection.policy == Policy::Return)
         {
             // The caller reuses the buffers that its unfinished requests still read.
             let sends = state
                 .mail
                 .iter_mut()
-                .filter_map(|letter| letter.send.as_mut());
+                .filter_map(|message| message.send.as_mut());
             for (request, payload) in sends.chain(&mut state.shares) {
                 if request.lane == rank && state.open.contains(request) {
                     payload.data = payload
@@ -161,42 +164,42 @@ impl Run<'_> {
     fn has_lost_input(&self, state: &State, rank: usize) -> bool {
         let lacks_message = |at: At| match self.machine.instruction(at) {
             Instruction::Recv { queue, .. } => state
-                .letter(*queue, at)
-                .is_some_and(|letter| !letter.is_paired()),
+                .message(*queue, at)
+                .is_some_and(|message| !message.is_paired()),
             _ => false,
         };
         let mut begun = (0..state.next[rank]).map(|index| At { lane: rank, index });
         begun.any(|at| !lacks_message(at) && self.machine.overwrites_input(at))
     }
 
-    fn fate(&self, state: &State, strike: Strike, rank: usize) -> Fate {
+    fn rank_outcome(&self, state: &State, injection: Injection, rank: usize) -> RankOutcome {
         let machine = self.machine;
-        let mut survivors = (0..machine.contract.ranks).filter(|&other| other != strike.at.lane);
+        let mut survivors = (0..machine.contract.ranks).filter(|&other| other != injection.at.lane);
         let mut promised = state.memory[machine.outputs[rank].clone()]
             .iter()
             .zip(machine.contract.promised(rank));
-        match (state.health[rank], strike.policy) {
-            (Health::Dead, _) => Fate::Dead,
-            (Health::Returned, _) if rank == strike.at.lane => Fate::Error,
+        match (state.health[rank], injection.policy) {
+            (Health::Dead, _) => RankOutcome::Dead,
+            (Health::Returned, _) if rank == injection.at.lane => RankOutcome::Error,
             (_, Policy::Shrink)
                 if machine.contract.collective.has_root()
-                    && machine.contract.root == strike.at.lane =>
+                    && machine.contract.root == injection.at.lane =>
             {
-                Fate::Error
+                RankOutcome::Error
             }
             (_, Policy::Shrink) if survivors.any(|other| self.has_lost_input(state, other)) => {
-                Fate::Corrupt
+                RankOutcome::Corrupt
             }
-            (_, Policy::Shrink) => Fate::Success,
-            (Health::Returned, _) => Fate::Error,
-            (_, Policy::Abort) if self.upcoming(state, rank).is_some() => Fate::Error,
-            _ if self.upcoming(state, rank).is_some() => Fate::Hang,
-            (Health::Marked, _) => Fate::Error,
-            _ if state.misled.contains(&rank) => Fate::Corrupt,
+            (_, Policy::Shrink) => RankOutcome::Success,
+            (Health::Returned, _) => RankOutcome::Error,
+            (_, Policy::Abort) if self.upcoming(state, rank).is_some() => RankOutcome::Error,
+            _ if self.upcoming(state, rank).is_some() => RankOutcome::Hang,
+            (Health::Marked, _) => RankOutcome::Error,
+            _ if state.misled.contains(&rank) => RankOutcome::Corrupt,
             _ if promised.any(|(&cell, operands)| cell <= GARBAGE && !operands.is_empty()) => {
-                Fate::Corrupt
+                RankOutcome::Corrupt
             }
-            _ => Fate::Success,
+            _ => RankOutcome::Success,
         }
     }
 }
@@ -205,7 +208,7 @@ impl Machine {
     /// Whether an instruction writes where its rank's input is.
     pub(super) fn overwrites_input(&self, at: At) -> bool {
         let kept = match self.instruction(at) {
-            Instruction::Join(part) if part.spares_input => part.input.clone(),
+            Instruction::Collective(part) if part.spares_input => part.input.clone(),
             _ => 0..0,
         };
         let (input, mut written) = (

@@ -1,6 +1,8 @@
 //! Whether all members of a group make the same calls and splits, in the same order.
 
-use quadrille_schedule::{Call, Join, Link, Meeting, MeetingId, OpRef, Schedule};
+use quadrille_schedule::{
+    CollectiveInstance, CollectiveOp, InstanceId, Link, OpRef, Schedule, ScheduledCall,
+};
 use rustc_hash::FxHashSet;
 
 use crate::finding::Findings;
@@ -9,22 +11,22 @@ use crate::{Finding, Kind, rank_list, words};
 pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
     // After a group's first fault its members are out of step, and later ones would only echo it.
     let mut out_of_step = FxHashSet::default();
-    for (meeting, id) in schedule.meetings().iter().zip((0..).map(MeetingId)) {
-        if !out_of_step.contains(&meeting.group)
-            && (disagreement(schedule, meeting, findings) || absence(schedule, meeting, findings))
+    for (instance, id) in schedule.instances().iter().zip((0..).map(InstanceId)) {
+        if !out_of_step.contains(&instance.group)
+            && (disagreement(schedule, instance, findings) || absence(schedule, instance, findings))
         {
-            out_of_step.insert(&meeting.group);
-        } else if !out_of_step.contains(&meeting.group) && meeting.is_complete() {
-            refusal(schedule, meeting, schedule.link(id), findings);
+            out_of_step.insert(&instance.group);
+        } else if !out_of_step.contains(&instance.group) && instance.is_complete() {
+            refusal(schedule, instance, schedule.link(id), findings);
         }
     }
 }
 
 /// One aspect of a member's call, in words.
-type View = fn(&Schedule, &Call, u32) -> Option<String>;
+type DescribeCall = fn(&Schedule, &ScheduledCall, u32) -> Option<String>;
 
 /// What members must agree on, from the coarsest aspect to the finest.
-const ASPECTS: [(&str, Kind, View); 4] = [
+const ASPECTS: [(&str, Kind, DescribeCall); 4] = [
     ("roots", Kind::RootMismatch, |_, call, _| {
         Some(format!("root {}", call.root))
     }),
@@ -52,15 +54,19 @@ const ASPECTS: [(&str, Kind, View); 4] = [
     }),
 ];
 
-fn disagreement(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<'_>) -> bool {
-    let first = meeting.attendees[0].1;
-    let sort = |at| match schedule.join(at) {
-        Some(Join::Call(call)) => Ok(call.collective),
-        other => Err(matches!(other, Some(Join::Split { .. }))),
+fn disagreement(
+    schedule: &Schedule,
+    instance: &CollectiveInstance,
+    findings: &mut Findings<'_>,
+) -> bool {
+    let first = instance.participants[0].1;
+    let sort = |at| match schedule.collective_op(at) {
+        Some(CollectiveOp::Call(call)) => Ok(call.collective),
+        other => Err(matches!(other, Some(CollectiveOp::Split { .. }))),
     };
-    let group = || words::group(&meeting.group);
-    if let Some(&(_, other)) = meeting
-        .attendees
+    let group = || words::group(&instance.group);
+    if let Some(&(_, other)) = instance
+        .participants
         .iter()
         .find(|&&(_, at)| sort(at) != sort(first))
     {
@@ -70,9 +76,9 @@ fn disagreement(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<
             Kind::OpMismatch
         };
         let doing = |at| Some(words::operation(schedule, at));
-        report_camps(
+        report_classes(
             schedule,
-            meeting,
+            instance,
             kind,
             || format!("the members of {} make different calls", group()),
             |_, at| doing(at),
@@ -81,22 +87,22 @@ fn disagreement(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<
         return true;
     }
     if schedule
-        .meeting_at(first)
+        .instance_at(first)
         .and_then(|id| schedule.callee(id))
         .is_some()
     {
         return false;
     }
     ASPECTS.iter().any(|&(aspect, kind, view)| {
-        let view = |member, at| match schedule.join(at) {
-            Some(Join::Call(call)) => {
+        let view = |member, at| match schedule.collective_op(at) {
+            Some(CollectiveOp::Call(call)) => {
                 view(schedule, call, member).map(|view| format!("{} with {view}", call.collective))
             }
             _ => None,
         };
         let differ = !itertools::Itertools::all_equal(
-            &mut meeting
-                .attendees
+            &mut instance
+                .participants
                 .iter()
                 .filter_map(|&(member, at)| view(member, at)),
         );
@@ -108,49 +114,53 @@ fn disagreement(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<
                     words::operation(schedule, first)
                 )
             };
-            report_camps(schedule, meeting, kind, headline, view, findings);
+            report_classes(schedule, instance, kind, headline, view, findings);
         }
         differ
     })
 }
 
-/// Reports a meeting whose members fall into camps by what they do.
-fn report_camps(
+/// Reports a collective instance whose members fall into classes by what they do.
+fn report_classes(
     schedule: &Schedule,
-    meeting: &Meeting,
+    instance: &CollectiveInstance,
     kind: Kind,
     headline: impl FnOnce() -> String,
     view: impl Fn(u32, OpRef) -> Option<String>,
     findings: &mut Findings<'_>,
 ) {
-    let first = meeting.attendees[0].1;
-    findings.add(kind.name(), &[first], meeting.attendees.iter().map(|(_, at)| at.rank), || {
-        let mut camps: indexmap::IndexMap<String, Vec<OpRef>> = indexmap::IndexMap::new();
-        for &(member, at) in &meeting.attendees {
-            view(member, at).into_iter().for_each(|view| camps.entry(view).or_default().push(at));
+    let first = instance.participants[0].1;
+    findings.add(kind.name(), &[first], instance.participants.iter().map(|(_, at)| at.rank), || {
+        let mut classes: indexmap::IndexMap<String, Vec<OpRef>> = indexmap::IndexMap::new();
+        for &(member, at) in &instance.participants {
+            view(member, at).into_iter().for_each(|view| classes.entry(view).or_default().push(at));
         }
-        let label = |finding: Finding, (view, mut camp): (String, Vec<OpRef>)| {
-            camp.sort_unstable();
-            finding.label(schedule, camp[0], format!("{}: {view}", rank_list(camp.iter().map(|at| at.rank))))
+        let label = |finding: Finding, (view, mut class): (String, Vec<OpRef>)| {
+            class.sort_unstable();
+            finding.label(schedule, class[0], format!("{}: {view}", rank_list(class.iter().map(|at| at.rank))))
         };
-        let finding = camps.into_iter().take(4).fold(Finding::new(kind, headline()), label);
+        let finding = classes.into_iter().take(4).fold(Finding::new(kind, headline()), label);
         finding.help("all members of a group must make the same calls and splits on it, in the same order")
     });
 }
 
-fn absence(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<'_>) -> bool {
-    if meeting.is_complete() {
+fn absence(
+    schedule: &Schedule,
+    instance: &CollectiveInstance,
+    findings: &mut Findings<'_>,
+) -> bool {
+    if instance.is_complete() {
         return false;
     }
     // A rank that is stuck in another split might have come later; that is a deadlock.
-    let mut absent: Vec<_> = meeting
-        .absentees()
+    let mut absent: Vec<_> = instance
+        .absent_ranks()
         .filter(|&rank| !schedule.program(rank).is_cut_short())
         .collect();
     absent.sort_unstable();
-    let first = meeting.attendees[0].1;
-    let (kind, help) = match schedule.join(first) {
-        Some(Join::Split { .. }) => (
+    let first = instance.participants[0].1;
+    let (kind, help) = match schedule.collective_op(first) {
+        Some(CollectiveOp::Split { .. }) => (
             Kind::SplitMismatch,
             "every member must call `split`; one that wants no group passes no colour",
         ),
@@ -160,7 +170,7 @@ fn absence(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<'_>) 
         ),
     };
     if !absent.is_empty() {
-        let present = meeting.attendees.iter().map(|(_, at)| at.rank);
+        let present = instance.participants.iter().map(|(_, at)| at.rank);
         findings.add(
             "absent",
             &[first],
@@ -168,7 +178,7 @@ fn absence(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<'_>) 
             || {
                 let (call, group) = (
                     words::operation(schedule, first),
-                    words::group(&meeting.group),
+                    words::group(&instance.group),
                 );
                 let message = format!(
                     "the {call} of {group} is never joined by {}",
@@ -188,21 +198,26 @@ fn absence(schedule: &Schedule, meeting: &Meeting, findings: &mut Findings<'_>) 
     !absent.is_empty()
 }
 
-fn refusal(schedule: &Schedule, meeting: &Meeting, link: &Link, findings: &mut Findings<'_>) {
-    let first = meeting.attendees[0].1;
-    let why = match (link, schedule.join(first)) {
+fn refusal(
+    schedule: &Schedule,
+    instance: &CollectiveInstance,
+    link: &Link,
+    findings: &mut Findings<'_>,
+) {
+    let first = instance.participants[0].1;
+    let why = match (link, schedule.collective_op(first)) {
         (Link::Refused(why), _) => why,
-        (Link::Nothing, Some(Join::Call(_))) => "the sizes of its buffers overflow",
+        (Link::Nothing, Some(CollectiveOp::Call(_))) => "the sizes of its buffers overflow",
         _ => return,
     };
     findings.add(
         "refused",
         &[first],
-        meeting.attendees.iter().map(|(_, at)| at.rank),
+        instance.participants.iter().map(|(_, at)| at.rank),
         || {
             let (call, group) = (
                 words::operation(schedule, first),
-                words::group(&meeting.group),
+                words::group(&instance.group),
             );
             Finding::new(
                 Kind::Selection,

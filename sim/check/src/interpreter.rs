@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use quadrille_schedule::{Action, Matching, MeetingId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, InstanceId, Matching, OpRef, Rank, Schedule};
 
-use crate::ready_queue::Agenda;
+use crate::ready_queue::ReadyQueue;
 
 /// When a send ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ pub(crate) trait Observer {
     fn perform(&mut self, _at: OpRef, _action: Action) {}
     /// A lane's wait for `request` ends.
     fn complete(&mut self, _request: OpRef, _action: Action) {}
-    /// The last member has posted its part in a meeting.
-    fn meet(&mut self, _meeting: MeetingId) {}
+    /// The last member has posted its part in a collective instance.
+    fn all_arrived(&mut self, _meeting: InstanceId) {}
 }
 
 impl Observer for () {}
@@ -48,55 +48,55 @@ pub(crate) enum Need {
     /// That this operation has been performed.
     Op(OpRef),
     /// That all members have come.
-    Meeting(MeetingId),
+    CollectiveInstance(InstanceId),
     /// Something that no rank ever does.
     Impossible,
 }
 
 /// Returns the lanes that never finish, in order.
-pub(crate) fn walk(
+pub(crate) fn interpret(
     schedule: &Schedule,
     buffering: Buffering,
     observer: &mut impl Observer,
 ) -> Vec<Blocked> {
-    let mut walk = Walk::new(schedule, buffering);
-    while let Some(lane) = walk.agenda.take() {
-        walk.advance(lane, observer);
+    let mut interpreter = Interpreter::new(schedule, buffering);
+    while let Some(lane) = interpreter.ready.take() {
+        interpreter.advance(lane, observer);
     }
-    (0..walk.lanes.len())
-        .filter_map(|lane| walk.blocker(lane))
+    (0..interpreter.lanes.len())
+        .filter_map(|lane| interpreter.blocker(lane))
         .collect()
 }
 
-struct Walk<'a> {
+struct Interpreter<'a> {
     schedule: &'a Schedule,
     matching: &'a Matching,
     buffering: Buffering,
-    lanes: Vec<Lane>,
+    lanes: Vec<LaneState>,
     /// Each rank's first lane; empty if all ranks have one lane.
     first_lanes: Vec<u32>,
-    agenda: Agenda,
-    meetings: Vec<Gathering>,
+    ready: ReadyQueue,
+    instances: Vec<PendingCollective>,
 }
 
-struct Lane {
+struct LaneState {
     rank: Rank,
     next: u32,
     end: u32,
     /// How many requests of the current wait are known to have ended.
     settled: u32,
-    sleepers: Sleepers,
+    waiters: Waiters,
 }
 
 /// The lanes that wait for one lane's operations, as (operation, lane).
 #[derive(Default)]
-struct Sleepers {
-    /// Most lanes have one sleeper at a time, and need no heap.
+struct Waiters {
+    /// Most lanes have one waiter at a time, and need no heap.
     one: Option<(u32, u32)>,
     others: BinaryHeap<Reverse<(u32, u32)>>,
 }
 
-impl Sleepers {
+impl Waiters {
     fn add(&mut self, op: u32, lane: u32) {
         match self.one {
             None => self.one = Some((op, lane)),
@@ -104,54 +104,54 @@ impl Sleepers {
         }
     }
 
-    fn wake_before(&mut self, next: u32, agenda: &mut Agenda) {
+    fn wake_before(&mut self, next: u32, ready: &mut ReadyQueue) {
         if let Some((_, lane)) = self.one.take_if(|(op, _)| *op < next) {
-            agenda.add(lane);
+            ready.add(lane);
         }
         while let Some(&Reverse((_, lane))) =
             self.others.peek().filter(|Reverse((op, _))| *op < next)
         {
             self.others.pop();
-            agenda.add(lane);
+            ready.add(lane);
         }
     }
 }
 
-struct Gathering {
+struct PendingCollective {
     missing: u32,
-    sleepers: Vec<u32>,
+    waiters: Vec<u32>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Interpreter<'a> {
     fn new(schedule: &'a Schedule, buffering: Buffering) -> Self {
         let (mut lanes, mut first_lanes) =
             (Vec::with_capacity(schedule.programs().len()), Vec::new());
         for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
             first_lanes.push(lanes.len() as u32);
             let ranges = (0..program.lane_count()).map(|lane| program.lane(lane));
-            lanes.extend(ranges.map(|ops| Lane {
+            lanes.extend(ranges.map(|ops| LaneState {
                 rank,
                 next: ops.start,
                 end: ops.end,
                 settled: 0,
-                sleepers: Sleepers::default(),
+                waiters: Waiters::default(),
             }));
         }
         if first_lanes.len() == lanes.len() {
             first_lanes = Vec::new();
         }
-        let gathering = |meeting: &quadrille_schedule::Meeting| Gathering {
-            missing: meeting.group.size(),
-            sleepers: Vec::new(),
+        let pending = |instance: &quadrille_schedule::CollectiveInstance| PendingCollective {
+            missing: instance.group.size(),
+            waiters: Vec::new(),
         };
         Self {
             schedule,
             matching: schedule.matching(),
             buffering,
-            agenda: Agenda::of_all(lanes.len()),
+            ready: ReadyQueue::of_all(lanes.len()),
             lanes,
             first_lanes,
-            meetings: schedule.meetings().iter().map(gathering).collect(),
+            instances: schedule.instances().iter().map(pending).collect(),
         }
     }
 
@@ -164,7 +164,7 @@ impl<'a> Walk<'a> {
             if !action.is_request()
                 && let Some(blocked) = self.blocker(lane)
             {
-                self.sleep(lane as u32, blocked.need);
+                self.block(lane as u32, blocked.need);
                 break;
             }
             match action {
@@ -176,34 +176,36 @@ impl<'a> Walk<'a> {
                 }
                 _ => observer.perform(at, action),
             }
-            if let Action::Join(join) = action {
-                self.arrive(self.schedule.meeting_of(rank, join).0, observer);
+            if let Action::Collective(coll) = action {
+                self.arrive(self.schedule.instance_of(rank, coll).0, observer);
             }
             self.lanes[lane].next += 1;
         }
-        let Lane { next, sleepers, .. } = &mut self.lanes[lane];
-        sleepers.wake_before(*next, &mut self.agenda);
+        let LaneState { next, waiters, .. } = &mut self.lanes[lane];
+        waiters.wake_before(*next, &mut self.ready);
     }
 
-    fn arrive(&mut self, meeting: MeetingId, observer: &mut impl Observer) {
-        let gathering = &mut self.meetings[meeting.index()];
-        gathering.missing -= 1;
-        if gathering.missing == 0 {
-            gathering
-                .sleepers
+    fn arrive(&mut self, instance: InstanceId, observer: &mut impl Observer) {
+        let pending = &mut self.instances[instance.index()];
+        pending.missing -= 1;
+        if pending.missing == 0 {
+            pending
+                .waiters
                 .drain(..)
-                .for_each(|lane| self.agenda.add(lane));
-            observer.meet(meeting);
+                .for_each(|lane| self.ready.add(lane));
+            observer.all_arrived(instance);
         }
     }
 
-    fn sleep(&mut self, lane: u32, need: Need) {
+    fn block(&mut self, lane: u32, need: Need) {
         match need {
             Need::Op(at) => {
                 let owner = self.lane_of(at);
-                self.lanes[owner].sleepers.add(at.index, lane);
+                self.lanes[owner].waiters.add(at.index, lane);
             }
-            Need::Meeting(meeting) => self.meetings[meeting.index()].sleepers.push(lane),
+            Need::CollectiveInstance(instance) => {
+                self.instances[instance.index()].waiters.push(lane)
+            }
             Need::Impossible => {}
         }
     }
@@ -248,13 +250,15 @@ impl<'a> Walk<'a> {
                 on(peer, self.matching.partner(at).map(|receive| receive + 1))
             }
             Action::After(index) => on(at.rank, index),
-            Action::Join(join) => Need::Meeting(self.schedule.meeting_of(at.rank, join).0),
+            Action::Collective(coll) => {
+                Need::CollectiveInstance(self.schedule.instance_of(at.rank, coll).0)
+            }
             Action::Reject => Need::Impossible,
             _ => return None,
         };
         let met = match need {
             Need::Op(other) => self.lanes[self.lane_of(other)].next > other.index,
-            Need::Meeting(meeting) => self.meetings[meeting.index()].missing == 0,
+            Need::CollectiveInstance(instance) => self.instances[instance.index()].missing == 0,
             Need::Impossible => false,
         };
         (!met).then_some(need)
