@@ -6,10 +6,9 @@
 )]
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use allocative::Allocative;
-use quadrille_schedule::{Case, Counts, Layout, Lengths, Param, Placement, Reads};
+use quadrille_schedule::{Counts, Lengths};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{GlobalsBuilder, Methods, MethodsBuilder};
 use starlark::eval::{Arguments, Evaluator};
@@ -17,11 +16,12 @@ use starlark::values::dict::AllocDict;
 use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
-use crate::values::{Interrupt, layout_methods, param_value};
+use crate::convert::param_value;
+use crate::values::{CaseView, Interrupt, layout_methods};
 
 /// A precondition that the language has a name for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ProvidesStaticType, NoSerialize, Allocative)]
-pub(crate) enum Condition {
+pub(crate) enum NamedCondition {
     Commutative,
     Balanced,
     Consecutive,
@@ -32,40 +32,44 @@ pub(crate) enum Condition {
     OutOfPlace,
     Divisible,
 }
-starlark_simple_value!(Condition);
+starlark_simple_value!(NamedCondition);
 
 /// Each condition's name, and what it asks for.
-const CONDITIONS: [(Condition, &str, &str); 9] = [
+const CONDITIONS: [(NamedCondition, &str, &str); 9] = [
     (
-        Condition::Commutative,
+        NamedCondition::Commutative,
         "commutative",
         "a commutative operator",
     ),
     (
-        Condition::Balanced,
+        NamedCondition::Balanced,
         "balanced",
         "equally many ranks on every node",
     ),
     (
-        Condition::Consecutive,
+        NamedCondition::Consecutive,
         "consecutive",
         "consecutive ranks on each node",
     ),
-    (Condition::MultiNode, "multi_node", "more than one node"),
     (
-        Condition::PowerOfTwo,
+        NamedCondition::MultiNode,
+        "multi_node",
+        "more than one node",
+    ),
+    (
+        NamedCondition::PowerOfTwo,
         "power_of_two",
         "a number of ranks that is a power of two",
     ),
-    (Condition::Even, "even", "an even number of ranks"),
-    (Condition::InPlace, "in_place", "an in-place call"),
+    (NamedCondition::Even, "even", "an even number of ranks"),
+    (NamedCondition::InPlace, "in_place", "an in-place call"),
     (
-        Condition::OutOfPlace,
+        NamedCondition::OutOfPlace,
         "out_of_place",
         "an out-of-place call",
     ),
     (
-        Condition::Divisible,
+        NamedCondition::Divisible,
         "divisible",
         "a count that is a multiple of the number of ranks",
     ),
@@ -77,7 +81,7 @@ pub(crate) fn conditions(builder: &mut GlobalsBuilder) {
     }
 }
 
-impl Condition {
+impl NamedCondition {
     pub fn meaning(self) -> &'static str {
         CONDITIONS[self as usize].2
     }
@@ -107,14 +111,14 @@ impl Condition {
     }
 }
 
-impl fmt::Display for Condition {
+impl fmt::Display for NamedCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(CONDITIONS[*self as usize].1)
     }
 }
 
 #[starlark_value(type = "condition")]
-impl<'v> StarlarkValue<'v> for Condition {
+impl<'v> StarlarkValue<'v> for NamedCondition {
     fn invoke(
         &self,
         _me: Value<'v>,
@@ -134,58 +138,6 @@ impl<'v> StarlarkValue<'v> for Condition {
             }
             (_, Some(view)) => Ok(Value::new_bool(self.holds(view))),
         }
-    }
-}
-
-/// A case as preconditions see it. It notes what they look at, so that a sweep varies only that.
-#[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
-#[allocative(skip)]
-pub(crate) struct CaseView {
-    case: Case,
-    params: Vec<(String, Param)>,
-    read_layout: AtomicBool,
-    read_placement: AtomicBool,
-}
-starlark_simple_value!(CaseView);
-
-impl CaseView {
-    pub fn new(case: &Case, params: Vec<(String, Param)>) -> Self {
-        Self {
-            case: case.clone(),
-            params,
-            read_layout: false.into(),
-            read_placement: false.into(),
-        }
-    }
-
-    pub fn layout(&self) -> &Layout {
-        self.read_layout.store(true, Relaxed);
-        &self.case.layout
-    }
-
-    fn in_place(&self) -> bool {
-        self.read_placement.store(true, Relaxed);
-        self.case.placement == Placement::InPlace
-    }
-
-    pub fn reads(&self) -> Reads {
-        let mut reads = Reads::default();
-        (reads.layout, reads.placement) = (
-            self.read_layout.load(Relaxed),
-            self.read_placement.load(Relaxed),
-        );
-        reads
-    }
-}
-
-impl fmt::Display for CaseView {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "<{} on {} ranks>",
-            self.case.collective,
-            self.case.ranks()
-        )
     }
 }
 

@@ -20,28 +20,29 @@ const _: () = assert!(
 
 /// What an operation does.
 ///
-/// `Send`, `Recv` and `Join` only post a request, which holds its buffers until a `Wait` names it.
-/// Messages between two ranks in one context match first in, first out.
+/// `Send`, `Recv` and `Collective` only post a request, which holds its buffers until a `Wait` names it.
+/// Messages between two ranks on one communicator match first in, first out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Action {
     /// Posts a send of `data` to `peer`.
     Send {
-        context: ContextId,
+        comm_id: CommId,
         peer: Rank,
         data: SliceId,
     },
     /// Posts a receive from `peer`. If `incoming` is set, the message is reduced with `with` on its
     /// way to `into`, and takes that side of the operator; if not, `with` is unused.
     Recv {
-        context: ContextId,
+        comm_id: CommId,
         peer: Rank,
         into: SliceId,
         with: SliceId,
         incoming: Option<Side>,
     },
-    /// Posts this rank's part in something that a whole group does: an index into its joins.
-    Join(u32),
+    /// Posts this rank's part in something that a whole group does: an index into its
+    /// collective operations.
+    Collective(u32),
     /// Waits for the `count` requests posted by the operations from index `first` on.
     Wait { first: u32, count: u32 },
     /// `into = from`.
@@ -56,7 +57,7 @@ pub enum Action {
     /// `None`, for ever.
     After(Option<u32>),
     /// Waits until the bounded queue to `peer` has room for this lane's next send.
-    AwaitRoom { context: ContextId, peer: Rank },
+    AwaitRoom { comm_id: CommId, peer: Rank },
     /// States what a slice holds here: an index into the rank's expectations.
     Expect(u32),
     /// The rank made an invalid call, described by its program's rejection, and stops.
@@ -64,9 +65,23 @@ pub enum Action {
 }
 
 impl Action {
+    /// A receive that reduces nothing.
+    pub(crate) fn plain_recv(comm_id: CommId, peer: Rank, into: SliceId) -> Self {
+        Self::Recv {
+            comm_id,
+            peer,
+            into,
+            with: SliceId::EMPTY,
+            incoming: None,
+        }
+    }
+
     /// Whether a `Wait` must name it.
     pub fn is_request(self) -> bool {
-        matches!(self, Self::Send { .. } | Self::Recv { .. } | Self::Join(_))
+        matches!(
+            self,
+            Self::Send { .. } | Self::Recv { .. } | Self::Collective(_)
+        )
     }
 
     pub(crate) fn map_slices(&mut self, mut map: impl FnMut(SliceId) -> SliceId) {
@@ -105,9 +120,9 @@ impl Side {
 /// One rank's part in something that all members of a group do, in the same order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
-pub enum Join {
+pub enum CollectiveOp {
     /// Another collective.
-    Call(Call),
+    Call(ScheduledCall),
     /// A split of `group`. A rank with no `color` takes part but gets no group.
     Split {
         group: Group,
@@ -118,20 +133,20 @@ pub enum Join {
     Create(Group),
 }
 
-impl Join {
+impl CollectiveOp {
     /// The group whose members must all take part.
     pub fn group(&self) -> &Group {
         match self {
-            Self::Call(Call { group, .. }) | Self::Split { group, .. } | Self::Create(group) => {
-                group
-            }
+            Self::Call(ScheduledCall { group, .. })
+            | Self::Split { group, .. }
+            | Self::Create(group) => group,
         }
     }
 }
 
 /// A call of another collective. It may block, but only a barrier is sure to synchronise.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Call {
+pub struct ScheduledCall {
     /// Who takes part.
     pub group: Group,
     /// Always the even form: the slices show whether the parts are equal.
@@ -166,11 +181,19 @@ pub struct OpRef {
     pub index: u32,
 }
 
+impl OpRef {
+    /// Operation `index` of `rank`.
+    #[inline]
+    pub fn new(rank: Rank, index: u32) -> Self {
+        Self { rank, index }
+    }
+}
+
 macro_rules! table_index {
-    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($visibility:vis);)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub(crate) u32);
+        pub struct $name($visibility u32);
 
         impl $name {
             /// The place in the schedule's table.
@@ -183,11 +206,13 @@ macro_rules! table_index {
 
 table_index! {
     /// Names a [`Slice`] of whichever rank uses it.
-    SliceId;
+    SliceId(pub(crate));
     /// Names a [`Site`](crate::Site).
-    SpanId;
+    SpanId(pub(crate));
     /// Names a [`Group`] that has message queues of its own.
-    ContextId;
+    CommId(pub(crate));
+    /// Names a [`CollectiveInstance`](crate::CollectiveInstance).
+    InstanceId(pub);
 }
 
 impl SliceId {
@@ -195,7 +220,7 @@ impl SliceId {
     pub const EMPTY: Self = Self(0);
 }
 
-impl ContextId {
+impl CommId {
     /// The group of all ranks.
     pub const WORLD: Self = Self(0);
 }

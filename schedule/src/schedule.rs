@@ -1,14 +1,13 @@
 //! The schedule itself.
 
 use std::borrow::Cow;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::meeting::Meetings;
+use crate::instance::Instances;
 use crate::{
-    Action, Buffer, Callee, Case, Collective, ContextId, Expectation, Group, Join, Layout, Lengths,
-    Link, Location, Matching, Meeting, MeetingId, Op, OpRef, Placement, Rank, Rejection, Shape,
-    Site, Slice, SliceId, Source,
+    Action, Buffer, Case, Collective, CollectiveInstance, CollectiveOp, CommId, Group, InstanceId,
+    Layout, Lengths, Location, Matching, Op, OpRef, Placement, Program, Rank, Reads, Shape, Site,
+    Slice, SliceId, Spec,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -16,7 +15,7 @@ use crate::{
 pub struct Schedule {
     pub(crate) case: Case,
     pub(crate) body: Arc<Body>,
-    /// One per meeting.
+    /// One per instance.
     pub(crate) links: Arc<[Link]>,
     pub(crate) callees: Arc<[Callee]>,
 }
@@ -25,75 +24,38 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 pub struct Draft(pub(crate) Schedule);
 
-/// What an algorithm says about itself.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Spec {
-    /// What it is called in reports.
-    pub name: String,
-    /// Whether it is only for commutative operators.
-    pub commutative: bool,
-    /// The faults that it has on purpose.
-    pub allows: Allowances,
-    /// The texts that its [`Site`]s point into.
-    #[doc(hidden)]
-    pub sources: Vec<Arc<Source>>,
-    /// What its preconditions looked at. The builder adds what the ranks look at.
-    #[doc(hidden)]
-    pub reads: Reads,
-    /// For an imported file, the messages that each of its connections can hold.
-    #[doc(hidden)]
-    pub queue_depth: Option<u32>,
-    /// A lower limit than the usual on the operations of all ranks together.
-    #[doc(hidden)]
-    pub ops_max: Option<usize>,
+/// What runs at a [`CollectiveInstance`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// No algorithm: it is not a call, or its members do not all make the same call.
+    Nothing,
+    /// The sub-collective at this index of [`Schedule::callees`].
+    Callee(u32),
+    /// No algorithm can serve the call, for this reason.
+    Refused(Arc<str>),
 }
 
-impl Spec {
-    /// Whether it comes from another tool's file, whose author had no way to declare allowances.
-    #[doc(hidden)]
-    pub fn is_imported(&self) -> bool {
-        self.queue_depth.is_some()
-    }
-
-    /// An algorithm for every operator, with no allowances.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            ..Self::default()
-        }
-    }
+/// A distinct sub-collective: checked once, however many groups call it.
+#[derive(Clone, Debug)]
+pub struct Callee {
+    /// Its algorithms by rising size, the first from 0 bytes.
+    pub alternatives: Vec<Alternative>,
+    pub(crate) reads_layout: bool,
 }
 
-/// Faults that an algorithm declares. The executor makes the first and last harmless.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Allowances {
-    /// It uses the caller's input as working space.
-    pub writes_input: bool,
-    /// Ranks may round their results differently.
-    pub rank_dependent_order: bool,
-    /// Some sends must finish before their receives are posted.
-    pub needs_buffering: bool,
+/// The algorithm that serves a sub-collective from some size on.
+#[derive(Clone, Debug)]
+pub struct Alternative {
+    /// The smallest call that it serves.
+    pub bytes_min: u64,
+    /// Its schedule, whose ranks are those of the calling group.
+    pub schedule: Schedule,
 }
 
-/// The parts of a [`Case`] that an algorithm looked at. Cases that differ elsewhere give the same operations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Reads {
-    /// Which ranks share a node or another unit.
-    pub layout: bool,
-    /// Whether the call is in place.
-    pub placement: bool,
-}
-
-impl Reads {
-    /// What either read.
-    pub fn union(self, other: Self) -> Self {
-        Self {
-            layout: self.layout || other.layout,
-            placement: self.placement || other.placement,
-        }
+impl Callee {
+    /// The call that all its alternatives serve.
+    pub fn case(&self) -> &Case {
+        self.alternatives[0].schedule.case()
     }
 }
 
@@ -105,79 +67,9 @@ pub(crate) struct Body {
     pub slices: Vec<Slice>,
     pub shapes: Vec<Shape>,
     pub sites: Vec<Site>,
-    pub contexts: Vec<Group>,
-    pub meetings: Meetings,
+    pub communicators: Vec<Group>,
+    pub instances: Instances,
     pub matching: OnceLock<Matching>,
-}
-
-/// What one rank does.
-#[derive(Clone, Debug, Default)]
-pub struct Program {
-    pub(crate) ops: Box<[Op]>,
-    /// Where each lane after the first starts.
-    pub(crate) lane_starts: Box<[u32]>,
-    /// Each scratch buffer's place in the table of shapes.
-    pub(crate) scratch: Box<[u32]>,
-    pub(crate) joins: Box<[Join]>,
-    pub(crate) expectations: Box<[Expectation]>,
-    pub(crate) rejection: Option<Box<Rejection>>,
-    pub(crate) cut_short: bool,
-}
-
-impl Program {
-    /// The operations of all lanes, lane after lane.
-    pub fn ops(&self) -> &[Op] {
-        &self.ops
-    }
-
-    /// The number of lanes: sequences that run side by side. Only imported files have several, and
-    /// there each request is awaited by the next operation.
-    pub fn lane_count(&self) -> usize {
-        self.lane_starts.len() + 1
-    }
-
-    /// The operations of one lane.
-    pub fn lane(&self, lane: usize) -> Range<u32> {
-        let start = lane
-            .checked_sub(1)
-            .map_or(0, |previous| self.lane_starts[previous]);
-        start
-            ..self
-                .lane_starts
-                .get(lane)
-                .copied()
-                .unwrap_or(self.ops.len() as u32)
-    }
-
-    /// The lane of an operation.
-    pub fn lane_of(&self, index: u32) -> usize {
-        self.lane_starts.partition_point(|&start| start <= index)
-    }
-
-    /// Input, output and each scratch buffer.
-    pub fn buffers(&self) -> impl ExactSizeIterator<Item = Buffer> + use<> {
-        (0..self.scratch.len() as u32 + 2).map(Buffer)
-    }
-
-    /// What [`Action::Join`] refers to.
-    pub fn joins(&self) -> &[Join] {
-        &self.joins
-    }
-
-    /// What [`Action::Expect`] refers to.
-    pub fn expectations(&self) -> &[Expectation] {
-        &self.expectations
-    }
-
-    /// Whether it ends at a split that can never finish, so that what would follow is unknown.
-    pub fn is_cut_short(&self) -> bool {
-        self.cut_short
-    }
-
-    /// What is wrong with the last operation, if that is [`Action::Reject`].
-    pub fn rejection(&self) -> Option<&Rejection> {
-        self.rejection.as_deref()
-    }
 }
 
 impl Schedule {
@@ -204,8 +96,8 @@ impl Schedule {
     /// Whether some call divides, which makes this the schedule of an average.
     #[doc(hidden)]
     pub fn averages(&self) -> bool {
-        let mut joins = self.programs().iter().flat_map(Program::joins);
-        joins.any(|join| matches!(join, Join::Call(call) if call.average))
+        let mut colls = self.programs().iter().flat_map(Program::collective_ops);
+        colls.any(|coll| matches!(coll, CollectiveOp::Call(call) if call.average))
     }
 
     /// Every rank's program, in order.
@@ -234,11 +126,11 @@ impl Schedule {
         self.program(at.rank).ops[at.index as usize]
     }
 
-    /// The join that an operation posts, if it posts one.
+    /// The collective operation that an operation posts, if it posts one.
     #[doc(hidden)]
-    pub fn join(&self, at: OpRef) -> Option<&Join> {
+    pub fn collective_op(&self, at: OpRef) -> Option<&CollectiveOp> {
         match self.op(at).action {
-            Action::Join(index) => Some(&self.program(at.rank).joins[index as usize]),
+            Action::Collective(index) => Some(&self.program(at.rank).colls[index as usize]),
             _ => None,
         }
     }
@@ -261,10 +153,10 @@ impl Schedule {
         &self.body.slices
     }
 
-    /// What a [`ContextId`] names.
+    /// What a [`CommId`] names.
     #[doc(hidden)]
-    pub fn context(&self, id: ContextId) -> &Group {
-        &self.body.contexts[id.index()]
+    pub fn communicator(&self, id: CommId) -> &Group {
+        &self.body.communicators[id.index()]
     }
 
     /// The shape of one of a rank's buffers.
@@ -295,37 +187,61 @@ impl Schedule {
         self.body.matching.get_or_init(|| matching)
     }
 
+    /// The other end of a send or a receive.
+    #[doc(hidden)]
+    #[inline]
+    pub fn other_end(&self, at: OpRef) -> Option<OpRef> {
+        let (Action::Send { peer, .. } | Action::Recv { peer, .. }) = self.op(at).action else {
+            return None;
+        };
+        Some(OpRef::new(peer, self.matching().partner(at)?))
+    }
+
     /// Every call, split and creation of a group, with the operations that take part in it.
     #[doc(hidden)]
-    pub fn meetings(&self) -> &[Meeting] {
-        &self.body.meetings.all
+    pub fn instances(&self) -> &[CollectiveInstance] {
+        &self.body.instances.all
     }
 
-    /// The meeting that a rank's join number `join` belongs to, and the rank's place in the group.
-    #[doc(hidden)]
-    pub fn meeting_of(&self, rank: Rank, join: u32) -> (MeetingId, u32) {
-        self.body.meetings.of(rank, join)
+    /// The colour, key and rank of each participant in a split, sorted by colour and key.
+    pub(crate) fn split_arguments(
+        &self,
+        instance: &CollectiveInstance,
+    ) -> Vec<(Option<i32>, i32, Rank)> {
+        let arguments = |&(_, at): &(u32, _)| match self.collective_op(at) {
+            Some(&CollectiveOp::Split { color, key, .. }) => Some((color, key, at.rank)),
+            _ => None,
+        };
+        let mut all: Vec<_> = instance.participants.iter().filter_map(arguments).collect();
+        all.sort_by_key(|&(color, key, _)| (color, key));
+        all
     }
 
-    /// The meeting that an operation takes part in, if it is a join.
+    /// The instance that a rank's collective operation `coll` belongs to, and its group rank.
     #[doc(hidden)]
-    pub fn meeting_at(&self, at: OpRef) -> Option<MeetingId> {
+    pub fn instance_of(&self, rank: Rank, coll: u32) -> (InstanceId, u32) {
+        self.body.instances.of(rank, coll)
+    }
+
+    /// The instance that an operation takes part in, if it is collective.
+    #[doc(hidden)]
+    pub fn instance_at(&self, at: OpRef) -> Option<InstanceId> {
         match self.op(at).action {
-            Action::Join(join) => Some(self.meeting_of(at.rank, join).0),
+            Action::Collective(coll) => Some(self.instance_of(at.rank, coll).0),
             _ => None,
         }
     }
 
-    /// What runs at a meeting.
+    /// What runs at a collective instance.
     #[doc(hidden)]
-    pub fn link(&self, meeting: MeetingId) -> &Link {
-        &self.links[meeting.index()]
+    pub fn link(&self, instance: InstanceId) -> &Link {
+        &self.links[instance.index()]
     }
 
-    /// The sub-collective that runs at a meeting, if one does.
+    /// The sub-collective that runs at a collective instance, if one does.
     #[doc(hidden)]
-    pub fn callee(&self, meeting: MeetingId) -> Option<&Callee> {
-        match self.link(meeting) {
+    pub fn callee(&self, instance: InstanceId) -> Option<&Callee> {
+        match self.link(instance) {
             Link::Callee(index) => Some(&self.callees[*index as usize]),
             _ => None,
         }
@@ -337,57 +253,10 @@ impl Schedule {
         &self.callees
     }
 
-    /// Whether both were made from one evaluation, so that only their placements can differ.
-    #[doc(hidden)]
-    pub fn shares_operations_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.body, &other.body)
-    }
-}
-
-impl Draft {
-    /// The call that this draft is for.
-    pub fn case(&self) -> &Case {
-        &self.0.case
-    }
-
-    /// The same operations in another layout of as many ranks, if nothing in them can depend on it.
-    #[doc(hidden)]
-    pub fn relocated(&self, layout: &Layout) -> Option<Self> {
-        let reusable = !self.0.spec().reads.layout
-            && self.0.meetings().is_empty()
-            && layout.ranks() == self.case().ranks();
-        reusable.then(|| {
-            Self(Schedule {
-                case: Case {
-                    layout: layout.clone(),
-                    ..self.0.case.clone()
-                },
-                ..self.0.clone()
-            })
-        })
-    }
-
-    /// The same operations under another placement, unless the algorithm looked at its placement.
-    pub fn placed(&self, placement: Placement) -> Option<Self> {
-        let case = Case {
-            placement,
-            ..self.0.case.clone()
-        };
-        let reusable = !self.0.spec().reads.placement && case.validate().is_ok();
-        reusable.then(|| {
-            Self(Schedule {
-                case,
-                ..self.0.clone()
-            })
-        })
-    }
-}
-
-impl Schedule {
     /// The slices that an operation reads and those that it writes, as named, padded with empty ones.
     #[doc(hidden)]
     pub fn accesses(&self, at: OpRef) -> ([Slice; 2], [Slice; 2]) {
-        let (none, slice) = (Slice::EMPTY, |id| self.slice(id));
+        let (none, slice, program) = (Slice::EMPTY, |id| self.slice(id), self.program(at.rank));
         match self.op(at).action {
             Action::Send { data, .. } => ([slice(data), none], [none; 2]),
             Action::Recv { into, with, .. } => ([slice(with), none], [slice(into), none]),
@@ -395,19 +264,13 @@ impl Schedule {
             Action::Reduce { left, right, into } => {
                 ([slice(left), slice(right)], [slice(into), none])
             }
-            Action::Expect(index) => (
-                [
-                    self.program(at.rank).expectations[index as usize].data,
-                    none,
-                ],
-                [none; 2],
-            ),
-            Action::Join(index) => match &self.program(at.rank).joins[index as usize] {
-                Join::Call(call) => {
+            Action::Expect(index) => ([program.expectations[index as usize].data, none], [none; 2]),
+            Action::Collective(index) => match &program.colls[index as usize] {
+                CollectiveOp::Call(call) => {
                     // In place, a reduce-scatter uses all of its input as working space.
                     let clobbers = call.collective == Collective::ReduceScatter
                         && self
-                            .callee(self.meeting_of(at.rank, index).0)
+                            .callee(self.instance_of(at.rank, index).0)
                             .is_some_and(|callee| callee.case().placement == Placement::InPlace);
                     (
                         [call.input, none],
@@ -445,5 +308,44 @@ impl Schedule {
         let written = self.accesses(at).1;
         let mut inputs = written.iter().filter(|slice| slice.buffer == Buffer::INPUT);
         !case.input_is_writable(rank) && inputs.any(is_protected)
+    }
+
+    /// Whether both were made from one evaluation, so that only their placements can differ.
+    #[doc(hidden)]
+    pub fn shares_operations_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.body, &other.body)
+    }
+}
+
+impl Draft {
+    /// The call that this draft is for.
+    pub fn case(&self) -> &Case {
+        &self.0.case
+    }
+
+    /// The same operations in another layout of as many ranks, if nothing in them can depend on it.
+    #[doc(hidden)]
+    pub fn relocated(&self, layout: &Layout) -> Option<Self> {
+        let reusable = !self.0.spec().reads.layout
+            && self.0.instances().is_empty()
+            && layout.ranks() == self.case().ranks();
+        reusable.then(|| self.in_case(self.case().with_layout(layout)))
+    }
+
+    /// The same operations under another placement, unless the algorithm looked at its placement.
+    pub fn placed(&self, placement: Placement) -> Option<Self> {
+        let case = Case {
+            placement,
+            ..self.0.case.clone()
+        };
+        let reusable = !self.0.spec().reads.placement && case.validate().is_ok();
+        reusable.then(|| self.in_case(case))
+    }
+
+    fn in_case(&self, case: Case) -> Self {
+        Self(Schedule {
+            case,
+            ..self.0.clone()
+        })
     }
 }

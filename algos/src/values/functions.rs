@@ -1,7 +1,7 @@
 //! The functions that belong to no group.
 
 use anyhow::{bail, ensure};
-use quadrille_schedule::Request;
+use quadrille_schedule::PostedRequest;
 use smallvec::SmallVec;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::{Arguments, Evaluator};
@@ -12,15 +12,15 @@ use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 
 use super::current::record;
-use super::members;
 use super::messages::RequestValue;
 use super::slice::slice;
+use crate::convert::members;
 
 /// How deep `wait` looks into lists. A list can hold itself.
 const REQUEST_NESTING_MAX: u32 = 4;
 
 #[starlark_module]
-pub(super) fn functions(builder: &mut GlobalsBuilder) {
+pub(crate) fn functions(builder: &mut GlobalsBuilder) {
     fn wait<'v>(
         arguments: &Arguments<'v, '_>,
         eval: &mut Evaluator<'v, '_, '_>,
@@ -87,7 +87,7 @@ pub(super) fn functions(builder: &mut GlobalsBuilder) {
 fn collect_requests(
     value: Value,
     depth_left: u32,
-    requests: &mut SmallVec<[Request; 8]>,
+    requests: &mut SmallVec<[PostedRequest; 8]>,
 ) -> anyhow::Result<()> {
     if let Some(request) = RequestValue::from_value(value) {
         requests.push(request.0);

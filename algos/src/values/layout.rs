@@ -6,8 +6,8 @@ use starlark::starlark_module;
 use starlark::values::Value;
 
 use super::current::{ask, reject};
-use super::{GroupValue, integer};
-use crate::condition::CaseView;
+use super::{CaseView, GroupValue};
+use crate::convert::integer;
 
 const NODE: &str = "node";
 
@@ -60,7 +60,7 @@ fn own_rank(this: Value) -> anyhow::Result<Rank> {
     let group = GroupValue::from_value(this).ok_or_else(|| {
         anyhow::anyhow!("a precondition is about all ranks, so it has no rank of its own")
     })?;
-    group.place().map(Rank)
+    group.group_rank().map(Rank)
 }
 
 fn unit_of(this: Value, level: &str, rank: Value) -> anyhow::Result<u32> {

@@ -1,6 +1,7 @@
 //! Makes a schedule from what one rank does.
 
 mod calls;
+mod comm;
 mod groups;
 mod rank;
 mod slices;
@@ -13,15 +14,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rayon::prelude::*;
 
 pub use calls::Arguments;
-pub use groups::Comm;
-pub use rank::{RankBuilder, Request};
+pub use comm::Comm;
+use rank::Evaluated;
+pub use rank::{PostedRequest, RankBuilder, Stop};
 use splits::Splits;
-pub(crate) use tables::Tables;
+pub(crate) use tables::{Interned, Tables};
 
+use crate::instance::Instances;
 use crate::limits::OPS_MAX;
-use crate::meeting::Meetings;
 use crate::schedule::Body;
-use crate::{Case, Draft, Link, Location, Program, Rank, Reads, Schedule, Spec};
+use crate::{BuildError, Case, Draft, Link, Program, Rank, Schedule, Spec};
 
 /// Calls `program` for each rank of `case`, in parallel, and records what it does.
 ///
@@ -37,27 +39,23 @@ where
     let mut programs = vec![Program::default(); case.ranks() as usize];
     let op_total = AtomicUsize::new(0);
     let mut pending: Vec<Rank> = (0..case.ranks()).map(Rank).collect();
-    Pass {
-        spec: &spec,
-        case,
-        splits: &splits,
-        program: &program,
-        op_total: &op_total,
-    }
-    .probe()?;
+    let mut is_first = true;
     while !pending.is_empty() {
         let dropped = pending
             .iter()
             .map(|rank| programs[rank.index()].ops.len())
             .sum();
         op_total.fetch_sub(dropped, Ordering::Relaxed);
-        let pass = Pass {
+        let pass = BuildPass {
             spec: &spec,
             case,
             splits: &splits,
             program: &program,
             op_total: &op_total,
         };
+        if std::mem::take(&mut is_first) {
+            pass.probe()?;
+        }
         let mut batches = pass.run(&pending)?;
         let renumberings: Vec<_> = batches
             .iter()
@@ -88,16 +86,16 @@ where
 
 /// A schedule with nothing linked.
 pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: Tables) -> Schedule {
-    let meetings = Meetings::new(&programs);
-    let links = meetings.all.iter().map(|_| Link::Nothing).collect();
+    let instances = Instances::new(&programs);
+    let links = instances.all.iter().map(|_| Link::Nothing).collect();
     let body = Body {
         spec,
         programs,
         slices: tables.slices.into_iter().collect(),
         shapes: tables.shapes.into_iter().collect(),
         sites: tables.sites.into_iter().collect(),
-        contexts: tables.contexts.into_iter().collect(),
-        meetings,
+        communicators: tables.communicators.into_iter().collect(),
+        instances,
         matching: OnceLock::new(),
     };
     Schedule {
@@ -108,46 +106,8 @@ pub(crate) fn assemble(spec: Spec, case: Case, programs: Vec<Program>, tables: T
     }
 }
 
-/// Why there is no schedule.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum BuildError {
-    /// The algorithm reads real counts, so it needs a case with [`Lengths::Exact`](crate::Lengths::Exact).
-    #[error("the algorithm reads real element counts, and none were given")]
-    NeedsCounts,
-    /// The algorithm does not claim to work in this case; the text says why.
-    #[error("{0}")]
-    Precondition(String),
-    /// The schedule has too many operations; the text gives the limit.
-    #[error("{0}")]
-    TooLarge(String),
-    /// The input is unreadable, is not a program, or is past another limit.
-    #[error("{}{message}", location.as_ref().map(|at| format!("{at}: ")).unwrap_or_default())]
-    Invalid {
-        /// What is wrong.
-        message: String,
-        /// Where.
-        location: Option<Location>,
-    },
-}
-
-impl BuildError {
-    /// An [`Invalid`](Self::Invalid) with no place.
-    pub fn invalid(message: impl Into<String>) -> Self {
-        Self::Invalid {
-            message: message.into(),
-            location: None,
-        }
-    }
-}
-
-/// Ends one evaluation of a rank. The builder remembers why, so a program only passes it on.
-#[derive(Debug, thiserror::Error)]
-#[error("the rank's evaluation stops here")]
-pub struct Stop(());
-
 /// One evaluation of the ranks that can get further than before.
-struct Pass<'a, F> {
+struct BuildPass<'a, F> {
     spec: &'a Spec,
     case: &'a Case,
     splits: &'a Splits,
@@ -156,18 +116,13 @@ struct Pass<'a, F> {
 }
 
 /// Consecutive ranks evaluated on one thread, with tables of their own.
-struct Batch {
+struct RankBatch {
     tables: Tables,
     ranks: Vec<Evaluated>,
 }
 
-struct Evaluated {
-    program: Program,
-    reads: Reads,
-}
-
-impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
-    fn run(&self, ranks: &[Rank]) -> Result<Vec<Batch>, BuildError> {
+impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> BuildPass<'_, F> {
+    fn run(&self, ranks: &[Rank]) -> Result<Vec<RankBatch>, BuildError> {
         // Tables are merged in rank order, so the result does not depend on the size of a batch.
         let batch_len = ranks
             .len()
@@ -175,7 +130,7 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> Pass<'_, F> {
             .max(16);
         let first_failed = AtomicUsize::new(usize::MAX);
         let evaluate = |(index, ranks): (usize, &[Rank])| {
-            let mut batch = Batch {
+            let mut batch = RankBatch {
                 tables: Tables::new(self.splits.world()),
                 ranks: Vec::new(),
             };

@@ -68,7 +68,7 @@ impl<'a> Cache<'a> {
         }
         let report = check_reusing(schedule, &|callee| self.check(callee));
         if schedule.case().ranks() <= CACHED_RANKS_MAX
-            && schedule.meetings().is_empty()
+            && schedule.instances().is_empty()
             && !schedule.reads().layout
         {
             lock(&self.reports).insert(key, (schedule.clone(), report.clone()));
@@ -85,13 +85,7 @@ impl Catalog for Cache<'_> {
         else {
             return self.catalog.draft(choice, case);
         };
-        let key = (
-            choice.clone(),
-            Case {
-                layout: layout.clone(),
-                ..case.clone()
-            },
-        );
+        let key = (choice.clone(), case.with_layout(&layout));
         if let Some(draft) = lock(&self.drafts)
             .get(&key)
             .and_then(|draft| draft.relocated(&case.layout))

@@ -1,33 +1,13 @@
-//! What one rank's line holds, as runs of like data.
+//! What one rank's address space holds, as runs of like data.
 
 use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::terms::Term;
-
-/// Units that hold the same term of successive units of input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Piece {
-    pub len: u64,
-    pub term: Term,
-    /// Which unit of input the first of them is made from.
-    pub source: u64,
-}
+use super::terms::{Piece, Term};
 
 /// The contents of a slice.
 pub(super) type Data = SmallVec<[Piece; 1]>;
-
-impl Piece {
-    /// What is left after `len` units.
-    pub fn skip(self, len: u64) -> Option<Self> {
-        (len < self.len).then(|| Self {
-            len: self.len - len,
-            source: self.source.wrapping_add(len),
-            ..self
-        })
-    }
-}
 
 /// Appends a piece, joining it to the last if it continues that.
 #[inline]
@@ -45,20 +25,20 @@ pub(super) fn push(data: &mut Data, piece: Piece) {
     }
 }
 
-/// A step function over the whole line. Its steps are kept in short pages, so that a rank with
+/// A step function over the whole address space. Its steps are kept in short pages, so that a rank with
 /// three of them is small and a rank with thousands is still quick to change.
-pub(super) struct Memory {
+pub(super) struct RankMemory {
     pages: SmallVec<[Page; 1]>,
 }
 
 struct Page {
     start: u64,
-    steps: Vec<Step>,
+    steps: Vec<Breakpoint>,
 }
 
 /// From `start` to the next step, the unit at `x` holds `term` of the unit `x + shift` of input.
 #[derive(Clone, Copy)]
-struct Step {
+struct Breakpoint {
     start: u64,
     term: Term,
     shift: u64,
@@ -66,22 +46,22 @@ struct Step {
 
 const PAGE_STEPS: usize = 48;
 
-impl Step {
+impl Breakpoint {
+    fn new(start: u64, term: Term, shift: u64) -> Self {
+        Self { start, term, shift }
+    }
+
     fn continues(&self, previous: &Self) -> bool {
         self.term == previous.term && (self.shift == previous.shift || !self.term.has_source())
     }
 }
 
-impl Memory {
+impl RankMemory {
     pub fn new() -> Self {
         Self {
             pages: smallvec![Page {
                 start: 0,
-                steps: vec![Step {
-                    start: 0,
-                    term: Term::UNDEFINED,
-                    shift: 0
-                }]
+                steps: vec![Breakpoint::new(0, Term::UNDEFINED, 0)]
             }],
         }
     }
@@ -113,11 +93,7 @@ impl Memory {
                 }
             });
             let end = next.min(span.end);
-            let piece = Piece {
-                len: end - at,
-                term: step.term,
-                source: at.wrapping_add(step.shift),
-            };
+            let piece = Piece::new(end - at, step.term, at.wrapping_add(step.shift));
             if (at..end) == span {
                 return Data::from_buf([piece]);
             }
@@ -150,8 +126,8 @@ impl Memory {
                 .iter()
                 .take_while(|step| step.start <= end)
                 .count();
-        let mut fresh: SmallVec<[Step; 2]> = SmallVec::new();
-        let mut add = |step: Step| {
+        let mut fresh: SmallVec<[Breakpoint; 2]> = SmallVec::new();
+        let mut add = |step: Breakpoint| {
             let previous = fresh
                 .last()
                 .or(first.checked_sub(1).map(|previous| &steps[previous]));
@@ -161,14 +137,14 @@ impl Memory {
         };
         let mut at = start;
         for piece in data {
-            add(Step {
-                start: at,
-                term: piece.term,
-                shift: piece.source.wrapping_sub(at),
-            });
+            add(Breakpoint::new(
+                at,
+                piece.term,
+                piece.source.wrapping_sub(at),
+            ));
             at += piece.len;
         }
-        add(Step {
+        add(Breakpoint {
             start: end,
             ..steps[after - 1]
         });
@@ -200,21 +176,14 @@ mod tests {
     #[test]
     fn it_agrees_with_an_array_of_cells() {
         let mut random = rand::rngs::StdRng::seed_from_u64(1);
-        let (mut memory, mut cells) = (Memory::new(), vec![None; 1200]);
+        let (mut memory, mut cells) = (RankMemory::new(), vec![None; 1200]);
         for turn in 0..4000 {
             let (start, len) = (
                 random.random_range(0..1000),
                 random.random_range(1..if turn % 50 == 0 { 200 } else { 4 }),
             );
             let source = start + random.random_range(0..3);
-            memory.write(
-                start,
-                &[Piece {
-                    len,
-                    term: Term::INPUT,
-                    source,
-                }],
-            );
+            memory.write(start, &[Piece::new(len, Term::INPUT, source)]);
             (0..len).for_each(|unit| cells[(start + unit) as usize] = Some(source + unit));
             let from = random.random_range(0..1000);
             let units = |piece: Piece| {
