@@ -38,8 +38,8 @@ pub use quadrille_exec::{
 };
 pub use quadrille_schedule::{
     Allowances, Arguments, BuildError, Case, Choice, Collective, Comm, Counts, Draft, Layout,
-    LayoutError, Lengths, Location, Members, Param, Placement, Rank, RankBuilder,
-    Request as PostedRequest, Schedule, ScheduleFile, Side, Slice, Spec, Stop, build, instantiate,
+    LayoutError, Lengths, Location, Members, Param, Placement, PostedRequest, Rank, RankBuilder,
+    Schedule, ScheduleFile, Side, Slice, Spec, Stop, build, instantiate,
 };
 pub use quadrille_topo::Topology;
 pub use quadrille_traces::diagnosis::Diagnosis;

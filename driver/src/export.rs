@@ -158,7 +158,7 @@ fn stored(target: &Target, verified: &[Verified]) -> Result<(String, String)> {
 /// What is written is checked, and not only what it was made from.
 fn checked_msccl(call: &ExportedCall, dialect: Option<Dialect>) -> Result<(String, String)> {
     let (text, remark) = msccl::write(call, dialect)?;
-    let file = msccl::File::parse("the exported file", &text)?;
+    let file = msccl::MscclFile::parse("the exported file", &text)?;
     let report = check_msccl(&file, Some(call.lowered.case().root))?.report;
     ensure!(
         report.verdict() == Verdict::Ok,

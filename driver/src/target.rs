@@ -24,7 +24,7 @@ pub enum TargetSource {
     Auto(Script),
     /// `COLLECTIVE/nccl`, which has no schedule.
     Nccl(Choice),
-    Msccl(msccl::File),
+    Msccl(msccl::MscclFile),
     /// The recorded calls of a healthy job.
     Trace(Workload),
 }
@@ -50,7 +50,7 @@ impl Target {
         );
         let has_params = !choice.params.is_empty();
         let source = match name.split_once('/') {
-            _ if is_file_of(&name, "xml") => TargetSource::Msccl(msccl::File::parse(
+            _ if is_file_of(&name, "xml") => TargetSource::Msccl(msccl::MscclFile::parse(
                 &name,
                 &text::read(&name, XML_BYTES_MAX)?,
             )?),

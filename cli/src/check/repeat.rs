@@ -1,6 +1,6 @@
 //! The command that repeats one case of a sweep.
 
-use quadrille_check::Trial;
+use quadrille_check::SweepTrial;
 use quadrille_driver::check::Counterexample;
 use quadrille_driver::names::{is_file_of, quote};
 use quadrille_schedule::{Layout, Lengths, Placement};
@@ -15,7 +15,7 @@ pub fn command(
     names_form: bool,
     found: &Counterexample,
 ) -> String {
-    let Trial { choice, case } = &found.trial;
+    let SweepTrial { choice, case } = &found.trial;
     let (algorithm, rules) = match is_file_of(&target.algorithm, "toml") {
         true => (&choice.name, Some(&target.algorithm)),
         false => (&target.algorithm, target.rules.as_ref()),

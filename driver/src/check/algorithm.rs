@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use quadrille_check::{
-    Coverage, Kind, Outcome, Severity, Sweep, Verdict, check_faults, check_msccl,
+    Coverage, Kind, Severity, Sweep, SweepOutcome, Verdict, check_faults, check_msccl,
     missing_precondition, sweep,
 };
 use quadrille_schedule::{Case, Choice, ChoiceKind, Layout, Lengths, Placement, msccl};
@@ -30,7 +30,7 @@ pub fn check(target: &Target, options: &CheckOptions, listener: &dyn Listener) -
     }
 }
 
-fn check_file(file: &msccl::File, options: &CheckOptions) -> Result<Checked> {
+fn check_file(file: &msccl::MscclFile, options: &CheckOptions) -> Result<Checked> {
     ensure!(
         options.counts.is_none(),
         "an MSCCL file is checked for all the sizes that it declares, so --count does not apply"
@@ -179,7 +179,7 @@ fn levels(script: &Script) -> Result<Vec<String>> {
 }
 
 /// After a sweep has failed, says what precondition would rule the failure out.
-fn weak_precondition(script: &Script, plan: &Sweep, outcome: &Outcome) -> Option<String> {
+fn weak_precondition(script: &Script, plan: &Sweep, outcome: &SweepOutcome) -> Option<String> {
     let errors = outcome
         .report
         .findings

@@ -1,11 +1,11 @@
 //! Says in words what a check covered.
 
 use itertools::Itertools;
-use quadrille_check::{Coverage, Outcome, Policy, Sweep, Verdict, holds_nodes};
+use quadrille_check::{Coverage, Policy, Sweep, SweepOutcome, Verdict, holds_nodes};
 use quadrille_schedule::text::counted;
 use quadrille_schedule::{Collective, msccl};
 
-pub(super) fn of_file(file: &msccl::File, coverage: &Coverage) -> Vec<String> {
+pub(super) fn of_file(file: &msccl::MscclFile, coverage: &Coverage) -> Vec<String> {
     let sizes = match (*file.bytes().start(), *file.bytes().end()) {
         (start, u64::MAX) => format!("every size from {start} bytes"),
         (start, end) => format!("every size from {start} to {end} bytes"),
@@ -24,7 +24,7 @@ pub(super) fn of_file(file: &msccl::File, coverage: &Coverage) -> Vec<String> {
     lines
 }
 
-pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
+pub(super) fn of_sweep(sweep: &Sweep, outcome: &SweepOutcome) -> Vec<String> {
     let coverage = &outcome.coverage;
     if coverage.cases == 0 {
         return Vec::from_iter((sweep.shard.1 > 1).then(|| "this shard holds no case".to_owned()));
@@ -80,7 +80,7 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
 }
 
 /// The lines of [`of_sweep`] that say what was checked, or limit the verdict.
-pub(super) fn in_brief(sweep: &Sweep, outcome: &Outcome) -> Vec<String> {
+pub(super) fn in_brief(sweep: &Sweep, outcome: &SweepOutcome) -> Vec<String> {
     let coverage = &outcome.coverage;
     let mut lines = of_sweep(sweep, outcome);
     lines.truncate(1);

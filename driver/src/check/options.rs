@@ -1,7 +1,7 @@
 //! What a check is asked, and what it answers.
 
 use anyhow::{Error, Result};
-use quadrille_check::{Coverage, Policy, Report, Runtime, Trial};
+use quadrille_check::{Coverage, Policy, Report, Runtime, SweepTrial};
 
 use crate::target::CaseOptions;
 
@@ -46,7 +46,7 @@ pub struct Checked {
 }
 
 pub struct Counterexample {
-    pub trial: Trial,
+    pub trial: SweepTrial,
     /// Whether the sweep had both the even and the `v` form.
     pub has_two_forms: bool,
     pub faults: Option<Policy>,

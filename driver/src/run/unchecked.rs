@@ -127,7 +127,7 @@ fn case_of_script(target: &Target, options: &CaseOptions) -> Result<Case> {
     Ok(built.map_or_else(|| script.with_granule(case), |it| it.case().clone()))
 }
 
-fn case_of_file(file: &msccl::File, given: Option<Rank>) -> Result<Case> {
+fn case_of_file(file: &msccl::MscclFile, given: Option<Rank>) -> Result<Case> {
     let root = match given {
         // A file does not record its root.
         None if file.collective().has_root() => check_msccl(file, None)?.root,
@@ -155,7 +155,7 @@ fn of_script(script: &Script, mut case: Case, problem: &Problem) -> Result<Sched
 
 /// Messages are cut as they are at the size that was `asked` for, or else at the file's smallest.
 fn of_file(
-    file: &msccl::File,
+    file: &msccl::MscclFile,
     case: &Case,
     asked: Option<&Problem>,
 ) -> Result<Schedule, BuildError> {

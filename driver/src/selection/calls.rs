@@ -1,10 +1,11 @@
 //! The calls that a schedule makes, and the rules that decide them.
 
 use anyhow::{Result, ensure};
-use quadrille_algos::{Decision, Library, Outcome};
-use quadrille_check::{Finding, Kind, Label, Trial, Verdict, check};
+use quadrille_algos::{Library, RuleDecision, RuleOutcome};
+use quadrille_check::{Finding, Kind, Label, SweepTrial, Verdict, check};
 use quadrille_schedule::{
-    BuildError, Callee, Case, Choice, Join, Link, Meeting, MeetingId, Schedule, instantiate,
+    BuildError, Callee, Case, Choice, CollectiveInstance, CollectiveOp, InstanceId, Link, Schedule,
+    instantiate,
 };
 
 use crate::gate::FailedCheck;
@@ -27,7 +28,7 @@ pub fn check_selected(library: &Library, case: &Case) -> Result<()> {
     if library.rules().rules.is_empty() {
         return Ok(());
     }
-    let trial = Trial {
+    let trial = SweepTrial {
         choice: Choice::auto(case.collective),
         case: case.clone(),
     };
@@ -48,16 +49,16 @@ pub fn check_selected(library: &Library, case: &Case) -> Result<()> {
 }
 
 /// Adds to a `selection` finding the rules that are to blame.
-pub fn point_at_rules(library: &Library, trial: &Trial, finding: &mut Finding) {
+pub fn point_at_rules(library: &Library, trial: &SweepTrial, finding: &mut Finding) {
     if finding.kind != Kind::Selection {
         return;
     }
     let schedule = instantiate(library, &trial.choice, &trial.case).ok();
     let decision = schedule.and_then(|schedule| first_refused(library, &schedule));
-    let label = |step: quadrille_algos::Step| {
+    let label = |step: quadrille_algos::SelectionStep| {
         let text = match step.outcome {
-            Outcome::Refused(_) => "this rule is for the call, and cannot serve it".to_owned(),
-            Outcome::Chosen(choice, _) if finding.message.contains(&choice.to_string()) => {
+            RuleOutcome::Refused(_) => "this rule is for the call, and cannot serve it".to_owned(),
+            RuleOutcome::Chosen(choice, _) if finding.message.contains(&choice.to_string()) => {
                 format!("this rule picks `{choice}`")
             }
             _ => return None,
@@ -76,7 +77,7 @@ pub fn point_at_rules(library: &Library, trial: &Trial, finding: &mut Finding) {
 }
 
 /// The decision on the first call, at any depth, that was left to the rules and got no algorithm.
-fn first_refused(library: &Library, schedule: &Schedule) -> Option<Decision> {
+fn first_refused(library: &Library, schedule: &Schedule) -> Option<RuleDecision> {
     let own = calls(schedule).find_map(|call| match call.link {
         Link::Refused(_) if call.named.is_none() => call.decide(library, false).ok(),
         _ => None,
@@ -88,28 +89,28 @@ fn first_refused(library: &Library, schedule: &Schedule) -> Option<Decision> {
 /// One group's call of a collective.
 pub(super) struct Called<'a> {
     pub caller: &'a Schedule,
-    pub meeting: &'a Meeting,
+    pub meeting: &'a CollectiveInstance,
     pub link: &'a Link,
     pub named: Option<&'a Choice>,
 }
 
 pub(super) fn calls(caller: &Schedule) -> impl Iterator<Item = Called<'_>> {
-    let meetings = caller.meetings().iter().zip(0..);
-    meetings.filter_map(
-        move |(meeting, id)| match caller.join(meeting.attendees[0].1)? {
-            Join::Call(call) => Some(Called {
+    let meetings = caller.instances().iter().zip(0..);
+    meetings.filter_map(move |(meeting, id)| {
+        match caller.collective_op(meeting.participants[0].1)? {
+            CollectiveOp::Call(call) => Some(Called {
                 caller,
                 meeting,
-                link: caller.link(MeetingId(id)),
+                link: caller.link(InstanceId(id)),
                 named: call.algorithm.as_deref(),
             }),
             _ => None,
-        },
-    )
+        }
+    })
 }
 
 impl Called<'_> {
-    pub fn decide(&self, library: &Library, nccl: bool) -> Result<Decision, BuildError> {
+    pub fn decide(&self, library: &Library, nccl: bool) -> Result<RuleDecision, BuildError> {
         let commutative = self.caller.spec().commutative;
         let cases = self.caller.called_cases(self.meeting);
         let mut decisions = cases.iter().map(|it| library.decide(it, commutative, nccl));

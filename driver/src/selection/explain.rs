@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use quadrille_algos::{Library, Outcome, Step};
+use quadrille_algos::{Library, RuleOutcome, SelectionStep};
 use quadrille_schedule::{
-    BuildError, Case, Choice, ChoiceKind, Link, Location, Schedule, Spread, instantiate,
+    BuildError, Case, Choice, ChoiceKind, GroupLevel, Link, Location, Schedule, instantiate,
 };
 
 use super::calls::{Called, calls};
@@ -97,12 +97,12 @@ fn of_call(library: &Library, call: &Called<'_>, nccl: bool) -> Result<Vec<Strin
     if let Some(choice) = call.named {
         below(named(choice), None)?;
     } else {
-        for Step { rule, outcome, .. } in call.decide(library, nccl)?.steps {
+        for SelectionStep { rule, outcome, .. } in call.decide(library, nccl)?.steps {
             let rule = line_of(&rule);
             match outcome {
-                Outcome::Passed(why) => below(format!("{rule}: passed over: {why}"), None)?,
-                Outcome::Refused(_) => is_refused = true,
-                Outcome::Chosen(choice, bytes) => {
+                RuleOutcome::Passed(why) => below(format!("{rule}: passed over: {why}"), None)?,
+                RuleOutcome::Refused(_) => is_refused = true,
+                RuleOutcome::Chosen(choice, bytes) => {
                     let line = format!("{rule}: `{choice}`{}", sizes(&bytes));
                     below(line, Some(choice.to_string()))?;
                 }
@@ -113,12 +113,12 @@ fn of_call(library: &Library, call: &Called<'_>, nccl: bool) -> Result<Vec<Strin
         Link::Refused(why) if is_refused || !nccl => body.push(format!("refused: {why}")),
         _ => {}
     }
-    let place = call.caller.location(call.meeting.attendees[0].1);
+    let place = call.caller.location(call.meeting.participants[0].1);
     let heading = format!(
         "{} on {} rank(s), {}{}",
         case.collective,
         case.ranks(),
-        Spread::of(&case.layout),
+        GroupLevel::of(&case.layout),
         place
             .map(|at| format!(", called at {}", line_of(&at)))
             .unwrap_or_default()

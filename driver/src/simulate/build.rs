@@ -82,7 +82,7 @@ impl Simulator<'_> {
     }
 
     /// A runtime cuts a file's steps into messages by the size of the call.
-    fn build_file(&self, candidate: &Candidate, file: &msccl::File, bytes: u64) -> Built {
+    fn build_file(&self, candidate: &Candidate, file: &msccl::MscclFile, bytes: u64) -> Built {
         let (name, ranks) = (&candidate.target.name, self.topology.ranks());
         let placement = self.placement.or(file.placements().iter().copied().min());
         let placement = placement.unwrap_or(Placement::OutOfPlace);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use itertools::Itertools;
-use quadrille_schedule::{Layout, Rank, Spread};
+use quadrille_schedule::{GroupLevel, Layout, Rank};
 use quadrille_topo::{Mapping, Scenario, Topology};
 
 use crate::gate::DEFAULT_RANKS;
@@ -35,8 +35,8 @@ impl TunedGroup {
         domains.unique().count()
     }
 
-    pub fn level(&self) -> Spread {
-        Spread::of(&self.layout)
+    pub fn level(&self) -> GroupLevel {
+        GroupLevel::of(&self.layout)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use quadrille_schedule::{Motion, Rank, Step};
+use quadrille_schedule::{Rank, Step, TransferKind};
 
 use super::planner::PreparedCall;
 use crate::control::{CallRecord, CallSummary, CallWaiter, CommGroup, MessageEnd};
@@ -99,9 +99,9 @@ fn message_counts(call: &PreparedCall) -> [BTreeMap<u32, Vec<u64>>; 2] {
             continue;
         };
         for transfer in transfers {
-            let (side, region) = match transfer.motion {
-                Motion::Send(from) => (0, from),
-                Motion::Recv(into) | Motion::RecvReduce { into, .. } => (1, into),
+            let (side, region) = match transfer.kind {
+                TransferKind::Send(from) => (0, from),
+                TransferKind::Recv(into) | TransferKind::RecvReduce { into, .. } => (1, into),
             };
             if region.len > 0 {
                 (counts[side].entry(transfer.peer.0).or_default()).push(region.len as u64);

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use quadrille_check::Verified;
 use quadrille_schedule::{
-    Binding, Case, Choice, Collective, Counts, Layout, Memory, Motion, Overlap, Placement, Plan,
-    Rank, Region, Step, Transfer,
+    Binding, Case, Choice, Collective, Counts, Layout, Memory, Overlap, Placement, Plan, Rank,
+    Region, Step, Transfer, TransferKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -251,7 +251,7 @@ fn exchange(
     if send.is_some() && recv.is_some() && placement == Placement::InPlace {
         return Err(invalid!("sending and receiving at once needs two buffers"));
     }
-    let transfer = |(peer, motion): (Rank, Motion)| {
+    let transfer = |(peer, kind): (Rank, TransferKind)| {
         check_rank(group, "peer", peer)?;
         if peer == group.rank() {
             return Err(invalid!(
@@ -261,12 +261,12 @@ fn exchange(
         Ok(Transfer {
             peer,
             peer_in_communicator: peer.0,
-            motion,
+            kind,
         })
     };
     let ends = [
-        send.map(|(peer, _)| (peer, Motion::Send(from))),
-        recv.map(|(peer, _)| (peer, Motion::Recv(into))),
+        send.map(|(peer, _)| (peer, TransferKind::Send(from))),
+        recv.map(|(peer, _)| (peer, TransferKind::Recv(into))),
     ];
     let step = match send == recv && send.is_some_and(|(peer, _)| peer == group.rank()) {
         true => Step::Copy { from, into },

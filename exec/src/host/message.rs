@@ -1,7 +1,7 @@
 //! A message on its way, as both kinds of link see it.
 #![allow(unsafe_code)]
 
-use quadrille_schedule::{Motion, Rank, Transfer};
+use quadrille_schedule::{Rank, Transfer, TransferKind};
 
 use super::kernels::HostKernel;
 use crate::engine::Addresses;
@@ -53,14 +53,14 @@ pub(super) enum LinkError {
 impl HostMessage {
     #[inline]
     pub fn new(transfer: &Transfer, at: &Addresses) -> Self {
-        let (data, operand) = match transfer.motion {
-            Motion::Send(data) | Motion::Recv(data) => (data, None),
+        let (data, operand) = match transfer.kind {
+            TransferKind::Send(data) | TransferKind::Recv(data) => (data, None),
             // The side does not matter, since the kernels are commutative to the bit.
-            Motion::RecvReduce { into, with, .. } => (into, Some(at.span(with).address)),
+            TransferKind::RecvReduce { into, with, .. } => (into, Some(at.span(with).address)),
         };
         Self {
             peer: transfer.peer,
-            sending: matches!(transfer.motion, Motion::Send(_)),
+            sending: matches!(transfer.kind, TransferKind::Send(_)),
             opened: false,
             data: at.span(data),
             operand,

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{hint, ptr, thread};
 
-use quadrille_schedule::{Motion, Rank, Transfer};
+use quadrille_schedule::{Rank, Transfer, TransferKind};
 
 use self::connect::PeerLink;
 use self::message::{CallParams, HostMessage, IoStatus, LinkError};
@@ -151,7 +151,7 @@ impl Stepper for HostCall<'_, '_> {
         // Sends go first, so that no peer waits while this rank looks for its message.
         for sending in [true, false] {
             for transfer in transfers {
-                if matches!(transfer.motion, Motion::Send(_)) == sending {
+                if matches!(transfer.kind, TransferKind::Send(_)) == sending {
                     messages.push(HostMessage::new(transfer, at));
                 }
             }

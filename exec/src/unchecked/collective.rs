@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use quadrille_schedule::{Call, Callee, Counts, Extent, Join, Link, Meeting, Rank, Slice};
 use quadrille_check::{Finding, Kind};
+use quadrille_schedule::{
+    Callee, CollectiveInstance, CollectiveOp, Counts, Extent, Link, Rank, ScheduledCall, Slice,
+};
 
 use super::findings;
 use super::frame::{CallFrame, RunningOp};
@@ -20,8 +22,8 @@ pub(super) fn arrive(
     join: u32,
     request: Signal,
 ) -> Option<Ready> {
-    let (id, member) = frame.schedule.meeting_of(rank, join);
-    let meeting = &frame.schedule.meetings()[id.index()];
+    let (id, member) = frame.schedule.instance_of(rank, join);
+    let meeting = &frame.schedule.instances()[id.index()];
     let mut arrivals = frame.arrivals.lock().unwrap();
     let present = arrivals.entry(id).or_default();
     present.insert(member, request);
@@ -30,7 +32,7 @@ pub(super) fn arrive(
     }
     let requests = arrivals.remove(&id).unwrap_or_default().into_values();
     drop(arrivals);
-    let places: Vec<_> = (meeting.attendees.iter().map(|&(_, at)| frame.place(at))).collect();
+    let places: Vec<_> = (meeting.participants.iter().map(|&(_, at)| frame.place(at))).collect();
     if let Some(fault) = disagreement(&places) {
         frame.threads.report(fault);
         return None;
@@ -60,31 +62,39 @@ pub(super) fn arrive(
 
 fn disagreement(places: &[RunningOp]) -> Option<Finding> {
     let schedule = &places[0].frame.schedule;
-    let compare = |kind, what, view: &dyn Fn(&Join, u32) -> Option<String>| {
-        let view = |(place, member): (&RunningOp, u32)| view(schedule.join(place.at)?, member);
+    let compare = |kind, what, view: &dyn Fn(&CollectiveOp, u32) -> Option<String>| {
+        let view =
+            |(place, member): (&RunningOp, u32)| view(schedule.collective_op(place.at)?, member);
         let views: Vec<_> = places.iter().zip(0..).map(view).collect();
         let first = views.iter().flatten().next();
         let differ = views.iter().flatten().any(|view| Some(view) != first);
         differ.then(|| findings::disagreement(kind, what, places, views))
     };
-    let compare_calls = |kind, what, view: &dyn Fn(&Call, u32) -> Option<String>| {
+    let compare_calls = |kind, what, view: &dyn Fn(&ScheduledCall, u32) -> Option<String>| {
         compare(kind, what, &|join, member| match join {
-            Join::Call(call) => view(call, member),
+            CollectiveOp::Call(call) => view(call, member),
             _ => None,
         })
     };
-    let splits = |place: &RunningOp| matches!(schedule.join(place.at), Some(Join::Split { .. }));
+    let splits = |place: &RunningOp| {
+        matches!(
+            schedule.collective_op(place.at),
+            Some(CollectiveOp::Split { .. })
+        )
+    };
     let kind = match places.iter().any(splits) {
         true => Kind::SplitMismatch,
         false => Kind::OpMismatch,
     };
-    let root = |call: &Call, _| Some(format!("root {}", call.root));
-    let algorithm = |call: &Call, _| {
+    let root = |call: &ScheduledCall, _| Some(format!("root {}", call.root));
+    let algorithm = |call: &ScheduledCall, _| {
         let choice = call.algorithm.as_ref();
         Some(choice.map_or("any algorithm".into(), |choice| format!("`{choice}`")))
     };
-    let operator = |call: &Call, _| Some(if call.average { "average" } else { "sum" }.into());
-    let placement = |call: &Call, member| Some(schedule.placement_of(call, member)?.to_string());
+    let operator =
+        |call: &ScheduledCall, _| Some(if call.average { "average" } else { "sum" }.into());
+    let placement =
+        |call: &ScheduledCall, member| Some(schedule.placement_of(call, member)?.to_string());
     compare(kind, "calls", &|join, _| Some(findings::name(join).into()))
         .or_else(|| compare_calls(Kind::RootMismatch, "roots", &root))
         .or_else(|| compare_calls(Kind::OpMismatch, "algorithms", &algorithm))
@@ -93,7 +103,7 @@ fn disagreement(places: &[RunningOp]) -> Option<Finding> {
 }
 
 /// A part of one member's output that is not as long as a part of an input that goes into it.
-fn unequal_parts(places: &[RunningOp], calls: &[&Call]) -> Option<Finding> {
+fn unequal_parts(places: &[RunningOp], calls: &[&ScheduledCall]) -> Option<Finding> {
     let (collective, root, size) = (calls[0].collective, calls[0].root, calls.len() as u32);
     let parts = |member: usize, whole: Slice, extent| -> Vec<usize> {
         let RunningOp { frame, at } = &places[member];
@@ -131,8 +141,8 @@ fn unequal_parts(places: &[RunningOp], calls: &[&Call]) -> Option<Finding> {
 
 fn callee_frame(
     frame: &CallFrame,
-    meeting: &Meeting,
-    calls: &[&Call],
+    meeting: &CollectiveInstance,
+    calls: &[&ScheduledCall],
     callee: &Callee,
 ) -> Result<CallFrame> {
     let count = |index| {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quadrille_check::{Finding, Kind, Label, Report, rank_list};
-use quadrille_schedule::{Action, Join, Members, Rank, Rejection};
+use quadrille_schedule::{Action, CollectiveOp, Members, Rank, Rejection};
 
 use super::frame::RunningOp;
 
@@ -52,7 +52,10 @@ pub(super) fn report(
 fn waiting(place: &RunningOp) -> (String, String) {
     let RunningOp { frame, at } = place;
     let world = |peer: Rank| frame.world_ranks[peer.index()];
-    let (what, detail) = match (frame.schedule.op(*at).action, frame.schedule.join(*at)) {
+    let (what, detail) = match (
+        frame.schedule.op(*at).action,
+        frame.schedule.collective_op(*at),
+    ) {
         (Action::Send { peer, .. }, _) => ("to send", format!("to rank {}", world(peer))),
         (Action::Recv { peer, .. }, _) => ("to receive", format!("from rank {}", world(peer))),
         (Action::AwaitRoom { peer, .. }, _) => {
@@ -73,22 +76,27 @@ fn waiting(place: &RunningOp) -> (String, String) {
 /// The members that have not come to the collective that `place` waits in, as outermost ranks.
 fn absent_ranks(RunningOp { frame, at }: &RunningOp) -> Vec<Rank> {
     let arrivals = frame.arrivals.lock().unwrap();
-    let id = frame.schedule.meeting_at(*at);
+    let id = frame.schedule.instance_at(*at);
     let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
         return Vec::new();
     };
-    let members = (0..).zip(frame.schedule.meetings()[id.index()].group.members().iter());
+    let members = (0..).zip(
+        frame.schedule.instances()[id.index()]
+            .group
+            .members()
+            .iter(),
+    );
     let absent = members.filter(|(member, _)| !present.contains_key(member));
     let mut absent: Vec<_> = (absent.map(|(_, rank)| frame.world_ranks[rank.index()])).collect();
     absent.sort_unstable();
     absent
 }
 
-pub(super) fn name(join: &Join) -> &'static str {
+pub(super) fn name(join: &CollectiveOp) -> &'static str {
     match join {
-        Join::Call(call) => call.collective.name(),
-        Join::Split { .. } => "split",
-        Join::Create(_) => "communicator creation",
+        CollectiveOp::Call(call) => call.collective.name(),
+        CollectiveOp::Split { .. } => "split",
+        CollectiveOp::Create(_) => "communicator creation",
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use quadrille_schedule::{Counts, MeetingId, OpRef, Rank, Schedule, Slice};
 use quadrille_check::Runtime;
+use quadrille_schedule::{Counts, InstanceId, OpRef, Rank, Schedule, Slice};
 
 use super::memory::{SharedSlice, within_limit};
 use super::messages::Queues;
@@ -23,7 +23,7 @@ pub(super) struct CallFrame {
     pub runtime: Option<Runtime>,
     pub queues: Queues,
     /// For each collective that has not begun, the requests of those who have come, by group rank.
-    pub arrivals: Mutex<HashMap<MeetingId, BTreeMap<u32, Signal>>>,
+    pub arrivals: Mutex<HashMap<InstanceId, BTreeMap<u32, Signal>>>,
     /// Each rank's input, output and scratch.
     buffers: Vec<Vec<SharedSlice>>,
     unfinished: AtomicU32,

@@ -111,7 +111,7 @@ impl LaneThread {
         let (spec, program) = (frame.schedule.spec(), frame.schedule.program(rank));
         match action {
             Action::Send {
-                context,
+                comm_id,
                 peer,
                 data,
             } => {
@@ -126,10 +126,10 @@ impl LaneThread {
                     with: None,
                     delivered,
                 };
-                post(frame, (context, rank, peer), true, end);
+                post(frame, (comm_id, rank, peer), true, end);
             }
             Action::Recv {
-                context,
+                comm_id,
                 peer,
                 into,
                 with,
@@ -143,9 +143,9 @@ impl LaneThread {
                     with,
                     delivered,
                 };
-                post(frame, (context, peer, rank), false, end);
+                post(frame, (comm_id, peer, rank), false, end);
             }
-            Action::Join(join) => {
+            Action::Collective(join) => {
                 if let Some((inner, requests, divisor)) =
                     collective::arrive(frame, rank, join, request.clone())
                 {
@@ -167,9 +167,9 @@ impl LaneThread {
                 let end = index.map(|index| self.ends[&index].clone());
                 self.wait(at.index, &end.unwrap_or_default())?;
             }
-            Action::AwaitRoom { context, peer } => {
+            Action::AwaitRoom { comm_id, peer } => {
                 let depth = spec.queue_depth.unwrap_or(u32::MAX);
-                if let Some(room) = frame.queues.room((context, rank, peer), depth) {
+                if let Some(room) = frame.queues.room((comm_id, rank, peer), depth) {
                     self.wait(at.index, &room)?;
                 }
             }

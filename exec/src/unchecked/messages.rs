@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
-use quadrille_schedule::{ContextId, OpRef, Rank};
+use quadrille_schedule::{CommId, OpRef, Rank};
 
 use super::memory::SharedSlice;
 use super::threads::Signal;
 
 /// A context, a sender and a receiver.
-pub(super) type QueueKey = (ContextId, Rank, Rank);
+pub(super) type QueueKey = (CommId, Rank, Rank);
 
 #[derive(Default)]
 pub(super) struct Queues(Mutex<BTreeMap<QueueKey, UnmatchedEnds>>);

@@ -7,7 +7,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::plans::{self, ExportedCall, Sequence};
-use crate::{Motion, Plan, Rank, Region, Size, Step, Transfer};
+use crate::{Plan, Rank, Region, Size, Step, Transfer, TransferKind};
 
 const LOCAL_COLOR: &str = "#eeeeee";
 const SEND_COLOR: &str = "#d6e6fa";
@@ -78,7 +78,7 @@ impl DotGraph {
                     for (sends, color) in [(true, SEND_COLOR), (false, RECEIVE_COLOR)] {
                         let ends = transfers
                             .iter()
-                            .filter(|it| matches!(it.motion, Motion::Send(_)) == sends);
+                            .filter(|it| matches!(it.kind, TransferKind::Send(_)) == sends);
                         for &Transfer { peer, .. } in ends.clone() {
                             let (from, to) = if sends { (rank, peer) } else { (peer, rank) };
                             let message =
@@ -114,12 +114,12 @@ impl DotGraph {
     }
 }
 
-fn describe(&Transfer { peer, motion, .. }: &Transfer) -> String {
-    match motion {
-        Motion::Send(data) => format!("send {} to {peer}", name(data)),
-        Motion::Recv(into) if into.len == 0 => format!("token from {peer}"),
-        Motion::Recv(into) => format!("{} = from {peer}", name(into)),
-        Motion::RecvReduce {
+fn describe(&Transfer { peer, kind, .. }: &Transfer) -> String {
+    match kind {
+        TransferKind::Send(data) => format!("send {} to {peer}", name(data)),
+        TransferKind::Recv(into) if into.len == 0 => format!("token from {peer}"),
+        TransferKind::Recv(into) => format!("{} = from {peer}", name(into)),
+        TransferKind::RecvReduce {
             into,
             with,
             incoming,

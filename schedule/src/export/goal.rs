@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::plans::{self, ExportedCall, Sequence};
-use crate::{Motion, Plan, Size};
+use crate::{Plan, Size, TransferKind};
 
 /// GOAL, for LogGOPSim.
 pub fn write(call: &ExportedCall) -> Result<(String, String)> {
@@ -39,14 +39,14 @@ fn write_rank(text: &mut String, plan: &Plan) -> fmt::Result {
             previous = require(text, previous, 1)?;
         }
         for (transfer, label) in transfers.iter().zip(previous.end..) {
-            let sends = matches!(transfer.motion, Motion::Send(_));
+            let sends = matches!(transfer.kind, TransferKind::Send(_));
             let (verb, link) = if sends {
                 ("send", "to")
             } else {
                 ("recv", "from")
             };
             // LogGOPSim charges for `size - 1` bytes, which wraps round for a token.
-            let bytes = (plans::payload(transfer.motion).len as u64 * Size::FLOAT_BYTES).max(1);
+            let bytes = (plans::payload(transfer.kind).len as u64 * Size::FLOAT_BYTES).max(1);
             let (peer, tag) = (transfer.peer, sequence.next(transfer.peer, sends));
             writeln!(text, "l{label}: {verb} {bytes}b {link} {peer} tag {tag}")?;
         }

@@ -5,8 +5,8 @@ use num_integer::gcd;
 use rayon::prelude::*;
 
 use crate::{
-    Binding, Counts, Extent, Join, Memory, Motion, Plan, Rank, Region, Schedule, Size, Step,
-    Transfer,
+    Binding, CollectiveOp, Counts, Extent, Memory, Plan, Rank, Region, Schedule, Size, Step,
+    Transfer, TransferKind,
 };
 
 /// A plan starts each scratch buffer at a multiple of this many bytes.
@@ -86,9 +86,12 @@ pub fn in_chunks(call: &ExportedCall) -> Result<(Vec<Plan>, usize)> {
 /// A length of block at which every cut, in sub-collectives too, falls between two elements.
 fn fineness(schedule: &Schedule) -> Option<u32> {
     let lcm = |a: u32, b: u32| (a / gcd(a, b)).checked_mul(b);
-    let calls = schedule.programs().iter().flat_map(|it| it.joins());
+    let calls = schedule
+        .programs()
+        .iter()
+        .flat_map(|it| it.collective_ops());
     let first_parts = calls.flat_map(|join| match join {
-        Join::Call(call) => [
+        CollectiveOp::Call(call) => [
             (call.input, call.collective.input(true)),
             (call.output, call.collective.output(true)),
         ]
@@ -114,8 +117,10 @@ fn visit(plans: &mut [Plan], mut visit: impl FnMut(&mut Region)) {
 }
 
 /// What a transfer sends, or receives into.
-pub fn payload(motion: Motion) -> Region {
-    let (Motion::Send(data) | Motion::Recv(data) | Motion::RecvReduce { into: data, .. }) = motion;
+pub fn payload(motion: TransferKind) -> Region {
+    let (TransferKind::Send(data)
+    | TransferKind::Recv(data)
+    | TransferKind::RecvReduce { into: data, .. }) = motion;
     data
 }
 

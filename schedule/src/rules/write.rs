@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 
-use crate::{Collective, Layout, Spread};
+use crate::{Collective, GroupLevel, Layout};
 
 /// A whole file, of a comment and some rules.
 pub fn rules_file(comment: &str, rules: &str) -> String {
@@ -19,14 +19,14 @@ pub fn rule_text(
     entries: &[String],
 ) -> String {
     let (level, ranks, nodes) = (
-        Spread::of(layout),
+        GroupLevel::of(layout),
         layout.ranks(),
         layout.nodes().unit_sizes().len(),
     );
     let mut text = format!(
         "\n[[rule]]\ncollective = \"{collective}\"\nlevel = \"{level}\"\nranks_min = {ranks}\nranks_max = {ranks}\n"
     );
-    if level == Spread::MultiLevel {
+    if level == GroupLevel::MultiLevel {
         text += &format!("nodes_min = {nodes}\nnodes_max = {nodes}\n");
     }
     if *bytes.start() > 0 {

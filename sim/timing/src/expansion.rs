@@ -107,7 +107,7 @@ impl Placer<'_> {
         self.connections
             .extend(ends.map(|&(from, to)| (outer(from), outer(to))));
         let calls = template.calls.iter().map(|site| {
-            let group = &template.schedule.meetings()[site.meeting.index()].group;
+            let group = &template.schedule.instances()[site.meeting.index()].group;
             let members: Vec<Rank> = group.members().iter().map(outer).collect();
             let alternatives = template.alternatives[site.callee].iter();
             alternatives

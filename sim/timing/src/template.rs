@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use quadrille_schedule::{
-    Action, Collective, ContextId, Link, MeetingId, OpRef, Rank, Schedule, Shape, Slice, SliceId,
+    Action, Collective, CommId, InstanceId, Link, OpRef, Rank, Schedule, Shape, Slice, SliceId,
     SpanId,
 };
 use rustc_hash::FxHashMap;
@@ -60,7 +60,7 @@ pub(crate) enum Instruction {
 
 /// A meeting at which a sub-collective runs.
 pub(crate) struct CallSite {
-    pub meeting: MeetingId,
+    pub meeting: InstanceId,
     pub callee: usize,
     /// The shapes that are as long as the callee's counts.
     pub counts: Vec<u32>,
@@ -120,7 +120,7 @@ struct Compiler<'a> {
     /// For each slice, the shape of its buffer at its last use, and its own shape then.
     last_uses: Vec<Option<(u32, u32)>>,
     /// The present rank's connections.
-    connections: FxHashMap<(ContextId, Rank), u32>,
+    connections: FxHashMap<(CommId, Rank), u32>,
 }
 
 impl<'a> Compiler<'a> {
@@ -145,15 +145,15 @@ impl<'a> Compiler<'a> {
             last_uses: vec![None; schedule.slices().len()],
             connections: FxHashMap::default(),
         };
-        for meeting in 0..schedule.meetings().len() as u32 {
-            let site = compiler.add_call(MeetingId(meeting));
+        for meeting in 0..schedule.instances().len() as u32 {
+            let site = compiler.add_call(InstanceId(meeting));
             compiler.sites.push(site);
         }
         compiler
     }
 
-    fn add_call(&mut self, id: MeetingId) -> Option<u32> {
-        let (schedule, meeting) = (self.schedule, &self.schedule.meetings()[id.index()]);
+    fn add_call(&mut self, id: InstanceId) -> Option<u32> {
+        let (schedule, meeting) = (self.schedule, &self.schedule.instances()[id.index()]);
         let &Link::Callee(callee) = schedule.link(id) else {
             return None;
         };
@@ -191,11 +191,11 @@ impl<'a> Compiler<'a> {
         let (schedule, start) = (self.schedule, self.template.starts[at.rank.index()]);
         Some(match action {
             Action::Send {
-                context,
+                comm_id,
                 peer,
                 data,
             } => Instruction::Send {
-                connection: self.connection(context, at.rank, peer),
+                connection: self.connection(comm_id, at.rank, peer),
                 shape: self.shape(data),
                 receive: self.partner(at, peer)?,
             },
@@ -221,8 +221,8 @@ impl<'a> Compiler<'a> {
                 }
             }
             Action::Reduce { into, .. } => self.work(into, true),
-            Action::Join(join) => {
-                let (meeting, member) = schedule.meeting_of(at.rank, join);
+            Action::Collective(join) => {
+                let (meeting, member) = schedule.instance_of(at.rank, join);
                 // Communicators are made once, not in every call.
                 self.sites[meeting.index()].map_or(Instruction::Nothing, |site| Instruction::Call {
                     site,
@@ -246,8 +246,8 @@ impl<'a> Compiler<'a> {
         Some(self.template.starts[peer.index()] + self.schedule.matching().partner(at)?)
     }
 
-    fn connection(&mut self, context: ContextId, from: Rank, to: Rank) -> u32 {
-        *self.connections.entry((context, to)).or_insert_with(|| {
+    fn connection(&mut self, comm_id: CommId, from: Rank, to: Rank) -> u32 {
+        *self.connections.entry((comm_id, to)).or_insert_with(|| {
             self.template.connections.push((from, to));
             self.template.connections.len() as u32 - 1
         })

@@ -52,9 +52,9 @@ impl Programs {
                 index: origins[at.rank.index()][at.index as usize]?,
             })
         };
-        let attendees = |meeting: &quadrille_schedule::Meeting| {
+        let attendees = |meeting: &quadrille_schedule::CollectiveInstance| {
             meeting
-                .attendees
+                .participants
                 .iter()
                 .filter_map(|&(_, at)| call(at))
                 .collect_vec()
@@ -95,7 +95,7 @@ impl Programs {
         });
         Some(Self {
             meetings: schedule
-                .meetings()
+                .instances()
                 .iter()
                 .map(attendees)
                 .filter(|calls| calls.len() > 1)

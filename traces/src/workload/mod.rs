@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use quadrille_schedule::limits::{ELEMENT_BYTES, EXACT_COUNT_MAX};
 use quadrille_schedule::{
-    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Extent, Layout, Lengths, Rank,
-    RankBuilder, Request, Site, Spec, Stop, build,
+    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Extent, Layout, Lengths,
+    PostedRequest, Rank, RankBuilder, Site, Spec, Stop, build,
 };
 
 use crate::evidence::{Evidence, Operation, Signature};
@@ -160,7 +160,7 @@ impl Workload {
             batches.iter().try_for_each(|batch| {
                 let tasks = batch.iter().map(|&task| &self.tasks[task]);
                 let posted = tasks.map(|it| self.post(rank, comms[&it.group], it, element_bytes));
-                let requests: Vec<Request> = posted.try_collect()?;
+                let requests: Vec<PostedRequest> = posted.try_collect()?;
                 rank.wait(requests)
             })
         })
@@ -172,7 +172,7 @@ impl Workload {
         comm: Comm,
         task: &Task,
         element_bytes: u64,
-    ) -> Result<Request, Stop> {
+    ) -> Result<PostedRequest, Stop> {
         let members = &self.groups[task.group];
         let place = |rank: Rank| members.binary_search(&rank).unwrap_or(0) as i64;
         let parts = self.larger_buffer(task) / task.bytes.max(1);

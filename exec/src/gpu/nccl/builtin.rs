@@ -5,7 +5,9 @@
 use std::ffi::{c_int, c_void};
 
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
-use quadrille_schedule::{Collective, Counts, Memory, Motion, Plan, Rank, Region, Step, Transfer};
+use quadrille_schedule::{
+    Collective, Counts, Memory, Plan, Rank, Region, Step, Transfer, TransferKind,
+};
 
 use super::comm::NcclComm;
 use crate::call::CollectiveCall;
@@ -189,13 +191,13 @@ fn exchange(collective: Collective, count: usize, root: Rank, me: Rank, ranks: u
         .map(Rank)
         .filter(|&peer| peer != me && count > 0)
     {
-        let send = (gives(me) && takes(peer)).then(|| Motion::Send(input(peer)));
-        let recv = (takes(me) && gives(peer)).then(|| Motion::Recv(output(peer)));
+        let send = (gives(me) && takes(peer)).then(|| TransferKind::Send(input(peer)));
+        let recv = (takes(me) && gives(peer)).then(|| TransferKind::Recv(output(peer)));
         let motions = send.into_iter().chain(recv);
-        transfers.extend(motions.map(|motion| Transfer {
+        transfers.extend(motions.map(|kind| Transfer {
             peer,
             peer_in_communicator: peer.0,
-            motion,
+            kind,
         }));
     }
     let own_part = (gives(me) && takes(me)).then(|| Step::Copy {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quadrille_schedule::{Motion, Plan, Step};
+use quadrille_schedule::{Plan, Step, TransferKind};
 
 use super::api::Nccl;
 use super::comm::NcclComm;
@@ -79,7 +79,7 @@ impl CommTree {
             let used = transfers.iter().map(|transfer| Edge {
                 comm: communicators[*communicator],
                 peer: transfer.peer_in_communicator,
-                outgoing: matches!(transfer.motion, Motion::Send(_)),
+                outgoing: matches!(transfer.kind, TransferKind::Send(_)),
             });
             edges.extend(used.filter(|&edge| self.connected.insert(edge)));
         }

@@ -1,6 +1,6 @@
 //! Puts a plan on a stream.
 
-use quadrille_schedule::{Motion, Plan, Step, Transfer};
+use quadrille_schedule::{Plan, Step, Transfer, TransferKind};
 
 use super::builtin::NcclCall;
 use super::comm_set::CommSet;
@@ -34,9 +34,11 @@ pub fn scratch_bytes(plan: &Plan, work: &WorkItem) -> usize {
 
 /// A transfer's share of the staging area.
 fn room(transfer: &Transfer, element_bytes: usize) -> usize {
-    match transfer.motion {
-        Motion::Send(region) | Motion::Recv(region) if region.len > 0 => 0,
-        Motion::Send(region) | Motion::Recv(region) | Motion::RecvReduce { into: region, .. } => {
+    match transfer.kind {
+        TransferKind::Send(region) | TransferKind::Recv(region) if region.len > 0 => 0,
+        TransferKind::Send(region)
+        | TransferKind::Recv(region)
+        | TransferKind::RecvReduce { into: region, .. } => {
             (region.len * element_bytes).next_multiple_of(PACK_BYTES) + PACK_BYTES
         }
     }
@@ -129,9 +131,11 @@ fn transfer_spans<'a>(
     transfers.iter().scan(staging, move |next, transfer| {
         let address = *next;
         *next += room(transfer, element_bytes);
-        let span = match transfer.motion {
-            Motion::Send(region) | Motion::Recv(region) if region.len > 0 => at.span(region),
-            Motion::RecvReduce { into, .. } if into.len > 0 => {
+        let span = match transfer.kind {
+            TransferKind::Send(region) | TransferKind::Recv(region) if region.len > 0 => {
+                at.span(region)
+            }
+            TransferKind::RecvReduce { into, .. } if into.len > 0 => {
                 // As far from a boundary as the result is, so that the kernel can use wide loads.
                 let into = at.span(into);
                 MemSpan {
@@ -174,12 +178,12 @@ impl Stepper for Issuer<'_, '_> {
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
         let spans = || transfer_spans(transfers, at, element_bytes, staging);
         let post = |(transfer, span): (&Transfer, MemSpan)| {
-            let sends = matches!(transfer.motion, Motion::Send(_));
+            let sends = matches!(transfer.kind, TransferKind::Send(_));
             comm.send_or_recv(sends, span, transfer.peer_in_communicator, stream)
         };
         comm.group(self.waiter, || spans().try_for_each(post))?;
         for (transfer, span) in spans() {
-            if let Motion::RecvReduce { into, with, .. } = transfer.motion
+            if let TransferKind::RecvReduce { into, with, .. } = transfer.kind
                 && into.len > 0
             {
                 self.reduce(at.span(with), span, at.span(into))?;

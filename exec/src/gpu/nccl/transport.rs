@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use quadrille_schedule::{Motion, Plan, Step};
+use quadrille_schedule::{Plan, Step, TransferKind};
 
 use super::api::Nccl;
 use super::builtin::{Builtin, NcclCall};
@@ -89,7 +89,7 @@ fn has_arithmetic(plan: &Plan, op: ReduceOp) -> bool {
             Step::Reduce { .. } => true,
             Step::Round { transfers, .. } => transfers
                 .iter()
-                .any(|transfer| matches!(transfer.motion, Motion::RecvReduce { .. })),
+                .any(|transfer| matches!(transfer.kind, TransferKind::RecvReduce { .. })),
         })
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use quadrille_schedule::{Motion, Plan, Transfer};
+use quadrille_schedule::{Plan, Transfer, TransferKind};
 
 use crate::Result;
 use crate::average::Conversion;
@@ -91,10 +91,10 @@ impl Stepper for RankPlan {
         at: &Addresses,
     ) -> Result<()> {
         let end = |transfer: &Transfer| {
-            let (sends, data, with) = match transfer.motion {
-                Motion::Send(from) => (true, from, None),
-                Motion::Recv(into) => (false, into, None),
-                Motion::RecvReduce { into, with, .. } => (false, into, Some(at.span(with))),
+            let (sends, data, with) = match transfer.kind {
+                TransferKind::Send(from) => (true, from, None),
+                TransferKind::Recv(into) => (false, into, None),
+                TransferKind::RecvReduce { into, with, .. } => (false, into, Some(at.span(with))),
             };
             TransferEnd {
                 peer: transfer.peer.index(),

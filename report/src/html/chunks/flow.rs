@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use quadrille_schedule::{Memory, Motion, Plan, Region, Step};
+use quadrille_schedule::{Memory, Plan, Region, Step, TransferKind};
 
 /// A place in one of a rank's buffers.
 pub type ElementAddress = u64;
@@ -95,14 +95,14 @@ impl FollowedRank {
                             with,
                             len: into.len as u64,
                         };
-                        match transfer.motion {
-                            Motion::Send(data) => FollowedOp::Send {
+                        match transfer.kind {
+                            TransferKind::Send(data) => FollowedOp::Send {
                                 peer,
                                 from: at(data),
                                 len: data.len as u64,
                             },
-                            Motion::Recv(into) => receive(into, NOWHERE),
-                            Motion::RecvReduce { into, with, .. } => receive(into, at(with)),
+                            TransferKind::Recv(into) => receive(into, NOWHERE),
+                            TransferKind::RecvReduce { into, with, .. } => receive(into, at(with)),
                         }
                     }));
                     ops.push(FollowedOp::EndOfRound);

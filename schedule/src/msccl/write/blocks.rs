@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::channels::{COUNT_MAX, ChannelAssignment};
 use crate::export::plans::Sequence;
-use crate::{Memory, Motion, Plan, Rank, Region, Step, Transfer};
+use crate::{Memory, Plan, Rank, Region, Step, Transfer, TransferKind};
 
 #[derive(Default)]
 pub struct WrittenBlock {
@@ -83,8 +83,11 @@ pub fn of_rank(
                 builder.add_local(Opcode::Reduce, second, into)?;
             }
             Step::Round { ref transfers, .. } => {
-                for &Transfer { peer, motion, .. } in transfers {
-                    let sends = matches!(motion, Motion::Send(_));
+                for &Transfer {
+                    peer, kind: motion, ..
+                } in transfers
+                {
+                    let sends = matches!(motion, TransferKind::Send(_));
                     let (from, to) = if sends { (rank, peer) } else { (peer, rank) };
                     for work in of_motion(motion) {
                         let channel = channels.of(from, to, sequence.next(peer, sends));
@@ -109,11 +112,11 @@ pub fn of_rank(
 }
 
 /// A token makes no step: it orders nothing that the dependencies do not.
-fn of_motion(motion: Motion) -> impl Iterator<Item = BlockWork> {
+fn of_motion(motion: TransferKind) -> impl Iterator<Item = BlockWork> {
     match motion {
-        Motion::Send(data) => pieces(Opcode::Send, data, data),
-        Motion::Recv(into) => pieces(Opcode::Receive, into, into),
-        Motion::RecvReduce { into, with, .. } => pieces(Opcode::ReceiveReduce, with, into),
+        TransferKind::Send(data) => pieces(Opcode::Send, data, data),
+        TransferKind::Recv(into) => pieces(Opcode::Receive, into, into),
+        TransferKind::RecvReduce { into, with, .. } => pieces(Opcode::ReceiveReduce, with, into),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::export::plans::rounds;
-use crate::{Motion, Plan, Rank};
+use crate::{Plan, Rank, TransferKind};
 
 /// The chunks in one step.
 pub const COUNT_MAX: usize = 71;
@@ -23,7 +23,7 @@ impl ChannelAssignment {
         let mut messages: BTreeMap<(Rank, Rank), usize> = BTreeMap::new();
         for (plan, rank) in plans.iter().zip((0..).map(Rank)) {
             for transfer in rounds(plan).flatten() {
-                if let Motion::Send(data) = transfer.motion {
+                if let TransferKind::Send(data) = transfer.kind {
                     *messages.entry((rank, transfer.peer)).or_default() +=
                         data.len.div_ceil(COUNT_MAX);
                 }

@@ -202,7 +202,8 @@ fn a_v_form_takes_as_long_as_its_largest_pair() {
 #[test]
 fn the_lanes_of_an_msccl_file_wait_for_each_other() {
     let file =
-        msccl::File::parse("pair.xml", include_str!("../../../../tests/check/pair.xml")).unwrap();
+        msccl::MscclFile::parse("pair.xml", include_str!("../../../../tests/check/pair.xml"))
+            .unwrap();
     let (schedule, topology) = (
         file.schedule(Placement::InPlace, Rank(0), 4).unwrap(),
         hosts(2),

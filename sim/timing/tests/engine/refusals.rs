@@ -60,7 +60,7 @@ fn a_schedule_that_declares_its_need_of_buffering_is_timed() {
 #[test]
 fn an_msccl_file_hangs_when_its_queues_fill() {
     let text = include_str!("../../../../tests/check/pair.xml");
-    let (file, topology) = (msccl::File::parse("pair.xml", text).unwrap(), hosts(2));
+    let (file, topology) = (msccl::MscclFile::parse("pair.xml", text).unwrap(), hosts(2));
     let schedule = file.schedule(Placement::InPlace, Rank(0), 1).unwrap();
     let time = Timer::new(&schedule, &topology, Options::default())
         .unwrap()
