@@ -37,10 +37,10 @@ type Explain<'a> = &'a dyn Fn(&starlark::Error) -> BuildError;
 
 /// What the preconditions make of a case.
 #[derive(Default)]
-struct Preconditions {
+pub(crate) struct Preconditions {
     /// The first that fails.
     unmet: Option<String>,
-    reads: Reads,
+    pub reads: Reads,
     commutative: bool,
     divisible: bool,
 }
@@ -61,10 +61,6 @@ impl Algorithm {
 
     pub fn description(&self) -> &Description {
         &self.declaration.description
-    }
-
-    pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
-        Ok(self.preconditions(choice, case)?.reads)
     }
 
     /// The first precondition that keeps it from being selected, and what the preconditions looked at.
@@ -105,7 +101,7 @@ impl Algorithm {
         })
     }
 
-    fn preconditions(&self, choice: &Choice, case: &Case) -> Result<Preconditions, BuildError> {
+    pub fn preconditions(&self, choice: &Choice, case: &Case) -> Result<Preconditions, BuildError> {
         self.on_worker(choice, case, |this, choice, case| {
             this.test_preconditions(case, &this.params(choice)?, None)
         })
@@ -199,17 +195,11 @@ impl Algorithm {
                 )));
             }
         }
-        let value = |parameter: &crate::Parameter| {
-            choice
-                .params
-                .get(&parameter.name)
-                .unwrap_or(&parameter.values[0])
-                .clone()
+        let value = |it: &crate::Parameter| {
+            let value = choice.params.get(&it.name).unwrap_or(&it.values[0]);
+            (it.name.clone(), value.clone())
         };
-        Ok(declared
-            .iter()
-            .map(|parameter| (parameter.name.clone(), value(parameter)))
-            .collect())
+        Ok(declared.iter().map(value).collect())
     }
 
     fn test_preconditions(

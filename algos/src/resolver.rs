@@ -143,7 +143,7 @@ impl Resolved {
 
     pub fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
         match self {
-            Self::Script(algorithm) => algorithm.precondition_reads(choice, case),
+            Self::Script(algorithm) => Ok(algorithm.preconditions(choice, case)?.reads),
             Self::Stored(stored) => Ok(stored.file.schedules()[0].reads()),
         }
     }

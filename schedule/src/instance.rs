@@ -14,6 +14,11 @@ pub struct CollectiveInstance {
 }
 
 impl CollectiveInstance {
+    /// The participants' operations, in the group's order.
+    pub fn ops(&self) -> impl Iterator<Item = OpRef> + Clone {
+        self.participants.iter().map(|&(_, at)| at)
+    }
+
     /// Whether every member takes part.
     pub fn is_complete(&self) -> bool {
         self.participants.len() == self.group.size() as usize
@@ -70,10 +75,9 @@ impl Instances {
                 }
             }
         }
-        instances
-            .all
-            .iter_mut()
-            .for_each(|instance| instance.participants.sort_unstable());
+        for instance in &mut instances.all {
+            instance.participants.sort_unstable();
+        }
         instances
     }
 

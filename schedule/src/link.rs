@@ -8,9 +8,9 @@ use rustc_hash::FxBuildHasher;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, ELEMENT_BYTES};
 use crate::rules::lacks_levels;
 use crate::{
-    Alternative, BuildError, Callee, Case, Catalog, Choice, Collective, CollectiveInstance,
-    CollectiveOp, Counts, Draft, Extent, Layout, Lengths, Link, Placement, Rank, Schedule,
-    ScheduledCall, Selected, Shape, Slice,
+    Alternative, BuildError, Callee, Case, Catalog, Choice, Collective, CollectiveInstance, Counts,
+    Draft, Extent, Layout, Lengths, Link, Placement, Rank, Schedule, ScheduledCall, Selected,
+    Shape, Slice,
 };
 
 /// The schedule of the chosen algorithm for `case`, sub-collectives included.
@@ -35,12 +35,8 @@ impl Draft {
 
     /// The schedule of a draft that calls no other collective.
     pub fn without_calls(self) -> Result<Schedule, BuildError> {
-        let mut colls = self
-            .0
-            .programs()
-            .iter()
-            .flat_map(|program| program.collective_ops());
-        match colls.any(|coll| matches!(coll, CollectiveOp::Call(_))) {
+        let has_calls = self.0.all_calls().next().is_some();
+        match has_calls {
             true => Err(BuildError::invalid(
                 "the schedule calls other collectives, so it must be linked",
             )),
@@ -70,10 +66,7 @@ impl CalleeKey {
     /// the callee, and are known to reduce in the same order.
     fn as_seen_by(&self, callee: &Callee) -> Self {
         let mut seen = self.clone();
-        let is_blind = !callee
-            .alternatives
-            .iter()
-            .any(|one| one.schedule.reads().layout);
+        let is_blind = !any_reads_layout(&callee.alternatives);
         if let Some(Ok(anywhere)) = is_blind.then(|| Layout::single_node(self.case.ranks().into()))
         {
             seen.case.layout = anywhere;
@@ -182,9 +175,7 @@ impl Linker<'_> {
             });
         }
         let reads_layout = (algorithm.is_none() && self.catalog.selection_reads_layout(case))
-            || alternatives
-                .iter()
-                .any(|alternative| alternative.schedule.reads().layout);
+            || any_reads_layout(&alternatives);
         Ok((
             selected,
             Callee {
@@ -208,13 +199,8 @@ impl Linker<'_> {
             )));
         }
         if self.callers.contains(&call) {
-            let chain = itertools::join(
-                self.callers
-                    .iter()
-                    .map(|(choice, _)| choice)
-                    .chain([choice]),
-                " -> ",
-            );
+            let callers = self.callers.iter().map(|(choice, _)| choice);
+            let chain = itertools::join(callers.chain([choice]), " -> ");
             let ranks = case.ranks();
             return Err(BuildError::Precondition(format!(
                 "selection does not end on {ranks} rank(s): {chain}"
@@ -281,12 +267,10 @@ fn callee_key(caller: &Schedule, instance: &CollectiveInstance) -> Option<Callee
         .map(|count| caller.count_shape(instance, count))
         .collect::<Option<Vec<_>>>()?;
     let lens = match &caller.case().lengths {
-        Lengths::Exact(counts) => Some(
-            shapes
-                .iter()
-                .map(|shape| shape.elements(&|index| counts.get(index)))
-                .collect::<Option<Arc<[_]>>>()?,
-        ),
+        Lengths::Exact(counts) => {
+            let len = |shape: &Shape| shape.elements(&|index| counts.get(index));
+            Some(shapes.iter().map(len).collect::<Option<Arc<[_]>>>()?)
+        }
         _ => None,
     };
     let even = match &lens {
@@ -321,23 +305,15 @@ impl Schedule {
     /// Each member's call, if all members of the instance make one.
     #[doc(hidden)]
     pub fn calls(&self, instance: &CollectiveInstance) -> Option<Vec<&ScheduledCall>> {
-        let call = |&(_, at): &(u32, _)| match self.collective_op(at)? {
-            CollectiveOp::Call(call) => Some(call),
-            _ => None,
-        };
-        instance
-            .is_complete()
-            .then(|| instance.participants.iter().map(call).collect())?
+        let calls = instance.ops().map(|at| self.call(at));
+        instance.is_complete().then(|| calls.collect())?
     }
 
     /// Whether a member's call is in place; `None` if it has fewer than two buffers with anything in them.
     #[doc(hidden)]
     pub fn placement_of(&self, call: &ScheduledCall, member: u32) -> Option<Placement> {
         let (rank, size) = (call.group.members().get(member), call.group.size());
-        let (input, output) = (
-            self.case.locate(rank, call.input),
-            self.case.locate(rank, call.output),
-        );
+        let [input, output] = [call.input, call.output].map(|slice| self.case.locate(rank, slice));
         let is_root = member == call.root;
         let nested = match (
             call.collective.input(is_root),
@@ -362,10 +338,7 @@ impl Schedule {
         let size = instance.group.size();
         let call_of = |member: u64| {
             let &(_, at) = instance.participants.get(member as usize)?;
-            match self.collective_op(at)? {
-                CollectiveOp::Call(call) => Some((at.rank, call)),
-                _ => None,
-            }
+            Some((at.rank, self.call(at)?))
         };
         let (rank, first) = call_of(0)?;
         match first.collective {
@@ -391,4 +364,8 @@ impl Schedule {
         self.count_slice(instance, count)
             .map(|(rank, slice)| self.shape(rank, slice))
     }
+}
+
+fn any_reads_layout(alternatives: &[Alternative]) -> bool {
+    alternatives.iter().any(|one| one.schedule.reads().layout)
 }

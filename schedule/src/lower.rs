@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::build::{Tables, assemble};
 use crate::{
-    Action, Allowances, Alternative, Buffer, Callee, Collective, CollectiveOp, CommId, InstanceId,
-    Link, Op, OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
+    Action, Allowances, Buffer, Callee, Collective, CollectiveOp, CommId, InstanceId, Link, Op,
+    OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
 };
 
 /// The schedule cannot finish even with unlimited buffering.
@@ -236,13 +236,13 @@ impl<'a> Lowering<'a> {
                     self.emit_message(message);
                     woken.extend([message.send.rank, message.recv.rank]);
                 }
-                woken[first..]
-                    .iter()
-                    .for_each(|&rank| self.close_round(rank));
+                for &rank in &woken[first..] {
+                    self.close_round(rank);
+                }
             }
         }
         for instance in std::mem::take(&mut self.complete_instances) {
-            for &(_, at) in &self.source.instances()[instance.index()].participants {
+            for at in self.source.instances()[instance.index()].ops() {
                 self.emit_collective(at, instance);
                 woken.push(at.rank);
             }
@@ -342,10 +342,8 @@ impl<'a> Lowering<'a> {
             // An average runs as a sum that the executor divides once, at the end.
             call.average = false;
             (call.input, call.output) = (state.redirect(call.input), state.redirect(call.output));
-            _ = (
-                self.tables.slice(call.input),
-                self.tables.slice(call.output),
-            );
+            self.tables.slice(call.input);
+            self.tables.slice(call.output);
         }
         let action = Action::Collective(state.colls.len() as u32);
         state.colls.push(coll);
@@ -456,18 +454,9 @@ impl RankState {
 }
 
 fn lower_callee(callee: &Callee) -> Result<Callee, LowerError> {
-    let lower_one = |old: &Alternative| {
-        Ok(Alternative {
-            bytes_min: old.bytes_min,
-            schedule: lower(&old.schedule)?,
-        })
-    };
-    Ok(Callee {
-        alternatives: callee
-            .alternatives
-            .iter()
-            .map(lower_one)
-            .collect::<Result<_, _>>()?,
-        ..*callee
-    })
+    let mut lowered = callee.clone();
+    for alternative in &mut lowered.alternatives {
+        alternative.schedule = lower(&alternative.schedule)?;
+    }
+    Ok(lowered)
 }

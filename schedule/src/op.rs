@@ -134,6 +134,13 @@ pub enum CollectiveOp {
 }
 
 impl CollectiveOp {
+    pub(crate) fn call(&self) -> Option<&ScheduledCall> {
+        match self {
+            Self::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
     /// The group whose members must all take part.
     pub fn group(&self) -> &Group {
         match self {

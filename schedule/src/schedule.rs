@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use crate::instance::Instances;
 use crate::{
     Action, Buffer, Case, Collective, CollectiveInstance, CollectiveOp, CommId, Group, InstanceId,
-    Layout, Lengths, Location, Matching, Op, OpRef, Placement, Program, Rank, Reads, Shape, Site,
-    Slice, SliceId, Spec,
+    Layout, Lengths, Location, Matching, Op, OpRef, Placement, Program, Rank, Reads, ScheduledCall,
+    Shape, Site, Slice, SliceId, Spec,
 };
 
 /// What every rank does in one [`Case`], with the algorithms of its sub-collectives. Cheap to clone.
@@ -93,11 +93,17 @@ impl Schedule {
         })
     }
 
+    /// Every rank's calls of other collectives.
+    #[doc(hidden)]
+    pub fn all_calls(&self) -> impl Iterator<Item = &ScheduledCall> {
+        let colls = self.programs().iter().flat_map(Program::collective_ops);
+        colls.filter_map(CollectiveOp::call)
+    }
+
     /// Whether some call divides, which makes this the schedule of an average.
     #[doc(hidden)]
     pub fn averages(&self) -> bool {
-        let mut colls = self.programs().iter().flat_map(Program::collective_ops);
-        colls.any(|coll| matches!(coll, CollectiveOp::Call(call) if call.average))
+        self.all_calls().any(|call| call.average)
     }
 
     /// Every rank's program, in order.
@@ -133,6 +139,12 @@ impl Schedule {
             Action::Collective(index) => Some(&self.program(at.rank).colls[index as usize]),
             _ => None,
         }
+    }
+
+    /// The call that an operation posts, if it posts one.
+    #[doc(hidden)]
+    pub fn call(&self, at: OpRef) -> Option<&ScheduledCall> {
+        self.collective_op(at)?.call()
     }
 
     /// Where an operation was written.
@@ -208,11 +220,11 @@ impl Schedule {
         &self,
         instance: &CollectiveInstance,
     ) -> Vec<(Option<i32>, i32, Rank)> {
-        let arguments = |&(_, at): &(u32, _)| match self.collective_op(at) {
+        let arguments = |at| match self.collective_op(at) {
             Some(&CollectiveOp::Split { color, key, .. }) => Some((color, key, at.rank)),
             _ => None,
         };
-        let mut all: Vec<_> = instance.participants.iter().filter_map(arguments).collect();
+        let mut all: Vec<_> = instance.ops().filter_map(arguments).collect();
         all.sort_by_key(|&(color, key, _)| (color, key));
         all
     }
@@ -247,6 +259,12 @@ impl Schedule {
         }
     }
 
+    /// The sub-collective that an operation calls, if it calls one.
+    #[doc(hidden)]
+    pub fn callee_at(&self, at: OpRef) -> Option<&Callee> {
+        self.callee(self.instance_at(at)?)
+    }
+
     /// The distinct sub-collectives, as [`Link::Callee`] numbers them.
     #[doc(hidden)]
     pub fn callees(&self) -> &[Callee] {
@@ -270,8 +288,8 @@ impl Schedule {
                     // In place, a reduce-scatter uses all of its input as working space.
                     let clobbers = call.collective == Collective::ReduceScatter
                         && self
-                            .callee(self.instance_of(at.rank, index).0)
-                            .is_some_and(|callee| callee.case().placement == Placement::InPlace);
+                            .callee_at(at)
+                            .is_some_and(|it| it.case().placement == Placement::InPlace);
                     (
                         [call.input, none],
                         [call.output, if clobbers { call.input } else { none }],

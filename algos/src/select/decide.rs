@@ -194,10 +194,8 @@ impl RuleEvaluator<'_> {
         let Some(why) = unmet else {
             return Ok(RuleEnd::Next);
         };
-        self.note(
-            rule,
-            RuleOutcome::Refused(format!("{why}, and has no fallback")),
-        );
+        let why = format!("{why}, and has no fallback");
+        self.note(rule, RuleOutcome::Refused(why));
         Ok(RuleEnd::Refused)
     }
 

@@ -94,10 +94,8 @@ impl CollectiveMethod {
             ),
             _ => bail!("`{collective}` takes (data) or (input, output), and the rest as keywords"),
         };
-        let (algorithm, average) = (
-            self.choice(options, eval)?,
-            option(options, "average", "True or False")?,
-        );
+        let algorithm = self.choice(options, eval)?;
+        let average = option(options, "average", "True or False")?;
 
         let mut result = None;
         let request = self.mode.finish(eval, |rank| {
@@ -124,13 +122,9 @@ impl CollectiveMethod {
     ) -> anyhow::Result<Option<Arc<Choice>>> {
         let params: SmallMap<&str, Value> =
             option(options, "params", "a dict")?.unwrap_or_default();
-        let is_named = options
-            .get(&"algorithm")
-            .is_some_and(|name| !name.is_none());
-        let name: Option<&str> = if is_named {
-            option(options, "algorithm", "a library name or a path")?
-        } else {
-            None
+        let name: Option<&str> = match options.get(&"algorithm") {
+            Some(name) if name.is_none() => None,
+            _ => option(options, "algorithm", "a library name or a path")?,
         };
         let Some(name) = name.filter(|name| name.rsplit('/').next() != Some("auto")) else {
             ensure!(params.is_empty(), "`params` needs an `algorithm` to go to");

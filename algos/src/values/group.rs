@@ -47,6 +47,15 @@ impl GroupValue {
         record(eval, |rank| maker(rank).map(|comm| Self::new(rank, comm)))
     }
 
+    pub(super) fn create(
+        &self,
+        ranks: &Members,
+        lazy: bool,
+        eval: &Evaluator,
+    ) -> anyhow::Result<Self> {
+        Self::make(eval, |rank| rank.create_group(self.comm, ranks, lazy))
+    }
+
     pub(super) fn group_rank(&self) -> anyhow::Result<u32> {
         match self.group_rank {
             Some(group_rank) => Ok(group_rank),

@@ -141,9 +141,7 @@ fn group_makers(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<GroupValue> {
         let ranks = members(ranks, eval.heap())?;
-        Ok(GroupValue::make(eval, |rank| {
-            rank.create_group(this.comm, &ranks, lazy)
-        })?)
+        Ok(this.create(&ranks, lazy, eval)?)
     }
 
     /// Makes a group of each of some disjoint lists, and gives this rank's.
@@ -168,9 +166,7 @@ fn group_makers(builder: &mut MethodsBuilder) {
             }
         }
         let mine = mine.unwrap_or_else(|| Members::from_iter([]));
-        Ok(GroupValue::make(eval, |rank| {
-            rank.create_group(this.comm, &mine, lazy)
-        })?)
+        Ok(this.create(&mine, lazy, eval)?)
     }
 
     /// Lays the ranks out on a grid, last dimension fastest, and gives this rank's group along each.
@@ -189,10 +185,7 @@ fn group_makers(builder: &mut MethodsBuilder) {
                 stride,
                 extent as u32,
             );
-            groups.push((
-                *name,
-                GroupValue::make(eval, |rank| rank.create_group(this.comm, &line, lazy))?,
-            ));
+            groups.push((*name, this.create(&line, lazy, eval)?));
         }
         Ok(eval.heap().alloc(AllocStruct(groups)))
     }

@@ -73,10 +73,8 @@ fn unit_of(this: Value, level: &str, rank: Value) -> anyhow::Result<u32> {
 }
 
 fn ranks_in(this: Value, level: &str, unit: Value) -> anyhow::Result<Vec<u32>> {
-    let (unit, ranks) = (
-        integer(unit, "a unit's number")?,
-        with_layout(this, Layout::ranks)?,
-    );
+    let unit = integer(unit, "a unit's number")?;
+    let ranks = with_layout(this, Layout::ranks)?;
     read(this, level, |level| {
         let sizes = level.unit_sizes();
         let Some(&size) = usize::try_from(unit).ok().and_then(|unit| sizes.get(unit)) else {

@@ -128,10 +128,10 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
     let calls: Vec<Option<Measured>> = (schedule.instances().iter())
         .map(|instance| {
             let (_, first) = instance.participants[0];
-            let Action::Collective(join) = schedule.op(first).action else {
+            let Action::Collective(coll) = schedule.op(first).action else {
                 unreachable!()
             };
-            let Link::Callee(callee) = schedule.link(schedule.instance_of(first.rank, join).0)
+            let Link::Callee(callee) = schedule.link(schedule.instance_of(first.rank, coll).0)
             else {
                 return None;
             };
@@ -151,8 +151,8 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
     let mut posted: Vec<Vec<u64>> = vec![Vec::new(); ranks];
     let finish = |posted: &[Vec<u64>], at: OpRef| {
         let time = |at: OpRef| posted[at.rank.index()].get(at.index as usize).copied();
-        let join = match schedule.op(at).action {
-            Action::Collective(join) => join,
+        let coll = match schedule.op(at).action {
+            Action::Collective(coll) => coll,
             Action::Send { peer, .. } | Action::Recv { peer, .. } => {
                 let other = OpRef {
                     rank: peer,
@@ -162,7 +162,7 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
             }
             _ => unreachable!("only requests are awaited"),
         };
-        let instance = schedule.instance_of(at.rank, join).0.index();
+        let instance = schedule.instance_of(at.rank, coll).0.index();
         let start = schedule.instances()[instance]
             .participants
             .iter()
@@ -178,8 +178,8 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
                 match op.action {
                     Action::Send { data, .. } => *sent += elements(rank, schedule.slice(data)),
                     Action::Recv { into, .. } => *received += elements(rank, schedule.slice(into)),
-                    Action::Collective(join) => {
-                        let (instance, member) = schedule.instance_of(rank, join);
+                    Action::Collective(coll) => {
+                        let (instance, member) = schedule.instance_of(rank, coll);
                         let [out, back] = calls[instance.index()]
                             .as_ref()
                             .map_or([0; 2], |call| call.traffic[member as usize]);

@@ -242,10 +242,7 @@ impl RankBuilder<'_> {
         lazy: Option<Comm>,
     ) -> Result<Comm, Stop> {
         if self.handles.len() >= RANK_OPS_MAX {
-            return Err(self.invalid(format!(
-                "rank {} is past the limit of {RANK_OPS_MAX} groups",
-                self.rank
-            )));
+            return Err(self.too_many("groups"));
         }
         self.handles.push(CommState {
             group,

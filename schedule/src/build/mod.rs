@@ -61,15 +61,12 @@ where
             .iter()
             .map(|batch| tables.absorb(&batch.tables))
             .collect();
-        batches
-            .par_iter_mut()
-            .zip(&renumberings)
-            .for_each(|(batch, renumbering)| {
-                batch
-                    .ranks
-                    .iter_mut()
-                    .for_each(|evaluated| renumbering.apply(&mut evaluated.program));
-            });
+        let renumber = |(batch, renumbering): (&mut RankBatch, &tables::Renumbering)| {
+            for evaluated in &mut batch.ranks {
+                renumbering.apply(&mut evaluated.program);
+            }
+        };
+        batches.par_iter_mut().zip(&renumberings).for_each(renumber);
         let mut suspended = Vec::new();
         for (rank, evaluated) in pending
             .iter()

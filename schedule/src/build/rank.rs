@@ -271,6 +271,14 @@ impl<'a> RankBuilder<'a> {
         self.fail(BuildError::Invalid { message, location })
     }
 
+    #[track_caller]
+    pub(super) fn too_many(&mut self, things: &str) -> Stop {
+        let rank = self.rank;
+        self.invalid(format!(
+            "rank {rank} is past the limit of {RANK_OPS_MAX} {things}"
+        ))
+    }
+
     pub(super) fn halt(&mut self, halt: StopReason) -> Stop {
         self.halt.get_or_insert(halt);
         Stop(())
@@ -297,10 +305,7 @@ impl<'a> RankBuilder<'a> {
             return Err(self.halt(StopReason::Suspended));
         }
         if self.ops.len() >= RANK_OPS_MAX {
-            return Err(self.invalid(format!(
-                "rank {} is past the limit of {RANK_OPS_MAX} operations",
-                self.rank
-            )));
+            return Err(self.too_many("operations"));
         }
         let site = self.site.unwrap_or(Site::Rust(Caller::caller()));
         let span = match self.last_span {

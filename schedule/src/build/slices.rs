@@ -199,10 +199,7 @@ impl<'a> RankBuilder<'a> {
     #[track_caller]
     pub(crate) fn new_scratch(&mut self, shape: Shape) -> Result<Slice, Stop> {
         if self.scratch.len() >= RANK_OPS_MAX {
-            return Err(self.invalid(format!(
-                "rank {} is past the limit of {RANK_OPS_MAX} scratch buffers",
-                self.rank
-            )));
+            return Err(self.too_many("scratch buffers"));
         }
         let whole = shape.whole(Buffer::scratch(self.scratch.len()));
         self.scratch.push(self.tables.shape(shape));

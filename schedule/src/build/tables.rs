@@ -57,21 +57,17 @@ impl Tables {
 
     pub(super) fn absorb(&mut self, other: &Self) -> Renumbering {
         Renumbering {
-            slices: other
-                .slices
-                .iter()
-                .map(|&slice| self.slice(slice))
-                .collect(),
+            slices: other.slices.iter().map(|&it| self.slice(it)).collect(),
             shapes: other
                 .shapes
                 .iter()
-                .map(|shape| self.shape(shape.clone()))
+                .map(|it| self.shape(it.clone()))
                 .collect(),
-            sites: other.sites.iter().map(|&site| self.site(site)).collect(),
+            sites: other.sites.iter().map(|&it| self.site(it)).collect(),
             communicators: other
                 .communicators
                 .iter()
-                .map(|group| self.communicator(group))
+                .map(|it| self.communicator(it))
                 .collect(),
         }
     }
@@ -79,10 +75,9 @@ impl Tables {
 
 impl Renumbering {
     pub fn apply(&self, program: &mut Program) {
-        program
-            .scratch
-            .iter_mut()
-            .for_each(|shape| *shape = self.shapes[*shape as usize]);
+        for shape in &mut program.scratch {
+            *shape = self.shapes[*shape as usize];
+        }
         for op in &mut program.ops {
             op.span = self.sites[op.span.index()];
             op.action.map_slices(|slice| self.slices[slice.index()]);

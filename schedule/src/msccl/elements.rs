@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::{Range, RangeInclusive};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use quick_xml::Reader;
@@ -169,14 +170,11 @@ impl Attributes<'_> {
             })
     }
 
-    pub fn optional_number<T>(
+    pub fn optional_number<T: FromStr + PartialOrd + Display>(
         &self,
         name: &str,
         range: RangeInclusive<T>,
-    ) -> Result<Option<T>, BuildError>
-    where
-        T: std::str::FromStr + PartialOrd + Display,
-    {
+    ) -> Result<Option<T>, BuildError> {
         let parse = |text: &str| {
             text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
                 let (low, high) = (range.start(), range.end());
@@ -188,7 +186,7 @@ impl Attributes<'_> {
 
     pub fn number<T>(&self, name: &str, range: RangeInclusive<T>) -> Result<T, BuildError>
     where
-        T: std::str::FromStr + PartialOrd + Display,
+        T: FromStr + PartialOrd + Display,
     {
         self.optional_number(name, range)?
             .ok_or_else(|| self.missing(name))

@@ -124,6 +124,12 @@ impl MscclStep {
     }
 }
 
+impl Gpu {
+    fn steps(&self) -> impl Iterator<Item = &MscclStep> {
+        self.blocks.iter().flat_map(|block| &block.steps)
+    }
+}
+
 impl MscclFile {
     /// What the file claims to compute.
     pub fn collective(&self) -> Collective {
@@ -153,11 +159,7 @@ impl MscclFile {
             _ => return Vec::new(),
         };
         let first_use = |(gpu, rank): (&Gpu, Rank)| {
-            let mut operands = gpu
-                .blocks
-                .iter()
-                .flat_map(|block| &block.steps)
-                .flat_map(MscclStep::operands);
+            let mut operands = gpu.steps().flat_map(MscclStep::operands);
             let operand = operands.find(|operand| rank != root && operand.buffer == absent)?;
             Some((
                 rank,
@@ -179,11 +181,7 @@ impl MscclFile {
     /// Every way in which its steps can be cut, from the smallest calls to the largest. At least one
     /// is declared: a file whose range holds no possible size is taken to be meant for all.
     pub fn size_classes(&self) -> Vec<SizeClass> {
-        let steps = self
-            .gpus
-            .iter()
-            .flat_map(|gpu| &gpu.blocks)
-            .flat_map(|block| &block.steps);
+        let steps = self.gpus.iter().flat_map(Gpu::steps);
         let count_max = steps.map(|step| step.count).max().unwrap_or(1);
         let chunks = u64::from(self.chunks);
         let largest =
@@ -222,12 +220,10 @@ impl MscclFile {
         for (gpu, rank) in self.gpus.iter().zip(0..) {
             for block in &gpu.blocks {
                 for (peer, sends) in [(block.send, true), (block.recv, false)] {
-                    peer.into_iter().for_each(|peer| {
-                        users
-                            .entry((rank, peer, block.channel, sends))
-                            .or_default()
-                            .push(block.site)
-                    });
+                    if let Some(peer) = peer {
+                        let end = (rank, peer, block.channel, sends);
+                        users.entry(end).or_default().push(block.site);
+                    }
                 }
             }
         }

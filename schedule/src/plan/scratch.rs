@@ -48,9 +48,9 @@ impl ScratchLayout {
         let mut last_use = vec![0; self.buffers.len()];
         for (index, step) in steps.iter_mut().enumerate() {
             step.visit(|region, _| {
-                buffer_of(region)
-                    .into_iter()
-                    .for_each(|buffer| last_use[buffer] = index)
+                if let Some(buffer) = buffer_of(region) {
+                    last_use[buffer] = index;
+                }
             });
         }
         let mut placed: Vec<Option<usize>> = vec![None; self.buffers.len()];

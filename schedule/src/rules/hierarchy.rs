@@ -19,12 +19,8 @@ pub(crate) fn lacks_levels(schedule: &Schedule) -> bool {
 
 /// The sizes of the groups that a split makes, or that of the subgroup which a collective is called on.
 fn part_sizes(schedule: &Schedule, instance: &CollectiveInstance) -> Vec<usize> {
-    let mut colls = instance
-        .participants
-        .iter()
-        .filter_map(|&(_, at)| schedule.collective_op(at))
-        .peekable();
-    if let Some(CollectiveOp::Call(call)) = colls.peek() {
+    let colls = instance.ops().filter_map(|at| schedule.collective_op(at));
+    if let Some(call) = schedule.call(instance.participants[0].1) {
         return Vec::from_iter((!call.group.is_world()).then(|| call.group.size() as usize));
     }
     let color = |coll: &CollectiveOp| match coll {

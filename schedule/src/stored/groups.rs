@@ -78,15 +78,9 @@ pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
                 ));
             }
             made.insert(communicator);
-            if let (
-                Some(coll),
-                Some(CollectiveOp::Split {
-                    color: Some(color), ..
-                }),
-            ) = (coll, kind)
-            {
+            if let Some((coll, CollectiveOp::Split { color, .. })) = coll.zip(kind) {
                 let (instance, _) = schedule.instance_of(rank, coll);
-                split_into.extend(parts[instance.index()].get(color));
+                split_into.extend(color.and_then(|it| parts[instance.index()].get(&it)));
             }
         }
     }

@@ -180,31 +180,26 @@ impl WrittenTables {
                 data: slice(data),
             },
             Action::Recv {
-                peer,
-                into,
-                incoming: None,
-                ..
-            } => StoredOp::Recv {
-                group,
-                from: peer.0,
-                into: slice(into),
-            },
-            Action::Recv {
-                peer,
+                peer: Rank(from),
                 into,
                 with,
-                incoming: Some(side),
+                incoming,
                 ..
-            } => StoredOp::RecvReduce {
-                group,
-                from: peer.0,
-                into: slice(into),
-                with: slice(with),
-                incoming: match side {
-                    Side::Left => StoredSide::Left,
-                    Side::Right => StoredSide::Right,
-                },
-            },
+            } => {
+                let into = slice(into);
+                let incoming = match incoming {
+                    None => return Some(StoredOp::Recv { group, from, into }),
+                    Some(Side::Left) => StoredSide::Left,
+                    Some(Side::Right) => StoredSide::Right,
+                };
+                StoredOp::RecvReduce {
+                    group,
+                    from,
+                    into,
+                    with: slice(with),
+                    incoming,
+                }
+            }
             Action::Copy { from, into } => StoredOp::Copy {
                 from: slice(from),
                 into: slice(into),

@@ -7,8 +7,7 @@
 use std::ops::Range;
 
 use quadrille_schedule::{
-    Buffer, CollectiveOp, Counts, Extent, Fraction, Lengths, Placement, Position, Rank, Schedule,
-    Slice, SliceId,
+    Buffer, Counts, Extent, Fraction, Lengths, Placement, Position, Rank, Schedule, Slice, SliceId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -217,14 +216,7 @@ fn cuts(schedule: &Schedule) -> Vec<Fraction> {
             .flat_map(|slice| [slice.start().fraction, slice.end().fraction]),
     );
     let mut divided = FxHashSet::default();
-    for coll in schedule
-        .programs()
-        .iter()
-        .flat_map(|program| program.collective_ops())
-    {
-        let CollectiveOp::Call(call) = coll else {
-            continue;
-        };
+    for call in schedule.all_calls() {
         let (collective, size) = (call.collective, call.group.size());
         for (slice, extent) in [
             (call.input, collective.input(true)),

@@ -28,7 +28,7 @@ pub(crate) trait Observer {
     /// A lane's wait for `request` ends.
     fn complete(&mut self, _request: OpRef, _action: Action) {}
     /// The last member has posted its part in a collective instance.
-    fn all_arrived(&mut self, _meeting: InstanceId) {}
+    fn all_arrived(&mut self, _instance: InstanceId) {}
 }
 
 impl Observer for () {}

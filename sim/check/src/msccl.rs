@@ -80,12 +80,8 @@ fn check_sizes(
     let mut report = check(&typical);
     if smallest > 1 && report.verdict() == Verdict::Ok {
         let finest = check(&file.schedule(placement, root, 1)?);
-        report.findings.retain(|finding| {
-            !finest
-                .findings
-                .iter()
-                .any(|other| other.kind == finding.kind)
-        });
+        let is_repeated = |kind| finest.findings.iter().any(|other| other.kind == kind);
+        report.findings.retain(|finding| !is_repeated(finding.kind));
         report.merge(finest);
     }
     if report.verdict() == Verdict::Ok {
@@ -109,12 +105,8 @@ fn size_dependent_fault(
         let mut findings = Findings::new(&schedule);
         crate::check::check_messages(&schedule, &mut findings);
         if !findings.has_error() {
-            deadlock::report(
-                &schedule,
-                &interpret(&schedule, Buffering::Bounded, &mut ()),
-                Buffering::Bounded,
-                &mut findings,
-            );
+            let blocked = interpret(&schedule, Buffering::Bounded, &mut ());
+            deadlock::report(&schedule, &blocked, Buffering::Bounded, &mut findings);
         }
         let Some(mut finding) = findings.finish().into_iter().next() else {
             onset = None;
@@ -130,33 +122,20 @@ fn size_dependent_fault(
             "with default buffers, a message then holds at most {} chunk(s), and a connection {depth} messages",
             class.chunks_per_message
         ));
+        let start = file.bytes().start();
         finding.notes.push(match *file.bytes().end() {
-            u64::MAX => format!(
-                "the file is used for all sizes from {} bytes",
-                file.bytes().start()
-            ),
-            end => format!(
-                "the file is used from {} to {end} bytes",
-                file.bytes().start()
-            ),
+            u64::MAX => format!("the file is used for all sizes from {start} bytes"),
+            end => format!("the file is used from {start} to {end} bytes"),
         });
         if class.declared {
             return Ok(Some(finding));
         }
-        let kind = if finding.kind == Kind::Deadlock {
-            Kind::NeedsBuffering
-        } else {
-            finding.kind
-        };
-        let help = Some(
-            "this is harmless as long as `minBytes` and `maxBytes` stay as they are".to_owned(),
-        );
-        warning.get_or_insert(Finding {
-            kind,
-            severity: Severity::Warning,
-            help,
-            ..finding
-        });
+        if finding.kind == Kind::Deadlock {
+            finding.kind = Kind::NeedsBuffering;
+        }
+        finding.severity = Severity::Warning;
+        let help = "this is harmless as long as `minBytes` and `maxBytes` stay as they are";
+        warning.get_or_insert(finding.help(help));
     }
     Ok(warning)
 }
@@ -185,14 +164,9 @@ fn absent_buffers(file: &MscclFile, root: Rank) -> Option<Finding> {
 
 fn shared_connections(file: &MscclFile) -> Vec<Finding> {
     let ends = file.shared_ends();
-    let describe = |SharedEnd {
-                        rank,
-                        peer,
-                        channel,
-                        sends,
-                        blocks,
-                    }: &SharedEnd| {
-        let verb = if *sends { "send to" } else { "receive from" };
+    let describe = |end: &SharedEnd| {
+        let (rank, peer, channel, blocks) = (end.rank, end.peer, end.channel, &end.blocks);
+        let verb = if end.sends { "send to" } else { "receive from" };
         let message = format!(
             "{} thread blocks of rank {rank} {verb} rank {peer} on channel {channel}",
             blocks.len()

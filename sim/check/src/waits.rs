@@ -65,15 +65,9 @@ fn late_ranks(schedule: &Schedule, request: OpRef, stands: &[u32]) -> Vec<Rank> 
     match (schedule.op(request).action, schedule.instance_at(request)) {
         (_, Some(id)) => {
             let instance = &schedule.instances()[id.index()];
-            let held_up = instance
-                .participants
-                .iter()
-                .filter(|(_, at)| !is_posted(*at));
-            held_up
-                .map(|(_, at)| at.rank)
-                .chain(instance.absent_ranks())
-                .sorted()
-                .collect()
+            let held_up = instance.ops().filter(|&at| !is_posted(at));
+            let held_up = held_up.map(|at| at.rank);
+            held_up.chain(instance.absent_ranks()).sorted().collect()
         }
         (Action::Send { peer, .. } | Action::Recv { peer, .. }, _) => {
             let partner = schedule.matching().partner(request);

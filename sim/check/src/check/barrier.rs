@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use quadrille_schedule::{Action, Collective, CollectiveOp, InstanceId, OpRef, Rank, Schedule};
+use quadrille_schedule::{Action, Collective, InstanceId, OpRef, Rank, Schedule};
 use rustc_hash::FxHashMap;
 
 use crate::finding::Findings;
@@ -52,7 +52,7 @@ impl<'a> BarrierKnowledge<'a> {
     }
 
     fn is_barrier(&self, at: OpRef) -> bool {
-        matches!(self.schedule.collective_op(at), Some(CollectiveOp::Call(call)) if call.collective == Collective::Barrier)
+        matches!(self.schedule.call(at), Some(call) if call.collective == Collective::Barrier)
     }
 
     pub fn check(&self, findings: &mut Findings<'_>) {

@@ -93,9 +93,8 @@ fn successors(schedule: &Schedule, blocked: &[Blocked]) -> Vec<Option<usize>> {
         (Need::CollectiveInstance(id), _) => *late_ranks.entry(id).or_insert_with(|| {
             let instance = &schedule.instances()[id.index()];
             instance
-                .participants
-                .iter()
-                .find_map(|&(_, at)| holding_up(at))
+                .ops()
+                .find_map(holding_up)
                 .or_else(|| instance.absent_ranks().find_map(cut_short))
         }),
         (Need::Impossible, Action::Send { peer, .. } | Action::Recv { peer, .. }) => {
@@ -150,12 +149,10 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
     let awaited = waits.iter().map(|wait| wait.awaits).collect();
     finding.witness = Some(Witness::new(schedule, awaited, true));
     let mut places: IndexMap<_, Vec<usize>> = IndexMap::new();
-    waits.iter().enumerate().for_each(|(index, wait)| {
-        places
-            .entry(schedule.op(wait.awaits).span)
-            .or_default()
-            .push(index)
-    });
+    for (index, wait) in waits.iter().enumerate() {
+        let span = schedule.op(wait.awaits).span;
+        places.entry(span).or_default().push(index);
+    }
     for indices in places.values().take(SHOWN) {
         let (wait, next) = (waits[indices[0]], waits[(indices[0] + 1) % waits.len()]);
         let mut text = format!(
@@ -164,16 +161,8 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
             waiting_for(schedule, wait, next.stands_at.rank)
         );
         if indices.len() > 1 {
-            text += &format!(
-                "; likewise {}",
-                rank_list(
-                    indices[1..]
-                        .iter()
-                        .map(|&index| waits[index].awaits.rank)
-                        .sorted()
-                        .dedup()
-                )
-            );
+            let others = indices[1..].iter().map(|&index| waits[index].awaits.rank);
+            text += &format!("; likewise {}", rank_list(others.sorted().dedup()));
         }
         finding = finding.label(schedule, wait.awaits, text);
     }

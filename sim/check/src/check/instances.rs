@@ -1,5 +1,6 @@
 //! Whether all members of a group make the same calls and splits, in the same order.
 
+use itertools::Itertools;
 use quadrille_schedule::{
     CollectiveInstance, CollectiveOp, InstanceId, Link, OpRef, Schedule, ScheduledCall,
 };
@@ -65,11 +66,7 @@ fn disagreement(
         other => Err(matches!(other, Some(CollectiveOp::Split { .. }))),
     };
     let group = || words::group(&instance.group);
-    if let Some(&(_, other)) = instance
-        .participants
-        .iter()
-        .find(|&&(_, at)| sort(at) != sort(first))
-    {
+    if let Some(other) = instance.ops().find(|&at| sort(at) != sort(first)) {
         let kind = if [sort(first), sort(other)].contains(&Err(true)) {
             Kind::SplitMismatch
         } else {
@@ -86,26 +83,18 @@ fn disagreement(
         );
         return true;
     }
-    if schedule
-        .instance_at(first)
-        .and_then(|id| schedule.callee(id))
-        .is_some()
-    {
+    if schedule.callee_at(first).is_some() {
         return false;
     }
     ASPECTS.iter().any(|&(aspect, kind, view)| {
-        let view = |member, at| match schedule.collective_op(at) {
-            Some(CollectiveOp::Call(call)) => {
-                view(schedule, call, member).map(|view| format!("{} with {view}", call.collective))
-            }
-            _ => None,
+        let view = |member, at| {
+            let call = schedule.call(at)?;
+            view(schedule, call, member).map(|view| format!("{} with {view}", call.collective))
         };
-        let differ = !itertools::Itertools::all_equal(
-            &mut instance
-                .participants
-                .iter()
-                .filter_map(|&(member, at)| view(member, at)),
-        );
+        let members = instance.participants.iter();
+        let differ = !members
+            .filter_map(|&(member, at)| view(member, at))
+            .all_equal();
         if differ {
             let headline = || {
                 format!(
@@ -130,7 +119,7 @@ fn report_classes(
     findings: &mut Findings<'_>,
 ) {
     let first = instance.participants[0].1;
-    findings.add(kind.name(), &[first], instance.participants.iter().map(|(_, at)| at.rank), || {
+    findings.add(kind.name(), &[first], instance.ops().map(|at| at.rank), || {
         let mut classes: indexmap::IndexMap<String, Vec<OpRef>> = indexmap::IndexMap::new();
         for &(member, at) in &instance.participants {
             view(member, at).into_iter().for_each(|view| classes.entry(view).or_default().push(at));
@@ -170,16 +159,14 @@ fn absence(
         ),
     };
     if !absent.is_empty() {
-        let present = instance.participants.iter().map(|(_, at)| at.rank);
+        let present = instance.ops().map(|at| at.rank);
         findings.add(
             "absent",
             &[first],
             absent.iter().copied().chain(present.clone()),
             || {
-                let (call, group) = (
-                    words::operation(schedule, first),
-                    words::group(&instance.group),
-                );
+                let call = words::operation(schedule, first);
+                let group = words::group(&instance.group);
                 let message = format!(
                     "the {call} of {group} is never joined by {}",
                     rank_list(absent.clone())
@@ -213,12 +200,10 @@ fn refusal(
     findings.add(
         "refused",
         &[first],
-        instance.participants.iter().map(|(_, at)| at.rank),
+        instance.ops().map(|at| at.rank),
         || {
-            let (call, group) = (
-                words::operation(schedule, first),
-                words::group(&instance.group),
-            );
+            let call = words::operation(schedule, first);
+            let group = words::group(&instance.group);
             Finding::new(
                 Kind::Selection,
                 format!("no algorithm can serve the {call} on {group}: {why}"),

@@ -95,12 +95,11 @@ pub(super) fn accesses(
         }
         Action::Collective(_) | Action::Expect(_) => {
             let (reads, writes) = map.schedule.accesses(at);
-            reads
-                .into_iter()
-                .for_each(|slice| add(map.span(at.rank, slice), false));
-            writes
-                .into_iter()
-                .for_each(|slice| add(map.span(at.rank, slice), true));
+            for (slices, is_write) in [(reads, false), (writes, true)] {
+                for slice in slices {
+                    add(map.span(at.rank, slice), is_write);
+                }
+            }
         }
         _ => {}
     }
@@ -201,9 +200,7 @@ fn races(map: &AddressMap<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpR
 }
 
 fn is_in_place_call(schedule: &Schedule, at: OpRef) -> bool {
-    let callee = schedule
-        .instance_at(at)
-        .and_then(|instance| schedule.callee(instance));
+    let callee = schedule.callee_at(at);
     callee.is_none_or(|callee| callee.case().placement == quadrille_schedule::Placement::InPlace)
 }
 

@@ -46,10 +46,9 @@ pub(crate) fn groups_in_cycle(schedule: &Schedule) -> Vec<OpRef> {
     }
     for instance in schedule.instances() {
         let first = groups.of(instance.participants[0].1);
-        instance
-            .participants
-            .iter()
-            .for_each(|&(_, at)| _ = rounds.union(first, groups.of(at)));
+        for at in instance.ops() {
+            rounds.union(first, groups.of(at));
+        }
     }
     let round_of = rounds.into_labeling();
     let successive = (1..groups.starts.len())

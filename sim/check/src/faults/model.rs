@@ -36,7 +36,7 @@ pub enum FaultMode {
     Error,
 }
 
-/// How a rank's call ends after a [`InjectedFault`].
+/// How a rank's call ends after an [`InjectedFault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum RankOutcome {
     /// With the right result, unless an abort overtakes it.

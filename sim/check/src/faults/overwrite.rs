@@ -3,9 +3,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use quadrille_schedule::{
-    Action, Buffer, Callee, CollectiveOp, Link, OpRef, Rank, Schedule, Slice,
-};
+use quadrille_schedule::{Action, Buffer, Callee, Link, OpRef, Rank, Schedule, Slice};
 
 use crate::address_map::AddressMap;
 use crate::scan::all_ops;
@@ -37,13 +35,9 @@ pub(super) fn overwrites(map: &AddressMap<'_>) -> impl Iterator<Item = OpRef> {
 
 /// The memory that a call leaves as it is, even if it is part of its output.
 fn kept(schedule: &Schedule, sparing: &[bool], at: OpRef) -> Slice {
-    let (Action::Collective(coll), Some(CollectiveOp::Call(call))) =
-        (schedule.op(at).action, schedule.collective_op(at))
-    else {
-        return Slice::EMPTY;
-    };
-    match *schedule.link(schedule.instance_of(at.rank, coll).0) {
-        Link::Callee(callee) if sparing[callee as usize] => call.input,
+    let link = schedule.instance_at(at).map(|id| schedule.link(id));
+    match (link, schedule.call(at)) {
+        (Some(&Link::Callee(callee)), Some(call)) if sparing[callee as usize] => call.input,
         _ => Slice::EMPTY,
     }
 }

@@ -1,6 +1,6 @@
 //! How far each rank gets after one fault.
 
-use quadrille_schedule::{Action, Collective, CollectiveOp, Extent, InstanceId, OpRef, Rank};
+use quadrille_schedule::{Action, Collective, Extent, InstanceId, OpRef, Rank};
 use rustc_hash::FxHashMap;
 
 use super::retry::is_root;
@@ -162,8 +162,8 @@ impl<'a> FaultRun<'a> {
             self.collectives.insert(instance, state);
         }
         let state = &self.collectives[&instance];
-        match schedule.collective_op(request) {
-            Some(CollectiveOp::Call(call))
+        match schedule.call(request) {
+            Some(call)
                 if state.result == RequestResult::Marked
                     && call.collective != Collective::Barrier =>
             {

@@ -18,7 +18,7 @@ pub(super) enum TimelineEvent {
     Begin(OpRef),
     /// The wait for a request ends, on a rank that has begun its operations before index `begun`.
     End { request: OpRef, begun: u32 },
-    /// The last member joins.
+    /// The last member posts its part.
     AllArrived(InstanceId),
 }
 

@@ -25,7 +25,7 @@ pub(super) fn apply(values: &mut Values<'_>, id: InstanceId) {
     let (Some(calls), &Link::Callee(callee)) = (schedule.calls(instance), schedule.link(id)) else {
         return;
     };
-    let ops: Vec<OpRef> = instance.participants.iter().map(|&(_, at)| at).collect();
+    let ops: Vec<OpRef> = instance.ops().collect();
     let inputs = ops
         .iter()
         .zip(&calls)
@@ -44,11 +44,8 @@ pub(super) fn apply(values: &mut Values<'_>, id: InstanceId) {
 
 impl Applied<'_, '_> {
     fn apply(mut self) {
-        let (collective, root, size) = (
-            self.calls[0].collective,
-            self.calls[0].root as usize,
-            self.calls.len(),
-        );
+        let (first, size) = (self.calls[0], self.calls.len());
+        let (collective, root) = (first.collective, first.root as usize);
         let callee = &self.values.schedule.callees()[self.callee as usize];
         let varies = callee
             .alternatives
@@ -86,10 +83,9 @@ impl Applied<'_, '_> {
                 (0..size).for_each(|member| self.write(member, &data));
             }
             Collective::Scatter => {
-                self.parts(root, &self.inputs[root])
-                    .iter()
-                    .enumerate()
-                    .for_each(|(member, part)| self.write(member, part));
+                for (member, part) in self.parts(root, &self.inputs[root]).iter().enumerate() {
+                    self.write(member, part);
+                }
             }
             Collective::Allgather | Collective::Gather => {
                 let all = concatenate(&self.inputs);
@@ -129,23 +125,18 @@ impl Applied<'_, '_> {
             self.values.pieces_moved += sum.len() as u64;
         }
         if call.average && members.len() > 1 {
-            sum.iter_mut().for_each(|piece| {
-                piece.term = self
-                    .values
-                    .terms
-                    .divide(at, piece.term, members.len() as u32)
-            });
+            let divisor = members.len() as u32;
+            for piece in &mut sum {
+                piece.term = self.values.terms.divide(at, piece.term, divisor);
+            }
         }
         sum
     }
 
     /// `data`, which is as long as a member's input, cut into the parts of that input.
     fn parts(&self, member: usize, data: &Data) -> Vec<Data> {
-        let (input, rank, size) = (
-            self.calls[member].input,
-            self.ops[member].rank,
-            self.calls.len() as u32,
-        );
+        let (input, rank) = (self.calls[member].input, self.ops[member].rank);
+        let size = self.calls.len() as u32;
         let mut pieces = data.iter().copied();
         let mut next = pieces.next();
         let part = |index| {
@@ -187,9 +178,8 @@ impl Applied<'_, '_> {
 
 fn concatenate<'a>(parts: impl IntoIterator<Item = &'a Data>) -> Data {
     let mut all = Data::new();
-    parts
-        .into_iter()
-        .flatten()
-        .for_each(|&piece| push(&mut all, piece));
+    for &piece in parts.into_iter().flatten() {
+        push(&mut all, piece);
+    }
     all
 }

@@ -87,16 +87,13 @@ fn runs(terms: &TermTable, term: Term) -> Vec<RankRun> {
                     node.first..end.min(terms.ranks),
                     0..end.saturating_sub(terms.ranks),
                 ];
-                runs.extend(
-                    halves
-                        .into_iter()
-                        .filter(|ranks| !ranks.is_empty())
-                        .map(|ranks| RankRun {
-                            ranks,
-                            times,
-                            divisor,
-                        }),
-                );
+                for ranks in halves.into_iter().filter(|ranks| !ranks.is_empty()) {
+                    runs.push(RankRun {
+                        ranks,
+                        times,
+                        divisor,
+                    });
+                }
             }
             TermForm::Reduction(left, right) => [left, right]
                 .into_iter()

@@ -77,15 +77,11 @@ pub(super) fn describe(values: &Values<'_>, violation: &Violation) -> Finding {
             miscount(values, &place, found.term, &counts)
         }
         _ => {
-            let finding = Finding::new(
-                Kind::WrongResult,
-                format!("{place} on rank {rank} holds the wrong data"),
-            );
-            let finding = offset_mismatch(values, found.term)
-                .into_iter()
-                .fold(finding, |finding, at| {
-                    finding.label(schedule, at, "different parts of the input meet here")
-                });
+            let message = format!("{place} on rank {rank} holds the wrong data");
+            let mut finding = Finding::new(Kind::WrongResult, message);
+            if let Some(at) = offset_mismatch(values, found.term) {
+                finding = finding.label(schedule, at, "different parts of the input meet here");
+            }
             finding
                 .help("follow this chunk back: some step names the wrong slice or the wrong peer")
         }
@@ -138,14 +134,8 @@ pub(super) fn miscount(
         format!("{place} {}", faults.join(" and ")),
     );
     let repetition = counts.repeated.first().and_then(|ranks| {
-        Some((
-            ranks.start,
-            values.terms.origin(contributors::first_repetition(
-                &values.terms,
-                term,
-                ranks.start,
-            )?)?,
-        ))
+        let reduction = contributors::first_repetition(&values.terms, term, ranks.start)?;
+        Some((ranks.start, values.terms.origin(reduction)?))
     });
     match repetition {
         Some((repeated, at)) => finding
@@ -182,17 +172,11 @@ fn disorder(values: &Values<'_>, term: Term) -> Finding {
             "calls it",
         ),
     };
-    let finding = Finding::new(
-        Kind::OperandOrder,
-        format!("operands are not in rank order: {message}"),
-    );
-    let finding = values
-        .terms
-        .origin(culprit)
-        .into_iter()
-        .fold(finding, |finding, at| {
-            finding.label(values.schedule, at, format!("rank {} {label}", at.rank))
-        });
+    let message = format!("operands are not in rank order: {message}");
+    let mut finding = Finding::new(Kind::OperandOrder, message);
+    if let Some(at) = values.terms.origin(culprit) {
+        finding = finding.label(values.schedule, at, format!("rank {} {label}", at.rank));
+    }
     finding.help("keep lower ranks on the left, or declare `requires = [commutative]`")
 }
 

@@ -56,7 +56,7 @@ pub fn injection(
         }
         require!(
             claimed == worst,
-            format!("fates under {policy}"),
+            format!("outcomes under {policy}"),
             "{fault:?} at {:?}: {claimed:?}, not {worst:?}",
             schedule.op(at).action
         );

@@ -146,8 +146,8 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
                     peer: peer.0.into(),
                 },
             ),
-            Action::Collective(join) => {
-                let CollectiveOp::Call(call) = &program.collective_ops()[join as usize] else {
+            Action::Collective(coll) => {
+                let CollectiveOp::Call(call) = &program.collective_ops()[coll as usize] else {
                     continue;
                 };
                 let mut arguments =

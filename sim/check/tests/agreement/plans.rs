@@ -71,7 +71,7 @@ type Path = Vec<(usize, Option<i32>)>;
 
 fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
     let paths = plans.iter().map(paths).collect_vec();
-    let contexts = paths.iter().flatten().unique().collect_vec();
+    let communicators = paths.iter().flatten().unique().collect_vec();
     for (rank, plan) in plans.iter().enumerate() {
         for path in &paths[rank][1..] {
             let (parent, turn) = (&path[..path.len() - 1], path[path.len() - 1].0);
@@ -131,7 +131,10 @@ fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
                 } => {
                     let path = &paths[rank][communicator];
                     let (comm_id, members) = (
-                        contexts.iter().position(|&other| other == path).unwrap(),
+                        communicators
+                            .iter()
+                            .position(|&other| other == path)
+                            .unwrap(),
                         members(plans, &paths, path),
                     );
                     for transfer in transfers {

@@ -56,8 +56,8 @@ pub(super) struct OutputRule {
 impl Frame<'_> {
     /// Each member's part, if all make the same call and it has an algorithm.
     pub(super) fn parts(&self, ops: &[OpRef], machine: &mut Machine) -> Option<Vec<Part>> {
-        let joins = ops.iter().filter_map(|&at| self.schedule.collective_op(at));
-        let calls = joins.map(|join| match join {
+        let colls = ops.iter().filter_map(|&at| self.schedule.collective_op(at));
+        let calls = colls.map(|coll| match coll {
             CollectiveOp::Call(call) => Ok(call),
             other => Err(matches!(other, CollectiveOp::Split { .. })),
         });

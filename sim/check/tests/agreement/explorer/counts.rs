@@ -9,12 +9,12 @@ pub fn telling_counts(schedule: &Schedule) -> Counts {
         return counts.clone();
     }
     let mut slices = schedule.slices().to_vec();
-    for join in schedule
+    for coll in schedule
         .programs()
         .iter()
         .flat_map(|program| program.collective_ops())
     {
-        if let CollectiveOp::Call(call) = join
+        if let CollectiveOp::Call(call) = coll
             && call
                 .collective
                 .input(true)
