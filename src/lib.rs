@@ -39,7 +39,7 @@ pub use quadrille_exec::{
 pub use quadrille_schedule::{
     Allowances, Arguments, BuildError, Case, Choice, Collective, Comm, Counts, Draft, Layout,
     LayoutError, Lengths, Location, Members, Param, Placement, PostedRequest, Rank, RankBuilder,
-    Schedule, ScheduleFile, Side, Slice, Spec, Stop, build, instantiate,
+    Schedule, ScheduleFile, Side, Slice, Spec, Stop, UnknownDataType, build, instantiate,
 };
 pub use quadrille_topo::Topology;
 pub use quadrille_traces::diagnosis::Diagnosis;

@@ -47,7 +47,7 @@ fn a_sample_of_the_library_runs_on_nccl() {
 }
 
 #[test]
-fn a_sample_of_the_library_runs_on_one_card() {
+fn a_sample_of_the_library_runs_on_a_single_gpu() {
     sweep(3, &[8], &format!("--backend cuda {SMALL}"));
 }
 
@@ -60,7 +60,7 @@ fn every_algorithm_runs_on_nccl_at_every_size() {
 
 #[test]
 #[ignore = "takes half a minute"]
-fn every_algorithm_runs_on_one_card() {
+fn every_algorithm_runs_on_a_single_gpu() {
     sweep(
         1,
         &[1, 4, 7, 9],

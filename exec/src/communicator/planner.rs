@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use quadrille_check::Verified;
 use quadrille_schedule::{
-    Binding, Case, Choice, Collective, Counts, Layout, Memory, Overlap, Placement, Plan, Rank,
-    Region, Step, Transfer, TransferKind,
+    Binding, Case, Choice, ChoiceKind, Collective, Counts, Layout, Memory, Overlap, Placement,
+    Plan, Rank, Region, Step, Transfer, TransferKind,
 };
 use rustc_hash::FxHashMap;
 
@@ -160,7 +160,7 @@ impl CallPlanner {
         let nccl =
             group.backend() == Backend::Nccl && !matches!(data_type, DataType::I16 | DataType::U16);
         let mut named = |choice: &Choice| -> Result<_> {
-            let is_ours = !choice.name.ends_with("/nccl");
+            let is_ours = choice.kind() != ChoiceKind::Nccl;
             let verified = is_ours.then(|| schedules.get(choice, &case, &counts));
             let (verified, used) = (verified.transpose()?, (collective, choice.to_string()));
             if !self.algorithms.contains(&used) {
@@ -170,7 +170,7 @@ impl CallPlanner {
         };
         let verified = match &call.algorithm {
             CallAlgorithm::Checked(verified) => Some(verified.0.clone()),
-            CallAlgorithm::Named(choice) if !choice.name.ends_with("/auto") => named(choice)?,
+            CallAlgorithm::Named(choice) if choice.kind() != ChoiceKind::Auto => named(choice)?,
             _ => named(&schedules.select(&case, &counts, data_type.bytes(), nccl)?)?,
         };
         let plan = match &verified {
