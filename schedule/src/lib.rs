@@ -8,6 +8,7 @@ mod build;
 mod case;
 mod catalog;
 mod collective;
+pub mod console;
 mod counts;
 mod group;
 mod layout;

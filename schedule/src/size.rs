@@ -18,7 +18,10 @@ impl Size {
     /// A call on floats.
     pub fn of_floats(counts: Counts) -> Self {
         let element_bytes = Self::FLOAT_BYTES;
-        Self { counts, element_bytes }
+        Self {
+            counts,
+            element_bytes,
+        }
     }
 }
 

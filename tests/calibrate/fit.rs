@@ -1,13 +1,13 @@
 //! Fits to tables whose true parameters are known.
 
-use quadrille_topo::{Description, LinkKind};
+use quadrille_topo::{LinkKind, MachineSpec};
 use serde_json::Value;
 
 use crate::common::{folder_with, line_in, with_file};
 use crate::{assert_near, job, powers_of_two, preset, rows};
 
 /// The report, and the file that was written.
-fn fit(table: &str, flags: &str) -> (Value, Description) {
+fn fit(table: &str, flags: &str) -> (Value, MachineSpec) {
     let folder = folder_with("t.txt", table);
     let ran = line_in(
         folder.path(),
@@ -15,7 +15,7 @@ fn fit(table: &str, flags: &str) -> (Value, Description) {
     );
     let report = ran.assert_status(0).json();
     let file = std::fs::read_to_string(folder.path().join("fit.toml")).unwrap();
-    (report, Description::parse("fit.toml", &file).unwrap())
+    (report, MachineSpec::parse("fit.toml", &file).unwrap())
 }
 
 fn fitted_names(report: &Value) -> Vec<&str> {
@@ -87,7 +87,7 @@ fn without_nvlink_it_is_pcie_that_is_fitted() {
     let text = r#"version = 1
         [node]
         links = [{ from = "gpu[0-3]", to = "pci0", bandwidth = "31.5 GB/s" }]"#;
-    let mut truth = Description::parse("box.toml", text).unwrap();
+    let mut truth = MachineSpec::parse("box.toml", text).unwrap();
     truth.links[LinkKind::Pcie].efficiency = 0.6;
     let folder = folder_with("box.toml", text);
     let table = rows(&truth, &job(1, 4), "allreduce", &powers_of_two(26..=30));

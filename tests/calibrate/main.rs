@@ -8,8 +8,8 @@ mod model;
 mod reader;
 mod spreadsheet;
 
-use quadrille_timing::nccl::{Model, Pattern, Pins};
-use quadrille_topo::{Description, Scenario};
+use quadrille_timing::nccl::{AlgoFilter, NcclModel, Pattern};
+use quadrille_topo::{MachineSpec, Scenario};
 
 fn job(nodes: u32, ranks: u32) -> Scenario {
     Scenario {
@@ -19,12 +19,12 @@ fn job(nodes: u32, ranks: u32) -> Scenario {
     }
 }
 
-fn model_of(machine: &Description, scenario: &Scenario, pattern: &str) -> Model {
-    Model::new(&machine.build(scenario).unwrap(), pattern.parse().unwrap()).unwrap()
+fn model_of(machine: &MachineSpec, scenario: &Scenario, pattern: &str) -> NcclModel {
+    NcclModel::new(&machine.build(scenario).unwrap(), pattern.parse().unwrap()).unwrap()
 }
 
 /// The rows that nccl-tests would print if `machine` behaved just as the model does.
-fn rows(machine: &Description, scenario: &Scenario, pattern: &str, sizes: &[u64]) -> String {
+fn rows(machine: &MachineSpec, scenario: &Scenario, pattern: &str, sizes: &[u64]) -> String {
     let model = model_of(machine, scenario, pattern);
     let (ranks, parsed) = (scenario.ranks.unwrap(), pattern.parse::<Pattern>().unwrap());
     let (parts, operator, root, in_place) = match pattern {
@@ -38,7 +38,10 @@ fn rows(machine: &Description, scenario: &Scenario, pattern: &str, sizes: &[u64]
         _ => (ranks, "none", -1, "0"),
     };
     let row = |&bytes: &u64| {
-        let time = model.predict(bytes, &Pins::default()).unwrap().time_us;
+        let time = model
+            .predict(bytes, &AlgoFilter::default())
+            .unwrap()
+            .time_us;
         let algbw = bytes as f64 / time / 1e3;
         let (count, busbw) = (
             bytes / 4 / u64::from(parts),
@@ -56,8 +59,8 @@ fn powers_of_two(exponents: std::ops::RangeInclusive<u32>) -> Vec<u64> {
     exponents.map(|exponent| 1 << exponent).collect()
 }
 
-fn preset(name: &str) -> Description {
-    Description::named(name).unwrap()
+fn preset(name: &str) -> MachineSpec {
+    MachineSpec::named(name).unwrap()
 }
 
 #[track_caller]

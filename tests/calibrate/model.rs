@@ -1,26 +1,26 @@
 //! What NCCL chooses, and the limits that its time reaches.
 
 use quadrille_schedule::Rank;
-use quadrille_timing::nccl::{Pattern, Pins, Prediction};
-use quadrille_topo::{Description, LinkKind, Mapping, Scenario};
+use quadrille_timing::nccl::{AlgoFilter, Pattern, Prediction};
+use quadrille_topo::{LinkKind, MachineSpec, Mapping, Scenario};
 
 use crate::{assert_near, job, model_of, powers_of_two, preset};
 
 /// So large that only bandwidth counts.
 const HUGE: u64 = 1 << 42;
 
-fn pins(settings: &str) -> Pins {
-    let mut pins = Pins::default();
+fn algo_filter(settings: &str) -> AlgoFilter {
+    let mut algo_filter = AlgoFilter::default();
     for (name, list) in settings.split(' ').filter_map(|it| it.split_once('=')) {
-        pins.set(name, list).unwrap();
+        algo_filter.set(name, list).unwrap();
     }
-    pins
+    algo_filter
 }
 
 fn predict(machine: &str, scenario: &Scenario, call: &str, bytes: u64) -> Prediction {
     let pattern = call.split(' ').next().unwrap();
     let model = model_of(&preset(machine), scenario, pattern);
-    model.predict(bytes, &pins(call)).unwrap()
+    model.predict(bytes, &algo_filter(call)).unwrap()
 }
 
 fn choice(machine: &str, scenario: &Scenario, call: &str, bytes: u64) -> String {
@@ -84,11 +84,16 @@ fn it_chooses_as_nccl_does() {
 
 #[test]
 fn settings_that_are_unknown_or_leave_nothing_are_refused() {
-    let refusal = |name, list| Pins::default().set(name, list).unwrap_err().to_string();
+    let refusal = |name, list| {
+        AlgoFilter::default()
+            .set(name, list)
+            .unwrap_err()
+            .to_string()
+    };
     assert!(refusal("radix", "4").contains("no parameter `radix`"));
     assert!(refusal("algo", "ring,star").contains("cannot be `star`"));
     let model = model_of(&preset("dgx-a100"), &job(1, 8), "allreduce");
-    let refusal = model.predict(8, &pins("algo=nvls")).unwrap_err();
+    let refusal = model.predict(8, &algo_filter("algo=nvls")).unwrap_err();
     assert!(refusal.to_string().contains("it has tree/ll,"), "{refusal}");
     assert!("barrier".parse::<Pattern>().is_err());
 }
@@ -142,7 +147,7 @@ fn a_ring_across_nodes_waits_for_the_proxy_at_every_hop() {
         (4 << 20, "ll128", 3.0),
         (4 << 20, "simple", 6.0),
     ] {
-        let prediction = model.predict(bytes, &pins(&format!("proto={proto}")));
+        let prediction = model.predict(bytes, &algo_filter(&format!("proto={proto}")));
         assert_near(prediction.unwrap().time_us, 31.0 * messages * 50.0, 0.01);
     }
 }
@@ -161,9 +166,9 @@ fn ll128_does_not_cross_a_cpu_by_pcie() {
               {{ from = "nic0", to = "network", bandwidth = "200 Gb/s" }},
             ]"#
         );
-        let machine = Description::parse("x.toml", &text).unwrap();
+        let machine = MachineSpec::parse("x.toml", &text).unwrap();
         let model = model_of(&machine, &job(nodes, 4 * nodes), "allreduce");
-        model.predict(8, &pins("proto=ll128")).is_ok()
+        model.predict(8, &algo_filter("proto=ll128")).is_ok()
     };
     assert!(has_ll128("pci0", 2) && has_ll128("cpu0", 1) && !has_ll128("cpu0", 2));
     predict("gh200-slingshot", &job(2, 8), "allreduce proto=ll128", 8);
@@ -236,7 +241,10 @@ fn every_pattern_has_a_time_on_every_preset() {
             for pattern in Pattern::all() {
                 let model = model_of(&machine, &job(nodes, ranks), &pattern.to_string());
                 for bytes in [0, 1 << 20, u64::MAX] {
-                    let (chosen, all) = (model.predict(bytes, &pins("")), model.candidates(bytes));
+                    let (chosen, all) = (
+                        model.predict(bytes, &algo_filter("")),
+                        model.candidates(bytes),
+                    );
                     assert!(all.contains(&chosen.unwrap()));
                     assert!(
                         (all.iter())
@@ -258,7 +266,7 @@ fn costs_that_are_no_costs_are_refused() {
         "ll_scale = nan",
     ] {
         let text = format!("version = 1\npreset = \"dgx-h100\"\n[nccl]\n{key}");
-        let built = Description::parse("x.toml", &text).and_then(|it| it.build(&job(1, 8)));
+        let built = MachineSpec::parse("x.toml", &text).and_then(|it| it.build(&job(1, 8)));
         assert!(built.unwrap_err().to_string().contains("`nccl."), "{key}");
     }
 }

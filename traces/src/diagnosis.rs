@@ -1,9 +1,9 @@
 //! What the evidence shows, as data for the reports to render.
 
-pub use quadrille_check::{Kind, Severity, Verdict};
+pub use quadrille_check::{Claim, Finding, Kind, Severity, Verdict};
 use quadrille_schedule::Rank;
 
-use crate::evidence::{Citation, Frame, Progress};
+use crate::evidence::{CallState, Citation, StackFrame};
 
 /// The outcome of a replay.
 #[derive(Clone, Debug)]
@@ -15,11 +15,11 @@ pub struct Diagnosis {
     /// The faults, causes before their effects.
     pub findings: Vec<Finding>,
     /// Every rank of the job, in order.
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<RankLane>,
     /// The groups, which steps and waits name by index.
-    pub groups: Vec<Group>,
+    pub groups: Vec<GroupInfo>,
     /// The wait-for graph.
-    pub waits: Vec<Wait>,
+    pub waits: Vec<WaitEdges>,
     /// How many calls were read, over all ranks.
     pub call_count: usize,
     /// What the evidence cannot show, and the settings that would capture it.
@@ -41,41 +41,9 @@ impl Diagnosis {
     }
 }
 
-/// One fault.
-#[derive(Clone, Debug)]
-pub struct Finding {
-    /// What kind of fault it is.
-    pub kind: Kind,
-    /// Whether it fails the job.
-    pub severity: Severity,
-    /// A headline that stands alone.
-    pub message: String,
-    /// The global ranks involved, in order.
-    pub ranks: Vec<Rank>,
-    /// Those that the evidence convicts; may be empty.
-    pub culprits: Vec<Rank>,
-    /// An index into [`Diagnosis::groups`].
-    pub group: Option<usize>,
-    /// The facts that it rests on, the main one first.
-    pub claims: Vec<Claim>,
-    /// The line of the user's program, where a stack shows it.
-    pub frame: Option<Frame>,
-    /// What to do next.
-    pub help: Option<String>,
-}
-
-/// A fact, and where it was read.
-#[derive(Clone, Debug)]
-pub struct Claim {
-    /// The fact.
-    pub text: String,
-    /// Its sources. Empty only if the fact is that there is no source, as for a missing dump.
-    pub citations: Vec<Citation>,
-}
-
 /// One rank around the first divergence. Ranks with equal `role` and `state` can be folded.
 #[derive(Clone, Debug)]
-pub struct Lane {
+pub struct RankLane {
     /// The global rank.
     pub rank: Rank,
     /// Its host.
@@ -85,7 +53,7 @@ pub struct Lane {
     /// Where it ended, such as `waits in allreduce #8 of group 0`.
     pub state: String,
     /// A few of its calls before and after the divergence, or else its last, oldest first.
-    pub steps: Vec<Step>,
+    pub steps: Vec<LaneCall>,
 }
 
 /// A rank's part in a failure.
@@ -103,9 +71,9 @@ pub enum Role {
     Unseen,
 }
 
-/// A call in a [`Lane`].
+/// A call in a [`RankLane`].
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct LaneCall {
     /// An index into [`Diagnosis::groups`].
     pub group: usize,
     /// Its number in the group.
@@ -113,18 +81,18 @@ pub struct Step {
     /// Such as `allreduce of 512 float32`.
     pub call: String,
     /// How far it got.
-    pub progress: Progress,
+    pub progress: CallState,
     /// Whether this is where the rank diverged or stopped.
     pub is_focus: bool,
     /// The line of the user's program.
-    pub frame: Option<Frame>,
+    pub frame: Option<StackFrame>,
     /// Where it was read.
     pub citation: Citation,
 }
 
 /// A group of ranks.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub struct GroupInfo {
     /// Such as `group 3 (mesh_tp)`.
     pub label: String,
     /// The global ranks of the members that are known.
@@ -133,7 +101,7 @@ pub struct Group {
 
 /// Edges of the wait-for graph: each of `waiters` waits for each of `awaited`.
 #[derive(Clone, Debug)]
-pub struct Wait {
+pub struct WaitEdges {
     /// The ranks that are in the call.
     pub waiters: Vec<Rank>,
     /// The ranks that have not come; empty if all have.

@@ -9,18 +9,18 @@ use quadrille_schedule::{Collective, Rank};
 
 use crate::diagnosis::Finding;
 use crate::evidence::Operation;
-use crate::job::{CallRef, Job, SPLIT};
+use crate::job::{CallRef, JobView, SPLIT};
 
 /// A job up to this size keeps its ranks. Of a larger one, a few of each part are enough.
 const RANKS_KEPT: usize = 16;
 const RANKS_OF_A_PART: usize = 2;
 
 /// What each rank that matters does.
-pub(crate) type Scene = BTreeMap<Rank, Vec<Act>>;
+pub(crate) type Reproducer = BTreeMap<Rank, Vec<ReproOp>>;
 
-/// One call in a [`Scene`].
+/// One call in a [`Reproducer`].
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Act {
+pub(crate) struct ReproOp {
     /// An index into the job's groups, or none for all ranks.
     pub group: Option<u32>,
     pub operation: Operation,
@@ -35,7 +35,7 @@ pub(crate) struct Act {
     pub remark: String,
 }
 
-impl Act {
+impl ReproOp {
     pub fn on_world(operation: Operation) -> Self {
         Self {
             group: None,
@@ -48,7 +48,7 @@ impl Act {
         }
     }
 
-    pub fn of(job: &Job, at: CallRef) -> Self {
+    pub fn of(job: &JobView, at: CallRef) -> Self {
         let call = job.call(at);
         let site = job
             .frame(at)
@@ -62,33 +62,30 @@ impl Act {
     }
 
     /// What the call `at` waits for another rank to do.
-    pub fn answering(job: &Job, at: CallRef) -> Self {
-        let act = Self {
+    pub fn answering(job: &JobView, at: CallRef) -> Self {
+        let op = Self {
             remark: "never reached".to_owned(),
             ..Self::of(job, at)
         };
-        match act.operation {
-            Operation::Send => Self {
-                operation: Operation::Recv,
-                root: Some(at.rank),
-                ..act
-            },
-            Operation::Recv => Self {
-                operation: Operation::Send,
-                root: Some(at.rank),
-                ..act
-            },
-            _ => act,
+        let operation = match op.operation {
+            Operation::Send => Operation::Recv,
+            Operation::Recv => Operation::Send,
+            _ => return op,
+        };
+        Self {
+            operation,
+            root: Some(at.rank),
+            ..op
         }
     }
 }
 
-pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
-    let stage = Stage::new(job, scene);
-    let size = stage.cast.len();
+pub(crate) fn program(job: &JobView, finding: &Finding, repro: &Reproducer) -> String {
+    let kept = KeptRanks::new(job, repro);
+    let size = kept.ranks.len();
     let mut lines = vec![comment(&format!("{}: {}", finding.kind, finding.message))];
-    if stage
-        .cast
+    if kept
+        .ranks
         .iter()
         .zip(0..)
         .any(|(rank, index)| rank.0 != index)
@@ -96,22 +93,22 @@ pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
         lines.push(comment(&format!(
             "Ranks 0 to {} stand for the job's ranks {}.",
             size - 1,
-            stage.cast.iter().join(", ")
+            kept.ranks.iter().join(", ")
         )));
     }
     let mut parts: IndexMap<Vec<String>, Vec<usize>> = IndexMap::new();
-    for (index, rank) in stage.cast.iter().enumerate() {
+    for (index, rank) in kept.ranks.iter().enumerate() {
         parts
-            .entry(stage.statements(scene.get(rank).map_or(&[], Vec::as_slice)))
+            .entry(kept.statements(repro.get(rank).map_or(&[], Vec::as_slice)))
             .or_default()
             .push(index);
     }
     lines.push("\ndef step(comm, data):".to_owned());
-    for (index, members) in &stage.groups {
+    for (index, members) in &kept.groups {
         let label = comment(&job.groups[*index as usize].label);
         lines.push(format!(
             "    {} = comm.new_group({members:?})  {label}",
-            stage.group_name(Some(*index))
+            kept.group_name(Some(*index))
         ));
     }
     // The largest part takes the `else`, and ranks with nothing to do take no branch.
@@ -129,19 +126,14 @@ pub(crate) fn program(job: &Job, finding: &Finding, scene: &Scene) -> String {
             (_, false) => Some(format!("    elif {test}:")),
         };
         let indent = if branch.is_some() { "        " } else { "    " };
-        lines.extend(
-            branch.into_iter().chain(
-                statements
-                    .iter()
-                    .map(|statement| format!("{indent}{statement}")),
-            ),
-        );
+        lines.extend(branch);
+        lines.extend(statements.iter().map(|it| format!("{indent}{it}")));
     }
-    let idle = stage
-        .cast
+    let idle = kept
+        .ranks
         .iter()
         .zip(0..)
-        .filter(|(rank, _)| scene.get(rank).is_some_and(Vec::is_empty))
+        .filter(|(rank, _)| repro.get(rank).is_some_and(Vec::is_empty))
         .map(|(_, index)| Rank(index))
         .collect_vec();
     lines.extend(
@@ -163,49 +155,50 @@ fn comment(text: &str) -> String {
 }
 
 /// The ranks and groups that are kept.
-struct Stage {
-    cast: Vec<Rank>,
-    /// Their members, as indices into the cast.
+struct KeptRanks {
+    ranks: Vec<Rank>,
+    /// Their members, as indices into the kept ranks.
     groups: BTreeMap<u32, Vec<usize>>,
 }
 
-impl Stage {
-    fn new(job: &Job, scene: &Scene) -> Self {
-        let acts = || scene.values().flatten();
+impl KeptRanks {
+    fn new(job: &JobView, repro: &Reproducer) -> Self {
+        let ops = || repro.values().flatten();
         let size = job
             .histories
             .len()
-            .max(scene.keys().last().map_or(0, |rank| rank.index() + 1));
-        let mut cast: BTreeSet<Rank> = (0..size as u32).map(Rank).collect();
+            .max(repro.keys().last().map_or(0, |rank| rank.index() + 1));
+        let mut ranks: BTreeSet<Rank> = (0..size as u32).map(Rank).collect();
         if size > RANKS_KEPT {
-            let parts = scene
+            let parts = repro
                 .iter()
-                .map(|(&rank, acts)| (acts, rank))
+                .map(|(&rank, ops)| (ops, rank))
                 .into_group_map();
-            cast = parts
+            ranks = parts
                 .into_values()
                 .flat_map(|ranks| ranks.into_iter().take(RANKS_OF_A_PART))
                 .collect();
-            cast.extend(
-                acts()
-                    .filter_map(|act| act.root)
+            ranks.extend(
+                ops()
+                    .filter_map(|op| op.root)
                     .filter(|root| root.index() < size),
             );
         }
-        let cast = cast.into_iter().collect_vec();
+        let ranks = ranks.into_iter().collect_vec();
         let members = |group: u32| {
-            cast.iter()
+            ranks
+                .iter()
                 .positions(|&rank| {
-                    job.groups[group as usize].has(rank) && scene.contains_key(&rank)
+                    job.groups[group as usize].has(rank) && repro.contains_key(&rank)
                 })
                 .collect()
         };
-        let groups = acts()
-            .filter_map(|act| act.group)
+        let groups = ops()
+            .filter_map(|op| op.group)
             .unique()
             .map(|group| (group, members(group)))
             .collect();
-        Self { cast, groups }
+        Self { ranks, groups }
     }
 
     fn group_name(&self, group: Option<u32>) -> String {
@@ -215,21 +208,21 @@ impl Stage {
 
     /// A global rank as a rank of a group; past its end if it is not a member.
     fn place(&self, group: Option<u32>, rank: Rank) -> usize {
-        let index = self.cast.binary_search(&rank).unwrap_or(self.cast.len());
+        let index = self.ranks.binary_search(&rank).unwrap_or(self.ranks.len());
         group.map_or(index, |group| {
             self.groups[&group]
                 .binary_search(&index)
-                .unwrap_or(self.cast.len())
+                .unwrap_or(self.ranks.len())
         })
     }
 
-    fn statements(&self, acts: &[Act]) -> Vec<String> {
-        let statement = |batch: &[Act]| {
+    fn statements(&self, ops: &[ReproOp]) -> Vec<String> {
+        let statement = |batch: &[ReproOp]| {
             let code = match batch {
-                [act] => self.call(act, false),
+                [op] => self.call(op, false),
                 _ => format!(
                     "wait({})",
-                    batch.iter().map(|act| self.call(act, true)).join(", ")
+                    batch.iter().map(|op| self.call(op, true)).join(", ")
                 ),
             };
             if batch[0].remark.is_empty() {
@@ -238,24 +231,24 @@ impl Stage {
                 format!("{code}  {}", comment(&batch[0].remark))
             }
         };
-        acts.chunk_by(|_, next| next.is_batched)
+        ops.chunk_by(|_, next| next.is_batched)
             .map(statement)
             .collect()
     }
 
-    fn call(&self, act: &Act, is_request: bool) -> String {
+    fn call(&self, op: &ReproOp, is_request: bool) -> String {
         let method = format!(
             "{}.{}",
-            self.group_name(act.group),
+            self.group_name(op.group),
             if is_request { "i" } else { "" }
         );
-        let place = act.root.map_or(0, |root| self.place(act.group, root));
-        let data = if act.is_resized {
+        let place = op.root.map_or(0, |root| self.place(op.group, root));
+        let data = if op.is_resized {
             "data.chunks(2)[0]"
         } else {
             "data"
         };
-        match &act.operation {
+        match &op.operation {
             // Calls that are under way together cannot share a buffer, so these pass none.
             Operation::Send if is_request => format!("{method}send(to = {place})"),
             Operation::Recv if is_request => format!("{method}recv(source = {place})"),
@@ -263,7 +256,7 @@ impl Stage {
             Operation::Recv => format!("{method}recv({data}, {place})"),
             _ if is_request => format!("{method}barrier()"),
             Operation::Other(name) if name == SPLIT => {
-                format!("{method}split(color = {})", act.color)
+                format!("{method}split(color = {})", op.color)
             }
             Operation::Collective(Collective::Barrier) => format!("{method}barrier()"),
             Operation::Collective(collective) if collective.has_root() => {

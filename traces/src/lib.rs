@@ -3,6 +3,9 @@
 //!
 //! This crate knows neither the language nor the executor.
 
+#[macro_use(pattern)]
+extern crate quadrille_schedule;
+
 pub mod diagnosis;
 mod emit;
 pub mod evidence;

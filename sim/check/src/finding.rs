@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use quadrille_schedule::{Location, OpRef, Rank, Schedule, SpanId};
 use rustc_hash::FxBuildHasher;
 
-use crate::Witness;
+use crate::{Claim, StackFrame, Witness};
 
 /// The outcome of a check.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Finding {
     pub message: String,
     /// Every rank involved, in order.
     pub ranks: Vec<Rank>,
+    /// The ranks that a replay's evidence convicts, in order. A check names none.
+    pub culprits: Vec<Rank>,
     /// The lines involved, the main one first.
     pub labels: Vec<Label>,
     /// Further facts.
@@ -50,6 +52,15 @@ pub struct Finding {
     /// Where the first rank that has the fault has it.
     #[doc(hidden)]
     pub witness: Option<Box<Witness>>,
+    /// In a replay, an index into the groups of the diagnosis.
+    #[doc(hidden)]
+    pub group: Option<usize>,
+    /// In a replay, the facts that it rests on, the main one first.
+    #[doc(hidden)]
+    pub claims: Vec<Claim>,
+    /// In a replay, the line of the user's program, where a stack shows it.
+    #[doc(hidden)]
+    pub frame: Option<StackFrame>,
 }
 
 /// A remark on a place in the source.
@@ -181,10 +192,14 @@ impl Finding {
             severity,
             message,
             ranks: Vec::new(),
+            culprits: Vec::new(),
             labels: Vec::new(),
             notes: Vec::new(),
             help: None,
             witness: None,
+            group: None,
+            claims: Vec::new(),
+            frame: None,
         }
     }
 

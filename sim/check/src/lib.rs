@@ -3,6 +3,7 @@
 //! This crate reads no files, no clock and no GPU, and does not know the language.
 
 mod check;
+mod evidence;
 mod faults;
 mod finding;
 mod msccl;
@@ -17,6 +18,7 @@ mod words;
 
 pub use check::order::{Runtime, check_order};
 pub use check::{check, check_progress};
+pub use evidence::{Citation, Claim, FilePlace, StackFrame};
 pub use faults::{Failure, Fate, Fault, Policy, check_faults, fates};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};

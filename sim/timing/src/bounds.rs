@@ -3,10 +3,8 @@
 use itertools::Itertools;
 use petgraph::algo::dijkstra;
 use petgraph::graph::{DiGraph, NodeIndex};
-use quadrille_schedule::{Case, Collective, Counts, Rank};
+use quadrille_schedule::{Case, Collective, Counts, Rank, Size};
 use quadrille_topo::{Cut, DeviceKind, Topology};
-
-use crate::Size;
 
 /// The lower bounds of one collective on one topology, at any size.
 pub struct Bounds<'a> {
@@ -56,7 +54,7 @@ struct Partition {
 impl<'a> Bounds<'a> {
     /// Only the collective and the root of `case` matter: the ranks are the topology's.
     pub fn new(topology: &'a Topology, case: &Case) -> Self {
-        let slowdowns = (0..topology.ranks()).map(|rank| topology.slowdown(Rank(rank)));
+        let slowdowns = topology.all_ranks().map(|rank| topology.slowdown(rank));
         let cuts = topology.cuts();
         let root = Rank(case.root.0.min(topology.ranks() - 1));
         Self {
@@ -72,7 +70,7 @@ impl<'a> Bounds<'a> {
 
     /// The bound at one size. It is 0 for a program, which promises no result.
     pub fn at(&self, size: &Size) -> Bound {
-        let ranks = (0..self.topology.ranks()).map(Rank);
+        let ranks = self.topology.all_ranks();
         let needed = ranks
             .clone()
             .filter(|&rank| rank != self.root && self.must_hear(rank, size));
@@ -82,11 +80,8 @@ impl<'a> Bounds<'a> {
         let latency = farthest.map_or(0.0, |farthest| self.launch + farthest);
         let total = ranks.map(|rank| part(size, rank.0.into())).sum();
         let single = self.cuts.iter().map(|cut| {
-            (
-                &cut.name,
-                self.crossing(&cut.ranks, size, total),
-                cut.bandwidth,
-            )
+            let bytes = self.crossing(&cut.ranks, size, total);
+            (&cut.name, bytes, cut.bandwidth)
         });
         // For each element, q parts need 2 (q - 1) messages before all of them know the sum.
         let whole = self
@@ -94,11 +89,8 @@ impl<'a> Bounds<'a> {
             .iter()
             .filter(|_| self.collective == Collective::Allreduce);
         let whole = whole.map(|all| {
-            (
-                &all.name,
-                2.0 * (all.parts - 1) as f64 * part(size, 0),
-                all.bandwidth,
-            )
+            let bytes = 2.0 * (all.parts - 1) as f64 * part(size, 0);
+            (&all.name, bytes, all.bandwidth)
         });
         let tightest = single
             .chain(whole)
@@ -169,10 +161,8 @@ impl<'a> Bounds<'a> {
     }
 
     fn pair(&self, size: &Size, from: Rank, to: Rank) -> f64 {
-        part(
-            size,
-            u64::from(from.0) * u64::from(self.topology.ranks()) + u64::from(to.0),
-        )
+        let ranks = u64::from(self.topology.ranks());
+        part(size, u64::from(from.0) * ranks + u64::from(to.0))
     }
 }
 
@@ -191,8 +181,8 @@ fn distances(topology: &Topology, from: Rank) -> Vec<f64> {
     }
     let node = |rank| NodeIndex::new(topology.device_of(rank).index());
     let found = dijkstra(&graph, node(from), None, |edge| *edge.weight());
-    let distance = |rank| found.get(&node(Rank(rank))).copied().unwrap_or(0.0);
-    (0..topology.ranks()).map(distance).collect()
+    let distance = |rank| found.get(&node(rank)).copied().unwrap_or(0.0);
+    topology.all_ranks().map(distance).collect()
 }
 
 fn partitions(topology: &Topology, cuts: &[Cut]) -> Vec<Partition> {

@@ -3,19 +3,19 @@
 use quadrille_schedule::Rank;
 use quadrille_topo::{DeviceKind, LinkId, Topology};
 
-use crate::wiring::Hop;
+use crate::hop::Hop;
 
-pub(crate) struct Channels<'a> {
+pub(crate) struct NicChannels<'a> {
     topology: &'a Topology,
     wanted: u32,
     /// By domain, its ranks in the order of their GPUs.
     ranks: Vec<Vec<Rank>>,
 }
 
-impl<'a> Channels<'a> {
+impl<'a> NicChannels<'a> {
     pub fn new(topology: &'a Topology, wanted: u32) -> Self {
         let mut ranks: Vec<Vec<Rank>> = Vec::new();
-        for rank in (0..topology.ranks()).map(Rank) {
+        for rank in topology.all_ranks() {
             let domain = topology.domain_of(rank) as usize;
             ranks.resize_with(ranks.len().max(domain + 1), Vec::new);
             ranks[domain].push(rank);

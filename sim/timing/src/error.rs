@@ -5,7 +5,7 @@ use quadrille_check::Report;
 /// Why a schedule cannot be timed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum TimingError {
     /// It hangs, or has an invalid or unmatched operation.
     #[error("{0}")]
     Faulty(Report),
@@ -17,14 +17,14 @@ pub enum Error {
     Unfit(String),
     /// Two of its ranks have no route between them.
     #[error(transparent)]
-    Unreachable(#[from] quadrille_topo::Error),
+    Unreachable(#[from] quadrille_topo::TopologyError),
 }
 
 /// `count` as an index, unless it is past `limit`.
-pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32, Error> {
+pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32, TimingError> {
     match count <= limit {
         true => Ok(count as u32),
-        false => Err(Error::Unfit(format!(
+        false => Err(TimingError::Unfit(format!(
             "the simulation is past its limit of {limit} {what}"
         ))),
     }

@@ -1,10 +1,10 @@
 //! Gives every call of a sub-collective its ranks, and then, for one size, its algorithm and lengths.
 
-use quadrille_schedule::{Collective, Rank};
+use quadrille_schedule::{Case, Collective, Counts, Lengths, Rank, Size};
 
 use crate::error::within;
-use crate::template::{TOKEN, Template};
-use crate::{Error, Mode, Options, Size};
+use crate::flat::{FlatSchedule, TOKEN};
+use crate::{RunMode, TimingError, TimingOptions};
 
 /// Operations in one simulation, counting every sub-collective and segment.
 const SLOTS_MAX: usize = 1 << 27;
@@ -15,15 +15,15 @@ const MEMBERS_MAX: usize = 1 << 25;
 
 /// Every algorithm that a call can come to run, and on which ranks.
 pub(crate) struct Expansion {
-    templates: Vec<Template>,
+    flats: Vec<FlatSchedule>,
     root: Instance,
     /// The sender and receiver of every message queue, as ranks of the whole call.
     pub connections: Vec<(Rank, Rank)>,
 }
 
-/// A template on particular ranks.
+/// A flat schedule on particular ranks.
 struct Instance {
-    template: u32,
+    flat: u32,
     members: Vec<Rank>,
     first_connection: u32,
     /// For each call site, an instance of each alternative.
@@ -31,9 +31,9 @@ struct Instance {
 }
 
 /// An instance that runs at one size.
-pub(crate) struct Part<'a> {
-    pub template: &'a Template,
-    pub template_number: u32,
+pub(crate) struct CallPart<'a> {
+    pub flat: &'a FlatSchedule,
+    pub flat_index: u32,
     pub members: &'a [Rank],
     pub first_connection: u32,
     /// Each instruction has a slot in each segment, segment after segment from here.
@@ -49,34 +49,38 @@ pub(crate) struct Part<'a> {
 }
 
 impl Expansion {
-    /// The last of `templates` is the whole call's.
-    pub fn new(templates: Vec<Template>) -> Result<Self, Error> {
+    /// The last of `flats` is the whole call's.
+    pub fn new(flats: Vec<FlatSchedule>) -> Result<Self, TimingError> {
         let mut placer = Placer {
-            templates: &templates,
+            flats: &flats,
             connections: Vec::new(),
             members: 0,
         };
-        let last = templates.len() - 1;
-        let world = (0..templates[last].schedule.case().ranks()).map(Rank);
+        let last = flats.len() - 1;
+        let world = (0..flats[last].schedule.case().ranks()).map(Rank);
         let root = placer.place(last as u32, world.collect())?;
         let connections = placer.connections;
         Ok(Self {
-            templates,
+            flats,
             root,
             connections,
         })
     }
 
-    pub fn template(&self, number: u32) -> Option<&Template> {
-        self.templates.get(number as usize)
+    pub fn flat(&self, number: u32) -> Option<&FlatSchedule> {
+        self.flats.get(number as usize)
     }
 
     /// The parts that run at `size`, by rising slot and the whole call's first, and the number of slots.
-    pub fn bind(&self, size: &Size, options: Options) -> Result<(Vec<Part<'_>>, usize), Error> {
-        let case = self.templates[self.root.template as usize].schedule.case();
-        size.validate(case)?;
+    pub fn bind(
+        &self,
+        size: &Size,
+        options: TimingOptions,
+    ) -> Result<(Vec<CallPart<'_>>, usize), TimingError> {
+        let case = self.flats[self.root.flat as usize].schedule.case();
+        validate(size, case)?;
         let mut binder = Binder {
-            templates: &self.templates,
+            flats: &self.flats,
             options,
             element_bytes: size.element_bytes,
             parts: Vec::new(),
@@ -89,34 +93,34 @@ impl Expansion {
 }
 
 struct Placer<'a> {
-    templates: &'a [Template],
+    flats: &'a [FlatSchedule],
     connections: Vec<(Rank, Rank)>,
     members: usize,
 }
 
 impl Placer<'_> {
-    fn place(&mut self, number: u32, members: Vec<Rank>) -> Result<Instance, Error> {
-        let template = &self.templates[number as usize];
+    fn place(&mut self, number: u32, members: Vec<Rank>) -> Result<Instance, TimingError> {
+        let flat = &self.flats[number as usize];
         let first_connection = self.connections.len();
-        let total = first_connection + template.connections.len();
+        let total = first_connection + flat.connections.len();
         within(total, CONNECTIONS_MAX, "message queues")?;
         self.members += members.len();
         within(self.members, MEMBERS_MAX, "members of calls")?;
         let outer = |rank: Rank| members[rank.index()];
-        let ends = template.connections.iter();
+        let ends = flat.connections.iter();
         self.connections
             .extend(ends.map(|&(from, to)| (outer(from), outer(to))));
-        let calls = template.calls.iter().map(|site| {
-            let group = &template.schedule.meetings()[site.meeting.index()].group;
+        let calls = flat.calls.iter().map(|site| {
+            let group = &flat.schedule.meetings()[site.meeting.index()].group;
             let members: Vec<Rank> = group.members().iter().map(outer).collect();
-            let alternatives = template.alternatives[site.callee].iter();
+            let alternatives = flat.alternatives[site.callee].iter();
             alternatives
                 .map(|&one| self.place(one, members.clone()))
                 .collect()
         });
-        let calls = calls.collect::<Result<_, Error>>()?;
+        let calls = calls.collect::<Result<_, TimingError>>()?;
         Ok(Instance {
-            template: number,
+            flat: number,
             members,
             first_connection: first_connection as u32,
             calls,
@@ -125,10 +129,10 @@ impl Placer<'_> {
 }
 
 struct Binder<'a> {
-    templates: &'a [Template],
-    options: Options,
+    flats: &'a [FlatSchedule],
+    options: TimingOptions,
     element_bytes: u64,
-    parts: Vec<Part<'a>>,
+    parts: Vec<CallPart<'a>>,
     slots: usize,
 }
 
@@ -138,23 +142,23 @@ impl<'a> Binder<'a> {
         instance: &'a Instance,
         counts: &dyn Fn(u64) -> Option<u64>,
         is_in_kernel: bool,
-    ) -> Result<u32, Error> {
-        let template = &self.templates[instance.template as usize];
-        let (schedule, number) = (&template.schedule, self.parts.len());
-        let too_large = || Error::Unfit("a buffer's size overflows".to_owned());
-        let elements = template.shapes.iter().map(|shape| shape.elements(&counts));
+    ) -> Result<u32, TimingError> {
+        let flat = &self.flats[instance.flat as usize];
+        let (schedule, number) = (&flat.schedule, self.parts.len());
+        let too_large = || TimingError::Unfit("a buffer's size overflows".to_owned());
+        let elements = flat.shapes.iter().map(|shape| shape.elements(&counts));
         let elements: Vec<u64> = elements.collect::<Option<_>>().ok_or_else(too_large)?;
         let first_slot = self.slots as u32;
-        self.slots += template.instructions.len() * self.options.segments as usize;
+        self.slots += flat.instructions.len() * self.options.segments as usize;
         within(self.slots, SLOTS_MAX, "operations in all segments")?;
         // A program is no kernel: each collective that it calls is one.
         let is_program =
             schedule.case().collective == Collective::Custom && !schedule.spec().is_imported();
-        let is_kernel = self.options.mode == Mode::Fused && !is_in_kernel && !is_program;
+        let is_kernel = self.options.mode == RunMode::Fused && !is_in_kernel && !is_program;
         let scale = self.element_bytes as f64 / f64::from(self.options.segments);
-        self.parts.push(Part {
-            template,
-            template_number: instance.template,
+        self.parts.push(CallPart {
+            flat,
+            flat_index: instance.flat,
             members: &instance.members,
             first_connection: instance.first_connection,
             first_slot,
@@ -163,7 +167,7 @@ impl<'a> Binder<'a> {
             launches_steps: !is_kernel && !is_in_kernel,
             is_kernel,
         });
-        for (site, instances) in template.calls.iter().zip(&instance.calls) {
+        for (site, instances) in flat.calls.iter().zip(&instance.calls) {
             let callee = &schedule.callees()[site.callee];
             let counts = |index: u64| Some(elements[*site.counts.get(index as usize)? as usize]);
             let bytes = callee.case().selection_bytes(&counts, self.element_bytes);
@@ -179,9 +183,38 @@ impl<'a> Binder<'a> {
     }
 }
 
-impl Part<'_> {
+impl CallPart<'_> {
     /// Whether a message of this shape is sent. One that happens to be empty is not, unless it is a token.
     pub fn travels(&self, shape: u32) -> bool {
         shape == TOKEN || self.bytes[shape as usize] > 0.0
     }
+}
+
+fn validate(size: &Size, case: &Case) -> Result<(), TimingError> {
+    let (counts, granule) = (&size.counts, u64::from(case.granule()));
+    let is_complete = match counts {
+        Counts::Uniform(_) => true,
+        Counts::PerRank(list) | Counts::PerPair(list) => {
+            case.collective.is_uneven() && list.len() as u64 == case.count_total()
+        }
+        Counts::OwnPairs { .. } => false,
+    };
+    let fault = match &case.lengths {
+        _ if !is_complete => format!(
+            "{} on {} ranks takes {} count(s)",
+            case.collective,
+            case.ranks(),
+            case.count_total()
+        ),
+        _ if counts.get(0).is_some_and(|count| count % granule != 0) => {
+            format!("the count must be a multiple of {granule}")
+        }
+        Lengths::Exact(made)
+            if (0..case.count_total()).any(|index| made.get(index) != counts.get(index)) =>
+        {
+            format!("the schedule was made for the counts {made}, not {counts}")
+        }
+        _ => return Ok(()),
+    };
+    Err(TimingError::Unfit(fault))
 }

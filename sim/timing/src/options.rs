@@ -3,18 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use quadrille_schedule::{Case, Counts, Lengths};
 use serde::Serialize;
 
-use crate::Error;
+use crate::TimingError;
 
 const SEGMENTS_MAX: u32 = 4096;
 
 /// How a schedule is taken to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Options {
+pub struct TimingOptions {
     /// Who runs it.
-    pub mode: Mode,
+    pub mode: RunMode,
     /// Over how many of a node's GPUs, and so NICs, a fused kernel spreads a message to another node.
     pub channels: u32,
     /// Into how many segments a fused kernel cuts the data, each following the last through the schedule.
@@ -24,7 +23,7 @@ pub struct Options {
 /// Who runs a schedule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
+pub enum RunMode {
     /// One kernel for the whole call, which follows the schedule as it was written.
     #[default]
     Fused,
@@ -32,36 +31,36 @@ pub enum Mode {
     Executor,
 }
 
-impl Default for Options {
+impl Default for TimingOptions {
     fn default() -> Self {
         Self {
-            mode: Mode::default(),
+            mode: RunMode::default(),
             channels: 1,
             segments: 1,
         }
     }
 }
 
-impl Options {
+impl TimingOptions {
     /// Whether they go together, whatever the schedule.
-    pub fn validate(self) -> Result<(), Error> {
+    pub fn validate(self) -> Result<(), TimingError> {
         let is_plain = self.segments == 1 && self.channels == 1;
         let fault = match self.mode {
             _ if self.channels == 0 => "there must be at least one channel".to_owned(),
             _ if !(1..=SEGMENTS_MAX).contains(&self.segments) => {
                 format!("there must be 1 to {SEGMENTS_MAX} segments")
             }
-            Mode::Executor if !is_plain => {
+            RunMode::Executor if !is_plain => {
                 "the executor has no channels or segments of its own; they need the fused mode"
                     .to_owned()
             }
             _ => return Ok(()),
         };
-        Err(Error::Unfit(fault))
+        Err(TimingError::Unfit(fault))
     }
 }
 
-impl Mode {
+impl RunMode {
     /// The words that follow "timed" in a report.
     pub fn meaning(self) -> &'static str {
         match self {
@@ -71,7 +70,7 @@ impl Mode {
     }
 }
 
-impl fmt::Display for Mode {
+impl fmt::Display for RunMode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Fused => "fused",
@@ -80,7 +79,7 @@ impl fmt::Display for Mode {
     }
 }
 
-impl FromStr for Mode {
+impl FromStr for RunMode {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -88,36 +87,5 @@ impl FromStr for Mode {
             .into_iter()
             .find(|mode| text.eq_ignore_ascii_case(&mode.to_string()))
             .ok_or_else(|| format!("`{text}` is not a mode; they are fused and executor"))
-    }
-}
-
-impl Size {
-    pub(crate) fn validate(&self, case: &Case) -> Result<(), Error> {
-        let (counts, granule) = (&self.counts, u64::from(case.granule()));
-        let is_complete = match counts {
-            Counts::Uniform(_) => true,
-            Counts::PerRank(list) | Counts::PerPair(list) => {
-                case.collective.is_uneven() && list.len() as u64 == case.count_total()
-            }
-            Counts::OwnPairs { .. } => false,
-        };
-        let fault = match &case.lengths {
-            _ if !is_complete => format!(
-                "{} on {} ranks takes {} count(s)",
-                case.collective,
-                case.ranks(),
-                case.count_total()
-            ),
-            _ if counts.get(0).is_some_and(|count| count % granule != 0) => {
-                format!("the count must be a multiple of {granule}")
-            }
-            Lengths::Exact(made)
-                if (0..case.count_total()).any(|index| made.get(index) != counts.get(index)) =>
-            {
-                format!("the schedule was made for the counts {made}, not {counts}")
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::Unfit(fault))
     }
 }

@@ -8,14 +8,14 @@ use quadrille_schedule::{Rank, SpanId};
 use quadrille_topo::LinkId;
 use serde::Serialize;
 
-use crate::Mode;
+use crate::RunMode;
 
 /// The time of one call, and the reasons for it. Times are seconds from the start of the call.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Timing {
     /// Who was taken to run the schedule.
-    pub mode: Mode,
+    pub mode: RunMode,
     /// When the last rank finishes.
     pub seconds: f64,
     /// Whether so many messages met on links that their shares were brought up to date only in
@@ -24,11 +24,11 @@ pub struct Timing {
     /// The messages that were sent, tokens and segments included.
     pub messages: u64,
     /// What the last rank waited for, in order and without a gap from 0 to `seconds`.
-    pub critical_path: Vec<Stretch>,
+    pub critical_path: Vec<PathInterval>,
     /// What each link carried, by [`LinkId::index`].
     pub link_bytes: Vec<f64>,
     /// The link that needs longest for its bytes, if any carried some.
-    pub busiest: Option<Load>,
+    pub busiest: Option<LinkLoad>,
     /// What was recorded, in order of starting.
     pub events: Vec<Event>,
 }
@@ -36,7 +36,7 @@ pub struct Timing {
 /// What one link carried.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Load {
+pub struct LinkLoad {
     /// The link.
     pub link: LinkId,
     /// Its traffic.
@@ -48,7 +48,7 @@ pub struct Load {
 /// A piece of the critical path.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Stretch {
+pub struct PathInterval {
     /// What the time went to.
     pub cause: Cause,
     /// Who worked or sent.
@@ -60,7 +60,7 @@ pub struct Stretch {
     /// When it ends.
     pub end: f64,
     /// Where it was written.
-    pub origin: Origin,
+    pub origin: SourceRef,
 }
 
 /// What time goes to.
@@ -85,8 +85,8 @@ pub enum Cause {
 
 /// A place in the source of a schedule or sub-collective: see [`Timer::location`](crate::Timer::location).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Origin {
-    pub(crate) template: u32,
+pub struct SourceRef {
+    pub(crate) flat: u32,
     pub(crate) span: SpanId,
 }
 
@@ -95,7 +95,7 @@ pub struct Origin {
 #[non_exhaustive]
 pub struct Event {
     /// What happens.
-    pub activity: Activity,
+    pub activity: TimedActivity,
     /// Who works or sends.
     pub rank: Rank,
     /// In which of its lanes.
@@ -109,14 +109,14 @@ pub struct Event {
     /// When it ends; for a message, when it arrives.
     pub end: f64,
     /// Where it was written.
-    pub origin: Origin,
+    pub origin: SourceRef,
     /// Whether some of it is on the critical path.
     pub critical: bool,
 }
 
 /// What an [`Event`] is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activity {
+pub enum TimedActivity {
     /// A message.
     Message {
         /// The receiver.
@@ -135,18 +135,18 @@ pub enum Activity {
 impl Timing {
     /// The seconds of the critical path by cause, largest first.
     pub fn breakdown(&self) -> Vec<(Cause, f64)> {
-        self.totals(|stretch| stretch.cause)
+        self.totals(|interval| interval.cause)
     }
 
     /// The seconds of the critical path by place in the source, largest first.
-    pub fn hot_spots(&self) -> Vec<(Origin, f64)> {
-        self.totals(|stretch| stretch.origin)
+    pub fn hot_spots(&self) -> Vec<(SourceRef, f64)> {
+        self.totals(|interval| interval.origin)
     }
 
-    fn totals<K: Ord>(&self, key: impl Fn(&Stretch) -> K) -> Vec<(K, f64)> {
+    fn totals<K: Ord>(&self, key: impl Fn(&PathInterval) -> K) -> Vec<(K, f64)> {
         let mut totals = BTreeMap::<K, f64>::new();
-        for stretch in &self.critical_path {
-            *totals.entry(key(stretch)).or_default() += stretch.end - stretch.start;
+        for interval in &self.critical_path {
+            *totals.entry(key(interval)).or_default() += interval.end - interval.start;
         }
         let totals = totals.into_iter();
         totals.sorted_by(|a, b| b.1.total_cmp(&a.1)).collect()

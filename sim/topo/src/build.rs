@@ -1,53 +1,52 @@
 //! From a description and a scenario to the whole graph.
 
+use itertools::Itertools;
 use quadrille_schedule::{Layout, LayoutError};
 
 use crate::error::{Result, ensure, error};
-use crate::fabric::Network;
-use crate::graph::Graph;
+use crate::fabric::{FabricGraph, FabricRouter};
+use crate::graph::LinkGraph;
 use crate::limits::LINKS_MAX;
-use crate::node::Template;
+use crate::node::NodeGraph;
 use crate::units::{GBIT, show_bandwidth};
 use crate::{
-    Description, Device, DeviceId, DeviceKind, FabricKind, Link, LinkKind, Scenario, Topology, Wire,
+    Device, DeviceId, DeviceKind, DeviceLink, FabricKind, LinkKind, MachineSpec, Scenario,
+    Topology, Wire,
 };
 
 /// For nodes that must be joined but have no NIC.
 const ASSUMED_PORT: f64 = 100.0 * GBIT;
 
-impl Description {
+impl MachineSpec {
     /// The machine's graph, with the ranks of `scenario` on it.
     pub fn build(&self, scenario: &Scenario) -> Result<Topology> {
-        let template = self.template()?;
+        let node_graph = self.node_graph()?;
         let usual_nodes = self.nodes.or(self.fabric.capacity()).unwrap_or(1);
-        let (nodes, gpu_of_rank) = scenario.place(template.gpus as u32, usual_nodes)?;
-        let node_links = template.graph.link_count() + 2 * template.rails.len();
+        let (nodes, gpu_of_rank) = scenario.place(node_graph.gpus as u32, usual_nodes)?;
+        let node_links = node_graph.graph.link_count() + 2 * node_graph.rails.len();
         ensure!(
             u64::from(nodes) * node_links as u64 <= LINKS_MAX,
             "{nodes} such nodes have more links than the limit of {LINKS_MAX}"
         );
-        let ports = Vec::from_iter(template.rails.iter().map(|rail| rail.peak));
-        let network = Network::new(&self.fabric, nodes, &ports)?;
+        let ports = Vec::from_iter(node_graph.rails.iter().map(|rail| rail.peak));
+        let (router, network) = FabricRouter::build(&self.fabric, nodes, &ports)?;
         let domain_of_node = match self.fabric.kind == FabricKind::Blocks && self.node.domain > 1 {
             true => network.levels[0].1.clone(),
             false => (0..nodes).map(|node| node / self.node.domain).collect(),
         };
-        if ports.is_empty()
-            && domain_of_node
-                .iter()
-                .any(|&domain| domain != domain_of_node[0])
-        {
-            return self.with_assumed_nic(&template)?.build(scenario);
+        if ports.is_empty() && !domain_of_node.iter().all_equal() {
+            return self.with_assumed_nic(&node_graph)?.build(scenario);
         }
-        let layout = self.layout(&template, &network, &domain_of_node, &gpu_of_rank);
+        let layout = self.layout(&node_graph, &network, &domain_of_node, &gpu_of_rank);
         let mut topology = Topology {
             description: self.clone(),
-            graph: Graph::default(),
-            node_devices: template.names.len() as u32 - u32::from(self.node.domain > 1),
+            graph: LinkGraph::default(),
+            node_devices: node_graph.names.len() as u32 - u32::from(self.node.domain > 1),
             layout: layout.map_err(|error| error!("{error}"))?,
             slowdowns: vec![1.0; gpu_of_rank.len()],
-            template,
+            node_graph,
             network,
+            router,
             nodes,
             domain_of_node,
             gpu_of_rank,
@@ -63,30 +62,30 @@ impl Description {
     }
 
     /// Checks everything that does not depend on the number of nodes.
-    pub(crate) fn template(&self) -> Result<Template> {
+    pub(crate) fn node_graph(&self) -> Result<NodeGraph> {
         self.links.validate()?;
         self.nccl.validate()?;
         self.fabric.validate()?;
-        let template = Template::new(&self.node, &self.links, self.fabric.port)?;
+        let node_graph = NodeGraph::new(&self.node, &self.links, self.fabric.port)?;
         ensure!(self.node.domain > 0, "`domain` must be at least 1");
         ensure!(
             self.node.domain == 1 && !self.node.switch_reduces
-                || template.to_switch.iter().all(Option::is_some),
+                || node_graph.to_switch.iter().all(Option::is_some),
             "`domain` and `switch_reduces` need a link from every GPU to `nvswitch`"
         );
-        Ok(template)
+        Ok(node_graph)
     }
 
-    fn with_assumed_nic(&self, template: &Template) -> Result<Self> {
-        let cpu = template.socket_of[0]
-            .filter(|_| template.nics == 0)
+    fn with_assumed_nic(&self, node_graph: &NodeGraph) -> Result<Self> {
+        let cpu = node_graph.socket_of[0]
+            .filter(|_| node_graph.nics == 0)
             .ok_or_else(|| {
                 error!(
                     "several nodes need a NIC that their GPUs can reach, with a link to `network`"
                 )
             })?;
         let (mut description, port) = (self.clone(), self.fabric.port.unwrap_or(ASSUMED_PORT));
-        let cpu = template.names[cpu.index()].as_str();
+        let cpu = node_graph.names[cpu.index()].as_str();
         description.node.links.extend([
             Wire::new("nic0", cpu, 2.0 * port),
             Wire::new("nic0", "network", port),
@@ -100,21 +99,24 @@ impl Description {
 
     fn layout(
         &self,
-        template: &Template,
-        network: &Network,
+        node_graph: &NodeGraph,
+        network: &FabricGraph,
         domain_of_node: &[u32],
         gpu_of_rank: &[u32],
     ) -> std::result::Result<Layout, LayoutError> {
         let places = || {
-            gpu_of_rank
-                .iter()
-                .map(|&gpu| (gpu as usize / template.gpus, gpu as usize % template.gpus))
+            gpu_of_rank.iter().map(|&gpu| {
+                (
+                    gpu as usize / node_graph.gpus,
+                    gpu as usize % node_graph.gpus,
+                )
+            })
         };
         let mut layout = Layout::from_nodes(places().map(|(node, _)| node))?;
-        if template.socket_of[0].is_some() {
+        if node_graph.socket_of[0].is_some() {
             layout = layout.with_level(
                 "socket",
-                places().map(|(node, slot)| (node, template.socket_of[slot])),
+                places().map(|(node, slot)| (node, node_graph.socket_of[slot])),
             )?;
         }
         if self.node.domain > 1 {
@@ -129,9 +131,9 @@ impl Description {
 
 impl Topology {
     fn add_nodes(&mut self) {
-        let (own, template) = (self.node_devices, &self.template.graph);
+        let (own, node_graph) = (self.node_devices, &self.node_graph.graph);
         for node in 0..self.nodes {
-            for (_, device) in template.devices().take(own as usize) {
+            for (_, device) in node_graph.devices().take(own as usize) {
                 self.graph.add_device(Device::new(device.kind, Some(node)));
             }
         }
@@ -150,8 +152,8 @@ impl Topology {
                 true => DeviceId(node * own + device.0),
                 false => DeviceId(self.nodes * own + domain),
             };
-            for (_, link) in template.links().step_by(2) {
-                self.graph.add_cable(Link {
+            for (_, link) in node_graph.links().step_by(2) {
+                self.graph.add_cable(DeviceLink {
                     from: placed(link.from),
                     to: placed(link.to),
                     ..*link
@@ -168,7 +170,7 @@ impl Topology {
             self.graph.add_device(switch);
         }
         let cost = self.description.links[LinkKind::Network];
-        let cable = |from, switch: u32, peak: f64, latency| Link {
+        let cable = |from, switch: u32, peak: f64, latency| DeviceLink {
             from: DeviceId(from),
             to: DeviceId(first + switch),
             kind: LinkKind::Network,
@@ -176,23 +178,16 @@ impl Topology {
             bandwidth: peak * cost.efficiency,
             latency,
         };
-        let rails = &self.template.rails;
+        let rails = &self.node_graph.rails;
         for (entry, &switch) in self.network.entries.iter().enumerate() {
             let (node, rail) = ((entry / rails.len()) as u32, &rails[entry % rails.len()]);
-            self.graph.add_cable(cable(
-                node * self.node_devices + rail.nic.0,
-                switch,
-                rail.peak,
-                cost.latency,
-            ));
+            let nic = node * self.node_devices + rail.nic.0;
+            self.graph
+                .add_cable(cable(nic, switch, rail.peak, cost.latency));
         }
+        let latency = self.description.fabric.hop_latency;
         for &(a, b, peak) in &self.network.trunks {
-            self.graph.add_cable(cable(
-                first + a,
-                b,
-                peak,
-                self.description.fabric.hop_latency,
-            ));
+            self.graph.add_cable(cable(first + a, b, peak, latency));
         }
     }
 }

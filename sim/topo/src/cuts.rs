@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 
-use crate::{DeviceId, DeviceKind, Link, LinkId, Topology};
+use crate::{DeviceId, DeviceKind, DeviceLink, LinkId, Topology};
 
 /// Above this, trying every route takes too long, and all links count.
 const ROUTED_RANKS_MAX: u32 = 512;
@@ -37,9 +37,9 @@ impl Topology {
         let device_name = |device| self.device_name(DeviceId(device));
         let is_gpu = |id| self.device(id).kind == DeviceKind::Gpu;
         add("gpu", &device_name, &|id| is_gpu(id).then_some(id.0));
-        if self.template.socket_of.iter().flatten().unique().count() > 1 {
+        if self.node_graph.socket_of.iter().flatten().unique().count() > 1 {
             add("socket", &device_name, &|id| {
-                let cpu = self.template.socket_of[(id.0 % self.node_devices) as usize]?;
+                let cpu = self.node_graph.socket_of[(id.0 % self.node_devices) as usize]?;
                 Some(self.device(id).node? * self.node_devices + cpu.0)
             });
         }
@@ -78,10 +78,6 @@ impl Topology {
             }
         }
         cuts
-    }
-
-    fn all_ranks(&self) -> impl Iterator<Item = Rank> + use<> {
-        (0..self.ranks()).map(Rank)
     }
 
     /// Each node's side when the largest units with ranks are halved, unless all ranks share a node.
@@ -124,15 +120,12 @@ impl Topology {
     /// Links that no route of the job takes, such as the NICs of idle GPUs, must not widen its cuts.
     fn usable_links(&self) -> Vec<bool> {
         let is_switch = |device| self.device(device).kind == DeviceKind::Switch;
-        let is_trunk = |link: &Link| is_switch(link.from) && is_switch(link.to);
+        let is_trunk = |link: &DeviceLink| is_switch(link.from) && is_switch(link.to);
         if self.ranks() > ROUTED_RANKS_MAX {
             return vec![true; self.link_count()];
         }
         let mut usable = self.links().map(|(_, link)| is_trunk(link)).collect_vec();
-        for (from, to) in self
-            .all_ranks()
-            .flat_map(|from| self.all_ranks().map(move |to| (from, to)))
-        {
+        for (from, to) in self.all_ranks().cartesian_product(self.all_ranks()) {
             for link in self.route(from, to).unwrap_or_default() {
                 (usable[link.index()], usable[link.reverse().index()]) = (true, true);
             }

@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
 use crate::error::{Result, ensure, error};
-use crate::{Costs, Error, Fabric, LinkCosts, NcclCosts, Node};
+use crate::{Costs, Fabric, LinkCosts, NcclCosts, Node, TopologyError};
 
 const VERSION: i64 = 1;
 
 /// A machine of any number of equal nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Description {
+pub struct MachineSpec {
     /// What it is called.
     pub name: String,
     /// The number of nodes, unless a scenario implies another.
@@ -31,7 +31,7 @@ pub struct Description {
     pub nccl: NcclCosts,
 }
 
-impl Description {
+impl MachineSpec {
     /// Reads our TOML. What the text leaves out comes from its `preset`, or from the defaults.
     pub(crate) fn from_toml(text: &str) -> Result<Self> {
         let placed = |error| placed(text, &error);
@@ -95,7 +95,8 @@ impl Description {
     pub fn to_toml(&self) -> String {
         let table = self.to_table();
         let mut text = format!("version = {VERSION}\n");
-        let (sections, keys): (Vec<_>, Vec<_>) = table.iter().partition(|(_, it)| it.is_table());
+        let (mut sections, keys): (Vec<_>, Vec<_>) =
+            table.iter().partition(|(_, it)| it.is_table());
         keys.iter()
             .for_each(|(key, value)| text += &line(key, value));
         let order = |name: &str| {
@@ -103,7 +104,6 @@ impl Description {
                 .iter()
                 .position(|it| *it == name)
         };
-        let mut sections = sections;
         sections.sort_by_key(|(name, _)| order(name).unwrap_or(usize::MAX));
         for (name, section) in sections {
             text += &format!("\n[{name}]\n");
@@ -149,7 +149,7 @@ fn merge(base: &mut Table, over: Table) {
     }
 }
 
-fn placed(text: &str, error: &toml::de::Error) -> Error {
+fn placed(text: &str, error: &toml::de::Error) -> TopologyError {
     let before = error.span().and_then(|span| text.get(..span.start));
     let line = before.unwrap_or_default().matches('\n').count() + 1;
     error!("line {line}: {}", error.message())

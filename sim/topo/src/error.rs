@@ -5,11 +5,11 @@ use std::fmt::Display;
 /// Why a topology cannot be read or built, or has no route.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(pub(crate) String);
+pub struct TopologyError(pub(crate) String);
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T> = std::result::Result<T, TopologyError>;
 
-impl Error {
+impl TopologyError {
     /// The same error, said to be at `place`.
     pub(crate) fn at(self, place: impl Display) -> Self {
         Self(format!("{place}: {}", self.0))
@@ -17,14 +17,14 @@ impl Error {
 }
 
 macro_rules! error {
-    ($($message:tt)+) => { $crate::Error(format!($($message)+)) };
+    ($($message:tt)+) => { $crate::TopologyError(format!($($message)+)) };
 }
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::Error(format!($($message)+)));
+            return Err($crate::TopologyError(format!($($message)+)));
         }
     };
 }

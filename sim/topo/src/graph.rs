@@ -19,7 +19,7 @@ pub struct DeviceId(pub u32);
 
 /// One direction of a cable, or of several that act as one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Link {
+pub struct DeviceLink {
     /// The sending end.
     pub from: DeviceId,
     /// The receiving end.
@@ -126,17 +126,17 @@ impl Device {
 
 /// A graph whose links are added in pairs, so that [`LinkId::reverse`] holds.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Graph(DiGraph<Device, Link>);
+pub(crate) struct LinkGraph(DiGraph<Device, DeviceLink>);
 
-impl Graph {
+impl LinkGraph {
     pub fn add_device(&mut self, device: Device) -> DeviceId {
         DeviceId(self.0.add_node(device).index() as u32)
     }
 
-    pub fn add_cable(&mut self, link: Link) {
+    pub fn add_cable(&mut self, link: DeviceLink) {
         for (from, to) in [(link.from, link.to), (link.to, link.from)] {
             self.0
-                .add_edge(from.0.into(), to.0.into(), Link { from, to, ..link });
+                .add_edge(from.0.into(), to.0.into(), DeviceLink { from, to, ..link });
         }
     }
 
@@ -152,11 +152,11 @@ impl Graph {
         &self.0[NodeIndex::new(id.index())]
     }
 
-    pub fn link(&self, id: LinkId) -> &Link {
+    pub fn link(&self, id: LinkId) -> &DeviceLink {
         &self.0[EdgeIndex::new(id.index())]
     }
 
-    pub fn link_mut(&mut self, id: LinkId) -> &mut Link {
+    pub fn link_mut(&mut self, id: LinkId) -> &mut DeviceLink {
         &mut self.0[EdgeIndex::new(id.index())]
     }
 
@@ -164,11 +164,11 @@ impl Graph {
         (0..).map(DeviceId).zip(self.0.node_weights())
     }
 
-    pub fn links(&self) -> impl Iterator<Item = (LinkId, &Link)> {
+    pub fn links(&self) -> impl Iterator<Item = (LinkId, &DeviceLink)> {
         (0..).map(LinkId).zip(self.0.edge_weights())
     }
 
-    pub fn links_from(&self, device: DeviceId) -> impl Iterator<Item = (LinkId, &Link)> {
+    pub fn links_from(&self, device: DeviceId) -> impl Iterator<Item = (LinkId, &DeviceLink)> {
         let edges = self.0.edges(device.0.into());
         edges.map(|edge| (LinkId(edge.id().index() as u32), edge.weight()))
     }
@@ -183,7 +183,7 @@ impl Graph {
         &self,
         from: DeviceId,
         is_goal: impl Fn(DeviceId) -> bool,
-        allowed: impl Fn(&Link) -> bool,
+        allowed: impl Fn(&DeviceLink) -> bool,
     ) -> Option<Route> {
         let id = |index: NodeIndex| DeviceId(index.index() as u32);
         let open = EdgeFiltered::from_fn(&self.0, |edge| allowed(edge.weight()));

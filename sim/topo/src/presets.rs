@@ -4,7 +4,7 @@ use toml::{Table, Value};
 
 use crate::error::{Result, error};
 use crate::names::suggest;
-use crate::{Description, Fabric, FabricKind};
+use crate::{Fabric, FabricKind, MachineSpec};
 
 macro_rules! presets {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../presets/", $name, ".toml")))),+] };
@@ -27,7 +27,7 @@ const USUAL_NODE: &str = "dgx-h100";
 /// The size of a fabric that is named alone: enough to have several leaves or groups.
 const USUAL_NODES: u32 = 64;
 
-impl Description {
+impl MachineSpec {
     /// Every name that [`Self::named`] knows: the presets, then the fabrics.
     pub fn names() -> impl Iterator<Item = &'static str> {
         Self::presets().chain(FabricKind::NAMED.map(FabricKind::name))
@@ -79,10 +79,8 @@ impl Fabric {
     pub fn named(text: &str) -> Result<Self> {
         let (name, keys) = text.split_once(':').unwrap_or((text, ""));
         let kind = fabric_kind(name).ok_or_else(|| {
-            let known = suggest(
-                &name.to_lowercase(),
-                FabricKind::NAMED.map(FabricKind::name),
-            );
+            let names = FabricKind::NAMED.map(FabricKind::name);
+            let known = suggest(&name.to_lowercase(), names);
             error!("`{name}` is neither a file nor a fabric's name; {known}")
         })?;
         Self::new(kind).with_keys(keys)

@@ -14,11 +14,11 @@ impl Topology {
     pub fn route(&self, from: Rank, to: Rank) -> Result<Route> {
         let route = self.within_domain(from, to).unwrap_or_else(|| {
             let (own, theirs) = (
-                self.template.rail_of[self.slot_of(from)],
-                self.template.rail_of[self.slot_of(to)],
+                self.node_graph.rail_of[self.slot_of(from)],
+                self.node_graph.rail_of[self.slot_of(to)],
             );
             let relays = self.description.fabric.uses_pxn()
-                && self.template.rails[theirs].is_near[self.slot_of(from)];
+                && self.node_graph.rails[theirs].is_near[self.slot_of(from)];
             self.over_network(from, if relays { theirs } else { own }, theirs, to)
         });
         self.alive(route, from, to)
@@ -33,19 +33,19 @@ impl Topology {
     fn uplink(&self, rank: Rank) -> Option<LinkId> {
         Some(self.in_node(
             self.node_of(rank),
-            self.template.to_switch[self.slot_of(rank)]?,
+            self.node_graph.to_switch[self.slot_of(rank)]?,
         ))
     }
 
-    /// The copy in `node` of a link of the template.
+    /// The copy in `node` of a link of the node's graph.
     fn in_node(&self, node: u32, link: LinkId) -> LinkId {
-        LinkId(node * self.template.graph.link_count() as u32 + link.0)
+        LinkId(node * self.node_graph.graph.link_count() as u32 + link.0)
     }
 
     fn within_domain(&self, from: Rank, to: Rank) -> Option<Route> {
         let node = self.node_of(from);
         if node == self.node_of(to) {
-            let path = &self.template.paths[self.slot_of(from)][self.slot_of(to)];
+            let path = &self.node_graph.paths[self.slot_of(from)][self.slot_of(to)];
             return Some(path.iter().map(|&link| self.in_node(node, link)).collect());
         }
         if self.domain_of(from) != self.domain_of(to) {
@@ -58,7 +58,7 @@ impl Topology {
     }
 
     fn over_network(&self, from: Rank, out_rail: usize, in_rail: usize, to: Rank) -> Route {
-        let rails = &self.template.rails;
+        let rails = &self.node_graph.rails;
         let entry = |rank, rail: usize| self.node_of(rank) as usize * rails.len() + rail;
         let first_port = self.in_node(self.nodes, LinkId(0)).0;
         let first_trunk = first_port + 2 * self.network.entries.len() as u32;
@@ -69,7 +69,8 @@ impl Topology {
                 .map(move |&link| self.in_node(node, link))
                 .chain([port])
         };
-        let trunks = self.network.path(entry(from, out_rail), entry(to, in_rail));
+        let (start, end) = (entry(from, out_rail), entry(to, in_rail));
+        let trunks = self.router.path(&self.network, start, end);
         let mut route = Route::from_iter(to_switch(from, out_rail));
         route.extend(trunks.map(|trunk| LinkId(first_trunk + trunk.0)));
         route.extend(to_switch(to, in_rail).rev().map(LinkId::reverse));

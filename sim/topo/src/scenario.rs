@@ -5,7 +5,7 @@ use quadrille_schedule::Rank;
 use quadrille_schedule::limits::RANKS_MAX;
 
 use crate::error::{Result, ensure};
-use crate::fabric::scramble;
+use crate::fabric::hash_pair;
 use crate::limits::NODES_MAX;
 
 /// One job on a machine. The default uses every GPU of a healthy one.
@@ -117,7 +117,7 @@ impl Scenario {
             *taken += 1;
         }
         if let Mapping::Random(seed) = self.mapping {
-            placed.sort_by_cached_key(|&gpu| scramble(seed, gpu.into()));
+            placed.sort_by_cached_key(|&gpu| hash_pair(seed, gpu.into()));
         }
         Ok(placed)
     }

@@ -5,21 +5,22 @@ use std::sync::{Arc, Mutex};
 use quadrille_schedule::{Layout, Rank};
 use rustc_hash::FxHashMap;
 
-use crate::fabric::Network;
-use crate::graph::Graph;
-use crate::node::Template;
-use crate::{Costs, Description, Device, DeviceId, DeviceKind, Link, LinkId, Route};
+use crate::fabric::{FabricGraph, FabricRouter};
+use crate::graph::LinkGraph;
+use crate::node::NodeGraph;
+use crate::{Costs, Device, DeviceId, DeviceKind, DeviceLink, LinkId, MachineSpec, Route};
 
 /// Devices, links and routes, with each rank on its GPU. A method panics if given a rank, link or
 /// device that this topology does not have.
 #[derive(Clone, Debug)]
 pub struct Topology {
-    pub(crate) description: Description,
+    pub(crate) description: MachineSpec,
     /// Devices: those of each node, shared NVSwitches, switches. Links: those of each node, each
     /// node's ports, trunks.
-    pub(crate) graph: Graph,
-    pub(crate) template: Template,
-    pub(crate) network: Network,
+    pub(crate) graph: LinkGraph,
+    pub(crate) node_graph: NodeGraph,
+    pub(crate) network: FabricGraph,
+    pub(crate) router: FabricRouter,
     pub(crate) nodes: u32,
     /// Devices that a node has to itself.
     pub(crate) node_devices: u32,
@@ -36,7 +37,7 @@ pub(crate) type Detours = FxHashMap<(Rank, Rank), Option<Route>>;
 
 impl Topology {
     /// What it was built from, with any further notes.
-    pub fn description(&self) -> &Description {
+    pub fn description(&self) -> &MachineSpec {
         &self.description
     }
 
@@ -52,7 +53,7 @@ impl Topology {
 
     /// The places for a rank in one node.
     pub fn gpus_per_node(&self) -> u32 {
-        self.template.gpus as u32
+        self.node_graph.gpus as u32
     }
 
     /// The places for a rank in all nodes, used or not.
@@ -62,17 +63,17 @@ impl Topology {
 
     /// The network cards in all nodes, used or not.
     pub fn nics(&self) -> u32 {
-        self.nodes * self.template.nics as u32
+        self.nodes * self.node_graph.nics as u32
     }
 
     /// The NICs of one node that its GPUs use. Several that one GPU stripes over count once.
     pub fn rails(&self) -> u32 {
-        self.template.rails.len() as u32
+        self.node_graph.rails.len() as u32
     }
 
     /// Bytes a second that one node's rails carry on the data sheet.
     pub fn node_peak(&self) -> f64 {
-        self.template
+        self.node_graph
             .rails
             .iter()
             .fold(0.0, |sum, rail| sum + rail.peak)
@@ -81,6 +82,11 @@ impl Topology {
     /// The number of ranks.
     pub fn ranks(&self) -> u32 {
         self.gpu_of_rank.len() as u32
+    }
+
+    /// Every rank, in order.
+    pub fn all_ranks(&self) -> impl Iterator<Item = Rank> + Clone + use<> {
+        (0..self.ranks()).map(Rank)
     }
 
     /// Each rank's `node`, and its unit at each other level that the machine has.
@@ -105,7 +111,7 @@ impl Topology {
 
     /// The rail that `rank` is nearest to, unless nodes have no NIC.
     pub fn rail_of(&self, rank: Rank) -> Option<u32> {
-        let rail = self.template.rail_of.get(self.slot_of(rank));
+        let rail = self.node_graph.rail_of.get(self.slot_of(rank));
         rail.map(|&rail| rail as u32)
     }
 
@@ -116,7 +122,7 @@ impl Topology {
 
     /// The place of `rank` among the GPUs of its node.
     pub(crate) fn slot_of(&self, rank: Rank) -> usize {
-        self.gpu_of(rank) as usize % self.template.gpus
+        self.gpu_of(rank) as usize % self.node_graph.gpus
     }
 
     /// How many times longer the work of `rank` takes. Its links are already that much slower.
@@ -130,12 +136,12 @@ impl Topology {
     }
 
     /// One link.
-    pub fn link(&self, id: LinkId) -> &Link {
+    pub fn link(&self, id: LinkId) -> &DeviceLink {
         self.graph.link(id)
     }
 
     /// Every link, in order.
-    pub fn links(&self) -> impl Iterator<Item = (LinkId, &Link)> {
+    pub fn links(&self) -> impl Iterator<Item = (LinkId, &DeviceLink)> {
         self.graph.links()
     }
 
@@ -170,7 +176,7 @@ impl Topology {
         match (device.node, device.kind) {
             (Some(node), _) => format!(
                 "node{node}/{}",
-                self.template.names[(id.0 % self.node_devices) as usize]
+                self.node_graph.names[(id.0 % self.node_devices) as usize]
             ),
             (None, DeviceKind::Nvswitch) => {
                 format!("domain{}/nvswitch", id.0 - self.nodes * self.node_devices)

@@ -22,12 +22,7 @@ impl Topology {
                 self.ranks() - 1
             );
             self.slowdowns[rank.index()] *= checked(factor)?;
-            let links = self
-                .graph
-                .links_from(self.device_of(rank))
-                .map(|(id, _)| id)
-                .collect_vec();
-            self.slow_down(&links, factor);
+            self.slow_down(&self.links_of(self.device_of(rank)), factor);
         }
         for name in &scenario.dead_links {
             self.slow_down(&self.find_links(name)?, f64::INFINITY);
@@ -42,14 +37,14 @@ impl Topology {
         }
     }
 
+    fn links_of(&self, device: DeviceId) -> Vec<LinkId> {
+        self.graph.links_from(device).map(|(id, _)| id).collect()
+    }
+
     /// One direction of `A:B`, of `A->B`, or of every link of `A`.
     fn find_links(&self, text: &str) -> Result<Vec<LinkId>> {
         let Some((from, to)) = text.split_once("->").or(text.split_once(':')) else {
-            return Ok(self
-                .graph
-                .links_from(self.find_device(text, 0)?)
-                .map(|(id, _)| id)
-                .collect());
+            return Ok(self.links_of(self.find_device(text, 0)?));
         };
         let from = self.find_device(from, 0)?;
         let to = self.find_device(to, self.device(from).node.unwrap_or(0))?;
@@ -91,7 +86,7 @@ impl Topology {
             "there is no `{text}`: the last node is node{}",
             self.nodes - 1
         );
-        let names = &self.template.names;
+        let names = &self.node_graph.names;
         match names
             .iter()
             .position(|known| known == part)

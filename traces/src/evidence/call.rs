@@ -5,36 +5,64 @@ use std::sync::Arc;
 
 use quadrille_schedule::Collective;
 
-use super::Frame;
+use super::StackFrame;
 
 /// One call. A large job has millions, so what repeats is shared.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    /// An index into [`Account::groups`](super::Account::groups).
+pub struct RankCall {
+    /// An index into [`RankTrace::groups`](super::RankTrace::groups).
     pub group: u32,
     /// For a collective, its number in the group from 1, equal on all members. For a send or
     /// receive, the process's count of those in the group. 0 if the source has no such numbers:
-    /// collectives are then counted from the account's first, so every call must be listed.
+    /// collectives are then counted from the trace's first, so every call must be listed.
     pub number: u64,
     /// What was called.
-    pub signature: Arc<Signature>,
+    pub signature: Arc<CallArgs>,
     /// How far it got.
-    pub progress: Progress,
+    pub progress: CallState,
     /// Whether it was posted together with the call before it, as in `batch_isend_irecv`.
     pub is_batched: bool,
     /// How many sends and receives the source left out since the group's previous call.
     pub unrecorded: u16,
     /// The user's frames of the Python stack, innermost first.
-    pub stack: Option<Arc<[Frame]>>,
+    pub stack: Option<Arc<[StackFrame]>>,
     /// When it was made, in nanoseconds of the host's clock; 0 if unknown.
     pub time_ns: u64,
     /// Its line or entry.
     pub at: u32,
 }
 
+impl RankCall {
+    /// A call that was made alone, with no stack or time.
+    pub(crate) fn new(
+        group: u32,
+        number: u64,
+        signature: Arc<CallArgs>,
+        progress: CallState,
+        at: u32,
+    ) -> Self {
+        Self {
+            group,
+            number,
+            signature,
+            progress,
+            is_batched: false,
+            unrecorded: 0,
+            stack: None,
+            time_ns: 0,
+            at,
+        }
+    }
+
+    /// Whether it is a send or a receive.
+    pub(crate) fn is_message(&self) -> bool {
+        self.signature.operation.is_point_to_point()
+    }
+}
+
 /// How far a call got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum CallState {
     /// The source does not say.
     Unknown,
     /// It had not finished when the source was written.
@@ -49,7 +77,7 @@ pub enum Progress {
 
 /// The arguments of a call, as far as they are known.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Signature {
+pub struct CallArgs {
     /// What kind of call it is.
     pub operation: Operation,
     /// Elements in this rank's input, over all tensors. For a receive, the elements expected.
@@ -64,7 +92,7 @@ pub struct Signature {
     pub operator: Option<String>,
 }
 
-impl Signature {
+impl CallArgs {
     /// A call of which only the kind is known.
     pub fn of(operation: Operation) -> Self {
         Self {
@@ -97,7 +125,7 @@ impl Signature {
 }
 
 /// Such as `allreduce of 512 float32`.
-impl fmt::Display for Signature {
+impl fmt::Display for CallArgs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.operation)?;
         if self.operation == Operation::Collective(Collective::Barrier) {

@@ -1,72 +1,46 @@
 //! What happened to a process apart from its calls.
 
+use quadrille_check::Kind;
 use quadrille_schedule::Rank;
 
-use super::Operation;
-use crate::diagnosis::Kind;
-
-/// A frame of a stack.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// The function, demangled; may be empty.
-    pub function: String,
-    /// The source file or the library.
-    pub file: String,
-    /// The line, or 0.
-    pub line: u32,
-}
-
-impl Frame {
-    /// Whether it is inside PyTorch or Python itself.
-    pub fn is_framework(&self) -> bool {
-        let file = self.file.replace('\\', "/");
-        let is_standard = file.contains("/lib/python") && !self.is_installed();
-        is_standard
-            || file.contains("/torch/")
-            || file.starts_with("torch/")
-            || file.starts_with("<frozen")
-    }
-
-    /// Whether it is inside an installed package.
-    pub fn is_installed(&self) -> bool {
-        self.file.contains("site-packages") || self.file.contains("dist-packages")
-    }
-
-    /// The innermost line of the user's own program, or failing that of a package other than PyTorch.
-    pub fn of_user(stack: &[Self]) -> Option<&Self> {
-        let mut outside = stack
-            .iter()
-            .filter(|frame| frame.line > 0 && !frame.is_framework());
-        let own = outside.clone().find(|frame| !frame.is_installed());
-        own.or_else(|| outside.next())
-    }
-}
+use super::{Operation, StackFrame};
 
 /// Something other than a call that happened to a process.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Event {
+pub struct JobEvent {
     /// What happened.
-    pub what: Happening,
+    pub what: EventKind,
     /// The source's own words, on one line.
     pub text: String,
     /// The stack, innermost first; may be empty.
-    pub stack: Vec<Frame>,
+    pub stack: Vec<StackFrame>,
     /// The test that was running.
     pub test: Option<String>,
     /// Its line, or `u32::MAX` in a dump.
     pub at: u32,
 }
 
-impl Event {
+impl JobEvent {
+    /// An event with no stack, outside any test.
+    pub(crate) fn new(what: EventKind, text: String, at: u32) -> Self {
+        Self {
+            what,
+            text,
+            stack: Vec::new(),
+            test: None,
+            at,
+        }
+    }
+
     pub(crate) fn is_from_log(&self) -> bool {
         self.at != u32::MAX
     }
 }
 
-/// The kinds of event. A `group` is an index into [`Account::groups`](super::Account::groups).
+/// The kinds of event. A `group` is an index into [`RankTrace::groups`](super::RankTrace::groups).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
-pub enum Happening {
+pub enum EventKind {
     /// It began to create a communicator, and did or did not finish. A split names its `parent`,
     /// and which of the parent's splits it is, from 1. With no `group` it asked for no colour.
     Creation {
@@ -109,7 +83,7 @@ pub enum Happening {
     Finished,
 }
 
-impl Happening {
+impl EventKind {
     /// The ranks that it accuses.
     pub(crate) fn accused(&self) -> &[Rank] {
         match self {

@@ -2,20 +2,22 @@
 
 mod call;
 mod event;
+mod stack;
 
-use std::fmt;
 use std::sync::Arc;
 
 use quadrille_schedule::Rank;
 
-pub use call::{Call, Operation, Progress, Signature, data_type};
-pub use event::{Event, Frame, Happening, LazyCreation};
+pub use call::{CallArgs, CallState, Operation, RankCall, data_type};
+pub use event::{EventKind, JobEvent, LazyCreation};
+pub use quadrille_check::{Citation, FilePlace, StackFrame};
+pub(crate) use stack::{is_framework, is_installed, user_frame};
 
 /// Everything that was read about one job.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// What each file says of each process. Several may be about the same rank.
-    pub accounts: Vec<Account>,
+    pub traces: Vec<RankTrace>,
     /// The number of ranks, where a source states it.
     pub world_size: Option<u32>,
     /// Files that were damaged or only partly used, each by name.
@@ -25,12 +27,12 @@ pub struct Evidence {
 impl Evidence {
     /// Whether nothing was read but empty or damaged dumps.
     pub fn is_empty(&self) -> bool {
-        self.accounts.iter().all(Account::is_empty)
+        self.traces.iter().all(RankTrace::is_empty)
     }
 
     /// Adds what another file gave.
     pub fn extend(&mut self, other: Self) {
-        self.accounts.extend(other.accounts);
+        self.traces.extend(other.traces);
         self.world_size = self.world_size.max(other.world_size);
         self.warnings.extend(other.warnings);
     }
@@ -38,12 +40,12 @@ impl Evidence {
 
 /// What one source in one file says of one process, or of one rank if a process drives several.
 #[derive(Clone, Debug)]
-pub struct Account {
+pub struct RankTrace {
     /// The file, as the user would name it.
     pub file: Arc<str>,
     /// The kind of source, which says what silence means.
-    pub source: Source,
-    /// Whose account it is. With nothing known, its events are about the job as a whole.
+    pub source: SourceKind,
+    /// Whose trace it is. With nothing known, its events are about the job as a whole.
     pub process: Process,
     /// Whether calls may be absent from it, so that silence proves nothing: a log whose launcher
     /// folded repeated lines, or a file that was cut short.
@@ -51,16 +53,16 @@ pub struct Account {
     /// Whether it is in a group that may carry only sends and receives, and the source records none.
     pub has_silent_group: bool,
     /// The groups that the process is in.
-    pub groups: Vec<Membership>,
+    pub groups: Vec<GroupEntry>,
     /// Its calls, in the order it made them.
-    pub calls: Vec<Call>,
+    pub calls: Vec<RankCall>,
     /// What else happened to it, in order.
-    pub events: Vec<Event>,
+    pub events: Vec<JobEvent>,
 }
 
-impl Account {
-    /// An account with nothing in it yet.
-    pub fn new(file: Arc<str>, source: Source, process: Process) -> Self {
+impl RankTrace {
+    /// A trace with nothing in it yet.
+    pub fn new(file: Arc<str>, source: SourceKind, process: Process) -> Self {
         Self {
             file,
             source,
@@ -86,9 +88,9 @@ impl Account {
 
 /// The kinds of source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum SourceKind {
     /// A Flight Recorder dump: the latest calls, numbered, with their progress.
-    Recorder(Backend),
+    Recorder(DumpKind),
     /// NCCL's debug log: every call as it was enqueued, and nothing on completion.
     CallLog,
     /// Chakra, an execution trace or Kineto: a stretch of a job that ran. Ranks may be absent.
@@ -99,13 +101,17 @@ pub enum Source {
     Messages,
 }
 
-impl Source {
+impl SourceKind {
+    pub(crate) fn is_dump(self) -> bool {
+        matches!(self, Self::Recorder(_))
+    }
+
     /// The citation of the line or entry `at` of `file`; `u32::MAX` stands for the whole file.
     pub fn cite(self, file: &Arc<str>, at: u32) -> Citation {
         let place = match self {
-            _ if at == u32::MAX => Place::File,
-            Self::Recorder(_) | Self::Profile => Place::Entry(at),
-            Self::CallLog | Self::Messages | Self::Snapshot => Place::Line(at),
+            _ if at == u32::MAX => FilePlace::File,
+            Self::Recorder(_) | Self::Profile => FilePlace::Entry(at),
+            Self::CallLog | Self::Messages | Self::Snapshot => FilePlace::Line(at),
         };
         let file = file.clone();
         Citation { file, place }
@@ -114,7 +120,7 @@ impl Source {
 
 /// How the library behind a dump behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Backend {
+pub enum DumpKind {
     /// NCCL and its ports: the CPU runs ahead of the calls, and completion is reliable.
     Stream,
     /// Gloo: sends and receives are not recorded, and a call that failed can read as finished.
@@ -123,7 +129,7 @@ pub enum Backend {
     Quadrille,
 }
 
-/// What identifies a process. Accounts are joined on the rank, or else on host and pid.
+/// What identifies a process. Traces are joined on the rank, or else on host and pid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Process {
     /// The global rank. Never a local rank, a device or a rank in a subgroup.
@@ -138,7 +144,7 @@ pub struct Process {
 
 /// One process's view of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Membership {
+pub struct GroupEntry {
     /// What all members call the group: PyTorch's name, NCCL's `commId`, or for a split something
     /// made of its parent's name, its number and its colour. Empty if the source does not say.
     pub name: String,
@@ -156,40 +162,10 @@ pub struct Membership {
     pub enqueued: Option<u64>,
     /// The number of the latest call that completed; 0 if none has.
     pub completed: Option<u64>,
-    /// How many calls of each kind it has launched, for a [`Source::Snapshot`].
+    /// How many calls of each kind it has launched, for a [`SourceKind::Snapshot`].
     pub launched: Vec<(Operation, u64)>,
     /// How long a call may take, in milliseconds.
     pub timeout_ms: Option<u64>,
     /// The line of the counters, or else the first that names the group.
     pub at: u32,
-}
-
-/// Where a fact was read.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Citation {
-    /// The file.
-    pub file: Arc<str>,
-    /// The place in it.
-    pub place: Place,
-}
-
-/// A place in a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
-    /// The file as a whole.
-    File,
-    /// A line, from 1.
-    Line(u32),
-    /// An index into a dump's entries, from 0, or a profile's node id.
-    Entry(u32),
-}
-
-impl fmt::Display for Citation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.place {
-            Place::File | Place::Line(0) => write!(f, "{}", self.file),
-            Place::Line(line) => write!(f, "{}:{line}", self.file),
-            Place::Entry(entry) => write!(f, "{}, entry {entry}", self.file),
-        }
-    }
 }

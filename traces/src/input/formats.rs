@@ -3,15 +3,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Found, REPORT_MARK};
+use quadrille_schedule::text::decode;
+
+use super::loaded::Loaded;
 use crate::evidence::Evidence;
 use crate::{logs, profiles, recorder};
+
+/// Words near the start of our own reports, which quote evidence but are none.
+pub const REPORT_MARK: &str = "Written by quadrille replay";
 
 /// Checkpoints and packages, which are zip archives or pickles but never evidence.
 const IRRELEVANT: [&str; 7] = ["pt", "pth", "ckpt", "distcp", "safetensors", "npz", "whl"];
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum InputFormat {
     Gzip,
     Tar,
     Zip,
@@ -23,7 +28,7 @@ pub enum Format {
     Irrelevant,
 }
 
-impl Format {
+impl InputFormat {
     /// The format of a file that begins with `head`.
     pub fn of(name: &str, head: &[u8]) -> Self {
         let name = unpacked_name(name);
@@ -41,7 +46,7 @@ impl Format {
             _ if head.get(257..262) == Some(b"ustar") => Self::Tar,
             _ if extension == "et" && !head.trim_ascii_start().starts_with(b"{\n") => Self::Chakra,
             _ if head.is_empty() || recorder::is_pickle(head) => Self::Pickle,
-            _ if String::from_utf8_lossy(head).contains(REPORT_MARK) => Self::Irrelevant,
+            _ if decode(head).contains(REPORT_MARK) => Self::Irrelevant,
             _ if is_text(head) => Self::Text,
             _ => Self::Irrelevant,
         }
@@ -50,7 +55,7 @@ impl Format {
 
 /// A log may have a few stray bytes, or zeros where a network file system lost a write.
 fn is_text(head: &[u8]) -> bool {
-    let text = encoding_rs::UTF_8.decode(head).0;
+    let text = decode(head);
     let is_odd = |&character: &char| {
         character == '\u{fffd}' || (character < ' ' && !"\0\x08\t\n\r\x1b".contains(character))
     };
@@ -64,7 +69,7 @@ pub fn unpacked_name(name: &str) -> Arc<str> {
 }
 
 /// Reads a file that is no archive.
-pub fn read(format: Format, name: &str, bytes: &[u8]) -> Found {
+pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> Loaded {
     let file = &unpacked_name(name);
     let dump = |bytes: &[u8]| {
         recorder::read(file, bytes).map_err(|error| (error.to_string(), recorder::damaged(file)))
@@ -72,40 +77,36 @@ pub fn read(format: Format, name: &str, bytes: &[u8]) -> Found {
     let profile =
         |read: Result<Evidence, String>| read.map_err(|error| (error, Evidence::default()));
     let read = match format {
-        Format::Pickle if bytes.is_empty() => Ok(dump(bytes).unwrap_or_default()),
-        Format::Pickle => dump(bytes),
-        Format::Chakra => profile(profiles::read_chakra(file, bytes)),
+        InputFormat::Pickle if bytes.is_empty() => Ok(dump(bytes).unwrap_or_default()),
+        InputFormat::Pickle => dump(bytes),
+        InputFormat::Chakra => profile(profiles::read_chakra(file, bytes)),
         _ => {
-            let text = encoding_rs::UTF_8.decode(bytes).0;
+            let text = decode(bytes);
             match profiles::read_json(file, &text) {
                 Some(read) => profile(read),
                 // A RAS report begins much as a dump does.
-                None if recorder::is_json(text.as_bytes())
-                    && !text.contains("\"communicators\"") =>
-                {
+                None if recorder::is_json(&text) && !text.contains("\"communicators\"") => {
                     dump(text.as_bytes())
                 }
                 None => Ok(logs::read(file, &text)),
             }
         }
     };
-    let mut found = match read {
-        Ok(evidence) => Found {
+    let mut loaded = match read {
+        Ok(evidence) => Loaded {
             evidence,
             damage: Vec::new(),
         },
-        Err((why, evidence)) => Found {
+        Err((why, evidence)) => Loaded {
             evidence,
-            ..Found::damaged(name, why)
+            ..Loaded::damaged(name, why)
         },
     };
     if **file != *name {
         let name: Arc<str> = name.into();
-        found
-            .evidence
-            .accounts
-            .iter_mut()
-            .for_each(|account| account.file = name.clone());
+        for trace in &mut loaded.evidence.traces {
+            trace.file = name.clone();
+        }
     }
-    found
+    loaded
 }

@@ -1,6 +1,7 @@
 //! Finds the evidence in files, folders and archives, and hands each file to its reader.
 
 mod formats;
+mod loaded;
 mod unpack;
 
 use std::fs::File;
@@ -11,23 +12,10 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
-use self::unpack::Unpacker;
+pub use self::formats::REPORT_MARK;
+use self::loaded::Loaded;
+use self::unpack::{CODE_FOLDERS, FILES_MAX, Unpacker};
 use crate::evidence::Evidence;
-
-/// The most files in all folders, or in one archive.
-const FILES_MAX: usize = 500_000;
-
-/// Folders that hold code and never evidence, though the code may quote error messages.
-const CODE_FOLDERS: [&str; 5] = [
-    ".git",
-    "site-packages",
-    "node_modules",
-    "__pycache__",
-    "__MACOSX",
-];
-
-/// Words near the start of our own reports, which quote evidence but are none.
-pub const REPORT_MARK: &str = "Written by quadrille replay";
 
 /// Why nothing could be read.
 #[derive(Debug, thiserror::Error)]
@@ -48,31 +36,9 @@ pub enum ReadError {
     Damaged(Vec<String>),
 }
 
-/// What came of reading some files.
-#[derive(Default)]
-struct Found {
-    evidence: Evidence,
-    /// Why files could not be read, each by name.
-    damage: Vec<String>,
-}
-
-impl Found {
-    fn damaged(name: &str, why: impl std::fmt::Display) -> Self {
-        Self {
-            damage: vec![format!("{name}: {why}")],
-            ..Self::default()
-        }
-    }
-
-    fn extend(&mut self, other: Self) {
-        self.evidence.extend(other.evidence);
-        self.damage.extend(other.damage);
-    }
-}
-
 /// Reads all the evidence in `paths`: files, folders, archives, or `-` for standard input.
 pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
-    let (mut all, mut files) = (Found::default(), Vec::new());
+    let (mut all, mut files) = (Loaded::default(), Vec::new());
     for path in paths {
         list(path, &mut files, &mut all)?;
     }
@@ -80,21 +46,18 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     let mut seen = FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
     let named: FxHashSet<&PathBuf> = paths.iter().collect();
-    let found: Vec<Found> = files.par_iter().map(|file| read_file(file)).collect();
-    for (file, mut found) in files.iter().zip(found) {
-        let is_explained = !found.damage.is_empty() || !found.evidence.warnings.is_empty();
-        if found.evidence.is_empty() && !is_explained && named.contains(file) {
-            found
+    let loaded: Vec<Loaded> = files.par_iter().map(|file| read_file(file)).collect();
+    for (file, mut loaded) in files.iter().zip(loaded) {
+        let is_explained = !loaded.damage.is_empty() || !loaded.evidence.warnings.is_empty();
+        if loaded.evidence.is_empty() && !is_explained && named.contains(file) {
+            loaded
                 .evidence
                 .warnings
                 .push(format!("{}: nothing in it is recognised", name_of(file)));
         }
-        all.extend(found);
+        all.extend(loaded);
     }
-    let Found {
-        mut evidence,
-        damage,
-    } = all;
+    let (mut evidence, damage) = (all.evidence, all.damage);
     if evidence.is_empty() && !damage.is_empty() {
         return Err(ReadError::Damaged(damage));
     }
@@ -107,7 +70,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
 pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     let mut files = Vec::new();
     for path in paths {
-        list(path, &mut files, &mut Found::default())?;
+        list(path, &mut files, &mut Loaded::default())?;
     }
     Ok(files)
 }
@@ -123,7 +86,7 @@ fn name_of(path: &Path) -> String {
     }
 }
 
-fn list(path: &Path, files: &mut Vec<PathBuf>, found: &mut Found) -> Result<(), ReadError> {
+fn list(path: &Path, files: &mut Vec<PathBuf>, loaded: &mut Loaded) -> Result<(), ReadError> {
     let unreadable = |source| ReadError::Path {
         path: path.to_owned(),
         source,
@@ -142,7 +105,7 @@ fn list(path: &Path, files: &mut Vec<PathBuf>, found: &mut Found) -> Result<(), 
     for entry in walk.filter_entry(|entry| !is_code(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_file() => files.push(entry.into_path()),
-            Err(error) if error.loop_ancestor().is_none() => found.damage.push(error.to_string()),
+            Err(error) if error.loop_ancestor().is_none() => loaded.damage.push(error.to_string()),
             _ => {}
         }
         if files.len() > FILES_MAX {
@@ -152,7 +115,7 @@ fn list(path: &Path, files: &mut Vec<PathBuf>, found: &mut Found) -> Result<(), 
     Ok(())
 }
 
-fn read_file(path: &Path) -> Found {
+fn read_file(path: &Path) -> Loaded {
     let name = name_of(path);
     if is_standard_input(path) {
         return Unpacker::read(&name, &mut io::stdin().lock(), None);
@@ -166,6 +129,6 @@ fn read_file(path: &Path) -> Found {
                 .map(|about| about.len());
             Unpacker::read(&name, &mut file, size)
         }
-        Err(error) => Found::damaged(&name, error),
+        Err(error) => Loaded::damaged(&name, error),
     }
 }

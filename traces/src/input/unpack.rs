@@ -5,9 +5,19 @@ use std::io::{self, Cursor, ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::formats::{self, Format};
-use super::{CODE_FOLDERS, FILES_MAX, Found};
+use super::formats::{self, InputFormat};
+use super::loaded::Loaded;
 
+/// The most files in all folders, or in one archive.
+pub(super) const FILES_MAX: usize = 500_000;
+/// Folders that hold code and never evidence, though the code may quote error messages.
+pub(super) const CODE_FOLDERS: [&str; 5] = [
+    ".git",
+    "site-packages",
+    "node_modules",
+    "__pycache__",
+    "__MACOSX",
+];
 /// The largest file, once unpacked. A tar archive is never held whole, so it may be larger.
 const FILE_BYTES_MAX: u64 = 2 << 30;
 /// How many layers of compression and archives a file may be inside of.
@@ -21,6 +31,7 @@ const HEAD_BYTES: u64 = 4096;
 const ZEROS_BYTES: u64 = 64 << 10;
 
 /// Reads one file and all that it holds.
+#[derive(Default)]
 pub struct Unpacker {
     packed_bytes: Cell<u64>,
     unpacked_bytes: Cell<u64>,
@@ -29,76 +40,67 @@ pub struct Unpacker {
 
 /// A file that is being read.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct OpenFile<'a> {
     name: &'a str,
     size: Option<u64>,
     depth: usize,
 }
 
 impl Unpacker {
-    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> Found {
-        let unpacker = Self {
-            packed_bytes: Cell::new(0),
-            unpacked_bytes: Cell::new(0),
-            member_count: Cell::new(0),
-        };
+    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> Loaded {
+        let unpacker = Self::default();
         let count = |bytes| {
-            unpacker
-                .packed_bytes
-                .set(unpacker.packed_bytes.get() + bytes);
+            unpacker.packed_bytes.update(|sum| sum + bytes);
             Ok(())
         };
-        let mut found = Found::default();
-        unpacker.open(
-            Entry {
-                name,
-                size,
-                depth: 0,
-            },
-            &mut Metered(file, count),
-            &mut found,
-        );
-        found
+        let mut loaded = Loaded::default();
+        let entry = OpenFile {
+            name,
+            size,
+            depth: 0,
+        };
+        unpacker.open(entry, &mut Metered(file, count), &mut loaded);
+        loaded
     }
 
-    fn open(&self, entry: Entry<'_>, stream: &mut dyn Read, found: &mut Found) {
-        if let Err(error) = self.try_open(entry, stream, found) {
-            found.damage.push(format!("{}: {error}", entry.name));
+    fn open(&self, entry: OpenFile<'_>, stream: &mut dyn Read, loaded: &mut Loaded) {
+        if let Err(error) = self.try_open(entry, stream, loaded) {
+            loaded.damage.push(format!("{}: {error}", entry.name));
         }
     }
 
     fn try_open(
         &self,
-        entry: Entry<'_>,
+        entry: OpenFile<'_>,
         stream: &mut dyn Read,
-        found: &mut Found,
+        loaded: &mut Loaded,
     ) -> io::Result<()> {
         let mut bytes = Vec::new();
         let began = (&mut *stream).take(HEAD_BYTES).read_to_end(&mut bytes);
-        let format = Format::of(entry.name, &bytes);
-        let inner = Entry {
+        let format = InputFormat::of(entry.name, &bytes);
+        let inner = OpenFile {
             size: None,
             depth: entry.depth + 1,
             ..entry
         };
         match format {
-            Format::Irrelevant => return began.map(drop),
-            Format::Unsupported(packer) => {
-                return Err(refusal(format!(
+            InputFormat::Irrelevant => return began.map(drop),
+            InputFormat::Unsupported(packer) => {
+                return Err(io::Error::other(format!(
                     "it is packed with {packer}; unpack it first"
                 )));
             }
-            Format::Gzip | Format::Tar | Format::Zip if entry.depth == DEPTH_MAX => {
-                return Err(refusal(format!(
+            InputFormat::Gzip | InputFormat::Tar | InputFormat::Zip if entry.depth == DEPTH_MAX => {
+                return Err(io::Error::other(format!(
                     "it is inside more than {DEPTH_MAX} layers of archives"
                 )));
             }
-            Format::Gzip => {
+            InputFormat::Gzip => {
                 let unpacked = MultiGzDecoder::new(Cursor::new(bytes).chain(stream));
-                return self.try_open(inner, &mut self.metered(unpacked), found);
+                return self.try_open(inner, &mut self.metered(unpacked), loaded);
             }
-            Format::Tar => {
-                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), found);
+            InputFormat::Tar => {
+                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), loaded);
             }
             _ => {}
         }
@@ -113,56 +115,49 @@ impl Unpacker {
             return ended;
         }
         match format {
-            Format::Zip => self.open_zip(inner, &bytes, found)?,
+            InputFormat::Zip => self.open_zip(inner, &bytes, loaded)?,
             // What comes before the damage in a log is still true.
-            Format::Text if !self.is_spent() => {
-                found.extend(formats::read(format, entry.name, &bytes))
+            InputFormat::Text if !self.is_spent() => {
+                loaded.extend(formats::read(format, entry.name, &bytes))
             }
-            _ if ended.is_ok() => found.extend(formats::read(format, entry.name, &bytes)),
-            _ => found
-                .evidence
-                .extend(crate::recorder::damaged(&formats::unpacked_name(
-                    entry.name,
-                ))),
+            _ if ended.is_ok() => loaded.extend(formats::read(format, entry.name, &bytes)),
+            _ => {
+                let dump = crate::recorder::damaged(&formats::unpacked_name(entry.name));
+                loaded.evidence.extend(dump);
+            }
         }
         ended.map(drop)
     }
 
     fn open_tar(
         &self,
-        archive: Entry<'_>,
+        archive: OpenFile<'_>,
         stream: &mut dyn Read,
-        found: &mut Found,
+        loaded: &mut Loaded,
     ) -> io::Result<()> {
         for member in tar::Archive::new(stream).entries()? {
             let mut member = member?;
             let path = member.path()?.display().to_string();
             let (size, is_file) = (member.size(), member.header().entry_type().is_file());
-            if !self.open_member(archive, is_file.then_some(&path), size, &mut member, found)? {
+            if !self.open_member(archive, is_file.then_some(&path), size, &mut member, loaded)? {
                 break;
             }
         }
         Ok(())
     }
 
-    fn open_zip(&self, archive: Entry<'_>, bytes: &[u8], found: &mut Found) -> io::Result<()> {
+    fn open_zip(&self, archive: OpenFile<'_>, bytes: &[u8], loaded: &mut Loaded) -> io::Result<()> {
         let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
         for index in 0..zip.len() {
             let path = zip.name_for_index(index).unwrap_or_default().to_owned();
             match zip.by_index(index) {
                 Ok(member) => {
-                    let (size, is_file) = (member.size(), member.is_file());
-                    if !self.open_member(
-                        archive,
-                        is_file.then_some(&path),
-                        size,
-                        &mut self.metered(member),
-                        found,
-                    )? {
+                    let (size, file) = (member.size(), member.is_file().then_some(&path));
+                    if !self.open_member(archive, file, size, &mut self.metered(member), loaded)? {
                         break;
                     }
                 }
-                Err(error) => found
+                Err(error) => loaded
                     .damage
                     .push(format!("{}/{path}: {error}", archive.name)),
             }
@@ -173,29 +168,28 @@ impl Unpacker {
     /// Reads a member that has a `path`, as only files do. Returns whether to go on.
     fn open_member(
         &self,
-        archive: Entry<'_>,
+        archive: OpenFile<'_>,
         path: Option<&String>,
         size: u64,
         stream: &mut dyn Read,
-        found: &mut Found,
+        loaded: &mut Loaded,
     ) -> io::Result<bool> {
-        self.member_count.set(self.member_count.get() + 1);
+        self.member_count.update(|sum| sum + 1);
         if self.member_count.get() > FILES_MAX {
-            return Err(refusal(format!("it holds more than {FILES_MAX} files")));
+            return Err(io::Error::other(format!(
+                "it holds more than {FILES_MAX} files"
+            )));
         }
         if let Some(path) =
             path.filter(|path| !path.split('/').any(|part| CODE_FOLDERS.contains(&part)))
         {
             let name = &format!("{}/{}", archive.name, path.trim_start_matches("./"));
-            self.open(
-                Entry {
-                    name,
-                    size: Some(size),
-                    ..archive
-                },
-                stream,
-                found,
-            );
+            let member = OpenFile {
+                name,
+                size: Some(size),
+                ..archive
+            };
+            self.open(member, stream, loaded);
         }
         Ok(!self.is_spent())
     }
@@ -208,9 +202,9 @@ impl Unpacker {
     /// Counts what `unpacked` gives against the limit of expansion.
     fn metered(&self, unpacked: impl Read) -> impl Read {
         Metered(unpacked, |bytes| {
-            self.unpacked_bytes.set(self.unpacked_bytes.get() + bytes);
+            self.unpacked_bytes.update(|sum| sum + bytes);
             match self.is_spent() {
-                true => Err(refusal(format!(
+                true => Err(io::Error::other(format!(
                     "it expands to more than {EXPANSION_RATIO_MAX} times its size; unpack it first"
                 ))),
                 false => Ok(()),
@@ -248,10 +242,6 @@ fn too_large() -> io::Error {
         FILE_BYTES_MAX >> 30
     );
     io::Error::new(ErrorKind::FileTooLarge, why)
-}
-
-fn refusal(why: String) -> io::Error {
-    io::Error::other(why)
 }
 
 /// A stream that reports how much is read from it, and stops if the answer is an error.

@@ -1,4 +1,4 @@
-//! Makes a job of one source's accounts.
+//! Makes a job of one source's traces.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,61 +8,64 @@ use quadrille_schedule::{Collective, Rank};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{CallRef, History, Job, Reach, Roster, Seat, Sight, is_unfinished, members, pseudo};
-use crate::evidence::{Account, Backend, Call, Membership, Operation, Progress, Signature, Source};
+use super::{
+    CallEntry, CallRef, DataState, History, JobView, LastSeq, RankTable, is_unfinished, members,
+    pseudo,
+};
+use crate::evidence::{
+    CallArgs, CallState, DumpKind, GroupEntry, Operation, RankCall, RankTrace, SourceKind,
+};
 
 /// How far a dump's counter may be past the calls that any rank lists, and still count collectives.
 const COUNTER_LEAD_MAX: u64 = 64;
 
-impl Job {
+impl JobView {
     pub(crate) fn new(
-        source: Source,
-        mut accounts: BTreeMap<Rank, Account>,
-        roster: &Roster,
+        source: SourceKind,
+        mut traces: BTreeMap<Rank, RankTrace>,
+        table: &RankTable,
     ) -> Self {
-        accounts.values_mut().for_each(tidy);
-        pseudo::restate_creations(&mut accounts);
-        pseudo::restate_counts(&mut accounts);
-        let (groups, indices) = members::identify(&accounts, roster.size, roster.is_size_stated);
-        let mut histories = (0..roster.size)
+        traces.values_mut().for_each(tidy);
+        pseudo::restate_creations(&mut traces);
+        pseudo::restate_counts(&mut traces);
+        let (groups, indices) = members::identify(&traces, table.size, table.is_size_stated);
+        let mut histories = (0..table.size)
             .map(|_| History::unseen(source))
             .collect_vec();
         let mut counters = Vec::new();
-        for ((rank, mut account), indices) in accounts.into_iter().zip(indices) {
-            account
+        for ((rank, mut trace), indices) in traces.into_iter().zip(indices) {
+            trace
                 .calls
                 .iter_mut()
                 .for_each(|call| call.group = indices[call.group as usize]);
-            histories[rank.index()] = History::new(&mut account, source);
-            counters.push((rank, indices.into_iter().zip(account.groups).collect_vec()));
+            histories[rank.index()] = History::new(&mut trace, source);
+            counters.push((rank, indices.into_iter().zip(trace.groups).collect_vec()));
         }
         let mut job = Self {
             source,
             histories,
             groups,
         };
-        job.seat();
-        let is_message = |call: &&Call| call.signature.operation.is_point_to_point();
-        let messages = job
-            .histories
-            .iter()
-            .flat_map(|history| &history.calls)
-            .filter(is_message);
+        job.index_calls();
+        let calls = job.histories.iter().flat_map(|history| &history.calls);
+        let messages = calls.filter(|call| call.is_message());
         let with_messages: FxHashSet<u32> = messages.map(|call| call.group).collect();
         for (rank, memberships) in counters {
             job.read_counters(rank, &memberships, &with_messages);
         }
-        job.presume_members(roster.is_size_stated);
-        job.infer_progress(roster);
+        job.presume_members(table.is_size_stated);
+        job.infer_progress(table);
         job
     }
 
-    pub(super) fn seat(&mut self) {
-        self.groups.iter_mut().for_each(|group| group.seats.clear());
+    pub(super) fn index_calls(&mut self) {
+        self.groups
+            .iter_mut()
+            .for_each(|group| group.entries.clear());
         for (history, rank) in self.histories.iter().zip((0..).map(Rank)) {
             for (call, index) in history.calls.iter().zip(0..) {
-                if !call.signature.operation.is_point_to_point() {
-                    self.groups[call.group as usize].seats.push(Seat {
+                if !call.is_message() {
+                    self.groups[call.group as usize].entries.push(CallEntry {
                         number: call.number,
                         at: CallRef { rank, index },
                     });
@@ -71,34 +74,34 @@ impl Job {
         }
         self.groups
             .par_iter_mut()
-            .for_each(|group| group.seats.sort_by_key(|seat| seat.number));
+            .for_each(|group| group.entries.sort_by_key(|entry| entry.number));
     }
 
     /// Counters say how far a rank got where it lists no call, or only the unfinished ones.
     fn read_counters(
         &mut self,
         rank: Rank,
-        memberships: &[(u32, Membership)],
+        memberships: &[(u32, GroupEntry)],
         with_messages: &FxHashSet<u32>,
     ) {
         let history = &mut self.histories[rank.index()];
-        let is_dump = matches!(history.source, Source::Recorder(_));
+        let is_dump = history.source.is_dump();
         let lists_finished = history.calls.iter().any(|call| !is_unfinished(call));
         // Gloo's counters count sends and receives too.
-        if history.source == Source::Recorder(Backend::Gloo) || is_dump && lists_finished {
+        if history.source == SourceKind::Recorder(DumpKind::Gloo) || is_dump && lists_finished {
             return;
         }
-        let is_loose = |group: &Membership| is_dump && group.name.is_empty();
+        let is_loose = |group: &GroupEntry| is_dump && group.name.is_empty();
         let loose = memberships
             .iter()
             .filter(|(_, group)| is_loose(group))
             .filter_map(|(_, group)| group.enqueued)
             .collect_vec();
         for (index, membership) in memberships.iter().filter(|(_, group)| !is_loose(group)) {
-            let seats = &self.groups[*index as usize].seats;
+            let entries = &self.groups[*index as usize].entries;
             let (lowest, highest) = (
-                seats.first().map_or(0, |seat| seat.number),
-                seats.last().map(|seat| seat.number),
+                entries.first().map_or(0, |entry| entry.number),
+                entries.last().map(|entry| entry.number),
             );
             // Under NCCL a counter holds the latest call's number, which may be a send's.
             let is_plausible = |counter: &u64| {
@@ -120,15 +123,15 @@ impl Job {
                 continue;
             };
             let has_messages = with_messages.contains(index);
-            if has_messages && history.reach.contains_key(index) {
+            if has_messages && history.last_seq.contains_key(index) {
                 continue;
             }
-            let reach = history.reach.entry(*index).or_insert(Reach {
+            let last_seq = history.last_seq.entry(*index).or_insert(LastSeq {
                 at: membership.at,
-                ..Reach::default()
+                ..LastSeq::default()
             });
-            reach.latest = reach.latest.max(enqueued);
-            reach.done = reach.done.max(
+            last_seq.latest = last_seq.latest.max(enqueued);
+            last_seq.done = last_seq.done.max(
                 membership
                     .completed
                     .filter(|&done| done <= enqueued && !has_messages)
@@ -139,13 +142,13 @@ impl Job {
 }
 
 impl History {
-    pub(super) fn unseen(source: Source) -> Self {
+    pub(super) fn unseen(source: SourceKind) -> Self {
         Self {
-            sight: Sight::Unseen,
+            data: DataState::Unseen,
             source,
             file: Default::default(),
             calls: Vec::new(),
-            reach: FxHashMap::default(),
+            last_seq: FxHashMap::default(),
             is_whole: false,
             has_silent_group: false,
             is_busy: false,
@@ -155,80 +158,72 @@ impl History {
         }
     }
 
-    fn new(account: &mut Account, view: Source) -> Self {
-        let sight = match account.source {
-            Source::Messages => Sight::Seen,
-            _ if account.is_lossy && account.calls.is_empty() => Sight::Damaged,
-            _ if account.is_empty() => Sight::Unseen,
-            _ => Sight::Seen,
+    fn new(trace: &mut RankTrace, view: SourceKind) -> Self {
+        let data = match trace.source {
+            SourceKind::Messages => DataState::Seen,
+            _ if trace.is_lossy && trace.calls.is_empty() => DataState::Damaged,
+            _ if trace.is_empty() => DataState::Unseen,
+            _ => DataState::Seen,
         };
-        let mut calls = std::mem::take(&mut account.calls);
+        let mut calls = std::mem::take(&mut trace.calls);
         keep_latest_numbering(&mut calls);
-        if account.source != view {
+        if trace.source != view {
             // Two sources spell one call differently, as a barrier and an allreduce.
             calls.iter_mut().for_each(|call| {
-                call.signature = Signature::of(call.signature.operation.clone()).into()
+                call.signature = CallArgs::of(call.signature.operation.clone()).into()
             });
         }
         let mut seen = FxHashSet::default();
         let mut firsts = calls
             .iter()
-            .filter(|call| seen.insert((call.group, call.signature.operation.is_point_to_point())));
-        let mut counted = account
-            .groups
-            .iter()
-            .filter(|group| group.enqueued > Some(0));
-        let is_whole = match account.source {
-            Source::Recorder(_) => {
+            .filter(|call| seen.insert((call.group, call.is_message())));
+        let mut counted = trace.groups.iter().filter(|group| group.enqueued > Some(0));
+        let is_whole = match trace.source {
+            SourceKind::Recorder(_) => {
                 firsts.all(|call| call.number <= 1)
                     && counted
                         .nth(calls.iter().map(|call| call.group).unique().count())
                         .is_none()
             }
-            source => matches!(source, Source::CallLog | Source::Profile),
+            source => matches!(source, SourceKind::CallLog | SourceKind::Profile),
         };
         let mut history = Self {
-            sight,
-            file: account.file.clone(),
-            has_silent_group: account.has_silent_group,
+            data,
+            file: trace.file.clone(),
+            has_silent_group: trace.has_silent_group,
             calls,
-            is_whole: is_whole && sight == Sight::Seen,
-            ..Self::unseen(account.source)
+            is_whole: is_whole && data == DataState::Seen,
+            ..Self::unseen(trace.source)
         };
-        history.count_reach();
+        history.update_last_seq();
         history
     }
 
-    pub(super) fn count_reach(&mut self) {
-        for call in self
-            .calls
-            .iter()
-            .filter(|call| !call.signature.operation.is_point_to_point())
-        {
-            let reach = self.reach.entry(call.group).or_default();
-            (reach.latest, reach.at) = (call.number, call.at);
-            if call.progress == Progress::Completed {
-                reach.done = call.number;
+    pub(super) fn update_last_seq(&mut self) {
+        for call in self.calls.iter().filter(|call| !call.is_message()) {
+            let last_seq = self.last_seq.entry(call.group).or_default();
+            (last_seq.latest, last_seq.at) = (call.number, call.at);
+            if call.progress == CallState::Completed {
+                last_seq.done = call.number;
             }
         }
     }
 }
 
 /// Gives every collective its number, and drops those that can have none.
-fn tidy(account: &mut Account) {
-    let mut counts = vec![[0; 2]; account.groups.len()];
-    let is_countable = !account.is_lossy && account.source != Source::Messages;
-    let is_message = |call: &Call| call.signature.operation.is_point_to_point();
-    let is_numbered = matches!(account.source, Source::Recorder(_) | Source::Messages);
-    account.calls.retain_mut(|call| {
+fn tidy(trace: &mut RankTrace) {
+    let mut counts = vec![[0; 2]; trace.groups.len()];
+    let is_countable = !trace.is_lossy && trace.source != SourceKind::Messages;
+    let is_numbered = matches!(trace.source, SourceKind::Recorder(_) | SourceKind::Messages);
+    trace.calls.retain_mut(|call| {
         let Some(count) = counts
             .get_mut(call.group as usize)
-            .map(|counts| &mut counts[usize::from(is_message(call))])
+            .map(|counts| &mut counts[usize::from(call.is_message())])
         else {
             return false;
         };
         *count += 1;
-        if account.source == Source::CallLog
+        if trace.source == SourceKind::CallLog
             && call.signature.operation == Operation::Collective(Collective::Alltoallv)
         {
             // NCCL's own all-to-all has equal shares.
@@ -238,25 +233,25 @@ fn tidy(account: &mut Account) {
         if call.number == 0 && !is_numbered && is_countable {
             call.number = *count;
         }
-        call.number > 0 || is_numbered && is_message(call)
+        call.number > 0 || is_numbered && call.is_message()
     });
-    if account.source == Source::Messages {
+    if trace.source == SourceKind::Messages {
         // Messages repeat, and only the first failure in a group says where a rank was.
-        account.calls.sort_by_key(|call| call.number);
+        trace.calls.sort_by_key(|call| call.number);
         let mut seen = FxHashSet::default();
-        account
+        trace
             .calls
-            .retain(|call| seen.insert((call.group, is_message(call))));
-        account.calls.sort_by_key(|call| call.at);
+            .retain(|call| seen.insert((call.group, call.is_message())));
+        trace.calls.sort_by_key(|call| call.at);
     }
 }
 
 /// A group that is destroyed and made again counts from 1 again.
-fn keep_latest_numbering(calls: &mut Vec<Call>) {
+fn keep_latest_numbering(calls: &mut Vec<RankCall>) {
     let mut ceilings: FxHashMap<u32, u64> = FxHashMap::default();
-    let mut is_current = |call: &Call| {
+    let mut is_current = |call: &RankCall| {
         let ceiling = ceilings.entry(call.group).or_insert(u64::MAX);
-        if !call.signature.operation.is_point_to_point() {
+        if !call.is_message() {
             *ceiling = if call.number < *ceiling {
                 call.number
             } else {

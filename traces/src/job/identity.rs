@@ -1,37 +1,37 @@
-//! Which rank each account is about.
+//! Which rank each trace is about.
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::evidence::{Account, Source};
+use crate::evidence::{RankTrace, SourceKind};
 
 /// An empty or damaged file is a dump only if it is named like one that could be read.
-pub(super) fn drop_strays(accounts: &mut Vec<Account>) {
-    let pattern = |account: &Account| {
-        let name = account.file.rsplit(['/', '\\']).next().unwrap_or_default();
+pub(super) fn drop_strays(traces: &mut Vec<RankTrace>) {
+    let pattern = |trace: &RankTrace| {
+        let name = trace.file.rsplit(['/', '\\']).next().unwrap_or_default();
         name.replace(|letter: char| letter.is_ascii_digit(), "")
     };
-    let is_dump = |account: &Account| matches!(account.source, Source::Recorder(_));
-    let read = accounts
+    let is_dump = |trace: &RankTrace| trace.source.is_dump();
+    let read = traces
         .iter()
-        .filter(|account| is_dump(account) && !account.is_empty());
+        .filter(|trace| is_dump(trace) && !trace.is_empty());
     let patterns: FxHashSet<String> = read.map(pattern).collect();
-    accounts.retain(|account| !is_dump(account) || patterns.contains(&pattern(account)));
+    traces.retain(|trace| !is_dump(trace) || patterns.contains(&pattern(trace)));
 }
 
-/// Gives a rank to each account whose place in a group, or whose process, shows it.
-pub(super) fn find_ranks(accounts: &mut [Account]) {
+/// Gives a rank to each trace whose place in a group, or whose process, shows it.
+pub(super) fn find_ranks(traces: &mut [RankTrace]) {
     let mut by_process: FxHashMap<(Option<String>, u32), Option<Rank>> = FxHashMap::default();
-    for account in accounts.iter_mut() {
-        let placed = account
+    for trace in traces.iter_mut() {
+        let placed = trace
             .groups
             .iter()
             .find_map(|group| match (group.rank?, &group.members) {
                 (place, Some(members)) => members.get(place as usize).copied(),
                 (place, None) => group.is_world.then_some(Rank(place)),
             });
-        let process = &mut account.process;
+        let process = &mut trace.process;
         process.rank = process.rank.or(placed);
         if let (Some(rank), Some(pid)) = (process.rank, process.pid) {
             // One process may drive several ranks, and then it names none.
@@ -41,7 +41,7 @@ pub(super) fn find_ranks(accounts: &mut [Account]) {
             *known = known.filter(|&known| known == rank);
         }
     }
-    for process in accounts.iter_mut().map(|account| &mut account.process) {
+    for process in traces.iter_mut().map(|trace| &mut trace.process) {
         process.rank = process
             .rank
             .or_else(|| *by_process.get(&(process.host.clone(), process.pid?))?);
@@ -49,23 +49,20 @@ pub(super) fn find_ranks(accounts: &mut [Account]) {
 }
 
 /// Numbers the writers of NCCL's lines if nothing gives any rank, and says whether it did.
-pub(super) fn number_processes(accounts: &mut [Account]) -> bool {
-    if accounts
-        .iter()
-        .any(|account| account.process.rank.is_some())
-    {
+pub(super) fn number_processes(traces: &mut [RankTrace]) -> bool {
+    if traces.iter().any(|trace| trace.process.rank.is_some()) {
         return false;
     }
-    let key = |account: &Account| {
+    let key = |trace: &RankTrace| {
         (
-            account.process.host.clone(),
-            account.process.pid,
-            account.process.device.clone(),
+            trace.process.host.clone(),
+            trace.process.pid,
+            trace.process.device.clone(),
         )
     };
-    let logs = accounts
+    let logs = traces
         .iter_mut()
-        .filter(|account| account.source == Source::CallLog && !account.calls.is_empty())
+        .filter(|trace| trace.source == SourceKind::CallLog && !trace.calls.is_empty())
         .collect_vec();
     let processes = logs
         .iter()

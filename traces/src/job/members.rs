@@ -9,8 +9,8 @@ use quadrille_schedule::{Collective, Rank};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::pseudo::SORT_MARK;
-use super::{Group, Job};
-use crate::evidence::{Account, Backend, Membership, Operation, Source};
+use super::{JobGroup, JobView};
+use crate::evidence::{DumpKind, GroupEntry, Operation, RankTrace};
 
 /// Past this many ranks with no dump, nothing is gained by guessing which groups they were in.
 const PRESUMED_MAX: usize = 16;
@@ -24,16 +24,16 @@ enum Distinction {
     Offset(i64),
 }
 
-/// The groups, and for each account the group of each of its memberships.
+/// The groups, and for each trace the group of each of its memberships.
 pub(super) fn identify(
-    accounts: &BTreeMap<Rank, Account>,
+    traces: &BTreeMap<Rank, RankTrace>,
     world_size: u32,
     is_size_stated: bool,
-) -> (Vec<Group>, Vec<Vec<u32>>) {
+) -> (Vec<JobGroup>, Vec<Vec<u32>>) {
     let memberships = || {
-        accounts
+        traces
             .iter()
-            .flat_map(|(&rank, account)| account.groups.iter().map(move |group| (rank, group)))
+            .flat_map(|(&rank, trace)| trace.groups.iter().map(move |group| (rank, group)))
     };
     let mut worlds = FxHashSet::default();
     let mut lists: FxHashMap<&str, FxHashSet<&Arc<[Rank]>>> = FxHashMap::default();
@@ -52,20 +52,14 @@ pub(super) fn identify(
             shared_names.insert(name);
         }
     }
-    let is_renumbered = |(rank, group): (Rank, &Membership)| {
+    let is_renumbered = |(rank, group): (Rank, &GroupEntry)| {
         group.name.is_empty() && group.rank.is_some_and(|place| place != rank.0)
     };
     let is_unnamed_world = !memberships().any(is_renumbered);
-    let mut groups: IndexMap<(&str, Distinction), Group, FxBuildHasher> = IndexMap::default();
+    let mut groups: IndexMap<(&str, Distinction), JobGroup, FxBuildHasher> = IndexMap::default();
     let mut place = |rank: Rank, membership| {
-        let (
-            name,
-            Membership {
-                members,
-                rank: place,
-                ..
-            },
-        ) = (name_of(membership), membership);
+        let name = name_of(membership);
+        let (members, place) = (&membership.members, &membership.rank);
         let is_world = worlds.contains(name)
             || name.is_empty() && members.is_none() && place.is_some() && is_unnamed_world;
         let listed = members
@@ -83,7 +77,7 @@ pub(super) fn identify(
         let entry = groups.entry((name, distinction));
         let index = entry.index() as u32;
         let group = entry.or_insert_with(|| match (is_world, listed) {
-            (true, _) => Group {
+            (true, _) => JobGroup {
                 is_world,
                 is_certain: is_size_stated,
                 ..listing(membership, (0..world_size).map(Rank))
@@ -103,10 +97,10 @@ pub(super) fn identify(
         group.timeout_ms = group.timeout_ms.max(membership.timeout_ms);
         index
     };
-    let indices = accounts
+    let indices = traces
         .iter()
-        .map(|(&rank, account)| {
-            account
+        .map(|(&rank, trace)| {
+            trace
                 .groups
                 .iter()
                 .map(|group| place(rank, group))
@@ -122,7 +116,7 @@ pub(super) fn identify(
     (groups, indices)
 }
 
-fn name_of(group: &Membership) -> &str {
+fn name_of(group: &GroupEntry) -> &str {
     if group.is_world && group.name.is_empty() {
         "0"
     } else {
@@ -130,7 +124,7 @@ fn name_of(group: &Membership) -> &str {
     }
 }
 
-fn listing(membership: &Membership, members: impl Iterator<Item = Rank>) -> Group {
+fn listing(membership: &GroupEntry, members: impl Iterator<Item = Rank>) -> JobGroup {
     let members = members.collect_vec();
     let name: String = name_of(membership)
         .chars()
@@ -145,7 +139,7 @@ fn listing(membership: &Membership, members: impl Iterator<Item = Rank>) -> Grou
         (_, "" | "undefined") => format!("group {name}"),
         (_, description) => format!("group {name} ({description})"),
     };
-    Group {
+    JobGroup {
         label,
         description: membership.description.clone(),
         is_world: false,
@@ -155,20 +149,20 @@ fn listing(membership: &Membership, members: impl Iterator<Item = Rank>) -> Grou
         presumed: Vec::new(),
         size: None,
         timeout_ms: None,
-        seats: Vec::new(),
+        entries: Vec::new(),
     }
 }
 
-impl Job {
+impl JobView {
     /// Gloo lists no members, so a rank that left no dump may be in any group that is not seen to be full.
     pub(super) fn presume_members(&mut self, is_size_stated: bool) {
-        if !matches!(self.source, Source::Recorder(_)) {
+        if !self.source.is_dump() {
             return;
         }
         for index in 0..self.groups.len() {
             let size = self
                 .gathered_size(&self.groups[index])
-                .filter(|_| self.is_from(Backend::Gloo));
+                .filter(|_| self.is_from(DumpKind::Gloo));
             let group = &mut self.groups[index];
             group.size = group.size.or(size);
             group.is_certain |= group.size == Some(group.members.len() as u32);
@@ -183,7 +177,7 @@ impl Job {
         }
         let unknown = self
             .ranks()
-            .filter(|&rank| self.history(rank).sight != super::Sight::Seen)
+            .filter(|&rank| self.history(rank).data != super::DataState::Seen)
             .collect_vec();
         for group in &mut self.groups {
             if !group.is_certain && !group.is_world && unknown.len() <= PRESUMED_MAX {
@@ -199,8 +193,11 @@ impl Job {
     }
 
     /// An allgather's output is as many inputs as there are members.
-    fn gathered_size(&self, group: &Group) -> Option<u32> {
-        let mut signatures = group.seats.iter().map(|seat| &self.call(seat.at).signature);
+    fn gathered_size(&self, group: &JobGroup) -> Option<u32> {
+        let mut signatures = group
+            .entries
+            .iter()
+            .map(|entry| &self.call(entry.at).signature);
         let gather = signatures.find(|signature| {
             signature.operation == Operation::Collective(Collective::Allgather)
         })?;
@@ -209,8 +206,8 @@ impl Job {
 
     /// Whether groups are a member short of their size, or of others that make the same calls.
     fn lacks_last_rank(&self) -> bool {
-        let purpose = |group: &Group| {
-            let call = self.call(group.seats.first()?.at);
+        let purpose = |group: &JobGroup| {
+            let call = self.call(group.entries.first()?.at);
             Some((
                 group.description.clone(),
                 call.signature.clone(),
@@ -220,7 +217,7 @@ impl Job {
         let subgroups = || {
             self.groups
                 .iter()
-                .filter(|group| !group.is_world && !group.seats.is_empty())
+                .filter(|group| !group.is_world && !group.entries.is_empty())
         };
         let largest = subgroups()
             .map(|group| (purpose(group), group.members.len()))
@@ -228,7 +225,7 @@ impl Job {
             .max();
         // The last rank of a mesh ends each of its groups, and that is the only member they share.
         let next = self.histories.len() as u32;
-        let ends_short = |group: &&Group| {
+        let ends_short = |group: &&JobGroup| {
             let is_next = |(a, b): (&Rank, &Rank)| b.0 + (b.0 - a.0) == next;
             largest[&purpose(group)] == group.members.len() + 1
                 && group
@@ -238,12 +235,12 @@ impl Job {
                     .last()
                     .is_none_or(is_next)
         };
-        let is_short = |group: &Group| group.size == Some(group.members.len() as u32 + 1);
-        self.is_from(Backend::Gloo)
+        let is_short = |group: &JobGroup| group.size == Some(group.members.len() as u32 + 1);
+        self.is_from(DumpKind::Gloo)
             && self
                 .histories
                 .iter()
-                .all(|history| history.sight == super::Sight::Seen)
+                .all(|history| history.data == super::DataState::Seen)
             && (self
                 .groups
                 .iter()

@@ -9,12 +9,12 @@ use itertools::Itertools;
 use quadrille_schedule::{Collective, Observed, OpRef, Rank, Schedule};
 use rayon::prelude::*;
 
-use super::{CallRef, Group, History, Job, Seat, Sight, is_unfinished};
-use crate::evidence::{Backend, Call, Operation, Progress, Source};
+use super::{CallEntry, CallRef, DataState, History, JobGroup, JobView, is_unfinished};
+use crate::evidence::{CallState, DumpKind, Operation, RankCall, SourceKind};
 
 /// How a rank's unfinished calls depend on each other.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
+pub(crate) enum CallOrder {
     /// Each waits for the one before, as on one CUDA stream.
     Queued,
     /// All are under way.
@@ -23,16 +23,16 @@ pub(crate) enum Order {
 
 pub(crate) struct Programs {
     /// The calls that the checker takes for one collective, for those that may be at fault.
-    pub meetings: Vec<Vec<CallRef>>,
+    pub instances: Vec<Vec<CallRef>>,
     /// Likewise each send with its receive.
     pub messages: Vec<[CallRef; 2]>,
-    pub stalls: Vec<Stall>,
+    pub stalls: Vec<CallWait>,
     /// Indices into `stalls`.
     pub cycles: Vec<Vec<usize>>,
 }
 
 /// A collective or a message that ranks wait in.
-pub(crate) struct Stall {
+pub(crate) struct CallWait {
     /// Never empty.
     pub waiters: Vec<CallRef>,
     /// Those that have not come.
@@ -40,9 +40,9 @@ pub(crate) struct Stall {
 }
 
 impl Programs {
-    pub fn new(job: &Job, order: Order) -> Option<Self> {
+    pub fn new(job: &JobView, order: CallOrder) -> Option<Self> {
         let selection = Selection::new(job);
-        let write = |rank| Writer::new(job, &selection, rank).write(order);
+        let write = |rank| ProgramWriter::new(job, &selection, rank).write(order);
         let (steps, origins): (Vec<_>, Vec<_>) = job.ranks().map(write).unzip();
         let members = selection.members.iter().map(Vec::as_slice).collect_vec();
         let schedule = Schedule::observed(&members, &steps).ok()?;
@@ -52,8 +52,8 @@ impl Programs {
                 index: origins[at.rank.index()][at.index as usize]?,
             })
         };
-        let attendees = |meeting: &quadrille_schedule::Meeting| {
-            meeting
+        let attendees = |instance: &quadrille_schedule::Meeting| {
+            instance
                 .attendees
                 .iter()
                 .filter_map(|&(_, at)| call(at))
@@ -79,10 +79,10 @@ impl Programs {
         for stall in waits.stalls {
             let requests = stall.requests.into_iter().filter_map(call);
             let waiters = requests
-                .filter(|&at| job.call(at).progress != Progress::Completed)
+                .filter(|&at| job.call(at).progress != CallState::Completed)
                 .collect_vec();
             places.push((!waiters.is_empty()).then_some(stalls.len()));
-            stalls.extend((!waiters.is_empty()).then_some(Stall {
+            stalls.extend((!waiters.is_empty()).then_some(CallWait {
                 waiters,
                 awaited: stall.awaited,
             }));
@@ -94,7 +94,7 @@ impl Programs {
                 .collect_vec()
         });
         Some(Self {
-            meetings: schedule
+            instances: schedule
                 .meetings()
                 .iter()
                 .map(attendees)
@@ -117,33 +117,33 @@ struct Selection {
 }
 
 impl Selection {
-    fn new(job: &Job) -> Self {
-        let is_settled = |seats: &[Seat]| {
-            let first = &job.call(seats[0].at).signature;
-            seats
+    fn new(job: &JobView) -> Self {
+        let is_settled = |entries: &[CallEntry]| {
+            let first = &job.call(entries[0].at).signature;
+            entries
                 .iter()
-                .map(|seat| job.call(seat.at))
-                .all(|call| call.progress == Progress::Completed && call.signature == *first)
+                .map(|entry| job.call(entry.at))
+                .all(|call| call.progress == CallState::Completed && call.signature == *first)
         };
-        let numbers = |group: &Group| {
+        let numbers = |group: &JobGroup| {
             group
-                .meetings()
-                .filter(|seats| !is_settled(seats))
-                .map(|seats| seats[0].number)
+                .instances()
+                .filter(|entries| !is_settled(entries))
+                .map(|entries| entries[0].number)
                 .collect()
         };
         // With no sign of completion, a rank whose log is missing would hold up the very first call.
-        let members = |group: &Group| {
-            let shows_progress = job.source != Source::CallLog
+        let members = |group: &JobGroup| {
+            let shows_progress = job.source != SourceKind::CallLog
                 || group
-                    .seats
+                    .entries
                     .iter()
-                    .any(|seat| is_unfinished(job.call(seat.at)));
+                    .any(|entry| is_unfinished(job.call(entry.at)));
             group
                 .members
                 .iter()
                 .copied()
-                .filter(|&rank| shows_progress || job.history(rank).sight == Sight::Seen)
+                .filter(|&rank| shows_progress || job.history(rank).data == DataState::Seen)
                 .collect()
         };
         Self {
@@ -155,17 +155,17 @@ impl Selection {
 }
 
 /// Two ends pair off from their first messages if both list them all, or else from their first open ones.
-fn select_messages(job: &Job) -> Vec<CallRef> {
+fn select_messages(job: &JobView) -> Vec<CallRef> {
     let mut selected = Vec::new();
     for ((_, from, to), [sends, receives]) in job.connections() {
         let is_whole = job.history(from).is_whole
             && job.history(to).is_whole
-            && (job.source != Source::Profile || sends.len() == receives.len());
+            && (job.source != SourceKind::Profile || sends.len() == receives.len());
         let is_settled = |(send, receive): &(&CallRef, &CallRef)| {
             let calls = [job.call(**send), job.call(**receive)];
             calls
                 .iter()
-                .all(|call| call.progress == Progress::Completed)
+                .all(|call| call.progress == CallState::Completed)
                 && calls[0].signature.count() == calls[1].signature.count()
         };
         let settled = if is_whole {
@@ -181,8 +181,8 @@ fn select_messages(job: &Job) -> Vec<CallRef> {
 }
 
 /// Writes one rank's program.
-struct Writer<'a> {
-    job: &'a Job,
+struct ProgramWriter<'a> {
+    job: &'a JobView,
     selection: &'a Selection,
     rank: Rank,
     steps: Vec<Observed>,
@@ -192,18 +192,18 @@ struct Writer<'a> {
     pending: BTreeMap<u32, VecDeque<u64>>,
 }
 
-impl<'a> Writer<'a> {
-    fn new(job: &'a Job, selection: &'a Selection, rank: Rank) -> Self {
-        let made = |(&group, reach): (&u32, &super::Reach)| {
+impl<'a> ProgramWriter<'a> {
+    fn new(job: &'a JobView, selection: &'a Selection, rank: Rank) -> Self {
+        let made = |(&group, last_seq): (&u32, &super::LastSeq)| {
             let numbers = selection.numbers[group as usize].iter().copied();
             (
                 group,
                 numbers
-                    .take_while(|&number| number <= reach.latest)
+                    .take_while(|&number| number <= last_seq.latest)
                     .collect(),
             )
         };
-        let pending = job.history(rank).reach.iter().map(made).collect();
+        let pending = job.history(rank).last_seq.iter().map(made).collect();
         Self {
             job,
             selection,
@@ -214,22 +214,19 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn write(mut self, order: Order) -> (Vec<Observed>, Vec<Option<u32>>) {
+    fn write(mut self, order: CallOrder) -> (Vec<Observed>, Vec<Option<u32>>) {
         let history = self.job.history(self.rank);
-        self.pending
-            .keys()
-            .copied()
-            .collect_vec()
-            .into_iter()
-            .for_each(|group| self.catch_up(group));
+        for group in self.pending.keys().copied().collect_vec() {
+            self.catch_up(group);
+        }
         let frontier = frontier(history, order);
         let mut batch = self.steps.len();
         for (index, call) in history.calls.iter().enumerate() {
-            let is_message = call.signature.operation.is_point_to_point();
+            let is_message = call.is_message();
             // A log does not show which sends and receives block, so they are awaited at its end.
-            let blocks = call.progress == Progress::Unknown
+            let blocks = call.progress == CallState::Unknown
                 && !is_message
-                && order == Order::Queued
+                && order == CallOrder::Queued
                 && index < frontier.start;
             if blocks || index == frontier.start {
                 batch = self.steps.len();
@@ -237,7 +234,7 @@ impl<'a> Writer<'a> {
             self.post(call, index as u32);
             let ends_frontier = index + 1 == frontier.end && !frontier.is_empty();
             if blocks || ends_frontier {
-                self.wait_from(batch);
+                self.wait(batch as u32..self.steps.len() as u32);
             }
             if ends_frontier {
                 self.push(Observed::Halt, None);
@@ -246,7 +243,7 @@ impl<'a> Writer<'a> {
         if history
             .calls
             .iter()
-            .any(|call| call.progress == Progress::Unknown)
+            .any(|call| call.progress == CallState::Unknown)
         {
             // The requests of a wait must be adjacent, so each run of messages has its own.
             let runs = self
@@ -263,26 +260,15 @@ impl<'a> Writer<'a> {
             });
             let is_unawaited = |run: &Range<u32>| !matches!(self.steps.get(run.end as usize), Some(Observed::Wait { first, .. }) if *first == run.start);
             for run in runs.filter(is_unawaited).collect_vec() {
-                self.push(
-                    Observed::Wait {
-                        first: run.start,
-                        count: run.len() as u32,
-                    },
-                    None,
-                );
+                self.wait(run);
             }
         }
         (self.steps, self.origins)
     }
 
-    fn post(&mut self, call: &Call, index: u32) {
-        let (group, at) = (
-            call.group,
-            CallRef {
-                rank: self.rank,
-                index,
-            },
-        );
+    fn post(&mut self, call: &RankCall, index: u32) {
+        let (group, rank) = (call.group, self.rank);
+        let at = CallRef { rank, index };
         let step = match (&call.signature.operation, self.job.peer(call)) {
             (Operation::Send | Operation::Recv, _)
                 if self.selection.messages.binary_search(&at).is_err() =>
@@ -309,33 +295,21 @@ impl<'a> Writer<'a> {
     /// Stands in for the calls that the rank has made but does not list.
     fn catch_up(&mut self, group: u32) {
         let is_unlisted = |number: &u64| {
-            let seats = self.job.groups[group as usize].meeting(*number);
-            seats
-                .binary_search_by_key(&self.rank, |seat| seat.at.rank)
+            let entries = self.job.groups[group as usize].instance(*number);
+            entries
+                .binary_search_by_key(&self.rank, |entry| entry.at.rank)
                 .is_err()
         };
         let pending = self.pending.entry(group).or_default();
         let count = pending.iter().copied().take_while(is_unlisted).count();
         pending.drain(..count);
-        (0..count).for_each(|_| {
-            self.push(
-                Observed::Call {
-                    group,
-                    collective: Collective::Custom,
-                },
-                None,
-            )
-        });
+        let collective = Collective::Custom;
+        (0..count).for_each(|_| self.push(Observed::Call { group, collective }, None));
     }
 
-    fn wait_from(&mut self, first: usize) {
-        self.push(
-            Observed::Wait {
-                first: first as u32,
-                count: (self.steps.len() - first) as u32,
-            },
-            None,
-        );
+    fn wait(&mut self, steps: Range<u32>) {
+        let (first, count) = (steps.start, steps.len() as u32);
+        self.push(Observed::Wait { first, count }, None);
     }
 
     fn push(&mut self, step: Observed, origin: Option<u32>) {
@@ -345,12 +319,12 @@ impl<'a> Writer<'a> {
 }
 
 /// The calls that a rank was in when its history ends. Any after them are queued behind.
-fn frontier(history: &History, order: Order) -> Range<usize> {
+fn frontier(history: &History, order: CallOrder) -> Range<usize> {
     let (calls, end) = (&history.calls, history.calls.len());
     let Some(first) = calls.iter().position(is_unfinished) else {
         return end..end;
     };
-    if order == Order::Concurrent || history.source != Source::Recorder(Backend::Stream) {
+    if order == CallOrder::Concurrent || history.source != SourceKind::Recorder(DumpKind::Stream) {
         return first..end;
     }
     let after = |progress| {
@@ -359,8 +333,8 @@ fn frontier(history: &History, order: Order) -> Range<usize> {
             .rposition(|call| call.progress == progress)
             .map_or(0, |index| index + 1)
     };
-    let running = (after(Progress::Completed).max(first) + 1)
-        .max(after(Progress::Started))
+    let running = (after(CallState::Completed).max(first) + 1)
+        .max(after(CallState::Started))
         .min(end);
     first
         ..running

@@ -3,29 +3,29 @@
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 
-use super::{CallRef, Group, Job, Reach, Roster, Seat, Sight, is_unfinished};
-use crate::evidence::{Backend, Call, Happening, Operation, Progress, Source};
+use super::{CallEntry, CallRef, DataState, JobGroup, JobView, LastSeq, RankTable, is_unfinished};
+use crate::evidence::{CallState, DumpKind, EventKind, Operation, RankCall, SourceKind};
 
-impl Job {
-    pub(super) fn infer_progress(&mut self, roster: &Roster) {
-        let Source::Recorder(backend) = self.source else {
+impl JobView {
+    pub(super) fn infer_progress(&mut self, table: &RankTable) {
+        let SourceKind::Recorder(backend) = self.source else {
             return;
         };
         if let Some(deadline_ns) = self
             .first_missed_deadline()
-            .filter(|_| backend != Backend::Quadrille)
+            .filter(|_| backend != DumpKind::Quadrille)
         {
-            self.rewind(deadline_ns);
+            self.drop_calls_after(deadline_ns);
         }
         let overtaken = self
             .unfinished()
             .filter(|&at| self.is_overtaken(at))
             .collect_vec();
-        self.mark(overtaken, Progress::Completed);
+        self.mark(overtaken, CallState::Completed);
         match backend {
-            Backend::Gloo => self.reopen(roster),
-            Backend::Stream => self.thaw(),
-            Backend::Quadrille => {}
+            DumpKind::Gloo => self.mark_failed(table),
+            DumpKind::Stream => self.complete_stale(),
+            DumpKind::Quadrille => {}
         }
         self.find_outdated();
     }
@@ -39,7 +39,7 @@ impl Job {
         })
     }
 
-    fn mark(&mut self, calls: Vec<CallRef>, progress: Progress) {
+    fn mark(&mut self, calls: Vec<CallRef>, progress: CallState) {
         for at in calls {
             self.histories[at.rank.index()].calls[at.index as usize].progress = progress;
         }
@@ -47,16 +47,16 @@ impl Job {
 
     /// When the first call timed out that another member did make, but too late.
     fn first_missed_deadline(&self) -> Option<u64> {
-        let time = |seat: &&Seat| self.call(seat.at).time_ns;
-        let missed = |group: &Group| {
+        let time = |entry: &&CallEntry| self.call(entry.at).time_ns;
+        let missed = |group: &JobGroup| {
             let timeout_ns = group.timeout_ms?.saturating_mul(1_000_000);
             // Hosts' clocks are trusted only if they agreed at the call before.
-            let mut clocks_agree = self.is_from(Backend::Gloo);
-            group.meetings().find_map(|seats| {
-                let (first, last) = seats.iter().minmax_by_key(time).into_option()?;
+            let mut clocks_agree = self.is_from(DumpKind::Gloo);
+            group.instances().find_map(|entries| {
+                let (first, last) = entries.iter().minmax_by_key(time).into_option()?;
                 let spread_ns = time(&last) - time(&first);
                 let gave_up = is_unfinished(self.call(first.at))
-                    || self.is_from(Backend::Gloo) && self.is_last(first.at);
+                    || self.is_from(DumpKind::Gloo) && self.is_last(first.at);
                 let is_missed =
                     clocks_agree && gave_up && time(&first) > 0 && spread_ns > timeout_ns;
                 clocks_agree = spread_ns < timeout_ns / 2;
@@ -67,7 +67,7 @@ impl Job {
     }
 
     /// Leaves out the calls made after a moment.
-    fn rewind(&mut self, moment_ns: u64) {
+    fn drop_calls_after(&mut self, moment_ns: u64) {
         for history in &mut self.histories {
             let kept = history
                 .calls
@@ -75,15 +75,11 @@ impl Job {
                 .take_while(|call| call.time_ns <= moment_ns)
                 .count();
             let late = history.calls.split_off(kept);
-            for call in late
-                .iter()
-                .rev()
-                .filter(|call| !call.signature.operation.is_point_to_point())
-            {
+            for call in late.iter().rev().filter(|call| !call.is_message()) {
                 let latest = call.number.saturating_sub(1);
-                history.reach.insert(
+                history.last_seq.insert(
                     call.group,
-                    Reach {
+                    LastSeq {
                         latest,
                         done: 0,
                         at: call.at,
@@ -91,31 +87,33 @@ impl Job {
                 );
             }
             history.late_call = late.into_iter().next();
-            history.count_reach();
+            history.update_last_seq();
         }
-        self.seat();
+        self.index_calls();
     }
 
     /// Whether an open call must have ended, since its rank has completed a later one in the group.
     fn is_overtaken(&self, at: CallRef) -> bool {
         let (call, history) = (self.call(at), self.history(at.rank));
-        let done = history.reach.get(&call.group).map_or(0, |reach| reach.done);
+        let done = history
+            .last_seq
+            .get(&call.group)
+            .map_or(0, |last_seq| last_seq.done);
         let is_listed = self
             .group_of(at)
-            .meeting(done)
-            .binary_search_by_key(&at.rank, |seat| seat.at.rank)
+            .instance(done)
+            .binary_search_by_key(&at.rank, |entry| entry.at.rank)
             .is_ok();
-        let has_later =
-            !call.signature.operation.is_point_to_point() && done > call.number && is_listed;
+        let has_later = !call.is_message() && done > call.number && is_listed;
         // Gloo runs a group's calls side by side, but retires each a moment after its caller goes on.
-        match self.is_from(Backend::Gloo) {
+        match self.is_from(DumpKind::Gloo) {
             true => {
                 !self.is_last(at)
                     && call.signature.operation.synchronises()
                     && self.is_finished_elsewhere(at)
-                    && self.meeting(at).len() == self.group_of(at).members.len()
+                    && self.instance(at).len() == self.group_of(at).members.len()
             }
-            false => has_later && call.progress != Progress::Failed,
+            false => has_later && call.progress != CallState::Failed,
         }
     }
 
@@ -124,20 +122,20 @@ impl Job {
         let call = self.call(at);
         let is_finished = |&rank: &Rank| {
             self.history(rank)
-                .reach
+                .last_seq
                 .get(&call.group)
-                .is_some_and(|reach| reach.done >= call.number)
+                .is_some_and(|last_seq| last_seq.done >= call.number)
         };
-        let seats = self.meeting(at);
+        let entries = self.instance(at);
         let is_listed = |rank: &&Rank| {
-            seats
-                .binary_search_by_key(*rank, |seat| seat.at.rank)
+            entries
+                .binary_search_by_key(*rank, |entry| entry.at.rank)
                 .is_ok()
         };
-        !call.signature.operation.is_point_to_point()
-            && (seats
+        !call.is_message()
+            && (entries
                 .iter()
-                .any(|seat| self.call(seat.at).progress == Progress::Completed)
+                .any(|entry| self.call(entry.at).progress == CallState::Completed)
                 || self
                     .group_of(at)
                     .members
@@ -147,24 +145,25 @@ impl Job {
     }
 
     /// A rank whose device has failed goes on showing calls as open that its peers have completed.
-    fn thaw(&mut self) {
-        let done = |(group, index): (&Group, u32)| {
-            let reaches = group
+    fn complete_stale(&mut self) {
+        let done = |(group, index): (&JobGroup, u32)| {
+            let last_seqs = group
                 .members
                 .iter()
-                .filter_map(|&rank| self.history(rank).reach.get(&index));
-            reaches.map(|reach| reach.done).max().unwrap_or(0)
+                .filter_map(|&rank| self.history(rank).last_seq.get(&index));
+            last_seqs.map(|last_seq| last_seq.done).max().unwrap_or(0)
         };
         let done = self.groups.iter().zip(0..).map(done).collect_vec();
         for history in &mut self.histories {
-            let is_message = |call: &Call| call.signature.operation.is_point_to_point();
-            let is_stale = |call: &Call| {
-                is_unfinished(call) && !is_message(call) && call.number <= done[call.group as usize]
+            let is_stale = |call: &RankCall| {
+                is_unfinished(call)
+                    && !call.is_message()
+                    && call.number <= done[call.group as usize]
             };
             let first = history
                 .calls
                 .iter()
-                .position(|call| is_unfinished(call) && !is_message(call));
+                .position(|call| is_unfinished(call) && !call.is_message());
             // One such call may really be stuck on this rank alone; its peers could not have finished two.
             let proofs = history
                 .calls
@@ -181,15 +180,15 @@ impl Job {
                 history.frozen_at = first.map(|first| first as u32);
                 let ended = history.calls[..=last]
                     .iter_mut()
-                    .filter(|call| is_stale(call) || is_message(call));
-                ended.for_each(|call| call.progress = Progress::Completed);
+                    .filter(|call| is_stale(call) || call.is_message());
+                ended.for_each(|call| call.progress = CallState::Completed);
             }
         }
     }
 
     /// Gloo retires a call that failed just as one that finished.
-    fn reopen(&mut self, roster: &Roster) {
-        let horizon = |(group, index): (&Group, u32)| {
+    fn mark_failed(&mut self, table: &RankTable) {
+        let horizon = |(group, index): (&JobGroup, u32)| {
             let histories = || group.members.iter().map(|&rank| self.history(rank));
             // A wrapped buffer with no call of the group has made none since its own first entry.
             let wrapped = histories().filter(|history| history.latest(index).is_none());
@@ -211,26 +210,29 @@ impl Job {
             floor.is_some_and(|floor| floor < call.number)
                 || since_ns.is_some_and(|since_ns| since_ns < call.time_ns)
         };
-        let is_retired = |at: &CallRef| self.call(*at).progress == Progress::Completed;
+        let is_retired = |at: &CallRef| self.call(*at).progress == CallState::Completed;
         let lasts = self
             .ranks()
             .filter_map(|rank| self.last_call(rank))
             .collect_vec();
         let is_after_error = lasts.iter().any(|at| lacks_member(at) && is_retired(at));
         let is_cut_off = |at: &CallRef| !is_retired(at) || self.history(at.rank).ends_mid_step();
-        let has_failed = roster.shows_failure()
+        let has_failed = table.shows_failure()
             || lasts.iter().any(lacks_member)
             || self.unseen().next().is_some() && lasts.iter().any(is_cut_off);
         let has_failed_in = |at: &CallRef| {
-            let (group, seats) = (self.group_of(*at), self.meeting(*at));
-            let stopped = seats.iter().filter(|seat| self.is_last(seat.at)).count();
+            let (group, entries) = (self.group_of(*at), self.instance(*at));
+            let stopped = entries
+                .iter()
+                .filter(|entry| self.is_last(entry.at))
+                .count();
             let has_unseen = group
                 .members
                 .iter()
-                .any(|&rank| self.history(rank).sight != Sight::Seen);
-            let is_open_elsewhere = seats.iter().any(|seat| !is_retired(&seat.at));
-            let is_named = raised_in(roster, at.rank, self.operation(*at));
-            match stopped == seats.len() {
+                .any(|&rank| self.history(rank).data != DataState::Seen);
+            let is_open_elsewhere = entries.iter().any(|entry| !is_retired(&entry.at));
+            let is_named = raised_in(table, at.rank, self.operation(*at));
+            match stopped == entries.len() {
                 true => {
                     has_unseen
                         || is_open_elsewhere
@@ -262,7 +264,7 @@ impl Job {
                 .iter()
                 .map(|&at| self.call(at))
                 .map(|call| (call.group, &call.signature, &call.stack));
-            if roster.shows_failure() || steps.all_unique() {
+            if table.shows_failure() || steps.all_unique() {
                 failed.extend(
                     trailing
                         .into_iter()
@@ -270,21 +272,21 @@ impl Job {
                 );
             }
         }
-        self.mark(failed, Progress::Failed);
+        self.mark(failed, CallState::Failed);
     }
 
     fn find_outdated(&mut self) {
         let mut outdated = Vec::new();
         for (group, index) in self.groups.iter().zip(0..) {
-            let is_proof = |seat: &&Seat| {
-                self.call(seat.at).progress == Progress::Completed
-                    && self.operation(seat.at).synchronises()
+            let is_proof = |entry: &&CallEntry| {
+                self.call(entry.at).progress == CallState::Completed
+                    && self.operation(entry.at).synchronises()
             };
             let proven = group
-                .seats
+                .entries
                 .iter()
                 .rfind(is_proof)
-                .map_or(0, |seat| seat.number);
+                .map_or(0, |entry| entry.number);
             let is_behind = |rank: &&Rank| {
                 self.history(**rank)
                     .latest(index)
@@ -299,12 +301,12 @@ impl Job {
 }
 
 /// Whether a rank's traceback shows an error raised in a call of this kind.
-fn raised_in(roster: &Roster, rank: Rank, operation: &Operation) -> bool {
-    let errors = roster
+fn raised_in(table: &RankTable, rank: Rank, operation: &Operation) -> bool {
+    let errors = table
         .events_of(rank)
         .iter()
-        .filter(|noted| noted.event.what == Happening::CommunicationError);
+        .filter(|logged| logged.event.what == EventKind::CommunicationError);
     errors
-        .flat_map(|noted| &noted.event.stack)
+        .flat_map(|logged| &logged.event.stack)
         .any(|frame| Operation::named(&frame.function) == *operation)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use quadrille_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::evidence::{Account, Call, Happening, Membership, Operation, Progress, Signature};
+use crate::evidence::{CallArgs, CallState, EventKind, GroupEntry, Operation, RankCall, RankTrace};
 
 /// The names of the operations that stand for a split and for any other creation.
 pub(crate) const SPLIT: &str = "split";
@@ -15,68 +15,66 @@ pub(crate) const CREATION: &str = "communicator creation";
 pub(super) const SORT_MARK: char = '\0';
 
 /// A creation that some rank did not finish becomes a call of the new group, or of a split's parent.
-pub(super) fn restate_creations(accounts: &mut BTreeMap<Rank, Account>) {
-    let creations = |account: &Account| -> Vec<(u32, &'static str, u64, bool, u32)> {
-        let creation = |event: &crate::evidence::Event| match event.what {
-            Happening::Creation {
+pub(super) fn restate_creations(traces: &mut BTreeMap<Rank, RankTrace>) {
+    let creations = |trace: &RankTrace| -> Vec<(u32, &'static str, u64, bool, u32)> {
+        let creation = |event: &crate::evidence::JobEvent| match event.what {
+            EventKind::Creation {
                 parent: Some((parent, number)),
                 is_complete,
                 ..
             } => Some((parent, SPLIT, number, is_complete, event.at)),
-            Happening::Creation {
+            EventKind::Creation {
                 group, is_complete, ..
             } => Some((group?, CREATION, 1, is_complete, event.at)),
             _ => None,
         };
-        account
+        trace
             .events
             .iter()
             .filter_map(creation)
-            .filter(|found| (found.0 as usize) < account.groups.len())
+            .filter(|found| (found.0 as usize) < trace.groups.len())
             .collect()
     };
     let mut unfinished = FxHashSet::default();
-    for account in accounts.values() {
-        let open = creations(account).into_iter().filter(|found| !found.3);
+    for trace in traces.values() {
+        let open = creations(trace).into_iter().filter(|found| !found.3);
         unfinished.extend(open.map(|(group, sort, number, ..)| {
-            (account.groups[group as usize].name.clone(), sort, number)
+            (trace.groups[group as usize].name.clone(), sort, number)
         }));
     }
-    for account in accounts.values_mut().filter(|_| !unfinished.is_empty()) {
+    for trace in traces.values_mut().filter(|_| !unfinished.is_empty()) {
         let mut twins = FxHashMap::default();
-        for group in 0..account.groups.len() as u32 {
-            let name = account.groups[group as usize].name.clone();
+        for group in 0..trace.groups.len() as u32 {
+            let name = trace.groups[group as usize].name.clone();
             for &(_, sort, _) in unfinished.iter().filter(|open| open.0 == name) {
                 twins.entry((group, sort)).or_insert(0);
             }
         }
         for (&(group, sort), twin) in itertools::sorted(&mut twins) {
-            *twin = add_twin(account, group, sort);
+            *twin = add_twin(trace, group, sort);
         }
-        for (group, sort, number, is_complete, at) in creations(account) {
-            if unfinished.contains(&(account.groups[group as usize].name.clone(), sort, number)) {
+        for (group, sort, number, is_complete, at) in creations(trace) {
+            if unfinished.contains(&(trace.groups[group as usize].name.clone(), sort, number)) {
                 let progress = if is_complete {
-                    Progress::Unknown
+                    CallState::Unknown
                 } else {
-                    Progress::Open
+                    CallState::Open
                 };
-                account.calls.push(call(
-                    twins[&(group, sort)],
-                    number,
-                    Operation::Other(sort.into()),
-                    progress,
-                    at,
-                ));
+                let signature = CallArgs::of(Operation::Other(sort.into())).into();
+                let twin = twins[&(group, sort)];
+                trace
+                    .calls
+                    .push(RankCall::new(twin, number, signature, progress, at));
             }
         }
-        account.calls.sort_by_key(|call| call.at);
+        trace.calls.sort_by_key(|call| call.at);
     }
 }
 
 /// A rank that has launched more calls of some kind than another is in the first that the other lacks.
-pub(super) fn restate_counts(accounts: &mut BTreeMap<Rank, Account>) {
+pub(super) fn restate_counts(traces: &mut BTreeMap<Rank, RankTrace>) {
     let mut fewest: FxHashMap<(String, Operation), u64> = FxHashMap::default();
-    for group in accounts.values().flat_map(|account| &account.groups) {
+    for group in traces.values().flat_map(|trace| &trace.groups) {
         for (operation, count) in &group.launched {
             let least = fewest
                 .entry((group.name.clone(), operation.clone()))
@@ -84,48 +82,40 @@ pub(super) fn restate_counts(accounts: &mut BTreeMap<Rank, Account>) {
             *least = (*least).min(*count);
         }
     }
-    for account in accounts.values_mut() {
-        for group in 0..account.groups.len() {
-            let Membership {
+    for trace in traces.values_mut() {
+        for group in 0..trace.groups.len() {
+            let GroupEntry {
                 name, launched, at, ..
-            } = account.groups[group].clone();
+            } = trace.groups[group].clone();
             for (operation, count) in launched {
                 let least = fewest[&(name.clone(), operation.clone())];
-                let twin = add_twin(account, group as u32, &operation.to_string());
-                account.groups[twin as usize].enqueued = Some(count);
-                account.calls.extend(
-                    (count > least).then(|| call(twin, least + 1, operation, Progress::Open, at)),
-                );
+                let twin = add_twin(trace, group as u32, &operation.to_string());
+                trace.groups[twin as usize].enqueued = Some(count);
+                if count > least {
+                    let signature = CallArgs::of(operation).into();
+                    trace.calls.push(RankCall::new(
+                        twin,
+                        least + 1,
+                        signature,
+                        CallState::Open,
+                        at,
+                    ));
+                }
             }
         }
     }
 }
 
-fn add_twin(account: &mut Account, group: u32, sort: &str) -> u32 {
-    let original = &account.groups[group as usize];
+fn add_twin(trace: &mut RankTrace, group: u32, sort: &str) -> u32 {
+    let original = &trace.groups[group as usize];
     let name = format!("{}{SORT_MARK}{sort}", original.name);
-    let twin = Membership {
+    let twin = GroupEntry {
         name,
         launched: Vec::new(),
         enqueued: None,
         completed: None,
         ..original.clone()
     };
-    account.groups.push(twin);
-    account.groups.len() as u32 - 1
-}
-
-fn call(group: u32, number: u64, operation: Operation, progress: Progress, at: u32) -> Call {
-    let signature = Signature::of(operation).into();
-    Call {
-        group,
-        number,
-        signature,
-        progress,
-        is_batched: false,
-        unrecorded: 0,
-        stack: None,
-        time_ns: 0,
-        at,
-    }
+    trace.groups.push(twin);
+    trace.groups.len() as u32 - 1
 }

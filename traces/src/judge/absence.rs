@@ -8,8 +8,8 @@ use super::missed::{Absentees, absentees, ended_by_giving_up};
 use super::missing::{missing, namings, surplus};
 use super::unrecorded::{Veil, shows_waiting, skipped_message};
 use super::{Facts, Fault, SKEW, ranks};
-use crate::evidence::{Backend, Happening, Source};
-use crate::job::{CallRef, Sight, Stall, is_unfinished};
+use crate::evidence::{DumpKind, EventKind, SourceKind};
+use crate::job::{CallRef, CallWait, DataState, is_unfinished};
 
 /// With more dumps missing than this, a launcher or a full disk is likelier than so many deaths.
 const DEATHS_MAX: usize = 2;
@@ -35,22 +35,22 @@ impl<'a> Roots<'a> {
     pub fn new(facts: Facts<'a>, explained: &[Rank]) -> Self {
         let Facts {
             job,
-            roster,
+            table,
             programs,
             ..
         } = facts;
         let Absentees { convicted, doubted } = absentees(facts);
         let named = namings(facts)
-            .filter(|(noted, _)| !matches!(noted.event.what, Happening::Missed(_)))
+            .filter(|(logged, _)| !matches!(logged.event.what, EventKind::Missed(_)))
             .flat_map(|(_, ranks)| ranks.iter().copied())
             .chain(convicted)
             .sorted()
             .dedup()
             .collect_vec();
         // Our executor stops every rank at the first error, so one that is merely behind is innocent.
-        let has_given_up = |at: &CallRef| ended_by_giving_up(roster, at.rank);
+        let has_given_up = |at: &CallRef| ended_by_giving_up(table, at.rank);
         let stalls = programs.stalls.iter().filter(|stall| {
-            !job.is_from(Backend::Quadrille) || stall.waiters.iter().any(has_given_up)
+            !job.is_from(DumpKind::Quadrille) || stall.waiters.iter().any(has_given_up)
         });
         let awaited = stalls
             .flat_map(|stall| {
@@ -73,14 +73,14 @@ impl<'a> Roots<'a> {
         for rank in all.copied().sorted().dedup() {
             let history = job.history(rank);
             let is_stated = |group: &u32| job.is_dumped() || history.latest(*group).is_some();
-            let list = match history.sight {
+            let list = match history.data {
                 _ if facts.is_blocked[rank.index()] || explained.binary_search(&rank).is_ok() => {
                     continue;
                 }
-                _ if roster
+                _ if table
                     .events_of(rank)
                     .iter()
-                    .any(|noted| shows_waiting(job, noted)) =>
+                    .any(|logged| shows_waiting(job, logged)) =>
                 {
                     &mut roots.hidden
                 }
@@ -89,11 +89,11 @@ impl<'a> Roots<'a> {
                 {
                     &mut roots.obscure
                 }
-                Sight::Unseen if job.is_dumped() => &mut roots.silent,
+                DataState::Unseen if job.is_dumped() => &mut roots.silent,
                 _ if named.binary_search(&rank).is_ok() => &mut roots.idle,
-                Sight::Damaged => &mut roots.obscure,
+                DataState::Damaged => &mut roots.obscure,
                 _ if history.is_outdated => &mut roots.obscure,
-                Sight::Seen if awaited[&rank].iter().any(is_stated) => &mut roots.idle,
+                DataState::Seen if awaited[&rank].iter().any(is_stated) => &mut roots.idle,
                 _ => &mut roots.silent,
             };
             list.push(rank);
@@ -139,7 +139,7 @@ impl<'a> Roots<'a> {
                     || self
                         .idle
                         .iter()
-                        .all(|&rank| self.facts.roster.has(rank, &Happening::Finished))
+                        .all(|&rank| self.facts.table.has(rank, &EventKind::Finished))
                     || job.is_split(stalls[0].waiters[0]) =>
             {
                 Some(surplus(self.facts, stalls[0], &self.idle))
@@ -188,15 +188,15 @@ impl<'a> Roots<'a> {
                     self.hidden
                         .iter()
                         .map(|&rank| job.history(rank))
-                        .filter(|history| history.sight == Sight::Seen)
+                        .filter(|history| history.data == DataState::Seen)
                         .map(|history| history.cite(u32::MAX)),
                 )
-                .staged(None);
+                .with_repro(None);
         }
         Some(Ok(fault))
     }
 
-    fn stalls_for(&self, ranks: &[Rank]) -> Vec<&'a Stall> {
+    fn stalls_for(&self, ranks: &[Rank]) -> Vec<&'a CallWait> {
         let ranks = ranks.iter().sorted().collect_vec();
         let is_root = |rank: &Rank| ranks.binary_search(&rank).is_ok();
         // The most direct first: collectives that wait for nobody else, and of those the absent rank's next.
@@ -206,7 +206,7 @@ impl<'a> Roots<'a> {
             .stalls
             .iter()
             .filter(|stall| stall.awaited.iter().any(is_root));
-        let directness = |stall: &&Stall| {
+        let directness = |stall: &&CallWait| {
             let (job, at) = (self.facts.job, stall.waiters[0]);
             let others = stall.awaited.iter().filter(|rank| !is_root(rank)).count();
             let previous = job.history(at.rank).calls[..at.index as usize].last();
@@ -232,14 +232,14 @@ impl<'a> Roots<'a> {
     }
 
     /// Whether the job has stopped, as opposed to its log. A log of calls does not show that by itself.
-    fn has_stopped(&self, stalls: &[&Stall]) -> bool {
-        let Facts { job, roster, .. } = self.facts;
+    fn has_stopped(&self, stalls: &[&CallWait]) -> bool {
+        let Facts { job, table, .. } = self.facts;
         let has_left = !self.idle.is_empty()
             && self
                 .idle
                 .iter()
-                .all(|&rank| roster.has(rank, &Happening::Finished));
-        let has_gone_on = |stall: &&Stall| {
+                .all(|&rank| table.has(rank, &EventKind::Finished));
+        let has_gone_on = |stall: &&CallWait| {
             job.is_split(stall.waiters[0])
                 || is_unfinished(job.call(stall.waiters[0]))
                     && stall
@@ -247,8 +247,8 @@ impl<'a> Roots<'a> {
                         .iter()
                         .any(|&rank| !job.history(rank).calls.is_empty())
         };
-        job.source != Source::CallLog
-            || roster.shows_failure()
+        job.source != SourceKind::CallLog
+            || table.shows_failure()
             || has_left
             || stalls.iter().any(has_gone_on)
     }
@@ -259,20 +259,20 @@ impl<'a> Roots<'a> {
         history.ends_mid_step()
             || history.late_call.is_some()
             || history.frozen_at.is_some()
-            || self.facts.roster.has(rank, &Happening::Unresponsive)
+            || self.facts.table.has(rank, &EventKind::Unresponsive)
     }
 
     /// How many ranks of sibling groups are at rest without having made the awaited call either.
-    fn stopped_alike(&self, stalls: &[&Stall]) -> usize {
+    fn stopped_alike(&self, stalls: &[&CallWait]) -> usize {
         let (job, call) = (self.facts.job, self.facts.job.call(stalls[0].waiters[0]));
-        let is_alike = |group: &&crate::job::Group| {
-            let last = |group: &crate::job::Group| {
+        let is_alike = |group: &&crate::job::JobGroup| {
+            let last = |group: &crate::job::JobGroup| {
                 group
-                    .meeting(call.number.wrapping_sub(1))
+                    .instance(call.number.wrapping_sub(1))
                     .first()
-                    .map(|seat| &job.call(seat.at).signature)
+                    .map(|entry| &job.call(entry.at).signature)
             };
-            group.meeting(call.number).is_empty()
+            group.instance(call.number).is_empty()
                 && last(group).is_some()
                 && last(group) == last(job.group_of(stalls[0].waiters[0]))
                 && group
@@ -291,21 +291,21 @@ impl<'a> Roots<'a> {
     fn is_silence_telling(&self) -> bool {
         let Facts {
             job,
-            roster,
+            table,
             programs,
             ..
         } = self.facts;
-        let is_stuck_apart = |stall: &Stall| {
+        let is_stuck_apart = |stall: &CallWait| {
             stall.awaited.is_empty()
                 && job.group_of(stall.waiters[0]).is_certain
                 && !job.is_finished_elsewhere(stall.waiters[0])
         };
-        let is_victim = |&rank: &Rank| roster.has(rank, &Happening::CommunicationError);
+        let is_victim = |&rank: &Rank| table.has(rank, &EventKind::CommunicationError);
         let is_named = |rank: &Rank| self.named.binary_search(rank).is_ok();
-        let has_conflict = roster
+        let has_conflict = table
             .events
             .iter()
-            .any(|noted| noted.event.what.is_conflict());
+            .any(|logged| logged.event.what.is_conflict());
         let is_alone = |rank: &Rank| {
             programs.stalls.iter().any(|stall| {
                 stall.awaited.contains(rank)

@@ -4,38 +4,40 @@ use itertools::Itertools;
 
 use super::ranks;
 use crate::diagnosis::Verdict;
-use crate::evidence::{Backend, Happening, Source};
-use crate::job::{Job, Roster, Sight};
+use crate::evidence::{DumpKind, EventKind, SourceKind};
+use crate::job::{DataState, JobView, RankTable};
 
 /// Why a job in which no fault was found still cannot be called healthy.
-pub(super) fn doubt(job: &Job, roster: &Roster, call_count: usize) -> Option<String> {
+pub(super) fn doubt(job: &JobView, table: &RankTable, call_count: usize) -> Option<String> {
     let unseen = job.unseen().collect_vec();
-    let has_counts = job
-        .histories
-        .iter()
-        .any(|history| history.reach.values().any(|reach| reach.latest > 0));
+    let has_counts = job.histories.iter().any(|history| {
+        history
+            .last_seq
+            .values()
+            .any(|last_seq| last_seq.latest > 0)
+    });
     let has_finished = !job.histories.is_empty()
         && job
             .ranks()
-            .all(|rank| roster.has(rank, &Happening::Finished));
+            .all(|rank| table.has(rank, &EventKind::Finished));
     let is_counted = job.is_dumped()
         && (has_counts
             || job
                 .histories
                 .iter()
-                .any(|history| history.sight == Sight::Seen && !history.is_whole));
-    if job.source == Source::CallLog
+                .any(|history| history.data == DataState::Seen && !history.is_whole));
+    if job.source == SourceKind::CallLog
         && !has_finished
         && job
             .histories
             .iter()
-            .any(|history| history.sight == Sight::Damaged)
+            .any(|history| history.data == DataState::Damaged)
     {
         return Some(
             "the log lacks lines, so the calls of some ranks cannot be matched".to_owned(),
         );
     }
-    if call_count == 0 && !is_counted && !has_finished && job.source != Source::Snapshot {
+    if call_count == 0 && !is_counted && !has_finished && job.source != SourceKind::Snapshot {
         return Some("the input records no communication calls, and no failure".to_owned());
     }
     if job.is_dumped() && 2 * unseen.len() > job.histories.len() {
@@ -44,14 +46,14 @@ pub(super) fn doubt(job: &Job, roster: &Roster, call_count: usize) -> Option<Str
             ranks(&unseen)
         ));
     }
-    (job.is_from(Backend::Gloo) && !unseen.is_empty()).then(|| format!("the recorded calls agree, but {} left no dump, and gloo shows a call that failed as finished", ranks(&unseen)))
+    (job.is_from(DumpKind::Gloo) && !unseen.is_empty()).then(|| format!("the recorded calls agree, but {} left no dump, and gloo shows a call that failed as finished", ranks(&unseen)))
 }
 
-pub(super) fn all_clear(job: &Job, call_count: usize) -> String {
+pub(super) fn all_clear(job: &JobView, call_count: usize) -> String {
     let seen = job
         .histories
         .iter()
-        .filter(|history| history.sight == Sight::Seen)
+        .filter(|history| history.data == DataState::Seen)
         .count();
     let ranks = if seen == 1 {
         "1 rank".to_owned()
@@ -65,7 +67,7 @@ pub(super) fn all_clear(job: &Job, call_count: usize) -> String {
 }
 
 /// Warnings on ranks whose dumps are missing or out of date.
-pub(super) fn gaps(job: &Job) -> Vec<String> {
+pub(super) fn gaps(job: &JobView) -> Vec<String> {
     let unseen = job.unseen().filter(|_| job.is_dumped()).collect_vec();
     let outdated = job
         .ranks()
@@ -84,7 +86,7 @@ pub(super) fn gaps(job: &Job) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn settings(job: &Job, verdict: Verdict, convicts: bool) -> Vec<String> {
+pub(super) fn settings(job: &JobView, verdict: Verdict, convicts: bool) -> Vec<String> {
     let uses_messages = job
         .histories
         .iter()
@@ -94,7 +96,7 @@ pub(super) fn settings(job: &Job, verdict: Verdict, convicts: bool) -> Vec<Strin
     let is_wrapped = job
         .histories
         .iter()
-        .any(|history| history.sight == Sight::Seen && !history.is_whole);
+        .any(|history| history.data == DataState::Seen && !history.is_whole);
     let advice = [
         (
             uses_messages && !convicts,
@@ -109,22 +111,22 @@ pub(super) fn settings(job: &Job, verdict: Verdict, convicts: bool) -> Vec<Strin
             "collect the dump of every rank, and the launcher's log, which says who died first",
         ),
         (
-            is_open && job.is_from(Backend::Stream) && is_wrapped,
+            is_open && job.is_from(DumpKind::Stream) && is_wrapped,
             "earlier steps show who changed: raise `TORCH_FR_BUFFER_SIZE`, and leave `TORCH_INCLUDE_ONLY_ACTIVE` off",
         ),
         (
-            is_open && job.is_from(Backend::Stream),
+            is_open && job.is_from(DumpKind::Stream),
             "`TORCH_NCCL_ENABLE_TIMING=1` shows which devices began a call",
         ),
         (
-            is_open && job.is_from(Backend::Gloo),
+            is_open && job.is_from(DumpKind::Gloo),
             "`TORCH_DISTRIBUTED_DEBUG=DETAIL` compares calls before they run; no gloo setting records roots, so log them in the program",
         ),
         (
             is_open
                 && !matches!(
                     job.source,
-                    Source::CallLog | Source::Recorder(Backend::Gloo)
+                    SourceKind::CallLog | SourceKind::Recorder(DumpKind::Gloo)
                 ),
             "`NCCL_DEBUG=INFO` with `NCCL_DEBUG_SUBSYS=INIT,COLL` logs each call with its root and operator",
         ),

@@ -4,8 +4,8 @@ use itertools::Itertools;
 use quadrille_schedule::{Collective, Rank};
 
 use crate::diagnosis::Kind;
-use crate::evidence::{Backend, Call, Operation};
-use crate::job::{CallRef, Job, is_unfinished};
+use crate::evidence::{DumpKind, Operation, RankCall};
+use crate::job::{CallRef, JobView, is_unfinished};
 
 /// What members must agree on, from the coarsest aspect to the finest.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,12 @@ pub(super) enum View<'a> {
 
 impl Aspect {
     /// What a call says of this aspect, if anything.
-    pub(super) fn view<'a>(self, job: &Job, rank: Rank, call: &'a Call) -> Option<View<'a>> {
+    pub(super) fn view<'a>(
+        self,
+        job: &JobView,
+        rank: Rank,
+        call: &'a RankCall,
+    ) -> Option<View<'a>> {
         let signature = &*call.signature;
         let (number, is_message) = (
             |number| View::Numbers(number, 0),
@@ -70,8 +75,8 @@ impl Aspect {
 }
 
 /// Under gloo only the root of a gather has an output, and only that of a scatter an input.
-fn acts_as_root(job: &Job, call: &Call) -> bool {
-    job.is_from(Backend::Gloo)
+fn acts_as_root(job: &JobView, call: &RankCall) -> bool {
+    job.is_from(DumpKind::Gloo)
         && match call.signature.operation {
             Operation::Collective(Collective::Gather) => call.signature.output.is_some(),
             Operation::Collective(Collective::Scatter) => call.signature.input.is_some(),
@@ -80,7 +85,7 @@ fn acts_as_root(job: &Job, call: &Call) -> bool {
 }
 
 /// Whether the members of an allgather or reduce-scatter have unequal shares of one common total.
-pub(super) fn is_uneven_list(job: &Job, calls: &[CallRef]) -> bool {
+pub(super) fn is_uneven_list(job: &JobView, calls: &[CallRef]) -> bool {
     let share_and_total = |&at: &CallRef| {
         let signature = &job.call(at).signature;
         match signature.operation {
@@ -101,7 +106,7 @@ pub(super) fn is_uneven_list(job: &Job, calls: &[CallRef]) -> bool {
 }
 
 /// An all-to-all's sizes are wrong if they do not add up, or if it hangs when they first differ.
-pub(super) fn are_shares_wrong(job: &Job, calls: &[CallRef]) -> bool {
+pub(super) fn are_shares_wrong(job: &JobView, calls: &[CallRef]) -> bool {
     let shares = |at: CallRef| match Aspect::Shares.view(job, at.rank, job.call(at))? {
         View::Numbers(input, output) => Some((u128::from(input), u128::from(output))),
         _ => None,
@@ -115,7 +120,7 @@ pub(super) fn are_shares_wrong(job: &Job, calls: &[CallRef]) -> bool {
     };
     if all.iter().map(|share| share.0).sum::<u128>() != all.iter().map(|share| share.1).sum() {
         return group.is_certain
-            || job.is_from(Backend::Gloo)
+            || job.is_from(DumpKind::Gloo)
                 && group.presumed.is_empty()
                 && calls.iter().any(|&at| is_unfinished(job.call(at)));
     }
@@ -129,17 +134,17 @@ pub(super) fn are_shares_wrong(job: &Job, calls: &[CallRef]) -> bool {
         all.iter().all(|share| share.0 == share.1) && all.iter().unique().count() == 2;
     let has_failed = |&at: &CallRef| {
         is_unfinished(job.call(at))
-            || is_lone_change && job.is_from(Backend::Gloo) && job.is_last(at)
+            || is_lone_change && job.is_from(DumpKind::Gloo) && job.is_last(at)
     };
     if !calls.iter().all(is_running) || !calls.iter().any(has_failed) {
         return false;
     }
     let earlier = group
-        .meetings()
-        .take_while(|seats| seats[0].number < job.call(calls[0]).number);
+        .instances()
+        .take_while(|entries| entries[0].number < job.call(calls[0]).number);
     let mut earlier = earlier
-        .filter(|seats| shares(seats[0].at).is_some())
+        .filter(|entries| shares(entries[0].at).is_some())
         .peekable();
     earlier.peek().is_some()
-        && earlier.all(|seats| seats.iter().map(|seat| shares(seat.at)).all_equal())
+        && earlier.all(|entries| entries.iter().map(|entry| shares(entry.at)).all_equal())
 }

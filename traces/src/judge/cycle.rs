@@ -9,15 +9,15 @@ use rustc_hash::FxHashMap;
 use super::habit::{self, Conduct};
 use super::{Facts, Fault, SHOWN, ranks, subject};
 use crate::diagnosis::Kind;
-use crate::emit::{Act, Scene};
-use crate::evidence::{Call, Happening, Operation, Source};
-use crate::job::{CallRef, Job, Stall, is_unfinished};
+use crate::emit::{ReproOp, Reproducer};
+use crate::evidence::{EventKind, Operation, RankCall, SourceKind};
+use crate::job::{CallRef, CallWait, JobView, is_unfinished};
 
 /// Cycles that ranks in `accounted` are part of, or that wait for them, are left out.
 pub(super) fn faults(facts: Facts<'_>, accounted: &[Rank]) -> Vec<Fault> {
     let Facts {
         job,
-        roster,
+        table,
         programs,
         ..
     } = facts;
@@ -43,10 +43,10 @@ pub(super) fn faults(facts: Facts<'_>, accounted: &[Rank]) -> Vec<Fault> {
             .finding
             .ranks
             .iter()
-            .any(|&rank| roster.has(rank, &Happening::Finished));
-        (job.source != Source::CallLog
+            .any(|&rank| table.has(rank, &EventKind::Finished));
+        (job.source != SourceKind::CallLog
             || is_open
-            || roster.shows_failure()
+            || table.shows_failure()
             || fault.convicts() && !has_finished)
             .then_some(fault)
     };
@@ -60,7 +60,7 @@ struct Link {
     owed: Vec<CallRef>,
 }
 
-fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
+fn judge(job: &JobView, stalls: &[&CallWait]) -> Fault {
     let waiters = stalls.iter().flat_map(|stall| &stall.waiters);
     let mut links: BTreeMap<Rank, Link> = waiters
         .map(|&at| {
@@ -110,7 +110,7 @@ fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
         false => outvoted,
     };
     let everyone = links.keys().copied().collect_vec();
-    let is_split = |stall: &&Stall| job.is_split(stall.waiters[0]);
+    let is_split = |stall: &&CallWait| job.is_split(stall.waiters[0]);
     let kind = if stalls.iter().any(is_split) {
         Kind::SplitMismatch
     } else {
@@ -171,11 +171,11 @@ fn judge(job: &Job, stalls: &[&Stall]) -> Fault {
         }
         _ => "ranks must make the calls that they share in the same order, and skip none",
     };
-    fault.help(help).staged(Some(scene(job, stalls)))
+    fault.help(help).with_repro(Some(repro(job, stalls)))
 }
 
 /// The call that another rank's call `at` waits for.
-fn owed_name(job: &Job, at: CallRef) -> String {
+fn owed_name(job: &JobView, at: CallRef) -> String {
     match job.operation(at) {
         Operation::Send => format!("its receive from rank {}", at.rank),
         Operation::Recv => format!("its send to rank {}", at.rank),
@@ -184,7 +184,7 @@ fn owed_name(job: &Job, at: CallRef) -> String {
 }
 
 /// Whether `call` is of the series that another rank's call `at` waits for.
-fn answers(job: &Job, call: &Call, at: CallRef) -> bool {
+fn answers(job: &JobView, call: &RankCall, at: CallRef) -> bool {
     call.group == job.call(at).group
         && match (&call.signature.operation, job.operation(at)) {
             (Operation::Send, Operation::Recv) | (Operation::Recv, Operation::Send) => {
@@ -194,7 +194,7 @@ fn answers(job: &Job, call: &Call, at: CallRef) -> bool {
         }
 }
 
-fn conduct(job: &Job, link: &Link) -> Conduct {
+fn conduct(job: &JobView, link: &Link) -> Conduct {
     let CallRef { rank, index } = link.waits_in;
     let calls = habit::recent(&job.history(rank).calls, index as usize + 1, |_| true);
     habit::conduct(&calls, |call| {
@@ -208,12 +208,12 @@ struct Likeness<'a>(
     u64,
     &'a Operation,
     Option<u64>,
-    &'a Option<std::sync::Arc<[crate::evidence::Frame]>>,
+    &'a Option<std::sync::Arc<[crate::evidence::StackFrame]>>,
     &'a str,
     usize,
 );
 
-fn likeness<'a>(job: &'a Job, call: &'a Call) -> Likeness<'a> {
+fn likeness<'a>(job: &'a JobView, call: &'a RankCall) -> Likeness<'a> {
     let (group, signature) = (&job.groups[call.group as usize], &call.signature);
     Likeness(
         call.number,
@@ -226,8 +226,8 @@ fn likeness<'a>(job: &'a Job, call: &'a Call) -> Likeness<'a> {
 }
 
 /// The ranks that make two collectives in the order that fewer ranks do.
-fn outvoted(job: &Job, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
-    let meeting = |at: CallRef| (job.call(at).group, job.call(at).number);
+fn outvoted(job: &JobView, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
+    let instance = |at: CallRef| (job.call(at).group, job.call(at).number);
     let is_collective = |at: &CallRef| !job.operation(*at).is_point_to_point();
     let pairs = |link: &Link| {
         let (first, owed) = (link.waits_in, link.owed.clone());
@@ -238,7 +238,7 @@ fn outvoted(job: &Job, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
     let camps = links
         .values()
         .flat_map(pairs)
-        .counts_by(|(first, owed)| (meeting(first), meeting(owed)));
+        .counts_by(|(first, owed)| (instance(first), instance(owed)));
     let mut tallies = FxHashMap::default();
     let mut is_outvoted = |(first, owed): (CallRef, CallRef)| {
         let key = [first, owed].map(|at| likeness(job, job.call(at)));
@@ -250,7 +250,7 @@ fn outvoted(job: &Job, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
                     .count()
             })
         });
-        let camp = |a, b| camps.get(&(meeting(a), meeting(b))).copied().unwrap_or(0);
+        let camp = |a, b| camps.get(&(instance(a), instance(b))).copied().unwrap_or(0);
         let (same, other) = (same + camp(first, owed), other + camp(owed, first));
         other > same
     };
@@ -267,12 +267,12 @@ fn outvoted(job: &Job, links: &BTreeMap<Rank, Link>) -> Vec<Rank> {
 }
 
 /// On each rank that has made the counterparts of two collectives in this order, the first of them.
-fn witnesses(job: &Job, first: CallRef, second: CallRef) -> Vec<CallRef> {
+fn witnesses(job: &JobView, first: CallRef, second: CallRef) -> Vec<CallRef> {
     let wanted = [first, second].map(|at| likeness(job, job.call(at)));
     let find = |wanted: &Likeness<'_>| {
-        let seats = job.groups.iter().flat_map(|group| group.meeting(wanted.0));
-        seats
-            .map(|seat| seat.at)
+        let entries = job.groups.iter().flat_map(|group| group.instance(wanted.0));
+        entries
+            .map(|entry| entry.at)
             .filter(|&at| likeness(job, job.call(at)) == *wanted)
             .into_group_map_by(|at| at.rank)
     };
@@ -287,7 +287,7 @@ fn witnesses(job: &Job, first: CallRef, second: CallRef) -> Vec<CallRef> {
 }
 
 /// Calls that show the right order.
-fn order_witnesses(job: &Job, link: &Link, is_habit: bool) -> Vec<CallRef> {
+fn order_witnesses(job: &JobView, link: &Link, is_habit: bool) -> Vec<CallRef> {
     let (at, owed) = (link.waits_in, link.owed[0]);
     let earlier = (0..at.index).rev().map(|index| CallRef { index, ..at });
     match is_habit {
@@ -301,22 +301,22 @@ fn order_witnesses(job: &Job, link: &Link, is_habit: bool) -> Vec<CallRef> {
 }
 
 /// Each rank makes the call that it waits in, and then those that it owes.
-fn scene(job: &Job, stalls: &[&Stall]) -> Scene {
-    let mut scene = Scene::new();
+fn repro(job: &JobView, stalls: &[&CallWait]) -> Reproducer {
+    let mut repro = Reproducer::new();
     for at in stalls.iter().flat_map(|stall| &stall.waiters).sorted() {
-        let acts: &mut Vec<Act> = scene.entry(at.rank).or_default();
-        acts.push(Act {
-            is_batched: !acts.is_empty(),
-            ..Act::of(job, *at)
+        let ops: &mut Vec<ReproOp> = repro.entry(at.rank).or_default();
+        ops.push(ReproOp {
+            is_batched: !ops.is_empty(),
+            ..ReproOp::of(job, *at)
         });
     }
     for stall in stalls {
         for &rank in &stall.awaited {
-            scene
+            repro
                 .entry(rank)
                 .or_default()
-                .push(Act::answering(job, stall.waiters[0]));
+                .push(ReproOp::answering(job, stall.waiters[0]));
         }
     }
-    scene
+    repro
 }

@@ -8,11 +8,11 @@ use quadrille_schedule::Collective;
 
 use super::aspect::{Aspect, View, are_shares_wrong, is_uneven_list};
 use super::habit;
-use crate::evidence::{Call, Operation};
-use crate::job::{CallRef, Job, is_same_step};
+use crate::evidence::{Operation, RankCall};
+use crate::job::{CallRef, JobView, is_same_step};
 
 pub(super) struct Dispute<'a> {
-    pub job: &'a Job,
+    pub job: &'a JobView,
     pub aspect: Aspect,
     /// The calls by what they say, the largest camp first.
     pub camps: Vec<(View<'a>, Vec<CallRef>)>,
@@ -28,7 +28,7 @@ pub(super) enum Reason {
 }
 
 impl<'a> Dispute<'a> {
-    pub fn among(job: &'a Job, calls: &[CallRef]) -> Option<Self> {
+    pub fn among(job: &'a JobView, calls: &[CallRef]) -> Option<Self> {
         use Aspect::*;
         let view = |aspect: Aspect, at: &CallRef| aspect.view(job, at.rank, job.call(*at));
         let differs = |&aspect: &Aspect| match aspect {
@@ -98,10 +98,10 @@ impl<'a> Dispute<'a> {
     /// The earlier calls that a camp's call repeats, if that is what its history leads one to expect.
     fn precedents(&self, (view, calls): &(View<'_>, Vec<CallRef>)) -> Option<Vec<CallRef>> {
         let (at, now) = (calls[0], self.job.call(calls[0]));
-        let (history, is_message) = (&self.job.history(at.rank).calls, |call: &Call| {
+        let (history, is_message) = (&self.job.history(at.rank).calls, |call: &RankCall| {
             call.signature.operation.is_point_to_point()
         });
-        let is_on_channel = |call: &Call| {
+        let is_on_channel = |call: &RankCall| {
             call.group == now.group
                 && if is_message(now) {
                     (&call.signature.operation, call.signature.peer)
@@ -111,7 +111,7 @@ impl<'a> Dispute<'a> {
                 }
         };
         let earlier = habit::recent(history, at.index as usize, is_on_channel);
-        let is_same_line = |call: &&Call| {
+        let is_same_line = |call: &&RankCall| {
             call.stack == now.stack && call.signature.operation == now.signature.operation
         };
         let model = match self.is_one_line() {
@@ -125,7 +125,7 @@ impl<'a> Dispute<'a> {
                     .collect_vec(),
             ),
         }?;
-        let is_like = |call: &Call| {
+        let is_like = |call: &RankCall| {
             if self.is_one_line() == Some(true) {
                 is_on_channel(call) && is_same_line(&call)
             } else {
@@ -159,16 +159,16 @@ impl<'a> Dispute<'a> {
     /// In a mesh, the other groups of a dimension make the same calls.
     fn by_siblings(&self) -> Option<(usize, Reason)> {
         let (job, now) = (self.job, self.job.call(self.camps[0].1[0]));
-        let is_same_line = |call: &Call| {
+        let is_same_line = |call: &RankCall| {
             self.camps.iter().any(|camp| {
                 job.call(camp.1[0]).stack == call.stack
                     && *job.operation(camp.1[0]) == call.signature.operation
             })
         };
-        let seats = job
+        let entries = job
             .siblings(now.group)
-            .flat_map(|group| group.meeting(now.number));
-        let calls = seats.map(|seat| seat.at).collect_vec();
+            .flat_map(|group| group.instance(now.number));
+        let calls = entries.map(|entry| entry.at).collect_vec();
         let is_relevant = !now.signature.operation.is_point_to_point()
             && calls.len() >= 2
             && calls.iter().all(|&at| is_same_line(job.call(at)));

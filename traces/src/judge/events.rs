@@ -6,38 +6,40 @@ use quadrille_schedule::Rank;
 
 use super::{Fault, SHOWN, ranks};
 use crate::diagnosis::Kind;
-use crate::emit::{Act, Scene};
-use crate::evidence::{Frame, Happening, LazyCreation, Operation, Progress};
-use crate::job::{Job, Noted, Roster, SPLIT};
+use crate::emit::{ReproOp, Reproducer};
+use crate::evidence::{
+    CallState, EventKind, LazyCreation, Operation, StackFrame, is_framework, user_frame,
+};
+use crate::job::{JobView, RankEvent, RankTable, SPLIT};
 
 const SIGKILL: i32 = 9;
 
-pub(super) fn faults(job: &Job, roster: &Roster) -> Vec<Fault> {
-    let mut by_kind: IndexMap<Kind, Vec<&Noted>> = IndexMap::new();
-    for of_rank in roster.events.chunk_by(|a, b| a.rank == b.rank) {
+pub(super) fn faults(job: &JobView, table: &RankTable) -> Vec<Fault> {
+    let mut by_kind: IndexMap<Kind, Vec<&RankEvent>> = IndexMap::new();
+    for of_rank in table.events.chunk_by(|a, b| a.rank == b.rank) {
         let own = of_rank
             .iter()
-            .filter_map(|noted| Some((own_kind(job, roster, of_rank, noted)?, noted)));
+            .filter_map(|logged| Some((own_kind(job, table, of_rank, logged)?, logged)));
         // What follows a rank's first fault only echoes it, and its launcher's report is the vaguest.
-        let first = own.min_by_key(|(kind, noted)| {
+        let first = own.min_by_key(|(kind, logged)| {
             (
                 matches!(
-                    noted.event.what,
-                    Happening::Exit { .. } | Happening::Unreachable
+                    logged.event.what,
+                    EventKind::Exit { .. } | EventKind::Unreachable
                 ),
                 *kind == Kind::Crash,
             )
         });
         first
             .into_iter()
-            .for_each(|(kind, noted)| by_kind.entry(kind).or_default().push(noted));
+            .for_each(|(kind, logged)| by_kind.entry(kind).or_default().push(logged));
     }
     // Launchers kill in their clean-up, so an exit is a cause only where nobody reports a better one.
-    let is_stated = |noted: &&Noted| {
-        !matches!(noted.event.what, Happening::Exit { .. }) || noted.event.what.is_fault_signal()
+    let is_stated = |logged: &&RankEvent| {
+        !matches!(logged.event.what, EventKind::Exit { .. }) || logged.event.what.is_fault_signal()
     };
-    let is_cancelled = roster.events.iter().any(|noted| {
-        noted.event.text.contains("CANCELLED AT") || noted.event.text.contains("death signal")
+    let is_cancelled = table.events.iter().any(|logged| {
+        logged.event.text.contains("CANCELLED AT") || logged.event.text.contains("death signal")
     });
     if is_cancelled || by_kind.values().flatten().any(is_stated) {
         by_kind
@@ -46,11 +48,11 @@ pub(super) fn faults(job: &Job, roster: &Roster) -> Vec<Fault> {
     }
     by_kind
         .entry(Kind::Crash)
-        .and_modify(|crashes| keep_first_crash(roster, crashes));
+        .and_modify(|crashes| keep_first_crash(table, crashes));
     let faults = by_kind
         .into_iter()
         .filter(|(_, events)| !events.is_empty())
-        .map(|(kind, events)| fault(job, roster, kind, &events));
+        .map(|(kind, events)| fault(job, table, kind, &events));
     faults
         .sorted_by_key(|fault| {
             (
@@ -62,12 +64,12 @@ pub(super) fn faults(job: &Job, roster: &Roster) -> Vec<Fault> {
 }
 
 /// The crash of ranks that may only have been tired of waiting. It convicts nobody.
-pub(super) fn crash_of_quitters(job: &Job, roster: &Roster) -> Option<Fault> {
-    let is_crash = |noted: &&Noted| matches!(noted.event.what, Happening::Crash(_));
-    let crashes = (roster.quitters.iter())
-        .filter_map(|&rank| roster.events_of(rank).iter().find(is_crash))
+pub(super) fn crash_after_timeout(job: &JobView, table: &RankTable) -> Option<Fault> {
+    let is_crash = |logged: &&RankEvent| matches!(logged.event.what, EventKind::Crash(_));
+    let crashes = (table.timed_out.iter())
+        .filter_map(|&rank| table.events_of(rank).iter().find(is_crash))
         .collect_vec();
-    let mut fault = (!crashes.is_empty()).then(|| fault(job, roster, Kind::Crash, &crashes))?;
+    let mut fault = (!crashes.is_empty()).then(|| fault(job, table, Kind::Crash, &crashes))?;
     let suspects = std::mem::take(&mut fault.finding.culprits);
     Some(
         fault
@@ -77,20 +79,26 @@ pub(super) fn crash_of_quitters(job: &Job, roster: &Roster) -> Option<Fault> {
 }
 
 /// Of crashes that differ, the later ones may come of the job being torn down.
-fn keep_first_crash(roster: &Roster, crashes: &mut Vec<&Noted>) {
-    let is_root_cause = |noted: &Noted| {
-        let mut events = noted.rank.iter().flat_map(|&rank| roster.events_of(rank));
-        events.any(|other| matches!(other.event.what, Happening::Exit { is_first: true, .. }))
+fn keep_first_crash(table: &RankTable, crashes: &mut Vec<&RankEvent>) {
+    let is_root_cause = |logged: &RankEvent| {
+        let mut events = logged.rank.iter().flat_map(|&rank| table.events_of(rank));
+        events.any(|other| matches!(other.event.what, EventKind::Exit { is_first: true, .. }))
     };
-    let is_ordered = crashes.iter().map(|noted| &noted.citation.file).all_equal()
-        || crashes.iter().any(|noted| is_root_cause(noted));
-    let first = crashes
+    let is_ordered = crashes
         .iter()
-        .copied()
-        .min_by_key(|noted| (noted.rank.is_none(), !is_root_cause(noted), noted.event.at));
+        .map(|logged| &logged.citation.file)
+        .all_equal()
+        || crashes.iter().any(|logged| is_root_cause(logged));
+    let first = crashes.iter().copied().min_by_key(|logged| {
+        (
+            logged.rank.is_none(),
+            !is_root_cause(logged),
+            logged.event.at,
+        )
+    });
     // An exception's type or a signal's name, without the details that differ between ranks.
-    let sort = |noted: &Noted| {
-        noted
+    let sort = |logged: &RankEvent| {
+        logged
             .event
             .text
             .rsplit("] ")
@@ -100,78 +108,85 @@ fn keep_first_crash(roster: &Roster, crashes: &mut Vec<&Noted>) {
             .next()
             .map(str::to_owned)
     };
-    let place = |noted: &Noted| Frame::of_user(&noted.event.stack).cloned();
+    let place = |logged: &RankEvent| user_frame(&logged.event.stack).cloned();
     if let Some(first) = first.filter(|_| is_ordered) {
-        crashes.retain(|noted| sort(noted) == sort(first) && place(noted) == place(first));
+        crashes.retain(|logged| sort(logged) == sort(first) && place(logged) == place(first));
     }
 }
 
 /// The kind of fault that an event is, unless it is the effect of another rank's.
-fn own_kind(job: &Job, roster: &Roster, of_rank: &[Noted], noted: &Noted) -> Option<Kind> {
-    let is_effect = |other: &&Noted| {
-        other.event.what.is_communication_failure() || other.event.what == Happening::Terminated
+fn own_kind(
+    job: &JobView,
+    table: &RankTable,
+    of_rank: &[RankEvent],
+    logged: &RankEvent,
+) -> Option<Kind> {
+    let is_effect = |other: &&RankEvent| {
+        other.event.what.is_communication_failure() || other.event.what == EventKind::Terminated
     };
     let has_timed_out = || {
         job.is_dumped()
-            && !job.is_from(crate::evidence::Backend::Gloo)
-            && noted.rank.is_some_and(|rank| {
+            && !job.is_from(crate::evidence::DumpKind::Gloo)
+            && logged.rank.is_some_and(|rank| {
                 job.history(rank)
                     .calls
                     .iter()
-                    .any(|call| call.progress == Progress::Failed)
+                    .any(|call| call.progress == CallState::Failed)
             })
     };
-    let is_victim =
-        || noted.rank.is_none() || has_timed_out() || of_rank.iter().any(|other| is_effect(&other));
-    match noted.event.what {
-        Happening::InvalidColor(_) => Some(Kind::InvalidColor),
-        Happening::InvalidPeer => Some(Kind::InvalidPeer),
-        Happening::DuplicateDevice(_) => Some(Kind::DuplicateDevice),
-        Happening::Crash(_) => {
-            let is_earlier = |other: &Noted| {
-                other.citation.file == noted.citation.file && other.event.at < noted.event.at
+    let is_victim = || {
+        logged.rank.is_none() || has_timed_out() || of_rank.iter().any(|other| is_effect(&other))
+    };
+    match logged.event.what {
+        EventKind::InvalidColor(_) => Some(Kind::InvalidColor),
+        EventKind::InvalidPeer => Some(Kind::InvalidPeer),
+        EventKind::DuplicateDevice(_) => Some(Kind::DuplicateDevice),
+        EventKind::Crash(_) => {
+            let is_earlier = |other: &RankEvent| {
+                other.citation.file == logged.citation.file && other.event.at < logged.event.at
             };
-            let has_quit = noted
+            let has_quit = logged
                 .rank
-                .is_some_and(|rank| roster.quitters.contains(&rank));
+                .is_some_and(|rank| table.timed_out.contains(&rank));
             let is_teardown =
                 has_timed_out() || has_quit || of_rank.iter().filter(is_effect).any(is_earlier);
             // A traceback of no known rank may be any tool's, so it must not hide what the calls show.
-            let is_stray = noted.rank.is_none()
+            let is_stray = logged.rank.is_none()
                 && job.histories.iter().any(|history| history.has_unfinished());
             (!is_teardown && !is_stray).then_some(Kind::Crash)
         }
-        Happening::Unreachable if noted.rank.is_some() => Some(Kind::DeadRank),
-        Happening::Exit { .. } if is_victim() => None,
-        Happening::Exit { .. } if noted.event.what.is_fault_signal() => Some(Kind::Crash),
-        Happening::Exit {
+        EventKind::Unreachable if logged.rank.is_some() => Some(Kind::DeadRank),
+        EventKind::Exit { .. } if is_victim() => None,
+        EventKind::Exit { .. } if logged.event.what.is_fault_signal() => Some(Kind::Crash),
+        EventKind::Exit {
             status,
             is_first: true,
         } if status == -SIGKILL || status == 128 + SIGKILL => Some(Kind::DeadRank),
-        Happening::Exit {
+        EventKind::Exit {
             status: 1..,
             is_first: true,
         } => {
             // With no word of its own, it left first only if the others are seen to lose it.
             let errors = || {
-                roster
+                table
                     .events
                     .iter()
-                    .filter(|other| is_effect(other) && other.event.what != Happening::Terminated)
+                    .filter(|other| is_effect(other) && other.event.what != EventKind::Terminated)
             };
-            let is_waiting = noted
+            let is_waiting = logged
                 .rank
                 .is_some_and(|rank| job.history(rank).has_unfinished());
-            let is_lost = |other: &Noted| {
+            let is_lost = |other: &RankEvent| {
                 other.rank.is_some()
-                    && other.event.what == Happening::CommunicationError
+                    && other.event.what == EventKind::CommunicationError
                     && !other.event.text.to_lowercase().contains("timed out")
             };
             (!is_waiting
                 && errors().next().is_some()
                 && errors().all(is_lost)
                 && job.histories.iter().all(|history| {
-                    history.source != crate::evidence::Source::Messages || history.calls.is_empty()
+                    history.source != crate::evidence::SourceKind::Messages
+                        || history.calls.is_empty()
                 }))
             .then_some(Kind::DeadRank)
         }
@@ -179,10 +194,10 @@ fn own_kind(job: &Job, roster: &Roster, of_rank: &[Noted], noted: &Noted) -> Opt
     }
 }
 
-fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
-    let culprits = events.iter().flat_map(|noted| match &noted.event.what {
-        Happening::DuplicateDevice(ranks) if !ranks.is_empty() => ranks.clone(),
-        _ => Vec::from_iter(noted.rank),
+fn fault(job: &JobView, table: &RankTable, kind: Kind, events: &[&RankEvent]) -> Fault {
+    let culprits = events.iter().flat_map(|logged| match &logged.event.what {
+        EventKind::DuplicateDevice(ranks) if !ranks.is_empty() => ranks.clone(),
+        _ => Vec::from_iter(logged.rank),
     });
     let culprits = culprits.sorted().dedup().collect_vec();
     let who = if culprits.is_empty() {
@@ -192,11 +207,11 @@ fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
     };
     let first = &events
         .iter()
-        .find(|noted| noted.rank.is_some())
+        .find(|logged| logged.rank.is_some())
         .unwrap_or(&events[0])
         .event;
     let (deed, help) = match &first.what {
-        Happening::InvalidColor(color) => {
+        EventKind::InvalidColor(color) => {
             let color = color.map_or("an invalid colour".to_owned(), |color| {
                 format!("the colour {color}")
             });
@@ -208,22 +223,22 @@ fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
                 "a colour must be a non-negative 32-bit integer; a hash that is cut to 32 bits can be negative",
             )
         }
-        Happening::InvalidPeer => (
+        EventKind::InvalidPeer => (
             format!(
                 "named a root or peer that is not in the group{}",
                 entry_point(&first.stack)
             ),
             "check whether the call takes a global rank or a rank of the group",
         ),
-        Happening::DuplicateDevice(_) => (
+        EventKind::DuplicateDevice(_) => (
             "shared one GPU".to_owned(),
             "give each rank its own device before the first call, as with `torch.cuda.set_device(local_rank)`",
         ),
-        Happening::Crash(Some(creation)) => (
+        EventKind::Crash(Some(creation)) => (
             lazy_crash(creation),
             "the communicator is made at its first use; create it eagerly to see the fault apart from the call",
         ),
-        Happening::Crash(None) => (
+        EventKind::Crash(None) => (
             format!(
                 "crashed{} with `{:.120}`",
                 entry_point(&first.stack),
@@ -231,20 +246,20 @@ fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
             ),
             "the other ranks' errors follow from this one",
         ),
-        Happening::Exit {
+        EventKind::Exit {
             status: signal @ ..0,
             ..
         } if kind == Kind::Crash => (
             format!("crashed with signal {}", signal.unsigned_abs()),
             "set `PYTHONFAULTHANDLER=1`, or keep core files, to get its stack",
         ),
-        Happening::Exit {
+        EventKind::Exit {
             status: ..0 | 137, ..
         } => (
             "was killed".to_owned(),
             "look in its host's kernel log; running out of memory is the usual cause",
         ),
-        Happening::Exit { status, .. } => (
+        EventKind::Exit { status, .. } => (
             format!("exited with status {status} while the others still communicated"),
             "look in its own output for why",
         ),
@@ -266,28 +281,28 @@ fn fault(job: &Job, roster: &Roster, kind: Kind, events: &[&Noted]) -> Fault {
     let mut fault = Fault::new(kind, format!("{who} {deed}{test}"))
         .convicting(&culprits)
         .help(help);
-    fault.finding.frame = Frame::of_user(&first.stack).cloned();
-    let victims = roster
+    fault.finding.frame = user_frame(&first.stack).cloned();
+    let victims = table
         .events
         .iter()
-        .filter(|noted| noted.event.what == Happening::CommunicationError)
-        .filter_map(|noted| noted.rank);
+        .filter(|logged| logged.event.what == EventKind::CommunicationError)
+        .filter_map(|logged| logged.rank);
     let fault = events
         .iter()
         .take(SHOWN)
-        .fold(fault, |fault, noted| fault.quote(noted));
+        .fold(fault, |fault, logged| fault.quote(logged));
     fault
         .involving(victims)
-        .staged(scene(job, &first.what, &culprits))
+        .with_repro(repro(job, &first.what, &culprits))
 }
 
 /// The function of PyTorch that the user's program called, as ` inside `init_device_mesh``.
-fn entry_point(stack: &[Frame]) -> String {
+fn entry_point(stack: &[StackFrame]) -> String {
     let is_plumbing =
-        |frame: &&Frame| frame.function.starts_with(['_', '<']) || frame.function == "wrapper";
+        |frame: &&StackFrame| frame.function.starts_with(['_', '<']) || frame.function == "wrapper";
     let inner = stack
         .iter()
-        .take_while(|frame| frame.is_framework())
+        .take_while(|frame| is_framework(frame))
         .filter(|frame| frame.file.contains("distributed"));
     let outermost = inner
         .clone()
@@ -321,15 +336,15 @@ fn lazy_crash(
     format!("crashed in {internal}lazy {object} creation{trigger}")
 }
 
-fn scene(job: &Job, what: &Happening, culprits: &[Rank]) -> Option<Scene> {
-    let act = |is_culprit: bool| match *what {
-        Happening::InvalidColor(color) => Some(Act {
+fn repro(job: &JobView, what: &EventKind, culprits: &[Rank]) -> Option<Reproducer> {
+    let op = |is_culprit: bool| match *what {
+        EventKind::InvalidColor(color) => Some(ReproOp {
             color: if is_culprit { color.unwrap_or(-2) } else { 0 },
-            ..Act::on_world(Operation::Other(SPLIT.into()))
+            ..ReproOp::on_world(Operation::Other(SPLIT.into()))
         }),
-        Happening::InvalidPeer => Some(Act {
+        EventKind::InvalidPeer => Some(ReproOp {
             root: is_culprit.then_some(Rank(u32::MAX)),
-            ..Act::on_world(Operation::named("broadcast"))
+            ..ReproOp::on_world(Operation::named("broadcast"))
         }),
         _ => None,
     };
@@ -338,7 +353,7 @@ fn scene(job: &Job, what: &Happening, culprits: &[Rank]) -> Option<Scene> {
         .map(|rank| {
             Some((
                 rank,
-                vec![act(
+                vec![op(
                     culprits.is_empty() || culprits.binary_search(&rank).is_ok()
                 )?],
             ))
@@ -347,17 +362,17 @@ fn scene(job: &Job, what: &Happening, culprits: &[Rank]) -> Option<Scene> {
 }
 
 /// The job failed, and no call or rank shows why.
-pub(super) fn unexplained(roster: &Roster) -> Option<Fault> {
-    let weight = |noted: &&Noted| match &noted.event.what {
+pub(super) fn unexplained(table: &RankTable) -> Option<Fault> {
+    let weight = |logged: &&RankEvent| match &logged.event.what {
         what if what.is_conflict() => 0,
         what if what.is_communication_failure() => 1,
-        Happening::Unresponsive => 1,
-        Happening::Terminated => 3,
+        EventKind::Unresponsive => 1,
+        EventKind::Terminated => 3,
         _ => 2,
     };
-    let events = roster.failures().sorted_by_key(weight).collect_vec();
+    let events = table.failures().sorted_by_key(weight).collect_vec();
     let (kind, message) = match (weight(events.first()?), &events[0].event.what) {
-        (_, &Happening::CallConflict(kind)) => (
+        (_, &EventKind::CallConflict(kind)) => (
             kind,
             "the ranks disagree on a call, and the rank that noticed need not be the wrong one",
         ),
@@ -377,15 +392,15 @@ pub(super) fn unexplained(roster: &Roster) -> Option<Fault> {
         .filter(|_| kind == Kind::Crash)
         .map(|rank| format!(": rank {rank} ended first, but may be a victim"));
     let mut fault = Fault::new(kind, format!("{message}{}", first.unwrap_or_default()))
-        .involving(events.iter().filter_map(|noted| noted.rank));
+        .involving(events.iter().filter_map(|logged| logged.rank));
     fault.finding.frame = events
         .iter()
-        .find_map(|noted| Frame::of_user(&noted.event.stack))
+        .find_map(|logged| user_frame(&logged.event.stack))
         .cloned();
     Some(
         events
             .into_iter()
-            .unique_by(|noted| (noted.rank, weight(noted)))
+            .unique_by(|logged| (logged.rank, weight(logged)))
             .take(SHOWN)
             .fold(fault, Fault::quote),
     )

@@ -4,10 +4,10 @@ use itertools::Itertools;
 use quadrille_check::rank_list;
 use quadrille_schedule::Rank;
 
-use crate::diagnosis::{Claim, Finding, Kind, Severity};
-use crate::emit::Scene;
+use crate::diagnosis::{Claim, Finding, Kind};
+use crate::emit::Reproducer;
 use crate::evidence::Citation;
-use crate::job::{CallRef, Job, Noted, Roster, Stall};
+use crate::job::{CallRef, CallWait, JobView, RankEvent, RankTable};
 
 /// Citations kept for one claim, and claims for one finding.
 pub(super) const SHOWN: usize = 8;
@@ -18,27 +18,16 @@ pub(super) struct Fault {
     pub suspects: Vec<Rank>,
     /// The calls that it is about.
     pub focus: Vec<CallRef>,
-    pub scene: Option<Scene>,
+    pub repro: Option<Reproducer>,
 }
 
 impl Fault {
     pub fn new(kind: Kind, message: String) -> Self {
-        let finding = Finding {
-            kind,
-            severity: Severity::Error,
-            message,
-            ranks: Vec::new(),
-            culprits: Vec::new(),
-            group: None,
-            claims: Vec::new(),
-            frame: None,
-            help: None,
-        };
         Self {
-            finding,
+            finding: Finding::new(kind, message),
             suspects: Vec::new(),
             focus: Vec::new(),
-            scene: None,
+            repro: None,
         }
     }
 
@@ -47,11 +36,11 @@ impl Fault {
     }
 
     /// Under provisional numbers no global rank can be convicted, so the processes are named instead.
-    pub fn withhold(&mut self, roster: &Roster) {
+    pub fn withhold(&mut self, table: &RankTable) {
         let culprits = std::mem::take(&mut self.finding.culprits);
         let names = culprits
             .iter()
-            .filter_map(|rank| Some(format!(", so {rank} is {}", roster.hosts.get(rank)?)));
+            .filter_map(|rank| Some(format!(", so {rank} is {}", table.hosts.get(rank)?)));
         self.finding.message += &format!(
             " (the log gives no ranks; these are numbered by host and pid{})",
             names.take(SHOWN).join("")
@@ -82,7 +71,7 @@ impl Fault {
     }
 
     /// The first call given is the main one.
-    pub fn about(mut self, job: &Job, calls: &[CallRef]) -> Self {
+    pub fn about(mut self, job: &JobView, calls: &[CallRef]) -> Self {
         if let (None, Some(&first)) = (self.finding.group, calls.first()) {
             self.finding.group = Some(job.call(first).group as usize);
             self.finding.frame = job.frame(first);
@@ -100,7 +89,7 @@ impl Fault {
     }
 
     /// Claims that the ranks of some calls do something, given in the singular and the plural.
-    pub fn claim_of(self, job: &Job, calls: &[CallRef], verb: [&str; 2], rest: &str) -> Self {
+    pub fn claim_of(self, job: &JobView, calls: &[CallRef], verb: [&str; 2], rest: &str) -> Self {
         let ranks = calls.iter().map(|at| at.rank).collect_vec();
         let site = calls.first().and_then(|&at| job.frame(at));
         let site = site
@@ -112,7 +101,7 @@ impl Fault {
         )
     }
 
-    pub fn claim_wait(self, job: &Job, stall: &Stall) -> Self {
+    pub fn claim_wait(self, job: &JobView, stall: &CallWait) -> Self {
         let awaited = match stall.awaited.is_empty() {
             true => String::new(),
             false => format!(" for {}", ranks(&stall.awaited)),
@@ -122,14 +111,14 @@ impl Fault {
             .claim_of(job, &stall.waiters, ["waits", "wait"], &rest)
     }
 
-    pub fn quote(self, noted: &Noted) -> Self {
-        let who = noted
+    pub fn quote(self, logged: &RankEvent) -> Self {
+        let who = logged
             .rank
             .map(|rank| format!("rank {rank}: "))
             .unwrap_or_default();
         self.claim(
-            format!("{who}{}", noted.event.text),
-            [noted.citation.clone()],
+            format!("{who}{}", logged.event.text),
+            [logged.citation.clone()],
         )
     }
 
@@ -138,8 +127,8 @@ impl Fault {
         self
     }
 
-    pub fn staged(self, scene: Option<Scene>) -> Self {
-        Self { scene, ..self }
+    pub fn with_repro(self, repro: Option<Reproducer>) -> Self {
+        Self { repro, ..self }
     }
 }
 

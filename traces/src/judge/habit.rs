@@ -4,14 +4,18 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use crate::evidence::Call;
+use crate::evidence::RankCall;
 use crate::job::is_same_step;
 
 /// How far back to look.
 const CALLS_MAX: usize = 4096;
 
 /// The last calls before `end` that are of interest, oldest first.
-pub(super) fn recent(calls: &[Call], end: usize, keep: impl Fn(&Call) -> bool) -> Vec<&Call> {
+pub(super) fn recent(
+    calls: &[RankCall],
+    end: usize,
+    keep: impl Fn(&RankCall) -> bool,
+) -> Vec<&RankCall> {
     let mut kept = calls[..end]
         .iter()
         .rev()
@@ -24,11 +28,11 @@ pub(super) fn recent(calls: &[Call], end: usize, keep: impl Fn(&Call) -> bool) -
 
 /// The call that would come next if the loop that `calls` end in went on, as it was made a turn ago.
 /// `candidates` are the calls that ranks did make next.
-pub(super) fn next<'a>(calls: &[&'a Call], candidates: &[&Call]) -> Option<&'a Call> {
+pub(super) fn next<'a>(calls: &[&'a RankCall], candidates: &[&RankCall]) -> Option<&'a RankCall> {
     let (period, len) = repeats(calls).min_by_key(|&(_, len)| Reverse(len))?;
     let (before, _) = calls.split_at(calls.len() - len - period);
     // A run of one call may be an inner loop, which ends by going on to a call from before it.
-    let is_known = |candidate: &&Call| before.iter().any(|call| is_same_step(call, candidate));
+    let is_known = |candidate: &&RankCall| before.iter().any(|call| is_same_step(call, candidate));
     let is_main_loop =
         period > 1 || 2 * before.len() <= calls.len() && !candidates.iter().any(is_known);
     (len >= period.max(2) && is_main_loop).then(|| calls[calls.len() - period])
@@ -46,11 +50,11 @@ pub(super) enum Conduct {
 }
 
 /// Judges the last of `calls`.
-pub(super) fn conduct(calls: &[&Call], is_owed: impl Fn(&Call) -> bool) -> Conduct {
+pub(super) fn conduct(calls: &[&RankCall], is_owed: impl Fn(&RankCall) -> bool) -> Conduct {
     let Some(last) = calls.last() else {
         return Conduct::Unclear;
     };
-    let since = |calls: &[&Call], is_wanted: &dyn Fn(&Call) -> bool| {
+    let since = |calls: &[&RankCall], is_wanted: &dyn Fn(&RankCall) -> bool| {
         calls
             .iter()
             .rev()
@@ -62,8 +66,9 @@ pub(super) fn conduct(calls: &[&Call], is_owed: impl Fn(&Call) -> bool) -> Condu
     let was_looping = |back: usize| {
         let before = &calls[..calls.len() - back];
         // A collective from outside the loop may begin a new phase, such as an evaluation.
-        let is_like_last =
-            |call: &Call| last.signature.operation.is_point_to_point() || is_same_step(call, last);
+        let is_like_last = |call: &RankCall| {
+            last.signature.operation.is_point_to_point() || is_same_step(call, last)
+        };
         let gap = since(before, &is_owed).max(since(before, &is_like_last));
         repeats(before).any(|(period, len)| {
             gap < period && back <= 2 * period && len >= period && len > familiar
@@ -87,7 +92,7 @@ pub(super) fn conduct(calls: &[&Call], is_owed: impl Fn(&Call) -> bool) -> Condu
 }
 
 /// For each period, how many of the last calls repeat those a period before: the Z algorithm, backwards.
-fn repeats(calls: &[&Call]) -> impl Iterator<Item = (usize, usize)> + use<> {
+fn repeats(calls: &[&RankCall]) -> impl Iterator<Item = (usize, usize)> + use<> {
     let back = |index: usize| calls[calls.len() - 1 - index];
     let (mut lengths, mut window) = (vec![0usize; calls.len()], 0..0);
     for period in 1..calls.len() {

@@ -4,14 +4,14 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 
 use super::Trial;
-use crate::diagnosis::{Group, Lane, Role, Step, Wait};
-use crate::evidence::Happening;
-use crate::job::{CallRef, Job, Roster, Sight, is_unfinished};
+use crate::diagnosis::{GroupInfo, LaneCall, RankLane, Role, WaitEdges};
+use crate::evidence::EventKind;
+use crate::job::{CallRef, DataState, JobView, RankTable, is_unfinished};
 
 const STEPS_BEFORE: u32 = 3;
 const STEPS_AFTER: u32 = 2;
 
-pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
+pub(super) fn lanes(trial: &Trial, table: &RankTable) -> Vec<RankLane> {
     let job = &trial.job;
     let (mut roles, mut foci) = (
         vec![Role::Unseen; job.histories.len()],
@@ -50,9 +50,9 @@ pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
         foci[at.rank.index()].get_or_insert(at);
     }
     let lane = |rank: Rank| {
-        let (history, events) = (job.history(rank), roster.events_of(rank));
-        let role = match history.sight == Sight::Seen || !events.is_empty() {
-            true if roster.has(rank, &Happening::CommunicationError) => Role::Victim,
+        let (history, events) = (job.history(rank), table.events_of(rank));
+        let role = match history.data == DataState::Seen || !events.is_empty() {
+            true if table.has(rank, &EventKind::CommunicationError) => Role::Victim,
             true => Role::Bystander,
             false => Role::Unseen,
         };
@@ -67,22 +67,22 @@ pub(super) fn lanes(trial: &Trial, roster: &Roster) -> Vec<Lane> {
             .collect();
         let (role, host) = (
             role.min(roles[rank.index()]),
-            roster.hosts.get(&rank).cloned(),
+            table.hosts.get(&rank).cloned(),
         );
-        Lane {
+        RankLane {
             rank,
             host,
             role,
-            state: state(job, roster, rank, focus),
+            state: state(job, table, rank, focus),
             steps,
         }
     };
     job.ranks().map(lane).collect()
 }
 
-fn step(job: &Job, at: CallRef, focus: Option<CallRef>) -> Step {
+fn step(job: &JobView, at: CallRef, focus: Option<CallRef>) -> LaneCall {
     let call = job.call(at);
-    Step {
+    LaneCall {
         group: call.group as usize,
         number: call.number,
         call: call.signature.to_string(),
@@ -93,20 +93,20 @@ fn step(job: &Job, at: CallRef, focus: Option<CallRef>) -> Step {
     }
 }
 
-fn state(job: &Job, roster: &Roster, rank: Rank, focus: Option<CallRef>) -> String {
-    let fate = roster
+fn state(job: &JobView, table: &RankTable, rank: Rank, focus: Option<CallRef>) -> String {
+    let fate = table
         .events_of(rank)
         .iter()
-        .filter_map(|noted| match noted.event.what {
-            Happening::InvalidColor(_) | Happening::InvalidPeer => {
+        .filter_map(|logged| match logged.event.what {
+            EventKind::InvalidColor(_) | EventKind::InvalidPeer => {
                 Some((0, "passed an invalid argument"))
             }
-            Happening::Crash(_) => Some((0, "crashed")),
-            Happening::Unreachable | Happening::Unresponsive => Some((1, "does not respond")),
+            EventKind::Crash(_) => Some((0, "crashed")),
+            EventKind::Unreachable | EventKind::Unresponsive => Some((1, "does not respond")),
             ref what if what.is_communication_failure() => Some((1, "had a communication error")),
-            Happening::Terminated => Some((2, "was stopped")),
-            Happening::Finished | Happening::Exit { status: 0, .. } => Some((3, "finished")),
-            Happening::Exit { .. } => Some((3, "exited with an error")),
+            EventKind::Terminated => Some((2, "was stopped")),
+            EventKind::Finished | EventKind::Exit { status: 0, .. } => Some((3, "finished")),
+            EventKind::Exit { .. } => Some((3, "exited with an error")),
             _ => None,
         });
     let history = job.history(rank);
@@ -116,24 +116,24 @@ fn state(job: &Job, roster: &Roster, rank: Rank, focus: Option<CallRef>) -> Stri
         (_, _, Some((0 | 1, fate))) => fate.to_owned(),
         _ if history.has_unfinished() => "has an unfinished call".to_owned(),
         (_, Some(last), _) => format!("in no call after {}", job.full_name(last)),
-        _ if !history.reach.is_empty() => "in no call".to_owned(),
+        _ if !history.last_seq.is_empty() => "in no call".to_owned(),
         (_, _, Some((_, fate))) => fate.to_owned(),
         _ => "no call on record".to_owned(),
     }
 }
 
-pub(super) fn groups(job: &Job) -> Vec<Group> {
+pub(super) fn groups(job: &JobView) -> Vec<GroupInfo> {
     job.groups
         .iter()
-        .map(|group| Group {
+        .map(|group| GroupInfo {
             label: group.label.clone(),
             members: group.known_members().collect(),
         })
         .collect()
 }
 
-pub(super) fn waits(trial: &Trial) -> Vec<Wait> {
-    let wait = |stall: &crate::job::Stall| Wait {
+pub(super) fn waits(trial: &Trial) -> Vec<WaitEdges> {
+    let wait = |stall: &crate::job::CallWait| WaitEdges {
         waiters: stall.waiters.iter().map(|at| at.rank).collect(),
         awaited: stall.awaited.clone(),
         group: trial.job.call(stall.waiters[0]).group as usize,

@@ -8,9 +8,9 @@ use super::aspect::{Aspect, View};
 use super::dispute::{Dispute, Reason};
 use super::{Facts, Fault, SHOWN, ranks, subject};
 use crate::diagnosis::Kind;
-use crate::emit::{Act, Scene};
-use crate::evidence::{Operation, Progress, Source};
-use crate::job::{CallRef, Job, SPLIT};
+use crate::emit::{ReproOp, Reproducer};
+use crate::evidence::{CallState, Operation, SourceKind};
+use crate::job::{CallRef, JobView, SPLIT};
 
 pub(super) const KINDS: [Kind; 4] = [
     Kind::OpMismatch,
@@ -36,9 +36,9 @@ pub(super) fn faults(Facts { job, programs, .. }: Facts<'_>) -> Vec<Fault> {
         .iter()
         .filter(is_aligned)
         .map(|ends| (Some((ends[0].rank, ends[1].rank)), &ends[..]));
-    let meetings = programs.meetings.iter().map(|calls| (None, &calls[..]));
+    let instances = programs.instances.iter().map(|calls| (None, &calls[..]));
     let mut faults = Vec::new();
-    for (connection, calls) in meetings.chain(messages) {
+    for (connection, calls) in instances.chain(messages) {
         let channel = (job.call(calls[0]).group, connection);
         if !out_of_step.contains(&channel)
             && let Some(dispute) = Dispute::among(job, calls)
@@ -71,11 +71,11 @@ pub(super) fn faults(Facts { job, programs, .. }: Facts<'_>) -> Vec<Fault> {
 }
 
 /// Whether the job may have stopped at a mismatch, as opposed to running on with wrong data.
-pub(super) fn is_fatal(job: &Job, fault: &Fault) -> bool {
+pub(super) fn is_fatal(job: &JobView, fault: &Fault) -> bool {
     fault
         .focus
         .iter()
-        .any(|&at| job.call(at).progress != Progress::Completed || job.is_last(at))
+        .any(|&at| job.call(at).progress != CallState::Completed || job.is_last(at))
 }
 
 impl Dispute<'_> {
@@ -151,10 +151,10 @@ impl Dispute<'_> {
                 cite(&like),
             ),
         };
-        if job.source != Source::Profile
+        if job.source != SourceKind::Profile
             && calls
                 .iter()
-                .all(|&at| job.call(at).progress == Progress::Completed && !job.is_last(at))
+                .all(|&at| job.call(at).progress == CallState::Completed && !job.is_last(at))
         {
             fault = fault.claim(
                 "the call returned on every rank, so the job ran on with wrong data".to_owned(),
@@ -165,7 +165,7 @@ impl Dispute<'_> {
             .help(format!(
                 "all members must make the same calls in the same order, each with the same {noun}"
             ))
-            .staged(self.scene(other[0]))
+            .with_repro(self.repro(other[0]))
     }
 
     fn describe(&self, at: CallRef) -> String {
@@ -182,12 +182,12 @@ impl Dispute<'_> {
     }
 
     /// Members that are not seen in the call do as `usual` does.
-    fn scene(&self, usual: CallRef) -> Option<Scene> {
+    fn repro(&self, usual: CallRef) -> Option<Reproducer> {
         if self.aspect == Aspect::Operator || self.camps.len() < 2 {
             return None;
         }
-        let (job, mut scene) = (self.job, Scene::new());
-        let act = |index: usize, at: CallRef| Act {
+        let (job, mut repro) = (self.job, Reproducer::new());
+        let op = |index: usize, at: CallRef| ReproOp {
             // The language has one element type, so a different one is shown as a different size.
             is_resized: matches!(
                 self.aspect,
@@ -199,20 +199,20 @@ impl Dispute<'_> {
                 }),
                 _ => job.peer(job.call(at)),
             },
-            ..Act::of(job, at)
+            ..ReproOp::of(job, at)
         };
         for (index, (_, calls)) in self.camps.iter().enumerate() {
-            let act = act(index, calls[0]);
-            scene.extend(calls.iter().map(|at| (at.rank, vec![act.clone()])));
+            let op = op(index, calls[0]);
+            repro.extend(calls.iter().map(|at| (at.rank, vec![op.clone()])));
         }
-        let usual_acts = scene[&usual.rank].clone();
+        let usual_acts = repro[&usual.rank].clone();
         for rank in job
             .group_of(usual)
             .known_members()
             .filter(|_| !job.operation(usual).is_point_to_point())
         {
-            scene.entry(rank).or_insert_with(|| usual_acts.clone());
+            repro.entry(rank).or_insert_with(|| usual_acts.clone());
         }
-        Some(scene)
+        Some(repro)
     }
 }

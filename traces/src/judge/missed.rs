@@ -7,9 +7,9 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 
 use super::Facts;
-use crate::evidence::Happening;
-use crate::job::{Noted, Roster, Sight, Stall};
-use crate::logs::executor::{is_departure, is_last_words, raiser};
+use crate::evidence::EventKind;
+use crate::job::{CallWait, DataState, RankEvent, RankTable};
+use crate::logs::executor::{is_abort_message, is_departure, raiser};
 
 /// The ranks that missed a call. At most one of the lists has any.
 pub(super) struct Absentees {
@@ -20,21 +20,22 @@ pub(super) struct Absentees {
 }
 
 pub(super) fn absentees(facts: Facts<'_>) -> Absentees {
-    let reports = (facts.roster.events.iter())
-        .filter_map(|noted| Some((named(noted)?, noted)))
+    let reports = (facts.table.events.iter())
+        .filter_map(|logged| Some((named(logged)?, logged)))
         .into_group_map();
     let (mut convicted, mut doubted) = (Vec::new(), Vec::from_iter(reports.keys().copied()));
     let is_named = |rank: &Rank| reports.contains_key(rank);
     let reporters: HashSet<Rank> = (reports.values().flatten())
-        .filter_map(|noted| noted.rank)
+        .filter_map(|logged| logged.rank)
         .collect();
     let latecomers: HashSet<Rank> = (reporters.iter().copied())
         .filter(|&rank| !facts.is_blocked[rank.index()] && has_come_after_departure(facts, rank))
         .collect();
     // A rank that left writes no dump and prints no error.
-    let has_any_left = (reports.values().flatten()).any(|noted| is_departure(&noted.event.text));
+    let has_any_left = (reports.values().flatten()).any(|logged| is_departure(&logged.event.text));
     let is_shown_absent = |&&rank: &&Rank| {
-        facts.job.history(rank).sight == Sight::Seen || has_any_left && !reporters.contains(&rank)
+        facts.job.history(rank).data == DataState::Seen
+            || has_any_left && !reporters.contains(&rank)
     };
     let mut outnumbering: Vec<Rank> = Vec::new();
     for stall in &facts.programs.stalls {
@@ -66,29 +67,29 @@ pub(super) fn absentees(facts: Facts<'_>) -> Absentees {
 }
 
 /// The rank that an error says missed a call.
-fn named(noted: &Noted) -> Option<Rank> {
-    match noted.event.what {
-        Happening::Missed(rank) => rank,
+fn named(logged: &RankEvent) -> Option<Rank> {
+    match logged.event.what {
+        EventKind::Missed(rank) => rank,
         _ => None,
     }
 }
 
 /// How many ranks made the call, including those that are done with it.
-fn callers(facts: Facts<'_>, stall: &Stall) -> usize {
+fn callers(facts: Facts<'_>, stall: &CallWait) -> usize {
     let at = stall.waiters[0];
     match facts.job.operation(at).is_point_to_point() {
         true => stall.waiters.len(),
-        false => facts.job.meeting(at).len(),
+        false => facts.job.instance(at).len(),
     }
 }
 
 /// A departure is noticed at once, so a rank that is a little behind dumps before it makes the call.
 /// Its error shows that it made one, which needed the rank that left if all of its calls do.
 fn has_come_after_departure(facts: Facts<'_>, rank: Rank) -> bool {
-    let leaver = |noted: &Noted| {
-        named(noted).filter(|_| is_from_call(noted) && is_departure(&noted.event.text))
+    let leaver = |logged: &RankEvent| {
+        named(logged).filter(|_| is_from_call(logged) && is_departure(&logged.event.text))
     };
-    let Some(leaver) = facts.roster.events_of(rank).iter().find_map(leaver) else {
+    let Some(leaver) = facts.table.events_of(rank).iter().find_map(leaver) else {
         return false;
     };
     let mut calls = facts.job.history(rank).calls.iter();
@@ -97,32 +98,32 @@ fn has_come_after_departure(facts: Facts<'_>, rank: Rank) -> bool {
 }
 
 /// Whether a call returned this error. A rank dumps it, and prints it as it aborts, in a call or not.
-fn is_from_call(noted: &Noted) -> bool {
-    noted.event.is_from_log() && !is_last_words(&noted.event.text)
+fn is_from_call(logged: &RankEvent) -> bool {
+    logged.event.is_from_log() && !is_abort_message(&logged.event.text)
 }
 
 /// Whether a rank ended the job in a way that may be the effect of waiting.
 fn has_ended_in_doubt(facts: Facts<'_>, rank: Rank) -> bool {
-    facts.roster.quitters.contains(&rank)
-        || facts.roster.events_of(rank).iter().any(|noted| {
-            noted.event.what == Happening::CommunicationError
-                && raiser(&noted.event.text) == Some(rank.0)
+    facts.table.timed_out.contains(&rank)
+        || facts.table.events_of(rank).iter().any(|logged| {
+            logged.event.what == EventKind::CommunicationError
+                && raiser(&logged.event.text) == Some(rank.0)
         })
 }
 
 /// Whether a rank gave up on a call, and its dump shows no other error. If it does, the wait may have
 /// been long before.
-pub(super) fn ended_by_giving_up(roster: &Roster, rank: Rank) -> bool {
-    let gave_up = Happening::Missed(None);
-    roster.has(rank, &gave_up)
-        && (roster.events_of(rank).iter())
-            .all(|noted| noted.event.is_from_log() || noted.event.what == gave_up)
+pub(super) fn ended_by_giving_up(table: &RankTable, rank: Rank) -> bool {
+    let gave_up = EventKind::Missed(None);
+    table.has(rank, &gave_up)
+        && (table.events_of(rank).iter())
+            .all(|logged| logged.event.is_from_log() || logged.event.what == gave_up)
 }
 
 /// The rank that two or more certainly name, if fewer can have named any other.
 fn named_by_most(
     facts: Facts<'_>,
-    reports: &HashMap<Rank, Vec<&Noted>>,
+    reports: &HashMap<Rank, Vec<&RankEvent>>,
     latecomers: &HashSet<Rank>,
 ) -> Option<Rank> {
     let (&rank, count) = (reports.iter())
@@ -133,7 +134,7 @@ fn named_by_most(
 }
 
 /// How many ranks had the error from a call. Lines of no known rank may all be one rank's.
-fn witnesses(facts: Facts<'_>, reports: &[&Noted], latecomers: &HashSet<Rank>) -> usize {
+fn witnesses(facts: Facts<'_>, reports: &[&RankEvent], latecomers: &HashSet<Rank>) -> usize {
     let is_idle = |rank: &Rank| {
         facts.job.is_dumped()
             && !facts.job.history(*rank).calls.is_empty()
@@ -141,15 +142,15 @@ fn witnesses(facts: Facts<'_>, reports: &[&Noted], latecomers: &HashSet<Rank>) -
             && !latecomers.contains(rank)
     };
     (reports.iter())
-        .filter(|noted| is_from_call(noted))
-        .filter_map(|noted| noted.rank)
+        .filter(|logged| is_from_call(logged))
+        .filter_map(|logged| logged.rank)
         .filter(|rank| !is_idle(rank))
         .unique()
         .count()
 }
 
 /// Lines of no known rank may also each be another rank's.
-fn reporters_at_most(reports: &[&Noted]) -> usize {
-    let ranks = reports.iter().map(|noted| noted.rank);
+fn reporters_at_most(reports: &[&RankEvent]) -> usize {
+    let ranks = reports.iter().map(|logged| logged.rank);
     ranks.clone().flatten().unique().count() + ranks.filter(Option::is_none).count()
 }

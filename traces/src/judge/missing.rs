@@ -4,28 +4,28 @@ use quadrille_schedule::Rank;
 
 use super::{Facts, Fault, SHOWN, ranks};
 use crate::diagnosis::Kind;
-use crate::emit::{Act, Scene};
-use crate::evidence::Happening;
-use crate::job::{Job, Noted, Sight, Stall};
+use crate::emit::{ReproOp, Reproducer};
+use crate::evidence::EventKind;
+use crate::job::{CallWait, DataState, JobView, RankEvent};
 
 const STRAGGLER_HELP: &str =
     "it is slow, stuck outside communication, or skipped a call; `py-spy dump` on it shows which";
 
 /// The fault of ranks that the `stalls` wait for. It convicts nobody yet.
-pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&Stall]) -> Fault {
+pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&CallWait]) -> Fault {
     let job = facts.job;
     let told = namings(facts)
         .find(|&(_, named)| named == absent)
-        .map(|(noted, _)| &noted.event.what);
+        .map(|(logged, _)| &logged.event.what);
     // A rank that left in good order writes no dump.
     let has_left =
-        namings(facts).any(|(noted, _)| matches!(noted.event.what, Happening::Missed(_)));
+        namings(facts).any(|(logged, _)| matches!(logged.event.what, EventKind::Missed(_)));
     let is_gone = job.is_dumped()
         && !has_left
-        && !matches!(told, Some(Happening::PeerFailed { is_dead: false, .. }))
+        && !matches!(told, Some(EventKind::PeerFailed { is_dead: false, .. }))
         && absent
             .iter()
-            .all(|&rank| job.history(rank).sight == Sight::Unseen);
+            .all(|&rank| job.history(rank).data == DataState::Unseen);
     let call = stalls
         .first()
         .map_or("a call that others wait in".to_owned(), |stall| {
@@ -41,12 +41,12 @@ pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&Stall]) -> F
             ),
             "look in its own log and its host's for why it died; a dump that was lost looks the same",
         ),
-        _ if matches!(told, Some(Happening::PeerFailed { is_dead: true, .. })) => (
+        _ if matches!(told, Some(EventKind::PeerFailed { is_dead: true, .. })) => (
             Kind::DeadRank,
             format!("{} died, or was cut off from the others", ranks(absent)),
             "look in its own log and its host's for why",
         ),
-        _ if matches!(told, Some(Happening::PeerFailed { .. })) => (
+        _ if matches!(told, Some(EventKind::PeerFailed { .. })) => (
             Kind::Crash,
             format!("the others say that the failure began at {}", ranks(absent)),
             "look in its own log for where",
@@ -57,7 +57,7 @@ pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&Stall]) -> F
             "every member of the parent must call the split, even one that wants no group",
         ),
         _ if absent.iter().all(|&rank| {
-            job.history(rank).sight == Sight::Damaged || job.history(rank).is_outdated
+            job.history(rank).data == DataState::Damaged || job.history(rank).is_outdated
         }) =>
         {
             (
@@ -92,10 +92,10 @@ pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&Stall]) -> F
                 .map(|stall| job.call(stall.waiters[0]).group),
         );
     }
-    for (noted, _) in namings(facts).take(2) {
-        fault = fault.quote(noted);
+    for (logged, _) in namings(facts).take(2) {
+        fault = fault.quote(logged);
     }
-    fault = fault.involving(namings(facts).filter_map(|(noted, _)| noted.rank));
+    fault = fault.involving(namings(facts).filter_map(|(logged, _)| logged.rank));
     for stall in stalls {
         fault = fault.claim_wait(job, stall);
     }
@@ -103,16 +103,16 @@ pub(super) fn missing(facts: Facts<'_>, absent: &[Rank], stalls: &[&Stall]) -> F
         && absent
             .iter()
             .all(|&rank| job.history(rank).frozen_at.is_none());
-    fault.staged(
+    fault.with_repro(
         stalls
             .first()
             .filter(|_| is_in_program)
-            .map(|stall| scene(job, stall, absent)),
+            .map(|stall| repro(job, stall, absent)),
     )
 }
 
 /// One rank waits in a call that all the others have ended without.
-pub(super) fn surplus(facts: Facts<'_>, stall: &Stall, idle: &[Rank]) -> Fault {
+pub(super) fn surplus(facts: Facts<'_>, stall: &CallWait, idle: &[Rank]) -> Fault {
     let (job, at) = (facts.job, stall.waiters[0]);
     let kind = if job.is_split(stall.waiters[0]) {
         Kind::SplitMismatch
@@ -133,45 +133,45 @@ pub(super) fn surplus(facts: Facts<'_>, stall: &Stall, idle: &[Rank]) -> Fault {
         format!("{} stopped before it, with nothing unfinished", ranks(idle)),
         lasts,
     );
-    fault.help("every member must make the call; look for a condition or a count of steps that differs between ranks").staged(Some(scene(job, stall, idle)))
+    fault.help("every member must make the call; look for a condition or a count of steps that differs between ranks").with_repro(Some(repro(job, stall, idle)))
 }
 
 /// The events in which a rank names those it gave up on.
-pub(super) fn namings(facts: Facts<'_>) -> impl Iterator<Item = (&Noted, &[Rank])> {
-    let is_of_quitter = move |noted: &Noted| match noted.event.what {
-        Happening::PeerFailed { origin, .. } => facts.roster.quitters.contains(&origin),
+pub(super) fn namings(facts: Facts<'_>) -> impl Iterator<Item = (&RankEvent, &[Rank])> {
+    let is_of_timed_out = move |logged: &RankEvent| match logged.event.what {
+        EventKind::PeerFailed { origin, .. } => facts.table.timed_out.contains(&origin),
         _ => false,
     };
     facts
-        .roster
+        .table
         .events
         .iter()
-        .filter(move |noted| !is_of_quitter(noted))
-        .map(|noted| (noted, noted.event.what.accused()))
+        .filter(move |logged| !is_of_timed_out(logged))
+        .map(|logged| (logged, logged.event.what.accused()))
         .filter(|(_, named)| !named.is_empty())
 }
 
 /// Claims where an absent rank was last seen.
-fn last_seen(job: &Job, fault: Fault, rank: Rank, group: Option<u32>) -> Fault {
+fn last_seen(job: &JobView, fault: Fault, rank: Rank, group: Option<u32>) -> Fault {
     let history = job.history(rank);
-    let reach = group.and_then(|group| {
+    let last_seq = group.and_then(|group| {
         Some((
-            history.reach.get(&group)?,
+            history.last_seq.get(&group)?,
             &job.groups[group as usize].label,
         ))
     });
     match (
-        history.sight,
+        history.data,
         &history.late_call,
         job.last_call(rank),
-        reach,
+        last_seq,
     ) {
-        (Sight::Unseen, ..) if !history.file.is_empty() => fault.claim(
+        (DataState::Unseen, ..) if !history.file.is_empty() => fault.claim(
             format!("the dump of rank {rank} is empty"),
             [history.cite(u32::MAX)],
         ),
-        (Sight::Unseen, ..) => fault.claim(format!("no call of rank {rank} is on record"), []),
-        (Sight::Damaged, ..) => fault.claim(
+        (DataState::Unseen, ..) => fault.claim(format!("no call of rank {rank} is on record"), []),
+        (DataState::Damaged, ..) => fault.claim(
             format!("the calls of rank {rank} could not be read"),
             [history.cite(u32::MAX)],
         ),
@@ -191,12 +191,12 @@ fn last_seen(job: &Job, fault: Fault, rank: Rank, group: Option<u32>) -> Fault {
                 job.full_name(last)
             ),
         ),
-        (.., Some((reach, label))) => fault.claim(
+        (.., Some((last_seq, label))) => fault.claim(
             format!(
                 "rank {rank} has nothing unfinished; its last call in {label} is #{}",
-                reach.latest
+                last_seq.latest
             ),
-            [history.cite(reach.at)],
+            [history.cite(last_seq.at)],
         ),
         _ => fault.claim(
             format!("rank {rank} is in no call"),
@@ -205,12 +205,12 @@ fn last_seen(job: &Job, fault: Fault, rank: Rank, group: Option<u32>) -> Fault {
     }
 }
 
-fn scene(job: &Job, stall: &Stall, absent: &[Rank]) -> Scene {
+fn repro(job: &JobView, stall: &CallWait, absent: &[Rank]) -> Reproducer {
     let at = stall.waiters[0];
     let members = match job.peer(job.call(at)) {
         Some(peer) => vec![at.rank, peer],
         None => job.group_of(at).known_members().collect(),
     };
-    let acts = |rank: Rank| Vec::from_iter((!absent.contains(&rank)).then(|| Act::of(job, at)));
-    members.into_iter().map(|rank| (rank, acts(rank))).collect()
+    let ops = |rank: Rank| Vec::from_iter((!absent.contains(&rank)).then(|| ReproOp::of(job, at)));
+    members.into_iter().map(|rank| (rank, ops(rank))).collect()
 }

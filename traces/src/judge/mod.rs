@@ -22,40 +22,40 @@ use quadrille_schedule::Rank;
 
 use crate::diagnosis::{Diagnosis, Kind, Verdict};
 use crate::emit;
-use crate::evidence::{Evidence, Progress, Source};
-use crate::job::{Job, Order, Programs, Roster, Stall};
+use crate::evidence::{CallState, Evidence, SourceKind};
+use crate::job::{CallOrder, CallWait, JobView, Programs, RankTable};
 use fault::{Fault, SHOWN, ranks, subject};
 
 const SKEW: &str = "the ranks dumped at different moments, and the open calls may yet finish";
 
 /// Says whether the job failed, and which ranks the evidence convicts.
 pub fn diagnose(evidence: Evidence) -> Diagnosis {
-    let mut roster = Roster::new(evidence);
-    let first = roster
+    let mut table = RankTable::new(evidence);
+    let first = table
         .next_job()
-        .unwrap_or_else(|| Job::new(Source::Messages, BTreeMap::new(), &roster));
-    let mut best = Trial::hold(first, &roster);
+        .unwrap_or_else(|| JobView::new(SourceKind::Messages, BTreeMap::new(), &table));
+    let mut best = Trial::hold(first, &table);
     // A weaker source is heard only for what the better one cannot show.
     while !best.convicts()
-        && let Some(job) = roster.next_job()
+        && let Some(job) = table.next_job()
     {
-        let trial = Trial::hold(job, &roster);
+        let trial = Trial::hold(job, &table);
         if trial.outweighs(&best) {
             best = trial;
         }
     }
-    if roster.is_provisional {
+    if table.is_provisional {
         best.faults
             .iter_mut()
-            .for_each(|fault| fault.withhold(&roster));
+            .for_each(|fault| fault.withhold(&table));
     }
-    best.conclude(roster)
+    best.conclude(table)
 }
 
 /// What one source shows, with the events of all.
 struct Trial {
-    job: Job,
-    stalls: Vec<Stall>,
+    job: JobView,
+    stalls: Vec<CallWait>,
     faults: Vec<Fault>,
     /// Why a job with no fault cannot be called healthy.
     doubt: Option<String>,
@@ -64,8 +64,8 @@ struct Trial {
 /// What each part of the judgement looks at.
 #[derive(Clone, Copy)]
 struct Facts<'a> {
-    job: &'a Job,
-    roster: &'a Roster,
+    job: &'a JobView,
+    table: &'a RankTable,
     programs: &'a Programs,
     /// For each rank, whether it is seen to be in a call.
     is_blocked: &'a [bool],
@@ -76,16 +76,16 @@ impl Facts<'_> {
     fn is_skewed(self) -> bool {
         let mut calls = self.job.histories.iter().flat_map(|history| &history.calls);
         self.job.histories.iter().any(|history| history.is_outdated)
-            && !self.roster.shows_failure()
-            && !calls.any(|call| call.progress == Progress::Failed)
+            && !self.table.shows_failure()
+            && !calls.any(|call| call.progress == CallState::Failed)
     }
 }
 
 impl Trial {
-    fn hold(job: Job, roster: &Roster) -> Self {
+    fn hold(job: JobView, table: &RankTable) -> Self {
         let judge = |order| {
             let Some(programs) = Programs::new(&job, order) else {
-                return (Vec::new(), events::faults(&job, roster), None);
+                return (Vec::new(), events::faults(&job, table), None);
             };
             let mut is_blocked = job
                 .histories
@@ -99,18 +99,18 @@ impl Trial {
                 .for_each(|at| is_blocked[at.rank.index()] = true);
             let (faults, doubt) = find_faults(Facts {
                 job: &job,
-                roster,
+                table,
                 programs: &programs,
                 is_blocked: &is_blocked,
             });
             (programs.stalls, faults, doubt)
         };
-        let mut outcome = judge(Order::Queued);
+        let mut outcome = judge(CallOrder::Queued);
         let may_overlap =
-            job.is_from(crate::evidence::Backend::Stream) || job.source == Source::CallLog;
+            job.is_from(crate::evidence::DumpKind::Stream) || job.source == SourceKind::CallLog;
         if may_overlap && !outcome.0.is_empty() && !outcome.1.iter().any(Fault::convicts) {
             // On separate streams, a rank also waits in the calls that seemed queued.
-            let concurrent = judge(Order::Concurrent);
+            let concurrent = judge(CallOrder::Concurrent);
             let is_missing = |fault: &Fault| {
                 job.is_dumped() && fault.convicts() && fault.finding.kind == Kind::MissingRank
             };
@@ -122,7 +122,7 @@ impl Trial {
         }
         let (stalls, mut faults, doubt) = outcome;
         if faults.is_empty() {
-            faults.extend(events::unexplained(roster));
+            faults.extend(events::unexplained(table));
         }
         Self {
             job,
@@ -137,7 +137,7 @@ impl Trial {
     }
 
     fn outweighs(&self, better: &Self) -> bool {
-        let saw_waits = !better.stalls.is_empty() && better.job.source != Source::CallLog;
+        let saw_waits = !better.stalls.is_empty() && better.job.source != SourceKind::CallLog;
         let is_direct = |fault: &Fault| mismatch::KINDS.contains(&fault.finding.kind);
         let is_new = |fault: &Fault| match fault.focus.is_empty() && !fault.convicts() {
             true => false,
@@ -158,7 +158,7 @@ impl Trial {
             || !has_calls(better) && better.faults.is_empty() && has_calls(self)
     }
 
-    fn conclude(self, roster: Roster) -> Diagnosis {
+    fn conclude(self, table: RankTable) -> Diagnosis {
         let job = &self.job;
         let call_count = job
             .histories
@@ -168,7 +168,7 @@ impl Trial {
         let doubt = self
             .doubt
             .clone()
-            .or_else(|| advice::doubt(job, &roster, call_count));
+            .or_else(|| advice::doubt(job, &table, call_count));
         let (verdict, headline) = match (
             self.faults
                 .iter()
@@ -176,7 +176,7 @@ impl Trial {
                 .or(self.faults.first()),
             doubt,
         ) {
-            (Some(fault), _) if fault.convicts() || roster.is_provisional => {
+            (Some(fault), _) if fault.convicts() || table.is_provisional => {
                 (Verdict::Fail, fault.finding.message.clone())
             }
             (Some(fault), _) => (
@@ -189,9 +189,9 @@ impl Trial {
         let program = match self
             .faults
             .iter()
-            .find_map(|fault| Some((fault, fault.scene.as_ref()?)))
+            .find_map(|fault| Some((fault, fault.repro.as_ref()?)))
         {
-            Some((fault, scene)) => Ok(emit::program(job, &fault.finding, scene)),
+            Some((fault, repro)) => Ok(emit::program(job, &fault.finding, repro)),
             None if self.faults.is_empty() => {
                 Err("no fault was found, so there is nothing to reproduce".to_owned())
             }
@@ -203,12 +203,12 @@ impl Trial {
         Diagnosis {
             verdict,
             headline,
-            lanes: lanes::lanes(&self, &roster),
+            lanes: lanes::lanes(&self, &table),
             groups: lanes::groups(job),
             waits: lanes::waits(&self),
             call_count,
             advice: advice::settings(job, verdict, self.convicts()),
-            warnings: roster
+            warnings: table
                 .warnings
                 .into_iter()
                 .chain(advice::gaps(job))
@@ -233,7 +233,7 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
         .dedup()
         .collect_vec();
     let is_explained = |rank: &Rank| explained.binary_search(rank).is_ok();
-    let own = events::faults(facts.job, facts.roster).into_iter();
+    let own = events::faults(facts.job, facts.table).into_iter();
     let own = own
         .filter(|fault| {
             !matches!(fault.finding.kind, Kind::Crash | Kind::DeadRank)
@@ -274,7 +274,7 @@ fn find_faults(facts: Facts<'_>) -> (Vec<Fault>, Option<String>) {
     }
     faults.extend(own);
     if !faults.iter().any(Fault::convicts) {
-        faults.extend(events::crash_of_quitters(facts.job, facts.roster));
+        faults.extend(events::crash_after_timeout(facts.job, facts.table));
     }
     faults.extend(past);
     (faults, doubt)

@@ -5,14 +5,14 @@ use quadrille_schedule::Rank;
 
 use super::{Facts, Fault, SHOWN, ranks, subject};
 use crate::diagnosis::Kind;
-use crate::evidence::{Progress, Source};
-use crate::job::{CallRef, Job, Sight, Stall, is_unfinished};
+use crate::evidence::{CallState, SourceKind};
+use crate::job::{CallRef, CallWait, DataState, JobView, is_unfinished};
 
 /// The fault of a job in which nobody is absent or out of order, or why there may be none.
 pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
     let Facts {
         job,
-        roster,
+        table,
         programs,
         ..
     } = facts;
@@ -26,17 +26,17 @@ pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
     else {
         return unplaced(job).map(Ok);
     };
-    let has_failed = roster.shows_failure()
+    let has_failed = table.shows_failure()
         || job
             .histories
             .iter()
             .flat_map(|history| &history.calls)
-            .any(|call| call.progress == Progress::Failed);
+            .any(|call| call.progress == CallState::Failed);
     // A call reads as open for a moment after it has returned.
     let is_lagging =
-        |stall: &Stall| stall.awaited.is_empty() && job.is_finished_elsewhere(stall.waiters[0]);
+        |stall: &CallWait| stall.awaited.is_empty() && job.is_finished_elsewhere(stall.waiters[0]);
     let is_over =
-        |stall: &Stall| is_lagging(stall) && job.operation(stall.waiters[0]).synchronises();
+        |stall: &CallWait| is_lagging(stall) && job.operation(stall.waiters[0]).synchronises();
     let (at, waiters) = (
         stall.waiters[0],
         stall.waiters.iter().map(|at| at.rank).collect_vec(),
@@ -44,7 +44,7 @@ pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
     if !has_failed && programs.stalls.iter().all(is_over) {
         return None;
     } else if !has_failed
-        && (job.source == Source::CallLog
+        && (job.source == SourceKind::CallLog
             || programs
                 .stalls
                 .iter()
@@ -64,12 +64,12 @@ pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
         return Some(Ok(fault));
     }
     let (group, operation) = (job.group_of(at), job.operation(at));
-    let has_conflict = roster
+    let has_conflict = table
         .events
         .iter()
-        .find(|noted| noted.event.what.is_conflict());
+        .find(|logged| logged.event.what.is_conflict());
     // The rank that differs may be the one whose dump is lost.
-    let is_unseen = |&rank: &Rank| job.history(rank).sight == Sight::Unseen;
+    let is_unseen = |&rank: &Rank| job.history(rank).data == DataState::Unseen;
     if has_conflict.is_some() && stall.awaited.iter().any(is_unseen) {
         return None;
     }
@@ -98,10 +98,10 @@ pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
         .claim_wait(job, stall);
     if !operation.is_point_to_point() {
         let finished = job
-            .meeting(at)
+            .instance(at)
             .iter()
-            .map(|seat| seat.at)
-            .filter(|&at| job.call(at).progress == Progress::Completed)
+            .map(|entry| entry.at)
+            .filter(|&at| job.call(at).progress == CallState::Completed)
             .collect_vec();
         if !finished.is_empty() {
             fault = fault.about(job, &finished).claim_of(
@@ -124,7 +124,7 @@ pub(super) fn fault(facts: Facts<'_>) -> Option<Result<Fault, String>> {
 }
 
 /// Unfinished sends and receives whose peers are not recorded.
-fn unplaced(job: &Job) -> Option<Fault> {
+fn unplaced(job: &JobView) -> Option<Fault> {
     let first_open = |rank: Rank| {
         Some(CallRef {
             rank,
@@ -150,7 +150,7 @@ fn unplaced(job: &Job) -> Option<Fault> {
 }
 
 /// With timing on, a dump shows whose device never began a call that it had enqueued.
-fn never_started(job: &Job, stall: &Stall) -> Option<Fault> {
+fn never_started(job: &JobView, stall: &CallWait) -> Option<Fault> {
     let with = |progress| {
         stall
             .waiters
@@ -159,7 +159,7 @@ fn never_started(job: &Job, stall: &Stall) -> Option<Fault> {
             .filter(|&at| job.call(at).progress == progress)
             .collect_vec()
     };
-    let (started, queued) = (with(Progress::Started), with(Progress::Open));
+    let (started, queued) = (with(CallState::Started), with(CallState::Open));
     let is_next = |at: &CallRef| {
         !job.history(at.rank).calls[..at.index as usize]
             .iter()
@@ -192,7 +192,7 @@ fn never_started(job: &Job, stall: &Stall) -> Option<Fault> {
 }
 
 /// In a job that has failed, the ranks whose devices stopped reporting and that no fault names yet.
-pub(super) fn frozen(job: &Job, faults: &[Fault]) -> Option<Fault> {
+pub(super) fn frozen(job: &JobView, faults: &[Fault]) -> Option<Fault> {
     let is_new = |rank: &Rank| {
         !job.history(*rank).is_outdated
             && !faults

@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 
 use super::{Facts, Fault, subject};
 use crate::diagnosis::Kind;
-use crate::emit::{Act, Scene};
-use crate::evidence::{Backend, Happening, Operation, Source};
-use crate::job::{CallRef, Job, Noted, Sight, Stall, is_same_step};
+use crate::emit::{ReproOp, Reproducer};
+use crate::evidence::{DumpKind, EventKind, Operation, SourceKind, is_framework};
+use crate::job::{CallRef, CallWait, DataState, JobView, RankEvent, is_same_step};
 
 const CALLS_SURVIVED: u32 = 4;
 
@@ -25,19 +25,19 @@ pub(super) struct Veil<'a> {
 
 impl<'a> Veil<'a> {
     pub fn new(facts: Facts<'a>, is_alone: bool) -> Self {
-        let Facts { job, roster, .. } = facts;
+        let Facts { job, table, .. } = facts;
         let calls = job.histories.iter().flat_map(|history| &history.calls);
         let with_messages = calls
             .filter(|call| call.unrecorded > 0)
             .map(|call| call.group)
             .collect();
         let has_spoken = |rank: Rank| {
-            !facts.is_blocked[rank.index()] || roster.has(rank, &Happening::CommunicationError)
+            !facts.is_blocked[rank.index()] || table.has(rank, &EventKind::CommunicationError)
         };
         let is_whole =
-            !roster.is_lossy && job.unseen().next().is_none() && job.ranks().all(has_spoken);
+            !table.is_lossy && job.unseen().next().is_none() && job.ranks().all(has_spoken);
         let is_log_telling =
-            is_whole && roster.events.iter().any(|noted| shows_waiting(job, noted));
+            is_whole && table.events.iter().any(|logged| shows_waiting(job, logged));
         Self {
             facts,
             is_alone,
@@ -49,19 +49,19 @@ impl<'a> Veil<'a> {
     pub fn covers(&self, rank: Rank) -> bool {
         let Facts {
             job,
-            roster,
+            table,
             is_blocked,
             ..
         } = self.facts;
-        let has_finished = |rank| roster.has(rank, &Happening::Finished);
-        if job.source == Source::CallLog {
+        let has_finished = |rank| table.has(rank, &EventKind::Finished);
+        if job.source == SourceKind::CallLog {
             // A log shows no completion: it may be stuck in any message, even with later calls
             // enqueued, or in a call with another that stopped.
             let is_at_rest = |other: Rank| {
                 other != rank
                     && !is_blocked[other.index()]
                     && !has_finished(other)
-                    && job.history(other).sight == Sight::Seen
+                    && job.history(other).data == DataState::Seen
             };
             let calls = &job.history(rank).calls;
             let has_messages = calls
@@ -71,7 +71,7 @@ impl<'a> Veil<'a> {
                 && !calls.is_empty()
                 && (has_messages || job.ranks().any(is_at_rest));
         }
-        if self.is_log_telling && roster.events_of(rank).is_empty() {
+        if self.is_log_telling && table.events_of(rank).is_empty() {
             return false;
         }
         let mut groups = self
@@ -100,16 +100,15 @@ impl<'a> Veil<'a> {
 }
 
 /// Whether an event shows its rank waiting in a call that the source does not list.
-pub(super) fn shows_waiting(job: &Job, noted: &Noted) -> bool {
-    let event = &noted.event;
-    let is_collective = |frame: &crate::evidence::Frame| {
-        frame.is_framework()
-            && matches!(Operation::named(&frame.function), Operation::Collective(_))
+pub(super) fn shows_waiting(job: &JobView, logged: &RankEvent) -> bool {
+    let event = &logged.event;
+    let is_collective = |frame: &crate::evidence::StackFrame| {
+        is_framework(frame) && matches!(Operation::named(&frame.function), Operation::Collective(_))
     };
     match event.what {
-        Happening::WaitedFor(_) => !job.is_from(Backend::Quadrille),
-        Happening::Creation { is_complete, .. } => !is_complete,
-        Happening::CommunicationError => {
+        EventKind::WaitedFor(_) => !job.is_from(DumpKind::Quadrille),
+        EventKind::Creation { is_complete, .. } => !is_complete,
+        EventKind::CommunicationError => {
             event.text.to_lowercase().contains("timed out")
                 && !(job.is_dumped()
                     && (event.stack.is_empty() || event.stack.iter().any(is_collective)))
@@ -119,7 +118,7 @@ pub(super) fn shows_waiting(job: &Job, noted: &Noted) -> bool {
 }
 
 /// How many unrecorded sends and receives came before a call in earlier steps, if always as many.
-fn usual_count(job: &Job, at: CallRef) -> Option<u16> {
+fn usual_count(job: &JobView, at: CallRef) -> Option<u16> {
     let (now, calls) = (
         job.call(at),
         &job.history(at.rank).calls[..at.index as usize],
@@ -138,7 +137,7 @@ fn usual_count(job: &Job, at: CallRef) -> Option<u16> {
 }
 
 /// Gloo counts the sends and receives that it does not record, so a waiter's count shows one skipped.
-pub(super) fn skipped_message(job: &Job, stalls: &[&Stall]) -> Option<Fault> {
+pub(super) fn skipped_message(job: &JobView, stalls: &[&CallWait]) -> Option<Fault> {
     let shortfall = |&at: &CallRef| {
         Some((
             at,
@@ -148,7 +147,7 @@ pub(super) fn skipped_message(job: &Job, stalls: &[&Stall]) -> Option<Fault> {
     let waiters = stalls
         .iter()
         .flat_map(|stall| &stall.waiters)
-        .filter(|_| job.is_from(Backend::Gloo));
+        .filter(|_| job.is_from(DumpKind::Gloo));
     // Many that fall short together have come to another part of the program.
     let (at, usual) = waiters.filter_map(shortfall).exactly_one().ok()?;
     let message = format!(
@@ -174,8 +173,10 @@ pub(super) fn skipped_message(job: &Job, stalls: &[&Stall]) -> Option<Fault> {
 }
 
 /// Gloo aborts a rank that is sent too much, so one that left no dump may be a victim of the survivor.
-pub(super) fn fatal_size(job: &Job) -> Option<Fault> {
-    job.unseen().next().filter(|_| job.is_from(Backend::Gloo))?;
+pub(super) fn fatal_size(job: &JobView) -> Option<Fault> {
+    job.unseen()
+        .next()
+        .filter(|_| job.is_from(DumpKind::Gloo))?;
     // The survivor's call can return, so it stops only a little later.
     let recent = |last: CallRef| {
         (last.index.saturating_sub(CALLS_SURVIVED)..=last.index)
@@ -185,13 +186,13 @@ pub(super) fn fatal_size(job: &Job) -> Option<Fault> {
         .ranks()
         .filter_map(|rank| job.last_call(rank))
         .flat_map(recent);
-    let lone = calls.filter(|&at| job.meeting(at).len() == 1);
+    let lone = calls.filter(|&at| job.instance(at).len() == 1);
     lone.filter_map(|at| changed_size(job, at))
         .exactly_one()
         .ok()
 }
 
-fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
+fn changed_size(job: &JobView, at: CallRef) -> Option<Fault> {
     let victims = job
         .unseen()
         .filter(|&rank| job.group_of(at).has(rank))
@@ -227,15 +228,15 @@ fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
         at.rank,
         now.signature
     );
-    let mut scene: Scene = victims
+    let mut repro: Reproducer = victims
         .iter()
-        .map(|&rank| (rank, vec![Act::of(job, like[0])]))
+        .map(|&rank| (rank, vec![ReproOp::of(job, like[0])]))
         .collect();
-    scene.insert(
+    repro.insert(
         at.rank,
-        vec![Act {
+        vec![ReproOp {
             is_resized: true,
-            ..Act::of(job, at)
+            ..ReproOp::of(job, at)
         }],
     );
     let fault = Fault::new(kind, message)
@@ -251,5 +252,5 @@ fn changed_size(job: &Job, at: CallRef) -> Option<Fault> {
         "{} no dump, as gloo aborts a rank that is sent too much",
         subject(&victims, ["left"; 2])
     );
-    Some(fault.claim(fate, []).staged(Some(scene)))
+    Some(fault.claim(fate, []).with_repro(Some(repro)))
 }

@@ -1,46 +1,46 @@
 //! What the text of an error means, whichever library wrote it and wherever it is quoted.
 
 use quadrille_schedule::Rank;
+use quadrille_schedule::console::{first, groups, value};
 
 use super::executor;
 use super::notes::Weight;
-use super::pattern::{first, groups, pattern, value};
-use crate::evidence::Happening;
+use crate::evidence::EventKind;
 
 /// The meaning of a message that is known by its words. `rank` is its writer's global rank.
-pub fn meaning(text: &str, rank: Option<u32>) -> Option<(Happening, Weight)> {
+pub fn meaning(text: &str, rank: Option<u32>) -> Option<(EventKind, Weight)> {
     match fault(text, rank) {
         // The call goes on, and a program may wait for it again.
-        Some(what @ Happening::Missed(None)) => Some((what, Weight::Doubtful)),
+        Some(what @ EventKind::Missed(None)) => Some((what, Weight::Doubtful)),
         Some(what) => Some((what, Weight::Fatal)),
-        None if is_lost_connection(text) => Some((Happening::CommunicationError, Weight::Doubtful)),
+        None if is_lost_connection(text) => Some((EventKind::CommunicationError, Weight::Doubtful)),
         None => None,
     }
 }
 
-fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
-    if let Some(what) = executor::in_log(text, rank) {
+fn fault(text: &str, rank: Option<u32>) -> Option<EventKind> {
+    if let Some(what) = of_executor(text, rank).or_else(|| executor::peer_failure(text, rank)) {
         return Some(what);
     }
     if let Some(color) = first(
         pattern!(r"Color must be a non-negative value.{0,60}but got (-?\d+)"),
         text,
     ) {
-        return Some(Happening::InvalidColor(Some(color)));
+        return Some(EventKind::InvalidColor(Some(color)));
     }
     if let Some(found) = groups(
         pattern!(r"Duplicate GPU detected ?: rank (\d+) and rank (\d+) both"),
         text,
     ) {
         let (own, other) = (value(&found, 1)?, value(&found, 2)?);
-        return Some(Happening::DuplicateDevice(match rank {
+        return Some(EventKind::DuplicateDevice(match rank {
             // The numbers are those of a subgroup.
             Some(rank) if rank != own => vec![Rank(rank)],
             _ => vec![Rank(own), Rank(other)],
         }));
     }
     if text.contains("Multiple Ranks are using the same GPU") {
-        return Some(Happening::DuplicateDevice(
+        return Some(EventKind::DuplicateDevice(
             rank.map(Rank).into_iter().collect(),
         ));
     }
@@ -49,7 +49,7 @@ fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
         r"|Error: Global rank \d+ is not part of group"
     );
     if invalid_peer.is_match(text) {
-        return Some(Happening::InvalidPeer);
+        return Some(EventKind::InvalidPeer);
     }
     let size_conflict = pattern!(
         r"op\.preamble\.length <= op\.nbytes\. \d|message truncated ?: receiving \d|collective mismatch error",
@@ -58,7 +58,7 @@ fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
         r"|message sizes do not match across processes"
     );
     if size_conflict.is_match(text) {
-        return Some(Happening::SizeConflict);
+        return Some(EventKind::SizeConflict);
     }
     let failure = pattern!(
         r"Timed out waiting \d+ms for (?:send|recv) operation|gloo/transport/\S+:\d+\] |Gloo connectFullMesh failed",
@@ -71,7 +71,7 @@ fn fault(text: &str, rank: Option<u32>) -> Option<Happening> {
     );
     failure
         .is_match(text)
-        .then(|| awaited(text, rank).map_or(Happening::CommunicationError, Happening::WaitedFor))
+        .then(|| awaited(text, rank).map_or(EventKind::CommunicationError, EventKind::WaitedFor))
 }
 
 /// The ranks that a message says did not come, where its numbers are global ranks.
@@ -137,14 +137,28 @@ pub fn is_local(text: &str) -> bool {
 }
 
 /// What an error that ended a process says of it.
-pub fn of_fatal(text: &str, rank: Option<u32>) -> Happening {
+pub fn of_fatal(text: &str, rank: Option<u32>) -> EventKind {
     let stopped =
         pattern!(r"KeyboardInterrupt|SignalException|killed by signal: Terminated|SIGTERM");
     match meaning(text, rank) {
-        None | Some((Happening::CommunicationError, _)) if is_local(text) => Happening::Crash(None),
+        None | Some((EventKind::CommunicationError, _)) if is_local(text) => EventKind::Crash(None),
         Some((what, _)) => what,
-        None if stopped.is_match(text) => Happening::Terminated,
-        None if may_be_remote(text) && !is_own_timeout(text) => Happening::CommunicationError,
-        None => Happening::Crash(None),
+        None if stopped.is_match(text) => EventKind::Terminated,
+        None if may_be_remote(text) && !is_own_timeout(text) => EventKind::CommunicationError,
+        None => EventKind::Crash(None),
     }
+}
+
+/// The meaning of one of our executor's errors.
+pub fn of_executor(text: &str, rank: Option<u32>) -> Option<EventKind> {
+    let Some(origin) = executor::raiser(text) else {
+        return executor::by_words(text, rank);
+    };
+    // A rank passes on its uncaught exception, which may itself be the effect of another's fault.
+    let what = of_fatal(text.rsplit(": raised ").next()?, Some(origin));
+    let is_effect = what.is_communication_failure() || what == EventKind::Terminated;
+    is_effect.then(|| match rank == Some(origin) {
+        true => what,
+        false => EventKind::Terminated,
+    })
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
+use quadrille_schedule::console::{first, value};
 
-use super::notes::Who;
-use super::pattern::{first, pattern, value};
-use super::records::Record;
+use super::notes::SourceId;
+use super::records::LogRecord;
 use crate::evidence::{
-    Account, Call, Frame, Membership, Operation, Process, Progress, Signature, data_type,
+    CallArgs, CallState, GroupEntry, Operation, Process, RankCall, RankTrace, StackFrame, data_type,
 };
 
 #[derive(Default)]
@@ -17,10 +17,10 @@ pub struct Fingerprints(Vec<Mismatch>);
 
 /// One message. Its ranks are those of a group that it does not name.
 struct Mismatch {
-    who: Who,
+    who: SourceId,
     own: Fingerprint,
     other: Option<Fingerprint>,
-    stack: Vec<Frame>,
+    stack: Vec<StackFrame>,
     line: u32,
 }
 
@@ -28,12 +28,12 @@ struct Mismatch {
 struct Fingerprint {
     rank: u32,
     number: u64,
-    signature: Signature,
+    signature: CallArgs,
 }
 
 impl Fingerprints {
     /// `stack` is that of the exception whose message the record is.
-    pub fn read(&mut self, who: Who, record: &Record<'_>, stack: &[Frame]) {
+    pub fn read(&mut self, who: SourceId, record: &LogRecord<'_>, stack: &[StackFrame]) {
         if !record.text.contains("mismatch between collectives") {
             return;
         }
@@ -48,12 +48,12 @@ impl Fingerprints {
                     .split(',')
                     .filter_map(|extent| extent.trim().parse().ok())
             });
-            let signature = Signature {
+            let signature = CallArgs {
                 input: shape
                     .as_mut()
                     .and_then(|shape| shape.try_fold(1, u64::checked_mul)),
                 data_type: found.get(5).map(|name| data_type(name.as_str())),
-                ..Signature::of(Operation::named(&found[3]))
+                ..CallArgs::of(Operation::named(&found[3]))
             };
             let number = value::<u64>(&found, 2).unwrap_or(0).saturating_add(1);
             Some(Fingerprint {
@@ -74,8 +74,8 @@ impl Fingerprints {
         }
     }
 
-    /// `open` gives a speaker's empty account.
-    pub fn finish(self, open: impl Fn(Who) -> Account) -> Vec<Account> {
+    /// `open` gives a source's empty trace.
+    pub fn finish(self, open: impl Fn(SourceId) -> RankTrace) -> Vec<RankTrace> {
         let global = |mismatch: &Mismatch| open(mismatch.who).process.rank.map(|rank| rank.0);
         let all = || self.0.iter();
         let named = || all().filter_map(|mismatch| Some((global(mismatch)?, mismatch.own.rank)));
@@ -99,7 +99,7 @@ impl Fingerprints {
         let mut written = all()
             .map(|mismatch| mismatch.own.rank)
             .collect::<rustc_hash::FxHashSet<_>>();
-        let mut accounts = Vec::new();
+        let mut traces = Vec::new();
         for mismatch in all() {
             let name = match global(mismatch) {
                 _ if is_one_group => String::new(),
@@ -109,29 +109,24 @@ impl Fingerprints {
                 ),
                 None => format!("of line {}", mismatch.line),
             };
-            let mut write = |mut account: Account, print: &Fingerprint, stack: &[Frame]| {
-                account.process.rank = account
+            let mut write = |mut trace: RankTrace, print: &Fingerprint, stack: &[StackFrame]| {
+                trace.process.rank = trace
                     .process
                     .rank
                     .or((Some(print.rank) <= global_up_to).then_some(Rank(print.rank)));
-                account.groups.push(Membership {
+                trace.groups.push(GroupEntry {
                     name: name.clone(),
                     rank: Some(print.rank),
                     at: mismatch.line,
-                    ..Membership::default()
+                    ..GroupEntry::default()
                 });
-                account.calls.push(Call {
-                    group: 0,
-                    number: number.filter(|_| is_one_group).unwrap_or(print.number),
-                    signature: Arc::new(print.signature.clone()),
-                    progress: Progress::Failed,
-                    is_batched: false,
-                    unrecorded: 0,
+                let number = number.filter(|_| is_one_group).unwrap_or(print.number);
+                let signature = Arc::new(print.signature.clone());
+                trace.calls.push(RankCall {
                     stack: (!stack.is_empty()).then(|| stack.into()),
-                    time_ns: 0,
-                    at: mismatch.line,
+                    ..RankCall::new(0, number, signature, CallState::Failed, mismatch.line)
                 });
-                accounts.push(account);
+                traces.push(trace);
             };
             write(open(mismatch.who), &mismatch.own, &mismatch.stack);
             // What a rank received of another's fingerprint is garbage if the exchange itself failed.
@@ -140,16 +135,11 @@ impl Fingerprints {
                 .as_ref()
                 .filter(|other| other.number == mismatch.own.number);
             if let Some(other) = other.filter(|other| is_one_group && written.insert(other.rank)) {
-                write(
-                    Account {
-                        process: Process::default(),
-                        ..open(mismatch.who)
-                    },
-                    other,
-                    &[],
-                );
+                let mut trace = open(mismatch.who);
+                trace.process = Process::default();
+                write(trace, other, &[]);
             }
         }
-        accounts
+        traces
     }
 }

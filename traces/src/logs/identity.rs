@@ -1,20 +1,20 @@
-//! Works out the global ranks of a log's speakers. A number that may be something else gives none.
+//! Works out the global ranks of a log's sources. A number that may be something else gives none.
 
 use std::hash::Hash;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
+use quadrille_schedule::console::first;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::pattern::{first, pattern};
-use super::records::Speaker;
+use super::records::LogSource;
 use crate::evidence::Process;
 
-pub type Speakers = IndexSet<Speaker, FxBuildHasher>;
+pub type LogSources = IndexSet<LogSource, FxBuildHasher>;
 
 /// One launcher's share of a log.
-type Node = (Option<u32>, Option<u32>);
+type LauncherKey = (Option<u32>, Option<u32>);
 
 pub struct Identities {
     /// Whether `label` and `task` are global ranks.
@@ -23,25 +23,25 @@ pub struct Identities {
     /// The rank in the file's name.
     named: Option<u32>,
     /// The global rank of each node's local rank 0.
-    offsets: Agreed<Node, u32>,
+    offsets: Agreed<LauncherKey, u32>,
     by_pid: Agreed<u32, (u32, Option<String>)>,
     by_host_and_pid: Agreed<(String, u32), u32>,
 }
 
 impl Identities {
-    pub fn learn(file: &str, log: &str, speakers: &Speakers) -> Self {
+    pub fn learn(file: &str, log: &str, sources: &LogSources) -> Self {
         let nested =
             pattern!(r"torch/distributed/(?:elastic|run\.py|launch)|ChildFailedError|local_rank: ");
-        let is_nested = nested.is_match(log) || speakers.iter().any(|who| who.local.is_some());
-        let are_ranks = |number: &dyn Fn(&Speaker) -> Option<u32>| {
-            let numbered = || speakers.iter().filter_map(|who| Some((number(who)?, who)));
+        let is_nested = nested.is_match(log) || sources.iter().any(|who| who.local.is_some());
+        let are_ranks = |number: &dyn Fn(&LogSource) -> Option<u32>| {
+            let numbered = || sources.iter().filter_map(|who| Some((number(who)?, who)));
             let pids = numbered().filter_map(|(number, who)| Some((number, who.pid?)));
             !is_nested
                 && numbered().all(|(number, who)| who.rank.is_none_or(|rank| rank == number))
                 && pids.unique().map(|(number, _)| number).all_unique()
         };
         let is_slurm = pattern!(r"srun: |slurmstepd").is_match(log);
-        let has_labels = is_slurm || !speakers.iter().filter_map(|who| who.label).all_equal();
+        let has_labels = is_slurm || !sources.iter().filter_map(|who| who.label).all_equal();
         // CTest puts the number of the test in the same place.
         let is_ctest = pattern!(r"Test command: |Start +\d+: ").is_match(log);
         let named = first(
@@ -56,7 +56,7 @@ impl Identities {
             by_pid: Agreed::default(),
             by_host_and_pid: Agreed::default(),
         };
-        for who in speakers {
+        for who in sources {
             if let Some(offset) = who
                 .rank
                 .zip(who.local)
@@ -65,15 +65,15 @@ impl Identities {
                 known.offsets.add((who.label, who.task), offset);
             }
         }
-        let hosts = speakers
+        let hosts = sources
             .iter()
             .filter_map(|who| who.host.as_deref().map(short));
         let is_loopback = pattern!(r"gloo/transport/.* \[(?:127\.0\.0\.1|::1)\]:").is_match(log);
-        let is_first_node = is_loopback || speakers.iter().any(|who| who.rank == Some(0));
+        let is_first_node = is_loopback || sources.iter().any(|who| who.rank == Some(0));
         if is_first_node && !is_slurm && hosts.unique().count() <= 1 {
             known.offsets.add((None, None), 0);
         }
-        for who in speakers {
+        for who in sources {
             if let (Some(rank), Some(pid)) = (known.by_prefix(who), who.pid) {
                 let host = who.host.as_deref().map(|host| short(host).to_owned());
                 if let Some(host) = &host {
@@ -85,7 +85,7 @@ impl Identities {
         known
     }
 
-    pub fn process(&self, who: &Speaker) -> Process {
+    pub fn process(&self, who: &LogSource) -> Process {
         let host = who.host.as_deref().map(short);
         let by_pid = |pid| {
             let exact = host.and_then(|host| self.by_host_and_pid.get(&(host.to_owned(), pid)));
@@ -111,7 +111,7 @@ impl Identities {
         }
     }
 
-    fn by_prefix(&self, who: &Speaker) -> Option<u32> {
+    fn by_prefix(&self, who: &LogSource) -> Option<u32> {
         let by_local = || {
             who.local?
                 .checked_add(*self.offsets.get(&(who.label, who.task))?)

@@ -4,10 +4,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use itertools::Itertools;
-use regex::Captures;
-
-use super::pattern::{groups, pattern};
-use super::records::{begins_afresh, has_prefix};
+use quadrille_schedule::console::{begins_afresh, groups, has_prefix, plain};
 
 /// The widths at which terminals and editors wrap. The libraries' own long lines are wider.
 const WRAP_WIDTHS: RangeInclusive<usize> = 70..=200;
@@ -86,22 +83,6 @@ impl Wrapping {
         word.is_some_and(|word| line.chars().count() + 1 + word.chars().count() > self.width)
             && !begins_afresh(next)
     }
-}
-
-/// A line without colours, and without the escapes of a web page.
-fn plain(line: &str) -> Cow<'_, str> {
-    let noise = pattern!(
-        r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|#033|\\033|\\x1b|\\u001b|\x{fffd}|\x{241b})?\[[0-9;]{1,12}m",
-        r"|[\x00\x{feff}\x{a0}]|&(?:lt|gt|quot);|\\\*"
-    );
-    noise.replace_all(line, |found: &Captures<'_>| match &found[0] {
-        "&lt;" => "<",
-        "&gt;" => ">",
-        "&quot;" => "\"",
-        "\\*" => "*",
-        "\u{a0}" => " ",
-        _ => "",
-    })
 }
 
 /// The text inside a line of a container's JSON log, or of torchrun's `error.json`.

@@ -11,7 +11,6 @@ mod mpi;
 mod native;
 mod nccl;
 mod notes;
-pub(crate) mod pattern;
 mod python;
 mod ras;
 mod records;
@@ -23,19 +22,19 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+pub(crate) use self::errors::of_executor;
 use self::identity::Identities;
-use self::notes::{Notes, Sightings, Weight, Who};
-use self::pattern::pattern;
-use self::records::{Record, Speaker};
+use self::notes::{LastSeen, Notes, SourceId, Weight};
+use self::records::{LogRecord, LogSource};
 pub(crate) use self::world::mark_world;
-use crate::evidence::{Account, Evidence, Happening, Source};
+use crate::evidence::{EventKind, Evidence, RankTrace, SourceKind};
 
 /// How many lines a message may be wrapped over.
 const WRAPPED_LINES_MAX: u8 = 8;
 
-/// Reads one log. Text that is not recognised gives no accounts.
+/// Reads one log. Text that is not recognised gives no traces.
 pub fn read(file: &Arc<str>, log: &str) -> Evidence {
-    let mut reader = Reader::default();
+    let mut reader = LogReader::default();
     records::for_each(log, |record| reader.unwrap_lines(&record));
     for (_, wrapped) in std::mem::take(&mut reader.wrapped) {
         reader.read_wrapped(&wrapped);
@@ -44,10 +43,10 @@ pub fn read(file: &Arc<str>, log: &str) -> Evidence {
 }
 
 #[derive(Default)]
-struct Reader {
+struct LogReader {
     notes: Notes,
-    /// The message that each speaker has begun and not ended.
-    wrapped: IndexMap<Who, Wrapped>,
+    /// The message that each source has begun and not ended.
+    wrapped: IndexMap<SourceId, Wrapped>,
     nccl: nccl::Log,
     watchdogs: watchdog::Watchdogs,
     fingerprints: fingerprints::Fingerprints,
@@ -61,7 +60,7 @@ struct Reader {
 
 /// A message that was wrapped over several lines, by its writer or by whoever pasted it.
 struct Wrapped {
-    who: Who,
+    who: SourceId,
     text: String,
     is_uncaught: bool,
     line: u32,
@@ -76,9 +75,9 @@ fn is_unfinished(text: &str) -> bool {
     begins.is_match(text) && !ends.is_match(text)
 }
 
-impl Reader {
-    fn unwrap_lines(&mut self, record: &Record<'_>) {
-        let who = self.notes.who(record.speaker);
+impl LogReader {
+    fn unwrap_lines(&mut self, record: &LogRecord<'_>) {
+        let who = self.notes.who(record.source);
         if let Some(mut wrapped) = self.wrapped.swap_remove(&who) {
             let is_new = pattern!(r"^\[[EWIF]|NCCL [A-Z]{4} |Traceback|Error: |^-{20}")
                 .is_match(record.text);
@@ -99,57 +98,44 @@ impl Reader {
             return;
         }
         if is_unfinished(record.text) {
-            let (text, is_uncaught, line) =
-                (record.text.to_owned(), record.is_uncaught, record.line);
-            self.wrapped.insert(
+            let wrapped = Wrapped {
                 who,
-                Wrapped {
-                    who,
-                    text,
-                    is_uncaught,
-                    line,
-                    lines: 1,
-                },
-            );
+                text: record.text.to_owned(),
+                is_uncaught: record.is_uncaught,
+                line: record.line,
+                lines: 1,
+            };
+            self.wrapped.insert(who, wrapped);
         } else {
             self.read_message(who, record);
         }
     }
 
     fn read_wrapped(&mut self, wrapped: &Wrapped) {
-        let speaker = &self.notes.speakers[wrapped.who].clone();
-        let Wrapped {
-            who,
-            ref text,
-            is_uncaught,
-            line,
-            ..
-        } = *wrapped;
-        self.read_message(
-            who,
-            &Record {
-                speaker,
-                text,
-                is_uncaught,
-                line,
-            },
-        );
+        let source = &self.notes.sources[wrapped.who].clone();
+        let record = LogRecord {
+            source,
+            text: &wrapped.text,
+            is_uncaught: wrapped.is_uncaught,
+            line: wrapped.line,
+        };
+        self.read_message(wrapped.who, &record);
     }
 
-    fn read_message(&mut self, who: Who, record: &Record<'_>) {
+    fn read_message(&mut self, who: SourceId, record: &LogRecord<'_>) {
         let notes = &mut self.notes;
-        let quoted: Option<Speaker> = self.launchers.quoted(who, record);
+        let quoted: Option<LogSource> = self.launchers.quoted(who, record);
         let record = &match &quoted {
-            Some(speaker) => Record {
-                speaker,
+            Some(source) => LogRecord {
+                source,
                 is_uncaught: true,
                 ..*record
             },
-            None => Record { ..*record },
+            None => LogRecord { ..*record },
         };
-        let who = quoted.as_ref().map_or(who, |speaker| notes.who(speaker));
+        let who = quoted.as_ref().map_or(who, |source| notes.who(source));
         self.has_barrier_of_subgroup |=
-            errors::is_barrier_of_subgroup(record.text, record.speaker.rank);
+            errors::is_barrier_of_subgroup(record.text, record.source.rank);
         let is_read = self.ras.read(record)
             || self.watchdogs.read(notes, who, record)
             || self.launchers.read(notes, who, record)
@@ -158,89 +144,81 @@ impl Reader {
             || self.tracebacks.read(notes, who, record);
         self.fingerprints
             .read(who, record, self.tracebacks.stack(notes, who));
-        if !is_read && let Some((what, weight)) = errors::meaning(record.text, record.speaker.rank)
-        {
-            notes.add(record.speaker, record, what, weight);
+        if !is_read && let Some((what, weight)) = errors::meaning(record.text, record.source.rank) {
+            notes.add(record.source, record, what, weight);
         }
     }
 
     fn finish(self, file: &Arc<str>, log: &str) -> Evidence {
-        let Notes {
-            speakers,
-            events: mut notes,
-            ..
-        } = self.notes;
-        let identities = Identities::learn(file, log, &speakers);
-        let processes = speakers
+        let (sources, mut notes) = (self.notes.sources, self.notes.events);
+        let identities = Identities::learn(file, log, &sources);
+        let processes = sources
             .iter()
-            .map(|speaker| identities.process(speaker))
+            .map(|source| identities.process(source))
             .collect_vec();
-        let open = |who: Who| Account::new(file.clone(), Source::Messages, processes[who].clone());
+        let open = |who: SourceId| {
+            RankTrace::new(file.clone(), SourceKind::Messages, processes[who].clone())
+        };
         let aborted = notes
             .iter()
-            .filter(|note| matches!(note.event.what, Happening::Exit { status: -6, .. }));
+            .filter(|note| matches!(note.event.what, EventKind::Exit { status: -6, .. }));
         let aborted = aborted
             .filter_map(|note| processes[note.who].rank)
             .unique()
             .collect_vec();
 
         let mut evidence = self.nccl.finish(file, &processes, log.lines().count());
-        let has_calls = !evidence.accounts.is_empty();
+        let has_calls = !evidence.traces.is_empty();
         let mut failed = self.watchdogs.finish(open, &aborted);
         failed.extend(self.fingerprints.finish(open));
         let has_failed_calls = !failed.is_empty();
-        evidence.accounts.extend(failed);
+        evidence.traces.extend(failed);
 
-        let mut sightings = Sightings::default();
-        for account in &evidence.accounts {
-            let lines = account
+        let mut last_seen = LastSeen::default();
+        for trace in &evidence.traces {
+            let lines = trace
                 .calls
                 .iter()
                 .map(|call| call.at)
-                .chain(account.groups.iter().map(|group| group.at));
-            let ended_well = account
+                .chain(trace.groups.iter().map(|group| group.at));
+            let ended_well = trace
                 .events
                 .iter()
-                .filter(|event| event.what == Happening::Finished);
-            sightings.add(
-                &account.process,
-                lines
-                    .chain(ended_well.map(|event| event.at))
-                    .max()
-                    .unwrap_or(0),
-            );
+                .filter(|event| event.what == EventKind::Finished);
+            let last = lines.chain(ended_well.map(|event| event.at)).max();
+            last_seen.add(&trace.process, last.unwrap_or(0));
         }
         for note in notes.iter().filter(|note| {
-            note.weight == Weight::Fatal && note.event.what == Happening::CommunicationError
+            note.weight == Weight::Fatal && note.event.what == EventKind::CommunicationError
         }) {
-            sightings.add(&processes[note.who], note.event.at);
+            last_seen.add(&processes[note.who], note.event.at);
         }
         notes::weigh(&mut notes, has_failed_calls, has_calls, |who| {
-            sightings.last(&processes[who])
+            last_seen.last(&processes[who])
         });
 
-        let mut accounts = IndexMap::new();
+        let mut traces = IndexMap::new();
         for mut note in notes {
-            if let (None, Some(local)) = (processes[note.who].rank, speakers[note.who].local) {
+            if let (None, Some(local)) = (processes[note.who].rank, sources[note.who].local) {
                 note.event.text += &format!(" (local rank {local})");
             }
             match &mut note.event.what {
-                Happening::Crash(creation) => *creation = native::lazy_creation(&note.event.stack),
-                what @ Happening::WaitedFor(_)
+                EventKind::Crash(creation) => *creation = native::lazy_creation(&note.event.stack),
+                what @ EventKind::WaitedFor(_)
                     if self.has_barrier_of_subgroup
                         && note.event.text.contains("monitoredBarrier") =>
                 {
-                    *what = Happening::CommunicationError;
+                    *what = EventKind::CommunicationError;
                 }
                 _ => {}
             }
-            accounts
+            traces
                 .entry(&processes[note.who])
                 .or_insert_with(|| open(note.who))
                 .events
                 .push(note.event);
         }
-        evidence.accounts.extend(accounts.into_values());
+        evidence.traces.extend(traces.into_values());
         evidence.extend(self.ras.finish(file));
 
         let has_gaps = pattern!(
@@ -249,9 +227,9 @@ impl Reader {
         );
         if has_gaps.is_match(log) {
             evidence
-                .accounts
+                .traces
                 .iter_mut()
-                .for_each(|account| account.is_lossy = true);
+                .for_each(|trace| trace.is_lossy = true);
         }
         mark_world(&mut evidence);
         evidence

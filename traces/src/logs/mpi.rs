@@ -1,16 +1,16 @@
 //! The aborts of Open MPI and MPICH, and the last words of `mpirun` and `mpiexec`.
 
+use quadrille_schedule::console::{first, groups, value};
 use rustc_hash::FxHashMap;
 
 use super::launchers::ended;
-use super::notes::{Notes, Weight, Who, quotation};
-use super::pattern::{first, groups, pattern, value};
-use super::records::{Record, Speaker};
-use crate::evidence::{Frame, Happening};
+use super::notes::{Notes, SourceId, Weight, quotation};
+use super::records::{LogRecord, LogSource};
+use crate::evidence::{EventKind, StackFrame};
 
-/// The message of several lines that each speaker is printing.
+/// The message of several lines that each source is printing.
 #[derive(Default)]
-pub struct Aborts(FxHashMap<Who, Abort>);
+pub struct Aborts(FxHashMap<SourceId, Abort>);
 
 enum Abort {
     /// Open MPI names the call, then the rank, then the error.
@@ -24,16 +24,16 @@ enum Abort {
     /// `mpirun` names the first process to exit, then its status.
     FirstExit { task: Option<u32> },
     /// `mpiexec` names a process, then its status.
-    BadTermination { process: Speaker },
+    BadTermination { process: LogSource },
 }
 
 impl Aborts {
     /// Whether the record is part of an abort.
-    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+    pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
         self.go_on(notes, who, record).is_some() || self.begin(notes, who, record).is_some()
     }
 
-    fn begin(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> Option<()> {
+    fn begin(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> Option<()> {
         let text = record.text;
         let fatal = pattern!(r"Fatal error in (?:PMPI|MPI|internal|MPIDI?)_(\w+): ([^,]+)");
         let abort = if let Some(call) = first(pattern!(r"\* An error occurred in (\w+)"), text) {
@@ -53,7 +53,7 @@ impl Aborts {
             }
         } else if text.contains("BAD TERMINATION OF ONE OF YOUR APPLICATION") {
             Abort::BadTermination {
-                process: Speaker::default(),
+                process: LogSource::default(),
             }
         } else {
             return read_line(notes, record);
@@ -62,7 +62,7 @@ impl Aborts {
         Some(())
     }
 
-    fn go_on(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> Option<()> {
+    fn go_on(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> Option<()> {
         let text = record.text;
         match self.0.get_mut(&who)? {
             Abort::OpenMpi { call, task, line } => {
@@ -76,25 +76,22 @@ impl Aborts {
                     r"\* (MPI_ERR_\w+.*|before MPI_INIT.*|after MPI_FINALIZE.*|on a NULL communicator)"
                 );
                 let error: String = first(error, text)?;
-                let speaker = Speaker {
-                    rank: task.or(record.speaker.rank),
-                    ..record.speaker.clone()
-                };
-                let cited = Record {
+                let source = record.source.with_rank(task.or(record.source.rank));
+                let cited = LogRecord {
                     text: &format!("{call}: {error}"),
                     line: *line,
                     ..*record
                 };
-                let note = notes.add(&speaker, &cited, meaning(call, &error), Weight::Fatal);
+                let note = notes.add(&source, &cited, meaning(call, &error), Weight::Fatal);
                 notes.events[note].event.stack = stack_of(call.clone());
             }
             Abort::ErrorStack { note } => {
                 let reason: String = first(pattern!(r"^\s*[\w()]+\(\d*\)\.*:(.*)"), text)?;
                 let event = &mut notes.events[*note].event;
                 if pattern!(r"truncated|sizes do not match").is_match(&reason) {
-                    event.what = Happening::SizeConflict;
+                    event.what = EventKind::SizeConflict;
                     event.text = quotation(&format!("{} {reason}", event.text));
-                } else if let Happening::InvalidColor(color) = &mut event.what {
+                } else if let EventKind::InvalidColor(color) = &mut event.what {
                     *color = color.or(first(pattern!(r"color=(-\d+)"), &reason));
                 }
                 return Some(());
@@ -104,7 +101,7 @@ impl Aborts {
                 let text = &format!("the first process to exit; {text}");
                 notes.add(
                     &of_rank(*task),
-                    &record.saying(text),
+                    &record.with_text(text),
                     ended(status, true),
                     Weight::Fatal,
                 );
@@ -124,7 +121,7 @@ impl Aborts {
                 // The code is a wait status, or a shell's rendering of one.
                 let what = match value::<i32>(&found, 2)? {
                     // Hydra kills the survivors and may then report one of them.
-                    9 | 137 if process.rank.is_some() => Happening::Terminated,
+                    9 | 137 if process.rank.is_some() => EventKind::Terminated,
                     code @ (4 | 6..=9 | 11 | 15 | 132..=143) => ended(-(code % 128), false),
                     code => ended(code, false),
                 };
@@ -136,61 +133,50 @@ impl Aborts {
     }
 }
 
-fn read_line(notes: &mut Notes, record: &Record<'_>) -> Option<()> {
+fn read_line(notes: &mut Notes, record: &LogRecord<'_>) -> Option<()> {
     let text = record.text;
     let signalled = pattern!(
         r"noticed that process rank (\d+) with PID (\d+) on\s+node (\S+)\s+exited\s+on\s+signal\s+(\d+)"
     );
     let left = pattern!(r"has exited due to process rank (\d+) with PID (\d+) on");
     let called = pattern!(r"MPI_ABORT was invoked on rank (\d+) in communicator (\S+)");
-    let (subject, what) = if let Some(found) = groups(signalled, text) {
-        let subject = of_rank(value(&found, 1)).on(Some(&found[3]), value(&found, 2));
+    let (process, what) = if let Some(found) = groups(signalled, text) {
+        let process = of_rank(value(&found, 1)).on(Some(&found[3]), value(&found, 2));
         // The rank is that of a task, which may be a launcher of several ranks.
-        let subject = match record.speaker.task {
-            None => Speaker {
-                task: subject.rank,
+        let process = match record.source.task {
+            None => LogSource {
+                task: process.rank,
                 rank: None,
-                ..subject
+                ..process
             },
             // With a tag on `mpirun` itself, the tags are those of a launcher around it.
-            task => Speaker { task, ..subject },
+            task => LogSource { task, ..process },
         };
-        (subject, ended(-i32::from(value::<u8>(&found, 4)?), true))
+        (process, ended(-i32::from(value::<u8>(&found, 4)?), true))
     } else if let Some(found) = groups(left, text) {
-        (
-            Speaker {
-                task: value(&found, 1),
-                ..Speaker::default()
-            },
-            ended(1, true),
-        )
+        let process = LogSource {
+            task: value(&found, 1),
+            ..LogSource::default()
+        };
+        (process, ended(1, true))
     } else if let Some(found) = groups(called, text) {
         let rank = value(&found, 1).filter(|_| &found[2] == "MPI_COMM_WORLD");
-        (
-            Speaker {
-                rank,
-                ..record.speaker.clone()
-            },
-            Happening::Crash(None),
-        )
+        (record.source.with_rank(rank), EventKind::Crash(None))
     } else if text.contains("application called MPI_Abort(") {
-        (aborting(record), Happening::Crash(None))
+        (aborting(record), EventKind::Crash(None))
     } else {
         return None;
     };
-    notes.add(&subject, record, what, Weight::Fatal);
+    notes.add(&process, record, what, Weight::Fatal);
     Some(())
 }
 
-fn of_rank(rank: Option<u32>) -> Speaker {
-    Speaker {
-        rank,
-        ..Speaker::default()
-    }
+fn of_rank(rank: Option<u32>) -> LogSource {
+    LogSource::default().with_rank(rank)
 }
 
 /// The writer of one of MPICH's aborts. What it calls a node is the global rank.
-fn aborting(record: &Record<'_>) -> Speaker {
+fn aborting(record: &LogRecord<'_>) -> LogSource {
     let forms = [
         pattern!(r"Abort\(-?\d+\) on node (\d+)"),
         pattern!(r"MPICH \w+ \[Rank (\d+)\]"),
@@ -198,36 +184,33 @@ fn aborting(record: &Record<'_>) -> Speaker {
         pattern!(r"MPI_Abort\(MPI_COMM_WORLD, -?\d+\) - process (\d+)"),
     ];
     let rank = forms.iter().find_map(|form| first(form, record.text));
-    Speaker {
-        rank: rank.or(record.speaker.rank),
-        ..record.speaker.clone()
-    }
+    record.source.with_rank(rank.or(record.source.rank))
 }
 
-fn stack_of(call: String) -> Vec<Frame> {
-    vec![Frame {
+fn stack_of(call: String) -> Vec<StackFrame> {
+    vec![StackFrame {
         function: call,
-        ..Frame::default()
+        ..StackFrame::default()
     }]
 }
 
 /// The meaning of an error class, in either library's words.
-fn meaning(call: &str, error: &str) -> Happening {
+fn meaning(call: &str, error: &str) -> EventKind {
     let own_argument = pattern!(
         r"MPI_ERR_(?:BUFFER|COUNT|TYPE|TAG|COMM|REQUEST|GROUP|OP|ARG|DIMS|TOPOLOGY|NO_MEM)\b|before MPI_INIT|after MPI_FINALIZE",
         r"|^Invalid (?:buffer|count|datatype|tag|communicator|group|MPI_Op|MPI_Request|argument)"
     );
     if pattern!(r"(?i)truncate").is_match(error) {
-        Happening::SizeConflict
+        EventKind::SizeConflict
     } else if pattern!(r"MPI_ERR_(?:ROOT|RANK)|^Invalid (?:root|rank)").is_match(error) {
-        Happening::InvalidPeer
+        EventKind::InvalidPeer
     } else if call.ends_with("Comm_split")
         && pattern!(r"MPI_ERR_ARG|^Invalid argument").is_match(error)
     {
-        Happening::InvalidColor(None)
+        EventKind::InvalidColor(None)
     } else if own_argument.is_match(error) {
-        Happening::Crash(None)
+        EventKind::Crash(None)
     } else {
-        Happening::CommunicationError
+        EventKind::CommunicationError
     }
 }

@@ -1,20 +1,20 @@
 //! Crashes of native code: fatal signals and uncaught C++ exceptions, with their backtraces.
 
+use quadrille_schedule::console::{first, groups, value};
 use rustc_hash::FxHashMap;
 
 use super::errors;
-use super::notes::{FRAMES_MAX, Notes, Weight, Who};
-use super::pattern::{first, groups, pattern, value};
-use super::records::{Record, Speaker};
-use crate::evidence::{Frame, Happening, LazyCreation, Operation};
+use super::notes::{FRAMES_MAX, Notes, SourceId, Weight};
+use super::records::LogRecord;
+use crate::evidence::{EventKind, LazyCreation, Operation, StackFrame};
 
-/// The note whose backtrace each speaker is printing.
+/// The note whose backtrace each source is printing.
 #[derive(Default)]
-pub struct Backtraces(FxHashMap<Who, usize>);
+pub struct Backtraces(FxHashMap<SourceId, usize>);
 
 impl Backtraces {
     /// Whether the record is part of a crash report.
-    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+    pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
         if let Some(note) = begin(notes, record) {
             self.0.insert(who, note);
             return true;
@@ -37,8 +37,8 @@ impl Backtraces {
     }
 }
 
-fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
-    let (text, rank) = (record.text, record.speaker.rank);
+fn begin(notes: &mut Notes, record: &LogRecord<'_>) -> Option<usize> {
+    let (text, rank) = (record.text, record.source.rank);
     let ucx = pattern!(
         r"\[([\w.-]+): *(\d+) *:\w+(?:: *\d+)?\] +(Caught signal (\d+).*|\S+:\d+ +(Fatal:|Assertion).*)"
     );
@@ -49,12 +49,12 @@ fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
                 .get(5)
                 .is_some_and(|word| word.as_str() == "Assertion") =>
             {
-                Happening::Crash(None)
+                EventKind::Crash(None)
             }
-            None => Happening::CommunicationError,
+            None => EventKind::CommunicationError,
         };
-        let speaker = record.speaker.on(Some(&found[1]), value(&found, 2));
-        return Some(notes.add(&speaker, &record.saying(&found[3]), what, Weight::Fatal));
+        let source = record.source.on(Some(&found[1]), value(&found, 2));
+        return Some(notes.add(&source, &record.with_text(&found[3]), what, Weight::Fatal));
     }
     let what = if let Some(signal) = first(pattern!(r"^\s*Signal: [\w -]+ \((\d+)\)"), text) {
         of_signal(signal)
@@ -70,27 +70,24 @@ fn begin(notes: &mut Notes, record: &Record<'_>) -> Option<usize> {
     };
     // The C++ runtime prints no prefix, but the watchdog's exception may name the world and a rank.
     let rank = rank.or_else(|| first(pattern!(r"(?:\(default_pg\)|\[PG 0) Rank (\d+)\]"), text));
-    let speaker = Speaker {
-        rank,
-        ..record.speaker.clone()
-    };
-    Some(notes.add(&speaker, record, what, Weight::Fatal))
+    let source = record.source.with_rank(rank);
+    Some(notes.add(&source, record, what, Weight::Fatal))
 }
 
 /// Only a fault is a process's own doing. Victims abort, and launchers kill.
-fn of_signal(signal: u8) -> Happening {
-    let exit = Happening::Exit {
+fn of_signal(signal: u8) -> EventKind {
+    let exit = EventKind::Exit {
         status: -i32::from(signal),
         is_first: false,
     };
     match signal {
-        2 | 15 => Happening::Terminated,
-        _ if exit.is_fault_signal() => Happening::Crash(None),
+        2 | 15 => EventKind::Terminated,
+        _ if exit.is_fault_signal() => EventKind::Crash(None),
         _ => exit,
     }
 }
 
-fn frame(text: &str) -> Option<Frame> {
+fn frame(text: &str) -> Option<StackFrame> {
     // glibc's form, UCX's with debug information, c10's, and Python's fault handler's.
     let forms = [
         pattern!(r"(?:^|\s)(?:\d+ +|\[ ?\d+\] )(?<file>[^\s(]+)\((?<function>[^+)]*)[^)]*\) ?\[0x"),
@@ -99,7 +96,7 @@ fn frame(text: &str) -> Option<Frame> {
         pattern!(r#"File "(?<file>[^"]+)", line (?<line>\d+) in (?<function>\S+)"#),
     ];
     let found = forms.iter().find_map(|form| groups(form, text))?;
-    Some(Frame {
+    Some(StackFrame {
         function: demangled(&found["function"]),
         file: found["file"].to_owned(),
         line: found
@@ -123,7 +120,7 @@ fn demangled(symbol: &str) -> String {
 }
 
 /// The creation of a communicator that `stack`, innermost first, is inside of.
-pub fn lazy_creation(stack: &[Frame]) -> Option<LazyCreation> {
+pub fn lazy_creation(stack: &[StackFrame]) -> Option<LazyCreation> {
     let creates = pattern!(
         r"ucc_team_create|ProcessGroupUCC::initComm|(?:get|init)NCCLComm|ncclCommInitRank"
     );
@@ -134,11 +131,12 @@ pub fn lazy_creation(stack: &[Frame]) -> Option<LazyCreation> {
     let collective = pattern!(
         r"(?i)(?:_|::|^)(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|bcast|barrier|gather|scatter|reduce|send|recv)(?:_|$|v$)"
     );
-    let operation = |frame: &Frame| {
+    let operation = |frame: &StackFrame| {
         first::<String>(collective, &frame.function).map(|name| Operation::named(&name))
     };
-    let is_entry =
-        |frame: &&Frame| pattern!(r"c10d|ProcessGroup|MPI_|mca_coll").is_match(&frame.function);
+    let is_entry = |frame: &&StackFrame| {
+        pattern!(r"c10d|ProcessGroup|MPI_|mca_coll").is_match(&frame.function)
+    };
     let is_ucc = outside[0].function.to_lowercase().contains("ucc");
     Some(LazyCreation {
         object: if is_ucc {

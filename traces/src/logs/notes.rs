@@ -2,30 +2,30 @@
 
 use rustc_hash::FxHashMap;
 
-use super::identity::Speakers;
-use super::records::{Record, Speaker};
-use crate::evidence::{Event, Happening, Process};
+use super::identity::LogSources;
+use super::records::{LogRecord, LogSource};
+use crate::evidence::{EventKind, JobEvent, Process};
 
 /// The longest quotation, in characters.
 const QUOTATION_MAX: usize = 400;
 /// The deepest stack that is kept.
 pub const FRAMES_MAX: usize = 256;
 
-/// An index into [`Notes::speakers`].
-pub type Who = usize;
+/// An index into [`Notes::sources`].
+pub type SourceId = usize;
 
 #[derive(Default)]
 pub struct Notes {
-    pub speakers: Speakers,
-    pub events: Vec<Note>,
-    /// The test that each speaker last began, and the last of all.
-    tests: FxHashMap<Who, Option<String>>,
+    pub sources: LogSources,
+    pub events: Vec<LogNote>,
+    /// The test that each source last began, and the last of all.
+    tests: FxHashMap<SourceId, Option<String>>,
     latest_test: Option<String>,
 }
 
-pub struct Note {
-    pub who: Who,
-    pub event: Event,
+pub struct LogNote {
+    pub who: SourceId,
+    pub event: JobEvent,
     pub weight: Weight,
 }
 
@@ -45,32 +45,32 @@ pub enum Weight {
 }
 
 impl Notes {
-    pub fn who(&mut self, speaker: &Speaker) -> Who {
-        (self.speakers.get_index_of(speaker))
-            .unwrap_or_else(|| self.speakers.insert_full(speaker.clone()).0)
+    pub fn who(&mut self, source: &LogSource) -> SourceId {
+        (self.sources.get_index_of(source))
+            .unwrap_or_else(|| self.sources.insert_full(source.clone()).0)
     }
 
-    /// Notes that `record` tells of something that happened to `speaker`, and returns the note's index.
+    /// Notes that `record` tells of something that happened to `source`, and returns the note's index.
     pub fn add(
         &mut self,
-        speaker: &Speaker,
-        record: &Record<'_>,
-        what: Happening,
+        source: &LogSource,
+        record: &LogRecord<'_>,
+        what: EventKind,
         weight: Weight,
     ) -> usize {
-        let (who, stream) = (self.who(speaker), self.who(record.speaker));
-        let event = Event {
+        let (who, stream) = (self.who(source), self.who(record.source));
+        let event = JobEvent {
             what,
             text: quotation(record.text),
             stack: Vec::new(),
             test: self.tests.get(&stream).unwrap_or(&self.latest_test).clone(),
             at: record.line,
         };
-        self.events.push(Note { who, event, weight });
+        self.events.push(LogNote { who, event, weight });
         self.events.len() - 1
     }
 
-    pub fn set_test(&mut self, who: Who, test: Option<String>) {
+    pub fn set_test(&mut self, who: SourceId, test: Option<String>) {
         self.latest_test.clone_from(&test);
         self.tests.insert(who, test);
     }
@@ -79,10 +79,10 @@ impl Notes {
 /// Drops the notes that do not stand. `last_sign_of_life` gives the last line at which a process
 /// was seen to communicate.
 pub fn weigh(
-    notes: &mut Vec<Note>,
+    notes: &mut Vec<LogNote>,
     has_failed_calls: bool,
     has_calls: bool,
-    last_sign_of_life: impl Fn(Who) -> u32,
+    last_sign_of_life: impl Fn(SourceId) -> u32,
 ) {
     notes.retain(|note| match note.weight {
         Weight::Fatal => true,
@@ -103,9 +103,9 @@ pub fn weigh(
 
 /// The last line at which each process was seen, by rank and by pid.
 #[derive(Default)]
-pub struct Sightings(FxHashMap<Process, u32>);
+pub struct LastSeen(FxHashMap<Process, u32>);
 
-impl Sightings {
+impl LastSeen {
     pub fn add(&mut self, process: &Process, line: u32) {
         for name in names(process) {
             let last = self.0.entry(name).or_default();

@@ -2,25 +2,25 @@
 
 use std::mem;
 
+use quadrille_schedule::console::{groups, value};
 use rustc_hash::FxHashMap;
 
 use super::errors;
-use super::notes::{FRAMES_MAX, Notes, Weight, Who, quotation};
-use super::pattern::{groups, pattern, value};
-use super::records::Record;
-use crate::evidence::{Frame, Happening};
+use super::notes::{FRAMES_MAX, Notes, SourceId, Weight, quotation};
+use super::records::LogRecord;
+use crate::evidence::{EventKind, StackFrame, is_framework, is_installed};
 
 /// How many lines after an exception's first may belong to its message.
 const MESSAGE_LINES_MAX: u8 = 5;
 
 #[derive(Default)]
-pub struct Tracebacks(FxHashMap<Who, Traceback>);
+pub struct Tracebacks(FxHashMap<SourceId, Traceback>);
 
-/// Where one speaker is in printing an exception.
+/// Where one source is in printing an exception.
 #[derive(Default)]
 struct Traceback {
     /// Outermost first.
-    frames: Vec<Frame>,
+    frames: Vec<StackFrame>,
     /// Lines since the last frame. Indentation does not survive pasting, so these are counted.
     lines_since_frame: u32,
     /// Python itself says that the exception was ignored.
@@ -38,7 +38,7 @@ struct Raised {
 
 impl Tracebacks {
     /// Whether the record is part of a traceback.
-    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+    pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
         let (state, text) = (self.0.entry(who).or_default(), record.text);
         if text.contains("Traceback (most recent call last)") {
             (state.frames, state.latest, state.lines_since_frame) = (Vec::new(), None, 0);
@@ -67,16 +67,16 @@ impl Tracebacks {
                 state.frames.remove(FRAMES_MAX / 2);
             }
             let line = value(&found, 2).unwrap_or(0);
-            state.frames.push(Frame {
+            state.frames.push(StackFrame {
                 function: found[3].to_owned(),
                 file: found[1].to_owned(),
                 line,
             });
             if let Some(message) = state.exception(&text[found.get_match().end()..]) {
-                state.raise(notes, &record.saying(message));
+                state.raise(notes, &record.with_text(message));
             }
         } else if let Some(message) = state.exception(text) {
-            state.raise(notes, &record.saying(message));
+            state.raise(notes, &record.with_text(message));
         } else {
             state.lines_since_frame = state.lines_since_frame.saturating_add(1);
             return state.continue_message(notes, record);
@@ -84,8 +84,8 @@ impl Tracebacks {
         true
     }
 
-    /// The stack of the exception that a speaker raised last, innermost first.
-    pub fn stack<'n>(&self, notes: &'n Notes, who: Who) -> &'n [Frame] {
+    /// The stack of the exception that a source raised last, innermost first.
+    pub fn stack<'n>(&self, notes: &'n Notes, who: SourceId) -> &'n [StackFrame] {
         let raised = self.0.get(&who).and_then(|state| state.latest.as_ref());
         raised.map_or(&[], |raised| &notes.events[raised.note].event.stack)
     }
@@ -114,7 +114,7 @@ impl Traceback {
         (self.latest.as_ref()).is_some_and(|raised| raised.lines < MESSAGE_LINES_MAX)
     }
 
-    fn raise(&mut self, notes: &mut Notes, record: &Record<'_>) {
+    fn raise(&mut self, notes: &mut Notes, record: &LogRecord<'_>) {
         let Self {
             mut frames,
             is_ignored,
@@ -130,8 +130,7 @@ impl Traceback {
         let from_the_top =
             pattern!(r"^(?:<module>|_run_module_as_main|_bootstrap|_wrap|run_test)$");
         let is_whole = frames.first().is_some_and(|frame| {
-            from_the_top.is_match(&frame.function)
-                && (frame.is_framework() || !frame.is_installed())
+            from_the_top.is_match(&frame.function) && (is_framework(frame) || !is_installed(frame))
         });
         let is_uncaught =
             record.is_uncaught && (!frames.is_empty() || errors::is_local(record.text));
@@ -143,23 +142,23 @@ impl Traceback {
         let is_in_call = frames
             .first()
             .is_some_and(|frame| frame.file.ends_with("distributed_c10d.py"));
-        let mut what = errors::of_fatal(record.text, record.speaker.rank);
+        let mut what = errors::of_fatal(record.text, record.source.rank);
         if is_crash(&what)
             && is_in_call
             && record.text.starts_with("RuntimeError")
             && !errors::is_local(record.text)
         {
-            what = Happening::CommunicationError;
+            what = EventKind::CommunicationError;
         }
         if record.text.contains("CalledProcessError")
             && frames.iter().any(|frame| frame.file.contains("launch"))
         {
-            what = Happening::Exit {
+            what = EventKind::Exit {
                 status: 1,
                 is_first: false,
             };
         }
-        let is_final = is_known && what != Happening::Missed(None);
+        let is_final = is_known && what != EventKind::Missed(None);
         let weight = match is_uncaught || is_final || (is_in_call && is_whole) {
             true => Weight::Fatal,
             false => Weight::Doubtful,
@@ -169,7 +168,7 @@ impl Traceback {
         let note = match cause {
             Some(cause) if !is_crash(&notes.events[cause].event.what) => cause,
             _ => {
-                let note = notes.add(record.speaker, record, what, weight);
+                let note = notes.add(record.source, record, what, weight);
                 notes.events[note].event.stack = frames;
                 if let Some(cause) = cause {
                     notes.events[cause].weight = Weight::Handled;
@@ -185,7 +184,7 @@ impl Traceback {
     }
 
     /// NCCL's reason, for one, comes some lines below the exception's name.
-    fn continue_message(&mut self, notes: &mut Notes, record: &Record<'_>) -> bool {
+    fn continue_message(&mut self, notes: &mut Notes, record: &LogRecord<'_>) -> bool {
         let Some(raised) = self
             .latest
             .as_mut()
@@ -199,11 +198,11 @@ impl Traceback {
             errors::meaning(record.text, None).is_some() || errors::is_local(record.text);
         let is_open = matches!(
             event.what,
-            Happening::Crash(_) | Happening::CommunicationError
+            EventKind::Crash(_) | EventKind::CommunicationError
         );
         if is_reason && is_open {
             raised.message = format!("{} {}", raised.message, record.text);
-            let what = errors::of_fatal(&raised.message, record.speaker.rank);
+            let what = errors::of_fatal(&raised.message, record.source.rank);
             if what != event.what {
                 (event.what, event.text, event.at) = (what, quotation(record.text), record.line);
             }
@@ -212,6 +211,6 @@ impl Traceback {
     }
 }
 
-fn is_crash(what: &Happening) -> bool {
-    matches!(what, Happening::Crash(_))
+fn is_crash(what: &EventKind) -> bool {
+    matches!(what, EventKind::Crash(_))
 }

@@ -1,13 +1,13 @@
 //! Cuts a log into records: what one process wrote, without the prefixes that others put in front.
 
 use itertools::Itertools;
+use quadrille_schedule::console::{first, margin, prefixes, without_next_margin};
 
 use super::lines;
-use super::pattern::{first, groups, pattern, value};
 
 /// What the prefixes of a record say about who wrote it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Speaker {
+pub struct LogSource {
     /// The number before a line under `srun -l` or `mpiexec -l`, which may also be something else.
     pub label: Option<u32>,
     /// The number that `mpirun` gave it. A task is a whole node if it runs another launcher.
@@ -21,22 +21,22 @@ pub struct Speaker {
 }
 
 /// One line of one process.
-pub struct Record<'a> {
-    pub speaker: &'a Speaker,
+pub struct LogRecord<'a> {
+    pub source: &'a LogSource,
     pub text: &'a str,
     /// Whether it stands directly behind the prefix that PyTorch gives to uncaught exceptions.
     pub is_uncaught: bool,
     pub line: u32,
 }
 
-impl<'a> Record<'a> {
+impl<'a> LogRecord<'a> {
     /// The same record with other words.
-    pub fn saying(&self, text: &'a str) -> Self {
+    pub fn with_text(&self, text: &'a str) -> Self {
         Self { text, ..*self }
     }
 }
 
-/// The kinds of prefix,, from the outside in.
+/// The kinds of prefix, from the outside in.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Layer {
     Task,
@@ -48,19 +48,9 @@ enum Layer {
 }
 
 /// Calls `visit` for each record of `log`, in order.
-pub fn for_each(log: &str, mut visit: impl FnMut(Record<'_>)) {
+pub fn for_each(log: &str, mut visit: impl FnMut(LogRecord<'_>)) {
     let style = Style::of(log);
     lines::for_each(log, |line, number| style.split(line, number, &mut visit));
-}
-
-/// Whether `line` has a prefix that only a launcher or a library writes.
-pub fn has_prefix(line: &str) -> bool {
-    prefixes().is_match(line)
-}
-
-/// Whether `line` begins as a line does, and not as the rest of one.
-pub fn begins_afresh(line: &str) -> bool {
-    margin(line).2.len() < line.len() || has_prefix(line)
 }
 
 /// What only the log as a whole can tell about its prefixes.
@@ -83,43 +73,43 @@ impl Style {
         }
     }
 
-    fn split(&self, line: &str, number: u32, visit: &mut impl FnMut(Record<'_>)) {
+    fn split(&self, line: &str, number: u32, visit: &mut impl FnMut(LogRecord<'_>)) {
         let (label, host, line) = margin(line);
-        let outermost = Speaker {
+        let outermost = LogSource {
             label: label.filter(|_| !self.is_numbered),
             host,
-            ..Speaker::default()
+            ..LogSource::default()
         };
-        let mut emit = |speaker: &Speaker, text: &str, layer| {
+        let mut emit = |source: &LogSource, text: &str, layer| {
             let is_uncaught = layer == Some(Layer::Rank) && text.starts_with(' ');
             let text = text.trim_end();
             if !text.is_empty() {
-                visit(Record {
-                    speaker,
+                visit(LogRecord {
+                    source,
                     text,
                     is_uncaught,
                     line: number,
                 });
             }
         };
-        let (mut speaker, mut innermost, mut start) = (outermost.clone(), None, 0);
+        let (mut source, mut innermost, mut start) = (outermost.clone(), None, 0);
         for found in prefixes().find_iter(line) {
             let before = &line[start..found.start()];
             let (mut layer, prefix) = (layer_of(found.as_str()), found.as_str());
             if layer == Layer::Rank && self.is_role_named_rank && innermost != Some(Layer::Tee) {
                 layer = Layer::Tee;
             }
-            emit(&speaker, without_next_margin(before), innermost);
+            emit(&source, without_next_margin(before), innermost);
             // Two processes wrote their prefixes at once, and either may have written what follows.
             let is_contested = innermost == Some(layer) && before.is_empty();
-            let earlier = speaker.clone();
+            let earlier = source.clone();
             let is_own_message = layer < Layer::Process || before.trim().is_empty();
             if innermost >= Some(layer) || !is_own_message && innermost >= Some(Layer::Tee) {
-                speaker = outermost.clone();
+                source = outermost.clone();
             }
-            speaker.take(layer, prefix);
-            if is_contested && layer == Layer::Rank && speaker.rank != earlier.rank {
-                speaker.rank = None;
+            source.take(layer, prefix);
+            if is_contested && layer == Layer::Rank && source.rank != earlier.rank {
+                source.rank = None;
             }
             innermost = Some(layer);
             let is_part_of_text = layer == Layer::Message || prefix.contains(" NCCL ");
@@ -129,20 +119,8 @@ impl Style {
                 found.end()
             };
         }
-        emit(&speaker, &line[start..], innermost);
+        emit(&source, &line[start..], innermost);
     }
-}
-
-/// The prefixes that are distinct enough to be known in the middle of a line.
-fn prefixes() -> &'static regex::Regex {
-    pattern!(
-        r"\[(?:[\w.@-]+,)?\d+\](?:\[[\w.-]+:\d+\])?<std(?:out|err|diag)>:",
-        r"|\((?:[\w.:<>\[\]-]+ )?pid=\d+(?:, ip=[\w.:]+)?\)",
-        r"|\[[A-Za-z][A-Za-z_-]*\d+\]:",
-        r"|\[[A-Za-z0-9][\w.-]*:\d{3,}\] ",
-        r"|\w[\w.-]*:\d+:\d+ \[\d+\] (?:\S+:\d+ (?:\(\w+\) )?)?NCCL [A-Z]+ ",
-        r"|\[[EWIF](?:\d{3,4} [\d:.]+)? \w+\.[ch]pp:\d+\]",
-    )
 }
 
 fn layer_of(prefix: &str) -> Layer {
@@ -156,7 +134,7 @@ fn layer_of(prefix: &str) -> Layer {
     }
 }
 
-impl Speaker {
+impl LogSource {
     fn take(&mut self, layer: Layer, prefix: &str) {
         match layer {
             Layer::Task => self.task = first(pattern!(r"(\d+)\]"), prefix),
@@ -177,6 +155,14 @@ impl Speaker {
         }
     }
 
+    /// The same stream of output, with this global rank.
+    pub fn with_rank(&self, rank: Option<u32>) -> Self {
+        Self {
+            rank,
+            ..self.clone()
+        }
+    }
+
     /// The same stream of output, but known to come from this process.
     pub fn on(&self, host: Option<&str>, pid: Option<u32>) -> Self {
         Self {
@@ -185,31 +171,4 @@ impl Speaker {
             ..self.clone()
         }
     }
-}
-
-/// Takes off quotation marks, a CI system's columns and times, and then a label or pdsh's host.
-fn margin(line: &str) -> (Option<u32>, Option<String>, &str) {
-    let decoration = pattern!(
-        r"^(?:[^\t]+\t[^\t]+\t\x{feff}?\d{4}-\S+ |[+-]?\s*(?://+|>|#|\*|`+)(?: |$)|E {3}",
-        r"|[\w.-]+ +\| |\[pod/\S+\] ",
-        r"|\s*\[?(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?Z?\]? )+"
-    );
-    let line = &line[decoration.find(line).map_or(0, |found| found.end())..];
-    let label = pattern!(
-        r"^(?: *(\d{1,7}):|\[(\d{1,7})\]|(\d+\.\d+\.\d+\.\d+|[a-z][a-z-]*-?\d[\w.-]*):)(?: |$)"
-    );
-    match groups(label, line) {
-        Some(found) if !line[found[0].len()..].starts_with("is setting up") => {
-            let number = value(&found, 1).or(value(&found, 2));
-            (number, value(&found, 3), &line[found[0].len()..])
-        }
-        _ => (None, None, line),
-    }
-}
-
-/// Where line breaks were lost, a record ends with the margin of the next.
-fn without_next_margin(text: &str) -> &str {
-    let margin =
-        pattern!(r"(?:(?:^|\s+)(?://+|>|#|(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*Z?))+\s*$");
-    &text[..margin.find(text).map_or(text.len(), |found| found.start())]
 }

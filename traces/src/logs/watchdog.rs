@@ -5,46 +5,46 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
+use quadrille_schedule::console::{first, groups, value};
 use rustc_hash::FxHashSet;
 
-use super::notes::{FRAMES_MAX, Notes, Weight, Who};
-use super::pattern::{first, groups, pattern, value};
-use super::records::{Record, Speaker};
+use super::notes::{FRAMES_MAX, Notes, SourceId, Weight};
+use super::records::{LogRecord, LogSource};
 use crate::evidence::{
-    Account, Call, Frame, Happening, Membership, Operation, Progress, Signature,
+    CallArgs, CallState, EventKind, GroupEntry, Operation, RankCall, RankTrace, StackFrame,
 };
 
-/// What each speaker said under each rank in a group. Without prefixes, only that rank tells
+/// What each source said under each rank in a group. Without prefixes, only that rank tells
 /// processes apart.
 #[derive(Default)]
 pub struct Watchdogs {
-    heard: IndexMap<(Who, u32), Heard>,
-    /// The timeout whose stack each speaker is printing.
-    printing: IndexMap<Who, u32>,
+    logged: IndexMap<(SourceId, u32), WatchdogLog>,
+    /// The timeout whose stack each source is printing.
+    printing: IndexMap<SourceId, u32>,
     has_signal: bool,
 }
 
 #[derive(Default)]
-struct Heard {
+struct WatchdogLog {
     timeouts: Vec<Timeout>,
-    groups: Vec<Status>,
+    groups: Vec<GroupStatus>,
     /// Two processes used this rank, so it is a rank in subgroups.
     is_shared: bool,
 }
 
 struct Timeout {
     number: u64,
-    signature: Signature,
-    /// An index into [`Heard::groups`].
+    signature: CallArgs,
+    /// An index into [`WatchdogLog::groups`].
     group: Option<usize>,
-    stack: Vec<Frame>,
+    stack: Vec<StackFrame>,
     /// Whether its own line was seen, rather than a repetition in a later one.
     is_original: bool,
     line: u32,
 }
 
-struct Status {
-    group: Membership,
+struct GroupStatus {
+    group: GroupEntry,
     /// Old versions give only the group's index in the process, which its siblings have too.
     is_name_local: bool,
 }
@@ -54,16 +54,16 @@ const PER_PROCESS_MAX: usize = 64;
 
 impl Watchdogs {
     /// Whether the record is a watchdog's.
-    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
+    pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
         let text = record.text;
         if self.read_frame(who, text).is_some() {
             return true;
         }
         if pattern!(r"watchdog got stuck for \d+|Heartbeat monitor timed out").is_match(text) {
             notes.add(
-                record.speaker,
+                record.source,
                 record,
-                Happening::Unresponsive,
+                EventKind::Unresponsive,
                 Weight::Fatal,
             );
             return true;
@@ -75,9 +75,9 @@ impl Watchdogs {
         {
             self.has_signal = true;
             notes.add(
-                &Speaker::default(),
+                &LogSource::default(),
                 record,
-                Happening::CommunicationError,
+                EventKind::CommunicationError,
                 Weight::Fatal,
             );
         }
@@ -92,22 +92,27 @@ impl Watchdogs {
         let Some(rank) = rank.filter(|_| is_watchdog) else {
             return false;
         };
-        let heard = self.heard.entry((who, rank)).or_default();
-        let number = timeout.map(|(_, timeout)| heard.add_timeout(timeout));
+        let logged = self.logged.entry((who, rank)).or_default();
+        let number = timeout.map(|(_, timeout)| logged.add_timeout(timeout));
         if let Some((status, failed)) = status {
-            heard.add_status(status, failed.or(number));
+            logged.add_status(status, failed.or(number));
         }
         self.printing.insert(who, rank);
         true
     }
 
-    fn read_frame(&mut self, who: Who, text: &str) -> Option<()> {
+    fn read_frame(&mut self, who: SourceId, text: &str) -> Option<()> {
         let rank = *self.printing.get(&who)?;
         let found = groups(pattern!(r"#(\d+) (\S+) from (\S+):(\d+)"), text)?;
-        let stack = &mut self.heard.get_mut(&(who, rank))?.timeouts.last_mut()?.stack;
+        let stack = &mut self
+            .logged
+            .get_mut(&(who, rank))?
+            .timeouts
+            .last_mut()?
+            .stack;
         // Frames have no prefix of their own, so only those that continue this stack are taken.
         if value(&found, 1) == Some(stack.len()) && stack.len() < FRAMES_MAX {
-            stack.push(Frame {
+            stack.push(StackFrame {
                 function: found[2].to_owned(),
                 file: found[3].to_owned(),
                 line: value(&found, 4)?,
@@ -116,35 +121,35 @@ impl Watchdogs {
         Some(())
     }
 
-    /// One account for each process; `open` gives a speaker's empty account. `aborted` are the
+    /// One trace for each process; `open` gives a source's empty trace. `aborted` are the
     /// global ranks that a launcher saw abort.
-    pub fn finish(self, open: impl Fn(Who) -> Account, aborted: &[Rank]) -> Vec<Account> {
-        let ranks: FxHashSet<u32> = self.heard.keys().map(|&(_, rank)| rank).collect();
+    pub fn finish(self, open: impl Fn(SourceId) -> RankTrace, aborted: &[Rank]) -> Vec<RankTrace> {
+        let ranks: FxHashSet<u32> = self.logged.keys().map(|&(_, rank)| rank).collect();
         let is_unnamed = |who| open(who).process.rank.is_none();
-        let unnamed = || self.heard.iter().filter(|((who, _), _)| is_unnamed(*who));
+        let unnamed = || self.logged.iter().filter(|((who, _), _)| is_unnamed(*who));
         // Before version 2.2 nothing gives the global rank. With subgroups, some rank is used twice.
-        let is_one_group = unnamed().all(|(_, heard)| {
-            !heard.is_shared && heard.groups.iter().all(|status| status.group.is_world)
+        let is_one_group = unnamed().all(|(_, logged)| {
+            !logged.is_shared && logged.groups.iter().all(|status| status.group.is_world)
         }) && unnamed().map(|((_, rank), _)| rank).all_unique()
             && self
-                .heard
+                .logged
                 .keys()
                 .all(|&(who, rank)| open(who).process.rank.is_none_or(|global| global.0 == rank))
             && aborted.iter().all(|aborted| ranks.contains(&aborted.0));
-        let accounts = self.heard.into_iter().map(|((who, rank), heard)| {
-            let mut account = open(who);
-            let is_world = heard.groups.iter().any(|status| status.group.is_world);
-            if (is_world && !heard.is_shared) || (is_one_group && account.process.rank.is_none()) {
-                account.process.rank = Some(Rank(rank));
+        let traces = self.logged.into_iter().map(|((who, rank), logged)| {
+            let mut trace = open(who);
+            let is_world = logged.groups.iter().any(|status| status.group.is_world);
+            if (is_world && !logged.is_shared) || (is_one_group && trace.process.rank.is_none()) {
+                trace.process.rank = Some(Rank(rank));
             }
-            heard.write(rank, &mut account);
-            account
+            logged.write(rank, &mut trace);
+            trace
         });
-        accounts.collect()
+        traces.collect()
     }
 }
 
-impl Heard {
+impl WatchdogLog {
     /// Returns the call's number.
     fn add_timeout(&mut self, timeout: Timeout) -> u64 {
         let number = timeout.number;
@@ -159,7 +164,7 @@ impl Heard {
     }
 
     /// `failed` is the number of the call that the line is about.
-    fn add_status(&mut self, status: Status, failed: Option<u64>) {
+    fn add_status(&mut self, status: GroupStatus, failed: Option<u64>) {
         let index = match self
             .groups
             .iter()
@@ -189,12 +194,12 @@ impl Heard {
         }
     }
 
-    fn write(self, rank: u32, account: &mut Account) {
-        let offset = account
+    fn write(self, rank: u32, trace: &mut RankTrace) {
+        let offset = trace
             .process
             .rank
             .map_or(0, |global| i64::from(global.0) - i64::from(rank));
-        for Status {
+        for GroupStatus {
             mut group,
             is_name_local,
         } in self.groups
@@ -202,27 +207,27 @@ impl Heard {
             if is_name_local && offset != 0 {
                 group.name = format!("{} from rank {offset}", group.name);
             }
-            account.groups.push(group);
+            trace.groups.push(group);
         }
         for timeout in self.timeouts {
             let group = timeout.group.unwrap_or_else(|| {
-                account.groups.push(Membership {
+                trace.groups.push(GroupEntry {
                     rank: Some(rank),
                     at: timeout.line,
-                    ..Membership::default()
+                    ..GroupEntry::default()
                 });
-                account.groups.len() - 1
+                trace.groups.len() - 1
             });
-            account.calls.push(Call {
-                group: group as u32,
-                number: timeout.number,
-                signature: Arc::new(timeout.signature),
-                progress: Progress::Failed,
-                is_batched: false,
-                unrecorded: 0,
+            let (number, signature) = (timeout.number, Arc::new(timeout.signature));
+            trace.calls.push(RankCall {
                 stack: (!timeout.stack.is_empty()).then(|| timeout.stack.into()),
-                time_ns: 0,
-                at: timeout.line,
+                ..RankCall::new(
+                    group as u32,
+                    number,
+                    signature,
+                    CallState::Failed,
+                    timeout.line,
+                )
             });
         }
     }
@@ -230,7 +235,7 @@ impl Heard {
 
 /// A call that timed out, and its caller's rank in the group. A number counts only with the comma
 /// after it, since the line may be cut.
-fn timeout(record: &Record<'_>) -> Option<(u32, Timeout)> {
+fn timeout(record: &LogRecord<'_>) -> Option<(u32, Timeout)> {
     let work = pattern!(
         r"\[Rank (\d+)\] (?:Watchdog caught|Caught) collective operation timeout: WorkNCCL\((?:SeqNum=(\d+),\s*)?OpType=(\w+),",
         r"(?:\s*NumelIn=(\d+),)?(?:\s*NumelOut=(\d+),)?"
@@ -238,10 +243,10 @@ fn timeout(record: &Record<'_>) -> Option<(u32, Timeout)> {
     let found = groups(work, record.text)?;
     let timeout = Timeout {
         number: value(&found, 2)?,
-        signature: Signature {
+        signature: CallArgs {
             input: value(&found, 4),
             output: value(&found, 5),
-            ..Signature::of(Operation::named(&found[3]))
+            ..CallArgs::of(Operation::named(&found[3]))
         },
         group: None,
         stack: Vec::new(),
@@ -252,7 +257,7 @@ fn timeout(record: &Record<'_>) -> Option<(u32, Timeout)> {
 }
 
 /// The group that a line names, with its counters, and the number of the call that failed in it.
-fn status(record: &Record<'_>) -> Option<(Status, Option<u64>)> {
+fn status(record: &LogRecord<'_>) -> Option<(GroupStatus, Option<u64>)> {
     let tag =
         pattern!(r"\[PG (?:ID \d+ PG GUID ([^\s(]+)|([^\s(]+)) ?(?:\((.*?)\))? ?Rank (\d+)\]");
     let found = groups(tag, record.text)?;
@@ -272,7 +277,7 @@ fn status(record: &Record<'_>) -> Option<(Status, Option<u64>)> {
         pattern!(r"(?:at (?:NCCL )?work|work sequence id): (\d+)[, ]"),
         record.text,
     );
-    let group = Membership {
+    let group = GroupEntry {
         is_world: description == "default_pg" || name == "0",
         rank: value(&found, 4),
         enqueued,
@@ -281,11 +286,11 @@ fn status(record: &Record<'_>) -> Option<(Status, Option<u64>)> {
         at: record.line,
         name,
         description,
-        ..Membership::default()
+        ..GroupEntry::default()
     };
     let is_name_local = found.get(2).is_some() && found.get(3).is_none();
     Some((
-        Status {
+        GroupStatus {
             group,
             is_name_local,
         },

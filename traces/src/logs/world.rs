@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::evidence::{Account, Evidence, Happening, Source};
+use crate::evidence::{EventKind, Evidence, RankTrace, SourceKind};
 
 const BY_SIZE: &str = "of size ";
 
@@ -16,17 +16,17 @@ pub fn name_by_size(size: Option<u32>) -> String {
 /// file cannot show that its communicator has siblings.
 pub fn mark_world(evidence: &mut Evidence) {
     let ranks = evidence
-        .accounts
+        .traces
         .iter()
-        .filter_map(|account| account.process.rank);
+        .filter_map(|trace| trace.process.rank);
     let ranks_min = ranks
         .map(|rank| rank.0.saturating_add(1))
         .max()
         .unwrap_or(0);
     let mut logs = evidence
-        .accounts
+        .traces
         .iter_mut()
-        .filter(|account| account.source == Source::CallLog)
+        .filter(|trace| trace.source == SourceKind::CallLog)
         .collect_vec();
     let writers = logs
         .iter()
@@ -39,7 +39,7 @@ pub fn mark_world(evidence: &mut Evidence) {
         .filter_map(|group| group.size)
         .max();
     let size = largest.filter(|&size| size as usize >= writers && size >= ranks_min);
-    let agrees = |log: &Account| {
+    let agrees = |log: &RankTrace| {
         let rank = candidate(log, size).and_then(|index| log.groups[index].rank);
         rank.zip(log.process.rank)
             .is_none_or(|(rank, global)| rank == global.0)
@@ -61,11 +61,11 @@ pub fn mark_world(evidence: &mut Evidence) {
     }
 }
 
-fn candidate(log: &Account, size: Option<u32>) -> Option<usize> {
+fn candidate(log: &RankTrace, size: Option<u32>) -> Option<usize> {
     let index = log
         .groups
         .iter()
         .position(|group| size.is_some() && group.size == size)?;
-    let is_split = |what: &Happening| matches!(*what, Happening::Creation { group, parent: Some(_), .. } if group == Some(index as u32));
+    let is_split = |what: &EventKind| matches!(*what, EventKind::Creation { group, parent: Some(_), .. } if group == Some(index as u32));
     (!log.events.iter().any(|event| is_split(&event.what))).then_some(index)
 }

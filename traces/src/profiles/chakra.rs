@@ -5,8 +5,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use prost::Message;
 
-use super::{Profile, Profiled};
-use crate::evidence::{Evidence, Operation, Signature};
+use super::profile::{Profile, Profiled};
+use crate::evidence::{CallArgs, Evidence, Operation};
 
 const SEND: i32 = 5;
 const RECV: i32 = 6;
@@ -131,11 +131,11 @@ pub fn read(file: &Arc<str>, mut bytes: &[u8]) -> Result<Evidence, String> {
                 .and_then(|attribute| attribute.text.clone())
                 .filter(|name| !name.is_empty()),
             sequence: None,
-            signature: Signature {
+            signature: CallArgs {
                 input,
                 peer,
                 data_type,
-                ..Signature::of(operation)
+                ..CallArgs::of(operation)
             },
             at: node.id as u32,
         })

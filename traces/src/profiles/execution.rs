@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{GroupConfig, Profile, Profiled, signature};
-use crate::evidence::{Operation, Signature};
+use super::profile::{GroupConfig, Profile, Profiled, signature};
+use crate::evidence::{CallArgs, Operation};
 
 #[derive(Deserialize)]
 struct Trace<'a> {
@@ -52,7 +52,7 @@ fn elements(value: &Value) -> Option<u64> {
 }
 
 impl Node<'_> {
-    fn signature(&self, name: &str, inputs: &[Value]) -> Option<Signature> {
+    fn signature(&self, name: &str, inputs: &[Value]) -> Option<CallArgs> {
         let types = list(self.input_types.or(self.inputs), "types");
         let element = types
             .first()

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{GroupConfig, Profile, Profiled, signature};
+use super::profile::{GroupConfig, Profile, Profiled, signature};
 use crate::evidence::Operation;
 
 #[derive(Deserialize)]

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::entry::Entry;
-use super::groups::Groups;
+use super::entry::DumpEntry;
+use super::groups::DumpGroups;
 use super::stacks::Stacks;
-use super::tree::Tree;
-use crate::evidence::{Backend, Call, Operation, Progress, Signature, data_type};
+use super::tree::DumpTree;
+use crate::evidence::{CallArgs, CallState, DumpKind, Operation, RankCall, data_type};
 
 pub(super) fn read(
-    tree: &Tree<'_>,
-    entries: &[Entry],
-    backend: Backend,
-    groups: &mut Groups,
-) -> Vec<Call> {
-    let mut calls: Vec<Call> = Vec::with_capacity(entries.len());
+    tree: &DumpTree<'_>,
+    entries: &[DumpEntry],
+    backend: DumpKind,
+    groups: &mut DumpGroups,
+) -> Vec<RankCall> {
+    let mut calls: Vec<RankCall> = Vec::with_capacity(entries.len());
     let (mut stacks, mut signatures) = (Stacks::default(), FxHashMap::default());
     let mut numberings: FxHashMap<u32, Numbering> = FxHashMap::default();
     let is_whole = entries
@@ -31,30 +31,27 @@ pub(super) fn read(
         let is_closing = name.ends_with(b":coalesced")
             || name.ends_with(b"GATHER_coalesced")
             || name.ends_with(b"SCATTER_coalesced");
-        if backend == Backend::Stream {
+        if backend == DumpKind::Stream {
             let is_message = entry.is_p2p || name.contains(&b' ');
-            let is_member = |call: &&Call| {
+            let is_member = |call: &&RankCall| {
                 let member = &entries[call.at as usize];
                 let is_alike = call.group == group && numbers(member) == numbers(entry);
                 // A collective's number is repeated only within a batch, whatever closes that.
                 is_alike
-                    && call.progress != Progress::Completed
-                    && (is_closing || !(is_message || call.signature.operation.is_point_to_point()))
+                    && call.progress != CallState::Completed
+                    && (is_closing || !(is_message || call.is_message()))
             };
             let count = calls[closed..].iter().rev().take_while(is_member).count();
             if count > 0 && (is_closing || entry.elements(tree, 0).is_none()) {
                 close(&mut calls, count, progress);
-                if count == calls.len()
-                    && !is_whole
-                    && !calls[0].signature.operation.is_point_to_point()
-                {
+                if count == calls.len() && !is_whole && !calls[0].is_message() {
                     // The buffer may have wrapped within this batch.
-                    calls[0].signature = Signature::of(calls[0].signature.operation.clone()).into();
+                    calls[0].signature = CallArgs::of(calls[0].signature.operation.clone()).into();
                 }
                 closed = calls.len();
                 continue;
             }
-            if is_closing && at == 0 && !is_whole && progress == Progress::Completed {
+            if is_closing && at == 0 && !is_whole && progress == CallState::Completed {
                 continue;
             }
             if count > 0 {
@@ -77,7 +74,7 @@ pub(super) fn read(
             entry.elements(tree, 1),
             data_type.map(|&name| tree.bytes(name)),
         );
-        let parts: &Vec<Arc<Signature>> = signatures
+        let parts: &Vec<Arc<CallArgs>> = signatures
             .entry(key)
             .or_insert_with(|| parse(key, entry.is_p2p));
         for (part, signature) in parts.iter().enumerate() {
@@ -85,15 +82,15 @@ pub(super) fn read(
             let (number, unrecorded) = numberings.entry(group).or_default().next(
                 entry,
                 is_message,
-                is_whole && backend == Backend::Stream,
+                is_whole && backend == DumpKind::Stream,
             );
-            calls.push(Call {
+            calls.push(RankCall {
                 group,
                 number,
                 signature: signature.clone(),
                 progress,
                 is_batched: part > 0,
-                unrecorded: if backend == Backend::Gloo {
+                unrecorded: if backend == DumpKind::Gloo {
                     unrecorded
                 } else {
                     0
@@ -104,22 +101,22 @@ pub(super) fn read(
             });
         }
     }
-    if backend == Backend::Stream
+    if backend == DumpKind::Stream
         && calls
             .iter()
-            .all(|call| call.progress != Progress::Completed)
+            .all(|call| call.progress != CallState::Completed)
     {
         settle_orphans(tree, &mut calls, entries, groups);
     }
     calls
 }
 
-fn numbers(entry: &Entry) -> (u64, Option<u64>) {
+fn numbers(entry: &DumpEntry) -> (u64, Option<u64>) {
     (entry.collective_number, entry.p2p_number)
 }
 
 /// The last `count` calls are a batch, and only its closing entry has their progress.
-fn close(calls: &mut [Call], count: usize, progress: Progress) {
+fn close(calls: &mut [RankCall], count: usize, progress: CallState) {
     let first = calls.len() - count;
     for (index, call) in calls[first..].iter_mut().enumerate() {
         (call.progress, call.is_batched) = (progress, index > 0);
@@ -127,7 +124,7 @@ fn close(calls: &mut [Call], count: usize, progress: Progress) {
 }
 
 /// Adds a further member of a coalesced collective to the first.
-fn absorb(calls: &mut [Call], input: Option<u64>, output: Option<u64>, progress: Progress) {
+fn absorb(calls: &mut [RankCall], input: Option<u64>, output: Option<u64>, progress: CallState) {
     if let Some(call) = calls.last_mut() {
         let signature = Arc::make_mut(&mut call.signature);
         signature.input = signature.input.zip(input).map(|(a, b)| a.saturating_add(b));
@@ -140,8 +137,13 @@ fn absorb(calls: &mut [Call], input: Option<u64>, output: Option<u64>, progress:
 }
 
 /// A dump of active entries drops a batch's closing entry once it completes, but keeps its members.
-fn settle_orphans(tree: &Tree<'_>, calls: &mut [Call], entries: &[Entry], groups: &Groups) {
-    let key = |call: &Call| (call.group, numbers(&entries[call.at as usize]));
+fn settle_orphans(
+    tree: &DumpTree<'_>,
+    calls: &mut [RankCall],
+    entries: &[DumpEntry],
+    groups: &DumpGroups,
+) {
+    let key = |call: &RankCall| (call.group, numbers(&entries[call.at as usize]));
     let starts = calls
         .chunk_by(|a, b| key(a) == key(b))
         .map(|batch| batch[0].at as usize);
@@ -157,19 +159,15 @@ fn settle_orphans(tree: &Tree<'_>, calls: &mut [Call], entries: &[Entry], groups
             .is_some_and(|next| next.record.map(|record| record.wrapping_sub(1)) == last.record);
         // The counters mix two numberings, so a lone call may only share a number with one that completed.
         let has_passed = match count {
-            1 => {
-                batch[0].signature.operation.is_point_to_point()
-                    && batch[0].number < completed
-                    && completed <= enqueued
-            }
+            1 => batch[0].is_message() && batch[0].number < completed && completed <= enqueued,
             _ => enqueued == completed || batch[0].number <= completed && completed <= enqueued,
         };
         if has_passed
             && !is_adjacent
             && last.elements(tree, 0).is_some()
-            && progress == Progress::Open
+            && progress == CallState::Open
         {
-            close(batch, batch.len(), Progress::Completed);
+            close(batch, batch.len(), CallState::Completed);
         }
     }
 }
@@ -185,7 +183,7 @@ struct Numbering {
 
 impl Numbering {
     /// The entry's number, and how many operations since the last have no entry.
-    fn next(&mut self, entry: &Entry, is_message: bool, may_renumber: bool) -> (u64, u16) {
+    fn next(&mut self, entry: &DumpEntry, is_message: bool, may_renumber: bool) -> (u64, u16) {
         let first = (entry.collective_number == 1).then_some(0);
         let gap = entry
             .operation_number
@@ -207,10 +205,10 @@ impl Numbering {
     }
 }
 
-type Key<'t> = (&'t [u8], Option<u64>, Option<u64>, Option<&'t [u8]>);
+type CallKey<'t> = (&'t [u8], Option<u64>, Option<u64>, Option<&'t [u8]>);
 
 /// The calls that a name stands for: two for our executor's `send_recv 0->1 0<-3`, else one.
-fn parse((name, input, output, type_name): Key<'_>, is_p2p: bool) -> Vec<Arc<Signature>> {
+fn parse((name, input, output, type_name): CallKey<'_>, is_p2p: bool) -> Vec<Arc<CallArgs>> {
     let name = String::from_utf8_lossy(name);
     let mut words = name
         .split_once(':')
@@ -224,18 +222,18 @@ fn parse((name, input, output, type_name): Key<'_>, is_p2p: bool) -> Vec<Arc<Sig
     let data_type = type_name
         .filter(|name| !name.is_empty())
         .map(|name| data_type(&String::from_utf8_lossy(name)));
-    let whole = Signature {
+    let whole = CallArgs {
         input,
         output,
         data_type,
-        ..Signature::of(operation)
+        ..CallArgs::of(operation)
     };
     let message = |word: &str| {
         let (operation, count, peer) = match word.split_once("->") {
             Some((_, peer)) => (Operation::Send, input, peer),
             None => (Operation::Recv, output.or(input), word.split_once("<-")?.1),
         };
-        Some(Arc::new(Signature {
+        Some(Arc::new(CallArgs {
             operation,
             input: count,
             output: count,

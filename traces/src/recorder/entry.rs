@@ -1,50 +1,35 @@
 //! The fields of one entry, in every version's spelling.
 
-use super::tree::{Tree, Value};
-use crate::evidence::{Backend, Progress};
+use super::tree::{Datum, DumpTree};
+use crate::evidence::{CallState, DumpKind};
 
-pub(super) struct Entry {
+#[derive(Default)]
+pub(super) struct DumpEntry {
     /// Such as `nccl:all_reduce`.
-    pub name: Value,
+    pub name: Datum,
     pub record: Option<u64>,
     pub pg_id: Option<i64>,
     /// The group's name and description.
-    pub group: [Value; 2],
+    pub group: [Datum; 2],
     pub collective_number: u64,
     pub p2p_number: Option<u64>,
     pub operation_number: Option<u64>,
     pub is_p2p: bool,
     /// The shapes of the input and the output.
-    pub sizes: [Value; 2],
-    pub data_types: [Value; 2],
-    pub frames: Value,
+    pub sizes: [Datum; 2],
+    pub data_types: [Datum; 2],
+    pub frames: Datum,
     pub created_ns: u64,
     pub timeout_ms: Option<u64>,
     completed_ns: u64,
-    state: Progress,
+    /// `None` if it has neither started nor completed.
+    state: Option<CallState>,
     is_retired: bool,
 }
 
-impl Entry {
-    pub fn new(tree: &Tree<'_>, dict: Value) -> Option<Self> {
-        let mut entry = Self {
-            name: Value::Nothing,
-            record: None,
-            pg_id: None,
-            group: [Value::Nothing; 2],
-            collective_number: 0,
-            p2p_number: None,
-            operation_number: None,
-            is_p2p: false,
-            sizes: [Value::Nothing; 2],
-            data_types: [Value::Nothing; 2],
-            frames: Value::Nothing,
-            created_ns: 0,
-            timeout_ms: None,
-            completed_ns: 0,
-            state: Progress::Open,
-            is_retired: false,
-        };
+impl DumpEntry {
+    pub fn new(tree: &DumpTree<'_>, dict: Datum) -> Option<Self> {
+        let mut entry = Self::default();
         for (key, value) in tree.pairs(dict) {
             let number = || tree.natural(value);
             match tree.bytes(key) {
@@ -55,7 +40,7 @@ impl Entry {
                     entry.group = tree
                         .list(value)
                         .try_into()
-                        .unwrap_or([value, Value::Nothing])
+                        .unwrap_or([value, Datum::Nothing])
                 }
                 b"collective_seq_id" | b"seq_id" => entry.collective_number = number().unwrap_or(0),
                 b"p2p_seq_id" => entry.p2p_number = number(),
@@ -72,36 +57,36 @@ impl Entry {
                 b"retired" => entry.is_retired = number() == Some(1),
                 b"state" => {
                     entry.state = match tree.bytes(value) {
-                        b"completed" => Progress::Completed,
-                        b"started" => Progress::Started,
-                        _ => Progress::Open,
+                        b"completed" => Some(CallState::Completed),
+                        b"started" => Some(CallState::Started),
+                        _ => None,
                     }
                 }
                 _ => {}
             }
         }
-        matches!(entry.name, Value::Text(_)).then_some(entry)
+        matches!(entry.name, Datum::Text(_)).then_some(entry)
     }
 
-    pub fn progress(&self, backend: Backend) -> Progress {
+    pub fn progress(&self, backend: DumpKind) -> CallState {
         let took_ms = self.completed_ns.saturating_sub(self.created_ns) / 1_000_000;
-        match (backend, self.state) {
+        match (backend, self.state.unwrap_or(CallState::Open)) {
             // An abort releases a stuck kernel, which then reads as completed.
-            (_, Progress::Completed)
+            (_, CallState::Completed)
                 if self.created_ns > 0 && self.timeout_ms.is_some_and(|limit| took_ms >= limit) =>
             {
-                Progress::Failed
+                CallState::Failed
             }
-            (_, Progress::Completed) => Progress::Completed,
-            (Backend::Gloo, _) if self.is_retired => Progress::Completed,
-            (_, Progress::Open) if self.is_retired => Progress::Failed,
+            (_, CallState::Completed) => CallState::Completed,
+            (DumpKind::Gloo, _) if self.is_retired => CallState::Completed,
+            (_, CallState::Open) if self.is_retired => CallState::Failed,
             (_, state) => state,
         }
     }
 
     /// The elements of all input tensors (0) or output tensors (1), if there are any tensors.
-    pub fn elements(&self, tree: &Tree<'_>, side: usize) -> Option<u64> {
-        let of_shape = |&shape: &Value| {
+    pub fn elements(&self, tree: &DumpTree<'_>, side: usize) -> Option<u64> {
+        let of_shape = |&shape: &Datum| {
             let mut extents = tree.list(shape).iter();
             extents.try_fold(1u64, |product, &extent| {
                 product.checked_mul(tree.natural(extent)?)

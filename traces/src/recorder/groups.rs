@@ -7,13 +7,13 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 use rustc_hash::FxHashMap;
 
-use super::entry::Entry;
-use super::tree::{Tree, Value};
-use crate::evidence::Membership;
+use super::entry::DumpEntry;
+use super::tree::{Datum, DumpTree};
+use crate::evidence::GroupEntry;
 
-pub(super) struct Groups {
+pub(super) struct DumpGroups {
     me: Rank,
-    memberships: Vec<Membership>,
+    memberships: Vec<GroupEntry>,
     by_name: FxHashMap<String, u32>,
     by_pg_id: FxHashMap<i64, u32>,
     /// The latest calls enqueued and completed, by `pg_id`.
@@ -23,8 +23,8 @@ pub(super) struct Groups {
     pub is_nameless: bool,
 }
 
-impl Groups {
-    pub fn new(tree: &Tree<'_>, top: Value, me: Rank) -> Self {
+impl DumpGroups {
+    pub fn new(tree: &DumpTree<'_>, top: Datum, me: Rank) -> Self {
         let status = |(pg_id, status)| {
             let counter = |key| Some(tree.int(tree.get(status, key))?.try_into().unwrap_or(0));
             Some((
@@ -46,15 +46,12 @@ impl Groups {
         };
         let mut twins: FxHashMap<Option<Arc<[Rank]>>, u32> = FxHashMap::default();
         for (key, config) in tree.pairs(tree.get(top, "pg_config")) {
-            let is_old = matches!(config, Value::List(_));
-            let members = members(
-                tree,
-                if is_old {
-                    config
-                } else {
-                    tree.get(config, "ranks")
-                },
-            );
+            let is_old = matches!(config, Datum::List(_));
+            let ranks = match is_old {
+                true => config,
+                false => tree.get(config, "ranks"),
+            };
+            let members = members(tree, ranks);
             let size = members.as_ref().map(|members| members.len() as u32);
             let mut name = tree.text(key).into_owned();
             if name.is_empty() {
@@ -82,7 +79,7 @@ impl Groups {
                 .iter()
                 .find_map(|all| all.iter().position(|&rank| rank == me))
                 .map(|place| place as u32);
-            groups.add(Membership {
+            groups.add(GroupEntry {
                 members,
                 size,
                 ..membership
@@ -92,7 +89,7 @@ impl Groups {
     }
 
     /// The index of an entry's group.
-    pub fn of(&mut self, tree: &Tree<'_>, entry: &Entry) -> u32 {
+    pub fn of(&mut self, tree: &DumpTree<'_>, entry: &DumpEntry) -> u32 {
         let known = entry
             .pg_id
             .and_then(|pg_id| self.by_pg_id.get(&pg_id))
@@ -110,7 +107,7 @@ impl Groups {
         index
     }
 
-    fn link(&mut self, tree: &Tree<'_>, entry: &Entry) -> u32 {
+    fn link(&mut self, tree: &DumpTree<'_>, entry: &DumpEntry) -> u32 {
         let name = match tree.text(entry.group[0]) {
             // With neither a name nor members, only the default group is known to be the same on all ranks.
             name if name.is_empty() => match entry.pg_id.unwrap_or(0) {
@@ -128,7 +125,7 @@ impl Groups {
         index
     }
 
-    fn add(&mut self, membership: Membership) -> u32 {
+    fn add(&mut self, membership: GroupEntry) -> u32 {
         let index = self.memberships.len() as u32;
         self.by_name.insert(membership.name.clone(), index);
         self.memberships.push(membership);
@@ -136,7 +133,7 @@ impl Groups {
     }
 
     /// The latest calls enqueued and completed in an entry's group.
-    pub fn status(&self, entry: &Entry) -> [Option<u64>; 2] {
+    pub fn status(&self, entry: &DumpEntry) -> [Option<u64>; 2] {
         entry
             .pg_id
             .and_then(|pg_id| self.statuses.get(&pg_id))
@@ -156,11 +153,11 @@ impl Groups {
     }
 
     /// The groups with their counters. Counters that belong to no known group come last, unnamed.
-    pub fn finish(mut self) -> Vec<Membership> {
+    pub fn finish(mut self) -> Vec<GroupEntry> {
         self.link_by_order();
         for (pg_id, [enqueued, completed]) in std::mem::take(&mut self.statuses) {
             let linked = self.by_pg_id.get(&pg_id).copied();
-            let index = linked.unwrap_or_else(|| self.add(Membership::default()));
+            let index = linked.unwrap_or_else(|| self.add(GroupEntry::default()));
             let membership = &mut self.memberships[index as usize];
             (membership.enqueued, membership.completed) = (enqueued, completed);
         }
@@ -196,13 +193,13 @@ impl Groups {
     }
 }
 
-fn named(name: String, description: String) -> Membership {
+fn named(name: String, description: String) -> GroupEntry {
     let is_world = description == "default_pg" || (name == "0" && description.is_empty());
-    Membership {
+    GroupEntry {
         name,
         description,
         is_world,
-        ..Membership::default()
+        ..GroupEntry::default()
     }
 }
 
@@ -214,9 +211,9 @@ fn is_prefix(members: &[Rank]) -> bool {
 }
 
 /// A list of ranks, or the text of one. An empty list means that they were not recorded.
-fn members(tree: &Tree<'_>, ranks: Value) -> Option<Arc<[Rank]>> {
+fn members(tree: &DumpTree<'_>, ranks: Datum) -> Option<Arc<[Rank]>> {
     let members: Option<Arc<[Rank]>> = match ranks {
-        Value::List(_) => tree
+        Datum::List(_) => tree
             .list(ranks)
             .iter()
             .map(|&rank| tree.int(rank)?.try_into().ok().map(Rank))

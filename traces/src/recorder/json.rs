@@ -5,12 +5,11 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::Error;
-use super::tree::{Tree, VALUES_MAX, Value};
+use super::error::{DumpError, VALUES_MAX};
+use super::tree::{Datum, DumpTree};
 
-pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut Tree<'a>) -> Result<Value, Error> {
-    let mut parser =
-        serde_json::Deserializer::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes));
+pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut DumpTree<'a>) -> Result<Datum, DumpError> {
+    let mut parser = serde_json::Deserializer::from_slice(bytes);
     let mut builder = Builder {
         tree,
         stack: Vec::new(),
@@ -19,15 +18,15 @@ pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut Tree<'a>) -> Result<Value, E
 }
 
 struct Builder<'a, 't> {
-    tree: &'t mut Tree<'a>,
-    stack: Vec<Value>,
+    tree: &'t mut DumpTree<'a>,
+    stack: Vec<Datum>,
 }
 
 impl Builder<'_, '_> {
-    fn push<E: de::Error>(&mut self, value: Value) -> Result<(), E> {
+    fn push<E: de::Error>(&mut self, value: Datum) -> Result<(), E> {
         self.stack.push(value);
         match self.tree.is_full() || self.stack.len() > VALUES_MAX {
-            true => Err(E::custom(Error::TooLarge)),
+            true => Err(E::custom(DumpError::TooLarge)),
             false => Ok(()),
         }
     }
@@ -41,72 +40,63 @@ impl Builder<'_, '_> {
 }
 
 impl<'a> DeserializeSeed<'a> for &mut Builder<'a, '_> {
-    type Value = Value;
+    type Value = Datum;
 
-    fn deserialize<D: Deserializer<'a>>(self, parser: D) -> Result<Value, D::Error> {
+    fn deserialize<D: Deserializer<'a>>(self, parser: D) -> Result<Datum, D::Error> {
         parser.deserialize_any(self)
     }
 }
 
 impl<'a> Visitor<'a> for &mut Builder<'a, '_> {
-    type Value = Value;
+    type Value = Datum;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Nothing)
+    fn visit_unit<E>(self) -> Result<Datum, E> {
+        Ok(Datum::Nothing)
     }
 
-    fn visit_bool<E>(self, truth: bool) -> Result<Value, E> {
-        Ok(Value::Int(truth.into()))
+    fn visit_bool<E>(self, truth: bool) -> Result<Datum, E> {
+        Ok(Datum::Int(truth.into()))
     }
 
-    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(Value::Int(number))
+    fn visit_i64<E>(self, number: i64) -> Result<Datum, E> {
+        Ok(Datum::Int(number))
     }
 
-    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(number.try_into().map_or(Value::Nothing, Value::Int))
+    fn visit_u64<E>(self, number: u64) -> Result<Datum, E> {
+        Ok(number.try_into().map_or(Datum::Nothing, Datum::Int))
     }
 
-    fn visit_f64<E>(self, _: f64) -> Result<Value, E> {
-        Ok(Value::Nothing)
+    fn visit_f64<E>(self, _: f64) -> Result<Datum, E> {
+        Ok(Datum::Nothing)
     }
 
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Value, E> {
+    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Datum, E> {
         Ok(self.tree.add_text(Cow::Borrowed(text.as_bytes())))
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+    fn visit_str<E>(self, text: &str) -> Result<Datum, E> {
         Ok(self.tree.add_text(Cow::Owned(text.into())))
     }
 
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Value, A::Error> {
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Datum, A::Error> {
         let mark = self.stack.len();
         while let Some(item) = items.next_element_seed(&mut *self)? {
             self.push::<A::Error>(item)?;
         }
-        Ok(Value::List(self.close(mark)))
+        Ok(Datum::List(self.close(mark)))
     }
 
-    fn visit_map<A: MapAccess<'a>>(self, mut pairs: A) -> Result<Value, A::Error> {
+    fn visit_map<A: MapAccess<'a>>(self, mut pairs: A) -> Result<Datum, A::Error> {
         let mark = self.stack.len();
-        while let Some((key, value)) = next_pair(self, &mut pairs)? {
+        while let Some(key) = pairs.next_key_seed(&mut *self)? {
+            let value = pairs.next_value_seed(&mut *self)?;
             self.stack.push(key);
             self.push::<A::Error>(value)?;
         }
-        Ok(Value::Dict(self.close(mark)))
+        Ok(Datum::Dict(self.close(mark)))
     }
-}
-
-fn next_pair<'a, A: MapAccess<'a>>(
-    builder: &mut Builder<'a, '_>,
-    pairs: &mut A,
-) -> Result<Option<(Value, Value)>, A::Error> {
-    let Some(key) = pairs.next_key_seed(&mut *builder)? else {
-        return Ok(None);
-    };
-    Ok(Some((key, pairs.next_value_seed(builder)?)))
 }

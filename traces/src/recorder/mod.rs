@@ -2,70 +2,46 @@
 
 mod calls;
 mod entry;
+mod error;
 mod groups;
 mod json;
 mod pickle;
 mod stacks;
 mod tree;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use quadrille_schedule::Rank;
-use regex::Regex;
 
-use crate::evidence::{Account, Backend, Event, Evidence, Happening, Process, Source};
-use entry::Entry;
-use groups::Groups;
-use tree::{Tree, VALUES_MAX, Value};
-
-/// Why a dump could not be read.
-#[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message explains its variant")]
-pub enum Error {
-    #[error("the dump ends early; its process may have died while writing it")]
-    CutShort,
-    #[error("the pickle is damaged at byte {0}")]
-    Damaged(usize),
-    #[error("the pickle would run code at byte {0}, which no dump does")]
-    RunsCode(usize),
-    #[error("the dump is past the limit of {VALUES_MAX} values")]
-    TooLarge,
-    #[error("the pickle refers to its own contents far more often than a dump does")]
-    Repetitive,
-    #[error("the JSON is damaged: {0}")]
-    Json(#[from] serde_json::Error),
-    #[error("it is not a Flight Recorder dump")]
-    NotADump,
-    #[error("entry {0} names no operation")]
-    BadEntry(usize),
-    #[error("a dump does not hold its rank, so the file's name must end in it, as `trace_3` does")]
-    NoRank,
-}
+use crate::evidence::{DumpKind, EventKind, Evidence, JobEvent, Process, RankTrace, SourceKind};
+use entry::DumpEntry;
+pub use error::DumpError;
+use groups::DumpGroups;
+use quadrille_schedule::console::first;
+use tree::{Datum, DumpTree};
 
 /// Whether a file starts as a pickle does.
 pub fn is_pickle(head: &[u8]) -> bool {
     matches!(head, [0x80, 2..=5, ..])
 }
 
-/// Whether a file is a JSON dump, by the keys near its start.
-pub fn is_json(bytes: &[u8]) -> bool {
-    static KEYS: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-        let keys = "comm_lib_version|nccl_version|nccl_comm_state|pg_status|profiling_name|collective_seq_id";
-        let pattern = format!(
-            r#"(?s-u)\A(\xef\xbb\xbf)?\s*(\[\s*)?\{{.*?"(({keys})"\s*:|pg_config"\s*:\s*\{{)"#
-        );
-        regex::bytes::Regex::new(&pattern).expect("a valid pattern")
-    });
-    KEYS.is_match(&bytes[..bytes.len().min(1 << 16)])
+/// Whether a text is a JSON dump, by the keys near its start.
+pub fn is_json(text: &str) -> bool {
+    let keys = pattern!(
+        r#"(?s)\A[[:space:]]*(\[[[:space:]]*)?\{.*?"((comm_lib_version|nccl_version|nccl_comm_state|pg_status"#,
+        r#"|profiling_name|collective_seq_id)"[[:space:]]*:|pg_config"[[:space:]]*:[[:space:]]*\{)"#
+    );
+    let end = (0..=text.len().min(1 << 16)).rfind(|&at| text.is_char_boundary(at));
+    keys.is_match(&text[..end.unwrap_or(0)])
 }
 
 /// Reads one rank's dump, a pickle or JSON. The rank is the number that ends the file's name.
-pub fn read(file: &Arc<str>, bytes: &[u8]) -> Result<Evidence, Error> {
-    let rank = rank_in(file).ok_or(Error::NoRank);
+pub fn read(file: &Arc<str>, bytes: &[u8]) -> Result<Evidence, DumpError> {
+    let rank = rank_in(file).ok_or(DumpError::NoRank);
     if bytes.is_empty() {
-        return Ok(only(account(file, rank?, Backend::Stream)));
+        return Ok(only(trace(file, rank?, DumpKind::Stream)));
     }
-    let mut tree = Tree::for_file_of(bytes.len());
+    let mut tree = DumpTree::for_file_of(bytes.len());
     let top = match is_pickle(bytes) {
         true => pickle::parse(bytes, &mut tree)?,
         false => json::parse(bytes, &mut tree)?,
@@ -77,36 +53,36 @@ pub fn read(file: &Arc<str>, bytes: &[u8]) -> Result<Evidence, Error> {
 
 /// What a dump that could not be read still shows: that its rank lived to write one.
 pub fn damaged(file: &Arc<str>) -> Evidence {
-    let lossy = |rank| Account {
+    let lossy = |rank| RankTrace {
         is_lossy: true,
-        ..account(file, rank, Backend::Stream)
+        ..trace(file, rank, DumpKind::Stream)
     };
     rank_in(file).map(lossy).map(only).unwrap_or_default()
 }
 
 fn interpret(
     file: &Arc<str>,
-    rank: Result<Rank, Error>,
-    tree: &Tree<'_>,
-    top: Value,
-) -> Result<Evidence, Error> {
+    rank: Result<Rank, DumpError>,
+    tree: &DumpTree<'_>,
+    top: Datum,
+) -> Result<Evidence, DumpError> {
     // The oldest dumps are a bare list of entries.
     let listed = match top {
-        Value::List(_) => top,
+        Datum::List(_) => top,
         _ => tree.get(top, "entries"),
     };
-    let has = |key| tree.get(top, key) != Value::Nothing;
-    if !matches!(listed, Value::List(_)) && !has("pg_config") && !has("pg_status") {
-        return Err(Error::NotADump);
+    let has = |key| tree.get(top, key) != Datum::Nothing;
+    if !matches!(listed, Datum::List(_)) && !has("pg_config") && !has("pg_status") {
+        return Err(DumpError::NotADump);
     }
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut entries: Vec<DumpEntry> = Vec::new();
     for (index, &value) in tree.list(listed).iter().enumerate() {
         let fault = if index == 0 {
-            Error::NotADump
+            DumpError::NotADump
         } else {
-            Error::BadEntry(index)
+            DumpError::BadEntry(index)
         };
-        entries.push(Entry::new(tree, value).ok_or(fault)?);
+        entries.push(DumpEntry::new(tree, value).ok_or(fault)?);
     }
     let version = tree.text(tree.get(top, "version"));
     if version
@@ -115,100 +91,88 @@ fn interpret(
         .lt([2, 4])
     {
         // Earlier versions list only a part of an all-to-all's tensors.
-        let is_alltoall = |entry: &&mut Entry| tree.bytes(entry.name).ends_with(b"all_to_all");
+        let is_alltoall = |entry: &&mut DumpEntry| tree.bytes(entry.name).ends_with(b"all_to_all");
         entries
             .iter_mut()
             .filter(is_alltoall)
-            .for_each(|entry| entry.sizes = [Value::Nothing; 2]);
+            .for_each(|entry| entry.sizes = [Datum::Nothing; 2]);
     }
     let rank = rank?;
-    let mut groups = Groups::new(tree, top, rank);
+    let mut groups = DumpGroups::new(tree, top, rank);
     let backend = match entries.first().map(|entry| tree.bytes(entry.name)) {
         _ if tree
             .bytes(tree.get(top, "comm_lib_version"))
             .starts_with(b"quadrille") =>
         {
-            Backend::Quadrille
+            DumpKind::Quadrille
         }
-        Some(name) if name.starts_with(b"gloo") => Backend::Gloo,
-        None if groups.is_nameless => Backend::Gloo,
-        _ => Backend::Stream,
+        Some(name) if name.starts_with(b"gloo") => DumpKind::Gloo,
+        None if groups.is_nameless => DumpKind::Gloo,
+        _ => DumpKind::Stream,
     };
-    let mut account = account(file, rank, backend);
-    account.calls = calls::read(tree, &entries, backend, &mut groups);
-    account
+    let mut trace = trace(file, rank, backend);
+    trace.calls = calls::read(tree, &entries, backend, &mut groups);
+    trace
         .events
         .extend(failure(tree, tree.get(top, "failure"), rank));
-    account.has_silent_group = backend == Backend::Gloo && groups.skips_one();
+    trace.has_silent_group = backend == DumpKind::Gloo && groups.skips_one();
     let world_size = groups.world_size;
-    account.groups = groups.finish();
+    trace.groups = groups.finish();
     Ok(Evidence {
         world_size,
-        ..only(account)
+        ..only(trace)
     })
 }
 
 /// The error that our executor wrote its dump for.
-fn failure(tree: &Tree<'_>, failure: Value, me: Rank) -> Option<Event> {
+fn failure(tree: &DumpTree<'_>, failure: Datum, me: Rank) -> Option<JobEvent> {
     let origin = tree
         .natural(tree.get(failure, "rank"))
         .and_then(|rank| rank.try_into().ok())
         .map(Rank);
     let text = tree.text(tree.get(failure, "message")).replace('\n', " ");
     let by_kind = match (tree.bytes(tree.get(failure, "kind")), origin) {
-        _ if failure == Value::Nothing => return None,
-        (b"Mismatch", _) => Happening::SizeConflict,
+        _ if failure == Datum::Nothing => return None,
+        (b"Mismatch", _) => EventKind::SizeConflict,
         (b"Aborted" | b"InvalidArgument" | b"Cuda", Some(origin)) if origin == me => {
-            Happening::Crash(None)
+            EventKind::Crash(None)
         }
-        (b"Timeout", Some(origin)) if origin != me => Happening::Missed(Some(origin)),
-        (_, Some(origin)) if origin != me => Happening::PeerFailed {
+        (b"Timeout", Some(origin)) if origin != me => EventKind::Missed(Some(origin)),
+        (_, Some(origin)) if origin != me => EventKind::PeerFailed {
             origin,
             is_dead: false,
         },
-        _ => Happening::Terminated,
+        _ => EventKind::Terminated,
     };
-    Some(Event {
-        what: crate::logs::executor::by_words(&text, Some(me.0)).unwrap_or(by_kind),
-        text,
-        stack: Vec::new(),
-        test: None,
-        at: u32::MAX,
-    })
+    let what = crate::logs::of_executor(&text, Some(me.0)).unwrap_or(by_kind);
+    Some(JobEvent::new(what, text, u32::MAX))
 }
 
-fn account(file: &Arc<str>, rank: Rank, backend: Backend) -> Account {
+fn trace(file: &Arc<str>, rank: Rank, backend: DumpKind) -> RankTrace {
     let process = Process {
         rank: Some(rank),
         ..Process::default()
     };
-    Account::new(file.clone(), Source::Recorder(backend), process)
+    RankTrace::new(file.clone(), SourceKind::Recorder(backend), process)
 }
 
-fn only(account: Account) -> Evidence {
+fn only(trace: RankTrace) -> Evidence {
     Evidence {
-        accounts: vec![account],
+        traces: vec![trace],
         ..Evidence::default()
     }
 }
 
 /// The number that ends the name, before any extensions; or else the last after `rank` in the path.
 fn rank_in(file: &str) -> Option<Rank> {
-    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-        let end = r"(\.[A-Za-z][A-Za-z0-9]*)*$";
-        // These say which number is meant: `rank2_node1`, `rank2_20250101`, `rank_2/trace_0`.
-        let in_name = r"(?i)rank[-_ ]?([0-9]+)[-_.](?:[a-z]+[-_]?[0-9]|[0-9]{6})[^/]*$".to_owned();
-        let in_folder = format!(r"(?i)(?:^|/)rank[-_]?([0-9]+)/[^/0-9]*0{end}");
-        [
-            in_name,
-            in_folder,
-            format!(r"([0-9]+){end}"),
-            r"(?i).*rank[-_= ]?([0-9]+)".to_owned(),
-        ]
-        .map(|pattern| Regex::new(&pattern).expect("a valid pattern"))
-    });
-    let number = |pattern: &Regex| pattern.captures(file)?[1].parse().ok();
-    PATTERNS.iter().find_map(number).map(Rank)
+    let patterns = [
+        // These two say which number is meant: `rank2_node1`, `rank2_20250101`, `rank_2/trace_0`.
+        pattern!(r"(?i)rank[-_ ]?(\d+)[-_.](?:[a-z]+[-_]?\d|\d{6})[^/]*$"),
+        pattern!(r"(?i)(?:^|/)rank[-_]?(\d+)/[^/0-9]*0(\.[A-Za-z][A-Za-z0-9]*)*$"),
+        pattern!(r"(\d+)(\.[A-Za-z][A-Za-z0-9]*)*$"),
+        pattern!(r"(?i).*rank[-_= ]?(\d+)"),
+    ];
+    patterns.iter().find_map(|it| first(it, file)).map(Rank)
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Reads a pickle as plain data. The opcodes that import or call anything are refused.
 
-use super::Error;
-use super::tree::{Tree, VALUES_MAX, Value};
+use super::error::{DumpError, VALUES_MAX};
+use super::tree::{Datum, DumpTree};
 
-pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut Tree<'a>) -> Result<Value, Error> {
-    let mut machine = Machine {
+pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut DumpTree<'a>) -> Result<Datum, DumpError> {
+    let mut unpickler = Unpickler {
         rest: bytes,
         tree,
         stack: Vec::new(),
@@ -12,34 +12,34 @@ pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut Tree<'a>) -> Result<Value, E
         memo: Vec::new(),
     };
     loop {
-        let offset = bytes.len() - machine.rest.len();
-        let [opcode] = machine.array().ok_or(Error::CutShort)?;
+        let offset = bytes.len() - unpickler.rest.len();
+        let [opcode] = unpickler.array().ok_or(DumpError::CutShort)?;
         let done = match opcode {
-            b'.' => return machine.stack.pop().ok_or(Error::Damaged(offset)),
+            b'.' => return unpickler.stack.pop().ok_or(DumpError::Damaged(offset)),
             b'c' | b'R' | b'b' | b'i' | b'o' | b'P' | b'Q' | 0x81..=0x84 | 0x92 | 0x93 => {
-                return Err(Error::RunsCode(offset));
+                return Err(DumpError::RunsCode(offset));
             }
-            _ => machine.step(opcode, bytes.len()),
+            _ => unpickler.step(opcode, bytes.len()),
         };
         if done.is_none() {
-            return Err(match machine.rest.is_empty() {
-                true => Error::CutShort,
-                false if machine.is_full() => Error::TooLarge,
-                false => Error::Damaged(offset),
+            return Err(match unpickler.rest.is_empty() {
+                true => DumpError::CutShort,
+                false if unpickler.is_full() => DumpError::TooLarge,
+                false => DumpError::Damaged(offset),
             });
         }
     }
 }
 
-struct Machine<'a, 't> {
+struct Unpickler<'a, 't> {
     rest: &'a [u8],
-    tree: &'t mut Tree<'a>,
-    stack: Vec<Value>,
+    tree: &'t mut DumpTree<'a>,
+    stack: Vec<Datum>,
     marks: Vec<usize>,
-    memo: Vec<Value>,
+    memo: Vec<Datum>,
 }
 
-impl<'a> Machine<'a, '_> {
+impl<'a> Unpickler<'a, '_> {
     #[inline(always)]
     fn step(&mut self, opcode: u8, file_len: usize) -> Option<()> {
         let value = match opcode {
@@ -67,21 +67,21 @@ impl<'a> Machine<'a, '_> {
             b'e' | b'u' => return self.marks.pop().and_then(|mark| self.fill(mark)),
             b'a' => return self.fill(self.stack.len().checked_sub(1)?),
             b's' => return self.fill(self.stack.len().checked_sub(2)?),
-            b']' | b')' => Value::List(self.container()?),
-            b'}' => Value::Dict(self.container()?),
+            b']' | b')' => Datum::List(self.container()?),
+            b'}' => Datum::Dict(self.container()?),
             b't' => self.marks.pop().and_then(|mark| self.tuple(mark))?,
             0x85..=0x87 => self.tuple(self.stack.len().checked_sub(usize::from(opcode - 0x84))?)?,
-            b'K' => Value::Int(self.unsigned::<1>()? as i64),
-            b'M' => Value::Int(self.unsigned::<2>()? as i64),
-            b'J' => Value::Int(i32::from_le_bytes(self.array()?).into()),
+            b'K' => Datum::Int(self.unsigned::<1>()? as i64),
+            b'M' => Datum::Int(self.unsigned::<2>()? as i64),
+            b'J' => Datum::Int(i32::from_le_bytes(self.array()?).into()),
             0x8a => self
                 .unsigned::<1>()
                 .and_then(|len| self.take(len))
                 .map(long)?,
-            0x88 => Value::Int(1),
-            0x89 => Value::Int(0),
-            b'N' => Value::Nothing,
-            b'G' => self.array::<8>().map(|_| Value::Nothing)?,
+            0x88 => Datum::Int(1),
+            0x89 => Datum::Int(0),
+            b'N' => Datum::Nothing,
+            b'G' => self.array::<8>().map(|_| Datum::Nothing)?,
             0x8c | b'U' | b'C' => self.text::<1>()?,
             b'X' | b'T' | b'B' => self.text::<4>()?,
             0x8d | 0x8e => self.text::<8>()?,
@@ -118,7 +118,7 @@ impl<'a> Machine<'a, '_> {
         u64::from_le_bytes(bytes).try_into().ok()
     }
 
-    fn text<const N: usize>(&mut self) -> Option<Value> {
+    fn text<const N: usize>(&mut self) -> Option<Datum> {
         let text = self.unsigned::<N>().and_then(|len| self.take(len))?;
         (!self.tree.is_full()).then(|| self.tree.add_text(text.into()))
     }
@@ -132,7 +132,7 @@ impl<'a> Machine<'a, '_> {
         let top = *self.stack.last()?;
         if index >= self.memo.len() {
             (index < file_len.min(VALUES_MAX)).then_some(())?;
-            self.memo.resize(index + 1, Value::Nothing);
+            self.memo.resize(index + 1, Datum::Nothing);
         }
         self.memo[index] = top;
         Some(())
@@ -140,7 +140,7 @@ impl<'a> Machine<'a, '_> {
 
     /// Moves the values from `mark` on into the container below them.
     fn fill(&mut self, mark: usize) -> Option<()> {
-        let (Value::List(container) | Value::Dict(container)) =
+        let (Datum::List(container) | Datum::Dict(container)) =
             *self.stack.get(mark.checked_sub(1)?)?
         else {
             return None;
@@ -150,21 +150,21 @@ impl<'a> Machine<'a, '_> {
         (!self.tree.is_full()).then_some(())
     }
 
-    fn tuple(&mut self, mark: usize) -> Option<Value> {
+    fn tuple(&mut self, mark: usize) -> Option<Datum> {
         let container = self.container()?;
         self.tree.extend(container, self.stack.get(mark..)?);
         self.stack.truncate(mark);
-        Some(Value::List(container))
+        Some(Datum::List(container))
     }
 }
 
 /// A little-endian two's complement number.
-fn long(bytes: &[u8]) -> Value {
+fn long(bytes: &[u8]) -> Datum {
     let is_negative = bytes.last().is_some_and(|&high| high >= 0x80);
     let mut wide = [if is_negative { 0xff } else { 0 }; 8];
     match wide.get_mut(..bytes.len()) {
         Some(low) => low.copy_from_slice(bytes),
-        None => return Value::Nothing,
+        None => return Datum::Nothing,
     }
-    Value::Int(i64::from_le_bytes(wide))
+    Datum::Int(i64::from_le_bytes(wide))
 }

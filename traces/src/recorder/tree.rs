@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::Error;
+use super::error::{DumpError, VALUES_MAX};
 
-/// Values in one dump, of which a real entry has about a hundred.
-pub(super) const VALUES_MAX: usize = 1 << 25;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Value {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) enum Datum {
     /// None, or something that no reader needs, such as a float.
+    #[default]
     Nothing,
     Int(i64),
     Text(u32),
@@ -20,10 +18,10 @@ pub(super) enum Value {
 }
 
 #[derive(Default)]
-pub(super) struct Tree<'a> {
+pub(super) struct DumpTree<'a> {
     texts: Vec<Cow<'a, [u8]>>,
     containers: Vec<Container>,
-    items: Vec<Value>,
+    items: Vec<Datum>,
     /// What may still be looked at. A pickle can name one large value any number of times.
     allowance: Cell<usize>,
 }
@@ -35,7 +33,7 @@ struct Container {
     capacity: u32,
 }
 
-impl<'a> Tree<'a> {
+impl<'a> DumpTree<'a> {
     pub fn for_file_of(bytes: usize) -> Self {
         Self {
             items: Vec::with_capacity((bytes / 2).min(1 << 20)),
@@ -44,9 +42,9 @@ impl<'a> Tree<'a> {
         }
     }
 
-    pub fn add_text(&mut self, text: Cow<'a, [u8]>) -> Value {
+    pub fn add_text(&mut self, text: Cow<'a, [u8]>) -> Datum {
         self.texts.push(text);
-        Value::Text(self.texts.len() as u32 - 1)
+        Datum::Text(self.texts.len() as u32 - 1)
     }
 
     pub fn add_container(&mut self) -> u32 {
@@ -62,7 +60,7 @@ impl<'a> Tree<'a> {
             > VALUES_MAX
     }
 
-    pub fn extend(&mut self, container: u32, values: &[Value]) {
+    pub fn extend(&mut self, container: u32, values: &[Datum]) {
         let container = &mut self.containers[container as usize];
         let (start, len) = (container.start as usize, container.len as usize);
         container.len += values.len() as u32;
@@ -75,72 +73,72 @@ impl<'a> Tree<'a> {
         self.items.extend_from_slice(values);
         self.items.resize(
             (container.start + container.capacity) as usize,
-            Value::Nothing,
+            Datum::Nothing,
         );
     }
 
     /// The items of a list, or none.
-    pub fn list(&self, value: Value) -> &[Value] {
+    pub fn list(&self, value: Datum) -> &[Datum] {
         match value {
-            Value::List(container) => self.items_of(container),
+            Datum::List(container) => self.items_of(container),
             _ => &[],
         }
     }
 
     /// The keys and values of a dict, or none.
-    pub fn pairs(&self, value: Value) -> impl Iterator<Item = (Value, Value)> {
+    pub fn pairs(&self, value: Datum) -> impl Iterator<Item = (Datum, Datum)> {
         let items = match value {
-            Value::Dict(container) => self.items_of(container),
+            Datum::Dict(container) => self.items_of(container),
             _ => &[],
         };
         items.chunks_exact(2).map(|pair| (pair[0], pair[1]))
     }
 
-    pub fn get(&self, dict: Value, key: &str) -> Value {
+    pub fn get(&self, dict: Datum, key: &str) -> Datum {
         let found = self
             .pairs(dict)
             .find(|&(name, _)| self.bytes(name) == key.as_bytes());
-        found.map_or(Value::Nothing, |(_, value)| value)
+        found.map_or(Datum::Nothing, |(_, value)| value)
     }
 
     /// The bytes of a text, or none.
-    pub fn bytes(&self, value: Value) -> &[u8] {
+    pub fn bytes(&self, value: Datum) -> &[u8] {
         match value {
-            Value::Text(text) => self.spend(&self.texts[text as usize]),
+            Datum::Text(text) => self.spend(&self.texts[text as usize]),
             _ => &[],
         }
     }
 
     /// A text, or a number as one.
-    pub fn text(&self, value: Value) -> Cow<'_, str> {
+    pub fn text(&self, value: Datum) -> Cow<'_, str> {
         match value {
-            Value::Int(number) => number.to_string().into(),
+            Datum::Int(number) => number.to_string().into(),
             _ => String::from_utf8_lossy(self.bytes(value)),
         }
     }
 
     /// A number, which JSON dumps may have written as text.
-    pub fn int(&self, value: Value) -> Option<i64> {
+    pub fn int(&self, value: Datum) -> Option<i64> {
         match value {
-            Value::Int(number) => Some(number),
-            Value::Text(_) => self.text(value).trim().parse().ok(),
+            Datum::Int(number) => Some(number),
+            Datum::Text(_) => self.text(value).trim().parse().ok(),
             _ => None,
         }
     }
 
     /// A number that is not negative.
-    pub fn natural(&self, value: Value) -> Option<u64> {
+    pub fn natural(&self, value: Datum) -> Option<u64> {
         self.int(value)?.try_into().ok()
     }
 
     /// Whether everything that was asked for was given.
-    pub fn check_allowance(&self) -> Result<(), Error> {
+    pub fn check_allowance(&self) -> Result<(), DumpError> {
         (self.allowance.get() > 0)
             .then_some(())
-            .ok_or(Error::Repetitive)
+            .ok_or(DumpError::Repetitive)
     }
 
-    fn items_of(&self, container: u32) -> &[Value] {
+    fn items_of(&self, container: u32) -> &[Datum] {
         let Container { start, len, .. } = self.containers[container as usize];
         self.spend(&self.items[start as usize..][..len as usize])
     }

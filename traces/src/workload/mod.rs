@@ -1,78 +1,60 @@
 //! A healthy job's calls as a program that can be timed on another machine.
 
 mod batches;
+mod task;
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quadrille_schedule::limits::{ELEMENT_BYTES, EXACT_COUNT_MAX};
 use quadrille_schedule::{
-    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Extent, Layout, Lengths, Rank,
-    RankBuilder, Request, Site, Spec, Stop, build,
+    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Layout, Lengths, Rank,
+    RankBuilder, Request, Site, Size, Spec, Stop, build,
 };
 
-use crate::evidence::{Evidence, Operation, Signature};
-use crate::job::{CallRef, Job, Roster, Seat};
+use self::task::{CommTask, Posting, TaskKind};
+use crate::evidence::{CallArgs, Evidence, Operation};
+use crate::job::{CallEntry, CallRef, JobView, RankTable};
 
 /// Every rank's communication, without the computation in between.
 #[derive(Debug)]
 pub struct Workload {
     groups: Vec<Vec<Rank>>,
-    tasks: Vec<Task>,
+    tasks: Vec<CommTask>,
     /// For each rank, the tasks that it posts together and then awaits.
     batches: Vec<Vec<Vec<usize>>>,
     /// What was left out or assumed.
     pub notes: Vec<String>,
 }
 
-/// A collective or a message.
-#[derive(Debug)]
-struct Task {
-    group: usize,
-    kind: Kind,
-    /// Of one part of a collective, or of the message.
-    bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Kind {
-    /// With its root.
-    Call(Collective, Rank),
-    /// From one rank to another.
-    Message(Rank, Rank),
-}
-
-/// A rank's part in a task, as its place among the rank's calls, the task, and whether it was posted with the one before.
-type Turn = (CallRef, usize, bool);
-
 #[derive(Default)]
 struct Collector {
-    tasks: Vec<Task>,
-    turns: Vec<Vec<Turn>>,
+    tasks: Vec<CommTask>,
+    posts: Vec<Vec<Posting>>,
     guessed_sizes: usize,
 }
 
 impl Workload {
     /// From the best source that has calls on several ranks. It does not judge whether the job was healthy.
     pub fn new(evidence: Evidence) -> Option<Self> {
-        let mut roster = Roster::new(evidence);
-        std::iter::from_fn(|| roster.next_job()).find_map(|job| Self::of_job(&job))
+        let mut table = RankTable::new(evidence);
+        std::iter::from_fn(|| table.next_job()).find_map(|job| Self::of_job(&job))
     }
 
-    fn of_job(job: &Job) -> Option<Self> {
+    fn of_job(job: &JobView) -> Option<Self> {
         let mut found = Collector {
-            turns: vec![Vec::new(); job.histories.len()],
+            posts: vec![Vec::new(); job.histories.len()],
             ..Collector::default()
         };
         (0..job.groups.len()).for_each(|group| found.add_calls(job, group));
         found.add_messages(job);
         found
-            .turns
+            .posts
             .iter_mut()
-            .for_each(|turns| turns.sort_by_key(|(at, ..)| (at.index, at.rank)));
+            .for_each(|posts| posts.sort_by_key(|(at, ..)| (at.index, at.rank)));
         let (seen, unseen): (Vec<Rank>, Vec<Rank>) = job.ranks().partition(|&it| is_seen(job, it));
         let left_out =
-            |rank: &Rank| job.history(*rank).calls.len() - found.turns[rank.index()].len();
+            |rank: &Rank| job.history(*rank).calls.len() - found.posts[rank.index()].len();
         let left_out: usize = seen.iter().map(left_out).sum();
         let notes = [
             (
@@ -91,7 +73,7 @@ impl Workload {
         let notes = notes.iter().filter(|(count, _)| *count > 0);
         (!found.tasks.is_empty()).then(|| Self {
             groups: job.groups.iter().map(|it| it.members.clone()).collect(),
-            batches: batches::batches(&found.turns, &found.tasks),
+            batches: batches::batches(&found.posts, &found.tasks),
             notes: notes
                 .map(|(count, text)| format!("{text}: {count}"))
                 .collect(),
@@ -118,12 +100,12 @@ impl Workload {
         self.batches.iter().map(sum).max().unwrap_or(0)
     }
 
-    fn larger_buffer(&self, task: &Task) -> u64 {
+    fn larger_buffer(&self, task: &CommTask) -> u64 {
         let parts = match task.kind {
-            Kind::Call(collective, _) if has_parts(collective) => self.groups[task.group].len(),
+            TaskKind::Call(collective, _) => collective.parts(self.groups[task.group].len() as u32),
             _ => 1,
         };
-        task.bytes.saturating_mul(parts as u64)
+        task.bytes.saturating_mul(parts)
     }
 
     /// The size of an element of its [`draft`](Self::draft): the least in which every buffer can be counted.
@@ -170,7 +152,7 @@ impl Workload {
         &self,
         rank: &mut RankBuilder<'_>,
         comm: Comm,
-        task: &Task,
+        task: &CommTask,
         element_bytes: u64,
     ) -> Result<Request, Stop> {
         let members = &self.groups[task.group];
@@ -180,18 +162,18 @@ impl Workload {
         let count = i64::try_from(count).unwrap_or(i64::MAX);
         let data = rank.scratch_elements(count)?;
         let (mut arguments, root) = match task.kind {
-            Kind::Message(from, to) if from == rank.rank() => {
+            TaskKind::Message(from, to) if from == rank.rank() => {
                 return rank.isend(comm, data, place(to));
             }
-            Kind::Message(from, _) => return rank.irecv(comm, data, place(from)),
-            Kind::Call(Collective::Alltoall, root) => {
+            TaskKind::Message(from, _) => return rank.irecv(comm, data, place(from)),
+            TaskKind::Call(Collective::Alltoall, root) => {
                 let output = rank.scratch_elements(count)?;
                 (
                     Arguments::new(Collective::Alltoall, Some(data), Some(output)),
                     root,
                 )
             }
-            Kind::Call(collective, root) => {
+            TaskKind::Call(collective, root) => {
                 (rank.in_place_arguments(comm, collective, data)?, root)
             }
         };
@@ -202,57 +184,54 @@ impl Workload {
 
 impl Collector {
     /// The collectives that every member lists, if it lists any calls at all.
-    fn add_calls(&mut self, job: &Job, index: usize) {
+    fn add_calls(&mut self, job: &JobView, index: usize) {
         let group = &job.groups[index];
         let unseen = group
             .members
             .iter()
             .filter(|&&rank| !is_seen(job, rank))
             .collect_vec();
-        let is_whole = |seats: &&[Seat]| {
-            let ranks = seats.iter().map(|seat| seat.at.rank);
+        let is_whole = |entries: &&[CallEntry]| {
+            let ranks = entries.iter().map(|entry| entry.at.rank);
             ranks.eq(group
                 .members
                 .iter()
                 .copied()
                 .filter(|&rank| is_seen(job, rank)))
         };
-        for seats in group
-            .meetings()
+        for entries in group
+            .instances()
             .filter(|_| group.members.len() > 1)
             .filter(is_whole)
         {
-            let first = &job.call(seats[0].at).signature;
+            let first = &job.call(entries[0].at).signature;
             let Operation::Collective(collective) = first.operation else {
                 continue;
             };
             if collective == Collective::Custom {
                 continue;
             }
-            let sizes = seats
+            let sizes = entries
                 .iter()
-                .map(|seat| part_bytes(&job.call(seat.at).signature, group.members.len()));
+                .map(|entry| part_bytes(&job.call(entry.at).signature, group.members.len()));
             let bytes = sizes.map(|(bytes, _)| bytes).max().unwrap_or(0);
             self.guessed_sizes += usize::from(!part_bytes(first, group.members.len()).1);
             let root = first.peer.and_then(|place| group.places.get(&place));
-            let kind = Kind::Call(collective.even(), root.copied().unwrap_or(group.members[0]));
+            let kind = TaskKind::Call(collective.even(), root.copied().unwrap_or(group.members[0]));
             for &rank in &unseen {
-                self.turns[rank.index()].push((seats[0].at, self.tasks.len(), false));
+                self.posts[rank.index()].push((entries[0].at, self.tasks.len(), false));
             }
-            self.add(
-                job,
-                seats.iter().map(|seat| seat.at),
-                Task {
-                    group: index,
-                    kind,
-                    bytes,
-                },
-            );
+            let task = CommTask {
+                group: index,
+                kind,
+                bytes,
+            };
+            self.add(job, entries.iter().map(|entry| entry.at), task);
         }
     }
 
     /// Histories may start late, but those of a healthy job end together, so ends pair off from the last.
-    fn add_messages(&mut self, job: &Job) {
+    fn add_messages(&mut self, job: &JobView) {
         for ((group, from, to), [sends, receives]) in job.connections() {
             let members = &job.groups[group as usize];
             if from == to || !members.has(from) || !members.has(to) {
@@ -261,34 +240,27 @@ impl Collector {
             for (&send, &receive) in sends.iter().rev().zip(receives.iter().rev()) {
                 let (bytes, is_known) = part_bytes(&job.call(send).signature, 1);
                 self.guessed_sizes += usize::from(!is_known);
-                let (group, kind) = (group as usize, Kind::Message(from, to));
-                self.add(
-                    job,
-                    [send, receive].into_iter(),
-                    Task { group, kind, bytes },
-                );
+                let (group, kind) = (group as usize, TaskKind::Message(from, to));
+                let task = CommTask { group, kind, bytes };
+                self.add(job, [send, receive].into_iter(), task);
             }
         }
     }
 
-    fn add(&mut self, job: &Job, calls: impl Iterator<Item = CallRef>, task: Task) {
+    fn add(&mut self, job: &JobView, calls: impl Iterator<Item = CallRef>, task: CommTask) {
         for at in calls {
-            self.turns[at.rank.index()].push((at, self.tasks.len(), job.call(at).is_batched));
+            self.posts[at.rank.index()].push((at, self.tasks.len(), job.call(at).is_batched));
         }
         self.tasks.push(task);
     }
 }
 
-fn is_seen(job: &Job, rank: Rank) -> bool {
+fn is_seen(job: &JobView, rank: Rank) -> bool {
     !job.history(rank).calls.is_empty()
 }
 
-fn has_parts(collective: Collective) -> bool {
-    collective.input(true).max(collective.output(true)) == Extent::All
-}
-
 /// The bytes in a part of a call, and whether the trace states them. Uneven parts are evened out.
-fn part_bytes(signature: &Signature, members: usize) -> (u64, bool) {
+fn part_bytes(signature: &CallArgs, members: usize) -> (u64, bool) {
     let count = match signature.operation {
         Operation::Collective(Collective::Barrier) => return (0, true),
         Operation::Collective(Collective::Alltoall) => None,
@@ -297,7 +269,9 @@ fn part_bytes(signature: &Signature, members: usize) -> (u64, bool) {
     let larger = signature.input.max(signature.output);
     let count = count.or(larger.map(|whole| whole.div_ceil(members as u64)));
     let width = signature.data_type.as_deref().and_then(type_bytes);
-    let bytes = count.unwrap_or(0).saturating_mul(width.unwrap_or(4));
+    let bytes = count
+        .unwrap_or(0)
+        .saturating_mul(width.unwrap_or(Size::FLOAT_BYTES));
     (bytes, count.and(width).is_some())
 }
 

@@ -49,11 +49,11 @@ fn archives_nest_and_each_member_is_cited_by_its_path() {
     let evidence = read_files(&[("artifact", packed)]).unwrap();
     assert_eq!(events(&evidence), "1 Crash");
     assert!(
-        evidence.accounts[0]
+        evidence.traces[0]
             .file
             .ends_with("/artifact/run/all.tgz/job.log.gz"),
         "{}",
-        evidence.accounts[0].file
+        evidence.traces[0].file
     );
 }
 
@@ -143,7 +143,7 @@ fn checkpoints_and_other_binary_files_are_passed_over() {
     ])
     .unwrap();
     assert!(
-        evidence.accounts.is_empty() && evidence.warnings.is_empty(),
+        evidence.traces.is_empty() && evidence.warnings.is_empty(),
         "{evidence:?}"
     );
 }

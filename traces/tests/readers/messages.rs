@@ -1,6 +1,6 @@
 //! PyTorch's, MPI's and launchers' messages.
 
-use quadrille_traces::evidence::Happening;
+use quadrille_traces::evidence::EventKind;
 
 use super::{calls, check, events, read};
 
@@ -171,7 +171,7 @@ fn a_timeout_takes_its_group_from_the_status_line() {
         timeout("[rank6]:", 2, 512) + &status("[rank6]:", "PG ID 2 PG GUID 9(mesh_tp) Rank 2");
     let evidence = read(&log);
     assert_eq!(calls(&evidence), "6 9#7 allreduce 512");
-    let group = &evidence.accounts[0].groups[0];
+    let group = &evidence.traces[0].groups[0];
     assert_eq!(
         (group.rank, group.enqueued, group.completed, group.is_world),
         (Some(2), Some(8), Some(6), false)
@@ -229,8 +229,8 @@ fn a_crash_in_lazy_creation_names_both_calls_and_the_test() {
     ] {
         let evidence = read(&log);
         assert_eq!(events(&evidence), "3 Crash");
-        let event = &evidence.accounts[0].events[0];
-        let Happening::Crash(Some(creation)) = &event.what else {
+        let event = &evidence.traces[0].events[0];
+        let EventKind::Crash(Some(creation)) = &event.what else {
             panic!("{event:?}")
         };
         let calls =
@@ -317,12 +317,12 @@ fn ras_counts_are_given_to_the_ranks_that_go_unnamed() {
     let counts = |log: &str| {
         let evidence = read(log);
         let mut counts: Vec<_> = evidence
-            .accounts
+            .traces
             .iter()
-            .map(|account| {
+            .map(|trace| {
                 (
-                    super::rank(account),
-                    account.groups[0].launched.first().map(|count| count.1),
+                    super::rank(trace),
+                    trace.groups[0].launched.first().map(|count| count.1),
                 )
             })
             .collect();

@@ -1,7 +1,7 @@
 //! NCCL's debug log.
 
 use itertools::Itertools;
-use quadrille_traces::evidence::{Evidence, Happening};
+use quadrille_traces::evidence::{EventKind, Evidence};
 
 use super::{calls, check, events, read};
 
@@ -38,9 +38,9 @@ pub fn split(pid: u32, color: u32) -> String {
 
 fn worlds(evidence: &Evidence) -> usize {
     evidence
-        .accounts
+        .traces
         .iter()
-        .flat_map(|account| &account.groups)
+        .flat_map(|trace| &trace.groups)
         .filter(|group| group.is_world)
         .count()
 }
@@ -64,11 +64,11 @@ fn one_process_may_drive_several_ranks() {
 #[test]
 fn a_split_is_named_by_parent_count_and_colour() {
     let evidence = read(&(init(10, 0, 2, 1) + &split(10, 7)));
-    let account = &evidence.accounts[0];
-    assert_eq!(account.groups[1].name, "0x1 split 1 color 7");
+    let trace = &evidence.traces[0];
+    assert_eq!(trace.groups[1].name, "0x1 split 1 color 7");
     assert_eq!(
-        account.events[1].what,
-        Happening::Creation {
+        trace.events[1].what,
+        EventKind::Creation {
             group: Some(1),
             parent: Some((0, 1)),
             is_complete: false
@@ -78,7 +78,7 @@ fn a_split_is_named_by_parent_count_and_colour() {
 
 #[test]
 fn calls_are_not_compared_where_some_may_be_missing() {
-    let is_lossy = |log: &str| read(log).accounts.iter().all(|account| account.is_lossy);
+    let is_lossy = |log: &str| read(log).traces.iter().all(|trace| trace.is_lossy);
     let whole = init(10, 0, 2, 1) + &call(10, 0, 0, 4);
     assert!(!is_lossy(&whole));
     assert!(is_lossy(&call(10, 0, 0, 4).repeat(2)), "no start");
@@ -111,9 +111,9 @@ fn output_that_runs_into_the_hosts_name_loses_no_call() {
     let evidence = read(&(init(10, 0, 2, 1) + "Loading..." + &call(10, 0, 0, 4)));
     assert_eq!(
         evidence
-            .accounts
+            .traces
             .iter()
-            .map(|account| account.calls.len())
+            .map(|trace| trace.calls.len())
             .collect_vec(),
         [1]
     );
@@ -168,9 +168,9 @@ fn a_call_under_another_header_or_none_goes_to_its_communicators_owner() {
     let evidence = read(&(init(10, 0, 2, 1) + &init(11, 1, 2, 1) + &call(10, 1, 0, 5) + &headless));
     assert_eq!(
         evidence
-            .accounts
+            .traces
             .iter()
-            .map(|account| account.calls.len())
+            .map(|trace| trace.calls.len())
             .collect_vec(),
         [0, 2]
     );

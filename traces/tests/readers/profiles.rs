@@ -104,10 +104,7 @@ fn an_execution_trace_takes_its_rank_from_its_calls() {
 fn kineto_gives_each_call_once_with_its_group() {
     let evidence = read("box_77.1700000000.pt.trace.json", kineto());
     assert_eq!(
-        (
-            calls(&evidence).as_str(),
-            evidence.accounts[0].groups[0].rank
-        ),
+        (calls(&evidence).as_str(), evidence.traces[0].groups[0].rank),
         ("3 4#9 allreduce 8", Some(1))
     );
 }

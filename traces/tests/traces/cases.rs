@@ -1,7 +1,7 @@
 //! Particular jobs: ties, several culprits, missing and damaged dumps, several sources.
 
 use crate::dumps::{Style, file};
-use crate::run::{Call, Job, Op, Run};
+use crate::run::{Job, Op, RankCall, Run};
 use crate::{Files, diagnose, summary, transcripts};
 
 const NCCL: Style = Style {
@@ -18,8 +18,8 @@ const GLOO: Style = Style {
     ..NCCL
 };
 
-fn call(group: usize, op: Op, line: u32) -> Call {
-    Call {
+fn call(group: usize, op: Op, line: u32) -> RankCall {
+    RankCall {
         group,
         op,
         count: 64,
@@ -29,7 +29,7 @@ fn call(group: usize, op: Op, line: u32) -> Call {
 }
 
 /// Five steps of an allreduce and a broadcast on all ranks, as changed by `edit`.
-fn training(size: usize, edit: impl Fn(usize, &mut Vec<Call>)) -> Run {
+fn training(size: usize, edit: impl Fn(usize, &mut Vec<RankCall>)) -> Run {
     let program = |rank| {
         let mut program = [call(0, Op::AllReduce, 10), call(0, Op::Broadcast(0), 11)].repeat(5);
         edit(rank, &mut program);
@@ -212,7 +212,7 @@ fn a_watchdog_speaks_for_a_rank_whose_dump_is_lost() {
 }
 
 /// Even ranks send and then receive, but `edit` changes the fourth step.
-fn ring(edit: impl Fn(usize, &mut Vec<Call>)) -> Run {
+fn ring(edit: impl Fn(usize, &mut Vec<RankCall>)) -> Run {
     let program = |rank: usize| {
         let mut step = vec![
             call(0, Op::Send((rank + 1) % 4), 20),

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::run::{Call, Op, Run, counts};
+use crate::run::{Op, RankCall, Run, counts};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Style {
@@ -146,7 +146,7 @@ fn description(group: usize) -> &'static str {
     }
 }
 
-fn name(run: &Run, rank: usize, call: &Call, is_gloo: bool) -> String {
+fn name(run: &Run, rank: usize, call: &RankCall, is_gloo: bool) -> String {
     let place = |rank| run.place(call.group, rank);
     let name = match call.op {
         Op::AllReduce => "all_reduce",

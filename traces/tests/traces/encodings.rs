@@ -1,6 +1,7 @@
 //! Dumps of every version, and files that only look like dumps.
 
-use quadrille_traces::evidence::Progress;
+use quadrille_schedule::text::decode;
+use quadrille_traces::evidence::CallState;
 use quadrille_traces::recorder::{is_json, is_pickle, read};
 use serde_json::{Value, json};
 
@@ -94,16 +95,16 @@ fn a_pickle_that_repeats_one_large_value_is_refused() {
 fn a_list_can_be_filled_after_it_is_shared() {
     let bytes = b"\x80\x04]\x94}(\x8c\x0eprofiling_name\x8c\x0enccl:broadcast\x8c\x06seq_idK\x01\x8c\x0binput_sizes]\x94\x8c\x0coutput_sizesh\x01]K\x03aK\x05aaua.";
     let evidence = read(&"trace_0".into(), bytes).unwrap();
-    assert_eq!(evidence.accounts[0].calls[0].signature.input, Some(15));
+    assert_eq!(evidence.traces[0].calls[0].signature.input, Some(15));
 }
 
 #[test]
 fn only_a_dump_has_a_dumps_keys() {
-    assert!(is_json(
+    assert!(is_json(&decode(
         b"\xef\xbb\xbf{\r\n  \"version\": \"2.4\",\r\n  \"pg_config\" : {}}"
-    ));
+    )));
     assert!(!is_json(
-        br#"{"distributedInfo": {"pg_config": [], "rank": 0}, "traceEvents": []}"#
+        r#"{"distributedInfo": {"pg_config": [], "rank": 0}, "traceEvents": []}"#
     ));
 }
 
@@ -217,11 +218,11 @@ fn a_call_that_an_abort_released_has_failed() {
             0,
             [with(&entry("nccl:all_reduce", 1, 8, "completed"), times)],
         );
-        read(&"trace_0".into(), &pickle(&dump)).unwrap().accounts[0].calls[0].progress
+        read(&"trace_0".into(), &pickle(&dump)).unwrap().traces[0].calls[0].progress
     };
     assert_eq!(
         [progress(400), progress(900)],
-        [Progress::Completed, Progress::Failed]
+        [CallState::Completed, CallState::Failed]
     );
 }
 

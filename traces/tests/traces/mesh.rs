@@ -2,7 +2,7 @@
 
 use rand::prelude::*;
 
-use crate::run::{Call, Job, Op};
+use crate::run::{Job, Op, RankCall};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -38,7 +38,7 @@ impl Fault {
     ];
 
     /// Puts the fault at a call of a program, if it can be there.
-    pub fn inject(self, program: &mut Vec<Call>, at: usize) -> Option<()> {
+    pub fn inject(self, program: &mut Vec<RankCall>, at: usize) -> Option<()> {
         let call = program[at];
         match (self, call.op) {
             (Self::None | Self::Network, _) => {}
@@ -48,14 +48,14 @@ impl Fault {
             (Self::DataType, _) => program[at].is_half ^= true,
             (Self::Operation, Op::Send(_) | Op::Recv(_)) => return None,
             (Self::Operation, Op::AllReduce) => {
-                program[at] = Call {
+                program[at] = RankCall {
                     op: Op::AllGather,
                     line: 99,
                     ..call
                 }
             }
             (Self::Operation, _) => {
-                program[at] = Call {
+                program[at] = RankCall {
                     op: Op::AllReduce,
                     line: 99,
                     ..call
@@ -112,7 +112,7 @@ pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
     let mut body = Vec::new();
     for line in 10..10 + rng.random_range(2..6) {
         let (op, count) = (*ops.choose(rng).unwrap(), 24 << rng.random_range(0..4));
-        let call = Call {
+        let call = RankCall {
             group: rng.random_range(0..if rows > 1 { 3 } else { 2 }),
             op,
             count,
@@ -121,7 +121,7 @@ pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
         };
         body.extend(vec![call; *[1, 1, 1, 3].choose(rng).unwrap()]);
     }
-    body.extend((route == Messages::InWorld).then_some(Call {
+    body.extend((route == Messages::InWorld).then_some(RankCall {
         group: 0,
         op: Op::AllReduce,
         count: 3,
@@ -131,9 +131,9 @@ pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
     let pass_at = rng.random_range(0..body.len());
     let program = |rank: usize| {
         let mine = [0, 1 + rank / columns, 1 + rows + rank % columns];
-        let mut step: Vec<Call> = body
+        let mut step: Vec<RankCall> = body
             .iter()
-            .map(|call| Call {
+            .map(|call| RankCall {
                 group: mine[call.group],
                 ..*call
             })
@@ -148,7 +148,7 @@ pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
             .filter(|_| route != Messages::None);
         step.splice(
             pass_at..pass_at,
-            messages.map(|(op, line)| Call {
+            messages.map(|(op, line)| RankCall {
                 group: if route == Messages::InWorld {
                     0
                 } else {
@@ -161,7 +161,7 @@ pub fn random_job(rng: &mut impl Rng, route: Messages) -> Job {
             }),
         );
         let barrier = |line| {
-            vec![Call {
+            vec![RankCall {
                 group: 0,
                 op: Op::Barrier,
                 count: 1,

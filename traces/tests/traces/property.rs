@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::dumps::{self, Style};
 use crate::mesh::{Fault, Messages, STEPS, random_job};
-use crate::run::{Call, Op, Run};
+use crate::run::{Op, RankCall, Run};
 use crate::{Files, culprits, diagnose, summary, transcripts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ struct Trial {
     fault: Fault,
     culprit: usize,
     /// The call that the fault replaced, and which step it is in.
-    call: Call,
+    call: RankCall,
     step: usize,
     has_messages: bool,
     /// Whether the culprit hung within a step of its fault.
@@ -112,7 +112,7 @@ impl Trial {
             false => Messages::None,
         };
         let mut job = random_job(rng, route);
-        let has_messages = job.programs[0].iter().any(Call::is_message);
+        let has_messages = job.programs[0].iter().any(RankCall::is_message);
         let culprit = rng.random_range(0..job.programs.len());
         let step_len = (job.programs[culprit].len() - 2) / STEPS;
         // Within the first step, an inner loop that ends cannot be told from a rank that changes.

@@ -15,7 +15,7 @@ pub enum Op {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Call {
+pub struct RankCall {
     pub group: usize,
     pub op: Op,
     pub count: usize,
@@ -27,7 +27,7 @@ pub struct Call {
 pub struct Job {
     /// The first is the world.
     pub groups: Vec<Vec<usize>>,
-    pub programs: Vec<Vec<Call>>,
+    pub programs: Vec<Vec<RankCall>>,
 }
 
 /// A job that has ended, one way or another.
@@ -38,7 +38,7 @@ pub struct Run {
     pub done: Vec<usize>,
 }
 
-impl Call {
+impl RankCall {
     pub fn is_message(&self) -> bool {
         matches!(self.op, Op::Send(_) | Op::Recv(_))
     }
@@ -72,9 +72,9 @@ impl Job {
                     Op::Recv(_) => return None,
                     op => (self.groups[call.group].clone(), op),
                 };
-                let answers = |other: &Call| {
+                let answers = |other: &RankCall| {
                     *other
-                        == Call {
+                        == RankCall {
                             op: answer,
                             line: other.line,
                             ..*call
@@ -102,12 +102,12 @@ impl Run {
         self.ranks().any(|rank| self.open_call(rank).is_some())
     }
 
-    pub fn open_call(&self, rank: usize) -> Option<&Call> {
+    pub fn open_call(&self, rank: usize) -> Option<&RankCall> {
         self.job.programs[rank].get(self.done[rank])
     }
 
     /// The calls that a rank has issued if its CPU is `lead` calls ahead of the one it is in.
-    pub fn issued(&self, rank: usize, lead: usize) -> &[Call] {
+    pub fn issued(&self, rank: usize, lead: usize) -> &[RankCall] {
         let program = &self.job.programs[rank];
         &program[..program.len().min(self.done[rank] + 1 + lead)]
     }
@@ -121,7 +121,7 @@ impl Run {
 }
 
 /// How many of `calls` are collectives in `group`, and how many are messages.
-pub fn counts(calls: &[Call], group: usize) -> [usize; 2] {
+pub fn counts(calls: &[RankCall], group: usize) -> [usize; 2] {
     [false, true].map(|is_message| {
         calls
             .iter()

@@ -1,6 +1,6 @@
 //! Writes a run as the logs that NCCL and PyTorch's watchdog would print.
 
-use crate::run::{Call, Op, Run, counts};
+use crate::run::{Op, RankCall, Run, counts};
 
 /// NCCL's debug log under `srun -l`, to the job's cancellation if it hangs.
 pub fn calls(run: &Run, lead: usize) -> String {
@@ -59,7 +59,7 @@ pub fn watchdog(run: &Run, lead: usize, dead: Option<usize>) -> String {
         .filter(|&rank| run.hangs() && Some(rank) != dead)
     {
         let prefix = format!("[rank{rank}]:[E618 04:51:37.108147052 ProcessGroupNCCL.cpp:632]");
-        let latest = |calls: &[Call], group| {
+        let latest = |calls: &[RankCall], group| {
             let last = calls.iter().rfind(|call| call.group == group);
             last.map_or(-1, |last| {
                 counts(calls, group)[usize::from(last.is_message())] as i64

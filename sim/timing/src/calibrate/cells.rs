@@ -1,23 +1,16 @@
 //! Cuts a line into cells, and reads numbers as spreadsheets write them.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
+use quadrille_schedule::pattern;
 
 use super::table::element_bytes;
 
-/// A word between two separators.
-static SEPARATED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"([,;\t])[ "']*([A-Za-z][A-Za-z0-9_]*)[ "']*"#).expect("valid"));
-/// A number with spaces or apostrophes between its thousands. The last is a space in a code page.
-static SPACED: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"^[1-9][0-9]{0,2}([ '’\u{a0}\u{2009}\u{202f}\u{fffd}][0-9]{3})+([.,][0-9]+)?$";
-    Regex::new(pattern).expect("valid")
-});
-
 /// The cells of a row, or the words of any other line. Only a row has empty ones.
 pub(super) fn split(line: &str) -> Vec<String> {
-    let before_type = (SEPARATED.captures_iter(line))
+    // A word between two separators.
+    let separated = pattern!(r#"([,;\t])[ "']*([A-Za-z]\w*)[ "']*"#);
+    // A number with spaces or apostrophes between its thousands. The last is a space in a code page.
+    let spaced = pattern!(r"^[1-9]\d{0,2}([ '’\u{a0}\u{2009}\u{202f}\u{fffd}]\d{3})+([.,]\d+)?$");
+    let before_type = (separated.captures_iter(line))
         .find(|found| element_bytes(&found[2]).is_some())
         .and_then(|found| found[1].chars().next());
     let (separator, mut is_quoted) = (before_type.unwrap_or(' '), false);
@@ -27,7 +20,7 @@ pub(super) fn split(line: &str) -> Vec<String> {
     });
     let mut cells = Vec::new();
     for field in fields.map(bare) {
-        if SPACED.is_match(field) {
+        if spaced.is_match(field) {
             cells.push(field.replace(
                 |it: char| !it.is_ascii_digit() && it != '.' && it != ',',
                 "",
@@ -59,14 +52,14 @@ pub(super) enum Decimal {
 
 /// A number as it was written.
 #[derive(Clone, Copy)]
-pub(super) struct Number {
+pub(super) struct CellNumber {
     pub value: f64,
     /// What its last digit counts.
     pub step: f64,
     pub is_scientific: bool,
 }
 
-impl Number {
+impl CellNumber {
     pub fn parse(cell: &str, decimal: Decimal) -> Option<Self> {
         let (mark, thousands) = match decimal {
             Decimal::Point => ('.', ','),

@@ -6,17 +6,28 @@ use std::path::Path;
 use itertools::Itertools;
 use quadrille_schedule::Collective;
 use quadrille_schedule::limits::RANKS_MAX;
+use quadrille_topo::Scenario;
 
-use super::Hints;
-use super::table::{Row, Table};
-use crate::nccl::Pattern;
+use super::table::{PerfRow, PerfTable};
+use crate::nccl::{AlgoFilter, Pattern};
 
 /// How much rounding to two decimals can hide.
 const ROUNDING: f64 = 0.0051;
 pub(super) const ONE_RANK: &str = "it measures one rank, which uses no link";
 
+/// What the user knows about tables that do not say it themselves.
+#[derive(Clone, Debug, Default)]
+pub struct Hints {
+    /// The collective.
+    pub pattern: Option<Pattern>,
+    /// The ranks and nodes; and for every table, the placement and what was broken.
+    pub scenario: Scenario,
+    /// `NCCL_ALGO` and `NCCL_PROTO`.
+    pub filter: AlgoFilter,
+}
+
 /// The test's own word decides; then the columns; then the user; then names near the table.
-pub(super) fn pattern(table: &Table, hints: &Hints) -> Result<Pattern, String> {
+pub(super) fn pattern(table: &PerfTable, hints: &Hints) -> Result<Pattern, String> {
     let header = &table.header;
     let ours = (header.algorithm.as_deref()).and_then(|name| name.split_once('/')?.0.parse().ok());
     if let Some(pattern) = ours {
@@ -51,14 +62,14 @@ pub(super) fn pattern(table: &Table, hints: &Hints) -> Result<Pattern, String> {
 }
 
 /// Whether the table is that of a test such as `hypercube_perf`.
-pub(super) fn is_foreign(table: &Table) -> bool {
+pub(super) fn is_foreign(table: &PerfTable) -> bool {
     (table.header.program.as_deref()).is_some_and(|name| name.parse::<Pattern>().is_err())
 }
 
 /// On one rank, busbw is 0, or for a collective such as reduce the same as algbw.
-pub(super) fn is_of_one_rank(table: &Table) -> bool {
+pub(super) fn is_of_one_rank(table: &PerfTable) -> bool {
     let (rows, lists_one) = (&table.rows, listed_ranks(table) == Some(1));
-    let is_local = |row: &Row| row.busbw == 0.0 || (lists_one && row.busbw == row.algbw);
+    let is_local = |row: &PerfRow| row.busbw == 0.0 || (lists_one && row.busbw == row.algbw);
     rows.iter().all(is_local) && (lists_one || rows.iter().any(|row| row.algbw > 0.02))
 }
 
@@ -70,8 +81,8 @@ fn in_file_name(file: &str) -> Option<Pattern> {
     runs.find_map(|run| run.concat().parse().ok())
 }
 
-fn fits(table: &Table, pattern: Pattern) -> bool {
-    let agree = |column: fn(&Row) -> Option<bool>, expected: bool| {
+fn fits(table: &PerfTable, pattern: Pattern) -> bool {
+    let agree = |column: fn(&PerfRow) -> Option<bool>, expected: bool| {
         table
             .rows
             .iter()
@@ -98,13 +109,13 @@ fn fits(table: &Table, pattern: Pattern) -> bool {
         })
 }
 
-fn listed_ranks(table: &Table) -> Option<u32> {
+fn listed_ranks(table: &PerfTable) -> Option<u32> {
     let (&last, _) = table.header.hosts.last_key_value()?;
     Some(last.saturating_add(1))
 }
 
 /// The numbers of ranks that agree with the counts, and with busbw over algbw.
-fn possible_ranks(table: &Table, pattern: Pattern) -> Option<RangeInclusive<u32>> {
+fn possible_ranks(table: &PerfTable, pattern: Pattern) -> Option<RangeInclusive<u32>> {
     let fastest = table
         .rows
         .iter()
@@ -135,7 +146,7 @@ fn possible_ranks(table: &Table, pattern: Pattern) -> Option<RangeInclusive<u32>
 
 /// The ranks and nodes. What the table shows overrides the hints, which may be meant for another.
 pub(super) fn job(
-    table: &Table,
+    table: &PerfTable,
     pattern: Pattern,
     hints: &Hints,
     gpus_per_node: u32,
@@ -177,7 +188,7 @@ pub(super) fn job(
 }
 
 fn ranks(
-    table: &Table,
+    table: &PerfTable,
     pattern: Pattern,
     hints: &Hints,
     gpus_per_node: u32,

@@ -5,8 +5,8 @@
 
 use itertools::Itertools;
 
-use super::cells::{Decimal, Number};
-use super::table::{Row, element_bytes};
+use super::cells::{CellNumber, Decimal};
+use super::table::{PerfRow, element_bytes};
 
 /// More than the widest row has.
 const CELLS_MAX: usize = 32;
@@ -16,7 +16,7 @@ const OPERATORS: [&str; 7] = ["sum", "prod", "min", "max", "avg", "mulsum", "non
 
 /// A row that later lines may continue.
 pub(super) struct OpenRow {
-    row: Row,
+    row: PerfRow,
     /// What follows the type and the operator.
     cells: Vec<String>,
     /// Whether a message of NCCL's ran into it, and may have swallowed a cell.
@@ -26,7 +26,7 @@ pub(super) struct OpenRow {
 /// The numbers of a row, in one notation.
 struct Reading<'a> {
     /// `None` is `N/A`.
-    numbers: Vec<Option<Number>>,
+    numbers: Vec<Option<CellNumber>>,
     /// The first cell that is no number, and how many come before it.
     stray: Option<(usize, &'a str)>,
 }
@@ -39,7 +39,7 @@ impl OpenRow {
             let width = element_bytes(name.1)?;
             // A size of twelve digits touches a launcher's prefix.
             let written = size.1.rsplit(':').next()?;
-            let [size, count] = [written, count.1].map(Number::parse_whole);
+            let [size, count] = [written, count.1].map(CellNumber::parse_whole);
             Some((written, size?, count?, width, name.0 + 1))
         });
         let Some((written, size, count, width, after)) = starts.next() else {
@@ -52,7 +52,7 @@ impl OpenRow {
             format!("its size `{written}` has lost too many digits; save that column in full")
         })?;
         let mut rest = &cells[after..];
-        let mut row = Row::new(bytes, count.value * width as f64);
+        let mut row = PerfRow::new(bytes, count.value * width as f64);
         if let Some(at) = rest.iter().position(|cell| !cell.is_empty()) {
             let has_operator = rest[at].starts_with(char::is_alphabetic) && !is_value(&rest[at]);
             row.reduces = Some(has_operator && !rest[at].eq_ignore_ascii_case("none"));
@@ -85,7 +85,7 @@ impl OpenRow {
     }
 
     /// The row with its first measurement, or none if the job never printed one.
-    pub fn finish(&self, unit_us: f64) -> Result<Option<Row>, String> {
+    pub fn finish(&self, unit_us: f64) -> Result<Option<PerfRow>, String> {
         let mut reading = self.reading(Decimal::Point);
         let mut found = self.checked(&reading, unit_us);
         if found.is_none() || reading.stray.is_some() {
@@ -123,7 +123,7 @@ impl OpenRow {
         let (mut numbers, mut stray) = (Vec::new(), None);
         let padding = self.cells.iter().rev().take_while(|it| it.is_empty());
         for cell in &self.cells[..self.cells.len() - padding.count()] {
-            match Number::parse(cell, decimal) {
+            match CellNumber::parse(cell, decimal) {
                 None if !is_missing(cell) => _ = stray.get_or_insert((numbers.len(), &cell[..])),
                 number => numbers.push(number),
             }
@@ -132,7 +132,7 @@ impl OpenRow {
     }
 
     /// The measurement that adds up: out of place, unless only in place was measured.
-    fn checked(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, Row)> {
+    fn checked(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, PerfRow)> {
         // Measurements take an even number of cells, so an odd one is the root.
         let root = reading.numbers.len() % 2;
         let places = match reading.stray {
@@ -145,17 +145,22 @@ impl OpenRow {
     }
 
     /// Times that were edited no longer add up. In a flawless row, their place shows them.
-    fn by_place(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, Row)> {
+    fn by_place(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, PerfRow)> {
         let at = reading.numbers.len().checked_sub(WHOLE_CELLS)?;
         let is_flawless = self.row.parts.is_some() && reading.stray.is_none_or(|it| it.0 > at + 3);
         self.measurement(reading, at, unit_us)
             .filter(|_| at <= 1 && is_flawless)
     }
 
-    fn measurement(&self, reading: &Reading<'_>, at: usize, unit_us: f64) -> Option<(usize, Row)> {
+    fn measurement(
+        &self,
+        reading: &Reading<'_>,
+        at: usize,
+        unit_us: f64,
+    ) -> Option<(usize, PerfRow)> {
         let [time, algbw, busbw] = *reading.numbers.get(at..)?.first_chunk()?;
         let (time, algbw, busbw) = (time?, algbw?, busbw?);
-        let row = Row {
+        let row = PerfRow {
             step: algbw.step.max(busbw.step),
             is_scientific: algbw.is_scientific || busbw.is_scientific,
             ..self.row.clone()
@@ -188,10 +193,12 @@ fn fault_of_row(cells: &[&str]) -> Option<String> {
     let is_type = |&at: &usize| element_bytes(cells[at]).is_some() && is_before(at, 5);
     if let Some(at) = (0..cells.len()).find(is_type) {
         let mut before = cells[at.saturating_sub(2)..at].iter();
-        return Some(match before.find(|it| Number::parse_whole(it).is_none()) {
-            Some(cell) => format!("`{cell}` stands where its size or count should be"),
-            None => "it lacks a size or a count before its type".into(),
-        });
+        return Some(
+            match before.find(|it| CellNumber::parse_whole(it).is_none()) {
+                Some(cell) => format!("`{cell}` stands where its size or count should be"),
+                None => "it lacks a size or a count before its type".into(),
+            },
+        );
     }
     let is_operator = |cell: &str| OPERATORS.iter().any(|it| cell.eq_ignore_ascii_case(it));
     let operator = (1..cells.len()).find(|&at| is_operator(cells[at]) && is_before(at, 7));
@@ -201,7 +208,7 @@ fn fault_of_row(cells: &[&str]) -> Option<String> {
             cells[at - 1]
         ));
     }
-    let value = |cell: &&str| Some(Number::parse(cell, Decimal::Point)?.value);
+    let value = |cell: &&str| Some(CellNumber::parse(cell, Decimal::Point)?.value);
     let values = cells.iter().take(CELLS_MAX).filter_map(value).collect_vec();
     let is_measurement = |(&time, &algbw): (&f64, &f64)| {
         algbw.fract() > 0.0 && algbw > 0.1 && adds_up(values[0], time, algbw, 0.0)
@@ -220,6 +227,6 @@ fn is_missing(cell: &str) -> bool {
 }
 
 fn is_value(cell: &str) -> bool {
-    let is_number = |decimal| Number::parse(cell, decimal).is_some();
+    let is_number = |decimal| CellNumber::parse(cell, decimal).is_some();
     is_missing(cell) || is_number(Decimal::Point) || is_number(Decimal::Comma)
 }

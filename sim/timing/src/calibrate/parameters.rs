@@ -1,6 +1,6 @@
 //! The physical parameters that a fit may change.
 
-use quadrille_topo::{Description, LinkKind};
+use quadrille_topo::{LinkKind, MachineSpec};
 
 /// What a parameter's value means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,18 +14,18 @@ pub enum Unit {
     Bandwidth,
 }
 
-pub(super) struct Parameter {
+pub(super) struct FitParameter {
     /// Its key in a topology file.
     pub name: &'static str,
     pub unit: Unit,
     /// How firmly the default is believed: a fit pays this for each squared logarithm that it strays.
     pub stiffness: f64,
-    pub field: fn(&mut Description) -> &mut f64,
+    pub field: fn(&mut MachineSpec) -> &mut f64,
 }
 
 macro_rules! parameters {
     ($($name:literal, $unit:ident, $stiffness:literal, |$machine:ident| $field:expr;)*) => {
-        [$(Parameter {
+        [$(FitParameter {
             name: $name,
             unit: Unit::$unit,
             stiffness: $stiffness,
@@ -35,7 +35,7 @@ macro_rules! parameters {
 }
 
 /// Where tables cannot tell two apart, the earlier one is fitted.
-pub(super) const PARAMETERS: [Parameter; 13] = parameters! {
+pub(super) const PARAMETERS: [FitParameter; 13] = parameters! {
     "links.network.efficiency", Share, 0.5, |it| it.links[LinkKind::Network].efficiency;
     "links.nvlink.efficiency", Share, 2.0, |it| it.links[LinkKind::Nvlink].efficiency;
     "links.xgmi.efficiency", Share, 2.0, |it| it.links[LinkKind::Xgmi].efficiency;
@@ -52,15 +52,15 @@ pub(super) const PARAMETERS: [Parameter; 13] = parameters! {
 };
 
 /// It is read off the smallest sizes, not searched for.
-pub(super) const HOST: Parameter = Parameter {
+pub(super) const HOST: FitParameter = FitParameter {
     name: "nccl.host_per_gpu",
     unit: Unit::Time,
     stiffness: 0.0,
     field: |it| &mut it.nccl.host_per_gpu,
 };
 
-impl Parameter {
-    pub fn of(&self, machine: &Description) -> f64 {
+impl FitParameter {
+    pub fn of(&self, machine: &MachineSpec) -> f64 {
         *(self.field)(&mut machine.clone())
     }
 

@@ -6,14 +6,14 @@
 use std::f64::consts::LN_2;
 
 use itertools::Itertools;
-use quadrille_topo::Description;
+use quadrille_topo::MachineSpec;
 
 use super::median;
 use super::parameters::{PARAMETERS, Unit};
 
 const COUNT: usize = PARAMETERS.len();
 /// The logarithm of each parameter over its default.
-type Point = [f64; COUNT];
+type LogRatios = [f64; COUNT];
 
 /// Errors below this are noise, and count by their squares.
 const NOISE: f64 = 0.03;
@@ -31,23 +31,23 @@ const ABOVE_PEAK: f64 = 4.0;
 const SHARE_MAX: f64 = 8.0;
 
 /// The logarithm of predicted over measured time, and its weight, for each measurement.
-pub(super) type Errors<'a> = &'a dyn Fn(&mut Description) -> Vec<(f64, f64)>;
+pub(super) type Errors<'a> = &'a dyn Fn(&mut MachineSpec) -> Vec<(f64, f64)>;
 
-struct Search<'a> {
+struct FitSearch<'a> {
     errors: Errors<'a>,
-    machine: Description,
-    defaults: Point,
+    machine: MachineSpec,
+    defaults: LogRatios,
     /// Scales every parameter's stiffness.
     stiffness: f64,
 }
 
 /// The value of each parameter that the measurements determine.
 pub(super) fn search(
-    machine: &Description,
+    machine: &MachineSpec,
     has_one_node: bool,
     errors: Errors,
 ) -> [Option<f64>; COUNT] {
-    let mut search = Search {
+    let mut search = FitSearch {
         errors,
         machine: machine.clone(),
         defaults: PARAMETERS.map(|parameter| parameter.of(machine)),
@@ -81,8 +81,8 @@ pub(super) fn search(
     std::array::from_fn(|index| free.contains(&index).then(|| search.value(best, index)))
 }
 
-impl Search<'_> {
-    fn value(&self, point: Point, index: usize) -> f64 {
+impl FitSearch<'_> {
+    fn value(&self, point: LogRatios, index: usize) -> f64 {
         let value = self.defaults[index] * point[index].clamp(-STRAY_MAX, STRAY_MAX).exp();
         match PARAMETERS[index].unit {
             Unit::Share => value.min(SHARE_MAX.max(self.defaults[index])),
@@ -90,26 +90,26 @@ impl Search<'_> {
         }
     }
 
-    fn errors(&mut self, point: Point) -> Vec<(f64, f64)> {
+    fn errors(&mut self, point: LogRatios) -> Vec<(f64, f64)> {
         for (index, parameter) in PARAMETERS.iter().enumerate() {
             *(parameter.field)(&mut self.machine) = self.value(point, index);
         }
         (self.errors)(&mut self.machine)
     }
 
-    fn total_error_and_weight(&mut self, point: Point) -> (f64, f64) {
+    fn total_error_and_weight(&mut self, point: LogRatios) -> (f64, f64) {
         let add = |(total, weights): (f64, f64), (error, weight): (f64, f64)| {
             (total + weight * error.hypot(NOISE), weights + weight)
         };
         self.errors(point).into_iter().fold((0.0, 0.0), add)
     }
 
-    fn mean_error(&mut self, point: Point) -> f64 {
+    fn mean_error(&mut self, point: LogRatios) -> f64 {
         let (total, weight) = self.total_error_and_weight(point);
         total / weight
     }
 
-    fn cost(&mut self, point: Point) -> f64 {
+    fn cost(&mut self, point: LogRatios) -> f64 {
         let mut doubt = 0.0;
         for (index, parameter) in PARAMETERS.iter().enumerate() {
             doubt += parameter.stiffness * point[index].powi(2) * self.stiffness;
@@ -121,7 +121,7 @@ impl Search<'_> {
     }
 
     /// The best descent from `start`, and from where each parameter alone explains the most.
-    fn best(&mut self, free: &[usize], start: Point) -> Point {
+    fn best(&mut self, free: &[usize], start: LogRatios) -> LogRatios {
         let mut starts = vec![start];
         for &index in free {
             let alone = (-24..=24).map(|step| {
@@ -139,14 +139,14 @@ impl Search<'_> {
         self.cheapest(ends)
     }
 
-    fn cheapest(&mut self, points: Vec<Point>) -> Point {
+    fn cheapest(&mut self, points: Vec<LogRatios>) -> LogRatios {
         let costed = points.into_iter().map(|point| (self.cost(point), point));
         let cheapest = costed.min_by(|a, b| a.0.total_cmp(&b.0));
         cheapest.map_or([0.0; COUNT], |(_, point)| point)
     }
 
     /// Hooke and Jeeves: try each parameter, then carry on in the direction that this took.
-    fn descend(&mut self, free: &[usize], start: Point) -> Point {
+    fn descend(&mut self, free: &[usize], start: LogRatios) -> LogRatios {
         let mut best = (self.cost(start), start);
         for step in (0..10).map(|halvings| 0.4 / f64::from(1 << halvings)) {
             let mut next = self.explore(free, best.1, step);
@@ -162,7 +162,7 @@ impl Search<'_> {
         best.1
     }
 
-    fn explore(&mut self, free: &[usize], start: Point, step: f64) -> (f64, Point) {
+    fn explore(&mut self, free: &[usize], start: LogRatios, step: f64) -> (f64, LogRatios) {
         let mut best = (self.cost(start), start);
         for (&index, change) in free.iter().cartesian_product([step, -step]) {
             let mut point = best.1;
@@ -190,7 +190,7 @@ impl Search<'_> {
     }
 
     /// Whether the errors respond to a parameter in a way that no earlier free ones imitate.
-    fn is_determined(&mut self, index: usize, free: &[usize], point: Point) -> bool {
+    fn is_determined(&mut self, index: usize, free: &[usize], point: LogRatios) -> bool {
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let mut basis: Vec<Vec<f64>> = Vec::new();
         let mut is_new = false;
@@ -206,7 +206,7 @@ impl Search<'_> {
         is_new
     }
 
-    fn response(&mut self, index: usize, point: Point) -> Vec<f64> {
+    fn response(&mut self, index: usize, point: LogRatios) -> Vec<f64> {
         const STEP: f64 = 1e-3;
         let [below, above] = [-STEP, STEP].map(|change| {
             let mut point = point;

@@ -2,27 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use super::{Error, TABLES_MAX, json, text};
-use crate::nccl::Pins;
-
-/// The largest file that is read. Logs with `NCCL_DEBUG=INFO` run to tens of megabytes.
-pub const FILE_BYTES_MAX: u64 = 256 << 20;
-const ROWS_MAX: usize = 1_000_000;
+use super::CalibrationError;
+use crate::nccl::AlgoFilter;
 
 /// One sweep of one collective.
 #[derive(Clone, Debug, Default)]
-pub struct Table {
+pub struct PerfTable {
     pub(super) file: String,
     /// Of its first row; none in JSON.
     pub(super) line: Option<usize>,
-    pub(super) header: Header,
-    pub(super) rows: Vec<Row>,
+    pub(super) header: PerfHeader,
+    pub(super) rows: Vec<PerfRow>,
     /// The lines of rows that have no time, such as the last of a job that hung.
     pub(super) untimed_lines: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Header {
+pub(super) struct PerfHeader {
     /// The test's own statement of what it ran, such as `all_reduce_perf`.
     pub program: Option<String>,
     /// The last program that the log mentions before the table, as in a command line.
@@ -37,11 +33,11 @@ pub(super) struct Header {
     pub gpus_per_thread: Option<u32>,
     pub has_redop_column: Option<bool>,
     pub has_cpu_times: bool,
-    pub pins: Pins,
+    pub filter: AlgoFilter,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Row {
+pub(super) struct PerfRow {
     pub bytes: u64,
     /// The size over the bytes of `count` elements: 1, or the number of ranks.
     pub parts: Option<u64>,
@@ -58,53 +54,9 @@ pub(super) struct Row {
 }
 
 /// Why a file cannot be read, after the line if it has one.
-pub(super) type Fault = (Option<usize>, String);
+pub(super) type ReadProblem = (Option<usize>, String);
 
-/// Reads the tables in the output, text or JSON, of nccl-tests or of `quadrille run`.
-pub fn read(file: &str, contents: &str) -> Result<Vec<Table>, Error> {
-    let refuse_at = |(line, problem): Fault| Error::Table {
-        place: place(file, line),
-        problem,
-    };
-    let refuse = |problem| refuse_at((None, problem));
-    let is_json = contents.trim_start().starts_with('{');
-    let mut tables = match is_json.then(|| json::read(contents)) {
-        Some(Ok(tables)) => tables,
-        // A log may begin with a brace.
-        Some(Err(problem)) => Some(text::read(contents).map_err(refuse_at)?)
-            .filter(|tables| !tables.is_empty())
-            .ok_or_else(|| refuse(problem))?,
-        None => text::read(contents).map_err(refuse_at)?,
-    };
-    if tables.len() > TABLES_MAX {
-        return Err(refuse(format!("it has more than {TABLES_MAX} tables")));
-    }
-    if tables.iter().map(|table| table.rows.len()).sum::<usize>() > ROWS_MAX {
-        return Err(refuse(format!("it has more than {ROWS_MAX} rows")));
-    }
-    if tables.iter().any(|table| table.header.has_cpu_times) {
-        return Err(refuse(
-            "its times are the CPU's; run the test again without -C".into(),
-        ));
-    }
-    for table in &mut tables {
-        file.clone_into(&mut table.file);
-    }
-    // A sweep that was cut off in its first row is reported with another table of the file.
-    let empty = tables.extract_if(.., |table| table.rows.is_empty());
-    let untimed = Vec::from_iter(empty.flat_map(|table| table.untimed_lines));
-    match (tables.last_mut(), untimed.first()) {
-        (Some(table), _) => table.untimed_lines.extend(untimed),
-        (None, Some(&line)) => return Err(refuse_at((Some(line), "no row has a time".into()))),
-        (None, None) => {
-            let problem = "it has no nccl-tests rows (size, count, type, time, algbw and busbw, in that order) of a size above 0";
-            return Err(refuse(problem.into()));
-        }
-    }
-    Ok(tables)
-}
-
-fn place(file: &str, line: Option<usize>) -> String {
+pub(super) fn place(file: &str, line: Option<usize>) -> String {
     line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
 }
 
@@ -128,28 +80,21 @@ pub(super) fn element_bytes(data_type: &str) -> Option<u64> {
     })
 }
 
-impl Table {
+impl PerfTable {
     /// Its file, and its line there.
     pub(super) fn place(&self) -> String {
         place(&self.file, self.line)
     }
 
-    pub(super) fn error(&self, problem: impl ToString) -> Error {
-        Error::Table {
+    pub(super) fn error(&self, problem: impl ToString) -> CalibrationError {
+        CalibrationError::Table {
             place: self.place(),
             problem: problem.to_string(),
         }
     }
 }
 
-impl Header {
-    /// Takes `NCCL_ALGO` or `NCCL_PROTO`. A value that the model lacks pins nothing.
-    pub fn pin(&mut self, name: &str, list: &str) {
-        _ = self.pins.set(name, list);
-    }
-}
-
-impl Row {
+impl PerfRow {
     /// `part_bytes` is from its count, which a spreadsheet may have rounded.
     pub fn new(bytes: u64, part_bytes: f64) -> Self {
         let parts = bytes as f64 / part_bytes;

@@ -2,58 +2,12 @@
 
 use quadrille_schedule::Rank;
 
-use super::agenda::Happening;
-use super::trail::Mark;
-use super::{DONE, Engine, FLAG_BITS, WATCHED};
-use crate::expansion::Part;
-use crate::template::Instruction;
-use crate::{Activity, Cause, Error};
-
-/// One sequence of instructions of one rank, on one segment.
-#[derive(Clone, Copy)]
-pub(super) struct Lane {
-    pub part: u32,
-    /// The slot of the template's first instruction in this segment.
-    pub base: u32,
-    pub next: u32,
-    pub mark: Mark,
-    pub rank: Rank,
-    end: u32,
-    segment: u32,
-    caller: Option<u32>,
-    /// How many slots it still waits for.
-    pending: u32,
-    /// Whether it has already spent the time that its next instruction takes.
-    has_paid: bool,
-    /// When it will have.
-    resumes: f64,
-    /// In a wait, since when data has been arriving that a kernel can reduce as it comes.
-    streaming: Option<f64>,
-}
-
-/// One rank's call of a sub-collective.
-pub(super) struct Caller {
-    slot: u32,
-    lanes_left: u32,
-}
-
-/// What all lanes of a rank share.
-pub(super) struct Worker {
-    slowdown: f64,
-    next_post: f64,
-    /// Until when it copies or reduces, and why.
-    busy: (f64, Mark),
-}
-
-impl Worker {
-    pub fn new(slowdown: f64) -> Self {
-        Self {
-            slowdown,
-            next_post: 0.0,
-            busy: (0.0, Mark::START),
-        }
-    }
-}
+use super::event_queue::SimEvent;
+use super::log::DependencyId;
+use super::state::{Caller, DONE, Engine, FLAG_BITS, FLAGS, SimLane, WATCHED, Worker};
+use crate::expansion::CallPart;
+use crate::flat::Instruction;
+use crate::{Cause, TimedActivity, TimingError};
 
 impl Engine<'_> {
     /// Starts one member's share of a part, and returns how many lanes that is.
@@ -63,16 +17,16 @@ impl Engine<'_> {
         member: Rank,
         segment: u32,
         caller: Option<u32>,
-        mark: Mark,
+        after: DependencyId,
     ) -> u32 {
         let (part, first) = (&self.parts[number as usize], self.lanes.len());
-        for range in part.template.lanes(member) {
+        for range in part.flat.lanes(member) {
             let id = self.lanes.len() as u32;
-            self.lanes.push(Lane {
+            self.lanes.push(SimLane {
                 part: number,
-                base: part.first_slot + segment * part.template.instructions.len() as u32,
+                base: part.first_slot + segment * part.flat.instructions.len() as u32,
                 next: range.start,
-                mark,
+                after,
                 rank: part.members[member.index()],
                 end: range.end,
                 segment,
@@ -85,8 +39,8 @@ impl Engine<'_> {
             if part.is_kernel {
                 self.launch(id);
             }
-            self.agenda
-                .add(self.lanes[id as usize].resumes, Happening::Wake(id));
+            self.event_queue
+                .add(self.lanes[id as usize].resumes, SimEvent::Wake(id));
         }
         (self.lanes.len() - first) as u32
     }
@@ -103,51 +57,63 @@ impl Engine<'_> {
             let lane = &mut self.lanes[id as usize];
             (lane.next, lane.has_paid, lane.streaming) = (lane.next + taken, false, None);
         }
-        let Lane { caller, mark, .. } = self.lanes[id as usize];
-        self.finish = (self.now, mark);
+        let SimLane { caller, after, .. } = self.lanes[id as usize];
+        self.finish = (self.now, after);
         if let Some(caller) = caller {
             let caller = &mut self.callers[caller as usize];
             caller.lanes_left -= 1;
-            if let Caller {
-                slot,
-                lanes_left: 0,
-            } = *caller
-            {
-                self.complete(slot, mark, self.now);
+            if caller.lanes_left == 0 {
+                let slot = caller.slot;
+                self.complete(slot, after, self.now);
+            }
+        }
+    }
+
+    /// Marks a slot as done because of `after`, and wakes those who waited for it. `began` is when
+    /// data began to move for it.
+    pub(super) fn complete(&mut self, slot: u32, after: DependencyId, began: f64) {
+        let state = self.slots[slot as usize];
+        self.slots[slot as usize] = state & FLAGS | DONE;
+        if let Some(lane) = (state >> FLAG_BITS).checked_sub(1) {
+            self.release(lane, after, began);
+        }
+        if state & WATCHED != 0 {
+            for lane in self.watchers.remove(&slot).unwrap_or_default() {
+                self.release(lane, after, began);
             }
         }
     }
 
     /// One of the slots that a lane waits for is done.
-    pub(super) fn release(&mut self, id: u32, mark: Mark, began: f64) {
+    fn release(&mut self, id: u32, after: DependencyId, began: f64) {
         let lane = &mut self.lanes[id as usize];
         lane.pending -= 1;
         if lane.pending == 0 {
-            lane.mark = mark;
+            lane.after = after;
             lane.streaming = lane.streaming.map(|since| since.max(began));
             self.ready.push_back(id);
         }
     }
 
-    pub(super) fn require_finished(&self) -> Result<(), Error> {
+    pub(super) fn require_finished(&self) -> Result<(), TimingError> {
         let Some(lane) = self.lanes.iter().rfind(|lane| lane.next < lane.end) else {
             return Ok(());
         };
-        let template = self.parts[lane.part as usize].template;
-        let location = template.schedule.location(template.source(lane.next));
-        Err(Error::Stuck(format!(
+        let flat = self.parts[lane.part as usize].flat;
+        let location = flat.schedule.location(flat.source(lane.next));
+        Err(TimingError::Stuck(format!(
             "`{}` hangs once its queues are full: rank {} waits for ever{}",
-            template.schedule.spec().name,
+            flat.schedule.spec().name,
             lane.rank,
             location.map(|at| format!(" at {at}")).unwrap_or_default()
         )))
     }
 
     /// Returns how many instructions were done, or `None` if the lane must wait and try again.
-    fn step(&mut self, id: u32, part: &Part<'_>) -> Option<u32> {
+    fn step(&mut self, id: u32, part: &CallPart<'_>) -> Option<u32> {
         let lane = &self.lanes[id as usize];
         let (base, slot, has_paid) = (lane.base, lane.base + lane.next, lane.has_paid);
-        match part.template.instructions[lane.next as usize] {
+        match part.flat.instructions[lane.next as usize] {
             Instruction::Send { .. } | Instruction::Receive { .. } => {
                 return self.post_round(id, part);
             }
@@ -168,13 +134,13 @@ impl Engine<'_> {
             Instruction::Never => return None,
             _ => {}
         }
-        self.complete(slot, self.lanes[id as usize].mark, self.now);
+        self.complete(slot, self.lanes[id as usize].after, self.now);
         Some(1)
     }
 
     /// Posts the sends and receives that follow each other, all at the moment when the last is ready.
-    fn post_round(&mut self, id: u32, part: &Part<'_>) -> Option<u32> {
-        let Lane {
+    fn post_round(&mut self, id: u32, part: &CallPart<'_>) -> Option<u32> {
+        let SimLane {
             next,
             end,
             rank,
@@ -182,7 +148,7 @@ impl Engine<'_> {
             ..
         } = self.lanes[id as usize];
         let (mut length, mut sends, mut receives) = (0, 0, 0);
-        for instruction in &part.template.instructions[next as usize..end as usize] {
+        for instruction in &part.flat.instructions[next as usize..end as usize] {
             match *instruction {
                 Instruction::Send { shape, .. } => sends += u32::from(part.travels(shape)),
                 Instruction::Receive { shape, .. } => receives += u32::from(part.travels(shape)),
@@ -207,7 +173,7 @@ impl Engine<'_> {
         Some(length)
     }
 
-    fn wait(&mut self, id: u32, part: &Part<'_>, first: u32, count: u32) -> Option<()> {
+    fn wait(&mut self, id: u32, part: &CallPart<'_>, first: u32, count: u32) -> Option<()> {
         let lane = &mut self.lanes[id as usize];
         if lane.streaming.is_none() {
             for state in &mut self.slots[(lane.base + first) as usize..][..count as usize] {
@@ -221,7 +187,7 @@ impl Engine<'_> {
                 return None;
             }
         }
-        let requests = part.template.instructions[first as usize..][..count as usize].iter();
+        let requests = part.flat.instructions[first as usize..][..count as usize].iter();
         let reduced = requests.map(|request| match *request {
             Instruction::Receive {
                 shape,
@@ -233,7 +199,7 @@ impl Engine<'_> {
         self.work(id, part, reduced.sum(), true)
     }
 
-    fn work(&mut self, id: u32, part: &Part<'_>, bytes: f64, reduces: bool) -> Option<()> {
+    fn work(&mut self, id: u32, part: &CallPart<'_>, bytes: f64, reduces: bool) -> Option<()> {
         if bytes == 0.0 {
             return Some(());
         }
@@ -241,59 +207,48 @@ impl Engine<'_> {
             self.launch(id);
         }
         let (rate, cause, activity) = match reduces {
-            true => (self.costs.reduce, Cause::Reduce, Activity::Reduce),
-            false => (self.costs.copy, Cause::Copy, Activity::Copy),
+            true => (self.costs.reduce, Cause::Reduce, TimedActivity::Reduce),
+            false => (self.costs.copy, Cause::Copy, TimedActivity::Copy),
         };
         let lane = &mut self.lanes[id as usize];
         let (rank, slot) = (lane.rank, lane.base + lane.next);
         let Worker { slowdown, busy, .. } = self.workers[rank.index()];
         if busy.0 > lane.resumes {
-            (lane.resumes, lane.mark) = busy;
+            (lane.resumes, lane.after) = busy;
         }
         let streaming = lane.streaming.filter(|_| !part.launches_steps);
         let start = streaming.unwrap_or(lane.resumes).max(busy.0);
         let end = start + bytes * slowdown / rate;
         self.spend(id, cause, end);
-        self.workers[rank.index()].busy = (end, self.lanes[id as usize].mark);
+        self.workers[rank.index()].busy = (end, self.lanes[id as usize].after);
         self.note(slot, activity, bytes, start..end);
         self.pause(id)
     }
 
     fn call(&mut self, id: u32, callee: u32, member: Rank) {
-        let Lane {
-            base,
-            next,
-            segment,
-            mark,
-            ..
-        } = self.lanes[id as usize];
-        let (slot, caller) = (base + next, self.callers.len() as u32);
-        match self.start_lanes(callee, member, segment, Some(caller), mark) {
-            0 => self.complete(slot, mark, self.now),
+        let lane = self.lanes[id as usize];
+        let (slot, caller) = (lane.base + lane.next, self.callers.len() as u32);
+        match self.start_lanes(callee, member, lane.segment, Some(caller), lane.after) {
+            0 => self.complete(slot, lane.after, self.now),
             lanes_left => self.callers.push(Caller { slot, lanes_left }),
         }
     }
 
     fn launch(&mut self, id: u32) {
-        let Lane {
-            base,
-            next,
-            rank,
-            resumes,
-            ..
-        } = self.lanes[id as usize];
-        let end = resumes + self.costs.launch * self.workers[rank.index()].slowdown;
+        let lane = self.lanes[id as usize];
+        let end = lane.resumes + self.costs.launch * self.workers[lane.rank.index()].slowdown;
         self.spend(id, Cause::Launch, end);
-        self.note(base + next, Activity::Launch, 0.0, resumes..end);
+        let slot = lane.base + lane.next;
+        self.note(slot, TimedActivity::Launch, 0.0, lane.resumes..end);
     }
 
     /// Keeps a lane from going on before `end`.
     fn spend(&mut self, id: u32, cause: Cause, end: f64) {
         let lane = &mut self.lanes[id as usize];
         if end > lane.resumes {
-            lane.mark = self
-                .trail
-                .extend(lane.mark, lane.base + lane.next, cause, end);
+            lane.after = self
+                .log
+                .extend(lane.after, lane.base + lane.next, cause, end);
             lane.resumes = end;
         }
     }
@@ -305,7 +260,7 @@ impl Engine<'_> {
             return Some(());
         }
         lane.has_paid = true;
-        self.agenda.add(lane.resumes, Happening::Wake(id));
+        self.event_queue.add(lane.resumes, SimEvent::Wake(id));
         None
     }
 }

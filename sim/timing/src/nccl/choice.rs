@@ -1,8 +1,8 @@
 //! The estimates by which NCCL 2.30 chooses. The figures are those of its `src/graph/tuning.cc`,
 //! in microseconds and GB/s; rows of three are for LL, LL128 and Simple.
 
-use super::job::Job;
-use super::{Algorithm, Pattern, Protocol};
+use super::job::NcclJob;
+use super::{NcclAlgo, NcclProto, Pattern};
 
 const RING_NETWORK_HOP: [f64; 3] = [2.7, 4.0, 14.0];
 const TREE_NETWORK_HOP: [f64; 3] = [5.0, 8.5, 14.0];
@@ -23,15 +23,20 @@ const TREE_TENTHS: [[u8; 23]; 3] = [
 /// The share of a ring's bandwidth that PAT reaches.
 pub(super) const PAT_EFFICIENCY: f64 = 0.75;
 
-pub(super) fn estimate_us(job: &Job, algorithm: Algorithm, protocol: Protocol, bytes: f64) -> f64 {
+pub(super) fn estimate_us(
+    job: &NcclJob,
+    algorithm: NcclAlgo,
+    protocol: NcclProto,
+    bytes: f64,
+) -> f64 {
     let bus_factor = job.pattern.bus_factor(job.ranks);
     let levels = f64::from(job.domains.ilog2());
     let (latency, algorithm_gbs) = match algorithm {
-        Algorithm::Ring => (
+        NcclAlgo::Ring => (
             ring_latency(job, protocol, bytes),
             ring_gbs(job, protocol) / bus_factor,
         ),
-        Algorithm::Tree => {
+        NcclAlgo::Tree => {
             let hop = if job.has_nvlink {
                 [0.6, 1.25, 4.0]
             } else {
@@ -42,24 +47,24 @@ pub(super) fn estimate_us(job: &Job, algorithm: Algorithm, protocol: Protocol, b
             let gbs = tree_gbs(job, protocol) * tree_share(protocol, bytes) / 2.0;
             (protocol.of([6.8, 14.0, 8.4]) + 2.0 * one_way, gbs)
         }
-        Algorithm::Nvls | Algorithm::NvlsTree => (25.0 + 2.0 * levels * 20.9, switch_gbs(job)),
-        Algorithm::Pat => (
+        NcclAlgo::Nvls | NcclAlgo::NvlsTree => (25.0 + 2.0 * levels * 20.9, switch_gbs(job)),
+        NcclAlgo::Pat => (
             8.0 + 4.0 * levels + 2.8 * f64::from(job.ranks),
             job.ring_gbs() * PAT_EFFICIENCY,
         ),
-        Algorithm::Direct => return 0.0,
+        NcclAlgo::Direct => return 0.0,
     };
     latency + bytes / (algorithm_gbs * 1e3)
 }
 
 /// The share of its bandwidth that a tree reaches while its pipeline is short.
-pub(super) fn tree_share(protocol: Protocol, bytes: f64) -> f64 {
+pub(super) fn tree_share(protocol: NcclProto, bytes: f64) -> f64 {
     let power = (bytes / 64.0).max(1.0).log2() as usize;
     let tenths = TREE_TENTHS[protocol as usize].get(power);
     tenths.map_or(1.0, |&tenths| f64::from(tenths) / 10.0)
 }
 
-fn ring_latency(job: &Job, protocol: Protocol, bytes: f64) -> f64 {
+fn ring_latency(job: &NcclJob, protocol: NcclProto, bytes: f64) -> f64 {
     let base = protocol.of([6.6, 14.0, 8.4]);
     let local = protocol.of(if job.has_nvlink {
         [0.6, 1.9, 3.4]
@@ -85,7 +90,7 @@ fn ring_latency(job: &Job, protocol: Protocol, bytes: f64) -> f64 {
         RING_NETWORK_HOP
     });
     let remote_hops = job.pattern.ring_hops(job.domains);
-    let has_plateau = (job.pattern, protocol) == (Pattern::Allreduce, Protocol::Simple)
+    let has_plateau = (job.pattern, protocol) == (Pattern::Allreduce, NcclProto::Simple)
         && bytes >= 64.0 * job.channels() * f64::from(job.ranks);
     let plateau = if has_plateau {
         job.of_generation([1.9, 1.4, 1.4, 1.4])
@@ -95,7 +100,7 @@ fn ring_latency(job: &Job, protocol: Protocol, bytes: f64) -> f64 {
     (base + (hops - remote_hops) * local + remote_hops * remote) * plateau
 }
 
-fn ring_gbs(job: &Job, protocol: Protocol) -> f64 {
+fn ring_gbs(job: &NcclJob, protocol: NcclProto) -> f64 {
     let gbs = job.ring_gbs();
     let ll128_max = job.channels() / 2.0 * job.of_generation([20.0, 20.0, 36.7, 40.0]);
     protocol.of([
@@ -106,11 +111,11 @@ fn ring_gbs(job: &Job, protocol: Protocol) -> f64 {
 }
 
 /// A tree over two domains crosses the network half as often as a deeper one.
-fn tree_network_gbs(job: &Job) -> f64 {
+fn tree_network_gbs(job: &NcclJob) -> f64 {
     job.network_gbs() * job.of_scale([1.0, 2.0, 1.0])
 }
 
-fn tree_gbs(job: &Job, protocol: Protocol) -> f64 {
+fn tree_gbs(job: &NcclJob, protocol: NcclProto) -> f64 {
     let most = |per_tree| job.channels() / 2.0 * job.of_scale(job.of_generation(per_tree));
     let simple_max = most([
         [26.5, 18.5, 10.0],
@@ -137,7 +142,7 @@ fn tree_gbs(job: &Job, protocol: Protocol) -> f64 {
     ])
 }
 
-fn switch_gbs(job: &Job) -> f64 {
+fn switch_gbs(job: &NcclJob) -> f64 {
     let heads = f64::from(job.per_domain.min(32));
     let others = 1.0 - 1.0 / heads;
     let pulled = job

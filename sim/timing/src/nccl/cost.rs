@@ -2,12 +2,12 @@
 //!
 //! Rows of three are for LL, LL128 and Simple.
 
-use quadrille_topo::Description;
+use quadrille_topo::MachineSpec;
 
 use super::choice::{PAT_EFFICIENCY, tree_share};
-use super::job::Job;
+use super::job::NcclJob;
 use super::traffic::Traffic;
-use super::{Algorithm, Call, Cost, MICROSECOND, Pattern, proxy};
+use super::{CallTime, MICROSECOND, NcclAlgo, Pattern, TunedCall, proxy};
 
 /// What a protocol adds to a launch.
 const SETUP_US: [f64; 3] = [0.0, 7.4, 1.8];
@@ -23,31 +23,31 @@ const TREE_WINDOW_BYTES: f64 = 1.25 * 1_048_576.0;
 /// A tree's channel sends up and down with separate threads, so it carries more than a ring's.
 const TREE_CHANNEL_GAIN: f64 = 1.3;
 
-struct Run<'a> {
-    job: &'a Job,
+struct CostInputs<'a> {
+    job: &'a NcclJob,
     traffic: &'a Traffic,
-    machine: &'a Description,
-    call: Call,
+    machine: &'a MachineSpec,
+    call: TunedCall,
 }
 
 pub(super) fn cost(
-    job: &Job,
-    algorithm: Algorithm,
+    job: &NcclJob,
+    algorithm: NcclAlgo,
     traffic: &Traffic,
-    machine: &Description,
-    call: Call,
-) -> Cost {
-    let run = Run {
+    machine: &MachineSpec,
+    call: TunedCall,
+) -> CallTime {
+    let inputs = CostInputs {
         job,
         traffic,
         machine,
         call,
     };
     let mut cost = match algorithm {
-        Algorithm::Ring => run.ring(),
-        Algorithm::Tree => run.tree(),
-        Algorithm::Pat => run.pat(),
-        _ => run.switch(),
+        NcclAlgo::Ring => inputs.ring(),
+        NcclAlgo::Tree => inputs.tree(),
+        NcclAlgo::Pat => inputs.pat(),
+        _ => inputs.switch(),
     };
     cost.latency += call.protocol.of(SETUP_US) * MICROSECOND;
     if matches!(job.pattern, Pattern::Allgather | Pattern::ReduceScatter) {
@@ -57,8 +57,8 @@ pub(super) fn cost(
     cost
 }
 
-impl Run<'_> {
-    fn ring(&self) -> Cost {
+impl CostInputs<'_> {
+    fn ring(&self) -> CallTime {
         let job = self.job;
         let sends = job.pattern.bus_factor(job.ranks);
         let simple = self.wire().max(sends / self.channels());
@@ -73,13 +73,13 @@ impl Run<'_> {
         let far_hops = job.pattern.ring_hops(job.domains);
         let steps = (hops - far_hops) * near.max(step) + far_hops * far.max(step);
         // The steps partly hide behind the transfer.
-        Cost {
+        CallTime {
             latency: steps.hypot(transfer) - transfer,
             transfer,
         }
     }
 
-    fn tree(&self) -> Cost {
+    fn tree(&self) -> CallTime {
         let simple = self.wire().max(2.0 / (self.channels() * TREE_CHANNEL_GAIN));
         let per_byte = [self.ll(3.8 * simple, 2.0), simple * 128.0 / 120.0, simple];
         let Self {
@@ -95,14 +95,14 @@ impl Run<'_> {
         )
     }
 
-    fn pat(&self) -> Cost {
+    fn pat(&self) -> CallTime {
         self.pipelined(
             self.levels() * self.far_hop() + f64::from(self.job.ranks) * self.machine.costs.fence,
             self.call.bytes * self.wire() / PAT_EFFICIENCY,
         )
     }
 
-    fn switch(&self) -> Cost {
+    fn switch(&self) -> CallTime {
         let window = (self.call.bytes / 3.0).min(TREE_WINDOW_BYTES * f64::from(self.job.rails));
         let level = self.far_hop() + window * self.traffic.network_seconds_per_byte(self.machine);
         self.pipelined(
@@ -112,9 +112,9 @@ impl Run<'_> {
     }
 
     /// Only Simple waits for a whole chunk.
-    fn pipelined(&self, hops: f64, transfer: f64) -> Cost {
+    fn pipelined(&self, hops: f64, transfer: f64) -> CallTime {
         let ramp = ramp(self.traffic, self.machine, transfer);
-        Cost {
+        CallTime {
             latency: hops + self.call.protocol.of([0.0, 0.0, ramp]),
             transfer,
         }
@@ -164,12 +164,12 @@ impl Run<'_> {
 
 /// The time lost to cutting a transfer into chunks. Few chunks fill a pipeline slowly and each of
 /// many costs a hand-over; the best number loses about the geometric mean of the two times.
-pub(super) fn ramp(traffic: &Traffic, machine: &Description, transfer: f64) -> f64 {
+pub(super) fn ramp(traffic: &Traffic, machine: &MachineSpec, transfer: f64) -> f64 {
     let hand_over = traffic.near.seconds(machine) + machine.costs.fence;
     (hand_over.max(traffic.far.seconds(machine)) * transfer).sqrt()
 }
 
 /// Bytes a second that one thread block of the slowest rank moves.
-pub(super) fn channel_bandwidth(job: &Job, machine: &Description) -> f64 {
+pub(super) fn channel_bandwidth(job: &NcclJob, machine: &MachineSpec) -> f64 {
     machine.nccl.channel_bandwidth * job.of_generation([1.0, 1.0, 1.0, 2.0]) / job.slowdown
 }

@@ -1,11 +1,11 @@
 //! The time of NCCL's sends and receives, after their launch.
 
-use quadrille_topo::Description;
+use quadrille_topo::MachineSpec;
 
 use super::cost::{channel_bandwidth, ramp};
-use super::job::Job;
+use super::job::NcclJob;
 use super::traffic::Traffic;
-use super::{Call, Cost, MICROSECOND, Pattern, Protocol};
+use super::{CallTime, MICROSECOND, NcclProto, Pattern, TunedCall};
 
 /// What each peer across the network costs: a fixed time, and some of the proxy's messages.
 const PEER_US: f64 = 3.0;
@@ -16,9 +16,14 @@ const MANY_PEERS_EFFICIENCY: f64 = 0.95;
 const NETWORK_CHANNEL_SHARE: f64 = 0.73;
 const NETWORK_CHANNEL_POWER: f64 = 0.78;
 
-pub(super) fn cost(job: &Job, traffic: &Traffic, machine: &Description, call: Call) -> Cost {
+pub(super) fn cost(
+    job: &NcclJob,
+    traffic: &Traffic,
+    machine: &MachineSpec,
+    call: TunedCall,
+) -> CallTime {
     if job.ranks == 1 {
-        return Cost {
+        return CallTime {
             latency: 0.0,
             transfer: call.bytes / machine.costs.copy,
         };
@@ -37,37 +42,32 @@ pub(super) fn cost(job: &Job, traffic: &Traffic, machine: &Description, call: Ca
     let far = traffic.far.seconds(machine);
     let hop = far.max(traffic.near.seconds(machine));
     let fenced = match call.protocol {
-        Protocol::Simple => far + machine.costs.fence + ramp(traffic, machine, transfer),
+        NcclProto::Simple => far + machine.costs.fence + ramp(traffic, machine, transfer),
         _ => 0.0,
     };
     let peer = PEER_US * MICROSECOND + PEER_MESSAGES * machine.nccl.net_overhead;
-    Cost {
+    CallTime {
         latency: hop + fenced + f64::from(remote_peers) * peer,
         transfer,
     }
 }
 
-pub(super) fn protocol(job: &Job, bytes: f64) -> Protocol {
+pub(super) fn protocol(job: &NcclJob, bytes: f64) -> NcclProto {
     let message = message_bytes(job, bytes);
     if job.ranks > 1 && message <= 16_384.0 * channels(job, message) {
-        Protocol::Ll
+        NcclProto::Ll
     } else {
-        Protocol::Simple
+        NcclProto::Simple
     }
 }
 
-fn message_bytes(job: &Job, bytes: f64) -> f64 {
-    bytes
-        / f64::from(if job.pattern.has_parts() {
-            job.ranks
-        } else {
-            1
-        })
+fn message_bytes(job: &NcclJob, bytes: f64) -> f64 {
+    bytes / (job.pattern.collective()).map_or(1, |it| it.parts(job.ranks)) as f64
 }
 
 /// The channels that carry one message, by the rules of NCCL's `paths.cc` and `enqueue.cc`. It
 /// keeps enough back for every other peer, unless the message is long.
-fn channels(job: &Job, message: f64) -> f64 {
+fn channels(job: &NcclJob, message: f64) -> f64 {
     let power_of_two = |count: f64| count.max(1.0).log2().ceil().exp2();
     let all = power_of_two(job.channels());
     let leaving_room_for = |peers: u32, wanted: f64| {

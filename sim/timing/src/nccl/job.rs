@@ -6,7 +6,7 @@ use super::Pattern;
 
 /// Bandwidths are NCCL's planning figures in GB/s, which no calibration or what-if changes.
 #[derive(Clone, Debug)]
-pub(super) struct Job {
+pub(super) struct NcclJob {
     pub pattern: Pattern,
     pub generation: Generation,
     pub ranks: u32,
@@ -29,7 +29,7 @@ pub(super) struct Job {
     pub slowdown: f64,
 }
 
-impl Job {
+impl NcclJob {
     /// This generation's entry in a row for Volta, Ampere, Hopper and Blackwell.
     pub fn of_generation<T: Copy>(&self, row: [T; 4]) -> T {
         match self.generation {

@@ -5,32 +5,35 @@
 //! (`cost`, `direct`) comes from the bytes that this puts on every link (`routing`), and from the
 //! messages that it hands to each NIC (`proxy`).
 
+mod call;
 mod choice;
 mod cost;
 mod direct;
+mod error;
+mod filter;
 mod job;
 mod pattern;
-mod pins;
 mod proxy;
 mod routing;
 mod traffic;
 
 use itertools::Itertools;
-use quadrille_topo::{Description, LinkId, Topology};
+use quadrille_topo::{LinkId, MachineSpec, Topology};
 
-use self::job::Job;
+pub(crate) use self::call::TunedCall;
+use self::call::{CallTime, MICROSECOND};
+pub use self::error::NcclModelError;
+pub use self::filter::{AlgoFilter, NcclAlgo, NcclProto};
+use self::job::NcclJob;
 pub use self::pattern::Pattern;
-pub use self::pins::{Algorithm, Pins, Protocol};
 use self::traffic::Traffic;
-
-const MICROSECOND: f64 = 1e-6;
 
 /// One pattern on one topology, ready to be timed at any size.
 #[derive(Clone, Debug)]
-pub struct Model {
-    description: Description,
-    job: Job,
-    algorithms: Vec<(Algorithm, Traffic)>,
+pub struct NcclModel {
+    description: MachineSpec,
+    job: NcclJob,
+    algorithms: Vec<(NcclAlgo, Traffic)>,
 }
 
 /// One way to run a call, and its time.
@@ -38,9 +41,9 @@ pub struct Model {
 #[non_exhaustive]
 pub struct Prediction {
     /// How the data is routed.
-    pub algorithm: Algorithm,
+    pub algorithm: NcclAlgo,
     /// How it is handed over.
-    pub protocol: Protocol,
+    pub protocol: NcclProto,
     /// The whole call.
     pub time_us: f64,
     /// The part of that in which no link is the limit: launch, hops and filling the pipeline.
@@ -49,39 +52,9 @@ pub struct Prediction {
     pub busiest_link: Option<LinkId>,
 }
 
-/// Why there is no prediction.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The name is not that of a [`Pattern`].
-    #[error("NCCL has no `{0}`; it has {all}", all = Pattern::all().join(", "))]
-    Pattern(String),
-    /// A setting is unknown, or leaves NCCL nothing to choose.
-    #[error("{0}")]
-    Setting(String),
-    /// Dead links cut ranks apart.
-    #[error(transparent)]
-    Unreachable(#[from] quadrille_topo::Error),
-}
-
-/// A call of some size, and how it is run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Call {
-    bytes: f64,
-    /// Its index in the model.
-    algorithm: usize,
-    protocol: Protocol,
-}
-
-/// The seconds in which data streams, and those in which it waits.
-struct Cost {
-    latency: f64,
-    transfer: f64,
-}
-
-impl Model {
+impl NcclModel {
     /// Routes every algorithm that NCCL has for `pattern` here. The root, if any, is rank 0.
-    pub fn new(topology: &Topology, pattern: Pattern) -> Result<Self, Error> {
+    pub fn new(topology: &Topology, pattern: Pattern) -> Result<Self, NcclModelError> {
         let (job, algorithms) = routing::route(topology, pattern)?;
         Ok(Self {
             description: topology.description().clone(),
@@ -91,8 +64,8 @@ impl Model {
     }
 
     /// What NCCL would choose for `bytes`, the size as nccl-tests counts it.
-    pub fn predict(&self, bytes: u64, pins: &Pins) -> Result<Prediction, Error> {
-        Ok(self.time(self.choose(bytes, pins)?, &self.description))
+    pub fn predict(&self, bytes: u64, filter: &AlgoFilter) -> Result<Prediction, NcclModelError> {
+        Ok(self.time(self.choose(bytes, filter)?, &self.description))
     }
 
     /// Every algorithm and protocol that applies.
@@ -102,35 +75,39 @@ impl Model {
             .collect()
     }
 
-    fn calls(&self, bytes: u64) -> impl Iterator<Item = Call> {
+    fn calls(&self, bytes: u64) -> impl Iterator<Item = TunedCall> {
         let bytes = bytes as f64;
         (0..self.algorithms.len())
-            .cartesian_product(Protocol::ALL)
+            .cartesian_product(NcclProto::ALL)
             .filter(move |&(index, protocol)| match self.algorithms[index].0 {
-                Algorithm::Direct => protocol == direct::protocol(&self.job, bytes),
-                Algorithm::Ring | Algorithm::Tree => {
-                    protocol != Protocol::Ll128 || self.job.has_ll128()
+                NcclAlgo::Direct => protocol == direct::protocol(&self.job, bytes),
+                NcclAlgo::Ring | NcclAlgo::Tree => {
+                    protocol != NcclProto::Ll128 || self.job.has_ll128()
                 }
-                _ => protocol == Protocol::Simple,
+                _ => protocol == NcclProto::Simple,
             })
-            .map(move |(algorithm, protocol)| Call {
+            .map(move |(algorithm, protocol)| TunedCall {
                 bytes,
                 algorithm,
                 protocol,
             })
     }
 
-    pub(crate) fn choose(&self, bytes: u64, pins: &Pins) -> Result<Call, Error> {
-        let algorithm = |call: &Call| self.algorithms[call.algorithm].0;
-        let estimate = |call: &Call| {
+    pub(crate) fn choose(
+        &self,
+        bytes: u64,
+        filter: &AlgoFilter,
+    ) -> Result<TunedCall, NcclModelError> {
+        let algorithm = |call: &TunedCall| self.algorithms[call.algorithm].0;
+        let estimate = |call: &TunedCall| {
             choice::estimate_us(&self.job, algorithm(call), call.protocol, call.bytes)
         };
         self.calls(bytes)
-            .filter(|call| pins.allow(algorithm(call), call.protocol))
+            .filter(|call| filter.allow(algorithm(call), call.protocol))
             .min_by(|a, b| estimate(a).total_cmp(&estimate(b)))
             .ok_or_else(|| {
                 let name = |call| format!("{}/{}", algorithm(&call), call.protocol);
-                Error::Setting(format!(
+                NcclModelError::Setting(format!(
                     "`algo` and `proto` leave NCCL nothing for {} here; it has {}",
                     self.job.pattern,
                     self.calls(bytes).map(name).join(", ")
@@ -139,10 +116,10 @@ impl Model {
     }
 
     /// `machine` may differ from the model's own description in its costs, but not in its shape.
-    pub(crate) fn time(&self, call: Call, machine: &Description) -> Prediction {
+    pub(crate) fn time(&self, call: TunedCall, machine: &MachineSpec) -> Prediction {
         let (algorithm, traffic) = &self.algorithms[call.algorithm];
-        let Cost { latency, transfer } = match algorithm {
-            Algorithm::Direct => direct::cost(&self.job, traffic, machine, call),
+        let CallTime { latency, transfer } = match algorithm {
+            NcclAlgo::Direct => direct::cost(&self.job, traffic, machine, call),
             _ => cost::cost(&self.job, *algorithm, traffic, machine, call),
         };
         // The host queues the next call while the GPUs run this one.

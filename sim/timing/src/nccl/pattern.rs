@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use quadrille_schedule::Collective;
 
-use super::Error;
+use super::NcclModelError;
+use super::filter::squeeze;
 
 /// One of NCCL's collectives, or a pattern of sends and receives that nccl-tests measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,19 +50,14 @@ impl Pattern {
         COLLECTIVES[self as usize].1
     }
 
-    /// nccl-tests' bus bandwidth over its algorithm bandwidth.
+    /// As for its collective; `sendrecv` sends each byte once.
     pub fn bus_factor(self, ranks: u32) -> f64 {
-        let others = 1.0 - 1.0 / f64::from(ranks);
-        match self {
-            Allreduce => 2.0 * others,
-            _ if self.has_parts() => others,
-            _ => 1.0,
-        }
+        self.collective().map_or(1.0, |it| it.bus_factor(ranks))
     }
 
     /// Whether the size counts one part for each rank.
     pub(crate) fn has_parts(self) -> bool {
-        !matches!(self, Allreduce | Broadcast | Reduce | SendRecv)
+        self.collective().is_some_and(|it| it.parts(2) > 1)
     }
 
     /// Whether NCCL runs it as sends and receives, with no algorithm to choose.
@@ -82,26 +78,31 @@ impl fmt::Display for Pattern {
 }
 
 impl TryFrom<Collective> for Pattern {
-    type Error = Error;
+    type Error = NcclModelError;
 
-    fn try_from(collective: Collective) -> Result<Self, Error> {
+    fn try_from(collective: Collective) -> Result<Self, NcclModelError> {
         Self::all()
             .find(|pattern| pattern.collective() == Some(collective))
-            .ok_or_else(|| Error::Pattern(collective.to_string()))
+            .ok_or_else(|| unknown(collective.name()))
     }
 }
 
 /// Takes the usual spellings, and the names of nccl-tests' programs.
 impl FromStr for Pattern {
-    type Err = Error;
+    type Err = NcclModelError;
 
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let name = text.to_lowercase().replace(['_', '-', ' '], "");
+    fn from_str(text: &str) -> Result<Self, NcclModelError> {
+        let name = squeeze(text);
         match name.strip_suffix("perf").unwrap_or(&name) {
             "sendrecv" => Ok(SendRecv),
             name => Collective::from_str(name)
-                .map_err(|_| Error::Pattern(text.to_owned()))?
+                .map_err(|_| unknown(text))?
                 .try_into(),
         }
     }
+}
+
+fn unknown(name: &str) -> NcclModelError {
+    let all = itertools::join(Pattern::all(), ", ");
+    NcclModelError::Pattern(format!("NCCL has no `{name}`; it has {all}"))
 }

@@ -5,9 +5,9 @@ use petgraph::unionfind::UnionFind;
 use quadrille_schedule::Rank;
 use quadrille_topo::{DeviceKind, LinkKind, Topology};
 
-use super::job::Job;
-use super::traffic::{Tally, Traffic};
-use super::{Algorithm, Error, Pattern};
+use super::job::NcclJob;
+use super::traffic::{LinkTotals, Traffic};
+use super::{NcclAlgo, NcclModelError, Pattern};
 
 /// The routes that an alltoall follows. Past 2,048 ranks, an even sample stands for them all.
 const ROUTES_MAX: u64 = 1 << 22;
@@ -26,7 +26,7 @@ struct Domain {
     neighbours: Vec<Neighbours>,
 }
 
-struct Router<'a> {
+struct NcclRouter<'a> {
     topology: &'a Topology,
     /// In the order of their lowest ranks.
     domains: Vec<Domain>,
@@ -36,31 +36,29 @@ struct Router<'a> {
 pub(super) fn route(
     topology: &Topology,
     pattern: Pattern,
-) -> Result<(Job, Vec<(Algorithm, Traffic)>), Error> {
-    let router = Router::new(topology)?;
+) -> Result<(NcclJob, Vec<(NcclAlgo, Traffic)>), NcclModelError> {
+    let router = NcclRouter::new(topology)?;
     let job = router.job(pattern)?;
     let mut algorithms = Vec::new();
     for algorithm in router.algorithms(&job) {
-        let mut tally = Tally::new(topology);
+        let mut totals = LinkTotals::new(topology);
         match algorithm {
-            Algorithm::Ring => router.ring(&mut tally, pattern.bus_factor(job.ranks))?,
-            Algorithm::Tree => router.tree(&mut tally)?,
-            Algorithm::Nvls | Algorithm::NvlsTree => router.switch(&mut tally, pattern)?,
-            Algorithm::Pat => pat(&mut tally, job.ranks)?,
-            Algorithm::Direct => direct(&mut tally, pattern, job.ranks)?,
+            NcclAlgo::Ring => router.ring(&mut totals, pattern.bus_factor(job.ranks))?,
+            NcclAlgo::Tree => router.tree(&mut totals)?,
+            NcclAlgo::Nvls | NcclAlgo::NvlsTree => router.switch(&mut totals, pattern)?,
+            NcclAlgo::Pat => pat(&mut totals, job.ranks)?,
+            NcclAlgo::Direct => direct(&mut totals, pattern, job.ranks)?,
         }
-        algorithms.push((algorithm, tally.finish()));
+        algorithms.push((algorithm, totals.finish()));
     }
     Ok((job, algorithms))
 }
 
-fn ranks(topology: &Topology) -> impl Iterator<Item = Rank> + use<> {
-    (0..topology.ranks()).map(Rank)
-}
-
-impl<'a> Router<'a> {
-    fn new(topology: &'a Topology) -> Result<Self, Error> {
-        let by_domain = ranks(topology).into_group_map_by(|&rank| topology.domain_of(rank));
+impl<'a> NcclRouter<'a> {
+    fn new(topology: &'a Topology) -> Result<Self, NcclModelError> {
+        let by_domain = topology
+            .all_ranks()
+            .into_group_map_by(|&rank| topology.domain_of(rank));
         let domains: Vec<Domain> = (by_domain.into_values().sorted())
             .map(|ranks| Domain::new(topology, ranks))
             .try_collect()?;
@@ -72,9 +70,9 @@ impl<'a> Router<'a> {
         })
     }
 
-    fn job(&self, pattern: Pattern) -> Result<Job, Error> {
+    fn job(&self, pattern: Pattern) -> Result<NcclJob, NcclModelError> {
         let topology = self.topology;
-        let mut local = Tally::new(topology);
+        let mut local = LinkTotals::new(topology);
         self.within_domains(&mut local, |_| 1.0)?;
         let (mut port, mut nic_is_behind_cpu) = (f64::INFINITY, false);
         if let [first, second, ..] = &self.domains[..] {
@@ -88,9 +86,11 @@ impl<'a> Router<'a> {
             });
             port = (links.find(|link| link.kind == LinkKind::Network)).map_or(port, |it| it.peak);
         }
-        let per_node = ranks(topology).counts_by(|rank| topology.node_of(rank));
+        let per_node = topology
+            .all_ranks()
+            .counts_by(|rank| topology.node_of(rank));
         let per_domain = self.domains.iter().map(|domain| domain.ranks.len());
-        Ok(Job {
+        Ok(NcclJob {
             pattern,
             generation: topology.description().node.generation,
             ranks: topology.ranks(),
@@ -102,34 +102,34 @@ impl<'a> Router<'a> {
             port_gbs: PLANNED_SHARES.1 * port / 1e9,
             has_nvlink: local.uses_only_gpu_links(),
             nic_is_behind_cpu,
-            slowdown: ranks(topology)
+            slowdown: topology
+                .all_ranks()
                 .map(|rank| topology.slowdown(rank))
                 .fold(1.0, f64::max),
         })
     }
 
-    fn algorithms(&self, job: &Job) -> Vec<Algorithm> {
+    fn algorithms(&self, job: &NcclJob) -> Vec<NcclAlgo> {
         if job.pattern.is_direct() || job.ranks == 1 {
-            return vec![Algorithm::Direct];
+            return vec![NcclAlgo::Direct];
         }
         let has_switch = self.topology.description().node.switch_reduces
             && self.domains.iter().all(|domain| domain.ranks.len() > 2)
-            && ranks(self.topology).all(|rank| self.topology.switch_links(rank).is_some());
+            && self
+                .topology
+                .all_ranks()
+                .all(|rank| self.topology.switch_links(rank).is_some());
         let (is_allreduce, has_parts) =
             (job.pattern == Pattern::Allreduce, job.pattern.has_parts());
         let fits_switch = is_allreduce || has_parts && job.ranks <= 32;
+        let has_nvls = has_switch && fits_switch && !job.has_network();
+        let has_nvls_tree = has_switch && is_allreduce && job.has_network();
         [
-            (Algorithm::Tree, is_allreduce),
-            (Algorithm::Ring, true),
-            (
-                Algorithm::Nvls,
-                has_switch && fits_switch && !job.has_network(),
-            ),
-            (
-                Algorithm::NvlsTree,
-                has_switch && is_allreduce && job.has_network(),
-            ),
-            (Algorithm::Pat, has_parts && job.per_domain == 1),
+            (NcclAlgo::Tree, is_allreduce),
+            (NcclAlgo::Ring, true),
+            (NcclAlgo::Nvls, has_nvls),
+            (NcclAlgo::NvlsTree, has_nvls_tree),
+            (NcclAlgo::Pat, has_parts && job.per_domain == 1),
         ]
         .into_iter()
         .filter_map(|(algorithm, applies)| applies.then_some(algorithm))
@@ -137,52 +137,62 @@ impl<'a> Router<'a> {
     }
 
     /// Each rank sends its neighbours a share that depends on the size of its domain.
-    fn within_domains(&self, tally: &mut Tally, share: impl Fn(f64) -> f64) -> Result<(), Error> {
+    fn within_domains(
+        &self,
+        totals: &mut LinkTotals,
+        share: impl Fn(f64) -> f64,
+    ) -> Result<(), NcclModelError> {
         for domain in &self.domains {
             for &(from, to, part) in &domain.neighbours {
-                tally.send(from, to, part * share(domain.ranks.len() as f64))?;
+                totals.send(from, to, part * share(domain.ranks.len() as f64))?;
             }
         }
         Ok(())
     }
 
     /// Stripes `share` over the rails from one domain to another.
-    fn across(&self, tally: &mut Tally, from: usize, to: usize, share: f64) -> Result<(), Error> {
+    fn across(
+        &self,
+        totals: &mut LinkTotals,
+        from: usize,
+        to: usize,
+        share: f64,
+    ) -> Result<(), NcclModelError> {
         let mut heads = self.domains[from].heads[..self.rails]
             .iter()
             .zip(&self.domains[to].heads);
-        heads.try_for_each(|(&from, &to)| tally.send(from, to, share / self.rails as f64))
+        heads.try_for_each(|(&from, &to)| totals.send(from, to, share / self.rails as f64))
     }
 
-    fn ring(&self, tally: &mut Tally, share: f64) -> Result<(), Error> {
+    fn ring(&self, totals: &mut LinkTotals, share: f64) -> Result<(), NcclModelError> {
         let count = self.domains.len();
         if count == 1 {
-            return self.within_domains(tally, |_| share);
+            return self.within_domains(totals, |_| share);
         }
-        self.within_domains(tally, |size| share * (1.0 - 1.0 / size))?;
-        (0..count).try_for_each(|from| self.across(tally, from, (from + 1) % count, share))
+        self.within_domains(totals, |size| share * (1.0 - 1.0 / size))?;
+        (0..count).try_for_each(|from| self.across(totals, from, (from + 1) % count, share))
     }
 
-    fn tree(&self, tally: &mut Tally) -> Result<(), Error> {
+    fn tree(&self, totals: &mut LinkTotals) -> Result<(), NcclModelError> {
         // A rank in the middle of a chain sends both up and down.
-        self.within_domains(tally, |size| (size - 1.0).min(2.0))?;
-        self.double_tree(tally)
+        self.within_domains(totals, |size| (size - 1.0).min(2.0))?;
+        self.double_tree(totals)
     }
 
-    fn switch(&self, tally: &mut Tally, pattern: Pattern) -> Result<(), Error> {
+    fn switch(&self, totals: &mut LinkTotals, pattern: Pattern) -> Result<(), NcclModelError> {
         for domain in &self.domains {
             // In an allreduce the switch pulls all of a rank's data, and then the rank sends its part.
             let part = f64::from(pattern == Pattern::Allreduce) / domain.ranks.len() as f64;
             for links in (domain.ranks.iter()).filter_map(|&rank| self.topology.switch_links(rank))
             {
-                tally.reduce_in_switch(links, 1.0 + part);
+                totals.reduce_in_switch(links, 1.0 + part);
             }
         }
-        self.double_tree(tally)
+        self.double_tree(totals)
     }
 
     /// Two trees take half the data each. A leaf of one is an inner node of the other.
-    fn double_tree(&self, tally: &mut Tally) -> Result<(), Error> {
+    fn double_tree(&self, totals: &mut LinkTotals) -> Result<(), NcclModelError> {
         let count = self.domains.len();
         let twin = |at: usize| {
             if count % 2 == 1 {
@@ -200,8 +210,8 @@ impl<'a> Router<'a> {
                 left
             };
             for (a, b) in [(child, parent), (twin(child), twin(parent))] {
-                self.across(tally, a, b, 0.5)?;
-                self.across(tally, b, a, 0.5)?;
+                self.across(totals, a, b, 0.5)?;
+                self.across(totals, b, a, 0.5)?;
             }
         }
         Ok(())
@@ -209,37 +219,39 @@ impl<'a> Router<'a> {
 }
 
 /// Binomial trees, in which the nearest peer gets the most.
-fn pat(tally: &mut Tally, ranks: u32) -> Result<(), Error> {
+fn pat(totals: &mut LinkTotals, ranks: u32) -> Result<(), NcclModelError> {
     for distance in (0..=(ranks - 1).ilog2()).map(|level| 1 << level) {
         let parts = (ranks - distance).div_ceil(2 * distance);
         for from in 0..ranks {
             let share = f64::from(parts) / f64::from(ranks);
-            tally.send(Rank(from), Rank((from + distance) % ranks), share)?;
+            totals.send(Rank(from), Rank((from + distance) % ranks), share)?;
         }
     }
     Ok(())
 }
 
-fn direct(tally: &mut Tally, pattern: Pattern, ranks: u32) -> Result<(), Error> {
+fn direct(totals: &mut LinkTotals, pattern: Pattern, ranks: u32) -> Result<(), NcclModelError> {
     let part = 1.0 / f64::from(ranks);
     // With an odd stride, senders whose samples start at different places share the receivers evenly.
     let stride = u64::from(ranks).pow(2).div_ceil(ROUTES_MAX) as u32 | 1;
     for rank in 0..ranks {
         let after = |distance: u32| Rank((rank + distance) % ranks);
         match pattern {
-            Pattern::Gather => tally.send(Rank(rank), Rank(0), part)?,
-            Pattern::Scatter => tally.send(Rank(0), Rank(rank), part)?,
+            Pattern::Gather => totals.send(Rank(rank), Rank(0), part)?,
+            Pattern::Scatter => totals.send(Rank(0), Rank(rank), part)?,
             Pattern::Alltoall => (1 + rank % stride..ranks)
                 .step_by(stride as usize)
-                .try_for_each(|far| tally.send(Rank(rank), after(far), part * f64::from(stride)))?,
-            _ => tally.send(Rank(rank), after(1), 1.0)?,
+                .try_for_each(|far| {
+                    totals.send(Rank(rank), after(far), part * f64::from(stride))
+                })?,
+            _ => totals.send(Rank(rank), after(1), 1.0)?,
         }
     }
     Ok(())
 }
 
 impl Domain {
-    fn new(topology: &Topology, mut ranks: Vec<Rank>) -> Result<Self, Error> {
+    fn new(topology: &Topology, mut ranks: Vec<Rank>) -> Result<Self, NcclModelError> {
         ranks.sort_by_key(|&rank| topology.gpu_of(rank));
         let port = |&rank: &Rank| (topology.node_of(rank), topology.rail_of(rank));
         let in_order = || {
@@ -255,7 +267,7 @@ impl Domain {
 }
 
 /// Where GPUs are wired to one another, NCCL finds rings in enough orders to use every wire.
-fn mesh(topology: &Topology, ranks: &[Rank]) -> Result<Option<Vec<Neighbours>>, Error> {
+fn mesh(topology: &Topology, ranks: &[Rank]) -> Result<Option<Vec<Neighbours>>, NcclModelError> {
     if topology.switch_links(ranks[0]).is_some() {
         return Ok(None);
     }

@@ -1,9 +1,9 @@
 //! What an algorithm asks of the links, in a form that can be priced again with other costs.
 
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, DeviceKind, LinkId, LinkKind, Topology};
+use quadrille_topo::{DeviceKind, LinkId, LinkKind, MachineSpec, Topology};
 
-use super::Error;
+use super::NcclModelError;
 
 const KINDS: usize = LinkKind::ALL.len();
 
@@ -14,14 +14,14 @@ pub(super) struct Traffic {
     busiest: [Option<(LinkId, f64)>; KINDS],
     reduces_in_switch: bool,
     /// Inside an NVLink domain.
-    pub near: Hop,
+    pub near: HopLatency,
     /// Between domains.
-    pub far: Hop,
+    pub far: HopLatency,
 }
 
 /// A route's latency.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Hop {
+pub(super) struct HopLatency {
     links: [f64; KINDS],
     /// The seconds between network switches, which no kind of link accounts for.
     fixed: f64,
@@ -29,21 +29,21 @@ pub(super) struct Hop {
 
 impl Traffic {
     /// The link that takes longest, and its seconds for each byte of the call.
-    pub fn busiest(&self, machine: &Description) -> Option<(LinkId, f64)> {
+    pub fn busiest(&self, machine: &MachineSpec) -> Option<(LinkId, f64)> {
         (LinkKind::ALL.into_iter())
             .filter_map(|kind| self.busiest_of(kind, machine))
             .max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    pub fn seconds_per_byte(&self, machine: &Description) -> f64 {
+    pub fn seconds_per_byte(&self, machine: &MachineSpec) -> f64 {
         self.busiest(machine).map_or(0.0, |(_, seconds)| seconds)
     }
 
-    pub fn network_seconds_per_byte(&self, machine: &Description) -> f64 {
+    pub fn network_seconds_per_byte(&self, machine: &MachineSpec) -> f64 {
         (self.busiest_of(LinkKind::Network, machine)).map_or(0.0, |(_, seconds)| seconds)
     }
 
-    fn busiest_of(&self, kind: LinkKind, machine: &Description) -> Option<(LinkId, f64)> {
+    fn busiest_of(&self, kind: LinkKind, machine: &MachineSpec) -> Option<(LinkId, f64)> {
         let (link, seconds) = self.busiest[kind as usize]?;
         let switch = match kind {
             LinkKind::Nvlink if self.reduces_in_switch => machine.nccl.switch_efficiency,
@@ -53,15 +53,15 @@ impl Traffic {
     }
 }
 
-impl Hop {
-    pub fn seconds(&self, machine: &Description) -> f64 {
+impl HopLatency {
+    pub fn seconds(&self, machine: &MachineSpec) -> f64 {
         let of_kind = |kind: LinkKind| self.links[kind as usize] * machine.links[kind].latency;
         self.fixed + LinkKind::ALL.map(of_kind).iter().sum::<f64>()
     }
 }
 
 /// Adds up what each link carries for one byte of the call.
-pub(super) struct Tally<'a> {
+pub(super) struct LinkTotals<'a> {
     topology: &'a Topology,
     shares: Vec<f64>,
     /// The latency of the slowest route so far, inside a domain and between domains.
@@ -69,7 +69,7 @@ pub(super) struct Tally<'a> {
     traffic: Traffic,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> LinkTotals<'a> {
     pub fn new(topology: &'a Topology) -> Self {
         Self {
             topology,
@@ -79,7 +79,7 @@ impl<'a> Tally<'a> {
         }
     }
 
-    pub fn send(&mut self, from: Rank, to: Rank, share: f64) -> Result<(), Error> {
+    pub fn send(&mut self, from: Rank, to: Rank, share: f64) -> Result<(), NcclModelError> {
         let topology = self.topology;
         let route = topology.route(from, to)?;
         let mut latency = 0.0;
@@ -142,8 +142,8 @@ impl<'a> Tally<'a> {
     }
 }
 
-fn hop(topology: &Topology, route: &[LinkId]) -> Hop {
-    let mut hop = Hop::default();
+fn hop(topology: &Topology, route: &[LinkId]) -> HopLatency {
+    let mut hop = HopLatency::default();
     for link in route.iter().map(|&link| topology.link(link)) {
         hop.fixed += link.latency;
         let ends = [link.from, link.to].map(|end| topology.device(end).kind);

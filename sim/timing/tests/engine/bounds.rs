@@ -92,7 +92,7 @@ fn links_that_the_job_cannot_use_do_not_lower_its_bound() {
 }
 
 fn random_machine(random: &mut StdRng) -> Topology {
-    let names = Description::names().take(9).collect::<Vec<_>>();
+    let names = MachineSpec::names().take(9).collect::<Vec<_>>();
     let name = names[random.random_range(0..names.len())];
     let fabrics = [
         "switch",
@@ -101,7 +101,7 @@ fn random_machine(random: &mut StdRng) -> Topology {
         "torus",
     ];
     let description = on_fabric(
-        Description::named(name).unwrap(),
+        MachineSpec::named(name).unwrap(),
         fabrics[random.random_range(0..4)],
     );
     let gpus = description.build(&ranks(1)).unwrap().gpus_per_node();
@@ -156,11 +156,11 @@ fn no_library_algorithm_beats_a_bound_and_some_come_close() {
                 schedule => schedule.unwrap(),
             };
             let bounds = Bounds::new(&topology, &case);
-            let segmented = Options {
+            let segmented = TimingOptions {
                 segments: 3,
-                ..Options::default()
+                ..TimingOptions::default()
             };
-            for options in [Options::default(), segmented, mode(Mode::Executor)] {
+            for options in [TimingOptions::default(), segmented, mode(RunMode::Executor)] {
                 let timer = Timer::new(&schedule, &topology, options).unwrap();
                 let mut size = random_size(random, &case);
                 if let Counts::Uniform(count) = &mut size.counts {

@@ -4,7 +4,7 @@ use super::*;
 
 const COUNT: u64 = 8 << 30;
 
-fn ring_bus_bandwidth(topology: &Topology, options: Options) -> f64 {
+fn ring_bus_bandwidth(topology: &Topology, options: TimingOptions) -> f64 {
     let ranks = f64::from(topology.ranks());
     2.0 * (ranks - 1.0) / ranks * COUNT as f64 / seconds("allreduce/ring", topology, options, COUNT)
 }
@@ -14,7 +14,7 @@ fn a_fused_ring_reaches_what_nccl_measures_in_one_node() {
     for (name, measured) in [("dgx-h100", 367e9), ("dgx-a100", 235e9)] {
         assert_within(
             0.03,
-            ring_bus_bandwidth(&preset(name, &ranks(8)), Options::default()),
+            ring_bus_bandwidth(&preset(name, &ranks(8)), TimingOptions::default()),
             measured,
         );
     }
@@ -27,16 +27,16 @@ fn a_ring_between_nodes_has_one_nic_for_each_channel() {
     let with = |channels| {
         ring_bus_bandwidth(
             &topology,
-            Options {
+            TimingOptions {
                 channels,
-                ..Options::default()
+                ..TimingOptions::default()
             },
         )
     };
     assert_within(0.02, with(1), nic);
     assert_within(0.02, with(4), 4.0 * nic);
     assert_within(0.05, with(8), 367e9);
-    assert!(ring_bus_bandwidth(&topology, mode(Mode::Executor)) < nic);
+    assert!(ring_bus_bandwidth(&topology, mode(RunMode::Executor)) < nic);
 }
 
 #[test]
@@ -50,9 +50,9 @@ fn a_channel_is_no_faster_than_the_port_of_the_gpu_that_relays_it() {
                 ..ranks(16)
             },
         );
-        let options = Options {
+        let options = TimingOptions {
             channels: 8,
-            ..Options::default()
+            ..TimingOptions::default()
         };
         let timer = Timer::new(
             &rounds_of(&[vec![(0, 8, 1 << 30)]], &topology),
@@ -76,9 +76,9 @@ fn a_dead_nic_slows_a_ring_and_a_severed_node_stops_it() {
             },
         )
     };
-    let options = Options {
+    let options = TimingOptions {
         channels: 8,
-        ..Options::default()
+        ..TimingOptions::default()
     };
     let [healthy, wounded] = [0..0, 0..1].map(|nics| ring_bus_bandwidth(&dead(nics), options));
     assert!(
@@ -89,10 +89,10 @@ fn a_dead_nic_slows_a_ring_and_a_severed_node_stops_it() {
     let timer = Timer::new(
         &algorithm("allreduce/ring", &severed),
         &severed,
-        Options::default(),
+        TimingOptions::default(),
     );
     assert!(matches!(
         timer,
-        Err(quadrille_timing::Error::Unreachable(_))
+        Err(quadrille_timing::TimingError::Unreachable(_))
     ));
 }

@@ -9,7 +9,7 @@ const COUNT: u64 = 8 << 20;
 const N: f64 = COUNT as f64;
 
 fn fused(choice: &str) -> f64 {
-    seconds(choice, &hosts(8), Options::default(), COUNT)
+    seconds(choice, &hosts(8), TimingOptions::default(), COUNT)
 }
 
 fn hop(bytes: f64) -> f64 {
@@ -30,7 +30,7 @@ fn a_reduction_that_is_slower_than_the_link_sets_the_pace() {
     description.costs.reduce = 1e9;
     let topology = description.build(&ranks(8)).unwrap();
     assert_same(
-        seconds("allreduce/ring", &topology, Options::default(), COUNT),
+        seconds("allreduce/ring", &topology, TimingOptions::default(), COUNT),
         LAUNCH + (P - 1.0) * (N / P / 1e9 + hop(N / P)),
     );
 }
@@ -38,7 +38,7 @@ fn a_reduction_that_is_slower_than_the_link_sets_the_pace() {
 #[test]
 fn the_executor_launches_each_round_and_each_reduction() {
     assert_same(
-        seconds("allreduce/ring", &hosts(8), mode(Mode::Executor), COUNT),
+        seconds("allreduce/ring", &hosts(8), mode(RunMode::Executor), COUNT),
         2.0 * (P - 1.0) * (LAUNCH + hop(N / P)) + (P - 1.0) * (LAUNCH + N / P / REDUCE),
     );
 }
@@ -69,7 +69,7 @@ fn a_message_pays_flags_when_small_and_a_fence_when_large() {
     let mut description = plain();
     description.costs.fence = 3e-6;
     let topology = description.build(&ranks(2)).unwrap();
-    let time = |count| seconds("allreduce/ring", &topology, Options::default(), count);
+    let time = |count| seconds("allreduce/ring", &topology, TimingOptions::default(), count);
     assert_same(time(2000), LAUNCH + 2.0 * hop(2.0 * 1000.0));
     assert_same(time(COUNT), LAUNCH + 2.0 * (hop(N / 2.0) + 3e-6));
 }
@@ -80,7 +80,7 @@ fn empty_chunks_are_not_sent() {
     let timer = Timer::new(
         &algorithm("allreduce/ring", &topology),
         &topology,
-        Options::default(),
+        TimingOptions::default(),
     )
     .unwrap();
     let [none, one] = [0, 1].map(|count| timer.time(&bytes(count)).unwrap());
@@ -105,9 +105,9 @@ fn segments_pipeline_a_schedule_that_has_none() {
     let topology = hosts(8);
     let schedule = written("relay.star", RELAY, &topology);
     for segments in [1, 4, 32] {
-        let options = Options {
+        let options = TimingOptions {
             segments,
-            ..Options::default()
+            ..TimingOptions::default()
         };
         let time = Timer::new(&schedule, &topology, options)
             .unwrap()
@@ -122,9 +122,9 @@ fn segments_pipeline_a_schedule_that_has_none() {
 
 #[test]
 fn segments_take_turns_at_local_work() {
-    let options = Options {
+    let options = TimingOptions {
         segments: 8,
-        ..Options::default()
+        ..TimingOptions::default()
     };
     assert_same(
         seconds("allreduce/ring", &hosts(1), options, COUNT),
@@ -150,7 +150,7 @@ def twice(comm, input, output):
         ),
     ] {
         let schedule = written(name, &format!("{twice}{declaration}"), &topology);
-        let time = Timer::new(&schedule, &topology, Options::default())
+        let time = Timer::new(&schedule, &topology, TimingOptions::default())
             .unwrap()
             .seconds(&bytes(COUNT));
         assert_same(time.unwrap(), launches * LAUNCH + 12.0 * hop(N / 4.0));
@@ -174,12 +174,12 @@ use = 'ring'
     );
     let case = Case::new(Collective::Allreduce, topology.layout().clone());
     let schedule = instantiate(&library, &Choice::named("allreduce/auto"), &case).unwrap();
-    let timer = Timer::new(&schedule, &topology, Options::default()).unwrap();
+    let timer = Timer::new(&schedule, &topology, TimingOptions::default()).unwrap();
     for (count, serving) in [
         (1024, "allreduce/recursive_doubling"),
         (COUNT, "allreduce/ring"),
     ] {
-        let alone = seconds(serving, &topology, Options::default(), count);
+        let alone = seconds(serving, &topology, TimingOptions::default(), count);
         assert_same(timer.seconds(&bytes(count)).unwrap(), alone);
     }
 }
@@ -193,7 +193,7 @@ fn a_v_form_takes_as_long_as_its_largest_pair() {
         counts: Counts::PerPair([0, 0, 0, 0, 0, 1_000_000, 10, 0, 0].into()),
         element_bytes: 4,
     };
-    let time = Timer::new(&schedule, &topology, Options::default())
+    let time = Timer::new(&schedule, &topology, TimingOptions::default())
         .unwrap()
         .seconds(&size);
     assert_same(time.unwrap(), LAUNCH + hop(4e6));
@@ -213,8 +213,8 @@ fn the_lanes_of_an_msccl_file_wait_for_each_other() {
             .seconds(&bytes(COUNT))
             .unwrap()
     };
-    assert_same(time(Mode::Fused), LAUNCH + hop(N) + N / REDUCE);
-    assert!(time(Mode::Executor) >= 2.0 * LAUNCH + hop(N) + N / REDUCE);
+    assert_same(time(RunMode::Fused), LAUNCH + hop(N) + N / REDUCE);
+    assert!(time(RunMode::Executor) >= 2.0 * LAUNCH + hop(N) + N / REDUCE);
 }
 
 #[test]
@@ -233,10 +233,10 @@ fn one_slow_link_or_rank_sets_the_pace_of_a_ring() {
     };
     let pace = (P - 1.0) * N / P;
     assert_same(
-        time(&slow_link, Options::default()),
+        time(&slow_link, TimingOptions::default()),
         2.0 * pace * 4.0 / BANDWIDTH,
     );
-    assert!(time(&slow_rank, mode(Mode::Executor)) > pace * 1000.0 / REDUCE);
+    assert!(time(&slow_rank, mode(RunMode::Executor)) > pace * 1000.0 / REDUCE);
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn an_oversubscribed_uplink_is_shared_by_all_who_cross_it() {
                 ..ranks(8)
             })
             .unwrap();
-        seconds("allreduce/ring", &topology, Options::default(), COUNT)
+        seconds("allreduce/ring", &topology, TimingOptions::default(), COUNT)
     };
     let uncontended = 2.0 * (P - 1.0) * N / P / BANDWIDTH;
     assert_same(time(quadrille_topo::Mapping::Block), uncontended);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_timing::{Activity, Event};
+use quadrille_timing::{Event, TimedActivity};
 use quadrille_topo::Mapping;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -72,7 +72,7 @@ fn naive_ends(flows: &[(f64, f64, Shares)], topology: &Topology) -> Vec<f64> {
 fn recorded(
     rounds: &[Vec<Flow>],
     topology: &Topology,
-    options: Options,
+    options: TimingOptions,
 ) -> Vec<(Event, Rank, f64)> {
     let timer = Timer::new(&rounds_of(rounds, topology), topology, options).unwrap();
     let events = timer
@@ -81,14 +81,14 @@ fn recorded(
         .events
         .into_iter();
     let messages = events.filter_map(|event| match event.activity {
-        Activity::Message { to, sent } => Some((event, to, sent)),
+        TimedActivity::Message { to, sent } => Some((event, to, sent)),
         _ => None,
     });
     messages.collect()
 }
 
 /// What a message puts on each link when it is alone, channels included.
-fn shares(from: Rank, to: Rank, topology: &Topology, options: Options) -> Shares {
+fn shares(from: Rank, to: Rank, topology: &Topology, options: TimingOptions) -> Shares {
     let schedule = rounds_of(&[vec![(from.0, to.0, 1)]], topology);
     let timing = Timer::new(&schedule, topology, options)
         .unwrap()
@@ -131,14 +131,14 @@ fn random_flows_end_when_the_naive_solver_says() {
             slow_links: vec![("node1/nic0".to_owned(), random.random_range(1.0..3.0))],
             ..ranks(count)
         };
-        let topology = on_fabric(Description::named(name).unwrap(), fabric)
+        let topology = on_fabric(MachineSpec::named(name).unwrap(), fabric)
             .build(&scenario)
             .unwrap();
         let options = match random.random_range(0..4) {
-            0 => mode(Mode::Executor),
-            channels => Options {
+            0 => mode(RunMode::Executor),
+            channels => TimingOptions {
                 channels,
-                ..Options::default()
+                ..TimingOptions::default()
             },
         };
         let rounds = [20, 10, 20].map(|flows| random_flows(random, count, flows));
@@ -176,7 +176,7 @@ fn a_crowd_is_shared_out_in_steps_and_ends_a_little_late() {
     let timer = Timer::new(
         &rounds_of(&[flows], &topology),
         &topology,
-        Options::default(),
+        TimingOptions::default(),
     )
     .unwrap();
     let timing = timer.time(&bytes(1)).unwrap();
@@ -202,14 +202,14 @@ fn coarse_sharing_never_overfills_a_link_and_stays_near_the_naive_solver() {
     let timer = Timer::new(
         &rounds_of(&rounds, &topology),
         &topology,
-        Options::default(),
+        TimingOptions::default(),
     )
     .unwrap();
     let timing = timer.time(&bytes(1)).unwrap();
     assert!(timing.is_coarse);
     results::assert_consistent(&timing);
 
-    let messages = recorded(&rounds, &topology, Options::default());
+    let messages = recorded(&rounds, &topology, TimingOptions::default());
     let messages = messages
         .iter()
         .filter(|message| message.0.bytes > 0.0)

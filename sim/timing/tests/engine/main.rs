@@ -12,10 +12,11 @@ use std::sync::LazyLock;
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Case, Choice, Collective, Comm, Counts, Lengths, Schedule, Slice, Spec, build, instantiate,
+    Case, Choice, Collective, Comm, Counts, Lengths, Schedule, Size, Slice, Spec, build,
+    instantiate,
 };
-use quadrille_timing::{Mode, Options, Size, Timer};
-use quadrille_topo::{Description, LinkCost, LinkKind, Scenario, Topology};
+use quadrille_timing::{RunMode, Timer, TimingOptions};
+use quadrille_topo::{LinkCost, LinkKind, MachineSpec, Scenario, Topology};
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(Library::new);
 
@@ -28,8 +29,8 @@ const REDUCE: f64 = 40e9;
 const COPY: f64 = 100e9;
 
 /// One rank on each host, and round numbers.
-fn plain() -> Description {
-    let mut description = Description::named("hosts").unwrap();
+fn plain() -> MachineSpec {
+    let mut description = MachineSpec::named("hosts").unwrap();
     description.links[LinkKind::Network] = LinkCost {
         efficiency: 1.0,
         latency: LATENCY / 2.0,
@@ -41,7 +42,7 @@ fn plain() -> Description {
 }
 
 /// `description` with nothing to pay but bandwidth.
-fn frictionless(mut description: Description) -> Description {
+fn frictionless(mut description: MachineSpec) -> MachineSpec {
     LinkKind::ALL
         .into_iter()
         .for_each(|kind| description.links[kind].latency = 0.0);
@@ -51,7 +52,7 @@ fn frictionless(mut description: Description) -> Description {
     description
 }
 
-fn on_fabric(mut description: Description, fabric: &str) -> Description {
+fn on_fabric(mut description: MachineSpec, fabric: &str) -> MachineSpec {
     description.set_fabric(quadrille_topo::Fabric::named(fabric).unwrap());
     description
 }
@@ -64,7 +65,7 @@ fn ranks(count: u32) -> Scenario {
 }
 
 fn preset(name: &str, scenario: &Scenario) -> Topology {
-    Description::named(name).unwrap().build(scenario).unwrap()
+    MachineSpec::named(name).unwrap().build(scenario).unwrap()
 }
 
 fn hosts(count: u32) -> Topology {
@@ -96,14 +97,14 @@ fn bytes(count: u64) -> Size {
     }
 }
 
-fn mode(mode: Mode) -> Options {
-    Options {
+fn mode(mode: RunMode) -> TimingOptions {
+    TimingOptions {
         mode,
-        ..Options::default()
+        ..TimingOptions::default()
     }
 }
 
-fn seconds(choice: &str, topology: &Topology, options: Options, count: u64) -> f64 {
+fn seconds(choice: &str, topology: &Topology, options: TimingOptions, count: u64) -> f64 {
     let timer = Timer::new(&algorithm(choice, topology), topology, options).unwrap();
     timer.seconds(&bytes(count)).unwrap()
 }

@@ -2,7 +2,7 @@
 
 use quadrille_check::Kind;
 use quadrille_schedule::{Placement, Rank, msccl};
-use quadrille_timing::Error;
+use quadrille_timing::TimingError;
 
 use super::*;
 
@@ -31,9 +31,11 @@ fn a_schedule_that_hangs_has_no_time_in_either_mode() {
         ("stranger.star", "comm.send(input, 7)", Kind::InvalidPeer),
         ("alone.star", "comm.rank or comm.barrier()", Kind::Unmatched),
     ] {
-        for of in [Mode::Fused, Mode::Executor] {
+        for of in [RunMode::Fused, RunMode::Executor] {
             match Timer::new(&swap(name, body, ""), &topology, mode(of)).err() {
-                Some(Error::Faulty(report)) => assert_eq!(report.findings[0].kind, kind, "{name}"),
+                Some(TimingError::Faulty(report)) => {
+                    assert_eq!(report.findings[0].kind, kind, "{name}")
+                }
                 other => panic!("{name} gave {other:?}"),
             }
         }
@@ -48,7 +50,7 @@ fn a_schedule_that_declares_its_need_of_buffering_is_timed() {
         "'needs-buffering'",
     );
     let topology = hosts(2);
-    for of in [Mode::Fused, Mode::Executor] {
+    for of in [RunMode::Fused, RunMode::Executor] {
         let timing = Timer::new(&schedule, &topology, mode(of))
             .unwrap()
             .time(&bytes(1000))
@@ -62,10 +64,10 @@ fn an_msccl_file_hangs_when_its_queues_fill() {
     let text = include_str!("../../../../tests/check/pair.xml");
     let (file, topology) = (msccl::File::parse("pair.xml", text).unwrap(), hosts(2));
     let schedule = file.schedule(Placement::InPlace, Rank(0), 1).unwrap();
-    let time = Timer::new(&schedule, &topology, Options::default())
+    let time = Timer::new(&schedule, &topology, TimingOptions::default())
         .unwrap()
         .seconds(&bytes(4096));
-    assert!(matches!(time, Err(Error::Stuck(why)) if why.contains("pair.xml:")));
+    assert!(matches!(time, Err(TimingError::Stuck(why)) if why.contains("pair.xml:")));
 }
 
 #[test]
@@ -76,7 +78,7 @@ fn ranks_options_and_counts_must_fit() {
         let time = Timer::new(&ring, topology, options).and_then(|timer| timer.seconds(&size));
         time.unwrap_err().to_string()
     };
-    let with = |mode, channels, segments| Options {
+    let with = |mode, channels, segments| TimingOptions {
         mode,
         channels,
         segments,
@@ -87,29 +89,34 @@ fn ranks_options_and_counts_must_fit() {
     };
     for (message, expected) in [
         (
-            refusal(&hosts(5), Options::default(), bytes(8)),
+            refusal(&hosts(5), TimingOptions::default(), bytes(8)),
             "has 4 ranks, but 5",
         ),
         (
-            refusal(&topology, with(Mode::Fused, 0, 1), bytes(8)),
+            refusal(&topology, with(RunMode::Fused, 0, 1), bytes(8)),
             "at least one channel",
         ),
         (
-            refusal(&topology, with(Mode::Fused, 1, 0), bytes(8)),
+            refusal(&topology, with(RunMode::Fused, 1, 0), bytes(8)),
             "1 to 4096 segments",
         ),
         (
-            refusal(&topology, with(Mode::Executor, 1, 2), bytes(8)),
+            refusal(&topology, with(RunMode::Executor, 1, 2), bytes(8)),
             "need the fused mode",
         ),
         (
-            refusal(&topology, Options::default(), uneven),
+            refusal(&topology, TimingOptions::default(), uneven),
             "takes 1 count",
         ),
     ] {
         assert!(message.contains(expected), "{message}");
     }
-    let exact = Timer::new(&rounds_of(&[], &topology), &topology, Options::default()).unwrap();
+    let exact = Timer::new(
+        &rounds_of(&[], &topology),
+        &topology,
+        TimingOptions::default(),
+    )
+    .unwrap();
     assert!(
         exact
             .seconds(&bytes(2))
@@ -122,9 +129,9 @@ fn ranks_options_and_counts_must_fit() {
 #[test]
 fn too_much_work_is_refused_before_it_starts() {
     let topology = hosts(80);
-    let options = Options {
+    let options = TimingOptions {
         segments: 4096,
-        ..Options::default()
+        ..TimingOptions::default()
     };
     let timer = Timer::new(&algorithm("allreduce/ring", &topology), &topology, options).unwrap();
     assert!(

@@ -2,19 +2,19 @@
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_timing::{Activity, Cause, Timing};
+use quadrille_timing::{Cause, TimedActivity, Timing};
 
 use super::*;
 
 /// The critical path has no gap, and no link carried more than it can.
 pub fn assert_consistent(timing: &Timing) {
     let mut reached = 0.0;
-    for stretch in &timing.critical_path {
+    for interval in &timing.critical_path {
         assert!(
-            stretch.start == reached && stretch.end > reached,
-            "{stretch:?} after {reached}"
+            interval.start == reached && interval.end > reached,
+            "{interval:?} after {reached}"
         );
-        reached = stretch.end;
+        reached = interval.end;
     }
     assert_same(reached, timing.seconds);
     assert!(
@@ -30,7 +30,7 @@ fn the_critical_path_says_what_the_time_went_to_and_where() {
     let timer = Timer::new(
         &algorithm("alltoall/linear", &topology),
         &topology,
-        Options::default(),
+        TimingOptions::default(),
     )
     .unwrap();
     let timing = timer.time(&bytes(1_000_000)).unwrap();
@@ -65,7 +65,7 @@ fn the_critical_path_and_the_busiest_link_find_a_slow_link() {
     let timer = Timer::new(
         &algorithm("allreduce/ring", &topology),
         &topology,
-        Options::default(),
+        TimingOptions::default(),
     )
     .unwrap();
     let timing = timer.time(&bytes(4_000_000)).unwrap();
@@ -75,8 +75,9 @@ fn the_critical_path_and_the_busiest_link_find_a_slow_link() {
     let transfers = timing
         .critical_path
         .iter()
-        .filter(|stretch| stretch.cause == Cause::Transfer);
-    let slow = transfers.filter(|stretch| stretch.rank == Rank(2) || stretch.peer == Some(Rank(2)));
+        .filter(|interval| interval.cause == Cause::Transfer);
+    let slow =
+        transfers.filter(|interval| interval.rank == Rank(2) || interval.peer == Some(Rank(2)));
     assert_eq!(slow.count(), 6);
 }
 
@@ -85,14 +86,14 @@ fn a_recording_names_ranks_of_the_whole_call_and_changes_nothing() {
     let topology = preset("dgx-a100", &ranks(16));
     let schedule = algorithm("allreduce/two_level", &topology);
     let (timer, size) = (
-        Timer::new(&schedule, &topology, mode(Mode::Executor)).unwrap(),
+        Timer::new(&schedule, &topology, mode(RunMode::Executor)).unwrap(),
         bytes(1 << 26),
     );
     let all = timer.record(&size, &|_| true).unwrap();
     assert_eq!(all, timer.record(&size, &|_| true).unwrap());
     assert_eq!(
         (all.mode, all.seconds),
-        (Mode::Executor, timer.seconds(&size).unwrap())
+        (RunMode::Executor, timer.seconds(&size).unwrap())
     );
     assert!(all.events.is_sorted_by_key(|event| event.start));
     let pairs = |timing: &Timing| {
@@ -100,7 +101,7 @@ fn a_recording_names_ranks_of_the_whole_call_and_changes_nothing() {
             .events
             .iter()
             .filter_map(|event| match event.activity {
-                Activity::Message { to, .. } => Some((event.rank.0, to.0)),
+                TimedActivity::Message { to, .. } => Some((event.rank.0, to.0)),
                 _ => None,
             });
         pairs.collect_vec()

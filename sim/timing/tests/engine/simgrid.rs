@@ -5,7 +5,7 @@ use std::process::Command;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_timing::Activity;
+use quadrille_timing::TimedActivity;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -78,10 +78,15 @@ fn disagreement(folder: &Path, topology: &Topology, rounds: &[Vec<Flow>]) -> f64
         &format!("-np {ranks} -platform platform.xml -hostfile hosts {PLAIN_MODEL} ./rounds flows"),
     );
 
-    let timer = Timer::new(&rounds_of(rounds, topology), topology, mode(Mode::Executor)).unwrap();
+    let timer = Timer::new(
+        &rounds_of(rounds, topology),
+        topology,
+        mode(RunMode::Executor),
+    )
+    .unwrap();
     let mut ours = vec![0.0_f64; ranks as usize];
     for event in timer.record(&bytes(1), &|_| true).unwrap().events {
-        if let Activity::Message { to, .. } = event.activity {
+        if let TimedActivity::Message { to, .. } = event.activity {
             [event.rank, to]
                 .iter()
                 .for_each(|rank| ours[rank.index()] = ours[rank.index()].max(event.end));
@@ -143,7 +148,7 @@ fn every_rank_ends_when_simgrid_says() {
             shuffles(16),
         ),
     ] {
-        let description = frictionless(on_fabric(Description::named(node).unwrap(), fabric));
+        let description = frictionless(on_fabric(MachineSpec::named(node).unwrap(), fabric));
         let difference = disagreement(
             folder.path(),
             &description.build(&ranks(16)).unwrap(),

@@ -3,14 +3,14 @@
 use itertools::Itertools;
 
 use super::Fabric;
-use super::network::{Network, Stops, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath, run_of_nodes};
 use crate::error::Result;
 
 /// The ports that a Slingshot switch gives to nodes.
 const LEAF_PORTS: u32 = 16;
 
 #[derive(Clone, Debug)]
-pub(super) struct Dragonfly {
+pub(crate) struct Dragonfly {
     groups: u32,
     group_leaves: u32,
     /// Global links between two groups.
@@ -24,10 +24,10 @@ impl Dragonfly {
         group * self.group_leaves + (port * self.parallel + index) % self.group_leaves
     }
 
-    pub fn stops(&self, from: u32, to: u32) -> Stops {
+    pub fn stops(&self, from: u32, to: u32) -> SwitchPath {
         let (home, away) = (from / self.group_leaves, to / self.group_leaves);
         let index = from % self.group_leaves % self.parallel;
-        let mut stops = Stops::from_slice(&[from]);
+        let mut stops = SwitchPath::from_slice(&[from]);
         if home != away {
             stops.extend([
                 self.gateway(home, away, index),
@@ -54,7 +54,7 @@ pub(super) fn sizes(fabric: &Fabric, nodes: u32, rails: u32) -> (u32, u32) {
 
 /// A balanced dragonfly: a leaf has twice its nodes' bandwidth in local links, and once in global.
 pub(super) fn build(
-    network: &mut Network,
+    network: &mut FabricGraph,
     fabric: &Fabric,
     nodes: u32,
     ports: &[f64],

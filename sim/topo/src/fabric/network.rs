@@ -5,33 +5,27 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::dragonfly::{self, Dragonfly};
-use super::torus::{self, Torus};
-use super::tree::{self, Tree};
-use super::{Fabric, FabricKind, Routing};
-use crate::LinkId;
 use crate::error::{Result, ensure};
 use crate::limits::LINKS_MAX;
 
 /// The switches on a path, by their numbers in the network.
-pub(super) type Stops = SmallVec<[u32; 16]>;
+pub(super) type SwitchPath = SmallVec<[u32; 16]>;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Network {
-    pub switches: Vec<Hub>,
+pub(crate) struct FabricGraph {
+    pub switches: Vec<FabricSwitch>,
     /// Two switches and the peak between them.
     pub trunks: Vec<(u32, u32, f64)>,
     /// The switch of each rail of each node.
     pub entries: Vec<u32>,
     /// From the smallest units up: a level's name and each node's unit.
     pub levels: Vec<(String, Vec<u32>)>,
-    trunk_between: FxHashMap<(u32, u32), u32>,
-    router: Router,
+    pub(super) trunk_between: FxHashMap<(u32, u32), u32>,
 }
 
 /// A switch.
 #[derive(Clone, Debug)]
-pub(crate) struct Hub {
+pub(crate) struct FabricSwitch {
     pub name: String,
     /// 0 for a leaf.
     pub height: u8,
@@ -39,53 +33,14 @@ pub(crate) struct Hub {
     pub nodes: RangeInclusive<u32>,
 }
 
-/// Finds paths from the fabric's structure, with no table of pairs.
-#[derive(Clone, Debug, Default)]
-pub(super) enum Router {
-    #[default]
-    OneSwitch,
-    Tree(Tree),
-    Torus(Torus),
-    Dragonfly(Dragonfly),
-}
-
-impl Network {
-    /// `ports` has the peak of each rail of a node.
-    pub fn new(fabric: &Fabric, nodes: u32, ports: &[f64]) -> Result<Self> {
-        let capacity = fabric.capacity().unwrap_or(nodes);
-        ensure!(
-            nodes <= capacity,
-            "the fabric holds {capacity} nodes, not {nodes}"
-        );
-        let mut network = Self::default();
-        let this = &mut network;
-        network.router = match fabric.kind {
-            FabricKind::Switch => {
-                this.add_switch("switch".to_owned(), 0, 0..=nodes - 1);
-                this.entries = vec![0; nodes as usize * ports.len()];
-                Router::OneSwitch
-            }
-            FabricKind::Dragonfly if fabric.routing != Some(Routing::Adaptive) => {
-                Router::Dragonfly(dragonfly::build(this, fabric, nodes, ports)?)
-            }
-            FabricKind::FatTree | FabricKind::Rail | FabricKind::Dragonfly => {
-                Router::Tree(tree::regular(this, fabric, nodes, ports)?)
-            }
-            FabricKind::Tree | FabricKind::Blocks => {
-                Router::Tree(tree::listed(this, fabric, nodes, ports)?)
-            }
-            FabricKind::Torus => Router::Torus(torus::build(this, fabric, nodes, ports)?),
-        };
-        Ok(network)
-    }
-
+impl FabricGraph {
     pub(super) fn add_switch(
         &mut self,
         name: String,
         height: u8,
         nodes: RangeInclusive<u32>,
     ) -> u32 {
-        self.switches.push(Hub {
+        self.switches.push(FabricSwitch {
             name,
             height,
             nodes,
@@ -111,25 +66,10 @@ impl Network {
         let units = (0..nodes).map(|node| node / size);
         self.levels.push((name.to_owned(), units.collect()));
     }
-
-    /// The trunks from one entry to another, numbered from 0 in both directions.
-    pub fn path(&self, from: usize, to: usize) -> impl Iterator<Item = LinkId> {
-        let (start, end) = (self.entries[from], self.entries[to]);
-        let stops = match &self.router {
-            Router::OneSwitch => Stops::new(),
-            Router::Tree(tree) => tree.stops(self, start, end, scramble(from as u64, to as u64)),
-            Router::Torus(torus) => torus.stops(start, end),
-            Router::Dragonfly(dragonfly) => dragonfly.stops(start, end),
-        };
-        (1..stops.len()).map(move |hop| {
-            let (a, b) = (stops[hop - 1], stops[hop]);
-            LinkId(2 * self.trunk_between[&(a.min(b), a.max(b))] + u32::from(a > b))
-        })
-    }
 }
 
 /// A hash of two numbers that is the same in every version and on every machine (SplitMix64).
-pub(crate) fn scramble(a: u64, b: u64) -> u64 {
+pub(crate) fn hash_pair(a: u64, b: u64) -> u64 {
     let mut bits = (a.rotate_left(32) ^ b)
         .wrapping_add(1)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15);

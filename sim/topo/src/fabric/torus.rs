@@ -1,12 +1,12 @@
 //! A torus with a router for each node.
 
 use super::Fabric;
-use super::network::{Network, Stops, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath, run_of_nodes};
 use crate::error::Result;
 
 /// The first dimension varies fastest in a router's number.
 #[derive(Clone, Debug)]
-pub(super) struct Torus {
+pub(crate) struct Torus {
     shape: Vec<u32>,
 }
 
@@ -19,8 +19,8 @@ impl Torus {
     }
 
     /// One dimension after another, the short way round. Neighbours break a tie in opposite ways.
-    pub fn stops(&self, mut at: u32, to: u32) -> Stops {
-        let mut stops = Stops::from_slice(&[at]);
+    pub fn stops(&self, mut at: u32, to: u32) -> SwitchPath {
+        let mut stops = SwitchPath::from_slice(&[at]);
         for (stride, length) in self.dimensions() {
             let place = |router: u32| router / stride % length;
             let ahead = (place(to) + length - place(at)) % length;
@@ -42,7 +42,7 @@ fn moved(router: u32, stride: u32, length: u32, steps: u32) -> u32 {
 
 /// A link between routers carries what one node can send.
 pub(super) fn build(
-    network: &mut Network,
+    network: &mut FabricGraph,
     fabric: &Fabric,
     nodes: u32,
     ports: &[f64],

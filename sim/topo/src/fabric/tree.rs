@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::network::{Network, Stops, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath, run_of_nodes};
 use super::{Fabric, FabricKind, Routing, Switch, dragonfly};
 use crate::error::{Result, ensure, error};
 use crate::limits::DEPTH_MAX;
@@ -15,18 +15,24 @@ const SPINES_MAX: u32 = 256;
 
 /// A parent is higher than its children.
 #[derive(Clone, Debug)]
-pub(super) struct Tree {
+pub(crate) struct SwitchTree {
     parents: Vec<u32>,
     /// The top switch, and how many equal ones there are from it on.
     root: u32,
     spines: u32,
 }
 
-impl Tree {
+impl SwitchTree {
     /// Up to the lowest common switch, and down again. `hash` chooses among spines.
-    pub fn stops(&self, network: &Network, mut from: u32, mut to: u32, hash: u64) -> Stops {
+    pub fn stops(
+        &self,
+        network: &FabricGraph,
+        mut from: u32,
+        mut to: u32,
+        hash: u64,
+    ) -> SwitchPath {
         let height = |switch: u32| network.switches[switch as usize].height;
-        let (mut up, mut down) = (Stops::new(), Stops::new());
+        let (mut up, mut down) = (SwitchPath::new(), SwitchPath::new());
         while from != to {
             let (switch, stops) = match height(from) <= height(to) {
                 true => (&mut from, &mut up),
@@ -48,11 +54,11 @@ impl Tree {
 
 /// Leaves, perhaps groups, and spines. Only the links to the spines are oversubscribed.
 pub(super) fn regular(
-    network: &mut Network,
+    network: &mut FabricGraph,
     fabric: &Fabric,
     nodes: u32,
     ports: &[f64],
-) -> Result<Tree> {
+) -> Result<SwitchTree> {
     let (is_rail, rails) = (fabric.kind == FabricKind::Rail, ports.len().max(1) as u32);
     let (leaf_nodes, group_leaves) = match fabric.kind {
         FabricKind::Dragonfly => {
@@ -124,17 +130,17 @@ pub(super) fn regular(
         Some(Routing::Static) => ((cables / fabric.taper()) as u32).clamp(1, SPINES_MAX),
         _ => 1,
     };
-    crown(network, fabric, parents, &top, spines)
+    add_spines(network, fabric, parents, &top, spines)
 }
 
 /// Adds the spines above `top`, which are the last switches, unless there is only one of those.
-fn crown(
-    network: &mut Network,
+fn add_spines(
+    network: &mut FabricGraph,
     fabric: &Fabric,
     mut parents: Vec<u32>,
     top: &[(u32, f64)],
     spines: u32,
-) -> Result<Tree> {
+) -> Result<SwitchTree> {
     let root = network.switches.len() as u32;
     let last = network.switches[root as usize - 1].clone();
     for spine in (0..spines).filter(|_| top.len() > 1) {
@@ -149,7 +155,7 @@ fn crown(
         }
     }
     parents.resize(root as usize, root);
-    Ok(Tree {
+    Ok(SwitchTree {
         parents,
         root,
         spines,
@@ -159,11 +165,11 @@ fn crown(
 /// The switches that have any of the first `nodes` beneath them. Each link carries what the nodes
 /// beneath it can send, and those into the root are oversubscribed.
 pub(super) fn listed(
-    network: &mut Network,
+    network: &mut FabricGraph,
     fabric: &Fabric,
     nodes: u32,
     ports: &[f64],
-) -> Result<Tree> {
+) -> Result<SwitchTree> {
     let switches = &fabric.switches;
     let chains = chains(switches)?;
     let mut beneath = vec![0.0; switches.len() + 1];
@@ -219,7 +225,7 @@ pub(super) fn listed(
             .levels
             .push((name, chain_of_node.iter().map(unit).collect()));
     }
-    Ok(Tree {
+    Ok(SwitchTree {
         parents,
         root: 0,
         spines: 1,

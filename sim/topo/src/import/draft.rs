@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 
-use super::model::Model;
+use super::model::GpuModel;
 use crate::error::Result;
 use crate::names::stem_and_number;
 use crate::units::show_bandwidth;
-use crate::{Description, Fabric, FabricKind, LinkKind, Node, Wire};
+use crate::{Fabric, FabricKind, LinkKind, MachineSpec, Node, Wire};
 
-pub(super) struct Draft {
-    pub model: Model,
+pub(super) struct NodeDraft {
+    pub model: GpuModel,
     /// The preset whose network is like this node's, if that is not InfiniBand or RoCE.
     pub network_preset: Option<&'static str>,
     pub wires: Vec<Wire>,
@@ -17,8 +17,8 @@ pub(super) struct Draft {
     pci_switches: usize,
 }
 
-impl Draft {
-    pub fn new(model: Model) -> Self {
+impl NodeDraft {
+    pub fn new(model: GpuModel) -> Self {
         Self {
             model,
             network_preset: None,
@@ -62,11 +62,11 @@ impl Draft {
         }
     }
 
-    pub fn finish(mut self) -> Result<Description> {
-        let mut description = Description::named(self.model.preset)?;
+    pub fn finish(mut self) -> Result<MachineSpec> {
+        let mut description = MachineSpec::named(self.model.preset)?;
         if let Some(preset) = self.network_preset {
             description.links[LinkKind::Network] =
-                Description::named(preset)?.links[LinkKind::Network];
+                MachineSpec::named(preset)?.links[LinkKind::Network];
             self.note(format!(
                 "assumed the network latency and efficiency of {preset}, which has such NICs"
             ));
@@ -92,7 +92,7 @@ impl Draft {
             domain: 1,
             links: folded(&self.wires),
         };
-        Ok(Description {
+        Ok(MachineSpec {
             name: String::new(),
             nodes: None,
             notes: self.notes.into_iter().unique().collect(),

@@ -10,32 +10,33 @@ use std::path::Path;
 
 use crate::error::{Result, ensure, error};
 use crate::limits::FILE_BYTES_MAX;
-use crate::{Description, Fabric};
+use crate::{Fabric, MachineSpec};
 
-enum Format {
+enum FileFormat {
     Toml,
     Xml,
     Smi,
     Slurm,
 }
 
-impl Description {
+impl MachineSpec {
     /// Reads the `text` of the file called `name`: our TOML, NCCL's or RCCL's topology XML, the
     /// output of `nvidia-smi topo -m`, or Slurm's `topology.conf`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let read = || -> Result<Self> {
-            let mut description = match recognise(text)? {
-                (Format::Toml, text) => Self::from_toml(&text)?,
-                (Format::Xml, text) => xml::read(&text)?,
-                (Format::Smi, text) => smi::read(&text)?,
-                (Format::Slurm, text) => {
+            let (format, text) = recognise(text)?;
+            let mut description = match format {
+                FileFormat::Toml => Self::from_toml(&text)?,
+                FileFormat::Xml => xml::read(&text)?,
+                FileFormat::Smi => smi::read(&text)?,
+                FileFormat::Slurm => {
                     let (fabric, notes) = slurm::read(&text)?;
                     let mut description = Self::of_fabric(fabric)?;
                     description.notes.extend(notes);
                     description
                 }
             };
-            description.template()?;
+            description.node_graph()?;
             if description.name.is_empty() {
                 let stem = Path::new(name).file_stem().unwrap_or_default();
                 description.name = stem.to_string_lossy().into_owned();
@@ -50,8 +51,8 @@ impl Fabric {
     /// Reads the fabric of Slurm's `topology.conf` or of our TOML, and says what was assumed.
     pub fn parse(name: &str, text: &str) -> Result<(Self, Vec<String>)> {
         let read = recognise(text).and_then(|format| match format {
-            (Format::Toml, text) => Ok((Description::from_toml(&text)?.fabric, Vec::new())),
-            (Format::Slurm, text) => slurm::read(&text),
+            (FileFormat::Toml, text) => Ok((MachineSpec::from_toml(&text)?.fabric, Vec::new())),
+            (FileFormat::Slurm, text) => slurm::read(&text),
             _ => Err(error!(
                 "this describes a node, not the fabric between nodes"
             )),
@@ -63,12 +64,11 @@ impl Fabric {
 }
 
 /// The format, and the text with plain line ends.
-fn recognise(text: &str) -> Result<(Format, String)> {
+fn recognise(text: &str) -> Result<(FileFormat, String)> {
     ensure!(
         text.len() as u64 <= FILE_BYTES_MAX,
         "the file is larger than the limit of {FILE_BYTES_MAX} bytes"
     );
-    let text = text.trim_start_matches('\u{feff}');
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lower = text.to_lowercase();
     let lines = || {
@@ -81,9 +81,9 @@ fn recognise(text: &str) -> Result<(Format, String)> {
         ["version", "preset", "[node]", "[fabric]"].contains(&key)
     };
     let format = if lines().any(is_ours) && !text.trim_start().starts_with('<') {
-        Format::Toml
+        FileFormat::Toml
     } else if text.contains("<system") {
-        Format::Xml
+        FileFormat::Xml
     } else if lines().any(|line| line.starts_with("- topology:")) {
         return Err(error!(
             "Slurm's topology.yaml is not read; give the output of `scontrol show topology`"
@@ -93,9 +93,9 @@ fn recognise(text: &str) -> Result<(Format, String)> {
             "Slurm's rings are not read; for one ring of 8 nodes, use the fabric `torus:shape=8`"
         ));
     } else if lines().any(|line| line.contains("switchname") || line.contains("blockname")) {
-        Format::Slurm
+        FileFormat::Slurm
     } else if lower.contains("gpu0") {
-        Format::Smi
+        FileFormat::Smi
     } else if text.contains("<graphs") {
         return Err(error!(
             "this is NCCL's file of graphs; the topology is written to NCCL_TOPO_DUMP_FILE"

@@ -7,7 +7,7 @@ use crate::units::{GB, GBIT};
 pub(super) const PCIE_3: f64 = 15.75 * GB;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Model {
+pub(super) struct GpuModel {
     pub name: &'static str,
     pub generation: Generation,
     /// The preset whose costs are nearest.
@@ -26,9 +26,9 @@ const fn model(
     link_gb: f64,
     links: u32,
     pcie_generation: u32,
-) -> Model {
+) -> GpuModel {
     let pcie = PCIE_3 * (1 << (pcie_generation - 3)) as f64;
-    Model {
+    GpuModel {
         name,
         generation,
         preset,
@@ -38,23 +38,23 @@ const fn model(
     }
 }
 
-pub(super) const P100: Model = model("P100", Generation::Pascal, "dgx1", 20.0, 4, 3);
-pub(super) const V100: Model = model("V100", Generation::Volta, "dgx1", 25.0, 6, 3);
-pub(super) const A100: Model = model("A100", Generation::Ampere, "dgx-a100", 25.0, 12, 4);
-pub(super) const A800: Model = model("A800", Generation::Ampere, "dgx-a100", 25.0, 8, 4);
-pub(super) const A40: Model = model("A40", Generation::Ampere, "dgx1", 14.0, 4, 4);
-pub(super) const L40: Model = model("L40", Generation::Ada, "dgx1", 25.0, 0, 4);
-pub(super) const H100: Model = model("H100", Generation::Hopper, "dgx-h100", 25.0, 18, 5);
-pub(super) const H800: Model = model("H800", Generation::Hopper, "dgx-h100", 25.0, 8, 5);
-pub(super) const B200: Model = model("B200", Generation::Blackwell, "gb200-nvl72", 50.0, 18, 5);
-pub(super) const MI100: Model = model("MI100", Generation::Cdna2, "dgx-a100", 32.0, 3, 4);
-pub(super) const MI250: Model = model("MI250", Generation::Cdna2, "dgx-a100", 50.0, 8, 4);
-pub(super) const MI300: Model = model("MI300", Generation::Cdna3, "mi300x", 64.0, 7, 5);
-pub(super) const MI350: Model = model("MI350", Generation::Cdna3, "mi300x", 76.8, 7, 5);
-pub(super) const UNKNOWN: Model =
+pub(super) const P100: GpuModel = model("P100", Generation::Pascal, "dgx1", 20.0, 4, 3);
+pub(super) const V100: GpuModel = model("V100", Generation::Volta, "dgx1", 25.0, 6, 3);
+pub(super) const A100: GpuModel = model("A100", Generation::Ampere, "dgx-a100", 25.0, 12, 4);
+pub(super) const A800: GpuModel = model("A800", Generation::Ampere, "dgx-a100", 25.0, 8, 4);
+pub(super) const A40: GpuModel = model("A40", Generation::Ampere, "dgx1", 14.0, 4, 4);
+pub(super) const L40: GpuModel = model("L40", Generation::Ada, "dgx1", 25.0, 0, 4);
+pub(super) const H100: GpuModel = model("H100", Generation::Hopper, "dgx-h100", 25.0, 18, 5);
+pub(super) const H800: GpuModel = model("H800", Generation::Hopper, "dgx-h100", 25.0, 8, 5);
+pub(super) const B200: GpuModel = model("B200", Generation::Blackwell, "gb200-nvl72", 50.0, 18, 5);
+pub(super) const MI100: GpuModel = model("MI100", Generation::Cdna2, "dgx-a100", 32.0, 3, 4);
+pub(super) const MI250: GpuModel = model("MI250", Generation::Cdna2, "dgx-a100", 50.0, 8, 4);
+pub(super) const MI300: GpuModel = model("MI300", Generation::Cdna3, "mi300x", 64.0, 7, 5);
+pub(super) const MI350: GpuModel = model("MI350", Generation::Cdna3, "mi300x", 76.8, 7, 5);
+pub(super) const UNKNOWN: GpuModel =
     model("a PCIe 4 GPU", Generation::Unknown, "dgx-a100", 25.0, 0, 4);
 
-impl Model {
+impl GpuModel {
     /// By compute capability, such as 90.
     pub fn of_sm(sm: u32) -> Self {
         match sm {

@@ -12,7 +12,7 @@ use crate::{Fabric, FabricKind, Switch};
 const NAMES_MAX: usize = 2 * NODES_MAX as usize;
 
 #[derive(Default)]
-struct Reader {
+struct SlurmReader {
     switches: Vec<Switch>,
     /// A line, a switch, and the switches beneath it.
     children: Vec<(usize, String, Vec<String>)>,
@@ -25,7 +25,7 @@ struct Reader {
 
 /// The fabric, and what was assumed.
 pub(super) fn read(text: &str) -> Result<(Fabric, Vec<String>)> {
-    let mut reader = Reader::default();
+    let mut reader = SlurmReader::default();
     let lines = (1..).zip(
         text.lines()
             .map(|line| line.split('#').next().unwrap_or(line).trim().to_owned()),
@@ -72,7 +72,7 @@ fn settings(line: &str) -> FxHashMap<String, &str> {
     pairs.collect()
 }
 
-impl Reader {
+impl SlurmReader {
     fn line(&mut self, number: usize, line: &str) -> Result<()> {
         ensure!(
             !line.to_lowercase().starts_with("include "),

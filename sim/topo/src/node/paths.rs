@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::graph::Graph;
-use crate::{DeviceId, DeviceKind, Link, Route};
+use crate::graph::LinkGraph;
+use crate::{DeviceId, DeviceKind, DeviceLink, Route};
 
 /// NVLink or xGMI, else the same through one other GPU, else PCIe, else whatever there is.
-pub(super) fn between_gpus(graph: &Graph, from: DeviceId, to: DeviceId) -> Option<Route> {
+pub(super) fn between_gpus(graph: &LinkGraph, from: DeviceId, to: DeviceId) -> Option<Route> {
     direct(graph, from, to)
         .or_else(|| through(graph, from, DeviceKind::Gpu, to))
         .or_else(|| over_host(graph, from, to))
@@ -14,7 +14,7 @@ pub(super) fn between_gpus(graph: &Graph, from: DeviceId, to: DeviceId) -> Optio
 }
 
 /// One link between two GPUs, or the way through the NVSwitch.
-pub(super) fn direct(graph: &Graph, from: DeviceId, to: DeviceId) -> Option<Route> {
+pub(super) fn direct(graph: &LinkGraph, from: DeviceId, to: DeviceId) -> Option<Route> {
     if from == to {
         return Some(Route::new());
     }
@@ -25,7 +25,7 @@ pub(super) fn direct(graph: &Graph, from: DeviceId, to: DeviceId) -> Option<Rout
 }
 
 /// The widest path of two links. Pairs take turns among equal ones, so that no relay serves all.
-fn through(graph: &Graph, from: DeviceId, relay: DeviceKind, to: DeviceId) -> Option<Route> {
+fn through(graph: &LinkGraph, from: DeviceId, relay: DeviceKind, to: DeviceId) -> Option<Route> {
     let first_hops = graph
         .links_from(from)
         .filter(|(_, link)| graph.device(link.to).kind == relay);
@@ -37,7 +37,7 @@ fn through(graph: &Graph, from: DeviceId, relay: DeviceKind, to: DeviceId) -> Op
 }
 
 /// A path on which only PCIe switches and CPUs forward.
-pub(super) fn over_host(graph: &Graph, from: DeviceId, to: DeviceId) -> Option<Route> {
+pub(super) fn over_host(graph: &LinkGraph, from: DeviceId, to: DeviceId) -> Option<Route> {
     graph.search(
         from,
         |stop| stop == to,
@@ -46,13 +46,13 @@ pub(super) fn over_host(graph: &Graph, from: DeviceId, to: DeviceId) -> Option<R
 }
 
 /// The CPU nearest to `device`.
-pub(super) fn socket(graph: &Graph, device: DeviceId) -> Option<DeviceId> {
+pub(super) fn socket(graph: &LinkGraph, device: DeviceId) -> Option<DeviceId> {
     let is_cpu = |stop| graph.device(stop).kind == DeviceKind::Cpu;
     let path = graph.search(device, is_cpu, |link| ends_in_host(graph, link))?;
     Some(path.last().map_or(device, |&last| graph.link(last).to))
 }
 
-fn ends_in_host(graph: &Graph, link: &Link) -> bool {
+fn ends_in_host(graph: &LinkGraph, link: &DeviceLink) -> bool {
     matches!(
         graph.device(link.to).kind,
         DeviceKind::Pci | DeviceKind::Cpu

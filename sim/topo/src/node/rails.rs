@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::devices::NodeDevices;
 use super::paths;
-use super::wiring::Wiring;
 use crate::error::{Result, error};
-use crate::graph::Graph;
+use crate::graph::LinkGraph;
 use crate::{DeviceId, DeviceKind, Route};
 
 /// A NIC that some GPU uses.
@@ -22,16 +22,16 @@ pub(crate) struct Rail {
     pub is_near: Vec<bool>,
 }
 
-fn gpus(wiring: &Wiring) -> impl Iterator<Item = DeviceId> + use<> {
-    (0..wiring.count(DeviceKind::Gpu) as u32).map(DeviceId)
+fn gpus(devices: &NodeDevices) -> impl Iterator<Item = DeviceId> + use<> {
+    (0..devices.count(DeviceKind::Gpu) as u32).map(DeviceId)
 }
 
 /// Each set of equally good NICs, with the GPUs for which they are the best: the widest path,
 /// then the fewest CPUs on it, then the fewest links.
-fn best_nics(wiring: &Wiring, graph: &Graph) -> BTreeMap<Vec<DeviceId>, Vec<DeviceId>> {
+fn best_nics(devices: &NodeDevices, graph: &LinkGraph) -> BTreeMap<Vec<DeviceId>, Vec<DeviceId>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    for gpu in gpus(wiring) {
-        let rated = wiring.ports().filter_map(|(nic, port)| {
+    for gpu in gpus(devices) {
+        let rated = devices.ports().filter_map(|(nic, port)| {
             let path = paths::over_host(graph, gpu, nic)?;
             // Peaks, so that calibration never changes the choice.
             let links = || path.iter().map(|&id| graph.link(id));
@@ -49,10 +49,10 @@ fn best_nics(wiring: &Wiring, graph: &Graph) -> BTreeMap<Vec<DeviceId>, Vec<Devi
 }
 
 /// Where a GPU has several NICs to itself on one PCIe switch, its channels stripe over them.
-pub(super) fn bonds(wiring: &Wiring, graph: &Graph) -> Vec<Vec<DeviceId>> {
+pub(super) fn bonds(devices: &NodeDevices, graph: &LinkGraph) -> Vec<Vec<DeviceId>> {
     let neighbours = |&nic: &DeviceId| graph.links_from(nic).map(|(_, link)| link.to).collect_vec();
     let mut bonds: Vec<Vec<DeviceId>> = Vec::new();
-    for (nics, users) in best_nics(wiring, graph) {
+    for (nics, users) in best_nics(devices, graph) {
         for share in nics.chunks_exact((nics.len() / users.len()).max(2)) {
             let is_free = share
                 .iter()
@@ -67,24 +67,28 @@ pub(super) fn bonds(wiring: &Wiring, graph: &Graph) -> Vec<Vec<DeviceId>> {
 }
 
 /// The rails in the order of their first GPUs, and each GPU's rail.
-pub(super) fn assign(wiring: &Wiring, graph: &Graph) -> Result<(Vec<Rail>, Vec<usize>)> {
+pub(super) fn assign(devices: &NodeDevices, graph: &LinkGraph) -> Result<(Vec<Rail>, Vec<usize>)> {
     let mut nic_of = BTreeMap::new();
-    for (nics, users) in best_nics(wiring, graph) {
+    for (nics, users) in best_nics(devices, graph) {
         for (index, &gpu) in users.iter().enumerate().filter(|_| !nics.is_empty()) {
             nic_of.insert(gpu, nics[index * nics.len() / users.len()]);
         }
     }
-    let peaks: BTreeMap<_, _> = wiring.ports().collect();
+    let peaks: BTreeMap<_, _> = devices.ports().collect();
     let rail = |&nic: &DeviceId| {
         let owners = nic_of
             .keys()
             .copied()
             .filter(|gpu| nic_of[gpu] == nic)
             .collect_vec();
-        let ways = gpus(wiring).map(|gpu| way(graph, gpu, &owners, nic));
+        let ways = gpus(devices).map(|gpu| way(graph, gpu, &owners, nic));
         let ways = ways.collect::<Option<Vec<_>>>();
-        let ways = ways
-            .ok_or_else(|| error!("no links join {} to every GPU", wiring.names()[nic.index()]))?;
+        let ways = ways.ok_or_else(|| {
+            error!(
+                "no links join {} to every GPU",
+                devices.names()[nic.index()]
+            )
+        })?;
         let (paths, is_near) = ways.into_iter().unzip();
         Ok(Rail {
             nic,
@@ -95,7 +99,7 @@ pub(super) fn assign(wiring: &Wiring, graph: &Graph) -> Result<(Vec<Rail>, Vec<u
     };
     let rails: Vec<Rail> = nic_of.values().unique().map(rail).collect::<Result<_>>()?;
     // A GPU that reaches no NIC by itself borrows one.
-    let rail_of = gpus(wiring).filter_map(|gpu| match nic_of.get(&gpu) {
+    let rail_of = gpus(devices).filter_map(|gpu| match nic_of.get(&gpu) {
         Some(&nic) => rails.iter().position(|rail| rail.nic == nic),
         None => gpu.index().checked_rem(rails.len()),
     });
@@ -104,7 +108,12 @@ pub(super) fn assign(wiring: &Wiring, graph: &Graph) -> Result<(Vec<Rail>, Vec<u
 }
 
 /// The path from `gpu` to `nic`, and whether it is that of an owner or has NVLink to one.
-fn way(graph: &Graph, gpu: DeviceId, owners: &[DeviceId], nic: DeviceId) -> Option<(Route, bool)> {
+fn way(
+    graph: &LinkGraph,
+    gpu: DeviceId,
+    owners: &[DeviceId],
+    nic: DeviceId,
+) -> Option<(Route, bool)> {
     let first = match owners.iter().position(|&owner| owner == gpu) {
         Some(own) => own,
         None => gpu.index() % owners.len(),

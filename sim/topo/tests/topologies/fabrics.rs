@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, DeviceKind, Fabric, Topology};
+use quadrille_topo::{DeviceKind, Fabric, MachineSpec, Topology};
 
 use crate::{assert_refused, assert_sound, cut_peak, level, named, on_nodes, via};
 
 fn on(node: &str, fabric: &str, nodes: u32) -> Topology {
-    let mut description = Description::named(node).unwrap();
+    let mut description = MachineSpec::named(node).unwrap();
     description.set_fabric(Fabric::named(fabric).unwrap());
     description.build(&on_nodes(nodes)).unwrap()
 }
@@ -148,7 +148,7 @@ fn keys_must_suit_the_fabric() {
         ("dragonfly:nodes_per_leaf=1,leaves_per_group=0", "from 1 to"),
     ] {
         assert_refused(
-            Description::named(name).and_then(|it| it.build(&on_nodes(5))),
+            MachineSpec::named(name).and_then(|it| it.build(&on_nodes(5))),
             message,
         );
     }

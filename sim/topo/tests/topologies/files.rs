@@ -1,6 +1,6 @@
 //! Our TOML.
 
-use quadrille_topo::{Description, Fabric, FabricKind, LinkKind};
+use quadrille_topo::{Fabric, FabricKind, LinkKind, MachineSpec};
 
 use crate::{assert_refused, cut_peak, parsed, peak, read};
 
@@ -13,7 +13,7 @@ fn two_gpus(bandwidth: &str) -> String {
 #[test]
 fn a_file_changes_only_what_it_names_of_its_preset() {
     let text = "\u{feff}# Ours\r\nversion = 1\r\npreset = 'aws-p4d'\r\nnodes = 4\r\nlinks.network.efficiency = 0.5\r\n[fabric]\r\nport = '50 Gb/s'\r\n";
-    let mut expected = Description::named("aws-p4d").unwrap();
+    let mut expected = MachineSpec::named("aws-p4d").unwrap();
     (expected.name, expected.nodes) = ("file".into(), Some(4));
     expected.links[LinkKind::Network].efficiency = 0.5;
     expected.fabric.port = Some(6.25e9);
@@ -50,7 +50,7 @@ fn bandwidths_are_in_bits_or_bytes() {
         "1,5 GB/s",
     ] {
         assert_refused(
-            Description::parse("file", &two_gpus(text)),
+            MachineSpec::parse("file", &two_gpus(text)),
             "file: line 3: invalid value",
         );
     }
@@ -105,6 +105,6 @@ fn mistakes_are_named() {
         ),
         ("hello".into(), "not a topology"),
     ] {
-        assert_refused(Description::parse("file", &text), message);
+        assert_refused(MachineSpec::parse("file", &text), message);
     }
 }

@@ -11,7 +11,8 @@ mod xml;
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, Error, LinkId, Scenario, Topology};
+use quadrille_schedule::text::decode;
+use quadrille_topo::{LinkId, MachineSpec, Scenario, Topology, TopologyError};
 
 fn on_nodes(nodes: u32) -> Scenario {
     Scenario {
@@ -21,14 +22,14 @@ fn on_nodes(nodes: u32) -> Scenario {
 }
 
 fn named(name: &str, nodes: u32) -> Topology {
-    Description::named(name)
+    MachineSpec::named(name)
         .unwrap()
         .build(&on_nodes(nodes))
         .unwrap()
 }
 
-fn parsed(text: &str) -> Description {
-    Description::parse("file", text).unwrap()
+fn parsed(text: &str) -> MachineSpec {
+    MachineSpec::parse("file", &decode(text.as_bytes())).unwrap()
 }
 
 fn read(text: &str, nodes: u32) -> Topology {
@@ -72,12 +73,12 @@ fn level(topology: &Topology, name: &str) -> String {
     topology.layout().level(name).expect(name).to_string()
 }
 
-fn has_note(description: &Description, words: &str) -> bool {
+fn has_note(description: &MachineSpec, words: &str) -> bool {
     description.notes.iter().any(|note| note.contains(words))
 }
 
 #[track_caller]
-fn assert_refused<T>(result: Result<T, Error>, words: &str) {
+fn assert_refused<T>(result: Result<T, TopologyError>, words: &str) {
     let message = result.err().expect(words).to_string();
     assert!(message.contains(words), "`{words}` is not in: {message}");
 }

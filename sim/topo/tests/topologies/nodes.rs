@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, LinkKind, Scenario};
+use quadrille_topo::{LinkKind, MachineSpec, Scenario};
 
 use crate::{assert_refused, assert_sound, cut_peak, level, named, peak, read, via};
 
@@ -32,11 +32,11 @@ fn presets_have_their_data_sheets() {
 
 #[test]
 fn every_name_has_sound_routes_and_is_written_without_loss() {
-    for name in Description::names() {
+    for name in MachineSpec::names() {
         assert_sound(&named(name, 1));
         assert_sound(&named(name, 3));
-        let description = Description::named(name).unwrap();
-        let again = Description::parse("file", &description.to_toml()).unwrap();
+        let description = MachineSpec::named(name).unwrap();
+        let again = MachineSpec::parse("file", &description.to_toml()).unwrap();
         assert_eq!(again.to_toml(), description.to_toml());
         assert_eq!(
             (again.node, again.fabric),
@@ -48,14 +48,14 @@ fn every_name_has_sound_routes_and_is_written_without_loss() {
 #[test]
 fn names_may_be_spelt_loosely_but_not_wrongly() {
     assert_eq!(
-        Description::named("DGX_H100"),
-        Description::named("dgx-h100")
+        MachineSpec::named("DGX_H100"),
+        MachineSpec::named("dgx-h100")
     );
     assert_eq!(
-        Description::named("rail-optimized"),
-        Description::named("rail")
+        MachineSpec::named("rail-optimized"),
+        MachineSpec::named("rail")
     );
-    assert_refused(Description::named("dgx-h10"), "did you mean `dgx-h100`");
+    assert_refused(MachineSpec::named("dgx-h10"), "did you mean `dgx-h100`");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_gpu_uses_its_nearest_nics() {
 
 #[test]
 fn a_rack_of_nvl72_is_one_domain() {
-    let usual = Description::named("gb200-nvl72")
+    let usual = MachineSpec::named("gb200-nvl72")
         .unwrap()
         .build(&Scenario::default());
     assert_eq!(usual.unwrap().gpus(), 72);

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, Error, Mapping, Scenario, Topology};
+use quadrille_topo::{MachineSpec, Mapping, Scenario, Topology, TopologyError};
 
 use crate::{assert_refused, assert_sound, named, on_nodes, via};
 
-fn build(name: &str, scenario: Scenario) -> Result<Topology, Error> {
-    Description::named(name)?.build(&scenario)
+fn build(name: &str, scenario: Scenario) -> Result<Topology, TopologyError> {
+    MachineSpec::named(name)?.build(&scenario)
 }
 
 fn gpus(
@@ -15,7 +15,7 @@ fn gpus(
     ranks: Option<u32>,
     ranks_per_node: Option<u32>,
     mapping: Mapping,
-) -> Result<String, Error> {
+) -> Result<String, TopologyError> {
     let scenario = Scenario {
         nodes,
         ranks,
@@ -28,7 +28,7 @@ fn gpus(
     Ok(format!("{}: {}", topology.nodes(), gpus.join(" ")))
 }
 
-fn broken(name: &str, nodes: u32, links: &[&str]) -> Result<Topology, Error> {
+fn broken(name: &str, nodes: u32, links: &[&str]) -> Result<Topology, TopologyError> {
     let dead_links = links.iter().map(|&link| link.to_owned()).collect();
     build(
         name,

@@ -1,6 +1,6 @@
 //! Slurm's `topology.conf`.
 
-use quadrille_topo::{Description, Fabric, Scenario, Topology};
+use quadrille_topo::{Fabric, MachineSpec, Scenario, Topology};
 
 use crate::{assert_refused, assert_sound, cut_peak, has_note, level, on_nodes, parsed, peak, via};
 
@@ -13,7 +13,7 @@ SwitchName=top Switches=left,c
 ";
 
 fn under(node: &str, text: &str, keys: &str) -> Topology {
-    let mut description = Description::named(node).unwrap();
+    let mut description = MachineSpec::named(node).unwrap();
     description.set_fabric(
         Fabric::parse("file", text)
             .unwrap()
@@ -112,7 +112,7 @@ fn mistakes_are_named() {
         ("- topology: tree", "topology.yaml is not read"),
         ("Include more.conf", "not followed"),
     ] {
-        let result = Description::parse("file", &format!("{TREE}{line}"));
+        let result = MachineSpec::parse("file", &format!("{TREE}{line}"));
         assert_refused(
             result.and_then(|it| it.build(&Scenario::default())),
             message,

@@ -1,7 +1,7 @@
 //! `nvidia-smi topo -m`.
 
 use itertools::Itertools;
-use quadrille_topo::{Description, Generation};
+use quadrille_topo::{Generation, MachineSpec};
 
 use crate::{assert_refused, assert_sound, cut_peak, has_note, level, parsed, peak, read, via};
 
@@ -133,6 +133,6 @@ fn a_damaged_matrix_is_refused() {
         (BRIDGED.lines().skip(1).join("\n"), "no line has the header"),
         (uniform(2, "OK"), "before `OK`"),
     ] {
-        assert_refused(Description::parse("file", &text), message);
+        assert_refused(MachineSpec::parse("file", &text), message);
     }
 }

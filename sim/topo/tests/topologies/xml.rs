@@ -1,7 +1,7 @@
 //! NCCL's and RCCL's XML.
 
 use quadrille_schedule::Rank;
-use quadrille_topo::{Description, Generation, LinkKind, Scenario};
+use quadrille_topo::{Generation, LinkKind, MachineSpec, Scenario};
 
 use crate::{assert_refused, assert_sound, has_note, level, parsed, peak, read, via};
 
@@ -161,6 +161,6 @@ fn bad_xml_is_refused_with_its_place() {
         (deep, "deeper than the limit"),
         ("<graphs version='1'/>".into(), "NCCL_TOPO_DUMP_FILE"),
     ] {
-        assert_refused(Description::parse("file", &text), message);
+        assert_refused(MachineSpec::parse("file", &text), message);
     }
 }

@@ -1,24 +1,25 @@
 //! NCCL's debug log: communicators, calls and warnings.
 
-mod accounts;
 mod writer;
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
-use self::writer::{Fields, Signatures, Writer};
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::writer::{Fields, LogWriter, Signatures};
 use super::errors;
-use super::notes::{Notes, Weight, Who};
-use super::pattern::pattern;
-use super::records::Record;
-use crate::evidence::{Happening, Operation};
+use super::notes::{Notes, SourceId, Weight};
+use super::records::LogRecord;
+use crate::evidence::{EventKind, Evidence, Operation, Process, RankTrace, SourceKind};
 
 /// How far back the warning is looked for that an error's trace belongs to.
 const TRACE_NOTES_MAX: usize = 256;
 
 #[derive(Default)]
 pub struct Log {
-    writers: Vec<Writer>,
-    by_speaker: FxHashMap<Who, usize>,
+    writers: Vec<LogWriter>,
+    by_source: FxHashMap<SourceId, usize>,
     by_pid: FxHashMap<u32, Vec<usize>>,
     /// The writer that created a communicator at each address, if only one did.
     creators: FxHashMap<String, Option<usize>>,
@@ -29,8 +30,8 @@ pub struct Log {
 
 impl Log {
     /// Whether the record is one of NCCL's.
-    pub fn read(&mut self, notes: &mut Notes, who: Who, record: &Record<'_>) -> bool {
-        let header = record.speaker.pid.zip(record.speaker.host.as_deref());
+    pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
+        let header = record.source.pid.zip(record.source.host.as_deref());
         if let Some(((pid, host), (_, text))) = header.zip(record.text.split_once(" NCCL INFO ")) {
             if text.contains(": opCount ") {
                 let writer = self.writer(who, host, pid, record.line);
@@ -56,11 +57,11 @@ impl Log {
             } else {
                 Weight::Fatal
             };
-            let local = errors::is_local(text).then_some((Happening::Crash(None), weight));
-            if let Some((what, weight)) = errors::meaning(text, record.speaker.rank).or(local) {
-                let may_pass = what == Happening::CommunicationError && weight == Weight::Fatal;
+            let local = errors::is_local(text).then_some((EventKind::Crash(None), weight));
+            if let Some((what, weight)) = errors::meaning(text, record.source.rank).or(local) {
+                let may_pass = what == EventKind::CommunicationError && weight == Weight::Fatal;
                 let weight = if may_pass { Weight::Alarming } else { weight };
-                notes.add(record.speaker, &record.saying(text), what, weight);
+                notes.add(record.source, &record.with_text(text), what, weight);
             }
         } else if pattern!(r": opCount \w+ sendbuff|recvbuff \S+ count |datatype \d+ op \d")
             .is_match(record.text)
@@ -116,8 +117,8 @@ impl Log {
         }
     }
 
-    fn writer(&mut self, who: Who, host: &str, pid: u32, line: u32) -> usize {
-        let index = *self.by_speaker.entry(who).or_insert_with(|| {
+    fn writer(&mut self, who: SourceId, host: &str, pid: u32, line: u32) -> usize {
+        let index = *self.by_source.entry(who).or_insert_with(|| {
             let same_pid = self.by_pid.entry(pid).or_default();
             let hosts = || {
                 same_pid
@@ -132,16 +133,111 @@ impl Log {
                 .or_else(|| hosts().find(|&(_, known)| is_run_into(known)));
             known.map(|(index, _)| index).unwrap_or_else(|| {
                 same_pid.push(self.writers.len());
-                self.writers.push(Writer {
+                self.writers.push(LogWriter {
                     who,
                     host: host.to_owned(),
                     first_line: line,
-                    ..Writer::default()
+                    ..LogWriter::default()
                 });
                 self.writers.len() - 1
             })
         });
         self.writers[index].last_line = line;
         index
+    }
+
+    /// `processes` says who each source is.
+    pub fn finish(mut self, file: &Arc<str>, processes: &[Process], last_line: usize) -> Evidence {
+        let mut evidence = Evidence::default();
+        self.writers
+            .retain(|writer| !writer.communicators.is_empty());
+        if let Some(line) = self.drop_earlier_runs() {
+            evidence.warnings.push(format!("{file} holds several runs; NCCL's lines of those that ended by line {line} were left out"));
+        }
+        let counted = self.counted_by_op_count();
+        // A log that ends in the middle of a line has lost nothing before it.
+        let has_gap = self
+            .torn_call
+            .is_some_and(|line| (line as usize) < last_line);
+        for mut writer in self.writers {
+            let is_lossy = writer.number_calls(&counted) || has_gap;
+            let process = &processes[writer.who];
+            let devices = match writer.drives_several_ranks() {
+                true => writer
+                    .communicators
+                    .iter()
+                    .filter_map(|known| known.device)
+                    .unique()
+                    .map(Some)
+                    .collect(),
+                false => vec![None],
+            };
+            for device in devices {
+                let mut trace = RankTrace::new(file.clone(), SourceKind::CallLog, process.clone());
+                trace.is_lossy = is_lossy;
+                writer.write(device, &mut trace);
+                evidence.traces.push(trace);
+            }
+        }
+        evidence
+    }
+
+    /// A CI log may hold run after run. A run is over once another takes one of its GPUs.
+    /// Returns the last line of what was dropped.
+    fn drop_earlier_runs(&mut self) -> Option<u32> {
+        let mut owners: FxHashMap<(&str, &str), &LogWriter> = FxHashMap::default();
+        let mut restart = 0;
+        for writer in &self.writers {
+            let own = &writer.communicators[0];
+            let Some(bus) = &own.bus else { continue };
+            if let Some(earlier) = owners.insert((&writer.host, bus), writer) {
+                let theirs = &earlier.communicators[0].group;
+                let is_peer = theirs.name == own.group.name && theirs.rank != own.group.rank;
+                if earlier.last_line < writer.first_line
+                    && !is_peer
+                    && earlier.first_line >= restart
+                {
+                    restart = writer.first_line;
+                }
+            }
+        }
+        let current = self
+            .writers
+            .iter()
+            .filter(|writer| writer.last_line >= restart);
+        let ids: FxHashSet<String> = current
+            .map(|writer| writer.communicators[0].group.name.clone())
+            .collect();
+        let is_over = |writer: &mut LogWriter| {
+            let name = &writer.communicators[0].group.name;
+            writer.last_line < restart && !(name.starts_with("0x") && ids.contains(name))
+        };
+        self.writers
+            .extract_if(.., is_over)
+            .map(|writer| writer.last_line)
+            .max()
+    }
+
+    /// The communicators whose `opCount` rises by one with every call of every member. Only there
+    /// is it a sequence number.
+    fn counted_by_op_count(&self) -> FxHashSet<String> {
+        let mut is_counted: FxHashMap<&str, bool> = FxHashMap::default();
+        for writer in &self.writers {
+            for (group, calls) in writer.calls.iter().into_group_map_by(|call| call.group) {
+                let rises = calls
+                    .iter()
+                    .tuple_windows()
+                    .all(|(one, next)| one.number.checked_add(1) == Some(next.number));
+                let is_plain = !calls.iter().any(|call| call.is_message());
+                let name = &writer.communicators[group as usize].group.name;
+                *is_counted.entry(name).or_insert(true) &=
+                    rises && is_plain && calls[calls.len() - 1].number > 0;
+            }
+        }
+        is_counted
+            .into_iter()
+            .filter(|&(_, is_counted)| is_counted)
+            .map(|(name, _)| name.to_owned())
+            .collect()
     }
 }

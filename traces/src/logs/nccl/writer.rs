@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use quadrille_schedule::Collective;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use quadrille_schedule::console::first;
+use quadrille_schedule::{Collective, Rank};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use crate::evidence::{Call, Event, Happening, Membership, Operation, Progress, Signature};
-use crate::logs::notes::{Who, quotation};
-use crate::logs::pattern::{first, pattern};
+use crate::evidence::{
+    CallArgs, CallState, EventKind, GroupEntry, JobEvent, Operation, RankCall, RankTrace,
+};
+use crate::logs::notes::{SourceId, quotation};
 use crate::logs::world;
 
 const DATA_TYPES: [&str; 12] = [
@@ -29,32 +31,32 @@ const DATA_TYPES: [&str; 12] = [
 ];
 const OPERATORS: [&str; 5] = ["sum", "prod", "max", "min", "avg"];
 
-pub type Signatures = IndexSet<Arc<Signature>, FxBuildHasher>;
+pub type Signatures = IndexSet<Arc<CallArgs>, FxBuildHasher>;
 
 /// One process.
 #[derive(Default)]
-pub struct Writer {
-    pub who: Who,
+pub struct LogWriter {
+    pub who: SourceId,
     pub host: String,
-    pub communicators: Vec<Communicator>,
+    pub communicators: Vec<LoggedComm>,
     /// The latest communicator at each address.
     pub addresses: FxHashMap<String, usize>,
     /// How often each name was given on each device, since an id may be used again.
     pub names: FxHashMap<(String, Option<u32>), u32>,
     /// A call's `group` is an index into `communicators`, and its `number` is its `opCount`.
-    pub calls: Vec<Call>,
+    pub calls: Vec<RankCall>,
     /// Each with the communicator that it is about.
-    pub events: Vec<(usize, Event)>,
+    pub events: Vec<(usize, JobEvent)>,
     pub first_line: u32,
     pub last_line: u32,
 }
 
 #[derive(Default)]
-pub struct Communicator {
-    pub group: Membership,
+pub struct LoggedComm {
+    pub group: GroupEntry,
     pub device: Option<u32>,
     pub bus: Option<String>,
-    /// The index of its creation in [`Writer::events`], if the log shows it.
+    /// The index of its creation in [`LogWriter::events`], if the log shows it.
     pub creation: Option<usize>,
     pub split_count: u64,
     pub is_ready: bool,
@@ -79,7 +81,7 @@ impl<'t> Fields<'t> {
     }
 }
 
-impl Writer {
+impl LogWriter {
     pub fn call(
         &mut self,
         fields: &Fields<'_>,
@@ -100,7 +102,7 @@ impl Writer {
         };
         let name =
             |names: &[&str], field| Some((*names.get(fields.get::<usize>(field)?)?).to_owned());
-        let signature = Signature {
+        let signature = CallArgs {
             operation,
             input: (!matches!(
                 collective,
@@ -126,28 +128,16 @@ impl Writer {
                     .parse()
                     .ok()
             });
-            self.add(
-                address,
-                None,
-                None,
-                Membership {
-                    size,
-                    at: line,
-                    ..Membership::default()
-                },
-            )
+            let group = GroupEntry {
+                size,
+                at: line,
+                ..GroupEntry::default()
+            };
+            self.add(address, None, None, group)
         });
-        self.calls.push(Call {
-            group: group as u32,
-            number: op_count,
-            signature: signatures[shared].clone(),
-            progress: Progress::Unknown,
-            is_batched: false,
-            unrecorded: 0,
-            stack: None,
-            time_ns: 0,
-            at: line,
-        });
+        let signature = signatures[shared].clone();
+        let call = RankCall::new(group as u32, op_count, signature, CallState::Unknown, line);
+        self.calls.push(call);
         Some(())
     }
 
@@ -157,7 +147,7 @@ impl Writer {
         address: &str,
         name: Option<String>,
         device: Option<u32>,
-        mut group: Membership,
+        mut group: GroupEntry,
     ) -> usize {
         let name = name.unwrap_or_else(|| world::name_by_size(group.size));
         let uses = self.names.entry((name.clone(), device)).or_default();
@@ -167,11 +157,11 @@ impl Writer {
         } else {
             format!("{name} #{uses}")
         };
-        self.communicators.push(Communicator {
+        self.communicators.push(LoggedComm {
             group,
             device,
             is_ready: true,
-            ..Communicator::default()
+            ..LoggedComm::default()
         });
         self.addresses
             .insert(address.to_owned(), self.communicators.len() - 1);
@@ -180,32 +170,24 @@ impl Writer {
 
     /// A line about the beginning or the end of a communicator.
     pub fn change(&mut self, fields: &Fields<'_>, text: &str, line: u32) -> Option<()> {
-        let event = |what| Event {
-            what,
-            text: quotation(text),
-            stack: Vec::new(),
-            test: None,
-            at: line,
-        };
+        let event = |what| JobEvent::new(what, quotation(text), line);
         if let Some(rank) = first(
             pattern!(r"Rank (\d+) has color with NCCL_SPLIT_NOCOLOR"),
             text,
         ) {
             // The line does not name the parent. Nearly always it is the oldest communicator.
             let is_parent =
-                |known: &Communicator| known.group.rank == Some(rank) && !known.is_destroyed;
+                |known: &LoggedComm| known.group.rank == Some(rank) && !known.is_destroyed;
             let index = self.communicators.iter().position(is_parent)?;
             self.communicators[index].split_count =
                 self.communicators[index].split_count.saturating_add(1);
             let parent = Some((index as u32, self.communicators[index].split_count));
-            self.events.push((
-                index,
-                event(Happening::Creation {
-                    group: None,
-                    parent,
-                    is_complete: true,
-                }),
-            ));
+            let what = EventKind::Creation {
+                group: None,
+                parent,
+                is_complete: true,
+            };
+            self.events.push((index, event(what)));
             return Some(());
         }
         let address = fields.text("comm")?;
@@ -214,7 +196,7 @@ impl Writer {
             let (index, is_orderly) = (known?, text.contains("Destroy COMPLETE"));
             self.communicators[index].is_destroyed = is_orderly;
             if is_orderly {
-                self.events.push((index, event(Happening::Finished)));
+                self.events.push((index, event(EventKind::Finished)));
             }
             return Some(());
         }
@@ -224,18 +206,18 @@ impl Writer {
             .filter(|known| is_complete && !known.is_ready)
         {
             started.is_ready = true;
-            if let Happening::Creation { is_complete, .. } =
+            if let EventKind::Creation { is_complete, .. } =
                 &mut self.events[started.creation?].1.what
             {
                 *is_complete = true;
             }
             return Some(());
         }
-        let group = Membership {
+        let group = GroupEntry {
             size: Some(fields.get("nranks")?),
             rank: Some(fields.get("rank")?),
             at: line,
-            ..Membership::default()
+            ..GroupEntry::default()
         };
         let stated_count: Option<u64> = fields.get("splitCount").or(fields.get("childCount"));
         let parent = fields
@@ -260,14 +242,91 @@ impl Writer {
         let added = &mut self.communicators[index];
         added.bus = fields.get("busId");
         (added.creation, added.is_ready) = (Some(self.events.len()), is_complete);
-        self.events.push((
-            index,
-            event(Happening::Creation {
-                group: Some(index as u32),
-                parent,
-                is_complete,
-            }),
-        ));
+        let what = EventKind::Creation {
+            group: Some(index as u32),
+            parent,
+            is_complete,
+        };
+        self.events.push((index, event(what)));
         Some(())
+    }
+
+    /// Replaces each `opCount` with a number that all members share, or else with 0. Returns
+    /// whether some calls have none although earlier ones may be missing.
+    pub fn number_calls(&mut self, counted: &FxHashSet<String>) -> bool {
+        let mut spans: FxHashMap<u32, (u64, u64)> = FxHashMap::default();
+        for call in &self.calls {
+            spans.entry(call.group).or_insert((call.number, 0)).1 = call.number;
+        }
+        // With several unnamed communicators, it is not known which are the same on two ranks.
+        let is_only = self.communicators.len() == 1;
+        let mut is_lossy = false;
+        for call in &mut self.calls {
+            let communicator = &self.communicators[call.group as usize];
+            let (first, last) = spans[&call.group];
+            let is_from_start =
+                communicator.creation.is_some() || (first == 0 && last > 0 && is_only);
+            let is_counted = is_only && counted.contains(&communicator.group.name);
+            call.number = if is_counted {
+                call.number.saturating_add(1)
+            } else {
+                0
+            };
+            is_lossy |= !is_counted && !is_from_start;
+        }
+        is_lossy
+    }
+
+    pub fn drives_several_ranks(&self) -> bool {
+        let first = &self.communicators[0];
+        self.communicators.iter().any(|other| {
+            other.device != first.device
+                && other.group.rank != first.group.rank
+                && other.group.name == first.group.name
+        })
+    }
+
+    /// Writes what concerns one device, or everything.
+    pub fn write(&self, device: Option<u32>, trace: &mut RankTrace) {
+        let mut indices = FxHashMap::default();
+        let own = self
+            .communicators
+            .iter()
+            .enumerate()
+            .filter(|(_, known)| device.is_none() || known.device == device);
+        for (index, communicator) in own {
+            indices.insert(index as u32, trace.groups.len() as u32);
+            if device.is_some() && trace.groups.is_empty() {
+                trace.process.rank = communicator.group.rank.map(Rank);
+            }
+            trace.process.device = trace.process.device.take().or(communicator.bus.clone());
+            trace.groups.push(communicator.group.clone());
+        }
+        let renumbered = |call: &RankCall| {
+            Some(RankCall {
+                group: *indices.get(&call.group)?,
+                ..call.clone()
+            })
+        };
+        trace.calls = self.calls.iter().filter_map(renumbered).collect();
+        let has_finished = indices
+            .keys()
+            .all(|&index| self.communicators[index as usize].is_destroyed);
+        let mut end = None;
+        for (_, event) in self
+            .events
+            .iter()
+            .filter(|(index, _)| indices.contains_key(&(*index as u32)))
+        {
+            let mut event = event.clone();
+            if let EventKind::Creation { group, parent, .. } = &mut event.what {
+                *group = group.and_then(|group| indices.get(&group).copied());
+                *parent = parent.and_then(|(parent, count)| Some((*indices.get(&parent)?, count)));
+                trace.events.push(event);
+            } else if has_finished {
+                end = Some(event);
+            }
+        }
+        trace.events.extend(end);
     }
 }

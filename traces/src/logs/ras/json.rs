@@ -5,23 +5,22 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{Communicator, Member, Report, event};
-use crate::evidence::{Happening, Operation, Process};
-use crate::logs::pattern::pattern;
-use crate::logs::records::Record;
+use super::report::{RasComm, RasMember, RasReport, event};
+use crate::evidence::{EventKind, Operation, Process};
+use crate::logs::records::LogRecord;
 
 /// NCCL's codes for success and for a call that is in progress.
 const NO_ERROR: [i32; 2] = [0, 7];
 
 #[derive(Default)]
-pub struct Reader {
-    texts: Vec<Text>,
+pub struct JsonReader {
+    texts: Vec<JsonText>,
     /// How many brackets of the last text are open.
     depth: usize,
 }
 
 /// A report's list of communicators.
-struct Text {
+struct JsonText {
     json: String,
     line: u32,
     /// The line of each rank, in order.
@@ -60,15 +59,15 @@ struct Status {
     considered_dead: bool,
 }
 
-impl Reader {
-    pub fn read(&mut self, record: &Record<'_>) -> bool {
+impl JsonReader {
+    pub fn read(&mut self, record: &LogRecord<'_>) -> bool {
         let mut rest = record.text;
         if self.depth == 0 {
             let Some(found) = pattern!(r#""communicators"\s*:\s*\["#).find(rest) else {
                 return false;
             };
             rest = &rest[found.end() - 1..];
-            self.texts.push(Text {
+            self.texts.push(JsonText {
                 json: String::new(),
                 line: record.line,
                 rank_lines: Vec::new(),
@@ -93,7 +92,7 @@ impl Reader {
         true
     }
 
-    pub fn finish(self) -> impl Iterator<Item = serde_json::Result<Report>> {
+    pub fn finish(self) -> impl Iterator<Item = serde_json::Result<RasReport>> {
         self.texts.into_iter().map(|text| {
             let communicators =
                 Vec::deserialize(&mut serde_json::Deserializer::from_str(&text.json))?;
@@ -102,16 +101,16 @@ impl Reader {
     }
 }
 
-fn report(communicators: Vec<JsonCommunicator>, text: &Text) -> Report {
-    let mut report = Report {
+fn report(communicators: Vec<JsonCommunicator>, text: &JsonText) -> RasReport {
+    let mut report = RasReport {
         line: text.line,
-        ..Report::default()
+        ..RasReport::default()
     };
     let mut lines = text.rank_lines.iter().copied();
     for listed in communicators {
-        let mut communicator = Communicator {
+        let mut communicator = RasComm {
             size: Some(listed.size),
-            ..Communicator::default()
+            ..RasComm::default()
         };
         for rank in listed.ranks.into_iter().chain(listed.missing_ranks) {
             communicator
@@ -133,7 +132,7 @@ fn report(communicators: Vec<JsonCommunicator>, text: &Text) -> Report {
     report
 }
 
-fn member(rank: JsonRank, line: u32) -> Member {
+fn member(rank: JsonRank, line: u32) -> RasMember {
     let Status {
         init_state,
         async_error,
@@ -144,15 +143,15 @@ fn member(rank: JsonRank, line: u32) -> Member {
         .into_iter()
         .find(|code| !NO_ERROR.contains(code));
     let trouble = match error {
-        _ if considered_dead => Some((Happening::Unreachable, "is considered dead".to_owned())),
-        _ if unresponsive => Some((Happening::Unreachable, "does not answer".to_owned())),
+        _ if considered_dead => Some((EventKind::Unreachable, "is considered dead".to_owned())),
+        _ if unresponsive => Some((EventKind::Unreachable, "does not answer".to_owned())),
         Some(code) => Some((
-            Happening::CommunicationError,
+            EventKind::CommunicationError,
             format!("reports NCCL error {code}"),
         )),
         None => None,
     };
-    Member {
+    RasMember {
         events: trouble
             .map(|(what, text)| event(what, &format!("rank {} {text}", rank.rank), line))
             .into_iter()

@@ -1,26 +1,27 @@
 //! RAS reports as text. They name only the ranks that differ from the rest.
 
-use super::{Communicator, Report, event};
-use crate::evidence::{Happening, Operation, Process};
-use crate::logs::pattern::{first, groups, pattern, value};
-use crate::logs::records::Record;
+use quadrille_schedule::console::{first, groups, value};
+
+use super::report::{RasComm, RasMember, RasReport, event};
+use crate::evidence::{EventKind, Operation, Process};
+use crate::logs::records::LogRecord;
 
 /// How many ranks that a log counts but does not name are filled in.
 const UNNAMED_RANKS_MAX: u32 = 1 << 18;
 
 #[derive(Default)]
-pub struct Reader {
-    reports: Vec<Report>,
-    section: Section,
+pub struct TextReader {
+    reports: Vec<RasReport>,
+    section: RasSection,
     /// The size of the communicators in each row of the table.
     sizes: Vec<(u32, u32)>,
     /// The counts of one operation in the current communicator.
-    tally: Option<Tally>,
+    counts: Option<OpCounts>,
     filled_in: u32,
 }
 
 #[derive(Default)]
-enum Section {
+enum RasSection {
     #[default]
     Outside,
     Summary,
@@ -32,7 +33,7 @@ enum Section {
     },
 }
 
-struct Tally {
+struct OpCounts {
     operation: Operation,
     classes: Vec<Class>,
 }
@@ -45,20 +46,20 @@ struct Class {
     line: u32,
 }
 
-impl Reader {
-    pub fn read(&mut self, record: &Record<'_>) -> bool {
+impl TextReader {
+    pub fn read(&mut self, record: &LogRecord<'_>) -> bool {
         let heading = pattern!(
             r"^\s*(?:(Job summary)$|(Communicators\.\.\.)|(?:INCOMPLETE|DEAD)$|#(\d+)-\d+ \((\w+)\) (MISMATCH|INCOMPLETE|ERROR))"
         );
         let Some(found) = groups(heading, record.text) else {
             return self.read_row(record).is_some();
         };
-        self.close_tally();
+        self.close_counts();
         let is_summary = found.get(1).is_some();
         if is_summary || self.reports.is_empty() {
-            self.reports.push(Report {
+            self.reports.push(RasReport {
                 line: record.line,
-                ..Report::default()
+                ..RasReport::default()
             });
             self.sizes.clear();
         }
@@ -70,41 +71,38 @@ impl Reader {
                     .iter()
                     .find(|(row, _)| Some(*row) == value(&found, 3))
                     .map(|&(_, size)| size);
-                report
-                    .communicators
-                    .entry(hash.clone())
-                    .or_insert(Communicator {
-                        size,
-                        ..Communicator::default()
-                    });
-                Section::Communicator {
+                report.communicators.entry(hash.clone()).or_insert(RasComm {
+                    size,
+                    ..RasComm::default()
+                });
+                RasSection::Communicator {
                     hash,
                     heading: found[5].to_owned(),
                 }
             }
-            _ if is_summary => Section::Summary,
-            _ if found.get(2).is_some() => Section::Table,
-            _ => Section::Processes,
+            _ if is_summary => RasSection::Summary,
+            _ if found.get(2).is_some() => RasSection::Table,
+            _ => RasSection::Processes,
         };
         true
     }
 
-    fn read_row(&mut self, record: &Record<'_>) -> Option<()> {
+    fn read_row(&mut self, record: &LogRecord<'_>) -> Option<()> {
         let (text, report) = (record.text, self.reports.last_mut()?);
         match &self.section {
-            Section::Outside => return None,
+            RasSection::Outside => return None,
             // The total is the last number of the summary, whichever tables it has.
-            Section::Summary => {
+            RasSection::Summary => {
                 report.gpus = Some(first(pattern!(r"^\s*(?:\d+ +){2,4}(\d+)$"), text)?)
             }
-            Section::Table => {
+            RasSection::Table => {
                 let row = groups(
                     pattern!(r"^\s*(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z]"),
                     text,
                 )?;
                 self.sizes.push((value(&row, 1)?, value(&row, 2)?));
             }
-            Section::Processes => {
+            RasSection::Processes => {
                 let found = groups(pattern!(r"Process (\d+) on node (\S+) managing"), text)?;
                 let process = Process {
                     pid: value(&found, 1),
@@ -113,21 +111,21 @@ impl Reader {
                 };
                 report
                     .silent
-                    .push((process, event(Happening::Unreachable, text, record.line)));
+                    .push((process, event(EventKind::Unreachable, text, record.line)));
             }
-            Section::Communicator { .. } => return self.read_communicator(record),
+            RasSection::Communicator { .. } => return self.read_communicator(record),
         }
         Some(())
     }
 
-    fn read_communicator(&mut self, record: &Record<'_>) -> Option<()> {
+    fn read_communicator(&mut self, record: &LogRecord<'_>) -> Option<()> {
         let (text, line) = (record.text, record.line);
         if let Some(name) = first::<String>(
             pattern!(r"ranks have different (\w+) operation counts"),
             text,
         ) {
-            self.close_tally();
-            self.tally = Some(Tally {
+            self.close_counts();
+            self.counts = Some(OpCounts {
                 operation: Operation::named(&name),
                 classes: Vec::new(),
             });
@@ -137,9 +135,9 @@ impl Reader {
             r"(?:(\d+) ranks have|Rank \d+ has) (?:launched up to operation (\d+)|not launched any)"
         );
         let counted = groups(counted, text);
-        if let (Some(found), Some(tally)) = (&counted, &mut self.tally) {
+        if let (Some(found), Some(counts)) = (&counted, &mut self.counts) {
             let (size, launched) = (value(found, 1).unwrap_or(1), value(found, 2).unwrap_or(0));
-            tally.classes.push(Class {
+            counts.classes.push(Class {
                 launched,
                 size,
                 named: 0,
@@ -151,7 +149,7 @@ impl Reader {
         let Some(found) = groups(named, text) else {
             return counted.map(drop);
         };
-        let Section::Communicator { hash, heading } = &self.section else {
+        let RasSection::Communicator { hash, heading } = &self.section else {
             return None;
         };
         let communicator = self.reports.last_mut()?.communicators.get_mut(hash)?;
@@ -163,19 +161,19 @@ impl Reader {
             host: value(&found, 4),
         };
         member.line = line;
-        match (heading.as_str(), &mut self.tally) {
+        match (heading.as_str(), &mut self.counts) {
             ("INCOMPLETE", _) => member
                 .events
-                .push(event(Happening::Unreachable, text, line)),
+                .push(event(EventKind::Unreachable, text, line)),
             ("ERROR", _) => member
                 .events
-                .push(event(Happening::CommunicationError, text, line)),
-            (_, Some(tally)) => {
-                let class = tally.classes.last_mut()?;
+                .push(event(EventKind::CommunicationError, text, line)),
+            (_, Some(counts)) => {
+                let class = counts.classes.last_mut()?;
                 class.named += 1;
                 member
                     .launched
-                    .push((tally.operation.clone(), class.launched));
+                    .push((counts.operation.clone(), class.launched));
             }
             _ => {}
         }
@@ -183,9 +181,9 @@ impl Reader {
     }
 
     /// If one class of ranks goes unnamed, it is all the others.
-    fn close_tally(&mut self) -> Option<()> {
-        let Tally { operation, classes } = self.tally.take()?;
-        let Section::Communicator { hash, .. } = &self.section else {
+    fn close_counts(&mut self) -> Option<()> {
+        let OpCounts { operation, classes } = self.counts.take()?;
+        let RasSection::Communicator { hash, .. } = &self.section else {
             return None;
         };
         let report = self.reports.last_mut()?;
@@ -194,12 +192,10 @@ impl Reader {
             .iter()
             .try_fold(0u32, |sum, class| sum.checked_add(class.size))?;
         let size = *communicator.size.get_or_insert(answered);
-        let silent = communicator.members.values().filter(|member| {
-            member
-                .events
-                .iter()
-                .any(|event| event.what == Happening::Unreachable)
-        });
+        let is_silent = |member: &RasMember| {
+            (member.events.iter()).any(|event| event.what == EventKind::Unreachable)
+        };
+        let silent = communicator.members.values().filter(|it| is_silent(it));
         let is_whole = u64::from(answered) + silent.count() as u64 == u64::from(size);
         let mut unnamed = classes.iter().filter(|class| class.named < class.size);
         let rest = unnamed.next()?;
@@ -210,30 +206,24 @@ impl Reader {
             );
             report.silent.push((
                 Process::default(),
-                event(Happening::CommunicationError, &text, rest.line),
+                event(EventKind::CommunicationError, &text, rest.line),
             ));
             return None;
         }
         for rank in 0..size {
             let member = communicator.members.entry(rank).or_default();
-            let is_silent = member
-                .events
-                .iter()
-                .any(|event| event.what == Happening::Unreachable);
-            if !is_silent && !member.launched.iter().any(|(known, _)| *known == operation) {
+            if !is_silent(member) && !member.launched.iter().any(|(known, _)| *known == operation) {
                 member.launched.push((operation.clone(), rest.launched));
-                member.line = if member.line == 0 {
-                    rest.line
-                } else {
-                    member.line
-                };
+                if member.line == 0 {
+                    member.line = rest.line;
+                }
             }
         }
         Some(())
     }
 
-    pub fn finish(mut self) -> Vec<Report> {
-        self.close_tally();
+    pub fn finish(mut self) -> Vec<RasReport> {
+        self.close_counts();
         // A report of a healthy job names no communicator and no rank.
         if let Some(report) = self
             .reports
@@ -244,24 +234,14 @@ impl Reader {
                 .gpus
                 .filter(|&gpus| gpus <= UNNAMED_RANKS_MAX)
                 .unwrap_or(0);
-            let members = ranks
-                .map(|rank| {
-                    (
-                        rank,
-                        super::Member {
-                            line: report.line,
-                            ..Default::default()
-                        },
-                    )
-                })
-                .collect();
-            report.communicators.insert(
-                String::new(),
-                Communicator {
-                    size: report.gpus,
-                    members,
-                },
-            );
+            let member = || RasMember {
+                line: report.line,
+                ..RasMember::default()
+            };
+            let members = ranks.map(|rank| (rank, member())).collect();
+            let size = report.gpus;
+            let world = RasComm { size, members };
+            report.communicators.insert(String::new(), world);
         }
         self.reports
     }

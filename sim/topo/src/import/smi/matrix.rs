@@ -1,6 +1,7 @@
 //! The matrix that `nvidia-smi topo -m` prints, as people paste it.
 
 use itertools::Itertools;
+use quadrille_schedule::console::{as_shown, table_line};
 
 use crate::error::{Result, ensure, error};
 use crate::limits::NODE_GPUS_MAX;
@@ -8,7 +9,7 @@ use crate::names::stem_and_number;
 
 /// How two devices are joined. PCIe paths are in order of length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cell {
+pub(super) enum Distance {
     Same,
     OneBridge,
     Bridges,
@@ -22,7 +23,7 @@ pub(super) struct Matrix {
     pub gpus: usize,
     pub devices: usize,
     /// Those of NICs may be missing.
-    rows: Vec<Vec<Cell>>,
+    rows: Vec<Vec<Distance>>,
     /// The cores near each row's device.
     pub affinities: Vec<Option<String>>,
 }
@@ -92,7 +93,7 @@ impl Matrix {
                 .unwrap_or_default()
         );
         ensure!(
-            row[self.rows.len()] == Cell::Same,
+            row[self.rows.len()] == Distance::Same,
             "the `X` is not on the diagonal"
         );
         self.rows.push(row);
@@ -107,27 +108,26 @@ impl Matrix {
     }
 
     /// The nearer of what the rows of `a` and `b` say.
-    pub fn between(&self, a: usize, b: usize) -> Cell {
+    pub fn between(&self, a: usize, b: usize) -> Distance {
         let said = [(a, b), (b, a)].map(|(row, column)| Some(self.rows.get(row)?[column]));
-        said.into_iter().flatten().min().unwrap_or(Cell::OtherCpu)
+        said.into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Distance::OtherCpu)
     }
 
     pub fn nvlinks(&self, a: usize, b: usize) -> u32 {
         match self.between(a, b) {
-            Cell::Nvlinks(count) => count.into(),
+            Distance::Nvlinks(count) => count.into(),
             _ => 0,
         }
     }
 }
 
-/// Pasting often loses the escape before the codes that underline the header, or makes a table. A
-/// launcher's prefix may end in a colon with no space after it.
+/// A launcher's prefix may end in a colon with no space after it.
 fn words(line: &str) -> Vec<String> {
-    let plain = anstream::adapter::strip_str(line)
-        .to_string()
-        .to_uppercase();
-    let plain = plain.replace("[4M", " ").replace("[0M", " ");
-    let words = plain.split(|c: char| c.is_whitespace() || c == '|' || c == ':');
+    let plain = table_line(&as_shown(line)).to_uppercase();
+    let words = plain.split(|c: char| c.is_whitespace() || c == ':');
     words
         .filter(|word| !word.is_empty())
         .map(str::to_owned)
@@ -149,13 +149,13 @@ fn header(words: &[String]) -> Option<Vec<String>> {
     is_header.then(|| rest.iter().take_while(is_device).cloned().collect())
 }
 
-fn cell(word: &str) -> Option<Cell> {
+fn cell(word: &str) -> Option<Distance> {
     Some(match word {
-        "X" => Cell::Same,
-        "PIX" => Cell::OneBridge,
-        "PXB" => Cell::Bridges,
-        "PHB" | "NODE" | "C2C" => Cell::SameCpu,
-        "SYS" | "SOC" => Cell::OtherCpu,
-        _ => Cell::Nvlinks(word.strip_prefix("NV")?.parse().ok()?),
+        "X" => Distance::Same,
+        "PIX" => Distance::OneBridge,
+        "PXB" => Distance::Bridges,
+        "PHB" | "NODE" | "C2C" => Distance::SameCpu,
+        "SYS" | "SOC" => Distance::OtherCpu,
+        _ => Distance::Nvlinks(word.strip_prefix("NV")?.parse().ok()?),
     })
 }

@@ -5,21 +5,21 @@ mod matrix;
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
-use super::draft::Draft;
-use super::model::{A40, A100, A800, H100, Model, P100, UNKNOWN, V100, port_for};
-use crate::Description;
+use super::draft::NodeDraft;
+use super::model::{A40, A100, A800, GpuModel, H100, P100, UNKNOWN, V100, port_for};
+use crate::MachineSpec;
 use crate::error::Result;
 use crate::units::{GB, GBIT, show_bandwidth};
-use matrix::{Cell, Matrix};
+use matrix::{Distance, Matrix};
 
 /// No GPU has more NVLinks.
 const NVLINKS_MAX: u32 = 18;
 /// Within the range that NCCL plans with for recent CPUs.
 const BETWEEN_CPUS: f64 = 16.0 * GB;
 
-pub(super) fn read(text: &str) -> Result<Description> {
+pub(super) fn read(text: &str) -> Result<MachineSpec> {
     let matrix = Matrix::parse(text)?;
-    let mut draft = Draft::new(model(&matrix));
+    let mut draft = NodeDraft::new(model(&matrix));
     let model = draft.model;
     draft.note(match model.links {
         0 => "the matrix shows no NVLink, no GPU model and no speeds: assumed PCIe 4".to_owned(),
@@ -38,7 +38,7 @@ pub(super) fn read(text: &str) -> Result<Description> {
             &mut draft,
             &format!("cpu{cpu}"),
             devices,
-            &[Cell::Bridges, Cell::OneBridge],
+            &[Distance::Bridges, Distance::OneBridge],
         );
     }
     draft.join_cpus(cpus.len(), BETWEEN_CPUS);
@@ -71,7 +71,7 @@ fn nvlinks(matrix: &Matrix, gpu: usize) -> (u32, bool) {
     }
 }
 
-fn model(matrix: &Matrix) -> Model {
+fn model(matrix: &Matrix) -> GpuModel {
     match (0..matrix.gpus)
         .map(|gpu| nvlinks(matrix, gpu).0)
         .max()
@@ -87,7 +87,7 @@ fn model(matrix: &Matrix) -> Model {
     }
 }
 
-fn add_nvlinks(matrix: &Matrix, draft: &mut Draft) {
+fn add_nvlinks(matrix: &Matrix, draft: &mut NodeDraft) {
     let link = draft.model.link;
     for gpu in 0..matrix.gpus {
         if let (count, true) = nvlinks(matrix, gpu) {
@@ -106,25 +106,25 @@ fn add_nvlinks(matrix: &Matrix, draft: &mut Draft) {
 
 /// `NV#` hides the PCIe path, so such GPUs are judged by their cores and by their distances to NICs.
 fn shares_cpu(matrix: &Matrix, a: usize, b: usize) -> bool {
-    let is_far = |device, nic| matrix.between(device, nic) == Cell::OtherCpu;
+    let is_far = |device, nic| matrix.between(device, nic) == Distance::OtherCpu;
     match matrix.between(a, b) {
         // Some drivers print `SYS` between the host bridges of one CPU too.
         _ if matrix.share_cores(a, b) => true,
-        Cell::Nvlinks(_) => {
+        Distance::Nvlinks(_) => {
             matrix.affinities.get(a) == matrix.affinities.get(b)
                 && (matrix.gpus..matrix.devices).all(|nic| is_far(a, nic) == is_far(b, nic))
         }
-        cell => cell <= Cell::SameCpu,
+        cell => cell <= Distance::SameCpu,
     }
 }
 
 /// Hangs `devices` from `parent`, with a switch for each group that is within `reaches[0]`.
 fn add_pci_tree(
     matrix: &Matrix,
-    draft: &mut Draft,
+    draft: &mut NodeDraft,
     parent: &str,
     devices: &[usize],
-    reaches: &[Cell],
+    reaches: &[Distance],
 ) {
     let pcie = draft.model.pcie;
     let is_near = |a, b| {

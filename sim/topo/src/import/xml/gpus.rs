@@ -7,11 +7,11 @@ use roxmltree::Node;
 
 use super::{children, id, number, pci};
 use crate::error::{Result, ensure};
-use crate::import::draft::Draft;
-use crate::import::model::{A100, H100, MI300, Model, PCIE_3, UNKNOWN, V100};
+use crate::import::draft::NodeDraft;
+use crate::import::model::{A100, GpuModel, H100, MI300, PCIE_3, UNKNOWN, V100};
 use crate::limits::NODE_GPUS_MAX;
 use crate::units::show_bandwidth;
-use crate::{Description, Generation};
+use crate::{Generation, MachineSpec};
 
 pub(super) const NVSWITCH_CLASS: u32 = 0x06_8000;
 /// NVLink to a POWER CPU.
@@ -25,7 +25,7 @@ const CASCADE_LAKE: u32 = 0x55;
 pub(super) struct Gpus<'a> {
     /// Their `pci` elements, in CUDA's order.
     pub cards: Vec<Node<'a, 'a>>,
-    pub model: Model,
+    pub model: GpuModel,
     /// Why the model was chosen, if the file does not give it.
     guessed_from: Option<&'static str>,
 }
@@ -74,8 +74,8 @@ impl<'a> Gpus<'a> {
             .find(tells_model);
         let (model, guessed_from) = match described {
             Some(gpu) => match gpu.attribute("gcn") {
-                Some(gcn) => (Model::of_gcn(gcn), None),
-                None => (Model::of_sm(number(gpu, "sm")?.unwrap_or(0)), None),
+                Some(gcn) => (GpuModel::of_gcn(gcn), None),
+                None => (GpuModel::of_sm(number(gpu, "sm")?.unwrap_or(0)), None),
             },
             None => guess(cpus[0], &cards).map(|(model, reason)| (model, Some(reason)))?,
         };
@@ -93,7 +93,7 @@ impl<'a> Gpus<'a> {
             .map(|index| format!("gpu{index}"))
     }
 
-    pub fn link_to_peers(&self, draft: &mut Draft) -> Result<()> {
+    pub fn link_to_peers(&self, draft: &mut NodeDraft) -> Result<()> {
         if let Some(reason) = self.guessed_from {
             return self.assume_links(draft, reason);
         }
@@ -154,7 +154,7 @@ impl<'a> Gpus<'a> {
     }
 
     /// The links that such GPUs have in the usual server.
-    fn assume_links(&self, draft: &mut Draft, reason: &str) -> Result<()> {
+    fn assume_links(&self, draft: &mut NodeDraft, reason: &str) -> Result<()> {
         let (model, count) = (self.model, self.cards.len());
         let (all, total) = (
             format!("gpu[0-{}]", count - 1),
@@ -163,7 +163,7 @@ impl<'a> Gpus<'a> {
         let shape = match (model.generation, count) {
             _ if model.links == 0 || count == 1 => "no links but PCIe",
             (Generation::Volta, 8) => {
-                let wires = Description::named(model.preset)?.node.links.into_iter();
+                let wires = MachineSpec::named(model.preset)?.node.links.into_iter();
                 draft
                     .wires
                     .extend(wires.filter(|wire| wire.to.starts_with("gpu")));
@@ -188,11 +188,11 @@ impl<'a> Gpus<'a> {
 }
 
 /// The model in a hint file, and the evidence for it.
-fn guess(cpu: Node, cards: &[Node]) -> Result<(Model, &'static str)> {
+fn guess(cpu: Node, cards: &[Node]) -> Result<(GpuModel, &'static str)> {
     let device = id(cards[0], "device").filter(|device| ![0, 0xffff].contains(device));
     if let Some(device) = device {
         return Ok((
-            Model::of_device(device).unwrap_or(UNKNOWN),
+            GpuModel::of_device(device).unwrap_or(UNKNOWN),
             "the PCI device id",
         ));
     }

@@ -8,13 +8,13 @@ use std::str::FromStr;
 use itertools::Itertools;
 use roxmltree::{Document, Node};
 
-use super::draft::Draft;
-use crate::Description;
+use super::draft::NodeDraft;
+use crate::MachineSpec;
 use crate::error::{Result, ensure, error};
 use crate::units::GB;
 use gpus::Gpus;
 
-pub(super) fn read(text: &str) -> Result<Description> {
+pub(super) fn read(text: &str) -> Result<MachineSpec> {
     let text = &without_comments(text);
     // Whatever surrounds the element is dropped, such as a prompt; its lines still count.
     let start = text.find("<system").unwrap_or(0);
@@ -35,7 +35,7 @@ pub(super) fn read(text: &str) -> Result<Description> {
         .filter(|cpu| cpu.attribute("host_hash") == hosts[0])
         .collect_vec();
     let gpus = Gpus::find(&cpus)?;
-    let mut draft = Draft::new(gpus.model);
+    let mut draft = NodeDraft::new(gpus.model);
     gpus.link_to_peers(&mut draft)?;
     let sockets = pci::read(&cpus, &gpus, &mut draft)?;
     draft.join_cpus(sockets, between_cpus(cpus[0])?);

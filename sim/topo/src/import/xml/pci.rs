@@ -6,7 +6,7 @@ use super::gpus::{CPU_CLASS, Gpus, gpu_of};
 use super::{children, id, number, place};
 use crate::LinkKind;
 use crate::error::{Result, ensure};
-use crate::import::draft::Draft;
+use crate::import::draft::NodeDraft;
 use crate::import::model::{PCIE_3, port_for};
 use crate::limits::{DEPTH_MAX, NODE_GPUS_MAX};
 use crate::units::{GB, GBIT};
@@ -19,17 +19,21 @@ const PORT_MBIT_MAX: i64 = 3_200_000;
 /// A device, and the peak of its link upwards.
 type Branch = (String, f64);
 
-struct Reader<'a, 'b> {
+struct PciReader<'a, 'b> {
     gpus: &'b Gpus<'a>,
-    draft: &'b mut Draft,
+    draft: &'b mut NodeDraft,
     /// The CPU whose tree is being read.
     cpu: String,
     nics: usize,
 }
 
 /// Adds the trees under `cpus` to `draft`, and gives the number of CPUs that have devices.
-pub(super) fn read<'a>(cpus: &[Node<'a, 'a>], gpus: &Gpus<'a>, draft: &mut Draft) -> Result<usize> {
-    let mut reader = Reader {
+pub(super) fn read<'a>(
+    cpus: &[Node<'a, 'a>],
+    gpus: &Gpus<'a>,
+    draft: &mut NodeDraft,
+) -> Result<usize> {
+    let mut reader = PciReader {
         gpus,
         draft,
         cpu: String::new(),
@@ -75,7 +79,7 @@ pub(super) fn stated_peak(pci: Node) -> Result<Option<f64>> {
         .map(|rate| lane(rate) * f64::from(lanes)))
 }
 
-impl<'a> Reader<'a, '_> {
+impl<'a> PciReader<'a, '_> {
     fn branches(&mut self, parent: Node<'a, 'a>, depth: usize) -> Result<Vec<Branch>> {
         ensure!(
             depth <= DEPTH_MAX,

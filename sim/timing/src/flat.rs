@@ -9,7 +9,7 @@ use quadrille_schedule::{
 use rustc_hash::FxHashMap;
 
 /// One distinct schedule, whatever its size and whichever ranks run it.
-pub(crate) struct Template {
+pub(crate) struct FlatSchedule {
     pub schedule: Schedule,
     /// One for each operation, rank after rank.
     pub instructions: Vec<Instruction>,
@@ -20,14 +20,14 @@ pub(crate) struct Template {
     /// The distinct lengths of data. The first is [`TOKEN`]'s.
     pub shapes: Vec<Shape>,
     pub calls: Vec<CallSite>,
-    /// For each callee, the templates of its alternatives.
+    /// For each callee, the flat schedules of its alternatives.
     pub alternatives: Vec<Vec<u32>>,
 }
 
 /// The shape of a message that carries no data and must be delivered all the same.
 pub(crate) const TOKEN: u32 = 0;
 
-/// Other instructions are named by their places in the template.
+/// Other instructions are named by their places in the flat schedule.
 #[derive(Clone, Copy)]
 pub(crate) enum Instruction {
     Send {
@@ -66,19 +66,18 @@ pub(crate) struct CallSite {
     pub counts: Vec<u32>,
 }
 
-impl Template {
-    /// Adds `schedule` and its sub-collectives to `templates`, and returns its place, the last.
-    pub fn compile(schedule: &Schedule, templates: &mut Vec<Self>) -> u32 {
+impl FlatSchedule {
+    /// Adds `schedule` and its sub-collectives to `flats`, and returns its place, the last.
+    pub fn compile(schedule: &Schedule, flats: &mut Vec<Self>) -> u32 {
         let alternatives = schedule.callees().iter().map(|callee| {
             let all = callee.alternatives.iter();
-            all.map(|one| Self::compile(&one.schedule, templates))
-                .collect()
+            all.map(|one| Self::compile(&one.schedule, flats)).collect()
         });
         let alternatives = alternatives.collect();
-        let mut compiler = Compiler::new(schedule, alternatives);
-        (0..schedule.case().ranks()).for_each(|rank| compiler.add_rank(Rank(rank)));
-        templates.push(compiler.template);
-        templates.len() as u32 - 1
+        let mut flattener = Flattener::new(schedule, alternatives);
+        (0..schedule.case().ranks()).for_each(|rank| flattener.add_rank(Rank(rank)));
+        flats.push(flattener.flat);
+        flats.len() as u32 - 1
     }
 
     /// The instructions of each of a rank's lanes that has any.
@@ -109,9 +108,9 @@ impl Template {
     }
 }
 
-struct Compiler<'a> {
+struct Flattener<'a> {
     schedule: &'a Schedule,
-    template: Template,
+    flat: FlatSchedule,
     /// For each meeting, its place among the calls.
     sites: Vec<Option<u32>>,
     shape_numbers: FxHashMap<Shape, u32>,
@@ -123,14 +122,14 @@ struct Compiler<'a> {
     connections: FxHashMap<(ContextId, Rank), u32>,
 }
 
-impl<'a> Compiler<'a> {
+impl<'a> Flattener<'a> {
     fn new(schedule: &'a Schedule, alternatives: Vec<Vec<u32>>) -> Self {
         let starts = schedule.programs().iter().scan(0, |next, program| {
             Some(std::mem::replace(next, *next + program.ops().len() as u32))
         });
-        let mut compiler = Self {
+        let mut flattener = Self {
             schedule,
-            template: Template {
+            flat: FlatSchedule {
                 schedule: schedule.clone(),
                 instructions: Vec::with_capacity(schedule.op_count()),
                 starts: starts.collect(),
@@ -146,10 +145,10 @@ impl<'a> Compiler<'a> {
             connections: FxHashMap::default(),
         };
         for meeting in 0..schedule.meetings().len() as u32 {
-            let site = compiler.add_call(MeetingId(meeting));
-            compiler.sites.push(site);
+            let site = flattener.add_call(MeetingId(meeting));
+            flattener.sites.push(site);
         }
-        compiler
+        flattener
     }
 
     fn add_call(&mut self, id: MeetingId) -> Option<u32> {
@@ -167,8 +166,8 @@ impl<'a> Compiler<'a> {
             callee,
             counts: counts.collect::<Option<_>>()?,
         };
-        self.template.calls.push(site);
-        Some(self.template.calls.len() as u32 - 1)
+        self.flat.calls.push(site);
+        Some(self.flat.calls.len() as u32 - 1)
     }
 
     fn add_rank(&mut self, rank: Rank) {
@@ -181,14 +180,14 @@ impl<'a> Compiler<'a> {
         }
         for (op, index) in program.ops().iter().zip(0..) {
             let instruction = self.instruction(OpRef { rank, index }, op.action);
-            let instructions = &mut self.template.instructions;
+            let instructions = &mut self.flat.instructions;
             instructions.push(instruction.unwrap_or(Instruction::Never));
         }
     }
 
     /// `None` if the operation can never end.
     fn instruction(&mut self, at: OpRef, action: Action) -> Option<Instruction> {
-        let (schedule, start) = (self.schedule, self.template.starts[at.rank.index()]);
+        let (schedule, start) = (self.schedule, self.flat.starts[at.rank.index()]);
         Some(match action {
             Action::Send {
                 context,
@@ -243,13 +242,13 @@ impl<'a> Compiler<'a> {
     }
 
     fn partner(&self, at: OpRef, peer: Rank) -> Option<u32> {
-        Some(self.template.starts[peer.index()] + self.schedule.matching().partner(at)?)
+        Some(self.flat.starts[peer.index()] + self.schedule.matching().partner(at)?)
     }
 
     fn connection(&mut self, context: ContextId, from: Rank, to: Rank) -> u32 {
         *self.connections.entry((context, to)).or_insert_with(|| {
-            self.template.connections.push((from, to));
-            self.template.connections.len() as u32 - 1
+            self.flat.connections.push((from, to));
+            self.flat.connections.len() as u32 - 1
         })
     }
 
@@ -262,7 +261,7 @@ impl<'a> Compiler<'a> {
         match self.last_uses[id.index()] {
             Some((buffer, shape)) if buffer == whole => shape,
             _ => {
-                let shape = self.number(self.template.shapes[whole as usize].of(slice));
+                let shape = self.number(self.flat.shapes[whole as usize].of(slice));
                 self.last_uses[id.index()] = Some((whole, shape));
                 shape
             }
@@ -271,8 +270,8 @@ impl<'a> Compiler<'a> {
 
     fn number(&mut self, shape: Shape) -> u32 {
         *self.shape_numbers.entry(shape).or_insert_with_key(|shape| {
-            self.template.shapes.push(shape.clone());
-            self.template.shapes.len() as u32 - 1
+            self.flat.shapes.push(shape.clone());
+            self.flat.shapes.len() as u32 - 1
         })
     }
 }

@@ -5,24 +5,23 @@
 //! it touches. They are filled in again around the rest; if one then meets a faster flow on its
 //! bottleneck, that one is opened too. The answer is that of solving everything.
 
-mod filling;
-
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use quadrille_topo::Topology;
 
-use crate::wiring::{Hop, ROUNDING, Wiring};
+use crate::hop::Hop;
+use crate::routes::{ROUNDING, Routes};
 
 /// Less of a flow's solo rate than this is not worth taking.
 const SPARE_SHARE_MIN: f64 = 1e-6;
 
 /// Flows have the numbers of their connections.
 pub(super) struct Sharing<'a> {
-    wiring: &'a Wiring,
-    flows: Vec<Flow>,
-    links: Vec<Link>,
-    /// The flows on each link, each with the hop by which it crosses, in one row of fixed stretches.
+    routes: &'a Routes,
+    flows: Vec<FlowState>,
+    links: Vec<LinkState>,
+    /// The flows on each link, each with the hop by which it crosses, in one row of fixed ranges.
     crossings: Vec<(u32, u32)>,
     /// For each hop of a flow, its place in that row.
     places: Vec<u32>,
@@ -41,14 +40,14 @@ pub(super) struct Sharing<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Flow {
-    stage: Stage,
+struct FlowState {
+    stage: FlowStage,
     bottleneck: Option<u32>,
     rate: f64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Stage {
+enum FlowStage {
     #[default]
     Idle,
     New,
@@ -60,7 +59,7 @@ enum Stage {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Link {
+struct LinkState {
     capacity: f64,
     /// By settled flows.
     used: f64,
@@ -78,17 +77,17 @@ struct Link {
 }
 
 impl<'a> Sharing<'a> {
-    pub fn new(topology: &Topology, wiring: &'a Wiring) -> Self {
-        let link = |capacity| Link {
+    pub fn new(topology: &Topology, routes: &'a Routes) -> Self {
+        let link = |capacity| LinkState {
             capacity,
-            ..Link::default()
+            ..LinkState::default()
         };
         let mut links: Vec<_> = topology
             .links()
             .map(|(_, one)| link(one.bandwidth))
             .collect();
-        for path in &wiring.paths {
-            for hop in &wiring.hops[path.contested_hops()] {
+        for path in &routes.paths {
+            for hop in &routes.hops[path.contested_hops()] {
                 links[hop.link as usize].count += 1;
             }
         }
@@ -98,11 +97,11 @@ impl<'a> Sharing<'a> {
             total += std::mem::take(&mut link.count);
         }
         Self {
-            wiring,
-            flows: vec![Flow::default(); wiring.paths.len()],
+            routes,
+            flows: vec![FlowState::default(); routes.paths.len()],
             links,
             crossings: vec![(0, 0); total as usize],
-            places: vec![0; wiring.hops.len()],
+            places: vec![0; routes.hops.len()],
             newcomers: Vec::new(),
             freed: Vec::new(),
             rates_given: 0,
@@ -118,20 +117,24 @@ impl<'a> Sharing<'a> {
     /// Returns the flow's rate until the next settling, and whether that is fair to it. If it
     /// `takes_spare`, it gets what no other flow uses; if not, nothing.
     pub fn add(&mut self, flow: u32, takes_spare: bool) -> (f64, bool) {
-        let path = &self.wiring.paths[flow as usize];
+        let path = &self.routes.paths[flow as usize];
         let spare = takes_spare.then(|| self.least(flow, |link| link.capacity - link.used));
         let rate = spare
             .filter(|&rate| rate > path.solo * SPARE_SHARE_MIN)
             .unwrap_or(0.0);
         let is_fair = rate >= path.solo * (1.0 - ROUNDING);
-        self.flows[flow as usize] = Flow {
-            stage: if is_fair { Stage::Settled } else { Stage::New },
+        self.flows[flow as usize] = FlowState {
+            stage: if is_fair {
+                FlowStage::Settled
+            } else {
+                FlowStage::New
+            },
             bottleneck: None,
             rate,
         };
         self.newcomers.extend((!is_fair).then_some(flow));
         for hop in path.contested_hops() {
-            let Hop { link, share } = self.wiring.hops[hop];
+            let Hop { link, share } = self.routes.hops[hop];
             let link = &mut self.links[link as usize];
             self.places[hop] = link.first + link.count;
             self.crossings[self.places[hop] as usize] = (flow, hop as u32);
@@ -148,24 +151,24 @@ impl<'a> Sharing<'a> {
     }
 
     /// A flow's rate if it gets `offer` from each of its links.
-    fn least(&self, flow: u32, offer: impl Fn(&Link) -> f64) -> f64 {
+    fn least(&self, flow: u32, offer: impl Fn(&LinkState) -> f64) -> f64 {
         let rates = self
             .hops(flow)
             .iter()
             .map(|hop| offer(&self.links[hop.link as usize]) / hop.share);
-        rates.fold(self.wiring.paths[flow as usize].solo, f64::min)
+        rates.fold(self.routes.paths[flow as usize].solo, f64::min)
     }
 
     /// Takes a flow away, and says whether another may gain by that.
     pub fn remove(&mut self, flow: u32) -> bool {
-        let Flow {
+        let FlowState {
             stage,
             bottleneck,
             rate,
         } = std::mem::take(&mut self.flows[flow as usize]);
         let mut frees = false;
-        for hop in self.wiring.paths[flow as usize].contested_hops() {
-            let Hop { link: id, share } = self.wiring.hops[hop];
+        for hop in self.routes.paths[flow as usize].contested_hops() {
+            let Hop { link: id, share } = self.routes.hops[hop];
             let link = &mut self.links[id as usize];
             link.count -= 1;
             let last = self.crossings[(link.first + link.count) as usize];
@@ -176,7 +179,7 @@ impl<'a> Sharing<'a> {
             } else {
                 link.used - share * rate
             };
-            link.claims -= u32::from(stage == Stage::New || bottleneck == Some(id));
+            link.claims -= u32::from(stage == FlowStage::New || bottleneck == Some(id));
             frees |= link.claims > 0;
             if link.claims > 0 && !std::mem::replace(&mut link.is_freed, true) {
                 self.freed.push(id);
@@ -193,7 +196,7 @@ impl<'a> Sharing<'a> {
     /// Makes the rates fair again, and tells of each that may have changed.
     pub fn settle(&mut self, mut tell: impl FnMut(u32, f64)) {
         while let Some(flow) = self.newcomers.pop() {
-            if self.flows[flow as usize].stage == Stage::New {
+            if self.flows[flow as usize].stage == FlowStage::New {
                 self.open_flow(flow);
                 self.solve(&mut tell);
             }
@@ -207,7 +210,7 @@ impl<'a> Sharing<'a> {
     }
 
     fn hops(&self, flow: u32) -> &'a [Hop] {
-        &self.wiring.hops[self.wiring.paths[flow as usize].contested_hops()]
+        &self.routes.hops[self.routes.paths[flow as usize].contested_hops()]
     }
 
     fn touch(&mut self, id: u32) {
@@ -219,17 +222,17 @@ impl<'a> Sharing<'a> {
     }
 
     fn open_flow(&mut self, flow: u32) {
-        let Flow {
+        let FlowState {
             stage,
             bottleneck,
             rate,
         } = self.flows[flow as usize];
-        self.flows[flow as usize].stage = Stage::Rising;
+        self.flows[flow as usize].stage = FlowStage::Rising;
         self.open.push(flow);
         for hop in self.hops(flow) {
             let link = &mut self.links[hop.link as usize];
             link.used -= hop.share * rate;
-            link.claims -= u32::from(stage == Stage::New || bottleneck == Some(hop.link));
+            link.claims -= u32::from(stage == FlowStage::New || bottleneck == Some(hop.link));
             self.touch(hop.link);
         }
     }
@@ -242,17 +245,17 @@ impl<'a> Sharing<'a> {
                 break;
             }
             while let Some(flow) = self.too_fast.pop() {
-                if self.flows[flow as usize].stage == Stage::Settled {
+                if self.flows[flow as usize].stage == FlowStage::Settled {
                     self.open_flow(flow);
                 }
             }
         }
         self.rates_given += self.open.len() as u64;
         while let Some(id) = self.open.pop() {
-            let Flow {
+            let FlowState {
                 bottleneck, rate, ..
             } = self.flows[id as usize];
-            self.flows[id as usize].stage = Stage::Settled;
+            self.flows[id as usize].stage = FlowStage::Settled;
             for hop in self.hops(id) {
                 let link = &mut self.links[hop.link as usize];
                 link.used += hop.share * rate;
@@ -272,14 +275,112 @@ impl<'a> Sharing<'a> {
             let mut place = self.links[id as usize].first as usize;
             while self.links[id as usize].claims > 0 {
                 let (flow, _) = self.crossings[place];
-                let Flow {
+                let FlowState {
                     stage, bottleneck, ..
                 } = self.flows[flow as usize];
-                if stage == Stage::New || (stage, bottleneck) == (Stage::Settled, Some(id)) {
+                if stage == FlowStage::New || (stage, bottleneck) == (FlowStage::Settled, Some(id))
+                {
                     self.open_flow(flow);
                 }
                 place += 1;
             }
+        }
+    }
+
+    /// Raises the group's rates together, and stops each flow at its solo rate or its first full link.
+    fn fill(&mut self) {
+        self.prepare_filling();
+        let paths = &self.routes.paths;
+        let solo = |flow: u32| paths[flow as usize].solo;
+        self.open.sort_unstable_by_key(|&flow| solo(flow).to_bits());
+        let mut capped = 0;
+        self.rising = self.open.len();
+        while self.rising > 0 {
+            let next = self.filling.pop();
+            let floor = next.map_or(f64::INFINITY, |Reverse((bits, _))| f64::from_bits(bits));
+            while let Some(&flow) = self.open.get(capped).filter(|&&flow| solo(flow) <= floor) {
+                if self.flows[flow as usize].stage == FlowStage::Rising {
+                    self.stop(flow, solo(flow), None);
+                }
+                capped += 1;
+            }
+            let Some(Reverse((_, id))) = next else {
+                return;
+            };
+            let link = self.links[id as usize];
+            match link.level() {
+                _ if link.rising == 0 => {}
+                level if level > floor * (1.0 + ROUNDING) => {
+                    self.filling.push(Reverse((level.to_bits(), id)))
+                }
+                level => self.stop_all(id, level),
+            }
+        }
+    }
+
+    fn prepare_filling(&mut self) {
+        self.filling.clear();
+        for &id in &self.touched {
+            let link = &mut self.links[id as usize];
+            (link.spare, link.rising) = (link.capacity - link.used, 0);
+            (link.weight, link.demand) = (0.0, 0.0);
+        }
+        for &flow in &self.open {
+            self.flows[flow as usize].stage = FlowStage::Rising;
+            let solo = self.routes.paths[flow as usize].solo;
+            for hop in self.hops(flow) {
+                let link = &mut self.links[hop.link as usize];
+                link.rising += 1;
+                link.weight += hop.share;
+                link.demand += hop.share * solo;
+            }
+        }
+        let links = self
+            .touched
+            .iter()
+            .map(|&id| (id, &self.links[id as usize]));
+        let short = links
+            .filter(|(_, link)| link.rising > 0 && link.demand > link.spare * (1.0 + ROUNDING));
+        self.filling
+            .extend(short.map(|(id, link)| Reverse((link.level().to_bits(), id))));
+    }
+
+    fn stop_all(&mut self, id: u32, level: f64) {
+        let LinkState { first, count, .. } = self.links[id as usize];
+        for place in first..first + count {
+            let (flow, _) = self.crossings[place as usize];
+            let FlowState { stage, rate, .. } = self.flows[flow as usize];
+            match stage {
+                FlowStage::Rising => self.stop(flow, level, Some(id)),
+                FlowStage::Settled if rate > level * (1.0 + ROUNDING) => self.too_fast.push(flow),
+                _ => {}
+            }
+        }
+    }
+
+    fn stop(&mut self, flow: u32, rate: f64, bottleneck: Option<u32>) {
+        self.rising -= 1;
+        self.flows[flow as usize] = FlowState {
+            stage: FlowStage::Level,
+            bottleneck,
+            rate,
+        };
+        for hop in self.hops(flow) {
+            let link = &mut self.links[hop.link as usize];
+            link.rising -= 1;
+            link.weight -= hop.share;
+            link.spare -= hop.share * rate;
+        }
+    }
+}
+
+impl LinkState {
+    /// The rate at which the rising flows fill it.
+    fn level(&self) -> f64 {
+        if self.spare > 0.0 {
+            self.spare / self.weight
+        } else {
+            0.0
         }
     }
 }

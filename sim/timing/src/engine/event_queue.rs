@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 #[derive(Clone, Copy)]
-pub(super) enum Happening {
+pub(super) enum SimEvent {
     /// The last byte of this connection's first message may have left.
     Drain(u32),
     /// This message arrives.
@@ -18,15 +18,15 @@ pub(super) enum Happening {
 
 /// Each entry is one number, for speed: the bits of times that are not negative sort as the times do.
 #[derive(Default)]
-pub(super) struct Agenda(BinaryHeap<Reverse<u128>>);
+pub(super) struct EventQueue(BinaryHeap<Reverse<u128>>);
 
-impl Agenda {
-    pub fn add(&mut self, time: f64, happening: Happening) {
-        let (kind, index) = match happening {
-            Happening::Drain(index) => (0_u128, index),
-            Happening::Arrive(index) => (1, index),
-            Happening::Wake(index) => (2, index),
-            Happening::Share => (3, 0),
+impl EventQueue {
+    pub fn add(&mut self, time: f64, event: SimEvent) {
+        let (kind, index) = match event {
+            SimEvent::Drain(index) => (0_u128, index),
+            SimEvent::Arrive(index) => (1, index),
+            SimEvent::Wake(index) => (2, index),
+            SimEvent::Share => (3, 0),
         };
         let entry = u128::from(time.to_bits()) << 64 | kind << 32 | u128::from(index);
         self.0.push(Reverse(entry));
@@ -36,19 +36,19 @@ impl Agenda {
         self.0.peek().map(|&Reverse(entry)| time_of(entry))
     }
 
-    pub fn take_until(&mut self, horizon: f64) -> Option<(f64, Happening)> {
+    pub fn take_until(&mut self, horizon: f64) -> Option<(f64, SimEvent)> {
         let first = self.0.peek_mut()?;
         if time_of(first.0) > horizon {
             return None;
         }
         let Reverse(entry) = PeekMut::pop(first);
-        let happening = match (entry >> 32) as u32 {
-            0 => Happening::Drain(entry as u32),
-            1 => Happening::Arrive(entry as u32),
-            2 => Happening::Wake(entry as u32),
-            _ => Happening::Share,
+        let event = match (entry >> 32) as u32 {
+            0 => SimEvent::Drain(entry as u32),
+            1 => SimEvent::Arrive(entry as u32),
+            2 => SimEvent::Wake(entry as u32),
+            _ => SimEvent::Share,
         };
-        Some((time_of(entry), happening))
+        Some((time_of(entry), event))
     }
 }
 

@@ -5,14 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::error::{Result, ensure, error};
-use crate::graph::Graph;
+use crate::graph::LinkGraph;
 use crate::limits::{NODE_DEVICES_MAX, NODE_GPUS_MAX};
 use crate::names::{expand, stem_and_number};
-use crate::{Device, DeviceId, DeviceKind, Generation, Link, LinkCosts, LinkKind, Node, Wire};
+use crate::{
+    Device, DeviceId, DeviceKind, DeviceLink, Generation, LinkCosts, LinkKind, Node, Wire,
+};
 
-/// A device by name. The order is that of a template's devices.
+/// A device by name. The order is that of a node's devices.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Part {
+struct DeviceName {
     is_nvswitch: bool,
     kind: DeviceKind,
     number: Option<u32>,
@@ -20,16 +22,16 @@ struct Part {
 }
 
 /// Parallel cables are added up.
-pub(super) struct Wiring {
-    parts: Vec<Part>,
-    cables: BTreeMap<(Part, Part), (LinkKind, f64)>,
+pub(super) struct NodeDevices {
+    parts: Vec<DeviceName>,
+    cables: BTreeMap<(DeviceName, DeviceName), (LinkKind, f64)>,
     /// The peak from each NIC to the network.
-    ports: BTreeMap<Part, f64>,
+    ports: BTreeMap<DeviceName, f64>,
 }
 
-impl Wiring {
+impl NodeDevices {
     pub fn new(node: &Node, port: Option<f64>) -> Result<Self> {
-        let mut wiring = Self {
+        let mut devices = Self {
             parts: Vec::new(),
             cables: BTreeMap::new(),
             ports: BTreeMap::new(),
@@ -37,31 +39,31 @@ impl Wiring {
         let mut parts = BTreeSet::new();
         for wire in &node.links {
             let place = format!("the link from `{}` to `{}`", wire.from, wire.to);
-            let added = wiring.add(wire, node.generation, &mut parts);
+            let added = devices.add(wire, node.generation, &mut parts);
             added.map_err(|error| error.at(place))?;
         }
-        wiring.parts = parts.into_iter().collect();
+        devices.parts = parts.into_iter().collect();
         if let Some(port) = port {
-            wiring.ports.values_mut().for_each(|peak| *peak = port);
+            devices.ports.values_mut().for_each(|peak| *peak = port);
         }
         ensure!(
-            wiring.count(DeviceKind::Gpu) > 0,
+            devices.count(DeviceKind::Gpu) > 0,
             "the node has no GPU: give a `preset`, or `links` under `[node]`"
         );
         for kind in [DeviceKind::Gpu, DeviceKind::Nic] {
             ensure!(
-                wiring.count(kind) <= NODE_GPUS_MAX,
+                devices.count(kind) <= NODE_GPUS_MAX,
                 "a node may have at most {NODE_GPUS_MAX} GPUs and as many NICs"
             );
         }
-        Ok(wiring)
+        Ok(devices)
     }
 
     fn add(
         &mut self,
         wire: &Wire,
         generation: Generation,
-        parts: &mut BTreeSet<Part>,
+        parts: &mut BTreeSet<DeviceName>,
     ) -> Result<()> {
         ensure!(
             wire.bandwidth > 0.0 && wire.bandwidth.is_finite(),
@@ -96,7 +98,7 @@ impl Wiring {
         self.parts.iter().map(|part| part.name.clone()).collect()
     }
 
-    fn id(&self, part: &Part) -> DeviceId {
+    fn id(&self, part: &DeviceName) -> DeviceId {
         DeviceId(self.parts.partition_point(|other| other < part) as u32)
     }
 
@@ -105,13 +107,13 @@ impl Wiring {
         self.ports.iter().map(|(nic, peak)| (self.id(nic), *peak))
     }
 
-    pub fn graph(&self, costs: &LinkCosts) -> Graph {
-        let mut graph = Graph::default();
+    pub fn graph(&self, costs: &LinkCosts) -> LinkGraph {
+        let mut graph = LinkGraph::default();
         for part in &self.parts {
             graph.add_device(Device::new(part.kind, None));
         }
         for ((a, b), &(kind, peak)) in &self.cables {
-            graph.add_cable(Link {
+            graph.add_cable(DeviceLink {
                 from: self.id(a),
                 to: self.id(b),
                 kind,
@@ -132,13 +134,13 @@ impl Wiring {
                 .map(|id| self.parts[id.index()].clone())
                 .collect_vec();
             let numbers = cards.iter().map(|card| &card.name["nic".len()..]).join("+");
-            let bonded = Part {
+            let bonded = DeviceName {
                 name: format!("nic{numbers}"),
                 ..cards[0].clone()
             };
             renamed.extend(cards.into_iter().map(|card| (card, bonded.clone())));
         }
-        let rename = |part: Part| renamed.get(&part).cloned().unwrap_or(part);
+        let rename = |part: DeviceName| renamed.get(&part).cloned().unwrap_or(part);
         self.parts = self.parts.drain(..).map(rename).sorted().dedup().collect();
         for (nic, peak) in std::mem::take(&mut self.ports) {
             *self.ports.entry(rename(nic)).or_default() += peak;
@@ -152,13 +154,13 @@ impl Wiring {
     }
 }
 
-fn list(text: &str) -> Result<Vec<Part>> {
+fn list(text: &str) -> Result<Vec<DeviceName>> {
     let names = expand(&text.to_lowercase(), NODE_DEVICES_MAX)?;
     ensure!(!names.is_empty(), "an end names no device");
     names.into_iter().map(part).collect()
 }
 
-fn part(name: String) -> Result<Part> {
+fn part(name: String) -> Result<DeviceName> {
     let (stem, number) = stem_and_number(&name);
     let kind = match stem {
         "gpu" | "core" => DeviceKind::Gpu,
@@ -176,7 +178,7 @@ fn part(name: String) -> Result<Part> {
     // Hardware stripes over all NVSwitches, so they are one device.
     let is_nvswitch = kind == DeviceKind::Nvswitch;
     let number = number.filter(|_| !is_nvswitch);
-    Ok(Part {
+    Ok(DeviceName {
         is_nvswitch,
         kind,
         number,
@@ -184,7 +186,7 @@ fn part(name: String) -> Result<Part> {
     })
 }
 
-fn pairs(from: &[Part], to: &[Part]) -> Result<Vec<(Part, Part)>> {
+fn pairs(from: &[DeviceName], to: &[DeviceName]) -> Result<Vec<(DeviceName, DeviceName)>> {
     if from == to {
         ensure!(from.len() > 1, "a device cannot be linked to itself");
         return Ok(from.iter().cloned().tuple_combinations().collect());
@@ -196,7 +198,7 @@ fn pairs(from: &[Part], to: &[Part]) -> Result<Vec<(Part, Part)>> {
         from.len(),
         to.len()
     );
-    let pick = |list: &[Part], index: usize| list[index * list.len() / count].clone();
+    let pick = |list: &[DeviceName], index: usize| list[index * list.len() / count].clone();
     Ok((0..count)
         .map(|index| (pick(from, index), pick(to, index)))
         .collect())

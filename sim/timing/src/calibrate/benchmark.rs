@@ -1,34 +1,35 @@
 //! One table, with the model of the job that it measured.
 
 use itertools::Itertools;
-use quadrille_topo::{Description, Scenario};
+use quadrille_topo::{MachineSpec, Scenario};
 
-use super::table::{Row, Table};
-use super::{Comparison, Error, Hints, LARGE_BYTES, Residual, infer, is_at_least, median};
-use crate::nccl::{Call, Model, Pattern, Pins};
+use super::residuals::{LARGE_BYTES, Residual, TableFit, is_at_least, median};
+use super::table::{PerfRow, PerfTable};
+use super::{CalibrationError, Hints, infer};
+use crate::nccl::{AlgoFilter, NcclModel, Pattern, TunedCall};
 
 /// Up to this size, time does not depend on size.
 const TINY_BYTES: u64 = 4096;
 
-pub(super) struct Subject<'a> {
-    table: &'a Table,
+pub(super) struct Benchmark<'a> {
+    table: &'a PerfTable,
     pattern: Pattern,
     ranks: u32,
     pub nodes: u32,
-    pins: Pins,
-    pub model: Model,
+    pub filter: AlgoFilter,
+    pub model: NcclModel,
     /// The rows that the search looks at.
-    samples: Vec<(&'a Row, Call)>,
+    samples: Vec<(&'a PerfRow, TunedCall)>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Benchmark<'a> {
     pub fn new(
-        machine: &Description,
-        table: &'a Table,
+        machine: &MachineSpec,
+        table: &'a PerfTable,
         hints: &Hints,
         gpus_per_node: u32,
         notes: &mut Vec<String>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, CalibrationError> {
         if infer::is_of_one_rank(table) {
             return Err(table.error(infer::ONE_RANK));
         }
@@ -43,8 +44,8 @@ impl<'a> Subject<'a> {
             ..hints.scenario.clone()
         };
         let topology = machine.build(&scenario).map_err(|it| table.error(it))?;
-        let model = Model::new(&topology, pattern).map_err(|it| table.error(it))?;
-        let mut pins = hints.pins.overridden_by(table.header.pins);
+        let model = NcclModel::new(&topology, pattern).map_err(|it| table.error(it))?;
+        let mut filter = hints.filter.overridden_by(table.header.filter);
 
         if let Some(name) = table
             .header
@@ -52,12 +53,12 @@ impl<'a> Subject<'a> {
             .as_ref()
             .filter(|it| !it.ends_with("/nccl"))
         {
-            pins = Pins::rings();
+            filter = AlgoFilter::rings();
             note(format!(
                 "{name} is fitted as if it were NCCL's own ring or exchange"
             ));
         }
-        if pins != hints.pins && table.header.algorithm.is_none() {
+        if filter != hints.filter && table.header.algorithm.is_none() {
             note("fitted with the NCCL_ALGO or NCCL_PROTO that its log states".into());
         }
         if hints.pattern.is_some_and(|it| it != pattern) {
@@ -74,15 +75,15 @@ impl<'a> Subject<'a> {
         for line in &table.untimed_lines {
             note(format!("skipped line {line}, whose row has no time"));
         }
-        let samples = samples(&table.rows).map(|row| Ok((row, model.choose(row.bytes, &pins)?)));
-        let samples: Result<_, crate::nccl::Error> = samples.collect();
+        let samples = samples(&table.rows).map(|row| Ok((row, model.choose(row.bytes, &filter)?)));
+        let samples: Result<_, crate::nccl::NcclModelError> = samples.collect();
         Ok(Self {
             samples: samples.map_err(|it| table.error(it))?,
             table,
             pattern,
             ranks,
             nodes,
-            pins,
+            filter,
             model,
         })
     }
@@ -100,61 +101,58 @@ impl<'a> Subject<'a> {
     }
 
     /// The logarithm of predicted over measured time, and its weight, for each sample.
-    pub fn errors(&self, machine: &mut Description, host_per_gpu: f64) -> Vec<(f64, f64)> {
+    pub fn errors(&self, machine: &mut MachineSpec, host_per_gpu: f64) -> Vec<(f64, f64)> {
         machine.nccl.host_per_gpu = if self.has_a_thread_per_gpu() {
             0.0
         } else {
             host_per_gpu
         };
-        let error = |&(row, call): &(&Row, Call)| {
+        let error = |&(row, call): &(&PerfRow, TunedCall)| {
             let ratio = self.model.time(call, machine).time_us / row.time_us;
             (ratio.ln(), weight(row.bytes))
         };
         self.samples.iter().map(error).collect()
     }
 
-    pub fn compare(&self, machine: &Description) -> Result<Comparison, Error> {
-        self.compare_pinned(machine, &self.pins)
-    }
-
-    fn compare_pinned(&self, machine: &Description, pins: &Pins) -> Result<Comparison, Error> {
+    pub fn compare(
+        &self,
+        machine: &MachineSpec,
+        filter: &AlgoFilter,
+    ) -> Result<TableFit, CalibrationError> {
         let mut machine = machine.clone();
         if self.has_a_thread_per_gpu() {
             machine.nccl.host_per_gpu = 0.0;
         }
-        let residual = |row: &Row| {
-            let call = self.model.choose(row.bytes, pins);
+        let residual = |row: &PerfRow| {
+            let predicted = self
+                .model
+                .time(self.model.choose(row.bytes, filter)?, &machine);
             Ok(Residual {
                 bytes: row.bytes,
                 measured_us: row.time_us,
-                predicted: self
-                    .model
-                    .time(call.map_err(|it| self.table.error(it))?, &machine),
+                predicted,
             })
         };
-        Ok(Comparison {
+        let residuals: Result<_, crate::nccl::NcclModelError> =
+            self.table.rows.iter().map(residual).collect();
+        Ok(TableFit {
             place: self.table.place(),
             pattern: self.pattern,
             ranks: self.ranks,
             nodes: self.nodes,
-            residuals: self
-                .table
-                .rows
-                .iter()
-                .map(residual)
-                .collect::<Result<_, Error>>()?,
+            residuals: residuals.map_err(|it| self.table.error(it))?,
         })
     }
 
     /// A reason not to trust the fit of this table, given the machine before it.
-    pub fn doubts(&self, unfitted: &Description, fitted: &Comparison) -> Option<String> {
-        let error = |pins: &Pins| {
-            self.compare_pinned(unfitted, pins)
+    pub fn doubts(&self, unfitted: &MachineSpec, fitted: &TableFit) -> Option<String> {
+        let error = |filter: &AlgoFilter| {
+            self.compare(unfitted, filter)
                 .ok()?
                 .median_error(LARGE_BYTES)
         };
-        let doubt = if error(&self.pins) > Some(0.12)
-            && error(&Pins::rings()).is_some_and(|it| it < 0.03)
+        let doubt = if error(&self.filter) > Some(0.12)
+            && error(&AlgoFilter::rings()).is_some_and(|it| it < 0.03)
         {
             "its times are those of a ring; if NCCL_ALGO was Ring or NVLS was off, add --set algo=ring"
         } else if fitted.median_error(0) > Some(0.15)
@@ -178,8 +176,8 @@ fn weight(bytes: u64) -> f64 {
 }
 
 /// At most two rows for each doubling of the size, so that fine steps do not outvote the rest.
-fn samples(rows: &[Row]) -> impl Iterator<Item = &Row> {
-    let step = |row: &&Row| (2.0 * (row.bytes as f64).log2()).round() as u32;
+fn samples(rows: &[PerfRow]) -> impl Iterator<Item = &PerfRow> {
+    let step = |row: &&PerfRow| (2.0 * (row.bytes as f64).log2()).round() as u32;
     let groups = rows.iter().into_group_map_by(step);
     (groups.into_iter().sorted_by_key(|(step, _)| *step)).map(|(_, mut rows)| {
         rows.sort_by(|a, b| a.time_us.total_cmp(&b.time_us));

@@ -4,12 +4,12 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::Error;
+use super::NcclModelError;
 
 /// How NCCL routes a call. It is displayed as NCCL's example tuner spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Algorithm {
+pub enum NcclAlgo {
     /// A chain in each node, and two binary trees between nodes.
     Tree,
     /// Rings that visit the nodes in turn.
@@ -27,7 +27,7 @@ pub enum Algorithm {
 /// How a receiver learns that data has arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Protocol {
+pub enum NcclProto {
     /// A flag beside every 4 bytes.
     Ll,
     /// A flag beside every 120 bytes.
@@ -39,7 +39,7 @@ pub enum Protocol {
 const ALGORITHMS: [&str; 6] = ["tree", "ring", "nvls", "nvls_tree", "pat", "direct"];
 const PROTOCOLS: [&str; 3] = ["ll", "ll128", "simple"];
 
-impl Protocol {
+impl NcclProto {
     pub(super) const ALL: [Self; 3] = [Self::Ll, Self::Ll128, Self::Simple];
 
     /// This protocol's entry in a row for LL, LL128 and Simple.
@@ -48,13 +48,13 @@ impl Protocol {
     }
 }
 
-impl fmt::Display for Algorithm {
+impl fmt::Display for NcclAlgo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(ALGORITHMS[*self as usize])
     }
 }
 
-impl fmt::Display for Protocol {
+impl fmt::Display for NcclProto {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.of(PROTOCOLS))
     }
@@ -63,20 +63,20 @@ impl fmt::Display for Protocol {
 /// What `NCCL_ALGO` and `NCCL_PROTO` allow; by default, everything. As in NCCL, they do not bind
 /// sends and receives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Pins {
+pub struct AlgoFilter {
     banned_algorithms: [bool; 5],
     banned_protocols: [bool; 3],
 }
 
-impl Pins {
+impl AlgoFilter {
     /// Sets `algo` or `proto` to a list such as `ring,tree`, or to all but one such as `^nvls`.
-    pub fn set(&mut self, name: &str, list: &str) -> Result<(), Error> {
+    pub fn set(&mut self, name: &str, list: &str) -> Result<(), NcclModelError> {
         let (banned, names): (&mut [bool], &[&str]) = match squeeze(name).trim_start_matches("nccl")
         {
             "algo" | "algorithm" => (&mut self.banned_algorithms, &ALGORITHMS[..5]),
             "proto" | "protocol" => (&mut self.banned_protocols, &PROTOCOLS),
             _ => {
-                return Err(Error::Setting(format!(
+                return Err(NcclModelError::Setting(format!(
                     "NCCL's model has no parameter `{name}`; it has `algo` and `proto`"
                 )));
             }
@@ -86,7 +86,7 @@ impl Pins {
             let position = names.iter().position(|it| squeeze(it) == squeeze(item));
             position.ok_or_else(|| {
                 let names = names.join(", ");
-                Error::Setting(format!("`{name}` cannot be `{item}`; it takes {names}"))
+                NcclModelError::Setting(format!("`{name}` cannot be `{item}`; it takes {names}"))
             })
         };
         let items = excluded.unwrap_or(list).split(',');
@@ -99,12 +99,12 @@ impl Pins {
 
     pub(crate) fn rings() -> Self {
         Self {
-            banned_algorithms: std::array::from_fn(|index| index != Algorithm::Ring as usize),
+            banned_algorithms: std::array::from_fn(|index| index != NcclAlgo::Ring as usize),
             ..Self::default()
         }
     }
 
-    /// These pins, but for the settings that `other` makes.
+    /// This filter, but for the settings that `other` makes.
     pub(crate) fn overridden_by(mut self, other: Self) -> Self {
         if other.banned_algorithms.contains(&true) {
             self.banned_algorithms = other.banned_algorithms;
@@ -115,12 +115,13 @@ impl Pins {
         self
     }
 
-    pub(super) fn allow(&self, algorithm: Algorithm, protocol: Protocol) -> bool {
-        algorithm == Algorithm::Direct
+    pub(super) fn allow(&self, algorithm: NcclAlgo, protocol: NcclProto) -> bool {
+        algorithm == NcclAlgo::Direct
             || !(self.banned_algorithms[algorithm as usize] || protocol.of(self.banned_protocols))
     }
 }
 
-fn squeeze(name: &str) -> String {
+/// A name in lower case and without separators.
+pub(super) fn squeeze(name: &str) -> String {
     name.to_lowercase().replace(['_', '-', ' '], "")
 }

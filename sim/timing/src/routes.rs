@@ -5,16 +5,17 @@ use std::ops::Range;
 use quadrille_schedule::Rank;
 use quadrille_topo::{LinkId, Topology};
 
-use crate::channels::Channels;
+use crate::channels::NicChannels;
 use crate::error::within;
-use crate::{Error, Options};
+use crate::hop::Hop;
+use crate::{TimingError, TimingOptions};
 
 /// Links on the routes of all connections together.
 const HOPS_MAX: usize = 1 << 27;
 /// Relative differences of rates below this are rounding.
 pub(crate) const ROUNDING: f64 = 1e-9;
 
-pub(crate) struct Wiring {
+pub(crate) struct Routes {
     /// One for each connection.
     pub paths: Vec<Path>,
     pub hops: Vec<Hop>,
@@ -31,19 +32,6 @@ pub(crate) struct Path {
     end: u32,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Hop {
-    pub link: u32,
-    /// The share of the connection's bytes that cross it.
-    pub share: f64,
-}
-
-impl Hop {
-    fn bandwidth(self, topology: &Topology) -> f64 {
-        topology.link(LinkId(self.link)).bandwidth
-    }
-}
-
 impl Path {
     pub fn hops(&self) -> Range<usize> {
         self.first_hop as usize..self.end as usize
@@ -54,45 +42,45 @@ impl Path {
     }
 }
 
-impl Wiring {
+impl Routes {
     pub fn new(
         topology: &Topology,
         connections: &[(Rank, Rank)],
-        options: Options,
-    ) -> Result<Self, Error> {
-        let channels = (options.channels > 1).then(|| Channels::new(topology, options.channels));
-        let mut wiring = Self {
+        options: TimingOptions,
+    ) -> Result<Self, TimingError> {
+        let channels = (options.channels > 1).then(|| NicChannels::new(topology, options.channels));
+        let mut routes = Self {
             paths: Vec::with_capacity(connections.len()),
             hops: Vec::new(),
         };
         for &(from, to) in connections {
-            let (route, first) = (topology.route(from, to)?, wiring.hops.len());
+            let (route, first) = (topology.route(from, to)?, routes.hops.len());
             let whole = |link: &LinkId| Hop {
                 link: link.0,
                 share: 1.0,
             };
-            wiring.hops.extend(route.iter().map(whole));
+            routes.hops.extend(route.iter().map(whole));
             let mut solo = match route.is_empty() {
                 true => topology.costs().copy / topology.slowdown(from),
-                false => solo_rate(topology, &wiring.hops[first..]),
+                false => solo_rate(topology, &routes.hops[first..]),
             };
             if let Some(spread) = channels.as_ref().and_then(|all| all.spread(from, to)) {
                 let rate = solo_rate(topology, &spread);
                 if rate > solo * (1.0 + ROUNDING) {
-                    wiring.hops.splice(first.., spread);
+                    routes.hops.splice(first.., spread);
                     solo = rate;
                 }
             }
-            wiring.paths.push(Path {
+            routes.paths.push(Path {
                 solo,
                 latency: route.iter().map(|&link| topology.link(link).latency).sum(),
                 first_hop: first as u32,
                 contested_end: first as u32,
-                end: within(wiring.hops.len(), HOPS_MAX, "links on all routes")?,
+                end: within(routes.hops.len(), HOPS_MAX, "links on all routes")?,
             });
         }
-        wiring.find_contested(topology);
-        Ok(wiring)
+        routes.find_contested(topology);
+        Ok(routes)
     }
 
     /// What each link carries, given what each connection does.

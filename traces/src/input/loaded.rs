@@ -1,0 +1,25 @@
+//! What reading gave: evidence, and the files that were damaged.
+
+use crate::evidence::Evidence;
+
+/// What came of reading some files.
+#[derive(Default)]
+pub(super) struct Loaded {
+    pub evidence: Evidence,
+    /// Why files could not be read, each by name.
+    pub damage: Vec<String>,
+}
+
+impl Loaded {
+    pub fn damaged(name: &str, why: impl std::fmt::Display) -> Self {
+        Self {
+            damage: vec![format!("{name}: {why}")],
+            ..Self::default()
+        }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.evidence.extend(other.evidence);
+        self.damage.extend(other.damage);
+    }
+}

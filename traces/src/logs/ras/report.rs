@@ -1,0 +1,112 @@
+//! One RAS report, whichever form it was read from.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use quadrille_schedule::Rank;
+
+use crate::evidence::{EventKind, GroupEntry, JobEvent, Operation, Process, RankTrace, SourceKind};
+use crate::logs::notes::quotation;
+
+/// One report, in either form.
+#[derive(Default)]
+pub struct RasReport {
+    /// The number of GPUs in the job.
+    pub gpus: Option<u32>,
+    pub communicators: IndexMap<String, RasComm>,
+    /// Processes that did not answer.
+    pub silent: Vec<(Process, JobEvent)>,
+    pub line: u32,
+}
+
+#[derive(Default)]
+pub struct RasComm {
+    pub size: Option<u32>,
+    pub members: IndexMap<u32, RasMember>,
+}
+
+#[derive(Default)]
+pub struct RasMember {
+    pub process: Process,
+    pub launched: Vec<(Operation, u64)>,
+    pub events: Vec<JobEvent>,
+    pub line: u32,
+}
+
+impl RasReport {
+    /// Ranks of a healthy job are often a call apart. Where all have moved on, none is stuck.
+    pub fn forget_moving_counts(&mut self, before: &Self) {
+        for (hash, now) in &mut self.communicators {
+            let Some(then) = before.communicators.get(hash) else {
+                continue;
+            };
+            let has_moved = |(rank, member): (&u32, &RasMember)| {
+                then.members
+                    .get(rank)
+                    .is_some_and(|then| then.launched != member.launched)
+            };
+            if now.members.iter().all(has_moved) {
+                now.members
+                    .values_mut()
+                    .for_each(|member| member.launched.clear());
+            }
+        }
+    }
+
+    pub fn traces(self, file: &Arc<str>) -> Vec<RankTrace> {
+        let open = |process| RankTrace::new(file.clone(), SourceKind::Snapshot, process);
+        let world = self
+            .communicators
+            .values()
+            .position(|known| known.size.is_some() && known.size == self.gpus);
+        let mut traces: IndexMap<(Process, Option<(usize, u32)>), RankTrace> = IndexMap::new();
+        // The world goes first, since it gives each process its rank.
+        let communicators = self
+            .communicators
+            .into_iter()
+            .enumerate()
+            .sorted_by_key(|&(index, _)| Some(index) != world);
+        for (index, (hash, communicator)) in communicators {
+            for (rank, member) in communicator.members {
+                let is_world = Some(index) == world;
+                let key = (
+                    member.process.clone(),
+                    member.process.pid.is_none().then_some((index, rank)),
+                );
+                let process = Process {
+                    rank: is_world.then_some(Rank(rank)),
+                    ..member.process
+                };
+                let trace = traces.entry(key).or_insert_with(|| open(process));
+                trace.events.extend(member.events);
+                trace.groups.push(GroupEntry {
+                    name: hash.clone(),
+                    is_world,
+                    size: communicator.size,
+                    rank: Some(rank),
+                    launched: member.launched,
+                    at: member.line,
+                    ..GroupEntry::default()
+                });
+            }
+        }
+        let known = traces
+            .keys()
+            .map(|(process, _)| (process.host.clone(), process.pid))
+            .collect::<rustc_hash::FxHashSet<_>>();
+        let silent = self
+            .silent
+            .into_iter()
+            .filter(|(process, _)| !known.contains(&(process.host.clone(), process.pid)));
+        let silent = silent.map(|(process, event)| RankTrace {
+            events: vec![event],
+            ..open(process)
+        });
+        traces.into_values().chain(silent).collect()
+    }
+}
+
+pub fn event(what: EventKind, text: &str, line: u32) -> JobEvent {
+    JobEvent::new(what, quotation(text), line)
+}

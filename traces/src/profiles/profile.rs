@@ -1,0 +1,172 @@
+//! What a profile says of one rank, in the form that all formats are read into.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use quadrille_schedule::console::first;
+use quadrille_schedule::{Collective, Rank};
+use serde::Deserialize;
+
+use crate::evidence::{
+    CallArgs, CallState, Evidence, GroupEntry, Operation, Process, RankCall, RankTrace, SourceKind,
+    data_type,
+};
+
+/// What any of the formats says of one rank.
+#[derive(Default)]
+pub struct Profile {
+    pub rank: Option<u32>,
+    pub host: Option<String>,
+    pub world_size: Option<u32>,
+    pub groups: Vec<GroupConfig>,
+    /// In the order they were made.
+    pub calls: Vec<Profiled>,
+}
+
+/// An item of PyTorch's list of process groups.
+#[derive(Deserialize)]
+pub struct GroupConfig {
+    #[serde(default)]
+    pub pg_name: String,
+    #[serde(default)]
+    pub pg_desc: String,
+    /// Empty for all ranks.
+    #[serde(default)]
+    pub ranks: Vec<u32>,
+    #[serde(alias = "pg_size")]
+    pub group_size: Option<u32>,
+}
+
+pub struct Profiled {
+    /// The group's name, if the profile says.
+    pub group: Option<String>,
+    /// The library's counter, which counts sends and receives too in some versions.
+    pub sequence: Option<u64>,
+    pub signature: CallArgs,
+    pub at: u32,
+}
+
+/// The signature of one of PyTorch's calls, unless `name` is of something that is not a call.
+pub fn signature(
+    name: &str,
+    input: Option<u64>,
+    output: Option<u64>,
+    element: Option<&str>,
+) -> Option<CallArgs> {
+    let operation = Operation::named(name);
+    let is_even = match &operation {
+        Operation::Other(_) => return None,
+        Operation::Collective(
+            Collective::Allreduce | Collective::Broadcast | Collective::Reduce,
+        ) => true,
+        // The forms that take lists of tensors may be uneven.
+        Operation::Collective(_) => name.ends_with("_base"),
+        Operation::Send | Operation::Recv => true,
+    };
+    Some(CallArgs {
+        input: input.filter(|_| is_even),
+        output: output.filter(|_| is_even),
+        data_type: element.filter(|_| is_even).map(|name| {
+            data_type(if name == "long int" {
+                "long"
+            } else {
+                name.trim_start_matches("c10::")
+            })
+        }),
+        ..CallArgs::of(operation)
+    })
+}
+
+impl Profile {
+    pub fn into_evidence(self, file: &Arc<str>) -> Result<Evidence, String> {
+        if self.calls.is_empty() {
+            return Ok(Evidence::default());
+        }
+        let name = file.rsplit('/').next().unwrap_or(file);
+        let by_name = first(pattern!(r"rank[-_]?(\d+)"), name)
+            .or_else(|| first(pattern!(r"(?:^|[._-])(\d{1,6})(?:\.[A-Za-z]+)*$"), name));
+        let rank = self
+            .rank
+            .or(by_name)
+            .ok_or("neither the profile nor its name gives a rank; name it like `job.3.et`")?;
+        let process = Process {
+            rank: Some(Rank(rank)),
+            host: self.host.clone(),
+            ..Process::default()
+        };
+        let mut trace = RankTrace::new(file.clone(), SourceKind::Profile, process);
+        let mut evidence = Evidence {
+            world_size: self.world_size,
+            ..Evidence::default()
+        };
+        if self.groups.len() > 1 && self.calls.iter().any(|call| call.group.is_none()) {
+            evidence.warnings.push(format!("{file}: it does not say which group each call is in, so its calls cannot be compared"));
+            return Ok(evidence);
+        }
+        let mut groups: IndexMap<Option<&str>, Vec<&Profiled>> = IndexMap::new();
+        for call in &self.calls {
+            groups.entry(call.group.as_deref()).or_default().push(call);
+        }
+        trace.groups = groups
+            .iter()
+            .map(|(name, calls)| self.membership(*name, rank, calls[0].at))
+            .collect();
+        let is_numbered = |calls: &Vec<&Profiled>| {
+            calls.iter().all(|call| {
+                call.sequence > Some(0) && !call.signature.operation.is_point_to_point()
+            }) && calls
+                .iter()
+                .tuple_windows()
+                .all(|(one, next)| one.sequence <= next.sequence)
+        };
+        let numbered = groups.values().map(is_numbered).collect_vec();
+        let mut latest = vec![0; groups.len()];
+        for call in &self.calls {
+            let group = groups.get_index_of(&call.group.as_deref()).unwrap_or(0);
+            let number = call.sequence.filter(|_| numbered[group]).unwrap_or(0);
+            // A barrier and the all-reduce inside it share a number, as do coalesced calls.
+            if number > 0 && std::mem::replace(&mut latest[group], number) == number {
+                continue;
+            }
+            let signature = Arc::new(call.signature.clone());
+            let call = RankCall::new(
+                group as u32,
+                number,
+                signature,
+                CallState::Completed,
+                call.at,
+            );
+            trace.calls.push(call);
+        }
+        evidence.traces.push(trace);
+        Ok(evidence)
+    }
+
+    fn membership(&self, name: Option<&str>, rank: u32, at: u32) -> GroupEntry {
+        let name = name.unwrap_or("0");
+        let config = self.groups.iter().find(|config| config.pg_name == name);
+        let description = config.map_or("", |config| &config.pg_desc);
+        let is_world = name == "0" || description == "default_pg";
+        let members: Option<Arc<[Rank]>> = config
+            .filter(|config| !config.ranks.is_empty())
+            .map(|config| config.ranks.iter().copied().map(Rank).collect());
+        let position = members
+            .as_ref()
+            .and_then(|members| members.iter().position(|member| member.0 == rank));
+        GroupEntry {
+            name: name.to_owned(),
+            description: description.to_owned(),
+            is_world,
+            size: config
+                .and_then(|config| config.group_size)
+                .or(self.world_size.filter(|_| is_world)),
+            rank: position
+                .map(|position| position as u32)
+                .or(is_world.then_some(rank)),
+            members,
+            at,
+            ..GroupEntry::default()
+        }
+    }
+}
