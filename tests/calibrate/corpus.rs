@@ -43,15 +43,15 @@ fn call(table: &str) -> String {
     format!(
         "{}/nccl --nodes {nodes} --ranks {ranks} {}",
         words[1],
-        pin(table)
+        algo_flag(table)
     )
 }
 
-fn pin(table: &str) -> String {
-    let pinned = ["ring", "nvls"]
+fn algo_flag(table: &str) -> String {
+    let algorithm = ["ring", "nvls"]
         .into_iter()
         .find(|name| table.ends_with(name));
-    pinned.map_or(String::new(), |name| format!("--set algo={name}"))
+    algorithm.map_or(String::new(), |name| format!("--set algo={name}"))
 }
 
 /// The median errors in percent, over the sweep and from 64 MiB up.
@@ -73,7 +73,7 @@ fn errors(table: &str, topology: &str, calibrated_on: &str) -> [f64; 2] {
         .unwrap();
         run(format!(
             "calibrate t.txt --topo {topology} -o fit.toml --json {}",
-            pin(source)
+            algo_flag(source)
         ));
         topology = "fit.toml";
     }

@@ -2,7 +2,7 @@
 
 use quadrille_check::Report;
 
-/// Why a schedule cannot be timed.
+/// Why a schedule, or a call of NCCL, cannot be timed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TimingError {
@@ -12,7 +12,7 @@ pub enum TimingError {
     /// It hangs once the bounded queues of an imported file are full.
     #[error("{0}")]
     Stuck(String),
-    /// The ranks, counts or options do not fit it, or it is past a limit.
+    /// The ranks, counts or options do not fit it, NCCL has no such call, or it is past a limit.
     #[error("{0}")]
     Unfit(String),
     /// Two of its ranks have no route between them.
@@ -21,7 +21,7 @@ pub enum TimingError {
 }
 
 /// `count` as an index, unless it is past `limit`.
-pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32, TimingError> {
+pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32> {
     match count <= limit {
         true => Ok(count as u32),
         false => Err(TimingError::Unfit(format!(
@@ -29,3 +29,5 @@ pub(crate) fn within(count: usize, limit: usize, what: &str) -> Result<u32, Timi
         ))),
     }
 }
+
+pub(crate) type Result<T> = std::result::Result<T, TimingError>;

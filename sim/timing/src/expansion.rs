@@ -2,7 +2,7 @@
 
 use quadrille_schedule::{Case, Collective, Counts, Lengths, Rank, Size};
 
-use crate::error::within;
+use crate::error::{Result, within};
 use crate::flat::{FlatSchedule, TOKEN};
 use crate::{RunMode, TimingError, TimingOptions};
 
@@ -50,7 +50,7 @@ pub(crate) struct CallPart<'a> {
 
 impl Expansion {
     /// The last of `flats` is the whole call's.
-    pub fn new(flats: Vec<FlatSchedule>) -> Result<Self, TimingError> {
+    pub fn new(flats: Vec<FlatSchedule>) -> Result<Self> {
         let mut placer = Placer {
             flats: &flats,
             connections: Vec::new(),
@@ -72,11 +72,7 @@ impl Expansion {
     }
 
     /// The parts that run at `size`, by rising slot and the whole call's first, and the number of slots.
-    pub fn bind(
-        &self,
-        size: &Size,
-        options: TimingOptions,
-    ) -> Result<(Vec<CallPart<'_>>, usize), TimingError> {
+    pub fn bind(&self, size: &Size, options: TimingOptions) -> Result<(Vec<CallPart<'_>>, usize)> {
         let case = self.flats[self.root.flat as usize].schedule.case();
         validate(size, case)?;
         let mut binder = Binder {
@@ -99,7 +95,7 @@ struct Placer<'a> {
 }
 
 impl Placer<'_> {
-    fn place(&mut self, number: u32, members: Vec<Rank>) -> Result<Instance, TimingError> {
+    fn place(&mut self, number: u32, members: Vec<Rank>) -> Result<Instance> {
         let flat = &self.flats[number as usize];
         let first_connection = self.connections.len();
         let total = first_connection + flat.connections.len();
@@ -118,7 +114,7 @@ impl Placer<'_> {
                 .map(|&one| self.place(one, members.clone()))
                 .collect()
         });
-        let calls = calls.collect::<Result<_, TimingError>>()?;
+        let calls = calls.collect::<Result<_>>()?;
         Ok(Instance {
             flat: number,
             members,
@@ -142,7 +138,7 @@ impl<'a> Binder<'a> {
         instance: &'a Instance,
         counts: &dyn Fn(u64) -> Option<u64>,
         is_in_kernel: bool,
-    ) -> Result<u32, TimingError> {
+    ) -> Result<u32> {
         let flat = &self.flats[instance.flat as usize];
         let (schedule, number) = (&flat.schedule, self.parts.len());
         let too_large = || TimingError::Unfit("a buffer's size overflows".to_owned());
@@ -190,7 +186,7 @@ impl CallPart<'_> {
     }
 }
 
-fn validate(size: &Size, case: &Case) -> Result<(), TimingError> {
+fn validate(size: &Size, case: &Case) -> Result<()> {
     let (counts, granule) = (&size.counts, u64::from(case.granule()));
     let is_complete = match counts {
         Counts::Uniform(_) => true,

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::TimingError;
+use crate::error::Result;
 
 const SEGMENTS_MAX: u32 = 4096;
 
@@ -43,7 +44,7 @@ impl Default for TimingOptions {
 
 impl TimingOptions {
     /// Whether they go together, whatever the schedule.
-    pub fn validate(self) -> Result<(), TimingError> {
+    pub fn validate(self) -> Result<()> {
         let is_plain = self.segments == 1 && self.channels == 1;
         let fault = match self.mode {
             _ if self.channels == 0 => "there must be at least one channel".to_owned(),
@@ -82,7 +83,7 @@ impl fmt::Display for RunMode {
 impl FromStr for RunMode {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
         [Self::Fused, Self::Executor]
             .into_iter()
             .find(|mode| text.eq_ignore_ascii_case(&mode.to_string()))

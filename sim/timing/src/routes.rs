@@ -5,10 +5,10 @@ use std::ops::Range;
 use quadrille_schedule::Rank;
 use quadrille_topo::{LinkId, Topology};
 
+use crate::TimingOptions;
 use crate::channels::NicChannels;
-use crate::error::within;
+use crate::error::{Result, within};
 use crate::hop::Hop;
-use crate::{TimingError, TimingOptions};
 
 /// Links on the routes of all connections together.
 const HOPS_MAX: usize = 1 << 27;
@@ -47,7 +47,7 @@ impl Routes {
         topology: &Topology,
         connections: &[(Rank, Rank)],
         options: TimingOptions,
-    ) -> Result<Self, TimingError> {
+    ) -> Result<Self> {
         let channels = (options.channels > 1).then(|| NicChannels::new(topology, options.channels));
         let mut routes = Self {
             paths: Vec::with_capacity(connections.len()),

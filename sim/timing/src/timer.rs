@@ -5,6 +5,7 @@ use quadrille_schedule::{Location, Rank, Schedule, Size, lower};
 use quadrille_topo::Topology;
 
 use crate::engine::{DetailLevel, Engine};
+use crate::error::Result;
 use crate::expansion::Expansion;
 use crate::flat::FlatSchedule;
 use crate::routes::Routes;
@@ -24,7 +25,7 @@ impl<'a> Timer<'a> {
         schedule: &Schedule,
         topology: &'a Topology,
         options: TimingOptions,
-    ) -> Result<Self, TimingError> {
+    ) -> Result<Self> {
         options.validate()?;
         let (name, ranks) = (&schedule.spec().name, schedule.case().ranks());
         if ranks != topology.ranks() {
@@ -52,17 +53,17 @@ impl<'a> Timer<'a> {
     }
 
     /// How long a call takes.
-    pub fn seconds(&self, size: &Size) -> Result<f64, TimingError> {
+    pub fn seconds(&self, size: &Size) -> Result<f64> {
         self.simulate(size, DetailLevel::Time, |engine| engine.seconds())
     }
 
     /// How long a call takes, and why.
-    pub fn time(&self, size: &Size) -> Result<Timing, TimingError> {
+    pub fn time(&self, size: &Size) -> Result<Timing> {
         self.simulate(size, DetailLevel::Path, |engine| engine.timing())
     }
 
     /// As [`time`](Self::time), with the events of the ranks to `keep`: their work, and their messages both ways.
-    pub fn record(&self, size: &Size, keep: &dyn Fn(Rank) -> bool) -> Result<Timing, TimingError> {
+    pub fn record(&self, size: &Size, keep: &dyn Fn(Rank) -> bool) -> Result<Timing> {
         self.simulate(size, DetailLevel::Events(keep), |engine| engine.timing())
     }
 
@@ -77,7 +78,7 @@ impl<'a> Timer<'a> {
         size: &Size,
         detail: DetailLevel<'_>,
         read: impl FnOnce(&Engine<'_>) -> T,
-    ) -> Result<T, TimingError> {
+    ) -> Result<T> {
         let (parts, slots) = self.expansion.bind(size, self.options)?;
         let mut engine = Engine::new(
             self.topology,
@@ -92,7 +93,7 @@ impl<'a> Timer<'a> {
     }
 }
 
-fn expand(schedule: &Schedule, mode: RunMode) -> Result<Expansion, TimingError> {
+fn expand(schedule: &Schedule, mode: RunMode) -> Result<Expansion> {
     let running = match mode {
         RunMode::Fused => schedule.clone(),
         RunMode::Executor => {

@@ -44,7 +44,7 @@ impl MachineSpec {
             node_devices: node_graph.names.len() as u32 - u32::from(self.node.domain > 1),
             layout: layout.map_err(|error| error!("{error}"))?,
             slowdowns: vec![1.0; gpu_of_rank.len()],
-            node_graph,
+            node: node_graph,
             network,
             router,
             nodes,
@@ -131,7 +131,7 @@ impl MachineSpec {
 
 impl Topology {
     fn add_nodes(&mut self) {
-        let (own, node_graph) = (self.node_devices, &self.node_graph.graph);
+        let (own, node_graph) = (self.node_devices, &self.node.graph);
         for node in 0..self.nodes {
             for (_, device) in node_graph.devices().take(own as usize) {
                 self.graph.add_device(Device::new(device.kind, Some(node)));
@@ -178,7 +178,7 @@ impl Topology {
             bandwidth: peak * cost.efficiency,
             latency,
         };
-        let rails = &self.node_graph.rails;
+        let rails = &self.node.rails;
         for (entry, &switch) in self.network.entries.iter().enumerate() {
             let (node, rail) = ((entry / rails.len()) as u32, &rails[entry % rails.len()]);
             let nic = node * self.node_devices + rail.nic.0;

@@ -37,9 +37,9 @@ impl Topology {
         let device_name = |device| self.device_name(DeviceId(device));
         let is_gpu = |id| self.device(id).kind == DeviceKind::Gpu;
         add("gpu", &device_name, &|id| is_gpu(id).then_some(id.0));
-        if self.node_graph.socket_of.iter().flatten().unique().count() > 1 {
+        if self.node.socket_of.iter().flatten().unique().count() > 1 {
             add("socket", &device_name, &|id| {
-                let cpu = self.node_graph.socket_of[(id.0 % self.node_devices) as usize]?;
+                let cpu = self.node.socket_of[(id.0 % self.node_devices) as usize]?;
                 Some(self.device(id).node? * self.node_devices + cpu.0)
             });
         }

@@ -13,12 +13,9 @@ impl Topology {
     /// dead links leave no way.
     pub fn route(&self, from: Rank, to: Rank) -> Result<Route> {
         let route = self.within_domain(from, to).unwrap_or_else(|| {
-            let (own, theirs) = (
-                self.node_graph.rail_of[self.slot_of(from)],
-                self.node_graph.rail_of[self.slot_of(to)],
-            );
+            let [own, theirs] = [from, to].map(|rank| self.node.rail_of[self.slot_of(rank)]);
             let relays = self.description.fabric.uses_pxn()
-                && self.node_graph.rails[theirs].is_near[self.slot_of(from)];
+                && self.node.rails[theirs].is_near[self.slot_of(from)];
             self.over_network(from, if relays { theirs } else { own }, theirs, to)
         });
         self.alive(route, from, to)
@@ -31,21 +28,19 @@ impl Topology {
     }
 
     fn uplink(&self, rank: Rank) -> Option<LinkId> {
-        Some(self.in_node(
-            self.node_of(rank),
-            self.node_graph.to_switch[self.slot_of(rank)]?,
-        ))
+        let link = self.node.to_switch[self.slot_of(rank)]?;
+        Some(self.in_node(self.node_of(rank), link))
     }
 
     /// The copy in `node` of a link of the node's graph.
     fn in_node(&self, node: u32, link: LinkId) -> LinkId {
-        LinkId(node * self.node_graph.graph.link_count() as u32 + link.0)
+        LinkId(node * self.node.graph.link_count() as u32 + link.0)
     }
 
     fn within_domain(&self, from: Rank, to: Rank) -> Option<Route> {
         let node = self.node_of(from);
         if node == self.node_of(to) {
-            let path = &self.node_graph.paths[self.slot_of(from)][self.slot_of(to)];
+            let path = &self.node.paths[self.slot_of(from)][self.slot_of(to)];
             return Some(path.iter().map(|&link| self.in_node(node, link)).collect());
         }
         if self.domain_of(from) != self.domain_of(to) {
@@ -58,7 +53,7 @@ impl Topology {
     }
 
     fn over_network(&self, from: Rank, out_rail: usize, in_rail: usize, to: Rank) -> Route {
-        let rails = &self.node_graph.rails;
+        let rails = &self.node.rails;
         let entry = |rank, rail: usize| self.node_of(rank) as usize * rails.len() + rail;
         let first_port = self.in_node(self.nodes, LinkId(0)).0;
         let first_trunk = first_port + 2 * self.network.entries.len() as u32;

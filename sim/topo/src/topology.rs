@@ -18,7 +18,8 @@ pub struct Topology {
     /// Devices: those of each node, shared NVSwitches, switches. Links: those of each node, each
     /// node's ports, trunks.
     pub(crate) graph: LinkGraph,
-    pub(crate) node_graph: NodeGraph,
+    /// What every node repeats.
+    pub(crate) node: NodeGraph,
     pub(crate) network: FabricGraph,
     pub(crate) router: FabricRouter,
     pub(crate) nodes: u32,
@@ -53,7 +54,7 @@ impl Topology {
 
     /// The places for a rank in one node.
     pub fn gpus_per_node(&self) -> u32 {
-        self.node_graph.gpus as u32
+        self.node.gpus as u32
     }
 
     /// The places for a rank in all nodes, used or not.
@@ -63,17 +64,17 @@ impl Topology {
 
     /// The network cards in all nodes, used or not.
     pub fn nics(&self) -> u32 {
-        self.nodes * self.node_graph.nics as u32
+        self.nodes * self.node.nics as u32
     }
 
     /// The NICs of one node that its GPUs use. Several that one GPU stripes over count once.
     pub fn rails(&self) -> u32 {
-        self.node_graph.rails.len() as u32
+        self.node.rails.len() as u32
     }
 
     /// Bytes a second that one node's rails carry on the data sheet.
     pub fn node_peak(&self) -> f64 {
-        self.node_graph
+        self.node
             .rails
             .iter()
             .fold(0.0, |sum, rail| sum + rail.peak)
@@ -111,7 +112,7 @@ impl Topology {
 
     /// The rail that `rank` is nearest to, unless nodes have no NIC.
     pub fn rail_of(&self, rank: Rank) -> Option<u32> {
-        let rail = self.node_graph.rail_of.get(self.slot_of(rank));
+        let rail = self.node.rail_of.get(self.slot_of(rank));
         rail.map(|&rail| rail as u32)
     }
 
@@ -122,7 +123,7 @@ impl Topology {
 
     /// The place of `rank` among the GPUs of its node.
     pub(crate) fn slot_of(&self, rank: Rank) -> usize {
-        self.gpu_of(rank) as usize % self.node_graph.gpus
+        self.gpu_of(rank) as usize % self.node.gpus
     }
 
     /// How many times longer the work of `rank` takes. Its links are already that much slower.
@@ -176,7 +177,7 @@ impl Topology {
         match (device.node, device.kind) {
             (Some(node), _) => format!(
                 "node{node}/{}",
-                self.node_graph.names[(id.0 % self.node_devices) as usize]
+                self.node.names[(id.0 % self.node_devices) as usize]
             ),
             (None, DeviceKind::Nvswitch) => {
                 format!("domain{}/nvswitch", id.0 - self.nodes * self.node_devices)

@@ -86,7 +86,7 @@ impl Topology {
             "there is no `{text}`: the last node is node{}",
             self.nodes - 1
         );
-        let names = &self.node_graph.names;
+        let names = &self.node.names;
         match names
             .iter()
             .position(|known| known == part)

@@ -93,7 +93,7 @@ pub enum SourceKind {
     Recorder(DumpKind),
     /// NCCL's debug log: every call as it was enqueued, and nothing on completion.
     CallLog,
-    /// Chakra, an execution trace or Kineto: a stretch of a job that ran. Ranks may be absent.
+    /// Chakra, an execution trace or Kineto: a period of a job that ran. Ranks may be absent.
     Profile,
     /// A RAS report: counts of calls, and no calls.
     Snapshot,

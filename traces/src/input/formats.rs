@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quadrille_schedule::text::decode;
 
-use super::loaded::Loaded;
+use super::contents::FileContents;
 use crate::evidence::Evidence;
 use crate::{logs, profiles, recorder};
 
@@ -69,7 +69,7 @@ pub fn unpacked_name(name: &str) -> Arc<str> {
 }
 
 /// Reads a file that is no archive.
-pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> Loaded {
+pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> FileContents {
     let file = &unpacked_name(name);
     let dump = |bytes: &[u8]| {
         recorder::read(file, bytes).map_err(|error| (error.to_string(), recorder::damaged(file)))
@@ -92,21 +92,21 @@ pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> Loaded {
             }
         }
     };
-    let mut loaded = match read {
-        Ok(evidence) => Loaded {
+    let mut contents = match read {
+        Ok(evidence) => FileContents {
             evidence,
             damage: Vec::new(),
         },
-        Err((why, evidence)) => Loaded {
+        Err((why, evidence)) => FileContents {
             evidence,
-            ..Loaded::damaged(name, why)
+            ..FileContents::damaged(name, why)
         },
     };
     if **file != *name {
         let name: Arc<str> = name.into();
-        for trace in &mut loaded.evidence.traces {
+        for trace in &mut contents.evidence.traces {
             trace.file = name.clone();
         }
     }
-    loaded
+    contents
 }

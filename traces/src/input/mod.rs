@@ -1,7 +1,7 @@
 //! Finds the evidence in files, folders and archives, and hands each file to its reader.
 
+mod contents;
 mod formats;
-mod loaded;
 mod unpack;
 
 use std::fs::File;
@@ -12,8 +12,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
+use self::contents::FileContents;
 pub use self::formats::REPORT_MARK;
-use self::loaded::Loaded;
 use self::unpack::{CODE_FOLDERS, FILES_MAX, Unpacker};
 use crate::evidence::Evidence;
 
@@ -38,7 +38,7 @@ pub enum ReadError {
 
 /// Reads all the evidence in `paths`: files, folders, archives, or `-` for standard input.
 pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
-    let (mut all, mut files) = (Loaded::default(), Vec::new());
+    let (mut all, mut files) = (FileContents::default(), Vec::new());
     for path in paths {
         list(path, &mut files, &mut all)?;
     }
@@ -46,16 +46,16 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     let mut seen = FxHashSet::default();
     files.retain(|file| seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())));
     let named: FxHashSet<&PathBuf> = paths.iter().collect();
-    let loaded: Vec<Loaded> = files.par_iter().map(|file| read_file(file)).collect();
-    for (file, mut loaded) in files.iter().zip(loaded) {
-        let is_explained = !loaded.damage.is_empty() || !loaded.evidence.warnings.is_empty();
-        if loaded.evidence.is_empty() && !is_explained && named.contains(file) {
-            loaded
+    let contents: Vec<FileContents> = files.par_iter().map(|file| read_file(file)).collect();
+    for (file, mut contents) in files.iter().zip(contents) {
+        let is_explained = !contents.damage.is_empty() || !contents.evidence.warnings.is_empty();
+        if contents.evidence.is_empty() && !is_explained && named.contains(file) {
+            contents
                 .evidence
                 .warnings
                 .push(format!("{}: nothing in it is recognised", name_of(file)));
         }
-        all.extend(loaded);
+        all.extend(contents);
     }
     let (mut evidence, damage) = (all.evidence, all.damage);
     if evidence.is_empty() && !damage.is_empty() {
@@ -70,7 +70,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
 pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     let mut files = Vec::new();
     for path in paths {
-        list(path, &mut files, &mut Loaded::default())?;
+        list(path, &mut files, &mut FileContents::default())?;
     }
     Ok(files)
 }
@@ -86,7 +86,11 @@ fn name_of(path: &Path) -> String {
     }
 }
 
-fn list(path: &Path, files: &mut Vec<PathBuf>, loaded: &mut Loaded) -> Result<(), ReadError> {
+fn list(
+    path: &Path,
+    files: &mut Vec<PathBuf>,
+    contents: &mut FileContents,
+) -> Result<(), ReadError> {
     let unreadable = |source| ReadError::Path {
         path: path.to_owned(),
         source,
@@ -105,7 +109,9 @@ fn list(path: &Path, files: &mut Vec<PathBuf>, loaded: &mut Loaded) -> Result<()
     for entry in walk.filter_entry(|entry| !is_code(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_file() => files.push(entry.into_path()),
-            Err(error) if error.loop_ancestor().is_none() => loaded.damage.push(error.to_string()),
+            Err(error) if error.loop_ancestor().is_none() => {
+                contents.damage.push(error.to_string())
+            }
             _ => {}
         }
         if files.len() > FILES_MAX {
@@ -115,7 +121,7 @@ fn list(path: &Path, files: &mut Vec<PathBuf>, loaded: &mut Loaded) -> Result<()
     Ok(())
 }
 
-fn read_file(path: &Path) -> Loaded {
+fn read_file(path: &Path) -> FileContents {
     let name = name_of(path);
     if is_standard_input(path) {
         return Unpacker::read(&name, &mut io::stdin().lock(), None);
@@ -129,6 +135,6 @@ fn read_file(path: &Path) -> Loaded {
                 .map(|about| about.len());
             Unpacker::read(&name, &mut file, size)
         }
-        Err(error) => Loaded::damaged(&name, error),
+        Err(error) => FileContents::damaged(&name, error),
     }
 }

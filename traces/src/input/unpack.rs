@@ -5,8 +5,8 @@ use std::io::{self, Cursor, ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
 
+use super::contents::FileContents;
 use super::formats::{self, InputFormat};
-use super::loaded::Loaded;
 
 /// The most files in all folders, or in one archive.
 pub(super) const FILES_MAX: usize = 500_000;
@@ -47,25 +47,25 @@ struct OpenFile<'a> {
 }
 
 impl Unpacker {
-    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> Loaded {
+    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> FileContents {
         let unpacker = Self::default();
         let count = |bytes| {
             unpacker.packed_bytes.update(|sum| sum + bytes);
             Ok(())
         };
-        let mut loaded = Loaded::default();
+        let mut contents = FileContents::default();
         let entry = OpenFile {
             name,
             size,
             depth: 0,
         };
-        unpacker.open(entry, &mut Metered(file, count), &mut loaded);
-        loaded
+        unpacker.open(entry, &mut Metered(file, count), &mut contents);
+        contents
     }
 
-    fn open(&self, entry: OpenFile<'_>, stream: &mut dyn Read, loaded: &mut Loaded) {
-        if let Err(error) = self.try_open(entry, stream, loaded) {
-            loaded.damage.push(format!("{}: {error}", entry.name));
+    fn open(&self, entry: OpenFile<'_>, stream: &mut dyn Read, contents: &mut FileContents) {
+        if let Err(error) = self.try_open(entry, stream, contents) {
+            contents.damage.push(format!("{}: {error}", entry.name));
         }
     }
 
@@ -73,7 +73,7 @@ impl Unpacker {
         &self,
         entry: OpenFile<'_>,
         stream: &mut dyn Read,
-        loaded: &mut Loaded,
+        contents: &mut FileContents,
     ) -> io::Result<()> {
         let mut bytes = Vec::new();
         let began = (&mut *stream).take(HEAD_BYTES).read_to_end(&mut bytes);
@@ -97,10 +97,10 @@ impl Unpacker {
             }
             InputFormat::Gzip => {
                 let unpacked = MultiGzDecoder::new(Cursor::new(bytes).chain(stream));
-                return self.try_open(inner, &mut self.metered(unpacked), loaded);
+                return self.try_open(inner, &mut self.metered(unpacked), contents);
             }
             InputFormat::Tar => {
-                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), loaded);
+                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), contents);
             }
             _ => {}
         }
@@ -115,15 +115,15 @@ impl Unpacker {
             return ended;
         }
         match format {
-            InputFormat::Zip => self.open_zip(inner, &bytes, loaded)?,
+            InputFormat::Zip => self.open_zip(inner, &bytes, contents)?,
             // What comes before the damage in a log is still true.
             InputFormat::Text if !self.is_spent() => {
-                loaded.extend(formats::read(format, entry.name, &bytes))
+                contents.extend(formats::read(format, entry.name, &bytes))
             }
-            _ if ended.is_ok() => loaded.extend(formats::read(format, entry.name, &bytes)),
+            _ if ended.is_ok() => contents.extend(formats::read(format, entry.name, &bytes)),
             _ => {
                 let dump = crate::recorder::damaged(&formats::unpacked_name(entry.name));
-                loaded.evidence.extend(dump);
+                contents.evidence.extend(dump);
             }
         }
         ended.map(drop)
@@ -133,31 +133,48 @@ impl Unpacker {
         &self,
         archive: OpenFile<'_>,
         stream: &mut dyn Read,
-        loaded: &mut Loaded,
+        contents: &mut FileContents,
     ) -> io::Result<()> {
         for member in tar::Archive::new(stream).entries()? {
             let mut member = member?;
             let path = member.path()?.display().to_string();
             let (size, is_file) = (member.size(), member.header().entry_type().is_file());
-            if !self.open_member(archive, is_file.then_some(&path), size, &mut member, loaded)? {
+            if !self.open_member(
+                archive,
+                is_file.then_some(&path),
+                size,
+                &mut member,
+                contents,
+            )? {
                 break;
             }
         }
         Ok(())
     }
 
-    fn open_zip(&self, archive: OpenFile<'_>, bytes: &[u8], loaded: &mut Loaded) -> io::Result<()> {
+    fn open_zip(
+        &self,
+        archive: OpenFile<'_>,
+        bytes: &[u8],
+        contents: &mut FileContents,
+    ) -> io::Result<()> {
         let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
         for index in 0..zip.len() {
             let path = zip.name_for_index(index).unwrap_or_default().to_owned();
             match zip.by_index(index) {
                 Ok(member) => {
                     let (size, file) = (member.size(), member.is_file().then_some(&path));
-                    if !self.open_member(archive, file, size, &mut self.metered(member), loaded)? {
+                    if !self.open_member(
+                        archive,
+                        file,
+                        size,
+                        &mut self.metered(member),
+                        contents,
+                    )? {
                         break;
                     }
                 }
-                Err(error) => loaded
+                Err(error) => contents
                     .damage
                     .push(format!("{}/{path}: {error}", archive.name)),
             }
@@ -172,7 +189,7 @@ impl Unpacker {
         path: Option<&String>,
         size: u64,
         stream: &mut dyn Read,
-        loaded: &mut Loaded,
+        contents: &mut FileContents,
     ) -> io::Result<bool> {
         self.member_count.update(|sum| sum + 1);
         if self.member_count.get() > FILES_MAX {
@@ -189,7 +206,7 @@ impl Unpacker {
                 size: Some(size),
                 ..archive
             };
-            self.open(member, stream, loaded);
+            self.open(member, stream, contents);
         }
         Ok(!self.is_spent())
     }

@@ -47,9 +47,8 @@ impl JobView {
             groups,
         };
         job.index_calls();
-        let calls = job.histories.iter().flat_map(|history| &history.calls);
-        let messages = calls.filter(|call| call.is_message());
-        let with_messages: FxHashSet<u32> = messages.map(|call| call.group).collect();
+        let messages = job.calls().filter(|(_, call)| call.is_message());
+        let with_messages: FxHashSet<u32> = messages.map(|(_, call)| call.group).collect();
         for (rank, memberships) in counters {
             job.read_counters(rank, &memberships, &with_messages);
         }
@@ -99,10 +98,8 @@ impl JobView {
             .collect_vec();
         for (index, membership) in memberships.iter().filter(|(_, group)| !is_loose(group)) {
             let entries = &self.groups[*index as usize].entries;
-            let (lowest, highest) = (
-                entries.first().map_or(0, |entry| entry.number),
-                entries.last().map(|entry| entry.number),
-            );
+            let lowest = entries.first().map_or(0, |entry| entry.number);
+            let highest = entries.last().map(|entry| entry.number);
             // Under NCCL a counter holds the latest call's number, which may be a send's.
             let is_plausible = |counter: &u64| {
                 !is_dump
@@ -216,12 +213,10 @@ fn tidy(trace: &mut RankTrace) {
     let is_countable = !trace.is_lossy && trace.source != SourceKind::Messages;
     let is_numbered = matches!(trace.source, SourceKind::Recorder(_) | SourceKind::Messages);
     trace.calls.retain_mut(|call| {
-        let Some(count) = counts
-            .get_mut(call.group as usize)
-            .map(|counts| &mut counts[usize::from(call.is_message())])
-        else {
+        let Some(counts) = counts.get_mut(call.group as usize) else {
             return false;
         };
+        let count = &mut counts[usize::from(call.is_message())];
         *count += 1;
         if trace.source == SourceKind::CallLog
             && call.signature.operation == Operation::Collective(Collective::Alltoallv)

@@ -76,18 +76,13 @@ pub(super) fn identify(
         };
         let entry = groups.entry((name, distinction));
         let index = entry.index() as u32;
-        let group = entry.or_insert_with(|| match (is_world, listed) {
-            (true, _) => JobGroup {
+        let group = entry.or_insert_with(|| match is_world {
+            true => JobGroup {
                 is_world,
                 is_certain: is_size_stated,
-                ..listing(membership, (0..world_size).map(Rank))
+                ..listing(membership, (0..world_size).map(Rank).collect())
             },
-            (false, members) => listing(
-                membership,
-                members
-                    .into_iter()
-                    .flat_map(|members| members.iter().copied()),
-            ),
+            false => listing(membership, listed.map_or(Vec::new(), |it| it.to_vec())),
         });
         group.members.push(rank);
         group
@@ -124,8 +119,7 @@ fn name_of(group: &GroupEntry) -> &str {
     }
 }
 
-fn listing(membership: &GroupEntry, members: impl Iterator<Item = Rank>) -> JobGroup {
-    let members = members.collect_vec();
+fn listing(membership: &GroupEntry, members: Vec<Rank>) -> JobGroup {
     let name: String = name_of(membership)
         .chars()
         .take_while(|&letter| letter != SORT_MARK)

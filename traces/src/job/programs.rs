@@ -65,13 +65,8 @@ impl Programs {
                 let (Observed::Send { peer, .. }, send) = (*step, OpRef { rank, index }) else {
                     return None;
                 };
-                Some([
-                    call(send)?,
-                    call(OpRef {
-                        rank: peer,
-                        index: schedule.matching().partner(send)?,
-                    })?,
-                ])
+                let index = schedule.matching().partner(send)?;
+                Some([call(send)?, call(OpRef { rank: peer, index })?])
             }));
         }
         let waits = quadrille_check::waits(&schedule);
@@ -196,12 +191,8 @@ impl<'a> ProgramWriter<'a> {
     fn new(job: &'a JobView, selection: &'a Selection, rank: Rank) -> Self {
         let made = |(&group, last_seq): (&u32, &super::LastSeq)| {
             let numbers = selection.numbers[group as usize].iter().copied();
-            (
-                group,
-                numbers
-                    .take_while(|&number| number <= last_seq.latest)
-                    .collect(),
-            )
+            let made = numbers.take_while(|&number| number <= last_seq.latest);
+            (group, made.collect())
         };
         let pending = job.history(rank).last_seq.iter().map(made).collect();
         Self {
@@ -280,10 +271,9 @@ impl<'a> ProgramWriter<'a> {
             _ if self.pending.get(&group).and_then(VecDeque::front) != Some(&call.number) => return,
             (operation, _) => {
                 self.pending.entry(group).or_default().pop_front();
-                let collective = if let Operation::Collective(collective) = operation {
-                    *collective
-                } else {
-                    Collective::Custom
+                let collective = match *operation {
+                    Operation::Collective(collective) => collective,
+                    _ => Collective::Custom,
                 };
                 self.push(Observed::Call { group, collective }, Some(index));
                 return self.catch_up(group);
@@ -294,12 +284,8 @@ impl<'a> ProgramWriter<'a> {
 
     /// Stands in for the calls that the rank has made but does not list.
     fn catch_up(&mut self, group: u32) {
-        let is_unlisted = |number: &u64| {
-            let entries = self.job.groups[group as usize].instance(*number);
-            entries
-                .binary_search_by_key(&self.rank, |entry| entry.at.rank)
-                .is_err()
-        };
+        let members = &self.job.groups[group as usize];
+        let is_unlisted = |&number: &u64| !members.is_listed_by(number, self.rank);
         let pending = self.pending.entry(group).or_default();
         let count = pending.iter().copied().take_while(is_unlisted).count();
         pending.drain(..count);

@@ -17,8 +17,9 @@ impl JobView {
         {
             self.drop_calls_after(deadline_ns);
         }
-        let overtaken = self
-            .unfinished()
+        let unfinished = self.calls().filter(|(_, call)| is_unfinished(call));
+        let overtaken = unfinished
+            .map(|(at, _)| at)
             .filter(|&at| self.is_overtaken(at))
             .collect_vec();
         self.mark(overtaken, CallState::Completed);
@@ -28,15 +29,6 @@ impl JobView {
             DumpKind::Quadrille => {}
         }
         self.find_outdated();
-    }
-
-    fn unfinished(&self) -> impl Iterator<Item = CallRef> + '_ {
-        self.ranks().flat_map(|rank| {
-            let calls = self.history(rank).calls.iter().zip(0..);
-            calls
-                .filter(|(call, _)| is_unfinished(call))
-                .map(move |(_, index)| CallRef { rank, index })
-        })
     }
 
     fn mark(&mut self, calls: Vec<CallRef>, progress: CallState) {
@@ -77,14 +69,12 @@ impl JobView {
             let late = history.calls.split_off(kept);
             for call in late.iter().rev().filter(|call| !call.is_message()) {
                 let latest = call.number.saturating_sub(1);
-                history.last_seq.insert(
-                    call.group,
-                    LastSeq {
-                        latest,
-                        done: 0,
-                        at: call.at,
-                    },
-                );
+                let last = LastSeq {
+                    latest,
+                    done: 0,
+                    at: call.at,
+                };
+                history.last_seq.insert(call.group, last);
             }
             history.late_call = late.into_iter().next();
             history.update_last_seq();
@@ -94,16 +84,9 @@ impl JobView {
 
     /// Whether an open call must have ended, since its rank has completed a later one in the group.
     fn is_overtaken(&self, at: CallRef) -> bool {
-        let (call, history) = (self.call(at), self.history(at.rank));
-        let done = history
-            .last_seq
-            .get(&call.group)
-            .map_or(0, |last_seq| last_seq.done);
-        let is_listed = self
-            .group_of(at)
-            .instance(done)
-            .binary_search_by_key(&at.rank, |entry| entry.at.rank)
-            .is_ok();
+        let call = self.call(at);
+        let done = self.history(at.rank).done(call.group);
+        let is_listed = self.group_of(at).is_listed_by(done, at.rank);
         let has_later = !call.is_message() && done > call.number && is_listed;
         // Gloo runs a group's calls side by side, but retires each a moment after its caller goes on.
         match self.is_from(DumpKind::Gloo) {
@@ -127,11 +110,7 @@ impl JobView {
                 .is_some_and(|last_seq| last_seq.done >= call.number)
         };
         let entries = self.instance(at);
-        let is_listed = |rank: &&Rank| {
-            entries
-                .binary_search_by_key(*rank, |entry| entry.at.rank)
-                .is_ok()
-        };
+        let is_listed = |rank: &&Rank| self.group_of(at).is_listed_by(call.number, **rank);
         !call.is_message()
             && (entries
                 .iter()
@@ -147,11 +126,8 @@ impl JobView {
     /// A rank whose device has failed goes on showing calls as open that its peers have completed.
     fn complete_stale(&mut self) {
         let done = |(group, index): (&JobGroup, u32)| {
-            let last_seqs = group
-                .members
-                .iter()
-                .filter_map(|&rank| self.history(rank).last_seq.get(&index));
-            last_seqs.map(|last_seq| last_seq.done).max().unwrap_or(0)
+            let histories = group.members.iter().map(|&rank| self.history(rank));
+            histories.map(|it| it.done(index)).max().unwrap_or(0)
         };
         let done = self.groups.iter().zip(0..).map(done).collect_vec();
         for history in &mut self.histories {
@@ -276,7 +252,7 @@ impl JobView {
     }
 
     fn find_outdated(&mut self) {
-        let mut outdated = Vec::new();
+        let mut outdated: Vec<Rank> = Vec::new();
         for (group, index) in self.groups.iter().zip(0..) {
             let is_proof = |entry: &&CallEntry| {
                 self.call(entry.at).progress == CallState::Completed
@@ -294,9 +270,9 @@ impl JobView {
             };
             outdated.extend(group.members.iter().filter(is_behind));
         }
-        outdated
-            .into_iter()
-            .for_each(|rank: Rank| self.histories[rank.index()].is_outdated = true);
+        for rank in outdated {
+            self.histories[rank.index()].is_outdated = true;
+        }
     }
 }
 

@@ -41,13 +41,9 @@ pub(crate) struct RankEvent {
 
 impl RankTable {
     pub fn new(evidence: Evidence) -> Self {
-        let Evidence {
-            mut traces,
-            world_size,
-            warnings,
-        } = evidence;
+        let mut traces = evidence.traces;
         let mut table = Self {
-            warnings,
+            warnings: evidence.warnings,
             ..Self::default()
         };
         drop_strays(&mut traces);
@@ -64,7 +60,7 @@ impl RankTable {
             }
             table.add_trace(trace);
         }
-        let stated = world_size.filter(|&size| size <= RANKS_MAX);
+        let stated = evidence.world_size.filter(|&size| size <= RANKS_MAX);
         table.is_size_stated = stated >= Some(table.size);
         table.size = table.size.max(stated.unwrap_or(0));
         table.events.sort_by_key(|logged| logged.rank);

@@ -112,6 +112,14 @@ impl JobView {
         &self.groups[self.call(at).group as usize]
     }
 
+    /// Every call of every rank, by rank and then in order.
+    pub fn calls(&self) -> impl Iterator<Item = (CallRef, &RankCall)> {
+        self.ranks().flat_map(|rank| {
+            let calls = (0..).zip(&self.history(rank).calls);
+            calls.map(move |(index, call)| (CallRef { rank, index }, call))
+        })
+    }
+
     pub fn last_call(&self, rank: Rank) -> Option<CallRef> {
         let index = self.history(rank).calls.len().checked_sub(1)? as u32;
         Some(CallRef { rank, index })
@@ -135,16 +143,13 @@ impl JobView {
     /// The sends and the receives of each group, sender and receiver, in order.
     pub fn connections(&self) -> BTreeMap<(u32, Rank, Rank), [Vec<CallRef>; 2]> {
         let mut connections: BTreeMap<_, [Vec<CallRef>; 2]> = BTreeMap::new();
-        for rank in self.ranks() {
-            for (call, index) in self.history(rank).calls.iter().zip(0..) {
-                let (end, from, to) = match (&call.signature.operation, self.peer(call)) {
-                    (Operation::Send, Some(peer)) => (0, rank, peer),
-                    (Operation::Recv, Some(peer)) => (1, peer, rank),
-                    _ => continue,
-                };
-                connections.entry((call.group, from, to)).or_default()[end]
-                    .push(CallRef { rank, index });
-            }
+        for (at, call) in self.calls() {
+            let (end, from, to) = match (&call.signature.operation, self.peer(call)) {
+                (Operation::Send, Some(peer)) => (0, at.rank, peer),
+                (Operation::Recv, Some(peer)) => (1, peer, at.rank),
+                _ => continue,
+            };
+            connections.entry((call.group, from, to)).or_default()[end].push(at);
         }
         connections
     }
@@ -218,6 +223,11 @@ impl History {
         stated.or(self.is_whole.then_some(0))
     }
 
+    /// The number of its latest completed collective in a group, or 0.
+    pub fn done(&self, group: u32) -> u64 {
+        self.last_seq.get(&group).map_or(0, |last| last.done)
+    }
+
     pub fn has_unfinished(&self) -> bool {
         self.is_busy || self.calls.iter().any(is_unfinished)
     }
@@ -250,6 +260,12 @@ impl JobGroup {
             .iter()
             .copied()
             .filter(|rank| !self.presumed.contains(rank))
+    }
+
+    /// Whether the history of `rank` lists the collective with this number.
+    pub fn is_listed_by(&self, number: u64, rank: Rank) -> bool {
+        let entries = self.instance(number);
+        entries.binary_search_by_key(&rank, |it| it.at.rank).is_ok()
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &[CallEntry]> {

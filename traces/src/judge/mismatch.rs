@@ -205,13 +205,13 @@ impl Dispute<'_> {
             let op = op(index, calls[0]);
             repro.extend(calls.iter().map(|at| (at.rank, vec![op.clone()])));
         }
-        let usual_acts = repro[&usual.rank].clone();
+        let usual_ops = repro[&usual.rank].clone();
         for rank in job
             .group_of(usual)
             .known_members()
             .filter(|_| !job.operation(usual).is_point_to_point())
         {
-            repro.entry(rank).or_insert_with(|| usual_acts.clone());
+            repro.entry(rank).or_insert_with(|| usual_ops.clone());
         }
         Some(repro)
     }

@@ -52,12 +52,7 @@ impl Launchers {
         );
         let found = groups(field, record.text)?;
         let report = self.0.entry(who).or_default();
-        let launcher = LogSource {
-            rank: None,
-            local: None,
-            pid: None,
-            ..record.source.clone()
-        };
+        let launcher = launcher_of(record).on(None, None);
         if let Some(host) = found.get(2) {
             report.process = launcher.on(Some(host.as_str()), None);
         } else if found.get(3).is_some() {
@@ -105,6 +100,14 @@ impl Launchers {
     }
 }
 
+/// The launcher that wrote a record, which is none of its own ranks.
+fn launcher_of(record: &LogRecord<'_>) -> LogSource {
+    LogSource {
+        local: None,
+        ..record.source.with_rank(None)
+    }
+}
+
 /// A status as torchrun gives it. SIGTERM is the launcher's own clean-up.
 pub fn ended(status: i32, is_first: bool) -> EventKind {
     match status {
@@ -114,13 +117,8 @@ pub fn ended(status: i32, is_first: bool) -> EventKind {
 }
 
 fn read_line(notes: &mut Notes, record: &LogRecord<'_>) -> Option<()> {
-    let text = record.text;
-    let launcher = LogSource {
-        rank: None,
-        local: None,
-        ..record.source.clone()
-    };
-    let (job, mut weight) = (LogSource::default(), Weight::Fatal);
+    let (text, launcher) = (record.text, launcher_of(record));
+    let job = LogSource::default();
     let failed = pattern!(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+) \(pid: (\d+)\)");
     let spawned = pattern!(
         r"ProcessExitedException: process (\d+) terminated with (?:signal (\w+)|exit code (\d+))"
@@ -160,20 +158,18 @@ fn read_line(notes: &mut Notes, record: &LogRecord<'_>) -> Option<()> {
         (job, ended(status, false))
     } else if stopped.is_match(text) {
         (job, EventKind::Terminated)
-    } else if let Some(found) = groups(shell, text) {
-        weight = Weight::Generic;
-        (job, ended(signal(&found[1])?, false))
-    } else if runner_failed.is_match(text) {
-        weight = Weight::Generic;
-        (job, ended(1, false))
-    } else if ci_stopped.is_match(text) {
-        weight = Weight::Generic;
-        (job, EventKind::Terminated)
     } else {
-        weight = Weight::Generic;
-        (job, ended(first(ci_failed, text)?, false))
+        // Any command may print these.
+        let what = match groups(shell, text) {
+            Some(found) => ended(signal(&found[1])?, false),
+            None if runner_failed.is_match(text) => ended(1, false),
+            None if ci_stopped.is_match(text) => EventKind::Terminated,
+            None => ended(first(ci_failed, text)?, false),
+        };
+        notes.add(&job, record, what, Weight::Generic);
+        return Some(());
     };
-    notes.add(&process, record, what, weight);
+    notes.add(&process, record, what, Weight::Fatal);
     Some(())
 }
 

@@ -125,13 +125,10 @@ impl LogReader {
     fn read_message(&mut self, who: SourceId, record: &LogRecord<'_>) {
         let notes = &mut self.notes;
         let quoted: Option<LogSource> = self.launchers.quoted(who, record);
-        let record = &match &quoted {
-            Some(source) => LogRecord {
-                source,
-                is_uncaught: true,
-                ..*record
-            },
-            None => LogRecord { ..*record },
+        let record = &LogRecord {
+            source: quoted.as_ref().unwrap_or(record.source),
+            is_uncaught: record.is_uncaught || quoted.is_some(),
+            ..*record
         };
         let who = quoted.as_ref().map_or(who, |source| notes.who(source));
         self.has_barrier_of_subgroup |=

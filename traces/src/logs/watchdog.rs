@@ -60,12 +60,8 @@ impl Watchdogs {
             return true;
         }
         if pattern!(r"watchdog got stuck for \d+|Heartbeat monitor timed out").is_match(text) {
-            notes.add(
-                record.source,
-                record,
-                EventKind::Unresponsive,
-                Weight::Fatal,
-            );
+            let what = EventKind::Unresponsive;
+            notes.add(record.source, record, what, Weight::Fatal);
             return true;
         }
         // Every live rank prints this, so it shows only that some rank timed out.
@@ -74,12 +70,8 @@ impl Watchdogs {
             && !self.has_signal
         {
             self.has_signal = true;
-            notes.add(
-                &LogSource::default(),
-                record,
-                EventKind::CommunicationError,
-                Weight::Fatal,
-            );
+            let what = EventKind::CommunicationError;
+            notes.add(&LogSource::default(), record, what, Weight::Fatal);
         }
         let status = status(record);
         let timeout = timeout(record);
@@ -264,12 +256,8 @@ fn status(record: &LogRecord<'_>) -> Option<(GroupStatus, Option<u64>)> {
     let name = found.get(1).or(found.get(2))?.as_str().to_owned();
     let description = found.get(3).map_or("", |text| text.as_str()).to_owned();
     let counter = |pattern| {
-        first::<i128>(pattern, record.text).map(|count| {
-            u64::try_from(count)
-                .ok()
-                .filter(|&count| count < u64::MAX)
-                .unwrap_or(0)
-        })
+        let count = u64::try_from(first::<i128>(pattern, record.text)?).ok();
+        Some(count.filter(|&count| count < u64::MAX).unwrap_or(0))
     };
     let enqueued = counter(pattern!(r"[Ll]ast enqueued (?:NCCL )?work: (-?\d+),"));
     let completed = counter(pattern!(r"last completed (?:NCCL )?work: (-?\d+)"));

@@ -64,18 +64,10 @@ impl Node {
     }
 
     fn number<T: TryFrom<i128>>(&self, name: &str) -> Option<T> {
-        let Attribute {
-            int32,
-            int64,
-            uint32,
-            uint64,
-            ..
-        } = *self.attribute(name)?;
-        let any = int32
-            .map(i128::from)
-            .or(int64.map(i128::from))
-            .or(uint32.map(i128::from))
-            .or(uint64.map(i128::from));
+        let value = self.attribute(name)?;
+        let signed = value.int32.map(i64::from).or(value.int64);
+        let unsigned = value.uint32.map(u64::from).or(value.uint64);
+        let any = signed.map(i128::from).or(unsigned.map(i128::from));
         any?.try_into().ok()
     }
 

@@ -102,12 +102,7 @@ pub fn read(text: &str) -> serde_json::Result<Profile> {
                 node.name.strip_prefix("gloo:")?,
                 &list(node.inputs, "values"),
             )?;
-            (!signature.operation.is_point_to_point()).then_some(Profiled {
-                group: None,
-                sequence: None,
-                signature,
-                at: node.id as u32,
-            })
+            Profiled::unnamed(signature, node.id as u32)
         });
         profile.calls = calls.collect();
     }

@@ -85,16 +85,10 @@ impl Event<'_> {
     /// A call of NCCL with its group and sizes, and its place in the order of calls.
     fn described(&self, at: u32) -> Option<(f64, Profiled)> {
         let arguments = (self.name == "record_param_comms").then(|| self.arguments())?;
-        let (input, output) = (
-            arguments["In msg nelems"].as_u64(),
-            arguments["Out msg nelems"].as_u64(),
-        );
-        let mut signature = signature(
-            arguments["Collective name"].as_str()?,
-            input,
-            output,
-            arguments["dtype"].as_str(),
-        )?;
+        let [input, output] =
+            ["In msg nelems", "Out msg nelems"].map(|key| arguments[key].as_u64());
+        let name = arguments["Collective name"].as_str()?;
+        let mut signature = signature(name, input, output, arguments["dtype"].as_str())?;
         if signature.operation.is_point_to_point() {
             let key = if signature.operation == Operation::Send {
                 "Dst Rank"
@@ -103,16 +97,13 @@ impl Event<'_> {
             };
             signature.peer = Some(u32::try_from(arguments[key].as_u64()?).ok()?);
         }
-        let group = arguments["Process Group Name"].as_str().map(str::to_owned);
-        Some((
-            self.time(),
-            Profiled {
-                group,
-                sequence: arguments["Seq"].as_u64(),
-                signature,
-                at,
-            },
-        ))
+        let call = Profiled {
+            group: arguments["Process Group Name"].as_str().map(str::to_owned),
+            sequence: arguments["Seq"].as_u64(),
+            signature,
+            at,
+        };
+        Some((self.time(), call))
     }
 
     /// A call of which there is only a name, such as `gloo:all_reduce`, and perhaps a shape.
@@ -134,14 +125,6 @@ impl Event<'_> {
             .as_f64()
             .filter(|&id| id > 0.0)
             .unwrap_or(self.time());
-        (!signature.operation.is_point_to_point()).then_some((
-            order,
-            Profiled {
-                group: None,
-                sequence: None,
-                signature,
-                at,
-            },
-        ))
+        Some((order, Profiled::unnamed(signature, at)?))
     }
 }

@@ -47,6 +47,18 @@ pub struct Profiled {
     pub at: u32,
 }
 
+impl Profiled {
+    /// A collective of no known group or number. A send or receive is of no use without its peer.
+    pub fn unnamed(signature: CallArgs, at: u32) -> Option<Self> {
+        (!signature.operation.is_point_to_point()).then_some(Self {
+            group: None,
+            sequence: None,
+            signature,
+            at,
+        })
+    }
+}
+
 /// The signature of one of PyTorch's calls, unless `name` is of something that is not a call.
 pub fn signature(
     name: &str,

@@ -55,12 +55,8 @@ pub(super) fn read(
                 continue;
             }
             if count > 0 {
-                absorb(
-                    &mut calls,
-                    entry.elements(tree, 0),
-                    entry.elements(tree, 1),
-                    progress,
-                );
+                let [input, output] = [0, 1].map(|side| entry.elements(tree, side));
+                absorb(&mut calls, input, output, progress);
                 continue;
             }
         }
@@ -127,11 +123,9 @@ fn close(calls: &mut [RankCall], count: usize, progress: CallState) {
 fn absorb(calls: &mut [RankCall], input: Option<u64>, output: Option<u64>, progress: CallState) {
     if let Some(call) = calls.last_mut() {
         let signature = Arc::make_mut(&mut call.signature);
-        signature.input = signature.input.zip(input).map(|(a, b)| a.saturating_add(b));
-        signature.output = signature
-            .output
-            .zip(output)
-            .map(|(a, b)| a.saturating_add(b));
+        let sum = |a: Option<u64>, b: Option<u64>| Some(a?.saturating_add(b?));
+        signature.input = sum(signature.input, input);
+        signature.output = sum(signature.output, output);
         call.progress = progress;
     }
 }

@@ -10,6 +10,7 @@ pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut DumpTree<'a>) -> Result<Datu
         stack: Vec::new(),
         marks: Vec::new(),
         memo: Vec::new(),
+        memo_max: bytes.len().min(VALUES_MAX),
     };
     loop {
         let offset = bytes.len() - unpickler.rest.len();
@@ -19,7 +20,7 @@ pub(super) fn parse<'a>(bytes: &'a [u8], tree: &mut DumpTree<'a>) -> Result<Datu
             b'c' | b'R' | b'b' | b'i' | b'o' | b'P' | b'Q' | 0x81..=0x84 | 0x92 | 0x93 => {
                 return Err(DumpError::RunsCode(offset));
             }
-            _ => unpickler.step(opcode, bytes.len()),
+            _ => unpickler.step(opcode),
         };
         if done.is_none() {
             return Err(match unpickler.rest.is_empty() {
@@ -37,29 +38,18 @@ struct Unpickler<'a, 't> {
     stack: Vec<Datum>,
     marks: Vec<usize>,
     memo: Vec<Datum>,
+    memo_max: usize,
 }
 
 impl<'a> Unpickler<'a, '_> {
     #[inline(always)]
-    fn step(&mut self, opcode: u8, file_len: usize) -> Option<()> {
+    fn step(&mut self, opcode: u8) -> Option<()> {
         let value = match opcode {
-            b'h' => self
-                .unsigned::<1>()
-                .and_then(|index| self.memo.get(index).copied())?,
-            b'j' => self
-                .unsigned::<4>()
-                .and_then(|index| self.memo.get(index).copied())?,
-            b'q' => {
-                return self
-                    .unsigned::<1>()
-                    .and_then(|index| self.remember(index, file_len));
-            }
-            b'r' => {
-                return self
-                    .unsigned::<4>()
-                    .and_then(|index| self.remember(index, file_len));
-            }
-            0x94 => return self.remember(self.memo.len(), file_len),
+            b'h' => self.recall::<1>()?,
+            b'j' => self.recall::<4>()?,
+            b'q' => return self.unsigned::<1>().and_then(|it| self.remember(it)),
+            b'r' => return self.unsigned::<4>().and_then(|it| self.remember(it)),
+            0x94 => return self.remember(self.memo.len()),
             b'(' => {
                 self.marks.push(self.stack.len());
                 return (self.marks.len() <= VALUES_MAX).then_some(());
@@ -128,10 +118,16 @@ impl<'a> Unpickler<'a, '_> {
     }
 
     #[inline(always)]
-    fn remember(&mut self, index: usize, file_len: usize) -> Option<()> {
+    fn recall<const N: usize>(&mut self) -> Option<Datum> {
+        let index = self.unsigned::<N>()?;
+        self.memo.get(index).copied()
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, index: usize) -> Option<()> {
         let top = *self.stack.last()?;
         if index >= self.memo.len() {
-            (index < file_len.min(VALUES_MAX)).then_some(())?;
+            (index < self.memo_max).then_some(())?;
             self.memo.resize(index + 1, Datum::Nothing);
         }
         self.memo[index] = top;

@@ -192,12 +192,8 @@ impl Collector {
             .filter(|&&rank| !is_seen(job, rank))
             .collect_vec();
         let is_whole = |entries: &&[CallEntry]| {
-            let ranks = entries.iter().map(|entry| entry.at.rank);
-            ranks.eq(group
-                .members
-                .iter()
-                .copied()
-                .filter(|&rank| is_seen(job, rank)))
+            let seen = group.members.iter().filter(|&&rank| is_seen(job, rank));
+            seen.eq(entries.iter().map(|entry| &entry.at.rank))
         };
         for entries in group
             .instances()

@@ -76,7 +76,7 @@ impl<'a> Benchmark<'a> {
             note(format!("skipped line {line}, whose row has no time"));
         }
         let samples = samples(&table.rows).map(|row| Ok((row, model.choose(row.bytes, &filter)?)));
-        let samples: Result<_, crate::nccl::NcclModelError> = samples.collect();
+        let samples: Result<_, crate::TimingError> = samples.collect();
         Ok(Self {
             samples: samples.map_err(|it| table.error(it))?,
             table,
@@ -133,7 +133,7 @@ impl<'a> Benchmark<'a> {
                 predicted,
             })
         };
-        let residuals: Result<_, crate::nccl::NcclModelError> =
+        let residuals: Result<_, crate::TimingError> =
             self.table.rows.iter().map(residual).collect();
         Ok(TableFit {
             place: self.table.place(),

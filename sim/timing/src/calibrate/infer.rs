@@ -83,11 +83,8 @@ fn in_file_name(file: &str) -> Option<Pattern> {
 
 fn fits(table: &PerfTable, pattern: Pattern) -> bool {
     let agree = |column: fn(&PerfRow) -> Option<bool>, expected: bool| {
-        table
-            .rows
-            .iter()
-            .find_map(column)
-            .is_none_or(|it| it == expected)
+        let first = table.rows.iter().find_map(column);
+        first.is_none_or(|it| it == expected)
     };
     let is = |quality: fn(Collective) -> bool| pattern.collective().is_some_and(quality);
     // sendrecv prints an operator that it does not use.

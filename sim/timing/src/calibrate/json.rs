@@ -102,12 +102,8 @@ fn our_table(algorithm: Option<String>, rows: &[&Value]) -> Result<PerfTable, St
     let in_place = rows.iter().all(|row| row["in_place"] == true);
     let rows = (rows.iter().copied()).filter(|row| (row["in_place"] == true) == in_place);
     let timed = |row: &Value, sized| measured(&sized, row, ["time_us", "algbw", "busbw"]);
-    Ok(PerfTable {
-        header: PerfHeader {
-            algorithm,
-            ..PerfHeader::default()
-        },
-        rows: all_rows(rows, "bytes", timed)?,
-        ..PerfTable::default()
-    })
+    let mut table = PerfTable::default();
+    table.header.algorithm = algorithm;
+    table.rows = all_rows(rows, "bytes", timed)?;
+    Ok(table)
 }

@@ -165,10 +165,8 @@ impl OpenRow {
             is_scientific: algbw.is_scientific || busbw.is_scientific,
             ..self.row.clone()
         };
-        Some((
-            at,
-            row.timed([time.value * unit_us, algbw.value, busbw.value])?,
-        ))
+        let row = row.timed([time.value * unit_us, algbw.value, busbw.value])?;
+        Some((at, row))
     }
 }
 

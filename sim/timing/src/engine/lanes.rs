@@ -5,6 +5,7 @@ use quadrille_schedule::Rank;
 use super::event_queue::SimEvent;
 use super::log::DependencyId;
 use super::state::{Caller, DONE, Engine, FLAG_BITS, FLAGS, SimLane, WATCHED, Worker};
+use crate::error::Result;
 use crate::expansion::CallPart;
 use crate::flat::Instruction;
 use crate::{Cause, TimedActivity, TimingError};
@@ -39,7 +40,7 @@ impl Engine<'_> {
             if part.is_kernel {
                 self.launch(id);
             }
-            self.event_queue
+            self.events
                 .add(self.lanes[id as usize].resumes, SimEvent::Wake(id));
         }
         (self.lanes.len() - first) as u32
@@ -95,7 +96,7 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn require_finished(&self) -> Result<(), TimingError> {
+    pub(super) fn require_finished(&self) -> Result<()> {
         let Some(lane) = self.lanes.iter().rfind(|lane| lane.next < lane.end) else {
             return Ok(());
         };
@@ -260,7 +261,7 @@ impl Engine<'_> {
             return Some(());
         }
         lane.has_paid = true;
-        self.event_queue.add(lane.resumes, SimEvent::Wake(id));
+        self.events.add(lane.resumes, SimEvent::Wake(id));
         None
     }
 }

@@ -91,8 +91,7 @@ impl Engine<'_> {
         let queue = &mut self.network.queues[connection as usize];
         queue.drained = self.now + bytes / queue.rate;
         queue.alarm = queue.drained;
-        self.event_queue
-            .add(queue.alarm, SimEvent::Drain(connection));
+        self.events.add(queue.alarm, SimEvent::Drain(connection));
     }
 
     pub(super) fn drain(&mut self, connection: u32, alarm: f64) {
@@ -106,9 +105,7 @@ impl Engine<'_> {
         };
         if queue.drained > horizon {
             queue.alarm = queue.drained;
-            return self
-                .event_queue
-                .add(queue.alarm, SimEvent::Drain(connection));
+            return self.events.add(queue.alarm, SimEvent::Drain(connection));
         }
         let message = &mut network.messages[id as usize];
         message.after = self
@@ -145,7 +142,7 @@ impl Engine<'_> {
         let path = &self.network.routes.paths[connection as usize];
         // A small message carries a flag beside each word, which doubles its time; a large one ends with a fence.
         let arrival = self.now + path.latency + self.costs.fence.min(bytes / path.solo);
-        self.event_queue.add(arrival, SimEvent::Arrive(id));
+        self.events.add(arrival, SimEvent::Arrive(id));
         self.note_message(send, bytes, began..arrival);
         self.complete(send, after, began);
     }
@@ -175,7 +172,7 @@ impl Engine<'_> {
         };
         if due < network.share_by {
             network.share_by = due;
-            self.event_queue.add(due, SimEvent::Share);
+            self.events.add(due, SimEvent::Share);
         }
     }
 
@@ -200,8 +197,7 @@ impl Engine<'_> {
             // A flow that slowed down keeps its alarm, and sets a later one when that goes off.
             if queue.drained < queue.alarm {
                 queue.alarm = queue.drained;
-                self.event_queue
-                    .add(queue.alarm, SimEvent::Drain(connection));
+                self.events.add(queue.alarm, SimEvent::Drain(connection));
             }
         });
     }

@@ -17,9 +17,10 @@ use std::collections::VecDeque;
 use quadrille_topo::Topology;
 use rustc_hash::FxHashMap;
 
+use crate::TimingOptions;
+use crate::error::Result;
 use crate::expansion::CallPart;
 use crate::routes::Routes;
-use crate::{TimingError, TimingOptions};
 use event_queue::{EventQueue, SimEvent};
 use log::{DependencyId, DependencyLog};
 pub(crate) use state::{DetailLevel, Engine};
@@ -46,7 +47,7 @@ impl<'a> Engine<'a> {
             parts,
             detail,
             now: 0.0,
-            event_queue: EventQueue::default(),
+            events: EventQueue::default(),
             slots: vec![0; slots],
             watchers: FxHashMap::default(),
             lanes: Vec::new(),
@@ -60,7 +61,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    pub fn run(&mut self) -> Result<(), TimingError> {
+    pub fn run(&mut self) -> Result<()> {
         for segment in 0..self.options.segments {
             for rank in self.topology.all_ranks() {
                 self.start_lanes(0, rank, segment, None, DependencyId::START);
@@ -69,7 +70,7 @@ impl<'a> Engine<'a> {
         loop {
             self.take_simultaneous();
             self.share_links();
-            match self.event_queue.next_time() {
+            match self.events.next_time() {
                 Some(time) => self.now = time,
                 None => return self.require_finished(),
             }
@@ -86,7 +87,7 @@ impl<'a> Engine<'a> {
             while let Some(lane) = self.ready.pop_front() {
                 self.advance(lane);
             }
-            match self.event_queue.take_until(horizon) {
+            match self.events.take_until(horizon) {
                 Some((_, SimEvent::Wake(lane))) => self.advance(lane),
                 Some((time, SimEvent::Drain(connection))) => self.drain(connection, time),
                 Some((_, SimEvent::Arrive(message))) => self.arrive(message),

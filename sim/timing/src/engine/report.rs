@@ -49,7 +49,7 @@ impl Engine<'_> {
             messages: self.network.sent,
             critical_path: self.intervals(&steps),
             busiest: loads.reduce(busier),
-            events: self.events(&steps),
+            events: self.recorded_events(&steps),
             link_bytes,
         }
     }
@@ -128,7 +128,7 @@ impl Engine<'_> {
         intervals
     }
 
-    fn events(&self, steps: &[PathStep]) -> Vec<Event> {
+    fn recorded_events(&self, steps: &[PathStep]) -> Vec<Event> {
         let critical: FxHashSet<_> = steps.iter().map(|step| (step.slot, step.cause)).collect();
         let flagged = |&(slot, event): &(u32, Event)| {
             let causes: &[Cause] = match event.activity {

@@ -58,6 +58,13 @@ enum FlowStage {
     Settled,
 }
 
+impl FlowState {
+    /// Whether it must join any group that touches `link`.
+    fn claims(self, link: u32) -> bool {
+        self.stage == FlowStage::New || self.bottleneck == Some(link)
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct LinkState {
     capacity: f64,
@@ -161,11 +168,7 @@ impl<'a> Sharing<'a> {
 
     /// Takes a flow away, and says whether another may gain by that.
     pub fn remove(&mut self, flow: u32) -> bool {
-        let FlowState {
-            stage,
-            bottleneck,
-            rate,
-        } = std::mem::take(&mut self.flows[flow as usize]);
+        let state = std::mem::take(&mut self.flows[flow as usize]);
         let mut frees = false;
         for hop in self.routes.paths[flow as usize].contested_hops() {
             let Hop { link: id, share } = self.routes.hops[hop];
@@ -177,9 +180,9 @@ impl<'a> Sharing<'a> {
             link.used = if link.count == 0 {
                 0.0
             } else {
-                link.used - share * rate
+                link.used - share * state.rate
             };
-            link.claims -= u32::from(stage == FlowStage::New || bottleneck == Some(id));
+            link.claims -= u32::from(state.claims(id));
             frees |= link.claims > 0;
             if link.claims > 0 && !std::mem::replace(&mut link.is_freed, true) {
                 self.freed.push(id);
@@ -222,17 +225,13 @@ impl<'a> Sharing<'a> {
     }
 
     fn open_flow(&mut self, flow: u32) {
-        let FlowState {
-            stage,
-            bottleneck,
-            rate,
-        } = self.flows[flow as usize];
+        let state = self.flows[flow as usize];
         self.flows[flow as usize].stage = FlowStage::Rising;
         self.open.push(flow);
         for hop in self.hops(flow) {
             let link = &mut self.links[hop.link as usize];
-            link.used -= hop.share * rate;
-            link.claims -= u32::from(stage == FlowStage::New || bottleneck == Some(hop.link));
+            link.used -= hop.share * state.rate;
+            link.claims -= u32::from(state.claims(hop.link));
             self.touch(hop.link);
         }
     }
@@ -275,11 +274,8 @@ impl<'a> Sharing<'a> {
             let mut place = self.links[id as usize].first as usize;
             while self.links[id as usize].claims > 0 {
                 let (flow, _) = self.crossings[place];
-                let FlowState {
-                    stage, bottleneck, ..
-                } = self.flows[flow as usize];
-                if stage == FlowStage::New || (stage, bottleneck) == (FlowStage::Settled, Some(id))
-                {
+                let state = self.flows[flow as usize];
+                if matches!(state.stage, FlowStage::New | FlowStage::Settled) && state.claims(id) {
                     self.open_flow(flow);
                 }
                 place += 1;

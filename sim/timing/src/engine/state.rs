@@ -32,7 +32,7 @@ pub(crate) struct Engine<'a> {
     pub(super) parts: &'a [CallPart<'a>],
     pub(super) detail: DetailLevel<'a>,
     pub(super) now: f64,
-    pub(super) event_queue: EventQueue,
+    pub(super) events: EventQueue,
     /// Flags, and above them one more than the number of the lane whose wait names the slot.
     pub(super) slots: Vec<u32>,
     /// The lanes that wait for a [`WATCHED`] slot of another lane.

@@ -23,41 +23,31 @@ const TREE_WINDOW_BYTES: f64 = 1.25 * 1_048_576.0;
 /// A tree's channel sends up and down with separate threads, so it carries more than a ring's.
 const TREE_CHANNEL_GAIN: f64 = 1.3;
 
-struct CostInputs<'a> {
-    job: &'a NcclJob,
-    traffic: &'a Traffic,
-    machine: &'a MachineSpec,
-    call: TunedCall,
-}
-
-pub(super) fn cost(
-    job: &NcclJob,
-    algorithm: NcclAlgo,
-    traffic: &Traffic,
-    machine: &MachineSpec,
-    call: TunedCall,
-) -> CallTime {
-    let inputs = CostInputs {
-        job,
-        traffic,
-        machine,
-        call,
-    };
-    let mut cost = match algorithm {
-        NcclAlgo::Ring => inputs.ring(),
-        NcclAlgo::Tree => inputs.tree(),
-        NcclAlgo::Pat => inputs.pat(),
-        _ => inputs.switch(),
-    };
-    cost.latency += call.protocol.of(SETUP_US) * MICROSECOND;
-    if matches!(job.pattern, Pattern::Allgather | Pattern::ReduceScatter) {
-        // A rank's own part crosses no link, but is copied.
-        cost.transfer += call.bytes / f64::from(job.ranks) * job.slowdown / machine.costs.copy;
-    }
-    cost
+pub(super) struct CostInputs<'a> {
+    pub job: &'a NcclJob,
+    pub traffic: &'a Traffic,
+    pub machine: &'a MachineSpec,
+    pub call: TunedCall,
 }
 
 impl CostInputs<'_> {
+    pub fn cost(&self, algorithm: NcclAlgo) -> CallTime {
+        let Self { job, call, .. } = *self;
+        let mut cost = match algorithm {
+            NcclAlgo::Ring => self.ring(),
+            NcclAlgo::Tree => self.tree(),
+            NcclAlgo::Pat => self.pat(),
+            _ => self.switch(),
+        };
+        cost.latency += call.protocol.of(SETUP_US) * MICROSECOND;
+        if matches!(job.pattern, Pattern::Allgather | Pattern::ReduceScatter) {
+            // A rank's own part crosses no link, but is copied.
+            cost.transfer +=
+                call.bytes / f64::from(job.ranks) * job.slowdown / self.machine.costs.copy;
+        }
+        cost
+    }
+
     fn ring(&self) -> CallTime {
         let job = self.job;
         let sends = job.pattern.bus_factor(job.ranks);

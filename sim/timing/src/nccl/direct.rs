@@ -1,11 +1,8 @@
 //! The time of NCCL's sends and receives, after their launch.
 
-use quadrille_topo::MachineSpec;
-
-use super::cost::{channel_bandwidth, ramp};
+use super::cost::{CostInputs, channel_bandwidth, ramp};
 use super::job::NcclJob;
-use super::traffic::Traffic;
-use super::{CallTime, MICROSECOND, NcclProto, Pattern, TunedCall};
+use super::{CallTime, MICROSECOND, NcclProto, Pattern};
 
 /// What each peer across the network costs: a fixed time, and some of the proxy's messages.
 const PEER_US: f64 = 3.0;
@@ -16,12 +13,9 @@ const MANY_PEERS_EFFICIENCY: f64 = 0.95;
 const NETWORK_CHANNEL_SHARE: f64 = 0.73;
 const NETWORK_CHANNEL_POWER: f64 = 0.78;
 
-pub(super) fn cost(
-    job: &NcclJob,
-    traffic: &Traffic,
-    machine: &MachineSpec,
-    call: TunedCall,
-) -> CallTime {
+pub(super) fn cost(inputs: &CostInputs) -> CallTime {
+    let (job, traffic) = (inputs.job, inputs.traffic);
+    let (machine, call) = (inputs.machine, inputs.call);
     if job.ranks == 1 {
         return CallTime {
             latency: 0.0,

@@ -4,7 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::NcclModelError;
+use crate::TimingError;
+use crate::error::Result;
 
 /// How NCCL routes a call. It is displayed as NCCL's example tuner spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,13 +71,13 @@ pub struct AlgoFilter {
 
 impl AlgoFilter {
     /// Sets `algo` or `proto` to a list such as `ring,tree`, or to all but one such as `^nvls`.
-    pub fn set(&mut self, name: &str, list: &str) -> Result<(), NcclModelError> {
+    pub fn set(&mut self, name: &str, list: &str) -> Result<()> {
         let (banned, names): (&mut [bool], &[&str]) = match squeeze(name).trim_start_matches("nccl")
         {
             "algo" | "algorithm" => (&mut self.banned_algorithms, &ALGORITHMS[..5]),
             "proto" | "protocol" => (&mut self.banned_protocols, &PROTOCOLS),
             _ => {
-                return Err(NcclModelError::Setting(format!(
+                return Err(TimingError::Unfit(format!(
                     "NCCL's model has no parameter `{name}`; it has `algo` and `proto`"
                 )));
             }
@@ -86,7 +87,7 @@ impl AlgoFilter {
             let position = names.iter().position(|it| squeeze(it) == squeeze(item));
             position.ok_or_else(|| {
                 let names = names.join(", ");
-                NcclModelError::Setting(format!("`{name}` cannot be `{item}`; it takes {names}"))
+                TimingError::Unfit(format!("`{name}` cannot be `{item}`; it takes {names}"))
             })
         };
         let items = excluded.unwrap_or(list).split(',');

@@ -9,7 +9,6 @@ mod call;
 mod choice;
 mod cost;
 mod direct;
-mod error;
 mod filter;
 mod job;
 mod pattern;
@@ -22,11 +21,13 @@ use quadrille_topo::{LinkId, MachineSpec, Topology};
 
 pub(crate) use self::call::TunedCall;
 use self::call::{CallTime, MICROSECOND};
-pub use self::error::NcclModelError;
+use self::cost::CostInputs;
 pub use self::filter::{AlgoFilter, NcclAlgo, NcclProto};
 use self::job::NcclJob;
 pub use self::pattern::Pattern;
 use self::traffic::Traffic;
+use crate::TimingError;
+use crate::error::Result;
 
 /// One pattern on one topology, ready to be timed at any size.
 #[derive(Clone, Debug)]
@@ -54,7 +55,7 @@ pub struct Prediction {
 
 impl NcclModel {
     /// Routes every algorithm that NCCL has for `pattern` here. The root, if any, is rank 0.
-    pub fn new(topology: &Topology, pattern: Pattern) -> Result<Self, NcclModelError> {
+    pub fn new(topology: &Topology, pattern: Pattern) -> Result<Self> {
         let (job, algorithms) = routing::route(topology, pattern)?;
         Ok(Self {
             description: topology.description().clone(),
@@ -64,7 +65,7 @@ impl NcclModel {
     }
 
     /// What NCCL would choose for `bytes`, the size as nccl-tests counts it.
-    pub fn predict(&self, bytes: u64, filter: &AlgoFilter) -> Result<Prediction, NcclModelError> {
+    pub fn predict(&self, bytes: u64, filter: &AlgoFilter) -> Result<Prediction> {
         Ok(self.time(self.choose(bytes, filter)?, &self.description))
     }
 
@@ -93,11 +94,7 @@ impl NcclModel {
             })
     }
 
-    pub(crate) fn choose(
-        &self,
-        bytes: u64,
-        filter: &AlgoFilter,
-    ) -> Result<TunedCall, NcclModelError> {
+    pub(crate) fn choose(&self, bytes: u64, filter: &AlgoFilter) -> Result<TunedCall> {
         let algorithm = |call: &TunedCall| self.algorithms[call.algorithm].0;
         let estimate = |call: &TunedCall| {
             choice::estimate_us(&self.job, algorithm(call), call.protocol, call.bytes)
@@ -107,7 +104,7 @@ impl NcclModel {
             .min_by(|a, b| estimate(a).total_cmp(&estimate(b)))
             .ok_or_else(|| {
                 let name = |call| format!("{}/{}", algorithm(&call), call.protocol);
-                NcclModelError::Setting(format!(
+                TimingError::Unfit(format!(
                     "`algo` and `proto` leave NCCL nothing for {} here; it has {}",
                     self.job.pattern,
                     self.calls(bytes).map(name).join(", ")
@@ -118,9 +115,15 @@ impl NcclModel {
     /// `machine` may differ from the model's own description in its costs, but not in its shape.
     pub(crate) fn time(&self, call: TunedCall, machine: &MachineSpec) -> Prediction {
         let (algorithm, traffic) = &self.algorithms[call.algorithm];
+        let inputs = CostInputs {
+            job: &self.job,
+            traffic,
+            machine,
+            call,
+        };
         let CallTime { latency, transfer } = match algorithm {
-            NcclAlgo::Direct => direct::cost(&self.job, traffic, machine, call),
-            _ => cost::cost(&self.job, *algorithm, traffic, machine, call),
+            NcclAlgo::Direct => direct::cost(&inputs),
+            _ => inputs.cost(*algorithm),
         };
         // The host queues the next call while the GPUs run this one.
         let host = machine.nccl.host_per_gpu * self.host_launches();

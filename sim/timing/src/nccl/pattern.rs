@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use quadrille_schedule::Collective;
 
-use super::NcclModelError;
 use super::filter::squeeze;
+use crate::TimingError;
+use crate::error::Result;
 
 /// One of NCCL's collectives, or a pattern of sends and receives that nccl-tests measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,9 +79,9 @@ impl fmt::Display for Pattern {
 }
 
 impl TryFrom<Collective> for Pattern {
-    type Error = NcclModelError;
+    type Error = TimingError;
 
-    fn try_from(collective: Collective) -> Result<Self, NcclModelError> {
+    fn try_from(collective: Collective) -> Result<Self> {
         Self::all()
             .find(|pattern| pattern.collective() == Some(collective))
             .ok_or_else(|| unknown(collective.name()))
@@ -89,9 +90,9 @@ impl TryFrom<Collective> for Pattern {
 
 /// Takes the usual spellings, and the names of nccl-tests' programs.
 impl FromStr for Pattern {
-    type Err = NcclModelError;
+    type Err = TimingError;
 
-    fn from_str(text: &str) -> Result<Self, NcclModelError> {
+    fn from_str(text: &str) -> Result<Self> {
         let name = squeeze(text);
         match name.strip_suffix("perf").unwrap_or(&name) {
             "sendrecv" => Ok(SendRecv),
@@ -102,7 +103,7 @@ impl FromStr for Pattern {
     }
 }
 
-fn unknown(name: &str) -> NcclModelError {
+fn unknown(name: &str) -> TimingError {
     let all = itertools::join(Pattern::all(), ", ");
-    NcclModelError::Pattern(format!("NCCL has no `{name}`; it has {all}"))
+    TimingError::Unfit(format!("NCCL has no `{name}`; it has {all}"))
 }

@@ -7,7 +7,8 @@ use quadrille_topo::{DeviceKind, LinkKind, Topology};
 
 use super::job::NcclJob;
 use super::traffic::{LinkTotals, Traffic};
-use super::{NcclAlgo, NcclModelError, Pattern};
+use super::{NcclAlgo, Pattern};
+use crate::error::Result;
 
 /// The routes that an alltoall follows. Past 2,048 ranks, an even sample stands for them all.
 const ROUTES_MAX: u64 = 1 << 22;
@@ -36,7 +37,7 @@ struct NcclRouter<'a> {
 pub(super) fn route(
     topology: &Topology,
     pattern: Pattern,
-) -> Result<(NcclJob, Vec<(NcclAlgo, Traffic)>), NcclModelError> {
+) -> Result<(NcclJob, Vec<(NcclAlgo, Traffic)>)> {
     let router = NcclRouter::new(topology)?;
     let job = router.job(pattern)?;
     let mut algorithms = Vec::new();
@@ -55,7 +56,7 @@ pub(super) fn route(
 }
 
 impl<'a> NcclRouter<'a> {
-    fn new(topology: &'a Topology) -> Result<Self, NcclModelError> {
+    fn new(topology: &'a Topology) -> Result<Self> {
         let by_domain = topology
             .all_ranks()
             .into_group_map_by(|&rank| topology.domain_of(rank));
@@ -70,7 +71,7 @@ impl<'a> NcclRouter<'a> {
         })
     }
 
-    fn job(&self, pattern: Pattern) -> Result<NcclJob, NcclModelError> {
+    fn job(&self, pattern: Pattern) -> Result<NcclJob> {
         let topology = self.topology;
         let mut local = LinkTotals::new(topology);
         self.within_domains(&mut local, |_| 1.0)?;
@@ -137,11 +138,7 @@ impl<'a> NcclRouter<'a> {
     }
 
     /// Each rank sends its neighbours a share that depends on the size of its domain.
-    fn within_domains(
-        &self,
-        totals: &mut LinkTotals,
-        share: impl Fn(f64) -> f64,
-    ) -> Result<(), NcclModelError> {
+    fn within_domains(&self, totals: &mut LinkTotals, share: impl Fn(f64) -> f64) -> Result<()> {
         for domain in &self.domains {
             for &(from, to, part) in &domain.neighbours {
                 totals.send(from, to, part * share(domain.ranks.len() as f64))?;
@@ -151,20 +148,14 @@ impl<'a> NcclRouter<'a> {
     }
 
     /// Stripes `share` over the rails from one domain to another.
-    fn across(
-        &self,
-        totals: &mut LinkTotals,
-        from: usize,
-        to: usize,
-        share: f64,
-    ) -> Result<(), NcclModelError> {
+    fn across(&self, totals: &mut LinkTotals, from: usize, to: usize, share: f64) -> Result<()> {
         let mut heads = self.domains[from].heads[..self.rails]
             .iter()
             .zip(&self.domains[to].heads);
         heads.try_for_each(|(&from, &to)| totals.send(from, to, share / self.rails as f64))
     }
 
-    fn ring(&self, totals: &mut LinkTotals, share: f64) -> Result<(), NcclModelError> {
+    fn ring(&self, totals: &mut LinkTotals, share: f64) -> Result<()> {
         let count = self.domains.len();
         if count == 1 {
             return self.within_domains(totals, |_| share);
@@ -173,13 +164,13 @@ impl<'a> NcclRouter<'a> {
         (0..count).try_for_each(|from| self.across(totals, from, (from + 1) % count, share))
     }
 
-    fn tree(&self, totals: &mut LinkTotals) -> Result<(), NcclModelError> {
+    fn tree(&self, totals: &mut LinkTotals) -> Result<()> {
         // A rank in the middle of a chain sends both up and down.
         self.within_domains(totals, |size| (size - 1.0).min(2.0))?;
         self.double_tree(totals)
     }
 
-    fn switch(&self, totals: &mut LinkTotals, pattern: Pattern) -> Result<(), NcclModelError> {
+    fn switch(&self, totals: &mut LinkTotals, pattern: Pattern) -> Result<()> {
         for domain in &self.domains {
             // In an allreduce the switch pulls all of a rank's data, and then the rank sends its part.
             let part = f64::from(pattern == Pattern::Allreduce) / domain.ranks.len() as f64;
@@ -192,7 +183,7 @@ impl<'a> NcclRouter<'a> {
     }
 
     /// Two trees take half the data each. A leaf of one is an inner node of the other.
-    fn double_tree(&self, totals: &mut LinkTotals) -> Result<(), NcclModelError> {
+    fn double_tree(&self, totals: &mut LinkTotals) -> Result<()> {
         let count = self.domains.len();
         let twin = |at: usize| {
             if count % 2 == 1 {
@@ -219,7 +210,7 @@ impl<'a> NcclRouter<'a> {
 }
 
 /// Binomial trees, in which the nearest peer gets the most.
-fn pat(totals: &mut LinkTotals, ranks: u32) -> Result<(), NcclModelError> {
+fn pat(totals: &mut LinkTotals, ranks: u32) -> Result<()> {
     for distance in (0..=(ranks - 1).ilog2()).map(|level| 1 << level) {
         let parts = (ranks - distance).div_ceil(2 * distance);
         for from in 0..ranks {
@@ -230,7 +221,7 @@ fn pat(totals: &mut LinkTotals, ranks: u32) -> Result<(), NcclModelError> {
     Ok(())
 }
 
-fn direct(totals: &mut LinkTotals, pattern: Pattern, ranks: u32) -> Result<(), NcclModelError> {
+fn direct(totals: &mut LinkTotals, pattern: Pattern, ranks: u32) -> Result<()> {
     let part = 1.0 / f64::from(ranks);
     // With an odd stride, senders whose samples start at different places share the receivers evenly.
     let stride = u64::from(ranks).pow(2).div_ceil(ROUTES_MAX) as u32 | 1;
@@ -251,7 +242,7 @@ fn direct(totals: &mut LinkTotals, pattern: Pattern, ranks: u32) -> Result<(), N
 }
 
 impl Domain {
-    fn new(topology: &Topology, mut ranks: Vec<Rank>) -> Result<Self, NcclModelError> {
+    fn new(topology: &Topology, mut ranks: Vec<Rank>) -> Result<Self> {
         ranks.sort_by_key(|&rank| topology.gpu_of(rank));
         let port = |&rank: &Rank| (topology.node_of(rank), topology.rail_of(rank));
         let in_order = || {
@@ -267,7 +258,7 @@ impl Domain {
 }
 
 /// Where GPUs are wired to one another, NCCL finds rings in enough orders to use every wire.
-fn mesh(topology: &Topology, ranks: &[Rank]) -> Result<Option<Vec<Neighbours>>, NcclModelError> {
+fn mesh(topology: &Topology, ranks: &[Rank]) -> Result<Option<Vec<Neighbours>>> {
     if topology.switch_links(ranks[0]).is_some() {
         return Ok(None);
     }

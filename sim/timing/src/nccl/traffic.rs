@@ -3,7 +3,7 @@
 use quadrille_schedule::Rank;
 use quadrille_topo::{DeviceKind, LinkId, LinkKind, MachineSpec, Topology};
 
-use super::NcclModelError;
+use crate::error::Result;
 
 const KINDS: usize = LinkKind::ALL.len();
 
@@ -79,7 +79,7 @@ impl<'a> LinkTotals<'a> {
         }
     }
 
-    pub fn send(&mut self, from: Rank, to: Rank, share: f64) -> Result<(), NcclModelError> {
+    pub fn send(&mut self, from: Rank, to: Rank, share: f64) -> Result<()> {
         let topology = self.topology;
         let route = topology.route(from, to)?;
         let mut latency = 0.0;

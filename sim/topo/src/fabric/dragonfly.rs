@@ -18,10 +18,12 @@ pub(crate) struct Dragonfly {
 }
 
 impl Dragonfly {
-    /// The leaf of `group` that holds global link `index` to `other`.
-    fn gateway(&self, group: u32, other: u32, index: u32) -> u32 {
-        let port = (other + self.groups - group - 1) % self.groups;
-        group * self.group_leaves + (port * self.parallel + index) % self.group_leaves
+    /// The leaves at the two ends of global link `index` between two groups.
+    fn gateways(&self, a: u32, b: u32, index: u32) -> [u32; 2] {
+        [(a, b), (b, a)].map(|(group, other)| {
+            let port = (other + self.groups - group - 1) % self.groups;
+            group * self.group_leaves + (port * self.parallel + index) % self.group_leaves
+        })
     }
 
     pub fn stops(&self, from: u32, to: u32) -> SwitchPath {
@@ -29,10 +31,7 @@ impl Dragonfly {
         let index = from % self.group_leaves % self.parallel;
         let mut stops = SwitchPath::from_slice(&[from]);
         if home != away {
-            stops.extend([
-                self.gateway(home, away, index),
-                self.gateway(away, home, index),
-            ]);
+            stops.extend(self.gateways(home, away, index));
         }
         stops.push(to);
         stops.dedup();
@@ -44,12 +43,8 @@ impl Dragonfly {
 pub(super) fn sizes(fabric: &Fabric, nodes: u32, rails: u32) -> (u32, u32) {
     let leaf_nodes = fabric.nodes_per_leaf.unwrap_or((LEAF_PORTS / rails).max(1));
     let grown = f64::from(2 * nodes.div_ceil(leaf_nodes)).cbrt() as u32;
-    (
-        leaf_nodes,
-        fabric
-            .leaves_per_group
-            .unwrap_or(grown.max(8).next_power_of_two()),
-    )
+    let usual = grown.max(8).next_power_of_two();
+    (leaf_nodes, fabric.leaves_per_group.unwrap_or(usual))
 }
 
 /// A balanced dragonfly: a leaf has twice its nodes' bandwidth in local links, and once in global.
@@ -81,22 +76,16 @@ pub(super) fn build(
         nodes.div_ceil(leaf_nodes)
     };
     for leaf in 0..leaves {
-        network.add_switch(
-            format!("leaf{leaf}"),
-            0,
-            run_of_nodes(leaf, leaf_nodes, nodes),
-        );
+        let span = run_of_nodes(leaf, leaf_nodes, nodes);
+        network.add_switch(format!("leaf{leaf}"), 0, span);
         for other in leaf - leaf % group_leaves..leaf {
             network.add_trunk(other, leaf, local)?;
         }
     }
     for (a, b) in (0..groups).tuple_combinations() {
         for index in 0..parallel {
-            network.add_trunk(
-                dragonfly.gateway(a, b, index),
-                dragonfly.gateway(b, a, index),
-                global,
-            )?;
+            let [near, far] = dragonfly.gateways(a, b, index);
+            network.add_trunk(near, far, global)?;
         }
     }
     network.entries = (0..nodes)

@@ -25,8 +25,8 @@ impl FabricRouter {
             nodes <= capacity,
             "the fabric holds {capacity} nodes, not {nodes}"
         );
-        let mut network = FabricGraph::default();
-        let this = &mut network;
+        let mut graph = FabricGraph::default();
+        let this = &mut graph;
         let router = match fabric.kind {
             FabricKind::Switch => {
                 this.add_switch("switch".to_owned(), 0, 0..=nodes - 1);
@@ -44,7 +44,7 @@ impl FabricRouter {
             }
             FabricKind::Torus => Self::Torus(torus::build(this, fabric, nodes, ports)?),
         };
-        Ok((router, network))
+        Ok((router, graph))
     }
 
     /// The trunks from one entry to another, numbered from 0 in both directions.

@@ -66,15 +66,9 @@ pub(super) fn regular(
             (leaf_nodes, Some(group_leaves))
         }
         _ => {
-            let usual = if is_rail {
-                LEAF_PORTS
-            } else {
-                (LEAF_PORTS / rails).max(1)
-            };
-            (
-                fabric.nodes_per_leaf.unwrap_or(usual),
-                fabric.leaves_per_group,
-            )
+            let usual = (LEAF_PORTS / if is_rail { 1 } else { rails }).max(1);
+            let leaf_nodes = fabric.nodes_per_leaf.unwrap_or(usual);
+            (leaf_nodes, fabric.leaves_per_group)
         }
     };
     let node_peak: f64 = ports.iter().sum();
@@ -112,11 +106,8 @@ pub(super) fn regular(
         let group_nodes = leaf_nodes.saturating_mul(group_leaves);
         let leaves = std::mem::take(&mut top);
         for (group, members) in (0..).zip(leaves.chunks(group_leaves as usize * planes.len())) {
-            let switch = network.add_switch(
-                format!("group{group}"),
-                1,
-                run_of_nodes(group, group_nodes, nodes),
-            );
+            let span = run_of_nodes(group, group_nodes, nodes);
+            let switch = network.add_switch(format!("group{group}"), 1, span);
             for &(leaf, peak) in members {
                 network.add_trunk(leaf, switch, peak)?;
                 parents.push(switch);

@@ -106,12 +106,8 @@ impl NodeDraft {
 /// One wire for all like links to a device, so that the written file is short.
 fn folded(wires: &[Wire]) -> Vec<Wire> {
     let key = |wire: &Wire| {
-        (
-            stem_and_number(&wire.from).0.to_owned(),
-            wire.to.clone(),
-            wire.bandwidth.to_bits(),
-            wire.kind,
-        )
+        let stem = stem_and_number(&wire.from).0.to_owned();
+        (stem, wire.to.clone(), wire.bandwidth.to_bits(), wire.kind)
     };
     let mut alike = wires.iter().into_group_map_by(|wire| key(wire));
     let fold = |first: &Wire| {

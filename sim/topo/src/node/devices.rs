@@ -22,6 +22,7 @@ struct DeviceName {
 }
 
 /// Parallel cables are added up.
+#[derive(Default)]
 pub(super) struct NodeDevices {
     parts: Vec<DeviceName>,
     cables: BTreeMap<(DeviceName, DeviceName), (LinkKind, f64)>,
@@ -31,11 +32,7 @@ pub(super) struct NodeDevices {
 
 impl NodeDevices {
     pub fn new(node: &Node, port: Option<f64>) -> Result<Self> {
-        let mut devices = Self {
-            parts: Vec::new(),
-            cables: BTreeMap::new(),
-            ports: BTreeMap::new(),
-        };
+        let mut devices = Self::default();
         let mut parts = BTreeSet::new();
         for wire in &node.links {
             let place = format!("the link from `{}` to `{}`", wire.from, wire.to);
@@ -92,6 +89,10 @@ impl NodeDevices {
 
     pub fn count(&self, kind: DeviceKind) -> usize {
         self.parts.iter().filter(|part| part.kind == kind).count()
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = DeviceId> + use<> {
+        (0..self.count(DeviceKind::Gpu) as u32).map(DeviceId)
     }
 
     pub fn names(&self) -> Vec<String> {

@@ -39,13 +39,14 @@ impl NodeGraph {
         devices.bond(&rails::bonds(&devices, &devices.graph(costs)));
         let graph = devices.graph(costs);
         let gpus = devices.count(DeviceKind::Gpu);
-        let gpu_ids = || (0..gpus as u32).map(DeviceId);
         let names = devices.names();
         let path = |from: DeviceId, to: DeviceId| {
             let (a, b) = (&names[from.index()], &names[to.index()]);
             paths::between_gpus(&graph, from, to).ok_or_else(|| error!("no links join {a} to {b}"))
         };
-        let paths = gpu_ids().map(|from| gpu_ids().map(|to| path(from, to)).collect());
+        let paths = devices
+            .gpus()
+            .map(|from| devices.gpus().map(|to| path(from, to)).collect());
         let paths = paths.collect::<Result<_>>()?;
         let (rails, rail_of) = rails::assign(&devices, &graph)?;
         let to_switch = |gpu| {
@@ -54,7 +55,7 @@ impl NodeGraph {
             up.map(|(id, _)| id)
         };
         Ok(Self {
-            to_switch: gpu_ids().map(to_switch).collect(),
+            to_switch: devices.gpus().map(to_switch).collect(),
             socket_of: graph
                 .devices()
                 .map(|(id, _)| paths::socket(&graph, id))

@@ -22,15 +22,11 @@ pub(crate) struct Rail {
     pub is_near: Vec<bool>,
 }
 
-fn gpus(devices: &NodeDevices) -> impl Iterator<Item = DeviceId> + use<> {
-    (0..devices.count(DeviceKind::Gpu) as u32).map(DeviceId)
-}
-
 /// Each set of equally good NICs, with the GPUs for which they are the best: the widest path,
 /// then the fewest CPUs on it, then the fewest links.
 fn best_nics(devices: &NodeDevices, graph: &LinkGraph) -> BTreeMap<Vec<DeviceId>, Vec<DeviceId>> {
     let mut users = BTreeMap::<_, Vec<_>>::new();
-    for gpu in gpus(devices) {
+    for gpu in devices.gpus() {
         let rated = devices.ports().filter_map(|(nic, port)| {
             let path = paths::over_host(graph, gpu, nic)?;
             // Peaks, so that calibration never changes the choice.
@@ -81,7 +77,7 @@ pub(super) fn assign(devices: &NodeDevices, graph: &LinkGraph) -> Result<(Vec<Ra
             .copied()
             .filter(|gpu| nic_of[gpu] == nic)
             .collect_vec();
-        let ways = gpus(devices).map(|gpu| way(graph, gpu, &owners, nic));
+        let ways = devices.gpus().map(|gpu| way(graph, gpu, &owners, nic));
         let ways = ways.collect::<Option<Vec<_>>>();
         let ways = ways.ok_or_else(|| {
             error!(
@@ -99,7 +95,7 @@ pub(super) fn assign(devices: &NodeDevices, graph: &LinkGraph) -> Result<(Vec<Ra
     };
     let rails: Vec<Rail> = nic_of.values().unique().map(rail).collect::<Result<_>>()?;
     // A GPU that reaches no NIC by itself borrows one.
-    let rail_of = gpus(devices).filter_map(|gpu| match nic_of.get(&gpu) {
+    let rail_of = devices.gpus().filter_map(|gpu| match nic_of.get(&gpu) {
         Some(&nic) => rails.iter().position(|rail| rail.nic == nic),
         None => gpu.index().checked_rem(rails.len()),
     });

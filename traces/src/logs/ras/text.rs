@@ -161,13 +161,10 @@ impl TextReader {
             host: value(&found, 4),
         };
         member.line = line;
+        let mut add = |what| member.events.push(event(what, text, line));
         match (heading.as_str(), &mut self.counts) {
-            ("INCOMPLETE", _) => member
-                .events
-                .push(event(EventKind::Unreachable, text, line)),
-            ("ERROR", _) => member
-                .events
-                .push(event(EventKind::CommunicationError, text, line)),
+            ("INCOMPLETE", _) => add(EventKind::Unreachable),
+            ("ERROR", _) => add(EventKind::CommunicationError),
             (_, Some(counts)) => {
                 let class = counts.classes.last_mut()?;
                 class.named += 1;

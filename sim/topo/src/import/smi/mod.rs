@@ -33,13 +33,11 @@ pub(super) fn read(text: &str) -> Result<MachineSpec> {
         shares_cpu(&matrix, a, b)
     });
     for (cpu, devices) in cpus.iter().enumerate() {
-        add_pci_tree(
-            &matrix,
-            &mut draft,
-            &format!("cpu{cpu}"),
-            devices,
-            &[Distance::Bridges, Distance::OneBridge],
+        let (parent, nearest) = (
+            format!("cpu{cpu}"),
+            [Distance::Bridges, Distance::OneBridge],
         );
+        add_pci_tree(&matrix, &mut draft, &parent, devices, &nearest);
     }
     draft.join_cpus(cpus.len(), BETWEEN_CPUS);
     let port = port_for(model.pcie);
@@ -95,11 +93,8 @@ fn add_nvlinks(matrix: &Matrix, draft: &mut NodeDraft) {
             continue;
         }
         for peer in (0..gpu).filter(|&peer| matrix.nvlinks(gpu, peer) > 0) {
-            draft.link(
-                &name(matrix, gpu),
-                &name(matrix, peer),
-                f64::from(matrix.nvlinks(gpu, peer)) * link,
-            );
+            let peak = f64::from(matrix.nvlinks(gpu, peer)) * link;
+            draft.link(&name(matrix, gpu), &name(matrix, peer), peak);
         }
     }
 }
@@ -118,29 +113,29 @@ fn shares_cpu(matrix: &Matrix, a: usize, b: usize) -> bool {
     }
 }
 
-/// Hangs `devices` from `parent`, with a switch for each group that is within `reaches[0]`.
+/// Hangs `devices` from `parent`, with a switch for each group that is within `limits[0]`.
 fn add_pci_tree(
     matrix: &Matrix,
     draft: &mut NodeDraft,
     parent: &str,
     devices: &[usize],
-    reaches: &[Distance],
+    limits: &[Distance],
 ) {
     let pcie = draft.model.pcie;
     let is_near = |a, b| {
-        reaches
+        limits
             .first()
-            .is_some_and(|&reach| matrix.between(a, b) <= reach)
+            .is_some_and(|&limit| matrix.between(a, b) <= limit)
     };
     for group in groups(devices, is_near) {
         if let [device] = group[..] {
             draft.link(&name(matrix, device), parent, pcie);
         } else if group.len() == devices.len() && parent.starts_with("pci") {
-            add_pci_tree(matrix, draft, parent, &group, &reaches[1..]);
+            add_pci_tree(matrix, draft, parent, &group, &limits[1..]);
         } else {
             let switch = draft.pci_switch();
             draft.link(&switch, parent, pcie);
-            add_pci_tree(matrix, draft, &switch, &group, &reaches[1..]);
+            add_pci_tree(matrix, draft, &switch, &group, &limits[1..]);
         }
     }
 }

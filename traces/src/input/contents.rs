@@ -4,13 +4,13 @@ use crate::evidence::Evidence;
 
 /// What came of reading some files.
 #[derive(Default)]
-pub(super) struct Loaded {
+pub(super) struct FileContents {
     pub evidence: Evidence,
     /// Why files could not be read, each by name.
     pub damage: Vec<String>,
 }
 
-impl Loaded {
+impl FileContents {
     pub fn damaged(name: &str, why: impl std::fmt::Display) -> Self {
         Self {
             damage: vec![format!("{name}: {why}")],
