@@ -8,6 +8,7 @@ mod case;
 mod catalog;
 mod choice;
 mod collective;
+pub mod console;
 mod counts;
 mod data_type;
 mod error;

@@ -4,6 +4,7 @@
 
 mod address_map;
 mod check;
+mod evidence;
 mod faults;
 mod finding;
 mod interpreter;
@@ -19,6 +20,7 @@ mod words;
 
 pub use check::order::{Runtime, check_order};
 pub use check::{check, check_progress};
+pub use evidence::{Citation, Claim, FilePlace, StackFrame};
 pub use faults::{FaultMode, InjectedFault, Policy, RankOutcome, check_faults, rank_outcomes};
 pub use finding::{Finding, Kind, Label, Report, Severity, Verdict};
 pub use msccl::{CheckedFile, check_msccl};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use itertools::Itertools;
 use prost::Message;
 
-use super::{Profile, Profiled};
-use crate::evidence::{Evidence, Operation, Signature};
+use super::profile::{Profile, Profiled};
+use crate::evidence::{CallArgs, Evidence, Operation};
 
 const SEND: i32 = 5;
 const RECV: i32 = 6;
@@ -64,18 +64,10 @@ impl Node {
     }
 
     fn number<T: TryFrom<i128>>(&self, name: &str) -> Option<T> {
-        let Attribute {
-            int32,
-            int64,
-            uint32,
-            uint64,
-            ..
-        } = *self.attribute(name)?;
-        let any = int32
-            .map(i128::from)
-            .or(int64.map(i128::from))
-            .or(uint32.map(i128::from))
-            .or(uint64.map(i128::from));
+        let value = self.attribute(name)?;
+        let signed = value.int32.map(i64::from).or(value.int64);
+        let unsigned = value.uint32.map(u64::from).or(value.uint64);
+        let any = signed.map(i128::from).or(unsigned.map(i128::from));
         any?.try_into().ok()
     }
 
@@ -131,11 +123,11 @@ pub fn read(file: &Arc<str>, mut bytes: &[u8]) -> Result<Evidence, String> {
                 .and_then(|attribute| attribute.text.clone())
                 .filter(|name| !name.is_empty()),
             sequence: None,
-            signature: Signature {
+            signature: CallArgs {
                 input,
                 peer,
                 data_type,
-                ..Signature::of(operation)
+                ..CallArgs::of(operation)
             },
             at: node.id as u32,
         })

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{GroupConfig, Profile, Profiled, signature};
-use crate::evidence::{Operation, Signature};
+use super::profile::{GroupConfig, Profile, Profiled, signature};
+use crate::evidence::{CallArgs, Operation};
 
 #[derive(Deserialize)]
 struct Trace<'a> {
@@ -52,7 +52,7 @@ fn elements(value: &Value) -> Option<u64> {
 }
 
 impl Node<'_> {
-    fn signature(&self, name: &str, inputs: &[Value]) -> Option<Signature> {
+    fn signature(&self, name: &str, inputs: &[Value]) -> Option<CallArgs> {
         let types = list(self.input_types.or(self.inputs), "types");
         let element = types
             .first()
@@ -102,12 +102,7 @@ pub fn read(text: &str) -> serde_json::Result<Profile> {
                 node.name.strip_prefix("gloo:")?,
                 &list(node.inputs, "values"),
             )?;
-            (!signature.operation.is_point_to_point()).then_some(Profiled {
-                group: None,
-                sequence: None,
-                signature,
-                at: node.id as u32,
-            })
+            Profiled::unnamed(signature, node.id as u32)
         });
         profile.calls = calls.collect();
     }

@@ -4,7 +4,7 @@ use super::gpus::{CPU_CLASS, Gpus, gpu_of, stated_peak};
 use super::tree::{XmlNode, children, id, number};
 use crate::LinkKind;
 use crate::error::{Result, ensure};
-use crate::import::draft::Draft;
+use crate::import::draft::NodeDraft;
 use crate::import::model::port_for;
 use crate::limits::{DEPTH_MAX, NODE_GPUS_MAX};
 use crate::units::GBIT;
@@ -19,14 +19,14 @@ type Branch = (String, f64);
 
 struct PciReader<'a, 'b> {
     gpus: &'b Gpus<'a>,
-    draft: &'b mut Draft,
+    draft: &'b mut NodeDraft,
     /// The CPU whose tree is being read.
     cpu: String,
     nics: usize,
 }
 
 /// Adds the trees under `cpus` to `draft`, and gives the number of CPUs that have devices.
-pub(super) fn read<'a>(cpus: &[XmlNode<'a>], gpus: &Gpus<'a>, draft: &mut Draft) -> Result<usize> {
+pub(super) fn read<'a>(cpus: &[XmlNode<'a>], gpus: &Gpus<'a>, draft: &mut NodeDraft) -> Result<usize> {
     let mut reader = PciReader {
         gpus,
         draft,
