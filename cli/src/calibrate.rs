@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use quadrille_report::calibrate as report;
 use quadrille_schedule::text;
-use quadrille_timing::calibrate::{self, FILE_BYTES_MAX, Hints, Table};
-use quadrille_timing::nccl::{Pattern, Pins};
+use quadrille_timing::calibrate::{self, FILE_BYTES_MAX, Hints, PerfTable};
+use quadrille_timing::nccl::{AlgoFilter, Pattern};
 
 use crate::console::{ExitCode, print};
 use crate::flags::topo::TopoArgs;
@@ -43,14 +43,14 @@ pub fn main(args: &CalibrateArgs) -> Result<ExitCode> {
         inputs,
         args.json,
     )?;
-    let mut pins = Pins::default();
+    let mut pins = AlgoFilter::default();
     for (name, list) in &args.pins {
         pins.set(name, list)?;
     }
     let hints = Hints {
         pattern: args.collective,
         scenario: machine.scenario.clone(),
-        pins,
+        filter: pins,
     };
     let machine = machine.description()?;
     let mut tables = Vec::new();
@@ -67,7 +67,7 @@ pub fn main(args: &CalibrateArgs) -> Result<ExitCode> {
     Ok(ExitCode::Ok)
 }
 
-fn read(path: &str) -> Result<Vec<Table>> {
+fn read(path: &str) -> Result<Vec<PerfTable>> {
     let text = match path {
         "-" => text::read_from(stdin(), path, FILE_BYTES_MAX)?,
         _ => text::read(path, FILE_BYTES_MAX)?,

@@ -9,7 +9,7 @@ use quadrille_driver::names::library;
 use quadrille_driver::simulate::{Simulation, Simulator, candidates, recordings, simulate};
 use quadrille_report::sim::{self as report, PerfettoTrace};
 use quadrille_schedule::Rank;
-use quadrille_timing::{Mode, Options};
+use quadrille_timing::{RunMode, TimingOptions};
 
 use crate::console::{Console, ExitCode, print};
 use crate::flags::sizes::{self, SizeArgs};
@@ -34,7 +34,7 @@ pub struct SimArgs {
     at: Option<u64>,
     /// Time a schedule as one fused kernel would run it, or as Quadrille's executor does
     #[arg(long, value_name = "fused|executor", default_value_t)]
-    mode: Mode,
+    mode: RunMode,
     /// Spread each message to another node over this many NICs, as NCCL's channels do
     #[arg(long, value_name = "N", default_value_t = 1)]
     channels: u32,
@@ -101,7 +101,7 @@ fn simulate_once(args: &SimArgs, outputs: &Outputs) -> Result<ExitCode> {
         library: &library,
         topology: &machine.build()?,
         scenario: &machine.scenario,
-        options: Options {
+        options: TimingOptions {
             mode: args.mode,
             channels: args.channels,
             segments: args.segments,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use quadrille_report::topo as report;
 use quadrille_schedule::Rank;
-use quadrille_topo::Description;
+use quadrille_topo::MachineSpec;
 
 use crate::console::{ExitCode, print};
 use crate::flags::topo::JobArgs;
@@ -43,7 +43,7 @@ fn two_ranks(text: &str) -> Result<(Rank, Rank)> {
 
 pub fn main(args: &ShowTopoArgs) -> Result<ExitCode> {
     let Some(topo) = args.topo.as_deref() else {
-        let names = Description::names().collect_vec();
+        let names = MachineSpec::names().collect_vec();
         match args.json {
             true => print(report::json_of_names(&names)),
             false => print(names.join("\n")),

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use quadrille_schedule::text;
 use quadrille_topo::limits::FILE_BYTES_MAX;
-use quadrille_topo::{Description, Fabric, Scenario, Topology};
+use quadrille_topo::{Fabric, MachineSpec, Scenario, Topology};
 
 /// A machine as the user names it, and a job on it.
 #[derive(Clone, Debug, Default)]
@@ -23,11 +23,11 @@ impl NamedMachine {
     }
 
     /// The machine, on the fabric that was asked for.
-    pub fn description(&self) -> Result<Description> {
+    pub fn description(&self) -> Result<MachineSpec> {
         let mut description = match file_and_keys(&self.topo) {
-            None => Description::named(&self.topo)?,
+            None => MachineSpec::named(&self.topo)?,
             Some((path, keys)) => {
-                let mut read = Description::parse(path, &text::read(path, FILE_BYTES_MAX)?)?;
+                let mut read = MachineSpec::parse(path, &text::read(path, FILE_BYTES_MAX)?)?;
                 read.fabric = read.fabric.with_keys(keys)?;
                 read
             }
@@ -57,7 +57,7 @@ impl NamedMachine {
 /// first, so that a file called `hosts` changes nothing.
 fn file_and_keys(text: &str) -> Option<(&str, &str)> {
     let name = text.split(':').next().unwrap_or(text);
-    if Description::named(name).is_ok() {
+    if MachineSpec::named(name).is_ok() {
         return None;
     }
     let keyed = text

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use quadrille_schedule::text::counted;
-use quadrille_timing::calibrate::{Calibration, Comparison, Fitted, LARGE_BYTES, Residual, Unit};
+use quadrille_timing::calibrate::{Calibration, Fitted, LARGE_BYTES, Residual, TableFit, Unit};
 use quadrille_topo::units::{show_bandwidth, show_time};
 use serde::Serialize;
 
@@ -44,8 +44,8 @@ pub fn text(calibration: &Calibration, output: Option<&Path>) -> String {
     lines.join("\n")
 }
 
-fn table(table: &Comparison) -> Vec<String> {
-    let Comparison {
+fn table(table: &TableFit) -> Vec<String> {
+    let TableFit {
         place,
         pattern,
         ranks,

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::text::counted;
 use quadrille_topo::{
-    Cut, DeviceId, DeviceKind, FabricKind, Generation, Link, LinkId, LinkKind, Topology,
+    Cut, DeviceId, DeviceKind, DeviceLink, FabricKind, Generation, LinkId, LinkKind, Topology,
 };
 use serde::Serialize;
 
@@ -39,7 +39,7 @@ fn role(topology: &Topology, id: DeviceId) -> String {
 }
 
 /// Cables that are alike: the first of each sort, and how many there are.
-fn sorts(topology: &Topology) -> Vec<(LinkId, &Link, usize)> {
+fn sorts(topology: &Topology) -> Vec<(LinkId, &DeviceLink, usize)> {
     let mut sorts = IndexMap::new();
     for (id, link) in topology.links().step_by(2) {
         let tiers = [link.from, link.to].map(|end| topology.device(end).tier);
@@ -86,7 +86,7 @@ fn gigabytes(bandwidth: f64) -> String {
     format!("{:.1}", bandwidth / 1e9)
 }
 
-fn figures(link: &Link) -> Vec<String> {
+fn figures(link: &DeviceLink) -> Vec<String> {
     vec![
         gigabytes(link.peak),
         gigabytes(link.bandwidth),
@@ -133,7 +133,7 @@ fn summary(topology: &Topology) -> String {
 
 pub fn text(topology: &Topology, route: Option<&[LinkId]>) -> String {
     let mut text = summary(topology);
-    let sort = |(id, link, count): (LinkId, &Link, usize)| {
+    let sort = |(id, link, count): (LinkId, &DeviceLink, usize)| {
         let ends = format!(
             "{} - {}",
             role(topology, link.from),
@@ -238,7 +238,7 @@ struct CutJson {
 }
 
 pub fn json(topology: &Topology, route: Option<&[LinkId]>) -> String {
-    let link = |link: &Link, count| LinkJson {
+    let link = |link: &DeviceLink, count| LinkJson {
         from: topology.device_name(link.from),
         to: topology.device_name(link.to),
         kind: link.kind,

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use quadrille_driver::tune::{Assumption, TuneFormat, TuneOptions, TunedOn, tune};
 use quadrille_exec::Backend;
 use quadrille_report::tune as report;
-use quadrille_timing::Mode;
+use quadrille_timing::RunMode;
 
 use crate::console::{Console, ExitCode, not_written, print};
 use crate::flags::sizes::SizeArgs;
@@ -45,7 +45,7 @@ pub struct TuneArgs {
     backend: Option<Backend>,
     /// Simulate only as the executor, or only as a fused kernel, would run [default: the executor, and never slower fused]
     #[arg(long, value_name = "executor|fused")]
-    mode: Option<Mode>,
+    mode: Option<RunMode>,
     #[command(flatten)]
     sizes: SizeArgs,
     /// Whose rules to write

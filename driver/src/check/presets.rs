@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use quadrille_check::holds_nodes;
 use quadrille_schedule::{Layout, Members};
-use quadrille_topo::{Description, Scenario};
+use quadrille_topo::{MachineSpec, Scenario};
 use rayon::prelude::*;
 
 /// Each preset is tried on these numbers of nodes, and on its usual one.
@@ -16,7 +16,7 @@ const RANKS_MAX: u32 = 1024;
 pub(super) fn layouts(levels: &[&String]) -> Result<Vec<Layout>> {
     let wide = levels.iter().filter(|it| holds_nodes(it)).collect_vec();
     let of_preset = |name: &str| -> Result<Vec<Layout>> {
-        let machine = Description::named(name)?;
+        let machine = MachineSpec::named(name)?;
         let mut sizes = NODES.into_iter().chain(machine.nodes).collect_vec();
         let mut scenario = Scenario::default();
         match wide.is_empty() {
@@ -33,7 +33,7 @@ pub(super) fn layouts(levels: &[&String]) -> Result<Vec<Layout>> {
         let first_nodes = |nodes| layout.restrict(&Members::strided(0, 1, nodes * gpus));
         Ok(fitting.map(first_nodes).collect())
     };
-    let names = Description::presets().collect_vec();
+    let names = MachineSpec::presets().collect_vec();
     let all: Vec<_> = names.into_par_iter().map(of_preset).collect();
     all.into_iter().flatten_ok().collect()
 }
@@ -51,11 +51,11 @@ mod tests {
                 nodes,
                 ..Scenario::default()
             };
-            let topology = Description::named(name).unwrap().build(&scenario);
+            let topology = MachineSpec::named(name).unwrap().build(&scenario);
             topology.unwrap().layout().clone()
         };
         let sizes = NODES.map(Some).into_iter().chain([None]);
-        for (name, nodes) in Description::presets().cartesian_product(sizes) {
+        for (name, nodes) in MachineSpec::presets().cartesian_product(sizes) {
             let layout = built(name, nodes);
             assert!(plain.contains(&layout), "{name} {nodes:?}");
             assert!(wide.contains(&layout), "{name} {nodes:?}");

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use quadrille_algos::{Library, is_schedule_file};
 use quadrille_check::Verdict;
 use quadrille_schedule::{Choice, Collective, Param};
-use quadrille_timing::nccl::{Pattern, Pins};
+use quadrille_timing::nccl::{AlgoFilter, Pattern};
 use quadrille_traces::Workload;
 
 use crate::Listener;
@@ -90,9 +90,9 @@ impl Candidate {
 }
 
 /// What `COLLECTIVE/nccl(algo=..., proto=...)` asks of the model.
-pub(super) fn nccl_settings(choice: &Choice) -> Result<(Pattern, Pins)> {
+pub(super) fn nccl_settings(choice: &Choice) -> Result<(Pattern, AlgoFilter)> {
     let pattern = choice.name.split('/').next().unwrap_or("").parse()?;
-    let mut pins = Pins::default();
+    let mut pins = AlgoFilter::default();
     for (name, value) in &choice.params {
         pins.set(name, &value.to_string())?;
     }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use quadrille_schedule::{Location, Rank};
-use quadrille_timing::nccl::{Algorithm, Prediction, Protocol};
+use quadrille_timing::nccl::{NcclAlgo, NcclProto, Prediction};
 use quadrille_timing::{Cause, Timer, Timing};
 use quadrille_topo::LinkId;
 
@@ -22,7 +22,7 @@ pub struct TimedPoint {
     /// Whether links were shared out in steps, and not at every change.
     pub is_coarse: bool,
     /// What NCCL would choose.
-    pub nccl: Option<(Algorithm, Protocol)>,
+    pub nccl: Option<(NcclAlgo, NcclProto)>,
 }
 
 impl TimedPoint {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use quadrille_schedule::{Rank, Schedule, Size};
-use quadrille_timing::{Origin, Timer, Timing};
+use quadrille_timing::{SourceRef, Timer, Timing};
 
 use super::check::CheckExtent;
 use super::simulation::{Ranked, Simulation};
@@ -25,7 +25,7 @@ pub struct TimedEvents<'a> {
     pub rows: Vec<Rank>,
     /// Whether the events are those of all ranks, and not only of these.
     pub is_whole: bool,
-    places: BTreeMap<Origin, String>,
+    places: BTreeMap<SourceRef, String>,
 }
 
 /// At the size in focus, one at a time, since each can be large.
@@ -79,7 +79,7 @@ impl<'a> TimedEvents<'a> {
     }
 
     /// Where it was written; empty if nowhere.
-    pub fn place(&self, origin: Origin) -> &str {
+    pub fn place(&self, origin: SourceRef) -> &str {
         self.places.get(&origin).map_or("", String::as_str)
     }
 }

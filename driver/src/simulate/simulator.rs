@@ -3,7 +3,7 @@
 use quadrille_algos::Library;
 use quadrille_check::Report;
 use quadrille_schedule::{BuildError, Case, Collective, Counts, Placement, Rank, Schedule, Size};
-use quadrille_timing::Options;
+use quadrille_timing::TimingOptions;
 use quadrille_topo::{Scenario, Topology};
 
 use super::candidate::Candidate;
@@ -21,7 +21,7 @@ pub struct Simulator<'a> {
     pub topology: &'a Topology,
     /// How the job lies on it, and what is broken.
     pub scenario: &'a Scenario,
-    pub options: Options,
+    pub options: TimingOptions,
     /// Without one, rank 0, or the root that a file implies.
     pub root: Option<Rank>,
     /// Without one, out of place unless only in place will do.
@@ -97,10 +97,10 @@ impl From<BuildError> for SkipReason {
     }
 }
 
-impl From<quadrille_timing::Error> for SkipReason {
-    fn from(error: quadrille_timing::Error) -> Self {
+impl From<quadrille_timing::TimingError> for SkipReason {
+    fn from(error: quadrille_timing::TimingError) -> Self {
         match error {
-            quadrille_timing::Error::Faulty(report) => Self::Wrong(report),
+            quadrille_timing::TimingError::Faulty(report) => Self::Wrong(report),
             // A file that is stuck at a size that it declares has failed its check already.
             error => Self::Unfit(error.to_string()),
         }

@@ -3,7 +3,7 @@
 use quadrille_check::{Finding, Report, Verdict, check_msccl};
 use quadrille_schedule::{Choice, Placement, Rank, Schedule, Size};
 use quadrille_timing::Timer;
-use quadrille_timing::nccl::Model;
+use quadrille_timing::nccl::NcclModel;
 use rayon::prelude::*;
 
 use super::candidate::{Candidate, nccl_settings};
@@ -79,8 +79,8 @@ impl Simulator<'_> {
 
     fn model(&self, choice: &Choice, sizes: &[u64], mut timed: Timed) -> Result<Timed, SkipReason> {
         let (pattern, pins) = nccl_settings(choice).map_err(SkipReason::Invalid)?;
-        let unfit = |error: quadrille_timing::nccl::Error| SkipReason::Unfit(error.to_string());
-        let model = Model::new(self.topology, pattern).map_err(unfit)?;
+        let unfit = |error: quadrille_timing::TimingError| SkipReason::Unfit(error.to_string());
+        let model = NcclModel::new(self.topology, pattern).map_err(unfit)?;
         for &bytes in sizes {
             let prediction = model.predict(bytes, &pins).map_err(unfit)?;
             timed.points.push(Some(TimedPoint::modelled(prediction)));

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use quadrille_algos::Library;
 use quadrille_exec::Backend;
-use quadrille_timing::Mode;
+use quadrille_timing::RunMode;
 use quadrille_topo::Scenario;
 
 use super::candidates::TuneCandidates;
@@ -29,7 +29,7 @@ pub enum TuneFormat {
 
 pub enum TunedOn {
     /// A simulated machine, in this mode or in the format's usual ones.
-    Topology(NamedMachine, Option<Mode>),
+    Topology(NamedMachine, Option<RunMode>),
     ThisMachine(Scenario, Backend, Measure),
 }
 
@@ -77,8 +77,8 @@ fn search<'a>(options: &TuneOptions, listener: &'a dyn Listener) -> Result<Tunin
         TunedOn::Topology(machine, mode) => {
             let method = TimingMethod::Simulate(match (*mode, format) {
                 (Some(mode), _) => vec![mode],
-                (None, TuneFormat::Rules) => vec![Mode::Executor, Mode::Fused],
-                (None, _) => vec![Mode::Fused],
+                (None, TuneFormat::Rules) => vec![RunMode::Executor, RunMode::Fused],
+                (None, _) => vec![RunMode::Fused],
             });
             (
                 &*machine.topo,

@@ -12,8 +12,8 @@ use quadrille_schedule::{
     BuildError, Case, Choice, Collective, Counts, Lengths, Schedule, Size, instantiate, rule_text,
     rules_file,
 };
-use quadrille_timing::nccl::{Model, Pattern, Pins};
-use quadrille_timing::{Mode, Options, Timer};
+use quadrille_timing::nccl::{AlgoFilter, NcclModel, Pattern};
+use quadrille_timing::{RunMode, Timer, TimingOptions};
 use quadrille_topo::Topology;
 use rayon::prelude::*;
 
@@ -30,7 +30,7 @@ const ALLTOALL_OPS_MAX: usize = 5 << 19;
 
 pub enum TimingMethod {
     /// The first mode decides, and the others can veto.
-    Simulate(Vec<Mode>),
+    Simulate(Vec<RunMode>),
     Measure(Backend, Measure),
 }
 
@@ -187,9 +187,9 @@ impl Evaluator {
                 backend,
             )?,
             (TimingMethod::Simulate(_), Some(topology)) => {
-                let model = Model::new(topology, Pattern::try_from(calls.collective)?)?;
+                let model = NcclModel::new(topology, Pattern::try_from(calls.collective)?)?;
                 let seconds =
-                    |&bytes: &u64| Ok(model.predict(bytes, &Pins::default())?.time_us * 1e-6);
+                    |&bytes: &u64| Ok(model.predict(bytes, &AlgoFilter::default())?.time_us * 1e-6);
                 calls.sizes.iter().map(seconds).collect::<Result<_>>()?
             }
             _ => return Ok(None),
@@ -251,7 +251,7 @@ impl Evaluator {
             };
         match (&self.method, &calls.group.topology) {
             (TimingMethod::Simulate(modes), Some(topology)) => {
-                let in_mode = |&mode: &Mode| {
+                let in_mode = |&mode: &RunMode| {
                     let each = schedules.iter().map(|(schedule, counts)| {
                         simulate(schedule.as_ref(), counts, topology, mode)
                     });
@@ -317,7 +317,7 @@ fn simulate(
     schedule: Option<&Schedule>,
     counts: &[u64],
     topology: &Topology,
-    mode: Mode,
+    mode: RunMode,
 ) -> Result<Vec<f64>> {
     let Some(schedule) = schedule else {
         return Ok(vec![f64::INFINITY; counts.len()]);
@@ -325,9 +325,9 @@ fn simulate(
     let timer = Timer::new(
         schedule,
         topology,
-        Options {
+        TimingOptions {
             mode,
-            ..Options::default()
+            ..TimingOptions::default()
         },
     )?;
     let time = |&(repeats, &count): &(usize, &u64)| {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use quadrille_schedule::Collective::{self, *};
-use quadrille_timing::nccl::{Model, Pattern, Pins, Prediction};
+use quadrille_timing::nccl::{AlgoFilter, NcclModel, Pattern, Prediction};
 
 use super::choice::{Tuned, TunedChoice};
 use super::groups::TunedGroup;
@@ -95,7 +95,7 @@ fn rank_candidates(
         .topology
         .as_ref()
         .context("the model of NCCL needs a topology")?;
-    let model = Model::new(topology, Pattern::try_from(collective)?)?;
+    let model = NcclModel::new(topology, Pattern::try_from(collective)?)?;
     let name = |it: &Prediction| format!("{}/{}", it.algorithm, it.protocol);
     let by_size = sizes
         .iter()
@@ -110,7 +110,7 @@ fn rank_candidates(
         Curve(vec![by_size.iter().map(seconds).collect()])
     };
     let own_choice = |bytes| {
-        let chosen = name(&model.predict(bytes, &Pins::default()).ok()?);
+        let chosen = name(&model.predict(bytes, &AlgoFilter::default()).ok()?);
         names.iter().position(|it| *it == chosen)
     };
     let ranking = Ranking {

@@ -2,7 +2,7 @@
 
 use maud::{Markup, PreEscaped, html};
 use quadrille_traces::REPORT_MARK;
-use quadrille_traces::diagnosis::{Diagnosis, Finding, Lane, Role, Step};
+use quadrille_traces::diagnosis::{Diagnosis, Finding, LaneCall, RankLane, Role};
 
 use super::table::{self, RankTable};
 use super::{graph, words};
@@ -96,7 +96,7 @@ fn lanes(diagnosis: &Diagnosis) -> Markup {
     }
 }
 
-fn lane(diagnosis: &Diagnosis, lane: &Lane) -> DrawnLane {
+fn lane(diagnosis: &Diagnosis, lane: &RankLane) -> DrawnLane {
     DrawnLane {
         rank: lane.rank,
         role: lane.role,
@@ -107,7 +107,7 @@ fn lane(diagnosis: &Diagnosis, lane: &Lane) -> DrawnLane {
     }
 }
 
-fn step(diagnosis: &Diagnosis, step: &Step) -> DrawnStep {
+fn step(diagnosis: &Diagnosis, step: &LaneCall) -> DrawnStep {
     let progress = words::progress(step.progress);
     let frame = step.frame.as_ref().map(words::frame).unwrap_or_default();
     let group = diagnosis.groups.get(step.group);

@@ -2,8 +2,8 @@
 
 use quadrille_check::Finding;
 use quadrille_schedule::Rank;
-use quadrille_traces::diagnosis::{Claim, Diagnosis, Lane, Wait};
-use quadrille_traces::evidence::{Citation, Frame, Place};
+use quadrille_traces::diagnosis::{Claim, Diagnosis, RankLane, WaitEdges};
+use quadrille_traces::evidence::{Citation, FilePlace, StackFrame};
 use serde::Serialize;
 
 use super::words;
@@ -43,7 +43,7 @@ struct DiagnosedJson<'a> {
     #[serde(flatten)]
     summary: FindingSummary<'a>,
     group: Option<GroupJson<'a>>,
-    frame: &'a Option<Frame>,
+    frame: &'a Option<StackFrame>,
     evidence: Vec<ClaimJson<'a>>,
 }
 
@@ -68,13 +68,13 @@ enum CitationJson<'a> {
 }
 
 pub fn render<'a>(diagnosis: &'a Diagnosis) -> String {
-    let rank = |lane: &'a Lane| RankJson {
+    let rank = |lane: &'a RankLane| RankJson {
         rank: lane.rank,
         host: &lane.host,
         role: words::role(lane.role),
         state: &lane.state,
     };
-    let wait = |wait: &'a Wait| WaitJson {
+    let wait = |wait: &'a WaitEdges| WaitJson {
         waiters: &wait.waiters,
         awaited: &wait.awaited,
         group: diagnosis.groups.get(wait.group).map(|group| &group.label),
@@ -114,8 +114,8 @@ fn finding<'a>(diagnosis: &'a Diagnosis, finding: &'a Finding) -> DiagnosedJson<
 fn citation(citation: &Citation) -> CitationJson<'_> {
     let file = &*citation.file;
     match citation.place {
-        Place::File | Place::Line(0) => CitationJson::File { file },
-        Place::Line(line) => CitationJson::Line { file, line },
-        Place::Entry(entry) => CitationJson::Entry { file, entry },
+        FilePlace::File | FilePlace::Line(0) => CitationJson::File { file },
+        FilePlace::Line(line) => CitationJson::Line { file, line },
+        FilePlace::Entry(entry) => CitationJson::Entry { file, entry },
     }
 }

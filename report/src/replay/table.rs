@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_check::rank_list;
 use quadrille_schedule::Rank;
-use quadrille_traces::diagnosis::{Diagnosis, Lane, Role, Verdict};
+use quadrille_traces::diagnosis::{Diagnosis, RankLane, Role, Verdict};
 
 use super::words;
 
@@ -101,14 +101,14 @@ fn fold(rows: impl Iterator<Item = (RowKey, Vec<Rank>)>) -> Vec<(RowKey, Vec<Ran
 }
 
 /// The index of the step at which a rank diverged or stopped; past the end if it made no call there.
-pub fn focus(lane: &Lane) -> usize {
+pub fn focus(lane: &RankLane) -> usize {
     lane.steps
         .iter()
         .position(|step| step.is_focus)
         .unwrap_or(lane.steps.len())
 }
 
-fn row_key(lane: &Lane) -> RowKey {
+fn row_key(lane: &RankLane) -> RowKey {
     let call = |index: Option<usize>| {
         index
             .and_then(|index| lane.steps.get(index))
@@ -125,7 +125,7 @@ fn row_key(lane: &Lane) -> RowKey {
     )
 }
 
-fn without_group(diagnosis: &Diagnosis, lane: &Lane) -> RowKey {
+fn without_group(diagnosis: &Diagnosis, lane: &RankLane) -> RowKey {
     let (role, [before, call, state]) = row_key(lane);
     let index = lane.steps.get(focus(lane)).map(|step| step.group);
     let is_at_fault = diagnosis

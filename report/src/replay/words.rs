@@ -3,8 +3,8 @@
 use itertools::Itertools;
 use quadrille_check::rank_list;
 use quadrille_schedule::text::counted;
-use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, Role, Step, Verdict};
-use quadrille_traces::evidence::{Frame, Progress};
+use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, LaneCall, Role, Verdict};
+use quadrille_traces::evidence::{CallState, StackFrame};
 
 pub use crate::html::lanes::role_name as role;
 
@@ -62,26 +62,26 @@ fn some_of(items: impl Iterator<Item = impl ToString>) -> String {
     }
 }
 
-pub fn frame(frame: &Frame) -> String {
+pub fn frame(frame: &StackFrame) -> String {
     match frame.function.as_str() {
         "" => format!("{}:{}", frame.file, frame.line),
         function => format!("{}:{} in {function}", frame.file, frame.line),
     }
 }
 
-pub fn call(step: &Step) -> String {
+pub fn call(step: &LaneCall) -> String {
     match step.number {
         0 => step.call.clone(),
         number => format!("#{number} {}", step.call),
     }
 }
 
-pub fn progress(progress: Progress) -> &'static str {
+pub fn progress(progress: CallState) -> &'static str {
     match progress {
-        Progress::Unknown => "enqueued",
-        Progress::Open => "open",
-        Progress::Started => "started",
-        Progress::Failed => "failed",
-        Progress::Completed => "completed",
+        CallState::Unknown => "enqueued",
+        CallState::Open => "open",
+        CallState::Started => "started",
+        CallState::Failed => "failed",
+        CallState::Completed => "completed",
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use quadrille_check::Report;
 use quadrille_driver::simulate::{Ranked, Simulation, Simulator};
 use quadrille_schedule::{Placement, Rank};
-use quadrille_timing::Mode;
+use quadrille_timing::RunMode;
 use quadrille_topo::Topology;
 use serde::Serialize;
 
@@ -20,7 +20,7 @@ struct SimJson<'a> {
     setting: Vec<String>,
     ranks: u32,
     nodes: usize,
-    mode: Mode,
+    mode: RunMode,
     channels: u32,
     segments: u32,
     rows: Vec<SimRowJson<'a>>,

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use quadrille_schedule::limits::{ELEMENT_BYTES, EXACT_COUNT_MAX};
 use quadrille_schedule::{
-    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Layout, Lengths, Rank,
-    RankBuilder, PostedRequest, Site, Size, Spec, Stop, build,
+    Arguments, BuildError, Case, Collective, Comm, Counts, Draft, Layout, Lengths, PostedRequest,
+    Rank, RankBuilder, Site, Size, Spec, Stop, build,
 };
 
 use self::task::{CommTask, Posting, TaskKind};

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use quadrille_driver::simulate::spread;
 use quadrille_driver::sizes;
 use quadrille_timing::Timing;
-use quadrille_topo::{DeviceId, DeviceKind, Link, LinkId, Topology};
+use quadrille_topo::{DeviceId, DeviceKind, DeviceLink, LinkId, Topology};
 
 use super::axis::px;
 use crate::sim::words;
@@ -167,7 +167,7 @@ fn places(
     places
 }
 
-fn joins_gpus(topology: &Topology, link: &Link) -> bool {
+fn joins_gpus(topology: &Topology, link: &DeviceLink) -> bool {
     [link.from, link.to]
         .iter()
         .all(|&end| topology.device(end).kind == DeviceKind::Gpu)
@@ -246,7 +246,7 @@ fn kind_name(topology: &Topology, id: DeviceId) -> String {
 
 /// The links that carry anything, by the tiers that they join.
 pub fn classes(topology: &Topology, timing: &Timing) -> Table {
-    let ends = |link: &Link| {
+    let ends = |link: &DeviceLink| {
         [link.from, link.to]
             .into_iter()
             .sorted_by_key(|&it| topology.device(it).tier)

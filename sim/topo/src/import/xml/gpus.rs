@@ -10,7 +10,7 @@ use crate::import::draft::NodeDraft;
 use crate::import::model::{A100, GpuModel, H100, MI300, PCIE_3, UNKNOWN, V100};
 use crate::limits::NODE_GPUS_MAX;
 use crate::units::{GB, show_bandwidth};
-use crate::{MachineSpec, Generation};
+use crate::{Generation, MachineSpec};
 
 pub(super) const NVSWITCH_CLASS: u32 = 0x06_8000;
 /// NVLink to a POWER CPU.

@@ -26,7 +26,11 @@ struct PciReader<'a, 'b> {
 }
 
 /// Adds the trees under `cpus` to `draft`, and gives the number of CPUs that have devices.
-pub(super) fn read<'a>(cpus: &[XmlNode<'a>], gpus: &Gpus<'a>, draft: &mut NodeDraft) -> Result<usize> {
+pub(super) fn read<'a>(
+    cpus: &[XmlNode<'a>],
+    gpus: &Gpus<'a>,
+    draft: &mut NodeDraft,
+) -> Result<usize> {
     let mut reader = PciReader {
         gpus,
         draft,
