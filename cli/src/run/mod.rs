@@ -41,7 +41,7 @@ pub fn main(args: &RunArgs) -> Result<ExitCode> {
         false => None,
     };
     let ended = RunCommand::new(args, launch.is_some()).and_then(|run| match &launch {
-        Some(launch) => run.as_one_rank(launch),
+        Some(launch) => run.run_one_rank(launch),
         None => run.start_ranks(),
     });
     let has_output = launch.is_none_or(|launch| launch.rank == Rank(0));
@@ -117,7 +117,7 @@ impl<'a> RunCommand<'a> {
     }
 
     /// One rank of a job of processes. Unless it was given, the layout shows once all have joined.
-    fn as_one_rank(mut self, launch: &Launch) -> Result<ExitCode> {
+    fn run_one_rank(mut self, launch: &Launch) -> Result<ExitCode> {
         if self.args.launched {
             processes::exit_with_parent();
         }

@@ -3,7 +3,7 @@
 use quadrille_check::Finding;
 use quadrille_schedule::Rank;
 use quadrille_traces::diagnosis::{Claim, Diagnosis, RankLane, WaitEdges};
-use quadrille_traces::evidence::{Citation, FilePlace, StackFrame};
+use quadrille_traces::evidence::{Citation, FilePlace};
 use serde::Serialize;
 
 use super::words;
@@ -43,7 +43,7 @@ struct DiagnosedJson<'a> {
     #[serde(flatten)]
     summary: FindingSummary<'a>,
     group: Option<GroupJson<'a>>,
-    frame: &'a Option<StackFrame>,
+    frame: Option<FrameJson<'a>>,
     evidence: Vec<ClaimJson<'a>>,
 }
 
@@ -51,6 +51,13 @@ struct DiagnosedJson<'a> {
 struct GroupJson<'a> {
     name: &'a str,
     members: &'a [Rank],
+}
+
+#[derive(Serialize)]
+struct FrameJson<'a> {
+    file: &'a str,
+    line: u32,
+    function: &'a str,
 }
 
 #[derive(Serialize)]
@@ -63,8 +70,8 @@ struct ClaimJson<'a> {
 #[serde(untagged)]
 enum CitationJson<'a> {
     File { file: &'a str },
-    Line { file: &'a str, line: u64 },
-    Entry { file: &'a str, entry: u64 },
+    Line { file: &'a str, line: u32 },
+    Entry { file: &'a str, entry: u32 },
 }
 
 pub fn render<'a>(diagnosis: &'a Diagnosis) -> String {
@@ -106,7 +113,11 @@ fn finding<'a>(diagnosis: &'a Diagnosis, finding: &'a Finding) -> DiagnosedJson<
             name: &it.label,
             members: &it.members,
         }),
-        frame: &finding.frame,
+        frame: finding.frame.as_ref().map(|it| FrameJson {
+            file: &it.file,
+            line: it.line,
+            function: &it.function,
+        }),
         evidence: finding.claims.iter().map(claim).collect(),
     }
 }
