@@ -63,9 +63,8 @@ impl Target {
                 script => TargetSource::Script(script),
             },
         };
-        let takes_none = matches!(source, TargetSource::Msccl(_) | TargetSource::Auto(_));
         ensure!(
-            !(has_params && takes_none),
+            !(has_params && matches!(source, TargetSource::Msccl(_))),
             "`{name}` has no parameters to set"
         );
         Ok(Self { name, source })

@@ -103,6 +103,17 @@ fn a_row_that_cannot_be_read_is_refused_with_its_line_and_the_cause() {
             "t.csv:3: it does not start with",
         ),
         ("1500.5", "#VALUE!", "t.csv:3: `#VALUE!` is not a number"),
+        ("1500.5", "15.005", "t.csv:3: it has no time"),
+        (
+            "134217728,33554432,float,sum,-1,1500.5,89.45,167.72,0,1501.0,89.42,167.66,0",
+            "128M,33554432,float,sum,1500.5,89.45,167.72",
+            "t.csv:3: `128M` stands",
+        ),
+        (
+            "float,sum,-1,1500.5,89.45,167.72,0,1501.0,89.42,167.66,0",
+            ",,,1500.5,89.45,167.72",
+            "t.csv:3: it does not start with",
+        ),
         ("1500.5", "", "t.csv:3: it has an empty cell"),
         (
             "1048576,262144",
@@ -118,6 +129,9 @@ fn a_row_that_cannot_be_read_is_refused_with_its_line_and_the_cause() {
     ] {
         calibrate(plain.replace(old, new), "").assert_refused(message);
     }
+    let commas =
+        saved(";", |cell| cell.replace('.', ",")).replace("33554432;float;sum", "33554432;;");
+    calibrate(commas, "").assert_refused("t.csv:3: it does not start with");
     let json = r#"{"results": [{"size": 1024, "out_of_place": {"time": "fast"}}]}"#;
     calibrate(json, "").assert_refused("its row of 1024 bytes");
 }

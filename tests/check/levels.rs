@@ -51,6 +51,31 @@ fn the_presets_are_tried() {
     );
     assert_found("comm.node_count == 18 and max(units) == 35", "socket");
     assert_found("comm.node_count == 36 and max(units) == 1", "domain");
+    assert_found(
+        "comm.size == 512 and units[31:33] == [0, 1] and units[-1] == 15",
+        "row",
+    );
+}
+
+#[test]
+fn a_level_is_varied_at_a_size_that_only_a_preset_has() {
+    assert_found(
+        "comm.size == 72 and comm.node_count > 1 and max(units) == 0",
+        "rack",
+    );
+    let text = wrong_if("False", "rack").replace("in_place]", "lambda comm: comm.size == 72]");
+    let ran = with_file(
+        "f.star",
+        &text.replace("[commutative,", "[commutative, in_place,"),
+        "check f.star",
+    );
+    assert!(
+        ran.assert_status(0)
+            .stdout
+            .contains("up to 6 ranks, and ONLY in a sample"),
+        "{}",
+        ran.stdout
+    );
 }
 
 #[test]

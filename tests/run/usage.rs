@@ -141,7 +141,7 @@ fn absurd_requests_are_refused() {
         ("-T 0", "above 0"),
         ("-g 8", "`--ranks 8`"),
         ("-J /no/such/folder/rows.json", "cannot write"),
-        ("--collective alltoall", "not for alltoall"),
+        ("--collective alltoall", "for allreduce, not alltoall"),
     ] {
         let (status, text) = quadrille(&format!("run allreduce/recursive_doubling {arguments}"));
         assert!(

@@ -12,7 +12,8 @@ const NODES: [u32; 5] = [1, 2, 3, 4, 8];
 /// A ring on more ranks than this takes too long to check unasked.
 const RANKS_MAX: u32 = 1024;
 
-/// For each of `levels` that holds nodes, they include a job of two units, and one of a unit and a node.
+/// For each of `levels` that holds nodes, they include a job of two units, and one of a unit and a node,
+/// and the named fabrics that have the level.
 pub(super) fn layouts(levels: &[&String]) -> Result<Vec<Layout>> {
     let wide = levels.iter().filter(|it| holds_nodes(it)).collect_vec();
     let of_preset = |name: &str| -> Result<Vec<Layout>> {
@@ -33,8 +34,15 @@ pub(super) fn layouts(levels: &[&String]) -> Result<Vec<Layout>> {
         let first_nodes = |nodes| layout.restrict(&Members::strided(0, 1, nodes * gpus));
         Ok(fitting.map(first_nodes).collect())
     };
+    let of_fabric = |name: &str| -> Result<Vec<Layout>> {
+        let topology = MachineSpec::named(name)?.build(&Scenario::default())?;
+        let has_level = wide.iter().any(|it| topology.layout().level(it).is_some());
+        Ok(Vec::from_iter(has_level.then(|| topology.layout().clone())))
+    };
     let names = MachineSpec::presets().collect_vec();
-    let all: Vec<_> = names.into_par_iter().map(of_preset).collect();
+    let fabrics = MachineSpec::names().filter(|it| !wide.is_empty() && !names.contains(it));
+    let mut all: Vec<_> = names.par_iter().copied().map(of_preset).collect();
+    all.extend(fabrics.map(of_fabric));
     all.into_iter().flatten_ok().collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use quadrille_exec::Call;
 use quadrille_schedule::{BuildError, Case, Choice, Collective, Layout, Lengths, Placement};
 
@@ -11,7 +11,7 @@ use super::problems::problems;
 use super::reference::Problem;
 use super::row::PLACEMENTS;
 use crate::gate::Gate;
-use crate::script::placements;
+use crate::script::{Script, placements};
 use crate::target::{Target, TargetSource};
 use crate::{Listener, selection};
 
@@ -44,17 +44,16 @@ pub fn trials(
     // The communicator selects and checks the schedules of a call that only names its algorithm.
     let (mut named, mut for_all_counts) = (None, None);
     match &target.source {
+        TargetSource::Auto(Script { choice, .. }) | TargetSource::Nccl(choice)
+            if !choice.params.is_empty() =>
+        {
+            bail!("`{name}` has no parameters to set")
+        }
         TargetSource::Auto(script) => {
             selection::check_selected(&script.library, &case)?;
             named = Some(Choice::auto(case.collective));
         }
-        TargetSource::Nccl(choice) => {
-            ensure!(
-                choice.params.is_empty(),
-                "`{name}` has no parameters to set"
-            );
-            named = Some(choice.clone());
-        }
+        TargetSource::Nccl(choice) => named = Some(choice.clone()),
         _ => match admit(&case) {
             Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {
                 case = target.script()?.with_granule(case);

@@ -8,7 +8,7 @@ use quadrille_schedule::{
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::layouts::{self, EXHAUSTIVE_RANKS, Layouts};
+use super::layouts::{self, EXHAUSTIVE_LEVELS_RANKS, EXHAUSTIVE_RANKS, Layouts};
 use super::{Sweep, SweepTrial};
 
 /// Primes, powers of two and three with their neighbours, and counts with several divisors.
@@ -65,19 +65,27 @@ impl SweepStage<'_> {
     pub fn other_layouts(&self, sweep: &Sweep, first: &Layout) -> Layouts {
         let given = self.given(sweep);
         let all_levels = [&sweep.levels[..], &sweep.optional_levels].concat();
-        let (mut list, mut has_all_levels) = (Vec::new(), true);
-        for levels in [&sweep.levels, &all_levels].into_iter().dedup() {
-            let more = match given {
-                Some(layout) => layouts::completed(layout, levels),
-                None if usual_ranks().contains(&self.ranks) => layouts::varied(self.ranks, levels),
-                None => continue,
-            };
-            list.extend(more.list);
-            has_all_levels &= more.has_all_levels;
-        }
         let machines = (sweep.machines.iter())
-            .filter(|layout| given.is_none() && layout.ranks() == self.ranks)
-            .map(|layout| layouts::with_plain_levels(layout, &sweep.levels));
+            .filter(|layout| given.is_none() && layout.ranks() == self.ranks);
+        // Above these ranks, one layout with its levels in every way does not stand for the others.
+        let mut has_all_levels = sweep.layout.is_some() || self.ranks <= EXHAUSTIVE_LEVELS_RANKS;
+        let mut list = Vec::new();
+        for levels in [&sweep.levels, &all_levels].into_iter().dedup() {
+            let completed = |layout| layouts::completed(layout, levels);
+            let more = match given {
+                None if usual_ranks().contains(&self.ranks) => {
+                    vec![layouts::varied(self.ranks, levels)]
+                }
+                _ => given
+                    .into_iter()
+                    .chain(machines.clone())
+                    .map(completed)
+                    .collect(),
+            };
+            has_all_levels &= more.iter().all(|it| it.has_all_levels);
+            list.extend(more.into_iter().flat_map(|it| it.list));
+        }
+        let machines = machines.map(|layout| layouts::with_plain_levels(layout, &sweep.levels));
         let all = list.into_iter().chain(machines).unique();
         Layouts {
             list: all.filter(|layout| layout != first).collect(),

@@ -6,17 +6,17 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::levels::{self, PLAIN_PATTERNS, RANDOM_PATTERN, all_assignments};
+use super::levels::{self, EXTREME_PATTERN, PLAIN_PATTERNS, RANDOM_PATTERN, all_assignments};
 
 /// Up to this many ranks, every assignment of ranks to nodes is tried.
 pub(super) const EXHAUSTIVE_RANKS: u32 = 8;
 /// Up to this many ranks, each assignment gets further levels in every way.
-const EXHAUSTIVE_LEVELS_RANKS: u32 = 6;
+pub(super) const EXHAUSTIVE_LEVELS_RANKS: u32 = 6;
 /// Past this many layouts of one number of ranks, levels are sampled. Any two levels stay below it.
 const EXHAUSTIVE_LAYOUTS_MAX: usize = 100_000;
 /// The ways to divide eight ranks: one level on one node, or on one rank a node.
 const PARTITIONS_MAX: usize = 4140;
-/// Above this many ranks, a given layout gets its levels only in the plain patterns.
+/// Above this many ranks, a given layout gets its levels only in the plain and the extreme patterns.
 const SAMPLED_RANKS_MAX: u32 = 64;
 
 /// Layouts of one number of ranks, the simplest first.
@@ -60,7 +60,7 @@ pub(super) fn completed(layout: &Layout, levels: &[String]) -> Layouts {
     exhaustive_or(std::slice::from_ref(layout), levels, |random| {
         match layout.ranks() <= SAMPLED_RANKS_MAX {
             true => levels::sampled(layout, levels, random),
-            false => (0..PLAIN_PATTERNS)
+            false => (0..=EXTREME_PATTERN)
                 .map(|pattern| levels::in_pattern(layout, levels, pattern, random))
                 .collect(),
         }

@@ -6,13 +6,26 @@ use rand::Rng;
 use rand::rngs::StdRng;
 
 /// Levels whose units hold whole nodes, besides the tiers of a fabric.
-const ABOVE_NODES: [&str; 9] = [
-    "domain", "row", "plane", "rack", "switch", "pod", "island", "zone", "cluster",
+const ABOVE_NODES: [&str; 12] = [
+    "domain",
+    "row",
+    "plane",
+    "rack",
+    "switch",
+    "pod",
+    "island",
+    "zone",
+    "cluster",
+    "spine",
+    "superpod",
+    "datacenter",
 ];
 /// The numbers of the patterns that [`divide`] knows.
 pub(super) const PATTERNS: usize = 14;
 /// The first patterns: coinciding, in blocks and interleaved.
 pub(super) const PLAIN_PATTERNS: usize = 3;
+/// One unit for all nodes, or one for each rank.
+pub(super) const EXTREME_PATTERN: usize = 3;
 pub(super) const RANDOM_PATTERN: usize = PATTERNS - 1;
 
 /// Whether each unit of the level holds whole nodes. If not, it lies within a node.

@@ -184,7 +184,8 @@ impl<'a> Sweeper<'a> {
         }
         let layouts = stage.other_layouts(self.sweep, first);
         if !layouts.has_all_levels {
-            (state.outcome.coverage.levels_sampled_from).get_or_insert(stage.ranks);
+            let ranks = stage.ranks.min(layouts::EXHAUSTIVE_LEVELS_RANKS + 1);
+            (state.outcome.coverage.levels_sampled_from).get_or_insert(ranks);
         }
         let others = itertools::iproduct!(layouts.list.iter().zip(1..), varied)
             .filter(|&((_, number), base)| is_ours(base, number))

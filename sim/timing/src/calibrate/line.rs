@@ -144,12 +144,16 @@ impl OpenRow {
             .find(|(_, row)| adds_up(row.bytes as f64, row.time_us, row.algbw, row.step))
     }
 
-    /// Times that were edited no longer add up. In a flawless row, their place shows them.
+    /// Times that were edited no longer add up. In a flawless row, their place shows them, unless
+    /// they are as far off as a moved decimal mark would put them.
     fn by_place(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, PerfRow)> {
         let at = reading.numbers.len().checked_sub(WHOLE_CELLS)?;
         let is_flawless = self.row.parts.is_some() && reading.stray.is_none_or(|it| it.0 > at + 3);
-        self.measurement(reading, at, unit_us)
-            .filter(|_| at <= 1 && is_flawless)
+        self.measurement(reading, at, unit_us).filter(|(_, row)| {
+            let expected = row.bytes as f64 / row.time_us / 1e3;
+            let near = (row.algbw - row.step) / 5.0..=(row.algbw + row.step) * 5.0;
+            at <= 1 && is_flawless && near.contains(&expected)
+        })
     }
 
     fn measurement(
@@ -173,8 +177,15 @@ impl OpenRow {
 /// Refuses a line that starts no row but looks like one, which would otherwise be lost.
 pub(super) fn check_is_no_row(line: &str, cells: &[String]) -> Result<(), String> {
     // Without a type, nothing showed what separates its cells.
-    let words = line.split(|it: char| it.is_whitespace() || ",;\"".contains(it));
-    let ways: [Vec<&str>; 2] = [cells.iter().map(String::as_str).collect(), words.collect()];
+    let words = |marks: &str| {
+        line.split(|it: char| it.is_whitespace() || marks.contains(it))
+            .collect()
+    };
+    let ways: [Vec<&str>; 3] = [
+        cells.iter().map(String::as_str).collect(),
+        words(",;\""),
+        words(";\""),
+    ];
     let fault = ways.into_iter().find_map(|mut cells| {
         cells.retain(|cell| !cell.is_empty());
         fault_of_row(&cells)
@@ -188,7 +199,7 @@ fn fault_of_row(cells: &[&str]) -> Option<String> {
         let next = cells[at + 1..].iter().take(values_min + 2);
         next.filter(|it| is_value(it)).count() >= values_min
     };
-    let is_type = |&at: &usize| element_bytes(cells[at]).is_some() && is_before(at, 5);
+    let is_type = |&at: &usize| element_bytes(cells[at]).is_some() && is_before(at, 3);
     if let Some(at) = (0..cells.len()).find(is_type) {
         let mut before = cells[at.saturating_sub(2)..at].iter();
         return Some(
@@ -206,12 +217,15 @@ fn fault_of_row(cells: &[&str]) -> Option<String> {
             cells[at - 1]
         ));
     }
-    let value = |cell: &&str| Some(CellNumber::parse(cell, Decimal::Point)?.value);
-    let values = cells.iter().take(CELLS_MAX).filter_map(value).collect_vec();
-    let is_measurement = |(&time, &algbw): (&f64, &f64)| {
-        algbw.fract() > 0.0 && algbw > 0.1 && adds_up(values[0], time, algbw, 0.0)
+    let has_measurement = |decimal| {
+        let value = |cell: &&str| Some(CellNumber::parse(cell, decimal)?.value);
+        let values = cells.iter().take(CELLS_MAX).filter_map(value).collect_vec();
+        (values.iter().skip(1).tuple_windows()).any(|(&time, &algbw, &busbw)| {
+            let is_bandwidth = algbw.fract() > 0.0 && algbw > 0.1 && busbw < 2.1 * algbw;
+            is_bandwidth && adds_up(values[0], time, algbw, 0.0)
+        })
     };
-    (values.len() >= WHOLE_CELLS && values[1..].iter().tuple_windows().any(is_measurement))
+    (has_measurement(Decimal::Point) || has_measurement(Decimal::Comma))
         .then(|| "it does not start with a size, a count and a type".into())
 }
 

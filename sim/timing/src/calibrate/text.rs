@@ -136,6 +136,8 @@ impl TableReader {
         };
         let row = match open.bytes() {
             0 => Ok(None),
+            // The whole table is refused, with a better reason.
+            _ if self.header.has_cpu_times => Ok(None),
             _ => open.finish(if self.has_milliseconds { 1e3 } else { 1.0 }),
         };
         let row = row.map_err(|problem| (Some(line), problem))?;
