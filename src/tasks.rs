@@ -52,9 +52,7 @@ pub fn sweep(library: &Library, algorithm: &str) -> Result<Swept, InputError> {
 /// # Ok::<(), quadrille::InputError>(())
 /// ```
 pub fn topology(name: &str, nodes: u32) -> Result<Topology, InputError> {
-    let mut machine = NamedMachine::default();
-    (machine.topo, machine.scenario.nodes) = (name.to_owned(), Some(nodes));
-    Ok(machine.build()?)
+    Ok(NamedMachine::new(name, Some(nodes)).build()?)
 }
 
 /// The outcome of [`simulate`].

@@ -9,7 +9,7 @@ use quadrille_schedule::text;
 use quadrille_timing::calibrate::{self, FILE_BYTES_MAX, Hints, PerfTable};
 use quadrille_timing::nccl::{AlgoFilter, Pattern};
 
-use crate::console::{ExitCode, print};
+use crate::console::ExitCode;
 use crate::flags::topo::TopoArgs;
 use crate::flags::values::assignment;
 use crate::output::{OutputKind, Outputs};
@@ -38,11 +38,8 @@ pub struct CalibrateArgs {
 pub fn main(args: &CalibrateArgs) -> Result<ExitCode> {
     let machine = args.topo.machine();
     let inputs = args.tables.iter().cloned().chain(machine.files());
-    let outputs = Outputs::new(
-        [(args.output.as_ref(), OutputKind::Topology)],
-        inputs,
-        args.json,
-    )?;
+    let file = (args.output.as_ref(), OutputKind::Topology);
+    let outputs = Outputs::new([file], inputs, args.json)?;
     let mut pins = AlgoFilter::default();
     for (name, list) in &args.pins {
         pins.set(name, list)?;
@@ -59,11 +56,8 @@ pub fn main(args: &CalibrateArgs) -> Result<ExitCode> {
     }
     let calibration = calibrate::calibrate(&machine, &tables, &hints)?;
     outputs.write(OutputKind::Topology, || calibration.description.to_toml())?;
-    if args.json {
-        print(report::json(&calibration));
-    } else if !outputs.is_printed() {
-        print(report::text(&calibration, args.output.as_deref()));
-    }
+    let text = || report::text(&calibration, args.output.as_deref());
+    outputs.print(|| report::json(&calibration), text);
     Ok(ExitCode::Ok)
 }
 

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use quadrille_check::Verdict;
 use quadrille_driver::Listener;
 use quadrille_driver::gate::FailedCheck;
-use quadrille_report::terminal::{BOLD, YELLOW, paint, printable};
+use quadrille_report::terminal::{BOLD, YELLOW, labelled, printable};
 use quadrille_report::{findings, json};
 use quadrille_schedule::BuildError;
 
@@ -61,13 +61,10 @@ pub fn not_written(
     strict: bool,
 ) -> anyhow::Result<ExitCode> {
     let failed: FailedCheck = error.downcast()?;
-    let verdict = failed.report.verdict_if(strict);
+    let (report, verdict) = (&failed.report, failed.report.verdict_if(strict));
     print(match wants_json {
-        true => json::of_report(&failed.report, verdict),
-        false => format!(
-            "{}not written: {failed}",
-            findings::of_report(&failed.report)
-        ),
+        true => json::of_report(report, verdict),
+        false => format!("{}not written: {failed}", findings::of_report(report)),
     });
     Ok(verdict.into())
 }
@@ -113,16 +110,12 @@ impl Listener for Console {
 
     fn note(&self, text: &str) {
         if self.shows_notes {
-            self.say(&format!("{}: {}", paint(BOLD, "note"), printable(text)));
+            self.say(&labelled(BOLD, "note", text));
         }
     }
 
     fn warn(&self, text: &str) {
-        self.say(&format!(
-            "{}: {}",
-            paint(YELLOW, "warning"),
-            printable(text)
-        ));
+        self.say(&labelled(YELLOW, "warning", text));
     }
 
     fn explain(&self, lines: &[String]) {

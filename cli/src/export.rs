@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use quadrille_check::Verdict;
 use quadrille_driver::export::{ExportFormat, ExportOptions, export};
-use quadrille_driver::names::has_extension;
 use quadrille_report::{findings, json};
 use quadrille_schedule::Collective;
 use quadrille_schedule::msccl::Dialect;
 
-use crate::console::{Console, ExitCode, not_written, print};
+use crate::console::{Console, ExitCode, not_written};
 use crate::flags::sizes;
 use crate::flags::target::TargetArgs;
 use crate::flags::values::one_of;
@@ -72,31 +71,26 @@ pub fn main(args: &ExportArgs) -> Result<ExitCode> {
         bytes: args.bytes,
         counts: sizes::counts(args.count.as_deref())?,
     };
-    let exported = match export(&target, &options, &Console::new(true)) {
+    let exported = export(&target, &options, &Console::new(true));
+    let exported = match exported {
         Ok(exported) => exported,
         Err(error) => return not_written(error, args.json, false),
     };
     outputs.write(OutputKind::Data, || exported.text)?;
-    if args.json {
-        print(json::of_report(&exported.warnings, Verdict::Ok));
-    } else if !outputs.is_printed() {
-        let (warnings, path) = (
-            findings::of_report(&exported.warnings),
-            args.output.display(),
-        );
-        print(format_args!("{warnings}wrote {path}: {}", exported.summary));
-    }
+    let (warnings, path) = (&exported.warnings, args.output.display());
+    outputs.print(
+        || json::of_report(warnings, Verdict::Ok),
+        || findings::of_report(warnings) + &format!("wrote {path}: {}", exported.summary),
+    );
     Ok(ExitCode::Ok)
 }
 
 fn implied_format(path: &Path) -> ExportFormat {
-    let known = [
-        ("xml", ExportFormat::Msccl),
-        ("goal", ExportFormat::Goal),
-        ("dot", ExportFormat::Dot),
-        ("gv", ExportFormat::Dot),
-    ];
-    let mut known = known.into_iter();
-    let found = known.find(|(extension, _)| has_extension(&path.to_string_lossy(), extension));
-    found.map_or(ExportFormat::Schedule, |(_, format)| format)
+    let extension = path.extension().unwrap_or_default();
+    match &*extension.to_string_lossy().to_ascii_lowercase() {
+        "xml" => ExportFormat::Msccl,
+        "goal" => ExportFormat::Goal,
+        "dot" | "gv" => ExportFormat::Dot,
+        _ => ExportFormat::Schedule,
+    }
 }

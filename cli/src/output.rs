@@ -11,6 +11,7 @@ use quadrille_driver::names::has_extension;
 use quadrille_report::sim::PERFETTO_HEAD;
 use quadrille_traces::REPORT_MARK;
 
+use crate::console::print;
 use crate::file::{self, Destination};
 
 /// The start of a file, which shows whether it is one of our reports.
@@ -39,6 +40,7 @@ pub struct Outputs {
     files: Vec<(PathBuf, OutputKind)>,
     /// Files and folders, besides those that the library reads.
     inputs: Vec<PathBuf>,
+    prints_json: bool,
 }
 
 impl Outputs {
@@ -54,6 +56,7 @@ impl Outputs {
         let outputs = Self {
             files: files.collect(),
             inputs: inputs.into_iter().map_into().collect(),
+            prints_json,
         };
         let printed = outputs.files.iter().filter(|(path, _)| is_dash(path));
         ensure!(
@@ -77,9 +80,13 @@ impl Outputs {
         Ok(outputs)
     }
 
-    /// Whether one goes to standard output, where nothing else should then go.
-    pub fn is_printed(&self) -> bool {
-        self.files.iter().any(|(path, _)| is_dash(path))
+    /// Prints the result as JSON if that is wanted, and else as text, unless an output is printed.
+    pub fn print(&self, json: impl FnOnce() -> String, text: impl FnOnce() -> String) {
+        if self.prints_json {
+            print(json());
+        } else if !self.files.iter().any(|(path, _)| is_dash(path)) {
+            print(text());
+        }
     }
 
     /// Writes the output of this `kind`, if one was asked for. A failure leaves the old file as it was.
@@ -92,18 +99,15 @@ impl Outputs {
         if !text.ends_with('\n') {
             text.push('\n');
         }
+        let bytes = text.as_bytes();
         let written = match place {
-            Destination::Stream if is_dash(path) => {
-                file::stream("/dev/stdout".as_ref(), text.as_bytes())
-            }
-            Destination::Stream => file::stream(path, text.as_bytes()),
-            Destination::File(real) if kind == OutputKind::Starter => {
-                file::create(&real, text.as_bytes())
-            }
+            Destination::Stream if is_dash(path) => file::stream("/dev/stdout".as_ref(), bytes),
+            Destination::Stream => file::stream(path, bytes),
+            Destination::File(real) if kind == OutputKind::Starter => file::create(&real, bytes),
             Destination::File(real) if kind == OutputKind::Markdown && keeps_its_text(path) => {
                 file::append(&real, format!("\n\n{text}").as_bytes())
             }
-            Destination::File(real) => file::replace(&real, text.as_bytes()),
+            Destination::File(real) => file::replace(&real, bytes),
         };
         written.with_context(|| cannot_write(path))
     }

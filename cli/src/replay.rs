@@ -6,7 +6,7 @@ use anyhow::Result;
 use quadrille_driver::Listener;
 use quadrille_report::replay as report;
 
-use crate::console::{Console, ExitCode, print};
+use crate::console::{Console, ExitCode};
 use crate::output::{OutputKind, Outputs};
 
 #[derive(clap::Args)]
@@ -37,11 +37,7 @@ pub fn main(args: &ReplayArgs) -> Result<ExitCode> {
     let outputs = Outputs::new(files, &args.paths, args.json)?;
 
     let diagnosis = quadrille_driver::replay(&args.paths, &Console::new(true))?;
-    if args.json {
-        print(report::json(&diagnosis));
-    } else if !outputs.is_printed() {
-        print(report::text(&diagnosis));
-    }
+    outputs.print(|| report::json(&diagnosis), || report::text(&diagnosis));
     outputs.write(OutputKind::Markdown, || report::markdown(&diagnosis))?;
     outputs.write(OutputKind::Page, || report::html(&diagnosis))?;
     match (&args.emit, &diagnosis.program) {

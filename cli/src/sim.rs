@@ -11,7 +11,7 @@ use quadrille_report::sim::{self as report, PerfettoTrace};
 use quadrille_schedule::Rank;
 use quadrille_timing::{RunMode, TimingOptions};
 
-use crate::console::{Console, ExitCode, print};
+use crate::console::{Console, ExitCode};
 use crate::flags::sizes::{self, SizeArgs};
 use crate::flags::topo::TopoArgs;
 use crate::flags::values::{assignment, placement};
@@ -74,11 +74,8 @@ pub struct SimArgs {
 }
 
 pub fn main(args: &SimArgs) -> Result<ExitCode> {
-    let (named, machine) = (
-        args.algorithms.iter().chain(&args.rules),
-        args.topo.machine(),
-    );
-    let files = named.cloned().chain(machine.files()).collect_vec();
+    let mut files = Vec::from_iter(args.algorithms.iter().chain(&args.rules).cloned());
+    files.extend(args.topo.machine().files());
     let written = [
         (args.html.as_ref(), OutputKind::Page),
         (args.trace.as_ref(), OutputKind::Trace),
@@ -110,24 +107,12 @@ fn simulate_once(args: &SimArgs, outputs: &Outputs) -> Result<ExitCode> {
         placement: placement(args.in_place, args.out_of_place),
         checks_all: args.check_all,
     };
-    let all = simulate(
-        &simulator,
-        candidates,
-        &sweep.list(DEFAULT_BYTES)?,
-        args.at,
-        &console,
-    )?;
+    let sizes = sweep.list(DEFAULT_BYTES)?;
+    let all = simulate(&simulator, candidates, &sizes, args.at, &console)?;
     (all.iter().flat_map(|it| &it.changed_sizes)).for_each(|text| console.note(text));
     drop(console);
-    if args.json {
-        print(report::json(&simulator, &all));
-    } else if !outputs.is_printed() {
-        print(
-            all.iter()
-                .map(|it| report::text(&simulator, it))
-                .join("\n\n"),
-        );
-    }
+    let mut texts = all.iter().map(|it| report::text(&simulator, it));
+    outputs.print(|| report::json(&simulator, &all), || texts.join("\n\n"));
     if args.html.is_some() || args.trace.is_some() {
         write_files(args, outputs, &simulator, &all)?;
     }
@@ -145,13 +130,9 @@ fn write_files(
         let console = Console::new(false);
         for recording in recordings(simulator, simulation) {
             let recording = recording?;
-            console.progress(&format!(
-                "drawing {}",
-                recording.entry.candidate.target.name
-            ));
-            panels.extend(
-                (args.html.as_ref()).map(|_| report::panel(simulator, simulation, &recording)),
-            );
+            console.progress(&format!("drawing {}", recording.entry.name()));
+            let panel = || report::panel(simulator, simulation, &recording);
+            panels.extend(args.html.is_some().then(panel));
             args.trace.iter().for_each(|_| trace.add(&recording));
         }
     }

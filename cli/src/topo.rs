@@ -34,11 +34,8 @@ pub struct ShowTopoArgs {
 
 fn two_ranks(text: &str) -> Result<(Rank, Rank)> {
     let ranks: Vec<u32> = items(text).map(str::parse).try_collect()?;
-    ranks
-        .into_iter()
-        .map(Rank)
-        .collect_tuple()
-        .context("expected two ranks, such as 0,9")
+    let pair = ranks.into_iter().map(Rank).collect_tuple();
+    pair.context("expected two ranks, such as 0,9")
 }
 
 pub fn main(args: &ShowTopoArgs) -> Result<ExitCode> {
@@ -68,12 +65,9 @@ pub fn main(args: &ShowTopoArgs) -> Result<ExitCode> {
         description.nodes = Some(topology.nodes());
         description.to_toml()
     })?;
-    if outputs.is_printed() {
-        return Ok(ExitCode::Ok);
-    }
-    match args.json {
-        true => print(report::json(&topology, route.as_deref())),
-        false => print(report::text(&topology, route.as_deref())),
-    }
+    outputs.print(
+        || report::json(&topology, route.as_deref()),
+        || report::text(&topology, route.as_deref()),
+    );
     Ok(ExitCode::Ok)
 }

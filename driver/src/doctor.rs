@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use itertools::chain;
 use quadrille_algos::Library;
 use quadrille_exec::{Backend, Call, Communicator, Launch, Options, Probe, probe};
 use quadrille_schedule::{Collective, Layout};
@@ -25,28 +26,20 @@ pub struct Availability {
 
 pub fn examine() -> Checkup {
     let probes = probe();
-    let on_host = [Backend::Threads, Backend::Shm, Backend::Tcp]
-        .map(|it| availability(it, try_on_host(it).map_err(|error| format!("{error:#}"))));
-    let on_gpus = [
-        availability(
-            Backend::Cuda,
-            needs(&probes, &["driver", "devices", "nvrtc"]),
-        ),
-        availability(
-            Backend::Nccl,
-            needs(&probes, &["driver", "devices", "nvrtc", "nccl"]),
-        ),
-    ];
-    let found = probes.into_iter().map(|it| availability(it.name, it.found));
+    let on_host = |backend| try_on_host(backend).map_err(|error| format!("{error:#}"));
+    let cuda = needs(&probes, &["driver", "devices", "nvrtc"]);
+    let nccl = needs(&probes, &["driver", "devices", "nvrtc", "nccl"]);
+    let backends = [Backend::Threads, Backend::Shm, Backend::Tcp].map(|it| (it, on_host(it)));
+    let backends = chain(backends, [(Backend::Cuda, cuda), (Backend::Nccl, nccl)]);
+    let found = probes.into_iter().map(|it| (it.name, it.found));
+    let found = found.chain([("launcher", launcher())]);
     Checkup {
-        found: found
-            .chain([availability("launcher", launcher())])
-            .collect(),
-        backends: on_host.into_iter().chain(on_gpus).collect(),
+        found: found.map(availability).collect(),
+        backends: backends.map(availability).collect(),
     }
 }
 
-fn availability(name: impl ToString, result: Result<String, String>) -> Availability {
+fn availability((name, result): (impl ToString, Result<String, String>)) -> Availability {
     let (name, ok) = (name.to_string(), result.is_ok());
     let (Ok(detail) | Err(detail)) = result;
     Availability { name, ok, detail }
@@ -76,10 +69,8 @@ fn needs(probes: &[Probe], names: &[&str]) -> Result<String, String> {
 }
 
 fn launcher() -> Result<String, String> {
-    Ok(
-        match Launch::from_env().map_err(|error| error.to_string())? {
-            Some(launch) => format!("rank {} of {}", launch.rank, launch.size),
-            None => "none, so `run` starts its own ranks".into(),
-        },
-    )
+    match Launch::from_env().map_err(|error| error.to_string())? {
+        Some(launch) => Ok(format!("rank {} of {}", launch.rank, launch.size)),
+        None => Ok("none, so `run` starts its own ranks".into()),
+    }
 }

@@ -5,9 +5,10 @@ use itertools::Itertools;
 use quadrille_check::{Report, Verdict, Verified, check_msccl};
 use quadrille_schedule::export::{self, ExportedCall};
 use quadrille_schedule::msccl::{self, Dialect};
-use quadrille_schedule::{BuildError, Case, Counts, Lengths, ScheduleFile, Size};
+use quadrille_schedule::{Case, Counts, Lengths, ScheduleFile, Size};
 
 use crate::gate::{DEFAULT_RANKS, Gate};
+use crate::script::{exact, needs_counts};
 use crate::target::{CaseOptions, Target};
 use crate::{Listener, selection, sizes};
 
@@ -76,10 +77,10 @@ fn admit(
 ) -> Result<(Vec<Verified>, Report)> {
     let ranks = given.and_then(sizes::implied_ranks);
     let layout = target.layout(options, ranks.unwrap_or(DEFAULT_RANKS.into()))?;
-    let mut case = Gate::EXPORT.case(target, options, layout)?;
+    let case = Gate::EXPORT.case(target, options, layout)?;
     selection::explain_target(target, &case, options, false, listener)?;
     match Gate::EXPORT.admit(target, &case, options) {
-        Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {}
+        Err(error) if needs_counts(&error) => {}
         admitted => return admitted,
     }
     let script = target.script()?;
@@ -90,8 +91,7 @@ fn admit(
     if let Counts::Uniform(count) = counts {
         sizes::check_count(name, count, script.with_granule(case.clone()).granule())?;
     }
-    case.lengths = Lengths::Exact(counts);
-    Gate::EXPORT.admit(target, &case, options)
+    Gate::EXPORT.admit(target, &exact(&case, counts), options)
 }
 
 /// Refuses counts that the schedule cannot take, and says if the file is for another size.
@@ -113,17 +113,12 @@ fn counts(
         }
         _ => {}
     }
-    let (parts, bytes) = (
-        collective.parts(ranks),
-        options.bytes.unwrap_or(DEFAULT_BYTES),
-    );
-    let counts = match (&case.lengths, &given) {
-        (Lengths::Exact(counts), _) | (_, Some(counts)) => counts.clone(),
-        _ => Counts::Uniform(sizes::count(
-            bytes,
-            parts * Size::FLOAT_BYTES,
-            case.granule(),
-        )),
+    let parts = collective.parts(ranks);
+    let bytes = options.bytes.unwrap_or(DEFAULT_BYTES);
+    let filling = sizes::count(bytes, parts * Size::FLOAT_BYTES, case.granule());
+    let counts = match &case.lengths {
+        Lengths::Exact(counts) => counts.clone(),
+        _ => given.unwrap_or(Counts::Uniform(filling)),
     };
     // The other formats hold every size, unless the schedule is for one.
     let is_for_one_size =
@@ -137,15 +132,11 @@ fn counts(
 
 fn stored(target: &Target, verified: &[Verified]) -> Result<(String, String)> {
     let mut file = ScheduleFile::new(verified.iter().map(|it| it.schedule().clone()).collect())?;
-    file.runtime = target
-        .script()
-        .ok()
-        .and_then(|it| it.description.rules.clone());
-    let placements = file
-        .schedules()
-        .iter()
-        .map(|it| it.case().placement)
-        .join(" and ");
+    if let Ok(script) = target.script() {
+        file.runtime.clone_from(&script.description.rules);
+    }
+    let cases = file.schedules().iter().map(|it| it.case());
+    let placements = cases.map(|case| case.placement).join(" and ");
     let counts = match &file.case().lengths {
         Lengths::Exact(Counts::Uniform(count)) => format!("only the count {count}"),
         Lengths::Exact(counts) => format!("only the counts {counts}"),

@@ -40,6 +40,13 @@ pub struct FailedCheck {
     pub report: Report,
 }
 
+/// The warnings, if the `report` on what has this `name` holds nothing worse.
+pub(crate) fn passed(name: impl ToString, report: Report) -> Result<Report> {
+    let (name, is_ok) = (name.to_string(), report.verdict() == Verdict::Ok);
+    ensure!(is_ok, FailedCheck { name, report });
+    Ok(report)
+}
+
 impl Gate {
     pub fn root(self, given: Option<Rank>, collective: Collective) -> Result<Option<Rank>> {
         let is_unused = given.is_some_and(|root| root.0 > 0) && !collective.has_root();
@@ -94,11 +101,8 @@ impl Gate {
             }
             _ => {
                 let script = target.script()?;
-                (
-                    script.schedules(case, options.placement)?,
-                    Report::default(),
-                    script.runtime(),
-                )
+                let schedules = script.schedules(case, options.placement)?;
+                (schedules, Report::default(), script.runtime())
             }
         };
         let mut admitted = Vec::new();
@@ -109,11 +113,8 @@ impl Gate {
                 admitted.extend(verified);
             }
         }
-        let name = target.name.clone();
-        ensure!(
-            report.verdict() == Verdict::Ok,
-            FailedCheck { name, report }
-        );
+        let name = &target.name;
+        let report = passed(name, report)?;
         ensure!(!admitted.is_empty(), "{name} has no in-place form");
         Ok((admitted, report))
     }

@@ -18,6 +18,13 @@ pub struct NamedMachine {
 }
 
 impl NamedMachine {
+    /// A healthy machine, with a rank on every GPU.
+    pub fn new(topo: &str, nodes: Option<u32>) -> Self {
+        let mut machine = Self::default();
+        (machine.topo, machine.scenario.nodes) = (topo.to_owned(), nodes);
+        machine
+    }
+
     pub fn build(&self) -> Result<Topology> {
         Ok(self.description()?.build(&self.scenario)?)
     }

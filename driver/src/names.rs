@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 use quadrille_algos::{Description, Library, is_schedule_file};
 use quadrille_schedule::Collective;
 use rayon::prelude::*;
@@ -52,4 +53,11 @@ pub fn quote(word: &str) -> String {
             shlex::try_quote(word).map_or_else(|_| word.escape_default().to_string(), Into::into)
         }
     }
+}
+
+/// The even forms of the collectives that the user's rules are for.
+pub(crate) fn ruled_collectives(library: &Library) -> impl Iterator<Item = Collective> {
+    let rules = library.rules().rules.iter();
+    let forms = rules.flat_map(|rule| &rule.collectives);
+    forms.map(|form| form.even()).unique()
 }

@@ -21,36 +21,25 @@ pub struct Script {
 }
 
 impl Script {
-    pub fn new(library: &Library, choice: Choice) -> Result<Self> {
+    pub fn new(library: &Library, mut choice: Choice) -> Result<Self> {
         let description = library.describe(&choice.name)?;
-        let prefix = (choice.name.split_once('/')).filter(|_| !has_extension(&choice.name, "star"));
+        let name = std::mem::replace(&mut choice.name, description.name.clone());
+        let prefix = (name.split_once('/')).filter(|_| !has_extension(&name, "star"));
         let form = prefix.and_then(|(collective, _)| collective.parse::<Collective>().ok());
-        let stored = library
-            .schedule_file(&choice.name)
-            .map(|file| file.case().clone());
+        let stored = library.schedule_file(&name).map(|file| file.case().clone());
+        let stored_form = stored.as_ref().map(|case| case.collective);
         Ok(Self {
             library: library.clone(),
-            choice: Choice {
-                name: description.name.clone(),
-                ..choice
-            },
+            choice,
             description,
-            form: (stored.as_ref().map(|case| case.collective))
-                .or(form.filter(|it| it.is_uneven())),
+            form: stored_form.or(form.filter(|it| it.is_uneven())),
             stored,
         })
     }
 
     /// Its schedule for `case` in that placement.
     pub fn schedule(&self, case: &Case, placement: Placement) -> Result<Schedule, BuildError> {
-        instantiate(
-            &self.library,
-            &self.choice,
-            &Case {
-                placement,
-                ..case.clone()
-            },
-        )
+        instantiate(&self.library, &self.choice, &placed(case, placement))
     }
 
     /// `case`, with what its counts must be multiples of, where reading real counts hides that.
@@ -72,10 +61,8 @@ impl Script {
 
     /// Whose rules on the order of calls across groups it is held to, unless the user says otherwise.
     pub fn runtime(&self) -> Runtime {
-        match (
-            self.description.rules.as_deref(),
-            self.description.implements,
-        ) {
+        let description = &self.description;
+        match (description.rules.as_deref(), description.implements) {
             (Some("nccl"), _) | (None, Collective::Custom) => Runtime::Nccl,
             _ => Runtime::Mpi,
         }
@@ -110,4 +97,25 @@ pub fn placements(
     let in_place = collective.has_in_place_form().then_some(Placement::InPlace);
     let all = [Placement::OutOfPlace].into_iter().chain(in_place);
     all.filter(move |&placement| only.is_none_or(|only| only == placement))
+}
+
+/// The same call in that placement.
+pub fn placed(case: &Case, placement: Placement) -> Case {
+    Case {
+        placement,
+        ..case.clone()
+    }
+}
+
+/// The same call, for only these counts.
+pub fn exact(case: &Case, counts: Counts) -> Case {
+    Case {
+        lengths: Lengths::Exact(counts),
+        ..case.clone()
+    }
+}
+
+/// Whether a schedule could not be made because its algorithm reads real counts.
+pub fn needs_counts(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(BuildError::NeedsCounts))
 }

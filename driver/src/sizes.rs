@@ -11,7 +11,7 @@ const CHANGES_SHOWN: usize = 3;
 const DEFAULT_STEP_BYTES: u64 = 1 << 20;
 
 /// Sizes in bytes, given as to nccl-tests.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SizeSweep {
     pub minbytes: Option<u64>,
     pub maxbytes: Option<u64>,
@@ -22,12 +22,7 @@ pub struct SizeSweep {
 impl SizeSweep {
     /// Whether the user chose the sizes in any way.
     pub fn is_given(&self) -> bool {
-        [
-            self.minbytes,
-            self.maxbytes,
-            self.stepfactor,
-            self.stepbytes,
-        ] != [None; 4]
+        *self != Self::default()
     }
 
     /// The sizes in rising order, given the default smallest and largest.

@@ -50,10 +50,10 @@ impl Target {
         );
         let has_params = !choice.params.is_empty();
         let source = match name.split_once('/') {
-            _ if is_file_of(&name, "xml") => TargetSource::Msccl(msccl::MscclFile::parse(
-                &name,
-                &text::read(&name, XML_BYTES_MAX)?,
-            )?),
+            _ if is_file_of(&name, "xml") => {
+                let text = text::read(&name, XML_BYTES_MAX)?;
+                TargetSource::Msccl(msccl::MscclFile::parse(&name, &text)?)
+            }
             Some((collective, last)) if last.eq_ignore_ascii_case("nccl") => {
                 choice.name = Choice::nccl(collective).name;
                 TargetSource::Nccl(choice)
@@ -73,10 +73,9 @@ impl Target {
 
     /// Refuses options that contradict a file for one call, and drops its placements that are not wanted.
     pub fn narrow(&mut self, options: &CaseOptions) -> Result<()> {
-        options
-            .layout
-            .iter()
-            .try_for_each(|it| self.check_ranks(it))?;
+        if let Some(layout) = &options.layout {
+            self.check_ranks(layout)?;
+        }
         let name = &self.name;
         if let (Some(stored), Some(root)) = (self.stored(), options.root) {
             let fits = root == stored.root || !stored.collective.has_root();
@@ -145,13 +144,11 @@ impl Target {
     /// The layout that was given, or its own, or else one node of `ranks`.
     pub fn layout(&self, options: &CaseOptions, ranks: u64) -> Result<Layout> {
         let ranks = self.ranks().map_or(ranks, u64::from);
-        match options
-            .layout
-            .as_ref()
-            .or(self.stored().map(|case| &case.layout))
-        {
-            Some(layout) => Ok(layout.clone()),
-            None => Ok(Layout::single_node(ranks)?),
-        }
+        let given = self.given_layout(options).cloned();
+        Ok(given.map_or_else(|| Layout::single_node(ranks), Ok)?)
+    }
+
+    pub(crate) fn given_layout<'a>(&'a self, options: &'a CaseOptions) -> Option<&'a Layout> {
+        (options.layout.as_ref()).or(self.stored().map(|case| &case.layout))
     }
 }

@@ -29,11 +29,9 @@ pub fn text(calibration: &Calibration, output: Option<&Path>) -> String {
     }
     if !undetermined.is_empty() {
         lines.push("\nNot determined by these tables, and left as they were:".into());
-        lines.extend(
-            undetermined
-                .chunks(4)
-                .map(|names| format!("  {}", names.join(", "))),
-        );
+        for names in undetermined.chunks(4) {
+            lines.push(format!("  {}", names.join(", ")));
+        }
     }
     lines.push(String::new());
     lines.extend(calibration.notes.iter().map(|note| format!("note: {note}")));
@@ -45,18 +43,10 @@ pub fn text(calibration: &Calibration, output: Option<&Path>) -> String {
 }
 
 fn table(table: &TableFit) -> Vec<String> {
-    let TableFit {
-        place,
-        pattern,
-        ranks,
-        nodes,
-        ..
-    } = table;
+    let (place, pattern, ranks) = (&table.place, table.pattern, table.ranks);
+    let nodes = counted(table.nodes, "node");
     let mut lines = vec![
-        format!(
-            "{place}: {pattern}, {ranks} ranks on {}",
-            counted(*nodes, "node")
-        ),
+        format!("{place}: {pattern}, {ranks} ranks on {nodes}"),
         "         bytes  measured us     model us    error  NCCL's choice".into(),
     ];
     lines.extend(table.residuals.iter().map(|row| {
@@ -70,11 +60,12 @@ fn table(table: &TableFit) -> Vec<String> {
             row.predicted.protocol
         )
     }));
-    let mut medians = [(0, "over the sweep"), (LARGE_BYTES, "from 64 MiB up")]
-        .into_iter()
-        .filter_map(|(from, span)| {
-            Some(format!("{:.1}% {span}", 100.0 * table.median_error(from)?))
-        });
+    let median = |from, span| Some(format!("{:.1}% {span}", 100.0 * table.median_error(from)?));
+    let (all, large) = (
+        median(0, "over the sweep"),
+        median(LARGE_BYTES, "from 64 MiB up"),
+    );
+    let mut medians = all.into_iter().chain(large);
     lines.push(format!("median error: {}\n", medians.join(", ")));
     lines
 }

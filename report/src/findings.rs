@@ -10,17 +10,11 @@ const WIDTH: usize = 160;
 
 /// Each finding, and each limit that was reached, followed by a blank line.
 pub fn of_report(report: &Report) -> String {
-    let undecided = report
-        .undecided
-        .iter()
-        .map(|why| Group::with_title(Level::WARNING.with_name("undecided").primary_title(why)));
-    report
-        .findings
-        .iter()
-        .map(finding)
-        .chain(undecided)
-        .map(|group| render(group) + "\n\n")
-        .collect()
+    let undecided =
+        |why| Group::with_title(Level::WARNING.with_name("undecided").primary_title(why));
+    let groups = report.findings.iter().map(finding);
+    let groups = groups.chain(report.undecided.iter().map(undecided));
+    groups.map(|group| render(group) + "\n\n").collect()
 }
 
 pub fn of_error(message: &str, location: Option<&Location>) -> String {
@@ -28,10 +22,8 @@ pub fn of_error(message: &str, location: Option<&Location>) -> String {
         location: location.clone(),
         text: String::new(),
     });
-    render(with_labels(
-        Group::with_title(Level::ERROR.primary_title(message)),
-        labels.as_slice(),
-    ))
+    let group = Group::with_title(Level::ERROR.primary_title(message));
+    render(with_labels(group, labels.as_slice()))
 }
 
 fn render(group: Group<'_>) -> String {
@@ -39,10 +31,9 @@ fn render(group: Group<'_>) -> String {
 }
 
 fn finding(finding: &Finding) -> Group<'_> {
-    let level = if finding.severity == Severity::Error {
-        Level::ERROR
-    } else {
-        Level::WARNING
+    let level = match finding.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
     };
     let title = level
         .primary_title(&finding.message)
@@ -55,29 +46,19 @@ fn finding(finding: &Finding) -> Group<'_> {
 fn with_labels<'a>(mut group: Group<'a>, labels: &'a [Label]) -> Group<'a> {
     for file in labels.iter().map(|label| label.location.file()).unique() {
         let mut snippet = None;
-        for (index, label) in labels
-            .iter()
-            .enumerate()
-            .filter(|(_, label)| label.location.file() == file)
-        {
-            let Location::Text(source, range) = &label.location else {
-                group = group
-                    .element(Level::NOTE.message(format!("{}: {}", label.location, label.text)));
+        let indexed = labels.iter().enumerate();
+        for (index, Label { location, text }) in indexed.filter(|it| it.1.location.file() == file) {
+            let Location::Text(source, range) = location else {
+                group = group.element(Level::NOTE.message(format!("{location}: {text}")));
                 continue;
             };
-            let kind = if index == 0 {
-                AnnotationKind::Primary
-            } else {
-                AnnotationKind::Context
+            let kind = match index {
+                0 => AnnotationKind::Primary,
+                _ => AnnotationKind::Context,
             };
-            let annotation = kind
-                .span(range.clone())
-                .label((!label.text.is_empty()).then_some(&label.text));
-            snippet = Some(
-                snippet
-                    .unwrap_or_else(|| Snippet::source(&source.text).path(file))
-                    .annotation(annotation),
-            );
+            let text = (!text.is_empty()).then_some(text);
+            let shown = snippet.unwrap_or_else(|| Snippet::source(&source.text).path(file));
+            snippet = Some(shown.annotation(kind.span(range.clone()).label(text)));
         }
         group = group.elements(snippet);
     }

@@ -29,7 +29,7 @@ pub(crate) struct FindingJson<'a> {
     pub repeat: Option<&'a String>,
     /// Whose it is, among several.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub algorithm: Option<&'a String>,
+    pub algorithm: Option<&'a str>,
 }
 
 /// The keys that the findings of every command have.

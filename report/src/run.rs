@@ -16,6 +16,10 @@ const HEADER: &str = "\
 #       size         count      type   redop    root     time   algbw   busbw  #wrong     time   algbw   busbw  #wrong
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)";
 
+/// Follows the table of a run that skipped the check.
+pub const UNCHECKED: &str =
+    "# Unchecked: no fault showed in these runs; only `check` covers all runs";
+
 /// What has been checked before the table.
 pub fn assurance(target: &Target) -> &'static str {
     match target.source {

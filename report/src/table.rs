@@ -1,37 +1,52 @@
 //! Tables, for a terminal or a page.
 
-use std::ops::Range;
+use std::iter::repeat;
 
 use anstyle::Style;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use maud::{Markup, html};
 
 use crate::terminal::{DIM, PLAIN, paint};
 
 pub struct Table {
-    headings: Vec<String>,
+    pub headings: Vec<String>,
     pub rows: Vec<Vec<String>>,
-    /// The columns that hold numbers.
-    numbers: Range<usize>,
+    /// The columns that hold numbers, which are set flush right.
+    numbers: Vec<usize>,
 }
 
 impl Table {
     pub fn new(
         headings: &[&str],
-        numbers: Range<usize>,
+        numbers: impl IntoIterator<Item = usize>,
         rows: impl Iterator<Item = Vec<String>>,
     ) -> Self {
         Self {
             headings: headings.iter().map(|&it| it.to_owned()).collect(),
             rows: rows.collect(),
-            numbers,
+            numbers: numbers.into_iter().collect(),
         }
     }
 
-    pub fn text(self) -> String {
-        let headings = self.headings.iter().map(String::as_str).collect_vec();
-        let rows = self.rows.into_iter().map(|row| (PLAIN, row)).collect_vec();
-        columns(&headings, &rows, |column| self.numbers.contains(&column))
+    pub fn text(&self) -> String {
+        self.styled(repeat(PLAIN))
+    }
+
+    /// As text, with a style for each row.
+    pub fn styled(&self, styles: impl Iterator<Item = Style>) -> String {
+        let all = || chain([&self.headings], &self.rows);
+        let width = |column: usize| all().map(|cells| cells[column].chars().count()).max();
+        let widths = (0..self.headings.len()).map(|it| width(it).unwrap_or(0).min(200));
+        let widths = widths.collect_vec();
+        let padded = |cell: &str, column: usize| match self.numbers.contains(&column) {
+            true => format!("{cell:>0$}", widths[column]),
+            false => format!("{cell:<0$}", widths[column]),
+        };
+        let line = |(style, cells): (Style, &Vec<String>)| {
+            let mut cells = (0..widths.len()).map(|column| padded(&cells[column], column));
+            paint(style, cells.join("  ").trim_end())
+        };
+        chain([DIM], styles).zip(all()).map(line).join("\n")
     }
 
     pub fn html(&self) -> Markup {
@@ -43,29 +58,4 @@ impl Table {
             } }
         }
     }
-}
-
-/// Rows under their headings. The columns that hold numbers are set flush right.
-pub fn columns(
-    headings: &[&str],
-    rows: &[(Style, Vec<String>)],
-    holds_numbers: impl Fn(usize) -> bool,
-) -> String {
-    let headings = (DIM, headings.iter().map(|&it| it.to_owned()).collect_vec());
-    let all = || std::iter::once(&headings).chain(rows);
-    let width = |column: usize| {
-        let widths = all().map(|(_, cells)| cells[column].chars().count());
-        widths.max().unwrap_or(0).min(200)
-    };
-    let widths = (0..headings.1.len()).map(width).collect_vec();
-    let padded = |(column, (cell, &width)): (usize, (&String, &usize))| match holds_numbers(column)
-    {
-        true => format!("{cell:>width$}"),
-        false => format!("{cell:width$}"),
-    };
-    let line = |(style, cells): &(Style, Vec<String>)| {
-        let line = cells.iter().zip(&widths).enumerate().map(padded).join("  ");
-        paint(*style, line.trim_end())
-    };
-    all().map(line).join("\n")
 }

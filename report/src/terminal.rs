@@ -13,6 +13,11 @@ pub fn paint(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
 
+/// Such as `note: text`, with the label in this style.
+pub fn labelled(style: Style, label: &str, text: &str) -> String {
+    format!("{}: {}", paint(style, label), printable(text))
+}
+
 /// Text from a user's files, with nothing in it that a terminal would act on or that ends a line.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")

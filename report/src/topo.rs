@@ -43,11 +43,8 @@ fn sorts(topology: &Topology) -> Vec<(LinkId, &DeviceLink, usize)> {
     let mut sorts = IndexMap::new();
     for (id, link) in topology.links().step_by(2) {
         let tiers = [link.from, link.to].map(|end| topology.device(end).tier);
-        let key = (
-            link.kind,
-            tiers,
-            [link.peak, link.bandwidth].map(f64::to_bits),
-        );
+        let rates = [link.peak, link.bandwidth].map(f64::to_bits);
+        let key = (link.kind, tiers, rates);
         sorts.entry(key).or_insert((id, link, 0)).2 += 1;
     }
     sorts.sort_by(|a, _, b, _| (a.0, a.1).cmp(&(b.0, b.1)));
@@ -57,41 +54,30 @@ fn sorts(topology: &Topology) -> Vec<(LinkId, &DeviceLink, usize)> {
 /// At each level, the cut with the least bandwidth for each rank on its smaller side.
 fn narrowest(topology: &Topology) -> Vec<(Cut, f64)> {
     let cuts = topology.cuts();
-    let share = |cut: &Cut| {
-        cut.bandwidth
-            / cut
-                .ranks
-                .len()
-                .min(topology.ranks() as usize - cut.ranks.len()) as f64
-    };
+    let smaller_side = |inside: usize| inside.min(topology.ranks() as usize - inside);
+    let share = |cut: &Cut| cut.bandwidth / smaller_side(cut.ranks.len()) as f64;
     let levels = cuts.chunk_by(|a, b| a.level == b.level);
     let least = levels.filter_map(|cuts| cuts.iter().min_by(|a, b| share(a).total_cmp(&share(b))));
     least.map(|cut| (cut.clone(), share(cut))).collect()
 }
 
 /// Columns of text to the left, then `numbers` columns to the right.
-fn table(header: &[&str], numbers: usize, rows: Vec<Vec<String>>) -> String {
-    if rows.is_empty() {
-        return String::new();
+fn table(header: &[&str], numbers: usize, rows: impl Iterator<Item = Vec<String>>) -> String {
+    match Table::new(header, header.len() - numbers..header.len(), rows) {
+        table if table.rows.is_empty() => String::new(),
+        table => format!("\n\n{}", table.text()),
     }
-    let table = Table::new(
-        header,
-        header.len() - numbers..header.len(),
-        rows.into_iter(),
-    );
-    format!("\n\n{}", table.text())
 }
 
 fn gigabytes(bandwidth: f64) -> String {
     format!("{:.1}", bandwidth / 1e9)
 }
 
-fn figures(link: &DeviceLink) -> Vec<String> {
-    vec![
-        gigabytes(link.peak),
-        gigabytes(link.bandwidth),
-        format!("{:.2}", link.latency * 1e6),
-    ]
+/// The `first` cells of a row, and the link's figures.
+fn link_row(first: &[String], link: &DeviceLink) -> Vec<String> {
+    let latency = format!("{:.2}", link.latency * 1e6);
+    let figures = [gigabytes(link.peak), gigabytes(link.bandwidth), latency];
+    [first, &figures].concat()
 }
 
 fn summary(topology: &Topology) -> String {
@@ -103,22 +89,11 @@ fn summary(topology: &Topology) -> String {
         (topology.nics(), "NIC"),
         (topology.ranks(), "rank"),
     ];
-    let mut text = format!(
-        "{}: {}",
-        printable(&description.name),
-        sizes.map(|(count, noun)| counted(count, noun)).join(", ")
-    );
-    let mut traits = vec![format!(
-        "generation {}",
-        serde_json::to_value(node.generation)
-            .unwrap_or_default()
-            .as_str()
-            .unwrap_or_default()
-    )];
-    traits.extend(
-        node.switch_reduces
-            .then(|| "the NVSwitch reduces".to_owned()),
-    );
+    let sizes = sizes.map(|(count, noun)| counted(count, noun)).join(", ");
+    let mut text = format!("{}: {sizes}", printable(&description.name));
+    let generation = serde_json::to_value(node.generation).unwrap_or_default();
+    let mut traits = vec![format!("generation {}", generation.as_str().unwrap_or(""))];
+    traits.extend(node.switch_reduces.then(|| "the NVSwitch reduces".into()));
     traits.extend((node.domain > 1).then(|| format!("{} nodes in an NVLink domain", node.domain)));
     traits.extend((topology.rails() > 0).then(|| {
         let (rails, peak) = (counted(topology.rails(), "rail"), topology.node_peak());
@@ -134,62 +109,26 @@ fn summary(topology: &Topology) -> String {
 pub fn text(topology: &Topology, route: Option<&[LinkId]>) -> String {
     let mut text = summary(topology);
     let sort = |(id, link, count): (LinkId, &DeviceLink, usize)| {
-        let ends = format!(
-            "{} - {}",
-            role(topology, link.from),
-            role(topology, link.to)
-        );
+        let ends = [link.from, link.to].map(|end| role(topology, end));
         let example = topology.link_name(id).replacen("->", ":", 1);
-        [
-            vec![
-                link.kind.name().to_owned(),
-                ends,
-                example,
-                count.to_string(),
-            ],
-            figures(link),
-        ]
-        .concat()
+        let kind = link.kind.name().to_owned();
+        link_row(&[kind, ends.join(" - "), example, count.to_string()], link)
     };
-    let header = [
-        "link",
-        "between",
-        "such as",
-        "count",
-        "peak GB/s",
-        "achievable",
-        "us",
-    ];
-    text += &table(&header, 4, sorts(topology).into_iter().map(sort).collect());
+    let figures = ["peak GB/s", "achievable", "us"];
+    let header = [&["link", "between", "such as", "count"][..], &figures].concat();
+    text += &table(&header, 4, sorts(topology).into_iter().map(sort));
     let cut = |(cut, share): (Cut, f64)| {
-        vec![
-            cut.level,
-            cut.name,
-            cut.ranks.len().to_string(),
-            gigabytes(cut.bandwidth),
-            gigabytes(share),
-        ]
+        let (ranks, whole) = (cut.ranks.len().to_string(), gigabytes(cut.bandwidth));
+        vec![cut.level, cut.name, ranks, whole, gigabytes(share)]
     };
     let header = ["cut", "narrowest", "ranks", "GB/s", "per rank"];
-    text += &table(
-        &header,
-        3,
-        narrowest(topology).into_iter().map(cut).collect(),
-    );
-    let hop = |&id: &LinkId| [vec![topology.link_name(id)], figures(topology.link(id))].concat();
-    let header = ["route", "peak GB/s", "achievable", "us"];
-    text += &table(
-        &header,
-        3,
-        route.unwrap_or_default().iter().map(hop).collect(),
-    );
-    for (index, note) in topology.description().notes.iter().enumerate() {
-        text += &format!(
-            "{}\nnote: {}",
-            if index == 0 { "\n" } else { "" },
-            printable(note)
-        );
-    }
+    text += &table(&header, 3, narrowest(topology).into_iter().map(cut));
+    let hop = |&id: &LinkId| link_row(&[topology.link_name(id)], topology.link(id));
+    let header = [&["route"][..], &figures].concat();
+    text += &table(&header, 3, route.unwrap_or_default().iter().map(hop));
+    let notes = &topology.description().notes;
+    text.extend((!notes.is_empty()).then_some('\n'));
+    text.extend(notes.iter().map(|it| format!("\nnote: {}", printable(it))));
     text
 }
 

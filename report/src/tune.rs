@@ -9,7 +9,7 @@ use quadrille_schedule::size_name;
 use serde::Serialize;
 
 use crate::json::{self, ReportJson};
-use crate::table::columns;
+use crate::table::Table;
 use crate::terminal::{BOLD, DIM, PLAIN, paint, printable};
 
 fn shape(win: &TunedChoice) -> (u32, usize, &str) {
@@ -40,10 +40,8 @@ fn times(gain: Option<f64>) -> String {
 
 pub fn text(tuned: &Tuned, output: &Path) -> String {
     let has = |has_it: fn(&TunedChoice) -> bool| tuned.wins.iter().any(has_it);
-    let shown = match (
-        has(|it| it.speedup.is_some()),
-        has(|it| it.speedup_over_nccl.is_some()),
-    ) {
+    let has_speedup = has(|it| it.speedup.is_some());
+    let shown = match (has_speedup, has(|it| it.speedup_over_nccl.is_some())) {
         (_, true) => 6,
         (true, false) => 5,
         (false, false) => 3,
@@ -51,38 +49,19 @@ pub fn text(tuned: &Tuned, output: &Path) -> String {
     let headings = &["collective", "bytes", "winner", "gain", "over", "over NCCL"][..shown];
     let mut text = format!("{}\n", tuned.title);
     for wanted @ (ranks, _, level) in tuned.wins.iter().map(shape).unique() {
-        let wins = tuned
-            .wins
-            .iter()
-            .filter(|it| shape(it) == wanted)
-            .collect_vec();
-        let row = |win: &&TunedChoice| {
-            let is_as_before = win.instead_of == std::slice::from_ref(&win.algorithm);
-            (
-                if is_as_before { DIM } else { PLAIN },
-                cells(win)[..shown].to_vec(),
-            )
+        let wins = || tuned.wins.iter().filter(|it| shape(it) == wanted);
+        let style = |win: &TunedChoice| match &win.instead_of[..] {
+            [only] if *only == win.algorithm => DIM,
+            _ => PLAIN,
         };
-        let table = columns(headings, &wins.iter().map(row).collect_vec(), |column| {
-            column == 3 || column == 5
-        });
-        let gains = wins
-            .iter()
-            .flat_map(|it| it.gains.iter().copied())
-            .collect_vec();
+        let table = Table::new(headings, [3, 5], wins().map(cells)).styled(wins().map(style));
+        let gains = wins().flat_map(|it| it.gains.iter().copied()).collect_vec();
         let gain = geometric_mean(&gains).map(|gain| format!(": {gain:.2}x in the geometric mean"));
-        let heading = paint(
-            BOLD,
-            &format!("{ranks} ranks, {level}{}", gain.unwrap_or_default()),
-        );
-        text += &format!("\n{heading}\n{table}\n");
+        let heading = format!("{ranks} ranks, {level}{}", gain.unwrap_or_default());
+        text += &format!("\n{}\n{table}\n", paint(BOLD, &heading));
     }
-    let advice = tuned
-        .advice
-        .iter()
-        .map(|line| format!("\n  {}", printable(line)))
-        .join("");
-    format!("{text}\nwrote {}{advice}", output.display())
+    text += &format!("\nwrote {}", output.display());
+    (tuned.advice.iter()).fold(text, |text, line| text + "\n  " + &printable(line))
 }
 
 #[derive(Serialize)]

@@ -81,12 +81,10 @@ impl TargetArgs {
 
     /// The files that it names, but for those that an algorithm loads or calls.
     pub fn files(&self) -> Vec<String> {
-        let machine = self.machine();
-        let files = machine.iter().flat_map(NamedMachine::files);
+        let mut files = Vec::from_iter(self.machine().iter().flat_map(NamedMachine::files));
+        files.push(self.algorithm.clone());
+        files.extend(self.rules.clone());
         files
-            .chain([self.algorithm.clone()])
-            .chain(self.rules.clone())
-            .collect()
     }
 
     /// Whether the flags give a number of ranks in any way.

@@ -55,10 +55,8 @@ fn slowed(text: &str) -> Result<(String, f64)> {
     let (name, factor) = (text.rsplit_once('='))
         .context("expected `=FACTOR` at the end, such as =2 for half the speed")?;
     let number = factor.trim().trim_end_matches('x').parse();
-    Ok((
-        name.trim().to_owned(),
-        number.with_context(|| format!("`{factor}` is not a number"))?,
-    ))
+    let number = number.with_context(|| format!("`{factor}` is not a number"))?;
+    Ok((name.trim().to_owned(), number))
 }
 
 fn slow_rank(text: &str) -> Result<(Rank, f64)> {
@@ -106,15 +104,9 @@ impl JobArgs {
 impl MachineArgs {
     /// A healthy machine, with a rank on every GPU.
     pub fn named(&self, topo: &str) -> NamedMachine {
-        let scenario = Scenario {
-            nodes: self.nodes,
-            mapping: self.map.clone().unwrap_or_default(),
-            ..Scenario::default()
-        };
-        NamedMachine {
-            topo: topo.to_owned(),
-            fabric: self.fabric.clone(),
-            scenario,
-        }
+        let mut machine = NamedMachine::new(topo, self.nodes);
+        machine.fabric.clone_from(&self.fabric);
+        machine.scenario.mapping = self.map.clone().unwrap_or_default();
+        machine
     }
 }

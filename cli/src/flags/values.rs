@@ -25,10 +25,8 @@ pub fn one_of<T: Copy + Send + Sync>(
     });
     PossibleValuesParser::new(possible).try_map(|text| {
         let is_named = |names: &[&str]| names.iter().any(|it| it.eq_ignore_ascii_case(&text));
-        let found = all.iter().find(|it| is_named(it.1));
-        found
-            .map(|it| it.0)
-            .context("it is none of the possible values")
+        let found = all.iter().find(|it| is_named(it.1)).map(|it| it.0);
+        found.context("it is none of the possible values")
     })
 }
 

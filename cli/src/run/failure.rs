@@ -13,13 +13,11 @@ use crate::output::OutputKind;
 /// Of all the processes of a job, only one `has_output`.
 pub fn conclude(args: &RunArgs, error: &Error, has_output: bool) -> ExitCode {
     if let Some(failed @ FailedCheck { report, .. }) = error.downcast_ref() {
-        match (has_output, args.json) {
-            (true, true) => print(report::json_of_report(report)),
-            (true, false) => print(format_args!(
-                "{}not run: {failed}",
-                findings::of_report(report)
-            )),
-            (false, _) => {}
+        if has_output {
+            print(match args.json {
+                true => report::json_of_report(report),
+                false => format!("{}not run: {failed}", findings::of_report(report)),
+            });
         }
         return report.verdict().into();
     }

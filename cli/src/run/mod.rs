@@ -5,10 +5,11 @@ mod failure;
 mod processes;
 
 use std::sync::Arc;
-use std::thread;
+use std::thread::{self, ScopedJoinHandle};
 
 use anyhow::{Result, ensure};
 pub use args::RunArgs;
+use itertools::Itertools;
 use quadrille_driver::Listener;
 use quadrille_driver::gate::DEFAULT_RANKS;
 use quadrille_driver::run::{
@@ -102,13 +103,9 @@ impl<'a> RunCommand<'a> {
                 let rank = move || self.on_rank(trials, comm);
                 thread::Builder::new().spawn_scoped(scope, rank)
             };
-            let threads = comms
-                .into_iter()
-                .map(start)
-                .collect::<Result<Vec<_>, _>>()?;
-            let ends = threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a rank panicked"));
+            let threads: Vec<_> = comms.into_iter().map(start).try_collect()?;
+            let ends = threads.into_iter().map(ScopedJoinHandle::join);
+            let ends = ends.map(|end| end.expect("a rank panicked"));
             // Every rank learns of every error and wrong result, but only where an error began is its kind known.
             let is_second_hand = |end: &Result<ExitCode>| matches!(end, Err(error) if error.downcast_ref().map(Error::kind) == Some(ErrorKind::PeerFailed));
             ends.min_by_key(|end| (end.is_ok(), is_second_hand(end)))
@@ -135,14 +132,22 @@ impl<'a> RunCommand<'a> {
         let speaks = comm.rank() == Rank(0);
         if speaks {
             (self.args.outputs()).inspect_err(|error| comm.abort(&format!("{error:#}")))?;
-            self.say(|| report::assurance(&self.target).to_owned());
-            self.say(|| report::header(&self.target.name, comm.layout(), self.settings.backend));
+            self.say(report::assurance(&self.target));
+            self.say_header(comm.layout());
         }
-        let (mut rows, mut salt, mut is_wrong) = (Vec::new(), 0, false);
+        let (mut rows, mut salt, mut status) = (Vec::new(), 0, ExitCode::Ok);
         for trial in (0..self.args.run_cycles).flat_map(|_| trials) {
-            let measured = measure(&mut comm, trial, &self.options, &mut salt);
+            let measured = measure(
+                &mut comm,
+                &self.target.name,
+                trial,
+                &self.options,
+                &mut salt,
+            );
             let measured = measured.inspect_err(|error| give_up(&comm, error))?;
-            is_wrong |= measured.iter().flatten().any(|row| row.wrong > Some(0));
+            if measured.iter().flatten().any(|row| row.wrong > Some(0)) {
+                status = ExitCode::Fault;
+            }
             if speaks {
                 self.add(&mut rows, measured);
             }
@@ -150,11 +155,7 @@ impl<'a> RunCommand<'a> {
         if speaks {
             self.finish(&rows)?;
         }
-        Ok(if is_wrong {
-            ExitCode::Fault
-        } else {
-            ExitCode::Ok
-        })
+        Ok(status)
     }
 
     fn unchecked(&self) -> Result<ExitCode> {
@@ -165,16 +166,15 @@ impl<'a> RunCommand<'a> {
         );
         args.outputs()?;
         let console = Console::new(args.prints_text());
-        match run_unchecked(&self.target, &self.options, args.timeout, &console)? {
+        let ran = run_unchecked(&self.target, &self.options, args.timeout, &console)?;
+        drop(console);
+        match ran {
             UncheckedRun::Clean(layout, all) => {
-                self.say(|| report::header(name, &layout, Backend::Threads));
+                self.say_header(&layout);
                 let mut rows = Vec::new();
                 all.into_iter().for_each(|line| self.add(&mut rows, line));
                 self.finish(&rows)?;
-                self.say(|| {
-                    "# Unchecked: no fault showed in these runs; only `check` covers all runs"
-                        .into()
-                });
+                self.say(report::UNCHECKED);
                 return Ok(ExitCode::Ok);
             }
             UncheckedRun::Failed(found, _) if args.json => print(report::json_of_report(&found)),
@@ -187,23 +187,27 @@ impl<'a> RunCommand<'a> {
     }
 
     fn add(&self, rows: &mut Vec<RunRow>, line: RunRows) {
-        self.say(|| report::line(&line));
+        self.say(&report::line(&line));
         rows.extend(line.into_iter().flatten());
     }
 
     fn finish(&self, rows: &[RunRow]) -> Result<()> {
-        self.say(|| report::footer(rows));
+        self.say(&report::footer(rows));
+        let json = report::json(rows);
         if self.args.json {
-            print(report::json(rows));
+            print(&json);
         }
-        self.args
-            .outputs()?
-            .write(OutputKind::Data, || report::json(rows))
+        self.args.outputs()?.write(OutputKind::Data, || json)
     }
 
-    fn say(&self, text: impl FnOnce() -> String) {
+    fn say_header(&self, layout: &Layout) {
+        let (name, backend) = (&self.target.name, self.settings.backend);
+        self.say(&report::header(name, layout, backend));
+    }
+
+    fn say(&self, text: &str) {
         if self.args.prints_text() {
-            print(text());
+            print(text);
         }
     }
 }

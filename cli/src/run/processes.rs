@@ -16,6 +16,8 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub fn run(args: &RunArgs, ranks: u32) -> Result<ExitCode> {
     let token = format!("{:032x}", rand::random::<u128>());
+    // NCCL would listen on the host's network, which a local job does not need.
+    let interface = env::var_os("NCCL_SOCKET_IFNAME").unwrap_or("lo".into());
     let mut children = RankProcesses(Vec::new());
     for rank in 0..ranks {
         let flags = env::args_os().skip(1).skip_while(|it| it != "run").skip(1);
@@ -25,17 +27,12 @@ pub fn run(args: &RunArgs, ranks: u32) -> Result<ExitCode> {
             .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
             .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, ranks.to_string())))
             .env("QUADRILLE_TOKEN", &token)
-            // NCCL would listen on the host's network, which a local job does not need.
-            .env(
-                "NCCL_SOCKET_IFNAME",
-                env::var_os("NCCL_SOCKET_IFNAME").unwrap_or("lo".into()),
-            )
+            .env("NCCL_SOCKET_IFNAME", &interface)
             .env_remove("QUADRILLE_ADDRESS")
             .stdin(Stdio::piped())
-            .spawn();
-        children
-            .0
-            .push(child.with_context(|| format!("cannot start rank {rank}"))?);
+            .spawn()
+            .with_context(|| format!("cannot start rank {rank}"))?;
+        children.0.push(child);
     }
     let mut failed_at = None;
     loop {

@@ -37,33 +37,23 @@ pub fn run(
         .args(["--average=max", "--rules"])
         .arg(file.path())
         .args([format!("--layout={nodes}"), format!("--backend={backend}")])
-        .args([
-            format!("--run-cycles={CYCLES}"),
-            format!("--iters={CALLS_PER_CYCLE}"),
-        ])
+        .arg(format!("--run-cycles={CYCLES}"))
+        .arg(format!("--iters={CALLS_PER_CYCLE}"))
         .arg(format!("--count={}", calls.counts().dedup().join(",")))
         .output()
         .context("cannot start the ranks")?;
-    let [printed, complaint] =
-        [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    ensure!(
-        output.status.success(),
-        "measuring {} on {} failed: {}",
-        calls.collective,
-        calls.group,
-        if complaint.is_empty() {
-            printed.trim()
-        } else {
-            complaint.trim().trim_start_matches("error: ")
-        }
-    );
+    let printed = String::from_utf8_lossy(&output.stdout);
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let why = match complaint.is_empty() {
+        true => printed.trim(),
+        false => complaint.trim().trim_start_matches("error: "),
+    };
+    ensure!(output.status.success(), "measuring {calls} failed: {why}");
     let table: PrintedRows = serde_json::from_str(&printed)?;
     let median = |count| {
         let rows = table.rows.iter().filter(|row| row.count == count);
-        let middle = rows
-            .filter_map(|row| row.time_us)
-            .sorted_by(f64::total_cmp)
-            .nth(CYCLES / 2);
+        let times = rows.filter_map(|row| row.time_us);
+        let middle = times.sorted_by(f64::total_cmp).nth(CYCLES / 2);
         Ok(middle.context("`run` left out a size")? * 1e-6)
     };
     calls.counts().map(median).collect()

@@ -10,7 +10,7 @@ use quadrille_exec::Backend;
 use quadrille_report::tune as report;
 use quadrille_timing::RunMode;
 
-use crate::console::{Console, ExitCode, not_written, print};
+use crate::console::{Console, ExitCode, not_written};
 use crate::flags::sizes::SizeArgs;
 use crate::flags::topo::{JobArgs, TOPO_HELP};
 use crate::flags::values::one_of;
@@ -72,12 +72,8 @@ pub fn main(args: &TuneArgs) -> Result<ExitCode> {
         "--format nccl comes from the model of NCCL, so it needs --topo and takes no --mode"
     );
     let machine = args.job.on(args.topo.as_deref().unwrap_or_default());
-    let inputs = machine.files().chain(
-        args.names
-            .iter()
-            .filter(|it| Path::new(it).is_file())
-            .cloned(),
-    );
+    let own = args.names.iter().filter(|it| Path::new(it).is_file());
+    let inputs = machine.files().chain(own.cloned());
     let outputs = Outputs::new([(Some(&args.output), OutputKind::Data)], inputs, args.json)?;
     let backend = args.backend.unwrap_or(Backend::Shm);
     let options = TuneOptions {
@@ -97,10 +93,7 @@ pub fn main(args: &TuneArgs) -> Result<ExitCode> {
         Err(error) => return not_written(error, args.json, true),
     };
     outputs.write(OutputKind::Data, || tuned.text.clone())?;
-    if args.json {
-        print(report::json(&tuned));
-    } else if !outputs.is_printed() {
-        print(report::text(&tuned, &args.output));
-    }
+    let text = || report::text(&tuned, &args.output);
+    outputs.print(|| report::json(&tuned), text);
     Ok(ExitCode::Ok)
 }

@@ -6,11 +6,12 @@ use quadrille_check::{
     Coverage, Kind, Severity, Sweep, SweepOutcome, Verdict, check_faults, check_msccl,
     missing_precondition, sweep,
 };
-use quadrille_schedule::{Case, Choice, ChoiceKind, Layout, Lengths, Placement, msccl};
+use quadrille_schedule::{Case, Choice, ChoiceKind, Layout, Lengths, Placement, Rule, msccl};
 
 use super::options::{CheckOptions, Checked, Counterexample};
 use super::{coverage, presets};
 use crate::gate::Gate;
+use crate::names::ruled_collectives;
 use crate::script::Script;
 use crate::target::{Target, TargetSource};
 use crate::{Listener, selection, sizes};
@@ -21,12 +22,7 @@ pub fn check(target: &Target, options: &CheckOptions, listener: &dyn Listener) -
             target.collective(options.case.collective)?;
             check_file(file, options)
         }
-        _ => check_script(
-            target.script()?,
-            &plan_sweep(target, options)?,
-            options,
-            listener,
-        ),
+        _ => check_script(target, options, listener),
     }
 }
 
@@ -43,10 +39,7 @@ fn check_file(file: &msccl::MscclFile, options: &CheckOptions) -> Result<Checked
     }
     let faults = Vec::from_iter(policy.map(coverage::of_faults));
     let mut coverage = Coverage::default();
-    checked
-        .schedules
-        .iter()
-        .for_each(|schedule| coverage.count(schedule));
+    checked.schedules.iter().for_each(|it| coverage.count(it));
     Ok(Checked {
         covered: [coverage::of_file(file, &coverage), faults].concat(),
         report: checked.report,
@@ -56,35 +49,26 @@ fn check_file(file: &msccl::MscclFile, options: &CheckOptions) -> Result<Checked
 }
 
 fn check_script(
-    script: &Script,
-    plan: &Sweep,
+    target: &Target,
     options: &CheckOptions,
     listener: &dyn Listener,
 ) -> Result<Checked> {
-    let explained = options
-        .case
-        .explains
-        .then(|| explanation(script, plan))
-        .transpose()?;
+    let (script, plan) = (target.script()?, &plan_sweep(target, options)?);
+    let explained = options.case.explains.then(|| explanation(script, plan));
+    let explained = explained.transpose()?;
     let name = &script.choice.name;
     let progress = |ranks| listener.progress(&format!("checking {name} on {ranks} ranks"));
     let mut outcome = sweep(&script.library, plan, &progress)?;
     let mut remarks = Vec::from_iter(weak_precondition(script, plan, &outcome));
     if options.loosens && outcome.report.verdict() == Verdict::Ok {
         for (index, name) in script.description.requires.iter().enumerate() {
-            let loosened = sweep(
-                &script.library.waiving(&script.choice.name, index)?,
-                plan,
-                &progress,
-            );
-            remarks.push(
-                match loosened.is_ok_and(|outcome| outcome.report.verdict() == Verdict::Ok) {
-                    true => format!(
-                        "`{name}` looks stronger than needed: the same cases pass without it"
-                    ),
-                    false => format!("`{name}` is needed"),
-                },
-            );
+            let waiving = script.library.waiving(&script.choice.name, index)?;
+            let loosened = sweep(&waiving, plan, &progress);
+            let remark = match loosened.is_ok_and(|it| it.report.verdict() == Verdict::Ok) {
+                true => "looks stronger than needed: the same cases pass without it",
+                false => "is needed",
+            };
+            remarks.push(format!("`{name}` {remark}"));
         }
     }
     remarks.extend(explained.into_iter().flatten());
@@ -113,13 +97,9 @@ fn plan_sweep(target: &Target, options: &CheckOptions) -> Result<Sweep> {
     if wanted.collective.or(script.form).is_some() {
         plan.collectives = vec![target.collective(wanted.collective)?];
     }
-    let open = description
-        .params
-        .iter()
-        .filter(|param| !script.choice.params.contains_key(&param.name));
-    plan.parameters = open
-        .map(|param| (param.name.clone(), param.values.clone()))
-        .collect();
+    let params = description.params.iter();
+    let open = params.filter(|it| !script.choice.params.contains_key(&it.name));
+    plan.parameters = Vec::from_iter(open.map(|it| (it.name.clone(), it.values.clone())));
     match target.source {
         // It needs no level: those that it describes are its rules'.
         TargetSource::Auto(_) => plan.byte_bounds = byte_bounds(script),
@@ -131,16 +111,12 @@ fn plan_sweep(target: &Target, options: &CheckOptions) -> Result<Sweep> {
     plan.placement = wanted.placement;
     let given = (options.counts.as_ref()).map(|list| sizes::counts(list, description.implements));
     plan.counts = given.or(script.stored_counts());
-    plan.layout = wanted
-        .layout
-        .clone()
-        .or(stored.map(|case| case.layout.clone()));
-    if let (None, Some(ranks)) = (
-        &plan.layout,
-        plan.counts.as_ref().and_then(sizes::implied_ranks),
-    ) {
-        plan.layout = Some(Layout::single_node(ranks)?);
-    }
+    plan.layout = match (target.given_layout(wanted), &plan.counts) {
+        (None, Some(counts)) => {
+            (sizes::implied_ranks(counts).map(Layout::single_node)).transpose()?
+        }
+        (layout, _) => layout.cloned(),
+    };
     if plan.layout.is_none() {
         plan.optional_levels = levels(script)?;
         plan.optional_levels.retain(|it| !plan.levels.contains(it));
@@ -155,23 +131,15 @@ fn plan_sweep(target: &Target, options: &CheckOptions) -> Result<Sweep> {
 /// The sizes at which the user's rules change what `auto` is.
 fn byte_bounds(auto: &Script) -> Vec<u64> {
     let collective = auto.description.implements.even();
-    let rules = auto.library.rules().rules.iter();
-    let rules = rules.filter(|rule| {
-        rule.collectives
-            .iter()
-            .any(|form| form.even() == collective)
-    });
-    rules
-        .flat_map(|rule| [*rule.bytes.start(), *rule.bytes.end()])
-        .collect()
+    let is_for_it = |rule: &&Rule| rule.collectives.iter().any(|it| it.even() == collective);
+    let rules = auto.library.rules().rules.iter().filter(is_for_it);
+    Vec::from_iter(rules.flat_map(|rule| [*rule.bytes.start(), *rule.bytes.end()]))
 }
 
 /// The levels that the user's rules, and the algorithms in them, look at if a layout has them.
 fn levels(script: &Script) -> Result<Vec<String>> {
-    let rules = &script.library.rules().rules;
-    let forms = rules.iter().flat_map(|rule| &rule.collectives);
     let mut levels = Vec::new();
-    for collective in forms.map(|form| form.even()).unique() {
+    for collective in ruled_collectives(&script.library) {
         let auto = script.library.describe(&Choice::auto(collective).name)?;
         levels.extend(auto.levels);
     }
@@ -180,19 +148,12 @@ fn levels(script: &Script) -> Result<Vec<String>> {
 
 /// After a sweep has failed, says what precondition would rule the failure out.
 fn weak_precondition(script: &Script, plan: &Sweep, outcome: &SweepOutcome) -> Option<String> {
-    let errors = outcome
-        .report
-        .findings
-        .iter()
-        .zip(&outcome.trials)
-        .filter(|(finding, _)| finding.severity == Severity::Error);
-    let (_, failing) = errors
-        .into_iter()
-        .next()
-        .filter(|_| plan.layout.is_none() && plan.faults.is_none())
-        .filter(|(finding, _)| {
-            finding.kind != Kind::Selection && script.choice.kind() != ChoiceKind::Auto
-        })?;
+    let mut found = outcome.report.findings.iter().zip(&outcome.trials);
+    let (error, failing) = found.find(|(it, _)| it.severity == Severity::Error)?;
+    let is_selected = error.kind == Kind::Selection || script.choice.kind() == ChoiceKind::Auto;
+    if is_selected || plan.layout.is_some() || plan.faults.is_some() {
+        return None;
+    }
     let (name, cases) = missing_precondition(&script.library, plan, &failing.case)?;
     Some(format!(
         "the preconditions may be too weak: with `{name}` added to `requires`, all {cases} cases of up to 8 ranks pass"

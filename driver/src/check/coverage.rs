@@ -10,11 +10,8 @@ pub(super) fn of_file(file: &msccl::MscclFile, coverage: &Coverage) -> Vec<Strin
         (start, u64::MAX) => format!("every size from {start} bytes"),
         (start, end) => format!("every size from {start} to {end} bytes"),
     };
-    let root = coverage
-        .roots
-        .first()
-        .filter(|_| file.collective().has_root())
-        .map(|root| format!(" with root {root}"));
+    let root = (coverage.roots.first()).filter(|_| file.collective().has_root());
+    let root = root.map(|root| format!(" with root {root}"));
     let (collective, ranks, root) = (file.collective(), file.ranks(), root.unwrap_or_default());
     let mut lines = vec![format!(
         "checked {collective} on {ranks} ranks{root}, {}: every interleaving, {sizes}",
@@ -29,51 +26,41 @@ pub(super) fn of_sweep(sweep: &Sweep, outcome: &SweepOutcome) -> Vec<String> {
     if coverage.cases == 0 {
         return Vec::from_iter((sweep.shard.1 > 1).then(|| "this shard holds no case".to_owned()));
     }
-    let stopped = if outcome.report.verdict() == Verdict::Fail && sweep.layout.is_none() {
-        ", up to the first that fails"
-    } else {
-        ""
+    let stopped = match (outcome.report.verdict(), &sweep.layout) {
+        (Verdict::Fail, None) => ", up to the first that fails",
+        _ => "",
     };
-    let shard = if sweep.shard.1 > 1 {
-        format!(" of shard {}/{}", sweep.shard.0 + 1, sweep.shard.1)
-    } else {
-        String::new()
+    let shard = match sweep.shard {
+        (part, parts @ 2..) => format!(" of shard {}/{parts}", part + 1),
+        _ => String::new(),
     };
-    let mut aspects = vec![
-        coverage.collectives.iter().join(" and "),
-        placements(coverage),
-    ];
+    let forms = coverage.collectives.iter().join(" and ");
+    let mut aspects = vec![forms, placements(coverage)];
     aspects.extend(roots(sweep, coverage));
-    aspects.extend(sweep.parameters.iter().map(
-        |(name, values)| match coverage.rank_counts.first() {
+    for (name, values) in &sweep.parameters {
+        aspects.push(match coverage.rank_counts.first() {
             Some(..=64) => format!("{name} in {}", values.iter().join(", ")),
             _ => format!("the default {name}"),
-        },
-    ));
-    let cases = counted(coverage.cases, "case");
-    let mut lines = vec![
-        format!(
-            "checked {cases}{shard} on {} ranks{stopped}: {}",
-            rank_counts(coverage),
-            aspects.join("; ")
-        ),
-        counts(coverage),
-        layouts(sweep, coverage),
-    ];
+        });
+    }
+    let (cases, ranks) = (counted(coverage.cases, "case"), rank_counts(coverage));
+    let aspects = aspects.join("; ");
+    let headline = format!("checked {cases}{shard} on {ranks} ranks{stopped}: {aspects}");
+    let mut lines = vec![headline, counts(coverage), layouts(sweep, coverage)];
     lines.extend(levels(sweep, coverage));
     lines.extend(large_cases(sweep, coverage));
-    lines.extend(
-        (coverage.excluded > 0)
-            .then(|| format!("preconditions ruled out {} more", coverage.excluded)),
-    );
+    if coverage.excluded > 0 {
+        lines.push(format!(
+            "preconditions ruled out {} more",
+            coverage.excluded
+        ));
+    }
     lines.extend(coverage.named_but_excluded.iter().map(|ranks| {
         format!("NOT the file's own case of {ranks} ranks, which its preconditions rule out")
     }));
-    lines.extend(
-        coverage
-            .averages
-            .then(|| "as an average, since the algorithm divides".to_owned()),
-    );
+    if coverage.averages {
+        lines.push("as an average, since the algorithm divides".to_owned());
+    }
     lines.extend(sweep.faults.map(of_faults));
     lines.extend(no_contract(sweep.collectives[0]));
     lines
@@ -110,47 +97,26 @@ fn placements(coverage: &Coverage) -> String {
 }
 
 fn rank_counts(coverage: &Coverage) -> String {
-    let runs = coverage
-        .rank_counts
-        .iter()
-        .map(|&ranks| (ranks, ranks))
-        .coalesce(|a, b| {
-            if a.1 + 1 == b.0 {
-                Ok((a.0, b.1))
-            } else {
-                Err((a, b))
-            }
-        });
-    runs.map(|(first, last)| {
-        if first == last {
-            first.to_string()
-        } else {
-            format!("{first}-{last}")
-        }
-    })
-    .join(", ")
+    let all = coverage.rank_counts.iter().collect_vec();
+    let ends = |run: &[&u32]| [run[0], run[run.len() - 1]].iter().dedup().join("-");
+    all.chunk_by(|&a, &b| a + 1 == *b).map(ends).join(", ")
 }
 
 fn roots(sweep: &Sweep, coverage: &Coverage) -> Option<String> {
-    sweep.collectives[0]
-        .has_root()
-        .then(|| match sweep.root.is_some() || sweep.layout.is_some() {
-            true => format!("root {}", coverage.roots.iter().join(", ")),
-            false => "every root up to 8 ranks, four up to 64".to_owned(),
-        })
+    let roots = match sweep.root.is_some() || sweep.layout.is_some() {
+        true => format!("root {}", coverage.roots.iter().join(", ")),
+        false => "every root up to 8 ranks, four up to 64".to_owned(),
+    };
+    sweep.collectives[0].has_root().then_some(roots)
 }
 
 fn counts(coverage: &Coverage) -> String {
+    let tried = coverage.counts.iter().join(", ");
     let counts = match (coverage.real_counts, coverage.counts.len()) {
-        (false, _) if coverage.granule > 1 => {
-            "every element count that the ranks divide".to_owned()
-        }
-        (false, _) => "every element count".to_owned(),
-        (true, 1..=13) => format!(
-            "ONLY the real counts tried: {}",
-            coverage.counts.iter().join(", ")
-        ),
-        (true, _) => "ONLY the real counts tried; --count tries others".to_owned(),
+        (false, _) if coverage.granule > 1 => "every element count that the ranks divide",
+        (false, _) => "every element count",
+        (true, 1..=13) => &format!("ONLY the real counts tried: {tried}"),
+        (true, _) => "ONLY the real counts tried; --count tries others",
     };
     format!("each for every interleaving and {counts}")
 }

@@ -1,14 +1,14 @@
 //! Checks a rules file: a sweep of `auto` for each collective that the rules are for.
 
 use anyhow::Result;
-use itertools::Itertools;
 use quadrille_algos::Library;
 use quadrille_check::{Finding, Kind, Label, Severity, Verdict};
-use quadrille_schedule::{Choice, Rule};
+use quadrille_schedule::{Choice, Collective, Rule};
 
 use super::algorithm::check;
 use super::options::{CheckOptions, Checked};
 use crate::Listener;
+use crate::names::ruled_collectives;
 use crate::target::Target;
 
 /// `library` holds the rules, and `path` names them.
@@ -19,18 +19,10 @@ pub fn check_rules(
     listener: &dyn Listener,
 ) -> Result<Checked> {
     let (only, mut all) = (options.case.collective, Checked::default());
-    let forms = library
-        .rules()
-        .rules
-        .iter()
-        .flat_map(|rule| &rule.collectives);
-    let collectives = forms.map(|form| form.even()).unique();
-    for collective in collectives.filter(|&it| only.is_none_or(|only| only.even() == it)) {
-        let checked = check(
-            &Target::open(library, Choice::auto(collective))?,
-            options,
-            listener,
-        )?;
+    let is_wanted = |it: &Collective| only.is_none_or(|only| only.even() == *it);
+    for collective in ruled_collectives(library).filter(is_wanted) {
+        let auto = Target::open(library, Choice::auto(collective))?;
+        let checked = check(&auto, options, listener)?;
         let lines = checked.covered_in_brief.iter();
         all.covered
             .extend(lines.map(|line| format!("{collective}: {line}")));

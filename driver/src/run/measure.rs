@@ -16,7 +16,8 @@ use super::trials::RunTrial;
 /// each validated call has its own, so that nothing left from an earlier call can pass.
 pub fn measure(
     comm: &mut Communicator,
-    trial: &RunTrial,
+    name: &str,
+    RunTrial { problem, calls }: &RunTrial,
     options: &RunOptions,
     salt: &mut u64,
 ) -> Result<RunRows> {
@@ -25,10 +26,10 @@ pub fn measure(
         *salt += 1;
         Problem {
             salt: *salt,
-            ..trial.problem.clone()
+            ..problem.clone()
         }
     };
-    for ((result, call), placement) in results.iter_mut().zip(&trial.calls).zip(PLACEMENTS) {
+    for ((result, call), placement) in results.iter_mut().zip(calls).zip(PLACEMENTS) {
         let Some(call) = call else { continue };
         let mut operands = Operands::new(&fresh(), comm.rank(), placement, comm.device())?;
         let seconds = time(comm, call, &mut operands, options)?;
@@ -43,17 +44,11 @@ pub fn measure(
         }
         let (times, wrongs): (Vec<f64>, Vec<u64>) =
             comm.share(&(seconds, wrong))?.into_iter().unzip();
-        let promised = trial.problem.collective != Collective::Custom;
+        let promised = problem.collective != Collective::Custom;
         let seconds = (options.timed_calls > 0).then(|| combine(&times, options.average));
         let wrong = Some(wrongs.iter().sum())
             .filter(|&wrong| options.validated_calls > 0 && (promised || wrong > 0));
-        *result = Some(RunRow::new(
-            &trial.name,
-            &trial.problem,
-            placement,
-            seconds,
-            wrong,
-        ));
+        *result = Some(RunRow::new(name, problem, placement, seconds, wrong));
     }
     Ok(results)
 }

@@ -31,24 +31,21 @@ impl Operands {
     ) -> anyhow::Result<Self> {
         let (given, expected) = (problem.input(rank), problem.output(rank));
         let own_part = |inner: &Contents, outer: &Contents| {
-            let nested = placement == Placement::InPlace && inner.part_count() < outer.part_count();
-            if nested && inner.part_count() > 0 {
-                outer.offset(rank.index())
-            } else {
-                0
+            let is_nested = (1..outer.part_count()).contains(&inner.part_count());
+            match placement {
+                Placement::InPlace if is_nested => outer.offset(rank.index()),
+                _ => 0,
             }
         };
-        let (input, output_bytes) = match placement {
-            Placement::InPlace => (None, given.bytes().max(expected.bytes())),
-            Placement::OutOfPlace => (
-                Some(GuardedBuffer::new(given.bytes(), device)?),
-                expected.bytes(),
-            ),
+        let buffer = |bytes| GuardedBuffer::new(bytes, device);
+        let (input, output) = match placement {
+            Placement::InPlace => (None, buffer(given.bytes().max(expected.bytes()))?),
+            Placement::OutOfPlace => (Some(buffer(given.bytes())?), buffer(expected.bytes())?),
         };
         Ok(Self {
             data_type: problem.data_type,
             input,
-            output: GuardedBuffer::new(output_bytes, device)?,
+            output,
             starts: [own_part(&given, &expected), own_part(&expected, &given)],
             given,
             expected,
@@ -66,10 +63,8 @@ impl Operands {
             .poison(&mut self.output.host()[self.starts[1]..]);
         let input = self.input.as_mut().unwrap_or(&mut self.output);
         self.given.write(&mut input.host()[self.starts[0]..]);
-        self.input
-            .iter_mut()
-            .chain([&mut self.output])
-            .try_for_each(GuardedBuffer::upload)
+        self.input.iter_mut().try_for_each(GuardedBuffer::upload)?;
+        self.output.upload()
     }
 
     pub fn buffers(&mut self) -> Buffers<'_> {

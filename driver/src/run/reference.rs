@@ -5,6 +5,8 @@ use std::ops::Range;
 use quadrille_exec::{DataType, ReduceOp, bf16, f16};
 use quadrille_schedule::{Collective, Counts, Extent, Rank};
 
+use self::ExactValue::{Integer, Real};
+
 /// Data repeats after this many elements, so that filling and comparing run at the speed of memory.
 /// A prime, so that no block or chunk is likely to be displaced by a multiple of it.
 const PERIOD: usize = 4099;
@@ -119,18 +121,19 @@ impl Problem {
         let Some(precision) = precision(self.data_type) else {
             // An even factor would soon turn every wrapped product into zero.
             let odd = u64::from(self.op == ReduceOp::Prod);
-            return ExactValue::Integer(self.wrap((random | odd).into()));
+            return Integer(self.wrap((random | odd).into()));
         };
         // With more ranks than the type can count, they take turns at having any effect.
         let has_turn =
             |room: u32| (rank as usize + index).is_multiple_of(self.ranks.div_ceil(room) as usize);
         let sign = if random >> 63 == 0 { 1.0 } else { -1.0 };
         let exact_max = 1_u64 << precision;
-        ExactValue::Real(match self.op {
-            _ if !self.collective.reduces() => sign * (1 + random % exact_max) as f64,
+        let any = sign * (1 + random % exact_max) as f64;
+        Real(match self.op {
+            _ if !self.collective.reduces() => any,
             ReduceOp::Prod if has_turn(12) => sign * [0.5, 2.0][random as usize % 2],
             ReduceOp::Prod => sign,
-            ReduceOp::Min | ReduceOp::Max => sign * (1 + random % exact_max) as f64,
+            ReduceOp::Min | ReduceOp::Max => any,
             _ if has_turn((exact_max / 4).min(u32::MAX.into()) as u32) => {
                 (1 + random % (exact_max / u64::from(self.ranks)).max(4)) as f64
             }
@@ -140,16 +143,14 @@ impl Problem {
 
     fn combine(&self, left: ExactValue, right: ExactValue) -> ExactValue {
         match (left, right) {
-            (ExactValue::Integer(a), ExactValue::Integer(b)) => {
-                ExactValue::Integer(match self.op {
-                    ReduceOp::Prod => self.wrap(a.wrapping_mul(b)),
-                    ReduceOp::Min => a.min(b),
-                    ReduceOp::Max => a.max(b),
-                    ReduceOp::Avg => a + b,
-                    _ => self.wrap(a + b),
-                })
-            }
-            (ExactValue::Real(a), ExactValue::Real(b)) => ExactValue::Real(match self.op {
+            (Integer(a), Integer(b)) => Integer(match self.op {
+                ReduceOp::Prod => self.wrap(a.wrapping_mul(b)),
+                ReduceOp::Min => a.min(b),
+                ReduceOp::Max => a.max(b),
+                ReduceOp::Avg => a + b,
+                _ => self.wrap(a + b),
+            }),
+            (Real(a), Real(b)) => Real(match self.op {
                 ReduceOp::Prod => a * b,
                 ReduceOp::Min => a.min(b),
                 ReduceOp::Max => a.max(b),
@@ -162,8 +163,8 @@ impl Problem {
     fn finish(&self, result: ExactValue) -> ExactValue {
         match result {
             _ if self.op != ReduceOp::Avg => result,
-            ExactValue::Integer(sum) => ExactValue::Integer(sum / i128::from(self.ranks)),
-            ExactValue::Real(sum) => ExactValue::Real(sum / f64::from(self.ranks)),
+            Integer(sum) => Integer(sum / i128::from(self.ranks)),
+            Real(sum) => Real(sum / f64::from(self.ranks)),
         }
     }
 
@@ -180,15 +181,11 @@ impl Problem {
     /// The element is the first bytes.
     fn encode(&self, value: ExactValue) -> [u8; 8] {
         let bits = match (value, self.data_type) {
-            (ExactValue::Integer(value), _) => value as u64,
-            (ExactValue::Real(value), DataType::F16) => {
-                f16::from_f32(value as f32).to_bits().into()
-            }
-            (ExactValue::Real(value), DataType::Bf16) => {
-                bf16::from_f32(value as f32).to_bits().into()
-            }
-            (ExactValue::Real(value), DataType::F32) => (value as f32).to_bits().into(),
-            (ExactValue::Real(value), _) => value.to_bits(),
+            (Integer(value), _) => value as u64,
+            (Real(value), DataType::F16) => f16::from_f32(value as f32).to_bits().into(),
+            (Real(value), DataType::Bf16) => bf16::from_f32(value as f32).to_bits().into(),
+            (Real(value), DataType::F32) => (value as f32).to_bits().into(),
+            (Real(value), _) => value.to_bits(),
         };
         bits.to_le_bytes()
     }

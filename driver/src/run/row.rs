@@ -57,17 +57,13 @@ impl RunRow {
 /// The bytes of the larger buffer, and the elements in a part; means, where those differ.
 fn size(problem: &Problem) -> (u64, u64) {
     let (collective, ranks) = (problem.collective, u64::from(problem.ranks));
-    let lists = if collective == Collective::Alltoallv {
-        ranks
-    } else {
-        1
+    let lists = match collective {
+        Collective::Alltoallv => ranks,
+        _ => 1,
     };
     let parts = collective.parts(problem.ranks);
-    let total: u64 = (0..lists * parts)
-        .filter_map(|index| problem.counts.get(index))
-        .sum();
-    (
-        total * problem.data_type.bytes() as u64 / lists,
-        total / lists / parts,
-    )
+    let counts = (0..lists * parts).filter_map(|index| problem.counts.get(index));
+    let total: u64 = counts.sum();
+    let bytes = total * problem.data_type.bytes() as u64;
+    (bytes / lists, total / lists / parts)
 }

@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use quadrille_exec::Call;
-use quadrille_schedule::{BuildError, Case, Choice, Collective, Layout, Lengths, Placement};
+use quadrille_schedule::{Case, Choice, Collective, Layout, Lengths, Placement};
 
 use super::options::RunOptions;
 use super::problems::problems;
 use super::reference::Problem;
 use super::row::PLACEMENTS;
 use crate::gate::Gate;
-use crate::script::placements;
+use crate::script::{exact, needs_counts, placements};
 use crate::target::{Target, TargetSource};
 use crate::{Listener, selection};
 
 /// One line of the table.
 pub struct RunTrial {
-    pub(super) name: String,
     pub(super) problem: Problem,
     /// Out of place and in place, where the schedule has them.
     pub(super) calls: [Option<Call>; 2],
@@ -56,7 +55,7 @@ pub fn trials(
             named = Some(choice.clone());
         }
         _ => match admit(&case) {
-            Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {
+            Err(error) if needs_counts(&error) => {
                 case = target.script()?.with_granule(case);
             }
             // A schedule may need a divisible count, and then its own case says so.
@@ -73,14 +72,8 @@ pub fn trials(
             };
             PLACEMENTS.map(|it| has(it).then(|| call.clone().algorithm(choice.clone())))
         } else {
-            let lengths = Lengths::Exact(problem.counts.clone());
-            let exact = || {
-                admit(&Case {
-                    lengths,
-                    ..case.clone()
-                })
-            };
-            let all = for_all_counts.clone().map_or_else(exact, Ok)?;
+            let for_these = || admit(&exact(&case, problem.counts.clone()));
+            let all = for_all_counts.clone().map_or_else(for_these, Ok)?;
             let find = |placement| all.iter().find(|it| it.case().placement == placement);
             PLACEMENTS.map(|it| Some(call.clone().schedule(find(it)?.clone())))
         };
@@ -88,12 +81,7 @@ pub fn trials(
             calls.iter().any(Option::is_some),
             "{name} has no in-place form"
         );
-        let name = name.clone();
-        Ok(RunTrial {
-            name,
-            problem,
-            calls,
-        })
+        Ok(RunTrial { problem, calls })
     };
     let problems = problems(name, options, &case, local_ranks, listener)?;
     problems.into_iter().map(trial).collect()

@@ -1,13 +1,12 @@
 //! Executes a schedule as it was written, to reproduce a fault.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use quadrille_check::{Finding, Kind, Report, Runtime, check_msccl, rank_list};
 use quadrille_exec::{ReduceOp, Unchecked};
-use quadrille_schedule::{
-    BuildError, Case, Collective, Layout, Lengths, Placement, Rank, Schedule, msccl,
-};
+use quadrille_schedule::{BuildError, Case, Collective, Layout, Placement, Rank, Schedule, msccl};
 
 use super::options::RunOptions;
 use super::problems::problems;
@@ -15,7 +14,7 @@ use super::reference::{Contents, Problem};
 use super::row::{PLACEMENTS, RunRow, RunRows};
 use crate::Listener;
 use crate::gate::{DEFAULT_RANKS, Gate};
-use crate::script::Script;
+use crate::script::{Script, exact, placed};
 use crate::target::{CaseOptions, Target, TargetSource};
 
 /// Each is a thread.
@@ -56,8 +55,7 @@ pub fn run_unchecked(
             if wanted.placement.is_some_and(|it| it != placement) {
                 continue;
             }
-            let mut case = case.clone();
-            case.placement = placement;
+            let case = placed(&case, placement);
             let built = match &target.source {
                 TargetSource::Msccl(file) => of_file(file, &case, is_sized.then_some(&problem)),
                 _ => of_script(target.script()?, case, &problem),
@@ -97,14 +95,10 @@ fn case_of_script(target: &Target, options: &CaseOptions) -> Result<Case> {
     if let Some(stored) = &script.stored {
         return Ok(stored.clone());
     }
-    let root = Gate::RUN
-        .root(options.root, collective)?
-        .unwrap_or_default();
+    let root = options.root.filter(|_| collective.has_root());
     let is_allowed = |layout: &Layout| {
-        let case = Case {
-            root,
-            ..Case::new(collective, layout.clone())
-        };
+        let mut case = Case::new(collective, layout.clone());
+        case.root = root.unwrap_or_default();
         let is_unmet = |it| matches!(script.schedule(&case, it), Err(BuildError::Precondition(_)));
         layout.ranks() <= RANKS_MAX && !PLACEMENTS.into_iter().all(is_unmet)
     };
@@ -112,10 +106,7 @@ fn case_of_script(target: &Target, options: &CaseOptions) -> Result<Case> {
     let declared = script.description.cases.iter().map(|it| it.layout.clone());
     let others = (2..=SEARCHED_RANKS_MAX).flat_map(Layout::single_node);
     let mut candidates = [usual.clone()].into_iter().chain(declared).chain(others);
-    let layout = options
-        .layout
-        .clone()
-        .or_else(|| candidates.find(is_allowed));
+    let layout = (options.layout.clone()).or_else(|| candidates.find(is_allowed));
     let case = Gate::RUN.case(target, options, layout.unwrap_or(usual))?;
     let ranks = case.ranks();
     ensure!(
@@ -139,15 +130,13 @@ fn case_of_file(file: &msccl::MscclFile, given: Option<Rank>) -> Result<Case> {
 fn of_script(script: &Script, mut case: Case, problem: &Problem) -> Result<Schedule, BuildError> {
     let collective = case.collective;
     if case.placement == Placement::InPlace && !collective.has_in_place_form() {
-        return Err(BuildError::Precondition(format!(
-            "{collective} has no in-place form"
-        )));
+        let why = format!("{collective} has no in-place form");
+        return Err(BuildError::Precondition(why));
     }
     case.lengths = Case::new(collective, case.layout.clone()).lengths;
     match script.schedule(&case, case.placement) {
         Err(BuildError::NeedsCounts) => {
-            case.lengths = Lengths::Exact(problem.counts.clone());
-            script.schedule(&case, case.placement)
+            script.schedule(&exact(&case, problem.counts.clone()), case.placement)
         }
         built => built,
     }
@@ -160,26 +149,18 @@ fn of_file(
     asked: Option<&Problem>,
 ) -> Result<Schedule, BuildError> {
     if !file.placements().contains(&case.placement) {
-        return Err(BuildError::Precondition(format!(
-            "the file is not for calls {}",
-            case.placement
-        )));
+        let why = format!("the file is not for calls {}", case.placement);
+        return Err(BuildError::Precondition(why));
     }
     let bytes = asked.map(|problem| {
-        let elements = [
-            problem.input_counts(case.root),
-            problem.output_counts(case.root),
-        ];
-        let [input, output] = elements.map(|parts| parts.iter().sum::<u64>());
+        let input: u64 = problem.input_counts(case.root).iter().sum();
+        let output: u64 = problem.output_counts(case.root).iter().sum();
         input.max(output) * problem.data_type.bytes() as u64
     });
     let class = (file.size_classes().into_iter())
         .find(|class| bytes.map_or(class.declared, |bytes| bytes <= *class.bytes.end()));
-    file.schedule(
-        case.placement,
-        case.root,
-        class.map_or(1, |it| it.chunks_per_message),
-    )
+    let per_message = class.map_or(1, |it| it.chunks_per_message);
+    file.schedule(case.placement, case.root, per_message)
 }
 
 /// Runs one call, and holds its outputs against the reference.
@@ -211,10 +192,7 @@ fn execute(
 fn compare(problem: &Problem, outputs: &[Vec<f32>], tolerance: f32) -> Result<(), Report> {
     let (mut ranks, mut first, mut total) = (Vec::new(), None, 0);
     for (output, rank) in outputs.iter().zip((0..).map(Rank)) {
-        let pairs = numbers(&problem.output(rank))
-            .into_iter()
-            .zip(output)
-            .enumerate();
+        let pairs = zip(numbers(&problem.output(rank)), output).enumerate();
         let is_right = |right: f32, found: f32| {
             right.is_nan() || (found - right).abs() <= right.abs() * tolerance
         };

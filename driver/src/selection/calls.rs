@@ -1,14 +1,14 @@
 //! The calls that a schedule makes, and the rules that decide them.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use quadrille_algos::{Library, RuleDecision, RuleOutcome};
-use quadrille_check::{Finding, Kind, Label, SweepTrial, Verdict, check};
+use quadrille_check::{Finding, Kind, Label, SweepTrial, check};
 use quadrille_schedule::{
     BuildError, Callee, Case, Choice, CollectiveInstance, CollectiveOp, InstanceId, Link, Schedule,
     instantiate,
 };
 
-use crate::gate::FailedCheck;
+use crate::gate::passed;
 
 /// The most operations that `schedule` has with its sub-collectives written out.
 pub fn inlined_ops(schedule: &Schedule) -> usize {
@@ -23,7 +23,8 @@ pub fn inlined_ops(schedule: &Schedule) -> usize {
     })
 }
 
-/// Checks what a user's rules select for `case`. The error is a [`FailedCheck`] if that is wrong.
+/// Checks what a user's rules select for `case`. The error is a
+/// [`FailedCheck`](crate::gate::FailedCheck) if that is wrong.
 pub fn check_selected(library: &Library, case: &Case) -> Result<()> {
     if library.rules().rules.is_empty() {
         return Ok(());
@@ -40,12 +41,7 @@ pub fn check_selected(library: &Library, case: &Case) -> Result<()> {
     for finding in &mut report.findings {
         point_at_rules(library, &trial, finding);
     }
-    let name = trial.choice.name;
-    ensure!(
-        report.verdict() == Verdict::Ok,
-        FailedCheck { name, report }
-    );
-    Ok(())
+    passed(trial.choice.name, report).map(drop)
 }
 
 /// Adds to a `selection` finding the rules that are to blame.
@@ -82,25 +78,30 @@ fn first_refused(library: &Library, schedule: &Schedule) -> Option<RuleDecision>
         Link::Refused(_) if call.named.is_none() => call.decide(library, false).ok(),
         _ => None,
     });
-    let mut inner = schedule.callees().iter().flat_map(|it| &it.alternatives);
-    own.or_else(|| inner.find_map(|it| first_refused(library, &it.schedule)))
+    own.or_else(|| callees(schedule).find_map(|it| first_refused(library, it)))
+}
+
+/// The schedules that can serve its calls.
+pub fn callees(schedule: &Schedule) -> impl Iterator<Item = &Schedule> {
+    let alternatives = schedule.callees().iter().flat_map(|it| &it.alternatives);
+    alternatives.map(|it| &it.schedule)
 }
 
 /// One group's call of a collective.
 pub(super) struct Called<'a> {
     pub caller: &'a Schedule,
-    pub meeting: &'a CollectiveInstance,
+    pub instance: &'a CollectiveInstance,
     pub link: &'a Link,
     pub named: Option<&'a Choice>,
 }
 
 pub(super) fn calls(caller: &Schedule) -> impl Iterator<Item = Called<'_>> {
-    let meetings = caller.instances().iter().zip(0..);
-    meetings.filter_map(move |(meeting, id)| {
-        match caller.collective_op(meeting.participants[0].1)? {
+    let instances = caller.instances().iter().zip(0..);
+    instances.filter_map(move |(instance, id)| {
+        match caller.collective_op(instance.participants[0].1)? {
             CollectiveOp::Call(call) => Some(Called {
                 caller,
-                meeting,
+                instance,
                 link: caller.link(InstanceId(id)),
                 named: call.algorithm.as_deref(),
             }),
@@ -112,7 +113,7 @@ pub(super) fn calls(caller: &Schedule) -> impl Iterator<Item = Called<'_>> {
 impl Called<'_> {
     pub fn decide(&self, library: &Library, nccl: bool) -> Result<RuleDecision, BuildError> {
         let commutative = self.caller.spec().commutative;
-        let cases = self.caller.called_cases(self.meeting);
+        let cases = self.caller.called_cases(self.instance);
         let mut decisions = cases.iter().map(|it| library.decide(it, commutative, nccl));
         let decided = decisions.find(|it| !matches!(it, Err(BuildError::NeedsCounts)));
         decided.unwrap_or(Err(BuildError::NeedsCounts))

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Result, bail};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use quadrille_algos::{Library, RuleOutcome, SelectionStep};
 use quadrille_schedule::{
     BuildError, Case, Choice, ChoiceKind, GroupLevel, Link, Location, Schedule, instantiate,
@@ -11,6 +11,7 @@ use quadrille_schedule::{
 
 use super::calls::{Called, calls};
 use crate::Listener;
+use crate::script::placed;
 use crate::target::{CaseOptions, Target};
 
 /// Tells the listener, if the options ask for that.
@@ -21,11 +22,7 @@ pub fn explain_target(
     nccl: bool,
     listener: &dyn Listener,
 ) -> Result<()> {
-    let placement = options.placement.unwrap_or(case.placement);
-    let case = Case {
-        placement,
-        ..case.clone()
-    };
+    let case = placed(case, options.placement.unwrap_or(case.placement));
     match target.script() {
         _ if !options.explains => {}
         Ok(script) => listener.explain(&explain(&script.library, &script.choice, &case, nccl)?),
@@ -68,14 +65,13 @@ fn of_calls(
         Link::Refused(why) => Some(Err(why.clone())),
         Link::Nothing => None,
     });
-    let blocks: Vec<_> = distinct
-        .map(|call| of_call(library, &call, nccl))
-        .try_collect()?;
+    let blocks = distinct.map(|call| of_call(library, &call, nccl));
+    let blocks: Vec<_> = blocks.try_collect()?;
     Ok(blocks.into_iter().unique().concat().into_iter())
 }
 
 fn of_call(library: &Library, call: &Called<'_>, nccl: bool) -> Result<Vec<String>> {
-    let Some(case) = call.caller.called_cases(call.meeting).into_iter().next() else {
+    let Some(case) = call.caller.called_cases(call.instance).into_iter().next() else {
         return Ok(Vec::new());
     };
     let alternatives = match call.link {
@@ -113,20 +109,11 @@ fn of_call(library: &Library, call: &Called<'_>, nccl: bool) -> Result<Vec<Strin
         Link::Refused(why) if is_refused || !nccl => body.push(format!("refused: {why}")),
         _ => {}
     }
-    let place = call.caller.location(call.meeting.participants[0].1);
-    let heading = format!(
-        "{} on {} rank(s), {}{}",
-        case.collective,
-        case.ranks(),
-        GroupLevel::of(&case.layout),
-        place
-            .map(|at| format!(", called at {}", line_of(&at)))
-            .unwrap_or_default()
-    );
-    Ok([heading]
-        .into_iter()
-        .chain(body.into_iter().map(indented))
-        .collect())
+    let place = call.caller.location(call.instance.participants[0].1);
+    let place = place.map_or(String::new(), |at| format!(", called at {}", line_of(&at)));
+    let (collective, level) = (case.collective, GroupLevel::of(&case.layout));
+    let heading = format!("{collective} on {} rank(s), {level}{place}", case.ranks());
+    Ok(chain([heading], body.into_iter().map(indented)).collect())
 }
 
 fn line_of(location: &Location) -> String {

@@ -7,28 +7,32 @@ use quadrille_schedule::{
 
 use super::candidate::Candidate;
 use super::simulator::{Simulator, SkipReason, UNNAMED_OPS_MAX, size, too_large};
-use crate::script::Script;
+use crate::script::{Script, placed};
 use crate::target::TargetSource;
 
 /// What was built for one size, and the largest size that this also holds for.
 type Built = (Result<Schedule, SkipReason>, u64);
 
+/// At this size and all larger ones.
+fn unfit(why: String) -> Built {
+    (Err(SkipReason::Unfit(why)), u64::MAX)
+}
+
 impl Simulator<'_> {
     /// The schedule of a call of `bytes`, which has not been checked yet.
     pub(super) fn build(&self, candidate: &Candidate, bytes: u64) -> Built {
-        let built = match &candidate.target.source {
+        let draft = match &candidate.target.source {
             TargetSource::Script(script) | TargetSource::Auto(script) => {
                 return self.build_algorithm(candidate, script, bytes);
             }
             TargetSource::Msccl(file) => return self.build_file(candidate, file, bytes),
-            TargetSource::Nccl(..) => Err(BuildError::Precondition(
-                "a model has no schedule".to_owned(),
-            )),
-            TargetSource::Trace(workload) => (workload
-                .draft(&candidate.target.name, self.topology.layout()))
-            .and_then(|draft| draft.link(self.library)),
+            TargetSource::Nccl(..) => return unfit("a model has no schedule".to_owned()),
+            TargetSource::Trace(workload) => {
+                workload.draft(&candidate.target.name, self.topology.layout())
+            }
         };
-        (built.map_err(SkipReason::from), u64::MAX)
+        let linked = draft.and_then(|draft| draft.link(self.library));
+        (linked.map_err(SkipReason::from), u64::MAX)
     }
 
     fn build_algorithm(&self, candidate: &Candidate, script: &Script, bytes: u64) -> Built {
@@ -37,20 +41,11 @@ impl Simulator<'_> {
             false => self.library.clone().with_ops_max(UNNAMED_OPS_MAX),
         };
         let in_some_placement = |case: &Case| {
-            let placed = |placement| {
-                instantiate(
-                    &library,
-                    &script.choice,
-                    &Case {
-                        placement,
-                        ..case.clone()
-                    },
-                )
-            };
+            let build = |placement| instantiate(&library, &script.choice, &placed(case, placement));
             let may_change = self.placement.is_none() && case.collective.has_in_place_form();
-            match placed(case.placement) {
+            match build(case.placement) {
                 Err(unmet @ BuildError::Precondition(_)) if may_change => {
-                    match placed(Placement::InPlace) {
+                    match build(Placement::InPlace) {
                         Err(BuildError::Precondition(_)) => Err(unmet),
                         built => built,
                     }
@@ -70,10 +65,8 @@ impl Simulator<'_> {
             (built, last) = (in_some_placement(&case), bytes);
         }
         match built {
-            Err(BuildError::TooLarge(_)) if !candidate.is_named => {
-                (Err(too_large(candidate)), u64::MAX)
-            }
-            Err(BuildError::TooLarge(why)) => (Err(SkipReason::Unfit(why)), u64::MAX),
+            Err(BuildError::TooLarge(_)) if !candidate.is_named => unfit(too_large(candidate)),
+            Err(BuildError::TooLarge(why)) => unfit(why),
             Err(error @ BuildError::Invalid { .. }) if !candidate.is_named => {
                 (Err(SkipReason::Unfit(error.to_string())), last)
             }
@@ -86,12 +79,9 @@ impl Simulator<'_> {
         let (name, ranks) = (&candidate.target.name, self.topology.ranks());
         let placement = self.placement.or(file.placements().iter().copied().min());
         let placement = placement.unwrap_or(Placement::OutOfPlace);
-        let unfit = |why| (Err(SkipReason::Unfit(why)), u64::MAX);
-        if file.ranks() != ranks {
-            return unfit(format!(
-                "`{name}` is for {} ranks, not {ranks}",
-                file.ranks()
-            ));
+        let own = file.ranks();
+        if own != ranks {
+            return unfit(format!("`{name}` is for {own} ranks, not {ranks}"));
         }
         if !file.placements().contains(&placement) {
             return unfit(format!("`{name}` is not for calls {placement}"));

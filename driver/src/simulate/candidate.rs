@@ -50,11 +50,8 @@ pub fn candidates(
     if !traces.is_empty() {
         all.push(Candidate::new(trace(&traces, library, listener)?, true)?);
     }
-    all.sort_by_key(|it| !it.is_named);
-    Ok(all
-        .into_iter()
-        .unique_by(|it| it.target.name.clone())
-        .collect())
+    let named_first = all.into_iter().sorted_by_key(|it| !it.is_named);
+    Ok(named_first.unique_by(|it| it.target.name.clone()).collect())
 }
 
 impl Candidate {
@@ -64,10 +61,8 @@ impl Candidate {
                 let (pattern, _) = nccl_settings(choice)?;
                 choice.name = Choice::nccl(pattern).name;
                 target.name = choice.to_string();
-                (
-                    pattern.collective().unwrap_or(Collective::Custom),
-                    Some(pattern.to_string()),
-                )
+                let collective = pattern.collective().unwrap_or(Collective::Custom);
+                (collective, Some(pattern.to_string()))
             }
             TargetSource::Script(script) | TargetSource::Auto(script) => {
                 target.name = script.choice.to_string();
@@ -104,10 +99,7 @@ pub(super) fn nccl_settings(choice: &Choice) -> Result<(Pattern, AlgoFilter)> {
 fn choices(word: &str, current: Option<Collective>) -> Result<(Vec<Choice>, bool)> {
     if let Ok(collective) = word.parse().map(Collective::even) {
         let nccl = Pattern::try_from(collective).map(Choice::nccl);
-        let all = algorithms(collective)
-            .map(Choice::named)
-            .chain(nccl)
-            .collect_vec();
+        let all = Vec::from_iter(algorithms(collective).map(Choice::named).chain(nccl));
         ensure!(
             !all.is_empty(),
             "the library has no algorithm for {collective}"
@@ -135,11 +127,8 @@ fn choices(word: &str, current: Option<Collective>) -> Result<(Vec<Choice>, bool
 fn apply<'a>(target: &mut Target, settings: &'a [(String, String)]) -> Vec<&'a String> {
     let (choice, names) = match &mut target.source {
         TargetSource::Script(script) => {
-            let params = script.description.params.iter();
-            (
-                &mut script.choice,
-                params.map(|it| it.name.as_str()).collect(),
-            )
+            let names = script.description.params.iter().map(|it| it.name.as_str());
+            (&mut script.choice, names.collect())
         }
         TargetSource::Nccl(choice) => (choice, vec!["algo", "proto"]),
         _ => return Vec::new(),

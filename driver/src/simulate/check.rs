@@ -11,7 +11,8 @@ use quadrille_schedule::{
 
 use super::simulator::Simulator;
 use crate::gate::Gate;
-use crate::script::{Script, placements};
+use crate::script::{Script, placed, placements};
+use crate::selection::callees;
 
 /// Above this, checking one of the library's algorithms would take about as long as timing it.
 const CHECKED_OPS_MAX: usize = 1 << 20;
@@ -78,15 +79,10 @@ pub fn of_algorithm(
         }
     }
     let (mut report, _) = Gate::SIM.check(schedule, script.runtime());
-    if report.verdict() == Verdict::Ok {
-        let others = other_cases(
-            schedule.case(),
-            script.description.implements,
-            simulator.placement,
-        );
-        let others = others
-            .filter(|_| !is_ours)
-            .filter_map(|case| instantiate(library, choice, &case).ok());
+    if report.verdict() == Verdict::Ok && !is_ours {
+        let implements = script.description.implements;
+        let others = other_cases(schedule.case(), implements, simulator.placement);
+        let others = others.filter_map(|case| instantiate(library, choice, &case).ok());
         others.for_each(|other| report.merge(check(&other)));
     }
     (report, CheckExtent::Full)
@@ -105,10 +101,7 @@ fn other_cases(
         if matches!(timed.lengths, Lengths::Exact(_)) {
             case.lengths = timed.lengths.clone();
         }
-        placements(form, only).map(move |placement| Case {
-            placement,
-            ..case.clone()
-        })
+        placements(form, only).map(move |placement| placed(&case, placement))
     });
     cases.filter(|case| (case.collective, case.placement) != (timed.collective, timed.placement))
 }
@@ -118,11 +111,6 @@ pub fn of_callees(schedule: &Schedule) -> Report {
     let mut report = Report::default();
     callees(schedule).for_each(|callee| report.merge(check(callee)));
     report
-}
-
-fn callees(schedule: &Schedule) -> impl Iterator<Item = &Schedule> {
-    let alternatives = schedule.callees().iter().flat_map(|it| &it.alternatives);
-    alternatives.map(|it| &it.schedule)
 }
 
 /// What a check goes through: each sub-collective counts once, however many groups call it.
@@ -149,8 +137,6 @@ fn smaller_cases(case: &Case) -> Vec<Case> {
         },
         ..case.clone()
     };
-    counts
-        .filter(|&ranks| ranks < case.ranks())
-        .map(smaller)
-        .collect()
+    let fewer = counts.filter(|&ranks| ranks < case.ranks());
+    fewer.map(smaller).collect()
 }

@@ -9,7 +9,7 @@ use quadrille_topo::LinkId;
 /// The places in the source that are named for a critical path.
 const PLACES_MAX: usize = 3;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TimedPoint {
     pub seconds: f64,
     /// The critical path by cause, and its longest parts by place, largest first.
@@ -63,11 +63,9 @@ impl TimedPoint {
         Self {
             seconds,
             causes,
-            places: Vec::new(),
-            route: Vec::new(),
             busiest: prediction.busiest_link.map(|link| (link, None)),
-            is_coarse: false,
             nccl: Some((prediction.algorithm, prediction.protocol)),
+            ..Self::default()
         }
     }
 

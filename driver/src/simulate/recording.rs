@@ -33,14 +33,11 @@ pub fn recordings<'a>(
     simulator: &'a Simulator<'_>,
     simulation: &'a Simulation,
 ) -> impl Iterator<Item = Result<TimedEvents<'a>>> {
-    let entries = simulation.entries.iter().enumerate();
-    let entries = entries.filter(|(_, it)| {
-        it.timed.checked != CheckExtent::Model && it.at(simulation.focus).is_some()
-    });
-    let chosen = entries
-        .sorted_by_key(|(_, it)| !it.candidate.is_named)
-        .take(RECORDED_MAX);
-    let chosen = chosen.sorted_by_key(|&(place, _)| place);
+    let is_recordable =
+        |it: &&Ranked| it.timed.checked != CheckExtent::Model && it.at(simulation.focus).is_some();
+    let entries = simulation.entries.iter().filter(is_recordable).enumerate();
+    let named_first = entries.sorted_by_key(|(_, it)| !it.candidate.is_named);
+    let chosen = named_first.take(RECORDED_MAX).sorted_by_key(|it| it.0);
     chosen.map(|(_, entry)| TimedEvents::new(simulator, simulation, entry))
 }
 
@@ -48,24 +45,20 @@ impl<'a> TimedEvents<'a> {
     fn new(simulator: &Simulator<'_>, simulation: &Simulation, entry: &'a Ranked) -> Result<Self> {
         let (candidate, bytes) = (&entry.candidate, simulation.sizes[simulation.focus]);
         let (built, _) = simulator.build(candidate, bytes);
-        let schedule = built
-            .map_err(|_| anyhow!("{} changed while it was being timed", candidate.target.name))?;
+        let schedule =
+            built.map_err(|_| anyhow!("{} changed while it was being timed", entry.name()))?;
         let size = size(candidate, schedule.case(), bytes);
-        let route = entry
-            .at(simulation.focus)
-            .map_or(&[][..], |point| &point.route);
+        let point = entry.at(simulation.focus);
+        let route = point.map_or(&[][..], |it| &it.route);
         let ends = route.last().into_iter().chain(route).copied();
         let rows = shown_ranks(simulator.topology.ranks(), ends);
         let is_whole = simulator.timed_ops(&schedule) <= WHOLE_OPS_MAX;
         let timer = Timer::new(&schedule, simulator.topology, simulator.options)?;
         let timing = timer.record(&size, &|rank| is_whole || rows.binary_search(&rank).is_ok())?;
         let origins = timing.events.iter().map(|it| it.origin);
-        let origins = origins
-            .chain(timing.critical_path.iter().map(|it| it.origin))
-            .unique();
-        let places = origins
-            .filter_map(|it| Some((it, timer.location(it)?.to_string())))
-            .collect();
+        let origins = origins.chain(timing.critical_path.iter().map(|it| it.origin));
+        let place = |origin| Some((origin, timer.location(origin)?.to_string()));
+        let places = origins.unique().filter_map(place).collect();
         drop(timer);
         Ok(Self {
             entry,

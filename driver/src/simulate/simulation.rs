@@ -67,13 +67,7 @@ pub fn simulate(
         bail!("root {root} is not one of the {ranks} ranks");
     }
     simulator.options.validate()?;
-    let sizes = sizes
-        .iter()
-        .copied()
-        .chain(focus)
-        .sorted()
-        .dedup()
-        .collect_vec();
+    let sizes = Vec::from_iter(sizes.iter().copied().chain(focus).sorted().dedup());
     let Some(&largest) = sizes.last() else {
         bail!("there is no size to simulate")
     };
@@ -84,17 +78,13 @@ pub fn simulate(
     );
     let mut groups: IndexMap<String, Vec<Candidate>> = IndexMap::new();
     for candidate in candidates {
-        groups
-            .entry(candidate.heading.clone())
-            .or_default()
-            .push(candidate);
+        let group = groups.entry(candidate.heading.clone()).or_default();
+        group.push(candidate);
     }
     let run = |group| Simulation::new(simulator, group, &sizes, focus.unwrap_or(largest), listener);
     let all: Vec<Simulation> = groups.into_values().map(run).try_collect()?;
-    if all
-        .iter()
-        .all(|it| it.entries.is_empty() && it.refused.is_empty())
-    {
+    let is_all_skipped = |it: &Simulation| it.entries.is_empty() && it.refused.is_empty();
+    if all.iter().all(is_all_skipped) {
         let reasons = all.iter().flat_map(|it| &it.skipped).map(|(_, why)| why);
         bail!("{}", reasons.unique().join("\n"));
     }
@@ -104,13 +94,10 @@ pub fn simulate(
 impl Simulation {
     /// That of the checks which the candidates of these had to pass.
     pub fn verdict(all: &[Self]) -> Verdict {
-        let verdicts = all
-            .iter()
-            .flat_map(|it| &it.refused)
-            .map(|(_, report)| report.verdict());
-        verdicts
-            .max_by_key(|&it| it == Verdict::Fail)
-            .unwrap_or(Verdict::Ok)
+        let refused = all.iter().flat_map(|it| &it.refused);
+        let verdicts = refused.map(|(_, report)| report.verdict());
+        let worst = verdicts.max_by_key(|&it| it == Verdict::Fail);
+        worst.unwrap_or(Verdict::Ok)
     }
 
     /// `candidates` have one heading. `focus` is one of `wanted`.
@@ -148,55 +135,43 @@ impl Simulation {
             refused: Vec::new(),
         };
         for candidate in candidates {
-            listener.progress(&format!("timing {}", candidate.target.name));
+            let name = candidate.target.name.clone();
+            listener.progress(&format!("timing {name}"));
             match simulator.time(&candidate, &simulation.sizes) {
                 Ok(timed) => simulation.entries.push(Ranked { candidate, timed }),
-                Err(SkipReason::Unfit(why)) => {
-                    simulation.skipped.push((candidate.target.name, why))
-                }
-                Err(SkipReason::Wrong(report)) => {
-                    simulation.refused.push((candidate.target.name, report))
-                }
+                Err(SkipReason::Unfit(why)) => simulation.skipped.push((name, why)),
+                Err(SkipReason::Wrong(report)) => simulation.refused.push((name, report)),
                 Err(SkipReason::Invalid(error)) => return Err(error),
             }
         }
-        let seconds = |entry: &Ranked| {
-            entry
-                .at(simulation.focus)
-                .map_or(f64::INFINITY, |it| it.seconds)
-        };
-        simulation
-            .entries
-            .sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
+        let seconds = |it: &Ranked| it.seconds(simulation.focus).unwrap_or(f64::INFINITY);
+        (simulation.entries).sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
         Ok(simulation)
     }
 
     /// The entries that serve a size, as indices with their seconds, the fastest first.
     pub fn ranking(&self, size: usize) -> Vec<(usize, f64)> {
         let entries = self.entries.iter().enumerate();
-        let timed = entries.filter_map(|(index, entry)| Some((index, entry.at(size)?.seconds)));
+        let timed = entries.filter_map(|(index, entry)| Some((index, entry.seconds(size)?)));
         timed.sorted_by(|a, b| a.1.total_cmp(&b.1)).collect()
     }
 
     pub fn winning_ranges(&self) -> Vec<WinningRange> {
-        let mut winning_ranges: Vec<WinningRange> = Vec::new();
+        let mut ranges: Vec<WinningRange> = Vec::new();
         for size in 0..self.sizes.len() {
             let Some(&(winner, best)) = self.ranking(size).first() else {
                 continue;
             };
-            let last = winning_ranges
-                .last_mut()
-                .filter(|last| last.sizes.end == size);
+            let last = ranges.last_mut().filter(|last| last.sizes.end == size);
             let holds = |last: &WinningRange| {
-                self.entries[last.winner]
-                    .at(size)
-                    .is_some_and(|it| it.seconds <= best * (1.0 + TIE))
+                let seconds = self.entries[last.winner].seconds(size);
+                seconds.is_some_and(|it| it <= best * (1.0 + TIE))
             };
             match last {
                 Some(last) if holds(last) => last.sizes.end += 1,
                 last => {
                     let crossover = last.map(|last| self.crossover(last.winner, winner, size));
-                    winning_ranges.push(WinningRange {
+                    ranges.push(WinningRange {
                         sizes: size..size + 1,
                         winner,
                         crossover,
@@ -204,13 +179,12 @@ impl Simulation {
                 }
             }
         }
-        winning_ranges
+        ranges
     }
 
     /// Where the two times meet if both are linear in the bytes between `size` and the one before.
     fn crossover(&self, old: usize, new: usize, size: usize) -> f64 {
-        let lead =
-            |size| Some(self.entries[new].at(size)?.seconds - self.entries[old].at(size)?.seconds);
+        let lead = |size| Some(self.entries[new].seconds(size)? - self.entries[old].seconds(size)?);
         let share = lead(size - 1)
             .zip(lead(size))
             .map_or(1.0, |(before, after)| before / (before - after));
@@ -237,6 +211,14 @@ impl Simulation {
 }
 
 impl Ranked {
+    pub fn name(&self) -> &str {
+        &self.candidate.target.name
+    }
+
+    pub fn seconds(&self, size: usize) -> Option<f64> {
+        Some(self.at(size)?.seconds)
+    }
+
     pub fn at(&self, size: usize) -> Option<&TimedPoint> {
         self.timed.points[size].as_ref()
     }

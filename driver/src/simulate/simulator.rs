@@ -3,11 +3,10 @@
 use quadrille_algos::Library;
 use quadrille_check::Report;
 use quadrille_schedule::{BuildError, Case, Collective, Counts, Placement, Rank, Schedule, Size};
-use quadrille_timing::TimingOptions;
+use quadrille_timing::{TimingError, TimingOptions};
 use quadrille_topo::{Scenario, Topology};
 
 use super::candidate::Candidate;
-use crate::gate::Gate;
 use crate::selection::inlined_ops;
 use crate::sizes;
 use crate::target::TargetSource;
@@ -56,36 +55,29 @@ impl Simulator<'_> {
     }
 
     pub(super) fn root_of(&self, collective: Collective) -> Rank {
-        Gate::SIM
-            .root(self.root, collective)
-            .ok()
-            .flatten()
-            .unwrap_or_default()
+        let root = self.root.filter(|_| collective.has_root());
+        root.unwrap_or_default()
     }
 }
 
 /// A count that the schedule's chunks do not divide is rounded up, as its caller would have to pad it.
 pub fn size(candidate: &Candidate, case: &Case, bytes: u64) -> Size {
     let parts = case.collective.parts(case.ranks());
-    let (count, element_bytes) = match &candidate.target.source {
-        TargetSource::Trace(workload) => (0, workload.element_bytes()),
-        _ => (
-            sizes::count(bytes, Size::FLOAT_BYTES * parts, 1),
-            Size::FLOAT_BYTES,
-        ),
-    };
-    let counts = Counts::Uniform(count.next_multiple_of(case.granule().into()));
-    Size {
-        counts,
-        element_bytes,
+    if let TargetSource::Trace(workload) = &candidate.target.source {
+        let (counts, element_bytes) = (Counts::Uniform(0), workload.element_bytes());
+        return Size {
+            counts,
+            element_bytes,
+        };
     }
+    let count = sizes::count(bytes, Size::FLOAT_BYTES * parts, 1);
+    let padded = count.next_multiple_of(case.granule().into());
+    Size::of_floats(Counts::Uniform(padded))
 }
 
-pub(super) fn too_large(candidate: &Candidate) -> SkipReason {
-    SkipReason::Unfit(format!(
-        "`{}` has over {UNNAMED_OPS_MAX} operations here, so it is timed only if named",
-        candidate.target.name
-    ))
+pub(super) fn too_large(candidate: &Candidate) -> String {
+    let name = &candidate.target.name;
+    format!("`{name}` has over {UNNAMED_OPS_MAX} operations here, so it is timed only if named")
 }
 
 impl From<BuildError> for SkipReason {
@@ -97,10 +89,10 @@ impl From<BuildError> for SkipReason {
     }
 }
 
-impl From<quadrille_timing::TimingError> for SkipReason {
-    fn from(error: quadrille_timing::TimingError) -> Self {
+impl From<TimingError> for SkipReason {
+    fn from(error: TimingError) -> Self {
         match error {
-            quadrille_timing::TimingError::Faulty(report) => Self::Wrong(report),
+            TimingError::Faulty(report) => Self::Wrong(report),
             // A file that is stuck at a size that it declares has failed its check already.
             error => Self::Unfit(error.to_string()),
         }

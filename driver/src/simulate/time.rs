@@ -79,18 +79,17 @@ impl Simulator<'_> {
 
     fn model(&self, choice: &Choice, sizes: &[u64], mut timed: Timed) -> Result<Timed, SkipReason> {
         let (pattern, pins) = nccl_settings(choice).map_err(SkipReason::Invalid)?;
-        let unfit = |error: quadrille_timing::TimingError| SkipReason::Unfit(error.to_string());
-        let model = NcclModel::new(self.topology, pattern).map_err(unfit)?;
+        let model = NcclModel::new(self.topology, pattern)?;
         for &bytes in sizes {
-            let prediction = model.predict(bytes, &pins).map_err(unfit)?;
+            let prediction = model.predict(bytes, &pins)?;
             timed.points.push(Some(TimedPoint::modelled(prediction)));
         }
-        let is_moved = pattern
+        if pattern
             .collective()
-            .is_some_and(|it| self.root_of(it) != Rank(0));
-        timed
-            .notes
-            .extend(is_moved.then(|| "the model's root is rank 0".to_owned()));
+            .is_some_and(|it| self.root_of(it) != Rank(0))
+        {
+            timed.notes.push("the model's root is rank 0".to_owned());
+        }
         timed.checked = CheckExtent::Model;
         Ok(timed)
     }
@@ -103,7 +102,7 @@ impl Simulator<'_> {
         timed: &mut Timed,
     ) -> Result<Vec<TimedPoint>, SkipReason> {
         if inlined_ops(schedule) > UNNAMED_OPS_MAX && !candidate.is_named {
-            return Err(too_large(candidate));
+            return Err(SkipReason::Unfit(too_large(candidate)));
         }
         let (report, checked) = match &candidate.target.source {
             TargetSource::Script(script) | TargetSource::Auto(script) => {
@@ -116,12 +115,10 @@ impl Simulator<'_> {
         if checked != CheckExtent::Full {
             timed.checked = checked;
         }
-        timed.placement = schedule.case().placement;
-        if schedule.case().granule() > 1 {
-            let (case, parts) = (
-                schedule.case(),
-                candidate.collective.parts(schedule.case().ranks()),
-            );
+        let case = schedule.case();
+        timed.placement = case.placement;
+        if case.granule() > 1 {
+            let parts = candidate.collective.parts(case.ranks());
             let padded = |&bytes: &u64| {
                 let count = size(candidate, case, bytes).counts.get(0)?;
                 Some((bytes, count * parts * Size::FLOAT_BYTES))
@@ -129,20 +126,13 @@ impl Simulator<'_> {
             (timed.notes).extend(sizes::changes("it", sizes.iter().filter_map(padded)));
         }
         let timer = Timer::new(schedule, self.topology, self.options)?;
-        let time = |&bytes: &u64| {
-            Ok(TimedPoint::simulated(
-                &timer,
-                &timer.time(&size(candidate, schedule.case(), bytes))?,
-            ))
+        let time = |&bytes: &u64| -> Result<_, SkipReason> {
+            let timing = timer.time(&size(candidate, case, bytes))?;
+            Ok(TimedPoint::simulated(&timer, &timing))
         };
         let mut points = Vec::new();
         for batch in sizes.chunks((OPS_IN_FLIGHT_MAX / self.timed_ops(schedule).max(1)).max(1)) {
-            points.extend(
-                batch
-                    .par_iter()
-                    .map(time)
-                    .collect::<Result<Vec<_>, SkipReason>>()?,
-            );
+            points.extend(batch.par_iter().map(time).collect::<Result<Vec<_>, _>>()?);
         }
         Ok(points)
     }

@@ -30,7 +30,8 @@ pub struct TuneCandidates {
     library: Library,
     /// Empty if all are.
     wanted: Vec<Collective>,
-    own: Vec<Description>,
+    /// The user's algorithms.
+    pub own: Vec<Description>,
 }
 
 impl TuneCandidates {
@@ -60,11 +61,6 @@ impl TuneCandidates {
             wanted,
             own,
         })
-    }
-
-    /// The user's algorithms.
-    pub fn own(&self) -> &[Description] {
-        &self.own
     }
 
     /// Whether the user asked for `collective` by name.
@@ -99,11 +95,8 @@ impl TuneCandidates {
         for name in algorithms(collective) {
             choices.extend(variants(&self.library.describe(&name)?, &FURTHER_VALUES));
         }
-        for description in self
-            .own
-            .iter()
-            .filter(|it| it.implements.even() == collective)
-        {
+        let implements_it = |it: &&Description| it.implements.even() == collective;
+        for description in self.own.iter().filter(implements_it) {
             choices.extend(variants(description, &[]));
         }
         Ok(choices.into_iter().unique().collect())
@@ -134,23 +127,13 @@ fn variants(description: &Description, further: &[i64]) -> Vec<Choice> {
         let further = further.iter().map(|&value| Param::Int(value));
         let further = further.filter(|_| matches!(values[0], Param::Int(_)));
         let setting = |value: Param| (value != values[0]).then(|| (name.clone(), value));
-        values
-            .iter()
-            .cloned()
-            .chain(further)
-            .unique()
-            .map(setting)
-            .collect_vec()
+        let all = values.iter().cloned().chain(further);
+        all.unique().map(setting).collect_vec()
     };
     let choice = |settings: Vec<Option<(String, Param)>>| Choice {
         name: description.name.clone(),
         params: settings.into_iter().flatten().collect(),
     };
-    description
-        .params
-        .iter()
-        .map(settings)
-        .multi_cartesian_product()
-        .map(choice)
-        .collect()
+    let each = description.params.iter().map(settings);
+    each.multi_cartesian_product().map(choice).collect()
 }

@@ -1,13 +1,13 @@
 //! What a tuning has chosen.
 
 use itertools::Itertools;
-use quadrille_schedule::Collective;
 use serde::Serialize;
 
-use super::groups::TunedGroup;
+use super::evaluator::TimedCalls;
 use super::ranking::{WonSizes, geometric_mean};
 
 /// A file, and what it chooses.
+#[derive(Default)]
 pub struct Tuned {
     /// The machine, the job, and how they were timed.
     pub title: String,
@@ -40,26 +40,20 @@ pub struct TunedChoice {
 
 impl TunedChoice {
     pub(super) fn new(
-        collective: Collective,
-        group: &TunedGroup,
+        calls: TimedCalls<'_>,
         span: &WonSizes,
         name: impl Fn(usize) -> String,
     ) -> Self {
+        let group = calls.group;
         Self {
-            collective: collective.name(),
+            collective: calls.collective.name(),
             level: group.level().to_string(),
             ranks: group.ranks(),
             nodes: group.nodes(),
             bytes_min: *span.bytes.start(),
             bytes_max: Some(*span.bytes.end()).filter(|&end| end < u64::MAX),
             algorithm: name(span.winner),
-            instead_of: span
-                .incumbents
-                .iter()
-                .copied()
-                .unique()
-                .map(&name)
-                .collect(),
+            instead_of: Vec::from_iter(span.incumbents.iter().unique().map(|&it| name(it))),
             speedup: geometric_mean(&span.gains),
             nccl_first: false,
             speedup_over_nccl: geometric_mean(&span.gains_on_rival),

@@ -47,11 +47,13 @@ pub struct TuneOptions<'a> {
 /// The error is a [`FailedCheck`](crate::gate::FailedCheck) if a candidate or the result is wrong.
 pub fn tune(options: &TuneOptions, listener: &dyn Listener) -> Result<Tuned> {
     let search = search(options, listener)?;
-    let mut tuned = match options.format {
-        TuneFormat::Rules => rules::tune(&search, options.output),
-        TuneFormat::OpenMpi => open_mpi::tune(&search, options.assumed, options.output),
-        TuneFormat::Nccl => nccl::tune(&search, options.output),
-    }?;
+    let (output, mut tuned) = (options.output, Tuned::default());
+    tuned.title.clone_from(&search.title);
+    match options.format {
+        TuneFormat::Rules => rules::tune(&search, output, &mut tuned)?,
+        TuneFormat::OpenMpi => open_mpi::tune(&search, options.assumed, output, &mut tuned)?,
+        TuneFormat::Nccl => nccl::tune(&search, output, &mut tuned)?,
+    }
     tuned.advice.extend(search.evaluator.omissions());
     (tuned.advice).extend(search.changed_sizes().filter(|_| options.sizes.is_given()));
     Ok(tuned)
@@ -61,18 +63,14 @@ fn search<'a>(options: &TuneOptions, listener: &'a dyn Listener) -> Result<Tunin
     let (library, format) = (Library::new(), options.format);
     let candidates = TuneCandidates::new(&library, options.names)?;
     ensure!(
-        format == TuneFormat::Rules || candidates.own().is_empty(),
+        format == TuneFormat::Rules || candidates.own.is_empty(),
         "only Quadrille's rules can select an algorithm of your own"
     );
     let (machine, groups, method, bytes) = match &options.on {
         TunedOn::ThisMachine(job, backend, measure) => {
             let method = TimingMethod::Measure(*backend, *measure);
-            (
-                "this machine",
-                groups::of_this_machine(job)?,
-                method,
-                run::DEFAULT_BYTES,
-            )
+            let groups = groups::of_this_machine(job)?;
+            ("this machine", groups, method, run::DEFAULT_BYTES)
         }
         TunedOn::Topology(machine, mode) => {
             let method = TimingMethod::Simulate(match (*mode, format) {
@@ -80,12 +78,8 @@ fn search<'a>(options: &TuneOptions, listener: &'a dyn Listener) -> Result<Tunin
                 (None, TuneFormat::Rules) => vec![RunMode::Executor, RunMode::Fused],
                 (None, _) => vec![RunMode::Fused],
             });
-            (
-                &*machine.topo,
-                groups::of_topology(machine)?,
-                method,
-                SIMULATED_BYTES,
-            )
+            let groups = groups::of_topology(machine)?;
+            (&*machine.topo, groups, method, SIMULATED_BYTES)
         }
     };
     let Some(whole) = groups.last() else {
@@ -97,11 +91,8 @@ fn search<'a>(options: &TuneOptions, listener: &'a dyn Listener) -> Result<Tunin
         (TimingMethod::Measure(backend, _), _) => format!("measured on the {backend} back end"),
     };
     let machine = machine.replace(char::is_control, " ");
-    let job = format!(
-        "{machine}, {} ranks on {} node(s)",
-        whole.ranks(),
-        whole.nodes()
-    );
+    let (ranks, nodes) = (whole.ranks(), whole.nodes());
+    let job = format!("{machine}, {ranks} ranks on {nodes} node(s)");
     Ok(Tuning {
         title: format!("{job}, {how}"),
         job,

@@ -1,15 +1,16 @@
 //! Times candidates as selection would reach them: as `auto`, under a rule that names one.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use itertools::Itertools;
 use quadrille_algos::Library;
-use quadrille_check::{Kind, Runtime, Verdict};
+use quadrille_check::{Kind, Runtime};
 use quadrille_exec::Backend;
 use quadrille_schedule::{
-    BuildError, Case, Choice, Collective, Counts, Lengths, Schedule, Size, instantiate, rule_text,
+    BuildError, Case, Choice, Collective, Counts, Schedule, Size, instantiate, rule_text,
     rules_file,
 };
 use quadrille_timing::nccl::{AlgoFilter, NcclModel, Pattern};
@@ -20,7 +21,8 @@ use rayon::prelude::*;
 use super::groups::TunedGroup;
 use super::ranking::Curve;
 use super::shortlist;
-use crate::gate::{FailedCheck, Gate};
+use crate::gate::{Gate, passed};
+use crate::script::{exact, needs_counts};
 use crate::sizes;
 
 /// A larger challenger takes too long to time at every size. A ring has this many on 400 ranks.
@@ -74,9 +76,15 @@ impl TimedCalls<'_> {
 
     pub fn counts(&self) -> impl Iterator<Item = u64> {
         let per_count = self.bytes_per_count();
-        self.sizes
-            .iter()
-            .map(move |&bytes| sizes::count(bytes, per_count, 1))
+        let count = move |&bytes: &u64| sizes::count(bytes, per_count, 1);
+        self.sizes.iter().map(count)
+    }
+}
+
+impl fmt::Display for TimedCalls<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ranks, level) = (self.group.ranks(), self.group.level());
+        write!(f, "{} on {ranks} ranks, {level}", self.collective)
     }
 }
 
@@ -114,28 +122,17 @@ impl Evaluator {
         incumbents: &[usize],
     ) -> Result<Vec<Curve>> {
         let time = |index: usize, sizes: &[u64], pass| {
-            let is_needed = incumbents.contains(&index);
-            self.time_one(
-                TimedCalls { sizes, ..calls },
-                &choices[index],
-                pass,
-                is_needed,
-            )
+            let (calls, is_needed) = (TimedCalls { sizes, ..calls }, incumbents.contains(&index));
+            self.time_one(calls, &choices[index], pass, is_needed)
         };
         // Noise can last for a whole run, so a challenger's worse one must beat an incumbent's better.
         if matches!(self.method, TimingMethod::Measure(..)) {
-            let once = || {
-                self.for_each(choices.len(), |index| {
-                    time(index, calls.sizes, TimingPass::Only)
-                })
-            };
+            let whole = |index| time(index, calls.sizes, TimingPass::Only);
+            let once = || self.for_each(choices.len(), whole);
             let runs = once()?.into_iter().zip(once()?).enumerate();
             let merge = |(index, (first, second)): (usize, (Curve, Curve))| {
-                let pick = if incumbents.contains(&index) {
-                    f64::min
-                } else {
-                    f64::max
-                };
+                let is_incumbent = incumbents.contains(&index);
+                let pick = if is_incumbent { f64::min } else { f64::max };
                 let pairs = first.0[0].iter().zip(&second.0[0]);
                 Curve(vec![pairs.map(|(&a, &b)| pick(a, b)).collect()])
             };
@@ -147,11 +144,9 @@ impl Evaluator {
         })?;
         let promising = shortlist::promising(calls.sizes, &probed);
         self.for_each(choices.len(), |index| {
-            let is_whole = incumbents.contains(&index) && probed[index][0].is_finite();
-            let sizes = if is_whole {
-                calls.sizes
-            } else {
-                &promising[index]
+            let sizes = match incumbents.contains(&index) && probed[index][0].is_finite() {
+                true => calls.sizes,
+                false => &promising[index],
             };
             if sizes.is_empty() {
                 return Ok(Curve::absent(calls.sizes));
@@ -180,12 +175,10 @@ impl Evaluator {
     /// NCCL's own collective, if it can be timed here.
     pub fn time_nccl(&self, calls: TimedCalls<'_>) -> Result<Option<Curve>> {
         let seconds = match (&self.method, &calls.group.topology) {
-            (&TimingMethod::Measure(backend @ Backend::Nccl, measure), _) => measure(
-                calls,
-                &Choice::nccl(calls.collective),
-                &rules_file("", ""),
-                backend,
-            )?,
+            (&TimingMethod::Measure(backend @ Backend::Nccl, measure), _) => {
+                let nccl = Choice::nccl(calls.collective);
+                measure(calls, &nccl, &rules_file("", ""), backend)?
+            }
             (TimingMethod::Simulate(_), Some(topology)) => {
                 let model = NcclModel::new(topology, Pattern::try_from(calls.collective)?)?;
                 let seconds =
@@ -198,13 +191,15 @@ impl Evaluator {
     }
 
     pub fn omissions(&self) -> Option<String> {
-        let names = self
-            .too_large
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        let listed = names.iter().join(", ");
+        let names = self.too_large().iter().join(", ");
         (!names.is_empty())
-            .then(|| format!("not tried where they have too many operations: {listed}"))
+            .then(|| format!("not tried where they have too many operations: {names}"))
+    }
+
+    fn too_large(&self) -> MutexGuard<'_, BTreeSet<String>> {
+        self.too_large
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn time_one(
@@ -214,12 +209,8 @@ impl Evaluator {
         pass: TimingPass,
         is_needed: bool,
     ) -> Result<Curve> {
-        let own = rule_text(
-            calls.collective,
-            &calls.group.layout,
-            &(0..=u64::MAX),
-            &[choice.to_string()],
-        );
+        let (case, uses) = (calls.case(), [choice.to_string()]);
+        let own = rule_text(case.collective, &case.layout, &(0..=u64::MAX), &uses);
         let rules = rules_file("", &(own + calls.rules));
         let mut library = self.library.clone().with_rules_text("candidate", &rules)?;
         if !is_needed {
@@ -229,26 +220,18 @@ impl Evaluator {
             });
         }
         let counts = calls.counts().collect_vec();
-        let schedules =
-            match self.admit(&library, choice, &calls.case(), pass == TimingPass::Second) {
-                Err(error) if matches!(error.downcast_ref(), Some(BuildError::NeedsCounts)) => {
-                    let exact = |count: &u64| {
-                        let lengths = Lengths::Exact(Counts::Uniform(*count));
-                        let schedule = self.admit(
-                            &library,
-                            choice,
-                            &Case {
-                                lengths,
-                                ..calls.case()
-                            },
-                            false,
-                        )?;
-                        Ok((schedule, vec![*count]))
-                    };
-                    counts.iter().map(exact).collect::<Result<_>>()?
-                }
-                general => vec![(general?, counts)],
-            };
+        let admit = |case: &Case, is_checked| self.admit(&library, choice, case, is_checked);
+        let for_one = |&count: &u64| {
+            let schedule = admit(&exact(&case, Counts::Uniform(count)), false)?;
+            Ok((schedule, vec![count]))
+        };
+        let schedules = match admit(&case, pass == TimingPass::Second) {
+            Err(error) if needs_counts(&error) => {
+                counts.iter().map(for_one).collect::<Result<_>>()?
+            }
+            general => vec![(general?, counts)],
+        };
+        let always_applies = schedules.iter().all(|it| it.0.is_some());
         match (&self.method, &calls.group.topology) {
             (TimingMethod::Simulate(modes), Some(topology)) => {
                 let in_mode = |&mode: &RunMode| {
@@ -257,22 +240,15 @@ impl Evaluator {
                     });
                     each.flatten_ok().collect::<Result<Vec<f64>>>()
                 };
-                let modes = if pass == TimingPass::First {
-                    &modes[..1]
-                } else {
-                    modes
+                let modes = match pass {
+                    TimingPass::First => &modes[..1],
+                    _ => modes,
                 };
                 Ok(Curve(modes.iter().map(in_mode).try_collect()?))
             }
-            (&TimingMethod::Measure(backend, measure), _)
-                if schedules.iter().all(|it| it.0.is_some()) =>
-            {
-                Ok(Curve(vec![measure(
-                    calls,
-                    &Choice::auto(calls.collective),
-                    &rules,
-                    backend,
-                )?]))
+            (&TimingMethod::Measure(backend, measure), _) if always_applies => {
+                let auto = Choice::auto(calls.collective);
+                Ok(Curve(vec![measure(calls, &auto, &rules, backend)?]))
             }
             _ => Ok(Curve::absent(calls.sizes)),
         }
@@ -289,11 +265,7 @@ impl Evaluator {
         let auto = Choice::auto(case.collective);
         let schedule = match instantiate(library, &auto, case) {
             Err(BuildError::TooLarge(_)) => {
-                let mut names = self
-                    .too_large
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner);
-                names.insert(choice.name.clone());
+                self.too_large().insert(choice.name.clone());
                 return Ok(None);
             }
             schedule => schedule?,
@@ -302,13 +274,10 @@ impl Evaluator {
             return Ok(Some(schedule));
         }
         let (report, _) = Gate::TUNE.check(&schedule, Runtime::Mpi);
-        match report.verdict() {
-            Verdict::Ok => Ok(Some(schedule)),
-            _ if report.findings.iter().any(|it| it.kind == Kind::Selection) => Ok(None),
-            _ => Err(anyhow!(FailedCheck {
-                name: choice.to_string(),
-                report
-            })),
+        let is_refused = report.findings.iter().any(|it| it.kind == Kind::Selection);
+        match passed(choice, report) {
+            Err(_) if is_refused => Ok(None),
+            result => result.map(|_| Some(schedule)),
         }
     }
 }
@@ -322,14 +291,11 @@ fn simulate(
     let Some(schedule) = schedule else {
         return Ok(vec![f64::INFINITY; counts.len()]);
     };
-    let timer = Timer::new(
-        schedule,
-        topology,
-        TimingOptions {
-            mode,
-            ..TimingOptions::default()
-        },
-    )?;
+    let options = TimingOptions {
+        mode,
+        ..TimingOptions::default()
+    };
+    let timer = Timer::new(schedule, topology, options)?;
     let time = |&(repeats, &count): &(usize, &u64)| {
         let size = Size::of_floats(Counts::Uniform(count));
         Ok(vec![timer.seconds(&size)?; repeats])

@@ -1,7 +1,5 @@
 //! The shapes of group that a job makes calls on: its nodes, its rails, and all of it.
 
-use std::fmt;
-
 use anyhow::Result;
 use itertools::Itertools;
 use quadrille_schedule::{GroupLevel, Layout, Rank};
@@ -40,12 +38,6 @@ impl TunedGroup {
     }
 }
 
-impl fmt::Display for TunedGroup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ranks, {}", self.ranks(), self.level())
-    }
-}
-
 pub fn of_topology(machine: &NamedMachine) -> Result<Vec<TunedGroup>> {
     let (description, scenario) = (machine.description()?, &machine.scenario);
     let whole = description.build(scenario)?;
@@ -74,19 +66,15 @@ pub fn of_this_machine(job: &Scenario) -> Result<Vec<TunedGroup>> {
     let per_node = job.ranks_per_node.map_or(u64::MAX, u64::from);
     let whole = Layout::blocks(job.ranks.unwrap_or(DEFAULT_RANKS).into(), per_node)?;
     let group = |members: Vec<Rank>| {
-        let layout = nodes_of(&whole, &members)?;
-        Ok(TunedGroup {
-            layout,
-            topology: None,
-        })
+        let (layout, topology) = (nodes_of(&whole, &members)?, None);
+        Ok(TunedGroup { layout, topology })
     };
     shapes(&whole).into_iter().map(group).collect()
 }
 
 fn nodes_of(whole: &Layout, members: &[Rank]) -> Result<Layout> {
-    Ok(Layout::from_nodes(
-        members.iter().map(|&rank| whole.node_of(rank)),
-    )?)
+    let nodes = members.iter().map(|&rank| whole.node_of(rank));
+    Ok(Layout::from_nodes(nodes)?)
 }
 
 /// The members of one node and one rail of each size, and last of the whole job.

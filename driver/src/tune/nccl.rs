@@ -1,6 +1,5 @@
 //! The CSV that NCCL's example tuner plugin reads.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +8,7 @@ use quadrille_schedule::Collective::{self, *};
 use quadrille_timing::nccl::{AlgoFilter, NcclModel, Pattern, Prediction};
 
 use super::choice::{Tuned, TunedChoice};
+use super::evaluator::TimedCalls;
 use super::groups::TunedGroup;
 use super::ranking::{Curve, Ranking};
 use super::search::Tuning;
@@ -30,7 +30,7 @@ const FALLBACK_BYTES_MIN: u64 = 1 << 20;
 /// The plugin would read the rest of a line of 255 bytes as another.
 const TITLE_CHARS_MAX: usize = 60;
 
-pub fn tune(search: &Tuning, output: &Path) -> Result<Tuned> {
+pub fn tune(search: &Tuning, output: &Path, tuned: &mut Tuned) -> Result<()> {
     let mut wanted = Vec::new();
     for collective in search.candidates.collectives() {
         let found = NAMES.into_iter().find(|it| it.0 == collective);
@@ -40,67 +40,43 @@ pub fn tune(search: &Tuning, output: &Path) -> Result<Tuned> {
         );
         wanted.extend(found);
     }
-    let mut text = format!(
+    tuned.text = format!(
         "# {:.TITLE_CHARS_MAX$}\n# collective_type,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks\n",
         search.job
     );
     // The plugin tells communicators apart only by these two numbers.
-    let groups = search.groups.iter().rev();
-    let groups = groups
-        .unique_by(|it| (it.domains(), it.ranks()))
-        .collect_vec();
+    let numbers = |it: &&TunedGroup| (it.domains(), it.ranks());
+    let groups = search.groups.iter().rev().unique_by(numbers).collect_vec();
     search.expect(groups.len() * wanted.len());
-    let mut wins = Vec::new();
+    let text = &mut tuned.text;
     for (group, &(collective, name)) in groups.into_iter().rev().cartesian_product(&wanted) {
         let (nodes, ranks) = (group.domains(), group.ranks());
-        for win in rank_candidates(search, collective, group)? {
+        for win in rank_candidates(search, search.begin(collective, group))? {
             let (first, last) = (win.bytes_min, win.bytes_max.unwrap_or(u64::MAX));
             let way = win.algorithm.replace('/', ",");
-            writeln!(
-                text,
-                "{name},{first},{last},{way},{CHANNELS},{nodes},{ranks}"
-            )?;
-            wins.push(win);
+            *text += &format!("{name},{first},{last},{way},{CHANNELS},{nodes},{ranks}\n");
+            tuned.wins.push(win);
         }
     }
-    writeln!(
-        text,
-        "# Other large calls, which would otherwise get one channel"
-    )?;
+    *text += "# Other large calls, which would otherwise get one channel\n";
     for (_, name) in NAMES {
         let sizes = format!("{FALLBACK_BYTES_MIN},{}", u64::MAX);
-        writeln!(text, "{name},{sizes},ring,simple,{CHANNELS},-1,-1")?;
+        *text += &format!("{name},{sizes},ring,simple,{CHANNELS},-1,-1\n");
     }
-    let advice = vec![format!(
+    tuned.advice.push(format!(
         "use it with NCCL's example tuner plugin and NCCL_TUNER_CONFIG_FILE={}",
         quote(&output.to_string_lossy())
-    )];
-    let title = search.title.clone();
-    Ok(Tuned {
-        title,
-        text,
-        wins,
-        advice,
-    })
+    ));
+    Ok(())
 }
 
 /// The incumbent is what NCCL would choose by itself.
-fn rank_candidates(
-    search: &Tuning,
-    collective: Collective,
-    group: &TunedGroup,
-) -> Result<Vec<TunedChoice>> {
-    let sizes = search.begin(collective, group);
-    let topology = group
-        .topology
-        .as_ref()
-        .context("the model of NCCL needs a topology")?;
-    let model = NcclModel::new(topology, Pattern::try_from(collective)?)?;
+fn rank_candidates(search: &Tuning, calls: TimedCalls<'_>) -> Result<Vec<TunedChoice>> {
+    let (sizes, topology) = (calls.sizes, calls.group.topology.as_ref());
+    let topology = topology.context("the model of NCCL needs a topology")?;
+    let model = NcclModel::new(topology, Pattern::try_from(calls.collective)?)?;
     let name = |it: &Prediction| format!("{}/{}", it.algorithm, it.protocol);
-    let by_size = sizes
-        .iter()
-        .map(|&bytes| model.candidates(bytes))
-        .collect_vec();
+    let by_size = sizes.iter().map(|&it| model.candidates(it)).collect_vec();
     let names = by_size.iter().flatten().map(name).unique().collect_vec();
     let curve = |wanted: &String| {
         let seconds = |all: &Vec<Prediction>| {
@@ -120,6 +96,6 @@ fn rank_candidates(
         rival: None,
         margin: search.evaluator.margin(),
     };
-    let win = |span| TunedChoice::new(collective, group, &span, |index| names[index].clone());
+    let win = |span| TunedChoice::new(calls, &span, |index| names[index].clone());
     Ok(ranking.spans().into_iter().map(win).collect())
 }

@@ -1,8 +1,9 @@
 //! From times at some sizes to the ranges of size that each candidate wins.
 
+use std::iter::{repeat, zip};
 use std::ops::RangeInclusive;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 /// Between two timed sizes, a time is taken to be linear, and a winner is picked for this many cells.
 const CELLS_PER_STEP: u64 = 8;
@@ -63,17 +64,14 @@ impl Ranking<'_> {
     pub fn spans(&self) -> Vec<WonSizes> {
         let mut spans: Vec<WonSizes> = Vec::new();
         for (cell, bytes) in self.cells() {
-            let last = spans
-                .last()
-                .filter(|last| last.bytes.end().checked_add(1) == Some(*bytes.start()));
+            let adjoins = |it: &&WonSizes| it.bytes.end().checked_add(1) == Some(*bytes.start());
+            let last = spans.last().filter(adjoins);
             let (incumbent, previous) = ((self.incumbent)(cell[0]), last.map(|last| last.winner));
             let Some(winner) = self.winner(cell, incumbent, previous) else {
                 continue;
             };
             let curve = &self.curves[winner];
-            let beats_rival = self
-                .rival
-                .is_some_and(|rival| self.beats(curve, rival, cell));
+            let beats_rival = self.rival.is_some_and(|it| self.beats(curve, it, cell));
             if last.is_none_or(|last| (last.winner, last.beats_rival) != (winner, beats_rival)) {
                 spans.push(WonSizes {
                     bytes: bytes.clone(),
@@ -107,11 +105,8 @@ impl Ranking<'_> {
         let mut ends = steps.chain([last]).dedup().collect_vec();
         ends.resize(ends.len().max(2), last);
         let decided = |(low, high): (u64, u64)| {
-            let start = if low == first && first <= OPEN_BELOW_BYTES {
-                0
-            } else {
-                low
-            };
+            let is_open = low == first && first <= OPEN_BELOW_BYTES;
+            let start = if is_open { 0 } else { low };
             let end = match high == last {
                 true if last == 0 || last >= OPEN_ABOVE_BYTES => u64::MAX,
                 true => last,
@@ -135,34 +130,27 @@ impl Ranking<'_> {
             };
             cost(index).is_finite() && incumbent.is_none_or(beats)
         };
-        let best = (0..self.curves.len())
-            .filter(qualifies)
-            .min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
-        previous
-            .filter(qualifies)
-            .filter(|&previous| cost(previous) <= cost(best) * TIE)
-            .or(Some(best))
+        let qualified = (0..self.curves.len()).filter(qualifies);
+        let best = qualified.min_by(|&a, &b| cost(a).total_cmp(&cost(b)))?;
+        let holds = |&it: &usize| qualifies(&it) && cost(it) <= cost(best) * TIE;
+        previous.filter(holds).or(Some(best))
     }
 
     /// At both ends of the cell, and so all through it.
     fn beats(&self, curve: &Curve, other: &Curve, cell: [u64; 2]) -> bool {
-        let margins = [self.margin].into_iter().chain(std::iter::repeat(1.0));
-        curve
-            .0
-            .iter()
-            .zip(&other.0)
-            .zip(margins)
-            .all(|((own, other), margin)| {
-                cell.iter().all(|&bytes| {
-                    time_at(self.sizes, own, bytes) * margin <= time_at(self.sizes, other, bytes)
-                })
-            })
+        let margins = [self.margin].into_iter().chain(repeat(1.0));
+        izip!(&curve.0, &other.0, margins).all(|(own, other, margin)| {
+            let mut ends = zip(self.at_ends(own, cell), self.at_ends(other, cell));
+            ends.all(|(own, other)| own * margin <= other)
+        })
     }
 
     fn cost(&self, curve: &Curve, cell: [u64; 2]) -> f64 {
-        cell.iter()
-            .map(|&bytes| time_at(self.sizes, &curve.0[0], bytes))
-            .sum()
+        self.at_ends(&curve.0[0], cell).iter().sum()
+    }
+
+    fn at_ends(&self, seconds: &[f64], cell: [u64; 2]) -> [f64; 2] {
+        cell.map(|bytes| time_at(self.sizes, seconds, bytes))
     }
 }
 

@@ -31,12 +31,7 @@ impl Tuning<'_> {
         let group = self.groups.last()?;
         let with_data = (self.candidates.collectives()).filter(|&it| it != Collective::Barrier);
         let sizes_of = |collective| {
-            let calls = TimedCalls {
-                collective,
-                group,
-                sizes: &self.sizes,
-                rules: "",
-            };
+            let calls = self.calls(collective, group);
             let used = calls.counts().map(|count| count * calls.bytes_per_count());
             self.sizes.iter().copied().zip(used).collect_vec()
         };
@@ -48,17 +43,21 @@ impl Tuning<'_> {
         self.progress.set([0, rankings]);
     }
 
-    /// Says what is being tuned, and gives the sizes to try for it.
-    pub fn begin(&self, collective: Collective, group: &TunedGroup) -> &[u64] {
-        let [begun, all] = self.progress.get();
+    /// Says what is being tuned, and gives the calls to time for it.
+    pub fn begin<'a>(&'a self, collective: Collective, group: &'a TunedGroup) -> TimedCalls<'a> {
+        let ([begun, all], calls) = (self.progress.get(), self.calls(collective, group));
         self.progress.set([begun + 1, all]);
-        (self.listener).progress(&format!(
-            "[{}/{all}] tuning {collective} on {group}",
-            begun + 1
-        ));
-        match collective {
-            Collective::Barrier => &[0],
-            _ => &self.sizes,
+        (self.listener).progress(&format!("[{}/{all}] tuning {calls}", begun + 1));
+        calls
+    }
+
+    fn calls<'a>(&'a self, collective: Collective, group: &'a TunedGroup) -> TimedCalls<'a> {
+        let is_barrier = collective == Collective::Barrier;
+        TimedCalls {
+            collective,
+            group,
+            sizes: if is_barrier { &[0] } else { &self.sizes },
+            rules: "",
         }
     }
 }

@@ -39,12 +39,8 @@ pub fn render(name: &str, checked: &Checked, verdict: Verdict) -> String {
         script { (PreEscaped(chunks::SCRIPT)) }
     };
     let style = [lanes::STYLE, chunks::STYLE, include_str!("html.css")].concat();
-    page(
-        &format!("{verdict}: {name}"),
-        "quadrille check",
-        &style,
-        &body,
-    )
+    let title = format!("{verdict}: {name}");
+    page(&title, "quadrille check", &style, &body)
 }
 
 fn pictures(finding: &Finding, witness: &Witness, anchor: &str) -> Markup {
@@ -53,19 +49,12 @@ fn pictures(finding: &Finding, witness: &Witness, anchor: &str) -> Markup {
     let graph = hangs.then(|| graph::render(&waits(witness), anchor));
     let animation = (kind == Kind::WrongResult).then(|| chunks::of_fault(schedule, &finding.ranks));
     let (graph, animation) = (graph.flatten(), animation.flatten());
-    let lanes = (witness.ops.iter().copied())
-        .chunk_by(|at| (at.rank, schedule.program(at.rank).lane_of(at.index)))
-        .into_iter()
+    let lane_of = |at: &OpRef| (at.rank, schedule.program(at.rank).lane_of(at.index));
+    let by_lane = witness.ops.chunk_by(|a, b| lane_of(a) == lane_of(b));
+    let shown = by_lane
         .take(LANES_MAX)
-        .map(|(_, foci)| {
-            lane(
-                witness,
-                &foci.take(FOCI_MAX).collect_vec(),
-                kind,
-                graph.is_some(),
-            )
-        })
-        .collect_vec();
+        .map(|foci| &foci[..foci.len().min(FOCI_MAX)]);
+    let lanes = Vec::from_iter(shown.map(|foci| lane(witness, foci, kind, graph.is_some())));
     let case = schedule.case();
     html! {
         @if animation.is_some() || !lanes.is_empty() {
@@ -130,41 +119,28 @@ fn lane(witness: &Witness, foci: &[OpRef], kind: Kind, is_stuck: bool) -> DrawnL
         (before.take(NEIGHBOURS).chain(after.take(NEIGHBOURS))).chain([at.index])
     };
     let step = |index| {
-        let at = OpRef { rank, index };
+        let (at, is_open) = (OpRef { rank, index }, is_stuck && index > foci[0].index);
         DrawnStep {
             text: witness.operation(at),
             detail: place(witness, at),
-            progress: if is_stuck && index > foci[0].index {
-                "open"
-            } else {
-                ""
-            },
+            progress: if is_open { "open" } else { "" },
             is_focus: foci.contains(&at),
             tooltip: witness.usage(at),
         }
     };
-    let has_lanes = program.lane_count() > 1;
+    let label = (program.lane_count() > 1).then(|| format!("lane {number}"));
+    let shown = foci.iter().flat_map(round).sorted().dedup();
     let told = foci.iter().map(|&at| witness.usage(at));
     DrawnLane {
         rank,
         role: Role::Culprit,
-        label: if has_lanes {
-            format!("lane {number}")
-        } else {
-            String::new()
-        },
+        label: label.unwrap_or_default(),
         host: None,
         state: match is_stuck {
             true => format!("waits in its {}", witness.operation(foci[0])),
             false => told.filter(|it| !it.is_empty()).unique().join("; "),
         },
-        steps: foci
-            .iter()
-            .flat_map(round)
-            .sorted()
-            .dedup()
-            .map(step)
-            .collect(),
+        steps: shown.map(step).collect(),
     }
 }
 

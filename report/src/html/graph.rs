@@ -39,22 +39,15 @@ pub fn render(nodes: &[GraphBox], anchor: &str) -> Option<Markup> {
     for (row, boxes) in (0..).zip(&rows) {
         let left = (width + GAP_X - boxes.len() as i32 * (WIDTH + GAP_X)) / 2;
         for (column, folded) in (0..).zip(boxes) {
-            folded.iter().for_each(|&node| {
-                corners[node] = (
-                    left + column * (WIDTH + GAP_X),
-                    GAP_Y / 2 + row * (HEIGHT + GAP_Y),
-                )
-            });
+            let corner = (
+                left + column * (WIDTH + GAP_X),
+                GAP_Y / 2 + row * (HEIGHT + GAP_Y),
+            );
+            folded.iter().for_each(|&node| corners[node] = corner);
         }
     }
-    let edges = nodes
-        .iter()
-        .zip(&corners)
-        .flat_map(|(node, &from)| node.awaited.iter().map(move |&to| (from, to)));
-    let edges = edges
-        .map(|(from, to)| (from, corners[to]))
-        .filter(|(from, to)| from != to)
-        .unique();
+    let edges = waits(nodes).map(|(awaited, waiter)| (corners[waiter], corners[awaited]));
+    let edges = edges.filter(|(from, to)| from != to).unique();
     let height = rows.len() as i32 * (HEIGHT + GAP_Y);
     Some(html! {
         p.muted { "An arrow leads from the ranks that wait to the ranks that they wait for." }
@@ -72,51 +65,37 @@ pub fn classes<K: Ord, V>(items: impl Iterator<Item = (K, V)>) -> BTreeMap<K, Ve
     classes
 }
 
+/// Each node that is awaited, with one that waits for it.
+fn waits(nodes: &[GraphBox]) -> impl Iterator<Item = (usize, usize)> {
+    let waiters = nodes.iter().enumerate();
+    waiters.flat_map(|(index, node)| node.awaited.iter().map(move |&to| (to, index)))
+}
+
 /// The nodes in each box of each row, by their distance from the root.
 fn rows(nodes: &[GraphBox]) -> Vec<Vec<Vec<usize>>> {
-    let waiters = classes(
-        nodes
-            .iter()
-            .enumerate()
-            .flat_map(|(index, node)| node.awaited.iter().map(move |&to| (to, index))),
-    );
+    let waiters = classes(waits(nodes));
     let mut depths: Vec<Option<usize>> = vec![None; nodes.len()];
     // A cycle has no root, so it is entered at its culprit.
-    for root in (0..nodes.len())
-        .sorted_by_key(|&index| (!nodes[index].awaited.is_empty(), nodes[index].role))
-    {
+    let order = |&index: &usize| (!nodes[index].awaited.is_empty(), nodes[index].role);
+    for root in (0..nodes.len()).sorted_by_key(order) {
         let mut queue = VecDeque::from([(root, 0)]);
         while let Some((node, depth)) = queue.pop_front() {
             if depths[node].is_none() {
                 depths[node] = Some(depth);
-                queue.extend(
-                    waiters
-                        .get(&node)
-                        .into_iter()
-                        .flatten()
-                        .map(|&waiter| (waiter, depth + 1)),
-                );
+                let below = waiters.get(&node).into_iter().flatten();
+                queue.extend(below.map(|&waiter| (waiter, depth + 1)));
             }
         }
     }
-    let rows = classes(
-        depths
-            .iter()
-            .enumerate()
-            .map(|(node, depth)| (depth.unwrap_or(0).min(ROWS_MAX - 1), node)),
-    );
+    let rows = depths.iter().map(|it| it.unwrap_or(0).min(ROWS_MAX - 1));
+    let rows = classes(rows.zip(0..));
     let boxes = |row: Vec<usize>| {
         let is_crowded = row.len() > COLUMNS_MAX;
-        let key = |node: usize| {
-            (
-                nodes[node].role,
-                &nodes[node].doing,
-                if is_crowded { 0 } else { node },
-            )
-        };
-        let mut boxes = classes(row.into_iter().map(|node| (key(node), node)))
-            .into_values()
-            .collect_vec();
+        let keyed = row.into_iter().map(|node| {
+            let own = if is_crowded { 0 } else { node };
+            ((nodes[node].role, &nodes[node].doing, own), node)
+        });
+        let mut boxes = classes(keyed).into_values().collect_vec();
         if boxes.len() > COLUMNS_MAX {
             let rest = boxes.split_off(COLUMNS_MAX - 1).concat();
             boxes.push(rest);
@@ -129,6 +108,7 @@ fn rows(nodes: &[GraphBox]) -> Vec<Vec<Vec<usize>>> {
 /// An arrow between the boxes with these top left corners. Right of `margin` there are no boxes.
 fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32), margin: i32) -> String {
     let (middle, to_middle) = (x + WIDTH / 2, to_x + WIDTH / 2);
+    let (start, end, bottom) = (middle + WIDTH / 3, to_middle + WIDTH / 3, y + HEIGHT);
     if to_y < y {
         let end = to_middle + (middle - to_middle) / 6;
         format!("M{middle} {y}L{end} {}", to_y + HEIGHT)
@@ -137,54 +117,37 @@ fn curve((x, y): (i32, i32), (to_x, to_y): (i32, i32), margin: i32) -> String {
         let (edge, bend) = if to_x > x {
             (y, y - GAP_Y / 2)
         } else {
-            (y + HEIGHT, y + HEIGHT + GAP_Y / 2)
+            (bottom, bottom + GAP_Y / 2)
         };
         format!("M{middle} {edge}C{middle} {bend} {to_middle} {bend} {to_middle} {edge}")
-    } else if to_y == y + HEIGHT + GAP_Y {
-        format!(
-            "M{} {}L{} {to_y}",
-            middle + WIDTH / 3,
-            y + HEIGHT,
-            to_middle + WIDTH / 3
-        )
+    } else if to_y == bottom + GAP_Y {
+        format!("M{start} {bottom}L{end} {to_y}")
     } else {
         // It closes a cycle, and goes round the rows in between.
-        let (start, end, step) = (middle + WIDTH / 3, to_middle + WIDTH / 3, GAP_Y / 3);
-        format!(
-            "M{start} {}v{step}H{margin}V{}H{end}V{to_y}",
-            y + HEIGHT,
-            to_y - step
-        )
+        let (step, above) = (GAP_Y / 3, to_y - GAP_Y / 3);
+        format!("M{start} {bottom}v{step}H{margin}V{above}H{end}V{to_y}")
     }
 }
 
 fn drawn(nodes: &[GraphBox], folded: &[usize], (x, y): (i32, i32), anchor: &str) -> Markup {
     let all = || folded.iter().map(|&node| &nodes[node]);
-    let ranks = all()
-        .flat_map(|node| node.ranks.iter().copied())
-        .sorted()
-        .dedup()
-        .collect_vec();
+    let ranks = all().flat_map(|node| node.ranks.iter().copied());
+    let ranks = ranks.sorted().dedup().collect_vec();
     let role = all().map(|node| node.role).min().unwrap_or(Role::Unseen);
-    let one_or = |texts: Vec<&String>, (before, things)| match texts.as_slice() {
-        [text] => (*text).clone(),
-        _ => format!("{before} {} {things}", texts.len()),
+    let one_or = |before, things, text: fn(&GraphBox) -> &String| match all()
+        .map(text)
+        .unique()
+        .collect_vec()[..]
+    {
+        [text] => text.clone(),
+        ref texts => format!("{before} {} {things}", texts.len()),
     };
     let list = rank_list(ranks.iter().copied());
+    let count = (list.len() > CHARACTERS_MAX).then(|| format!("{} ranks", ranks.len()));
     let lines = [
-        if list.len() > CHARACTERS_MAX {
-            format!("{} ranks", ranks.len())
-        } else {
-            list.clone()
-        },
-        one_or(
-            all().map(|node| &node.doing).unique().collect(),
-            ("in", "calls"),
-        ),
-        one_or(
-            all().map(|node| &node.group).unique().collect(),
-            ("of", "groups"),
-        ),
+        count.unwrap_or(list.clone()),
+        one_or("in", "calls", |node| &node.doing),
+        one_or("of", "groups", |node| &node.group),
     ];
     let fitted = |line: &str| match line.char_indices().nth(CHARACTERS_MAX) {
         Some((end, _)) => format!("{}…", &line[..end]),

@@ -1,23 +1,17 @@
 //! The report as one page that loads nothing else.
 
+use itertools::Itertools;
 use maud::{Markup, PreEscaped, html};
 use quadrille_traces::REPORT_MARK;
 use quadrille_traces::diagnosis::{Diagnosis, Finding, LaneCall, RankLane, Role};
 
-use super::table::{self, RankTable};
-use super::{graph, words};
+use super::{graph, table, words};
 use crate::html::graph::render as draw_graph;
 use crate::html::lanes::{self, DrawnLane, DrawnStep};
 use crate::html::page::page;
+use crate::table::Table;
 
 const ANCHOR: &str = "rank";
-const ROLES: [Role; 5] = [
-    Role::Culprit,
-    Role::Suspect,
-    Role::Victim,
-    Role::Bystander,
-    Role::Unseen,
-];
 
 pub fn render(diagnosis: &Diagnosis) -> String {
     let verdict = diagnosis.verdict.name();
@@ -35,7 +29,7 @@ pub fn render(diagnosis: &Diagnosis) -> String {
                 ul { @for warning in &diagnosis.warnings { li { (warning) } } }
             }
         }
-        @if let Some(table) = table::folded(diagnosis) { h2 { "Around the first divergence" } (folded(&table)) }
+        @if let Some((table, roles)) = table::folded(diagnosis) { h2 { "Around the first divergence" } (folded(&table, &roles)) }
         @if let Some(graph) = draw_graph(&graph::nodes(diagnosis), ANCHOR) {
             h2 { "Who waits for whom" }
             (graph)
@@ -43,12 +37,8 @@ pub fn render(diagnosis: &Diagnosis) -> String {
         @if !diagnosis.lanes.is_empty() { h2 { "Ranks" } (lanes(diagnosis)) }
         script { (PreEscaped(include_str!("lanes.js"))) }
     };
-    page(
-        &format!("{verdict}: {}", diagnosis.headline),
-        REPORT_MARK,
-        lanes::STYLE,
-        &body,
-    )
+    let title = format!("{verdict}: {}", diagnosis.headline);
+    page(&title, REPORT_MARK, lanes::STYLE, &body)
 }
 
 fn finding(diagnosis: &Diagnosis, finding: &Finding) -> Markup {
@@ -62,11 +52,11 @@ fn finding(diagnosis: &Diagnosis, finding: &Finding) -> Markup {
     }
 }
 
-fn folded(table: &RankTable) -> Markup {
+fn folded(table: &Table, roles: &[Role]) -> Markup {
     html! {
         div.scroll { table {
             thead { tr { @for heading in &table.headings { th { (heading) } } } }
-            tbody { @for (role, cells) in &table.rows { tr class=(words::role(*role)) { @for cell in cells { td { (cell) } } } } }
+            tbody { @for (role, cells) in roles.iter().zip(&table.rows) { tr class=(words::role(*role)) { @for cell in cells { td { (cell) } } } } }
         } }
     }
 }
@@ -75,19 +65,15 @@ fn folded(table: &RankTable) -> Markup {
 fn lanes(diagnosis: &Diagnosis) -> Markup {
     let lanes = &diagnosis.lanes;
     let drawn: Vec<_> = lanes.iter().map(|it| lane(diagnosis, it)).collect();
-    let counts = ROLES.map(|role| {
-        (
-            words::role(role),
-            lanes.iter().filter(|lane| lane.role == role).count(),
-        )
-    });
+    let counts = lanes.iter().map(|it| it.role).sorted().dedup_with_count();
     html! {
         nav.map aria-label="All ranks" {
             @for lane in lanes { a class=(words::role(lane.role)) href={ "#" (ANCHOR) "-" (lane.rank.0) } title={ "rank " (lane.rank.0) ": " (lane.state) } {} }
         }
         p.filters {
             input #filter type="search" placeholder="Rank, range, host or text" aria-label="Filter the ranks";
-            @for (role, count) in counts.iter().filter(|(_, count)| *count > 0) {
+            @for (count, role) in counts {
+                @let role = words::role(role);
                 label class=(role) { input type="checkbox" value=(role) checked; (role) " (" (count) ")" }
             }
             output #shown .muted {}

@@ -43,7 +43,7 @@ struct DiagnosedJson<'a> {
     #[serde(flatten)]
     summary: FindingSummary<'a>,
     group: Option<GroupJson<'a>>,
-    frame: Option<FrameJson<'a>>,
+    frame: Option<StackFrameJson<'a>>,
     evidence: Vec<ClaimJson<'a>>,
 }
 
@@ -54,7 +54,7 @@ struct GroupJson<'a> {
 }
 
 #[derive(Serialize)]
-struct FrameJson<'a> {
+struct StackFrameJson<'a> {
     file: &'a str,
     line: u32,
     function: &'a str,
@@ -113,7 +113,7 @@ fn finding<'a>(diagnosis: &'a Diagnosis, finding: &'a Finding) -> DiagnosedJson<
             name: &it.label,
             members: &it.members,
         }),
-        frame: finding.frame.as_ref().map(|it| FrameJson {
+        frame: finding.frame.as_ref().map(|it| StackFrameJson {
             file: &it.file,
             line: it.line,
             function: &it.function,

@@ -3,9 +3,8 @@
 use itertools::Itertools;
 use quadrille_traces::diagnosis::{Diagnosis, Finding, Role, Severity, Verdict};
 
-use super::table::{self, RankTable};
-use super::words;
-use crate::terminal::{BOLD, DIM, GREEN, PLAIN, RED, YELLOW, paint, printable};
+use super::{table, words};
+use crate::terminal::{BOLD, DIM, GREEN, PLAIN, RED, YELLOW, labelled, paint, printable};
 
 /// More findings than this are only counted.
 pub const FINDINGS_MAX: usize = 10;
@@ -16,72 +15,45 @@ pub fn render(diagnosis: &Diagnosis) -> String {
         Verdict::Fail => RED,
         Verdict::Unknown => YELLOW,
     };
-    let verdict = format!(
-        "{}: {}",
-        paint(style, diagnosis.verdict.name()),
-        paint(BOLD, &diagnosis.headline)
-    );
-    let blame = words::blame(diagnosis)
-        .map(|blame| format!("\n{}: {}", paint(BOLD, "culprit"), printable(&blame)));
-    let mut paragraphs = vec![verdict + &blame.unwrap_or_default()];
-    paragraphs.extend(
-        diagnosis
-            .findings
-            .iter()
-            .take(FINDINGS_MAX)
-            .map(|found| finding(diagnosis, found)),
-    );
-    if diagnosis.findings.len() > FINDINGS_MAX {
-        paragraphs.push(format!(
-            "--json and --html show all {} findings",
-            diagnosis.findings.len()
-        ));
+    let verdict = paint(style, diagnosis.verdict.name());
+    let mut heading = format!("{verdict}: {}", paint(BOLD, &diagnosis.headline));
+    if let Some(blame) = words::blame(diagnosis) {
+        heading += &format!("\n{}", labelled(BOLD, "culprit", &blame));
     }
-    paragraphs.extend(table::folded(diagnosis).as_ref().map(columns));
-    let advice = diagnosis
-        .advice
-        .iter()
-        .map(|advice| format!("{}: {}", paint(BOLD, "help"), printable(advice)));
-    paragraphs.extend((!diagnosis.advice.is_empty()).then(|| advice.format("\n").to_string()));
+    let (mut paragraphs, count) = (vec![heading], diagnosis.findings.len());
+    let findings = diagnosis.findings.iter().take(FINDINGS_MAX);
+    paragraphs.extend(findings.map(|it| finding(diagnosis, it)));
+    if count > FINDINGS_MAX {
+        paragraphs.push(format!("--json and --html show all {count} findings"));
+    }
+    if let Some((table, roles)) = table::folded(diagnosis) {
+        let style = |role| if role == Role::Culprit { RED } else { PLAIN };
+        paragraphs.push(table.styled(roles.into_iter().map(style)));
+    }
+    let mut advice = diagnosis.advice.iter().map(|it| labelled(BOLD, "help", it));
+    paragraphs.extend((!diagnosis.advice.is_empty()).then(|| advice.join("\n")));
     paragraphs.join("\n\n")
 }
 
 fn finding(diagnosis: &Diagnosis, finding: &Finding) -> String {
-    let style = if finding.severity == Severity::Error {
-        RED
-    } else {
-        YELLOW
+    let style = match finding.severity {
+        Severity::Error => RED,
+        Severity::Warning => YELLOW,
     };
     let title = format!("{}[{}]", finding.severity.name(), finding.kind);
-    let message =
-        words::message(diagnosis, finding).map(|message| format!(": {}", paint(BOLD, message)));
-    let mut lines = vec![paint(style, &title) + &message.unwrap_or_default()];
-    lines.extend(
-        finding
-            .frame
-            .iter()
-            .map(|frame| format!(" --> {}", printable(&words::frame(frame)))),
-    );
-    for claim in &finding.claims {
-        lines.push(format!("  = {}", printable(&claim.text)));
-        lines.extend(
-            (!claim.citations.is_empty())
-                .then(|| format!("    {}", paint(DIM, &words::sources(claim)))),
-        );
+    let mut text = paint(style, &title);
+    text.extend(words::message(diagnosis, finding).map(|it| format!(": {}", paint(BOLD, it))));
+    if let Some(frame) = &finding.frame {
+        text += &format!("\n --> {}", printable(&words::frame(frame)));
     }
-    lines.extend(
-        finding
-            .help
-            .iter()
-            .map(|help| format!("  = {}: {}", paint(BOLD, "help"), printable(help))),
-    );
-    lines.join("\n")
-}
-
-fn columns(table: &RankTable) -> String {
-    let rows = table.rows.iter().map(|(role, cells)| {
-        let style = if *role == Role::Culprit { RED } else { PLAIN };
-        (style, cells.clone())
-    });
-    crate::table::columns(&table.headings, &rows.collect_vec(), |_| false)
+    for claim in &finding.claims {
+        text += &format!("\n  = {}", printable(&claim.text));
+        if !claim.citations.is_empty() {
+            text += &format!("\n    {}", paint(DIM, &words::sources(claim)));
+        }
+    }
+    if let Some(help) = &finding.help {
+        text += &format!("\n  = {}", labelled(BOLD, "help", help));
+    }
+    text
 }

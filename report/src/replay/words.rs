@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quadrille_check::rank_list;
 use quadrille_schedule::text::counted;
-use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, LaneCall, Role, Verdict};
+use quadrille_traces::diagnosis::{Claim, Diagnosis, Finding, LaneCall, RankLane, Role, Verdict};
 use quadrille_traces::evidence::{CallState, StackFrame};
 
 pub use crate::html::lanes::role_name as role;
@@ -18,17 +18,11 @@ pub fn blame(diagnosis: &Diagnosis) -> Option<String> {
         return (diagnosis.verdict == Verdict::Fail)
             .then(|| "none that the evidence convicts".to_owned());
     }
-    let lanes = diagnosis
-        .lanes
-        .iter()
-        .filter(|lane| culprits.binary_search(&lane.rank).is_ok());
+    let is_culprit = |lane: &&RankLane| culprits.binary_search(&lane.rank).is_ok();
+    let lanes = diagnosis.lanes.iter().filter(is_culprit);
     let hosts = some_of(lanes.filter_map(|lane| lane.host.as_ref()).unique());
-    let ranks = rank_list(culprits.iter().copied());
-    Some(if hosts.is_empty() {
-        ranks
-    } else {
-        format!("{ranks} on {hosts}")
-    })
+    let on = if hosts.is_empty() { "" } else { " on " };
+    Some(rank_list(culprits) + on + &hosts)
 }
 
 /// A finding's message, unless the headline has said it.
@@ -37,16 +31,9 @@ pub fn message<'a>(diagnosis: &Diagnosis, finding: &'a Finding) -> Option<&'a st
 }
 
 pub fn extent(diagnosis: &Diagnosis) -> String {
-    let seen = diagnosis
-        .lanes
-        .iter()
-        .filter(|lane| lane.role != Role::Unseen)
-        .count();
-    format!(
-        "read {} of {}",
-        counted(diagnosis.call_count, "call"),
-        counted(seen, "rank")
-    )
+    let seen = diagnosis.lanes.iter().filter(|it| it.role != Role::Unseen);
+    let calls = counted(diagnosis.call_count, "call");
+    format!("read {calls} of {}", counted(seen.count(), "rank"))
 }
 
 pub fn sources(claim: &Claim) -> String {

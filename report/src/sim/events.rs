@@ -19,12 +19,9 @@ pub fn event_name(event: &Event) -> String {
     }
 }
 
-pub fn stretch_name(
-    PathInterval {
-        cause, rank, peer, ..
-    }: &PathInterval,
-) -> String {
-    match peer {
+pub fn stretch_name(stretch: &PathInterval) -> String {
+    let (cause, rank) = (stretch.cause, stretch.rank);
+    match stretch.peer {
         Some(peer) => format!("{cause} from rank {rank} to {peer}"),
         None => format!("{cause} on rank {rank}"),
     }

@@ -103,10 +103,8 @@ pub fn render(simulator: &Simulator<'_>, simulations: &[Simulation]) -> String {
     let (mut rows, mut algorithms) = (Vec::new(), Vec::new());
     for simulation in simulations {
         let (refused, entries) = (simulation.refused.iter(), simulation.entries.iter());
-        let errors = refused.clone().map(|(name, it)| (name, &it.findings));
-        let warnings = entries
-            .clone()
-            .map(|it| (&it.candidate.target.name, &it.timed.warnings));
+        let errors = refused.clone().map(|(name, it)| (&**name, &it.findings));
+        let warnings = entries.clone().map(|it| (it.name(), &it.timed.warnings));
         for (name, findings) in errors.chain(warnings) {
             for mut finding in findings.iter().map(FindingJson::new) {
                 finding.algorithm = Some(name);
@@ -145,7 +143,7 @@ fn row<'a>(
     let (point, bytes) = (entry.at(size)?, simulation.sizes[size]);
     let causes = point.causes.iter();
     Some(SimRowJson {
-        algorithm: &entry.candidate.target.name,
+        algorithm: entry.name(),
         bytes,
         in_place: entry.timed.placement == Placement::InPlace,
         time_us: point.seconds * 1e6,
@@ -175,7 +173,7 @@ fn algorithm<'a>(simulation: &Simulation, entry: &'a Ranked) -> RankedJson<'a> {
         time_us: seconds * 1e6,
     };
     RankedJson {
-        algorithm: &entry.candidate.target.name,
+        algorithm: entry.name(),
         notes: [&[entry.timed.checked.to_string()], &entry.timed.notes[..]].concat(),
         critical_path: entry.at(simulation.focus).map(|point| PathJson {
             bytes: simulation.sizes[simulation.focus],
@@ -188,7 +186,7 @@ fn algorithm<'a>(simulation: &Simulation, entry: &'a Ranked) -> RankedJson<'a> {
 fn best(simulation: &Simulation) -> impl Iterator<Item = BestJson<'_>> {
     let ranges = simulation.winning_ranges().into_iter();
     ranges.map(|range| BestJson {
-        algorithm: &simulation.entries[range.winner].candidate.target.name,
+        algorithm: simulation.entries[range.winner].name(),
         bytes_min: simulation.sizes[range.sizes.start],
         bytes_max: simulation.sizes[range.sizes.end - 1],
         crossover_bytes: range.crossover.map(|bytes| bytes as u64),

@@ -65,25 +65,15 @@ enum PerfettoArguments<'a> {
 impl PerfettoTrace {
     pub fn add(&mut self, recording: &TimedEvents<'_>) {
         self.processes += 1;
-        let name = &recording.entry.candidate.target.name;
-        let some = if recording.is_whole {
-            ""
-        } else {
-            " (some ranks)"
-        };
-        let name = format!("{name}{some}");
+        let mut name = recording.entry.name().to_owned();
+        name.extend((!recording.is_whole).then_some(" (some ranks)"));
         self.describe("process_name", None, PerfettoArguments::Name { name });
         let path = self.thread("critical path".to_owned(), 0);
         for stretch in &recording.timing.critical_path {
-            let args = PerfettoArguments::Path {
-                source: recording.place(stretch.origin),
-            };
-            self.slice(
-                path,
-                (stretch.cause.name(), stretch_name(stretch)),
-                [stretch.start, stretch.end],
-                args,
-            );
+            let names = (stretch.cause.name(), stretch_name(stretch));
+            let source = recording.place(stretch.origin);
+            let args = PerfettoArguments::Path { source };
+            self.slice(path, names, [stretch.start, stretch.end], args);
         }
         // Slices of one thread must not overlap, so a rank has as many as it has things under way.
         let mut ranks: BTreeMap<_, BinaryHeap<Reverse<(u64, u32)>>> = BTreeMap::new();
@@ -92,9 +82,8 @@ impl PerfettoTrace {
                 continue;
             }
             let threads = ranks.entry(event.rank).or_default();
-            let is_free = threads
-                .peek()
-                .is_some_and(|it| it.0.0 <= nanoseconds(event.start));
+            let start = nanoseconds(event.start);
+            let is_free = threads.peek().is_some_and(|it| it.0.0 <= start);
             let tid = match is_free.then(|| threads.pop()).flatten() {
                 Some(Reverse((_, tid))) => tid,
                 None => self.thread(format!("rank {}", event.rank), event.rank.0 + 1),
@@ -105,12 +94,8 @@ impl PerfettoTrace {
                 critical: event.critical,
                 source: recording.place(event.origin),
             };
-            self.slice(
-                tid,
-                (kind(event), event_name(event)),
-                [event.start, event.end],
-                args,
-            );
+            let names = (kind(event), event_name(event));
+            self.slice(tid, names, [event.start, event.end], args);
         }
     }
 
@@ -124,11 +109,8 @@ impl PerfettoTrace {
         // Perfetto takes a thread whose number is a process's for that process's main thread.
         let tid = 1000 + self.threads;
         self.describe("thread_name", Some(tid), PerfettoArguments::Name { name });
-        self.describe(
-            "thread_sort_index",
-            Some(tid),
-            PerfettoArguments::Order { sort_index },
-        );
+        let order = PerfettoArguments::Order { sort_index };
+        self.describe("thread_sort_index", Some(tid), order);
         tid
     }
 

@@ -11,21 +11,12 @@ use crate::terminal::{BOLD, paint, printable};
 const COLUMNS_MAX: usize = 4;
 
 pub fn render(simulator: &Simulator<'_>, simulation: &Simulation) -> String {
-    let title = paint(
-        BOLD,
-        &match &simulation.entries[..] {
-            [only] => format!(
-                "{} on {}",
-                only.candidate.target.name,
-                simulator.topology.description().name
-            ),
-            _ => words::title(simulator, simulation),
-        },
-    );
-    let mut heading = vec![format!(
-        "{title}: {}",
-        words::circumstances(simulator, simulation)
-    )];
+    let title = match &simulation.entries[..] {
+        [only] => words::title(simulator, only.name()),
+        _ => words::title(simulator, &simulation.heading),
+    };
+    let circumstances = words::circumstances(simulator, simulation);
+    let mut heading = vec![format!("{}: {circumstances}", paint(BOLD, &title))];
     heading.extend(words::setting(simulator).iter().map(|line| printable(line)));
     let mut paragraphs = vec![heading.join("\n")];
     let mut lines = Vec::new();
@@ -33,19 +24,16 @@ pub fn render(simulator: &Simulator<'_>, simulation: &Simulation) -> String {
         [] => {}
         [only] => {
             paragraphs.push(words::sweep(simulator.topology, simulation, only).text());
-            let path = only
-                .at(simulation.focus)
-                .map(words::path)
-                .unwrap_or_default();
+            let path = words::path(simulation, only);
             let at = words::size(simulation, simulation.focus);
             lines.extend((!path.is_empty()).then(|| format!("critical path at {at}:")));
             lines.extend(path.iter().map(|line| format!("  {line}")));
         }
         entries => {
             if simulation.sizes.len() > 1 {
-                paragraphs.extend(
-                    (entries.len() <= COLUMNS_MAX).then(|| words::matrix(simulation).text()),
-                );
+                if entries.len() <= COLUMNS_MAX {
+                    paragraphs.push(words::matrix(simulation).text());
+                }
                 paragraphs.push(words::winning_ranges(simulation).text());
             }
             paragraphs.push(words::at_focus(simulator.topology, simulation).text());
@@ -54,9 +42,7 @@ pub fn render(simulator: &Simulator<'_>, simulation: &Simulation) -> String {
     lines.extend(words::bound(simulator, simulation).filter(|_| !simulation.entries.is_empty()));
     lines.extend(words::remarks(simulator, simulation));
     paragraphs.push(lines.iter().map(|line| printable(line)).join("\n"));
-    let findings = simulation
-        .refused
-        .iter()
-        .map(|(_, report)| findings::of_report(report));
+    let refused = simulation.refused.iter();
+    let findings = refused.map(|(_, report)| findings::of_report(report));
     findings.chain([paragraphs.join("\n\n")]).collect()
 }

@@ -7,7 +7,7 @@ use quadrille_schedule::Collective::{self, *};
 use self::Assumption::*;
 
 /// What MPI does not ask of a program, but some of Open MPI's algorithms do. Its rules cannot test these.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Assumption {
     /// Every operator is commutative, as MPI's own are
     Commutative,

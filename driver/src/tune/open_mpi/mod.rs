@@ -31,28 +31,31 @@ type SizeRules = BTreeMap<u64, String>;
 struct Tuner<'a> {
     search: &'a Tuning<'a>,
     assumed: &'a [Assumption],
-    wins: Vec<TunedChoice>,
+    wins: &'a mut Vec<TunedChoice>,
     /// Those that would have let a faster algorithm be written.
     missed: Vec<Assumption>,
 }
 
-pub fn tune(search: &Tuning, assumed: &[Assumption], output: &Path) -> Result<Tuned> {
+pub fn tune(
+    search: &Tuning,
+    assumed: &[Assumption],
+    output: &Path,
+    tuned: &mut Tuned,
+) -> Result<()> {
     let wanted = search.candidates.collectives().collect_vec();
     let sections = SECTIONS.iter().filter(|it| wanted.contains(&it.collective));
     let sections = sections.collect_vec();
-    let mut text = format!("# Tuned by Quadrille for {}.\n", search.title);
+    let text = &mut tuned.text;
+    writeln!(text, "# Tuned by Quadrille for {}.", search.title)?;
     if !assumed.is_empty() {
         let assumed = assumed.iter().join(",");
-        writeln!(
-            text,
-            "# Right only for programs that keep to --assume {assumed}."
-        )?;
+        *text += &format!("# Right only for programs that keep to --assume {assumed}.\n");
     }
     writeln!(text, "{} # collectives", sections.len())?;
     let mut tuner = Tuner {
         search,
         assumed,
-        wins: Vec::new(),
+        wins: &mut tuned.wins,
         missed: Vec::new(),
     };
     // Open MPI tells communicators apart only by their size.
@@ -68,26 +71,19 @@ pub fn tune(search: &Tuning, assumed: &[Assumption], output: &Path) -> Result<Tu
         for ranks in groups.iter().map(|it| it.ranks() + 1).chain([1]) {
             by_ranks.entry(ranks).or_insert_with(untuned);
         }
-        write_section(&mut text, section, &by_ranks)?;
+        write_section(text, section, &by_ranks)?;
     }
-    let mut advice = vec![format!(
+    tuned.advice.push(format!(
         "use it with mpirun --mca coll ^han --mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_dynamic_rules_filename {}",
         quote(&output.to_string_lossy())
-    )];
+    ));
     if !tuner.missed.is_empty() {
-        advice.push(format!(
+        tuned.advice.push(format!(
             "some sizes are left to Open MPI, since their fastest algorithm needs --assume {}",
-            tuner.missed.iter().join(",")
+            tuner.missed.iter().unique().join(",")
         ));
     }
-    let wins = tuner.wins;
-    let title = search.title.clone();
-    Ok(Tuned {
-        title,
-        text,
-        wins,
-        advice,
-    })
+    Ok(())
 }
 
 fn untuned() -> SizeRules {
@@ -118,25 +114,17 @@ impl Tuner<'_> {
         let choice = |it: &MpiAlgorithm| format!("{collective}/{}", it.ours).parse();
         let choices: Result<Vec<Choice>, String> = section.algorithms.iter().map(choice).collect();
         let choices = choices.map_err(Error::msg)?;
-        let calls = TimedCalls {
-            collective,
-            group,
-            sizes: self.search.begin(collective, group),
-            rules: "",
-        };
+        let calls = self.search.begin(collective, group);
         let mut lines = untuned();
         for span in self.rank_candidates(section, calls, &choices)? {
             let algorithm = &section.algorithms[span.winner];
             if let Some(assumption) = self.lacks(algorithm) {
-                self.missed
-                    .extend(Some(assumption).filter(|it| !self.missed.contains(it)));
+                self.missed.push(assumption);
                 continue;
             }
             for bytes in starts(&span, section, &choices[span.winner], calls.sizes) {
                 let segment = segment_bytes(bytes, &choices[span.winner], calls);
-                let MpiAlgorithm {
-                    id, fan_out, name, ..
-                } = algorithm;
+                let (id, fan_out, name) = (algorithm.id, algorithm.fan_out, algorithm.name);
                 lines.insert(bytes, format!("{id} {fan_out} {segment} # {name}"));
             }
             let above = span.bytes.end().checked_add(1);
@@ -144,7 +132,7 @@ impl Tuner<'_> {
             let name = |index: usize| section.algorithms[index].name.to_owned();
             self.wins.push(TunedChoice {
                 collective: section.name,
-                ..TunedChoice::new(collective, group, &span, name)
+                ..TunedChoice::new(calls, &span, name)
             });
         }
         Ok(lines)
@@ -186,12 +174,8 @@ fn starts(span: &WonSizes, section: &MpiCollective, choice: &Choice, sizes: &[u6
     let first = u64::from(section.is_sized).max(*span.bytes.start());
     // Open MPI takes a segment's size and not their number, so that needs a line for each size.
     let is_step = |size: &u64| segments(choice).is_some() && span.bytes.contains(size);
-    sizes
-        .iter()
-        .copied()
-        .filter(is_step)
-        .chain([first])
-        .collect()
+    let steps = sizes.iter().copied().filter(is_step);
+    steps.chain([first]).collect()
 }
 
 fn segments(choice: &Choice) -> Option<u64> {

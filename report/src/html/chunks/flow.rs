@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use quadrille_schedule::{Memory, Plan, Region, Step, TransferKind};
+use quadrille_schedule::{Memory, Plan, Region, Step, Transfer, TransferKind};
 
 /// A place in one of a rank's buffers.
 pub type ElementAddress = u64;
@@ -28,30 +28,25 @@ type Payload = Vec<(u64, FollowedElement)>;
 /// A plan in less memory.
 #[derive(Clone, Copy)]
 enum FollowedOp {
-    Send {
-        peer: u32,
-        from: ElementAddress,
-        len: u64,
-    },
-    /// Reduces the message with what is at `with`, unless that is [`NOWHERE`].
-    Recv {
-        peer: u32,
-        into: ElementAddress,
-        with: ElementAddress,
-        len: u64,
-    },
-    /// A copy, or likewise a reduction.
-    Local {
-        from: ElementAddress,
-        into: ElementAddress,
-        with: ElementAddress,
-        len: u64,
-    },
+    /// The peer, and where the message starts and how long it is.
+    Send(u32, ElementAddress, u64),
+    Recv(u32, Store),
+    /// A copy or a reduction of what is at this address.
+    Local(ElementAddress, Store),
     EndOfRound,
+}
+
+/// Where a payload goes. It is reduced with what is at `with`, unless that is [`NOWHERE`].
+#[derive(Clone, Copy)]
+struct Store {
+    into: ElementAddress,
+    with: ElementAddress,
+    len: u64,
 }
 
 const NOWHERE: ElementAddress = u64::MAX;
 
+#[derive(Default)]
 pub struct FollowedRank {
     ops: Vec<FollowedOp>,
     next: usize,
@@ -75,11 +70,17 @@ pub struct ElementFlow {
 impl FollowedRank {
     pub fn new(plan: &Plan) -> Self {
         let at = |region: Region| address(region.memory, region.start as u64);
-        let local = |from, with, into: Region| FollowedOp::Local {
-            from: at(from),
-            into: at(into),
-            with,
-            len: into.len as u64,
+        let store = |into: Region, with| {
+            let (into, len) = (at(into), into.len as u64);
+            Store { into, with, len }
+        };
+        let local = |from, with, into| FollowedOp::Local(at(from), store(into, with));
+        let transfer = |&Transfer { peer, kind, .. }: &Transfer| match kind {
+            TransferKind::Send(data) => FollowedOp::Send(peer.0, at(data), data.len as u64),
+            TransferKind::Recv(into) => FollowedOp::Recv(peer.0, store(into, NOWHERE)),
+            TransferKind::RecvReduce { into, with, .. } => {
+                FollowedOp::Recv(peer.0, store(into, at(with)))
+            }
         };
         let mut ops = Vec::new();
         for step in &plan.steps {
@@ -87,24 +88,7 @@ impl FollowedRank {
                 &Step::Copy { from, into } => ops.push(local(from, NOWHERE, into)),
                 &Step::Reduce { left, right, into } => ops.push(local(left, at(right), into)),
                 Step::Round { transfers, .. } => {
-                    ops.extend(transfers.iter().map(|transfer| {
-                        let peer = transfer.peer.0;
-                        let receive = |into: Region, with| FollowedOp::Recv {
-                            peer,
-                            into: at(into),
-                            with,
-                            len: into.len as u64,
-                        };
-                        match transfer.kind {
-                            TransferKind::Send(data) => FollowedOp::Send {
-                                peer,
-                                from: at(data),
-                                len: data.len as u64,
-                            },
-                            TransferKind::Recv(into) => receive(into, NOWHERE),
-                            TransferKind::RecvReduce { into, with, .. } => receive(into, at(with)),
-                        }
-                    }));
+                    ops.extend(transfers.iter().map(transfer));
                     ops.push(FollowedOp::EndOfRound);
                 }
             }
@@ -112,18 +96,15 @@ impl FollowedRank {
         ops.shrink_to_fit();
         Self {
             ops,
-            next: 0,
-            has_sent: false,
-            memory: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
     /// The fewest elements that it moves at once.
     pub fn finest(&self) -> Option<u64> {
         let lengths = self.ops.iter().map(|op| match *op {
-            FollowedOp::Send { len, .. }
-            | FollowedOp::Recv { len, .. }
-            | FollowedOp::Local { len, .. } => len,
+            FollowedOp::Send(.., len) => len,
+            FollowedOp::Recv(_, store) | FollowedOp::Local(_, store) => store.len,
             FollowedOp::EndOfRound => 0,
         });
         lengths.filter(|&len| len > 0).min()
@@ -135,45 +116,28 @@ impl FollowedRank {
     }
 
     /// A reduction of unlike elements gives one that is not followed.
-    fn write(
-        &mut self,
-        mut payload: Payload,
-        with: ElementAddress,
-        into: ElementAddress,
-        len: u64,
-    ) {
-        payload.retain_mut(|(offset, value)| {
-            if with == NOWHERE {
-                return true;
-            }
-            let other = self.memory.get(&(with + *offset));
-            let other = other.filter(|other| other.chunk == value.chunk);
-            other
-                .inspect(|other| {
+    fn write(&mut self, mut payload: Payload, Store { into, with, len }: Store) {
+        if with != NOWHERE {
+            payload.retain_mut(|(offset, value)| match self.memory.get(&(with + *offset)) {
+                Some(other) if other.chunk == value.chunk => {
                     value.count = value.count.saturating_add(other.count);
                     value.ranks |= other.ranks;
-                })
-                .is_some()
-        });
+                    true
+                }
+                _ => false,
+            });
+        }
         for (offset, _) in self.read(into, len) {
             self.memory.remove(&(into + offset));
         }
-        self.memory.extend(
-            payload
-                .into_iter()
-                .map(|(offset, value)| (into + offset, value)),
-        );
+        for (offset, value) in payload {
+            self.memory.insert(into + offset, value);
+        }
     }
 
     fn work_locally(&mut self) {
-        while let Some(&FollowedOp::Local {
-            from,
-            into,
-            with,
-            len,
-        }) = self.ops.get(self.next)
-        {
-            self.write(self.read(from, len), with, into, len);
+        while let Some(&FollowedOp::Local(from, store)) = self.ops.get(self.next) {
+            self.write(self.read(from, store.len), store);
             self.next += 1;
         }
     }
@@ -195,7 +159,7 @@ impl ElementFlow {
             follower.work_locally();
             for op in &follower.ops[follower.next..] {
                 match *op {
-                    FollowedOp::Send { peer, from, len } => {
+                    FollowedOp::Send(peer, from, len) => {
                         let queue = self.queues.entry((rank, peer)).or_default();
                         queue.push_back(follower.read(from, len));
                     }
@@ -206,35 +170,17 @@ impl ElementFlow {
             (follower.has_sent, has_moved) = (true, true);
         }
         for (follower, to) in self.ranks.iter_mut().zip(0..) {
-            while let Some(&op) = follower
-                .ops
-                .get(follower.next)
-                .filter(|_| follower.has_sent)
+            while follower.has_sent
+                && let Some(&op) = follower.ops.get(follower.next)
             {
-                if let FollowedOp::Recv {
-                    peer: from,
-                    into,
-                    with,
-                    len,
-                } = op
-                {
-                    let Some(payload) = self
-                        .queues
-                        .get_mut(&(from, to))
-                        .and_then(VecDeque::pop_front)
-                    else {
+                if let FollowedOp::Recv(from, store) = op {
+                    let queue = self.queues.get_mut(&(from, to));
+                    let Some(payload) = queue.and_then(VecDeque::pop_front) else {
                         break;
                     };
-                    moves.extend(
-                        payload
-                            .iter()
-                            .map(|&(_, FollowedElement { chunk, .. })| ChunkMove {
-                                from,
-                                to,
-                                chunk,
-                            }),
-                    );
-                    follower.write(payload, with, into, len);
+                    let chunks = payload.iter().map(|(_, element)| element.chunk);
+                    moves.extend(chunks.map(|chunk| ChunkMove { from, to, chunk }));
+                    follower.write(payload, store);
                 }
                 (follower.next, has_moved) = (follower.next + 1, true);
                 if matches!(op, FollowedOp::EndOfRound) {

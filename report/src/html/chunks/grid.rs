@@ -35,11 +35,10 @@ impl<'a> Grid<'a> {
         overlaps: Vec<Option<Overlap>>,
         finest: u64,
     ) -> Self {
+        let all = (0..case.count_total()).filter_map(|it| counts.get(it));
         let longest = match counts {
             Counts::Uniform(count) => Some(*count),
-            _ => (0..case.count_total())
-                .filter_map(|it| counts.get(it))
-                .max(),
+            _ => all.max(),
         };
         let longest = longest.unwrap_or(0).max(1);
         let piece_len = finest.clamp(1, longest);

@@ -72,11 +72,11 @@ struct AnimationJson<'a> {
     inputs: Option<usize>,
     goals: Vec<usize>,
     complaints: &'a BTreeMap<usize, String>,
-    frames: Vec<FrameJson>,
+    frames: Vec<FrameChangesJson>,
 }
 
 #[derive(Serialize)]
-struct FrameJson {
+struct FrameChangesJson {
     step: usize,
     changes: Vec<(usize, u32)>,
     moves: Vec<[usize; 3]>,
@@ -103,22 +103,15 @@ fn draw(
             element_bytes,
             placement: case.placement,
         };
-        plan(&lowered, &binding)
-            .ok()
-            .map(|plan| (FollowedRank::new(&plan), plan.overlap))
+        let plan = plan(&lowered, &binding).ok()?;
+        Some((FollowedRank::new(&plan), plan.overlap))
     });
     let (followers, overlaps): (Vec<_>, Vec<_>) =
         planned.collect::<Option<Vec<_>>>()?.into_iter().unzip();
     let finest = followers.iter().filter_map(FollowedRank::finest).min();
     let grid = Grid::new(case, counts, overlaps, finest.unwrap_or(u64::MAX));
-    let rows = shown_ranks(
-        case.ranks(),
-        suspects
-            .unwrap_or_default()
-            .iter()
-            .copied()
-            .chain([case.root]),
-    );
+    let matter = suspects.unwrap_or_default().iter().copied();
+    let rows = shown_ranks(case.ranks(), matter.chain([case.root]));
     let (chunks, total) = grid.chunks(&rows, suspects.map_or(CHUNKS_SHOWN, |_| CHUNKS_SEARCHED));
     if chunks.is_empty() {
         return None;
@@ -137,10 +130,8 @@ impl Animation {
     ) -> Self {
         for (follower, rank) in followers.iter_mut().zip(0..) {
             let own = |(&chunk, index)| {
-                Some((
-                    grid.start(Rank(rank), chunk)?,
-                    grid::value(index, rank..rank + 1),
-                ))
+                let place = grid.start(Rank(rank), chunk)?;
+                Some((place, grid::value(index, rank..rank + 1)))
             };
             follower.memory = chunks.iter().zip(0..).filter_map(own).collect();
         }
@@ -194,11 +185,8 @@ impl Animation {
                 let cell = &mut cells[value.chunk as usize];
                 *cell = (*cell).max(value.count.saturating_mul(4) & !3);
             }
-            for (_, wanted) in goals
-                .iter()
-                .flatten()
-                .filter(|(at, it)| memory.get(at) == Some(it))
-            {
+            let goals = goals.iter().flatten();
+            for (_, wanted) in goals.filter(|(at, it)| memory.get(at) == Some(it)) {
                 cells[wanted.chunk as usize] = wanted.count * 4 + FINISHED;
             }
         }
@@ -217,25 +205,19 @@ impl Animation {
         let told = |value: &FollowedElement| {
             let name = grid.name(self.chunks[value.chunk as usize]);
             let ranks = (0..64).filter(|bit| value.ranks >> bit & 1 == 1).map(Rank);
+            let inputs = format!("with {} input(s)", value.count);
             match grid.reduces() {
                 false => format!("chunk {name}"),
-                true if self.flow.ranks.len() > 64 => {
-                    format!("chunk {name} with {} input(s)", value.count)
-                }
-                true => format!(
-                    "chunk {name} with {} input(s), of {}",
-                    value.count,
-                    rank_list(ranks)
-                ),
+                true if self.flow.ranks.len() > 64 => format!("chunk {name} {inputs}"),
+                true => format!("chunk {name} {inputs}, of {}", rank_list(ranks)),
             }
         };
-        let held = found.map_or("other or undefined data".to_owned(), told);
-        (found != Some(&wanted)).then(|| {
-            format!(
-                "rank {rank}'s output should hold {}, but holds {held}",
-                told(&wanted)
-            )
-        })
+        let (held, right) = (
+            found.map_or("other or undefined data".to_owned(), told),
+            told(&wanted),
+        );
+        (found != Some(&wanted))
+            .then(|| format!("rank {rank}'s output should hold {right}, but holds {held}"))
     }
 
     fn render(
@@ -246,59 +228,38 @@ impl Animation {
         opens_at_end: bool,
     ) -> Markup {
         let width = self.chunks.len();
-        let cell = |(row, column): (usize, &usize)| row * width + column;
-        let is_right = |column: &usize| {
-            let ends = (0..self.rows.len())
-                .filter_map(|row| frames.last()?.cells.get(cell((row, column))));
-            ends.into_iter().all(|it| it & WRONG == 0)
+        let is_right = |&column: &usize| {
+            let last = frames.last().map_or(&[][..], |it| &it.cells);
+            let mut ends = last.iter().skip(column).step_by(width);
+            ends.all(|it| it & WRONG == 0)
         };
-        let columns = (0..width)
-            .sorted_by_key(is_right)
-            .take(CHUNKS_SHOWN)
-            .sorted()
-            .collect_vec();
-        let shown = iproduct!(0..self.rows.len(), &columns)
-            .map(cell)
-            .collect_vec();
+        let wrong_first = (0..width).sorted_by_key(is_right);
+        let columns = wrong_first.take(CHUNKS_SHOWN).sorted().collect_vec();
+        let shown = iproduct!(0..self.rows.len(), &columns);
+        let shown = shown.map(|(row, it)| row * width + it).collect_vec();
+        let arrow = |it: &ChunkMove| {
+            let column = columns.binary_search(&(it.chunk as usize)).ok()?;
+            Some([self.row(it.from)?, self.row(it.to)?, column])
+        };
         let encode = |(before, frame): (Option<&AnimationFrame>, &AnimationFrame)| {
-            let changed = shown
-                .iter()
-                .enumerate()
-                .filter(|&(_, &it)| before.map_or(0, |b| b.cells[it]) != frame.cells[it]);
-            let arrow = |it: &ChunkMove| {
-                Some([
-                    self.row(it.from)?,
-                    self.row(it.to)?,
-                    columns.binary_search(&(it.chunk as usize)).ok()?,
-                ])
-            };
-            FrameJson {
+            let has_changed = |&it: &usize| before.map_or(0, |b| b.cells[it]) != frame.cells[it];
+            let changed = shown.iter().positions(has_changed);
+            FrameChangesJson {
                 step: frame.step,
-                changes: changed
-                    .map(|(index, &it)| (index, frame.cells[it]))
-                    .collect(),
+                changes: changed.map(|it| (it, frame.cells[shown[it]])).collect(),
                 moves: frame.moves.iter().filter_map(arrow).unique().collect(),
             }
         };
-        let complaints = shown
-            .iter()
-            .enumerate()
-            .filter_map(|(index, &it)| Some((index, self.complaint(grid, it)?)));
-        let complaints: BTreeMap<usize, String> = complaints.collect();
+        let complaint = |index: usize| Some((index, self.complaint(grid, shown[index])?));
+        let complaints = BTreeMap::from_iter((0..shown.len()).filter_map(complaint));
         let ranks = self.flow.ranks.len();
         let befores = [None].into_iter().chain(frames.iter().map(Some));
         let data = AnimationJson {
             ranks: &self.rows,
-            chunks: columns
-                .iter()
-                .map(|&it| grid.name(self.chunks[it]))
-                .collect(),
+            chunks: Vec::from_iter(columns.iter().map(|&it| grid.name(self.chunks[it]))),
             naming: grid.naming(),
             inputs: grid.reduces().then_some(ranks),
-            goals: shown
-                .iter()
-                .positions(|&it| self.goals[it].is_some())
-                .collect(),
+            goals: Vec::from_iter(shown.iter().positions(|&it| self.goals[it].is_some())),
             complaints: &complaints,
             frames: befores.zip(frames).map(encode).collect(),
         };

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use quadrille_driver::simulate::Simulation;
+use quadrille_driver::simulate::{Simulation, WinningRange};
 use quadrille_driver::sizes;
 
 use super::axis::{px, round_step};
@@ -35,24 +35,12 @@ struct Chart<'a> {
 }
 
 pub fn render(simulation: &Simulation) -> Markup {
-    let sizes = simulation
-        .sizes
-        .iter()
-        .positions(|&bytes| bytes > 0)
-        .collect_vec();
-    let winners = simulation
-        .winning_ranges()
-        .into_iter()
-        .map(|it| it.winner)
-        .rev();
-    let order = winners
-        .chain(0..simulation.entries.len())
-        .unique()
-        .collect();
+    let winners = simulation.winning_ranges().into_iter().map(|it| it.winner);
+    let order = winners.rev().chain(0..simulation.entries.len());
     let chart = Chart {
         simulation,
-        sizes,
-        order,
+        sizes: simulation.sizes.iter().positions(|&it| it > 0).collect(),
+        order: order.unique().collect(),
     };
     let Some(axes) = chart.axes() else {
         return html! {};
@@ -62,7 +50,7 @@ pub fn render(simulation: &Simulation) -> Markup {
             div { @for axis in &axes { (chart.draw(axis)) } }
             figcaption {
                 @for &entry in &chart.order {
-                    span class={ "key " (chart.colour(entry)) } data-entry=(entry) { (simulation.short(&simulation.entries[entry].candidate.target.name)) }
+                    span class={ "key " (chart.colour(entry)) } data-entry=(entry) { (simulation.short(simulation.entries[entry].name())) }
                 }
                 @if simulation.bounds.iter().any(Option::is_some) { span.key.bound { "lower bound" } }
                 @if chart.order.len() > 1 { span.muted { "The band under a chart shows which is fastest." } }
@@ -75,14 +63,16 @@ impl Chart<'_> {
     /// The bytes and seconds of an entry, or with none of the lower bound.
     fn series(&self, entry: Option<usize>) -> Vec<(f64, f64)> {
         let seconds = |size: usize| match entry {
-            Some(entry) => self.simulation.entries[entry].at(size).map(|it| it.seconds),
+            Some(entry) => self.simulation.entries[entry].seconds(size),
             None => self.simulation.bounds[size].as_ref().map(|it| it.seconds),
         };
-        let points = self
-            .sizes
-            .iter()
-            .filter_map(|&size| Some((self.simulation.sizes[size] as f64, seconds(size)?)));
+        let point = |&size: &usize| Some((self.bytes(size), seconds(size)?));
+        let points = self.sizes.iter().filter_map(point);
         points.filter(|it| it.1 > 0.0).collect()
+    }
+
+    fn bytes(&self, size: usize) -> f64 {
+        self.simulation.sizes[size] as f64
     }
 
     fn axes(&self) -> Option<[Axis; 2]> {
@@ -96,21 +86,15 @@ impl Chart<'_> {
         let fastest = all.iter().map(|it| rate(it.0, it.1)).reduce(f64::max)?;
         let step = round_step(fastest, 6.0);
         let steps = (fastest / step).ceil();
-        let label = |value: f64| {
-            if step >= 1.0 {
-                format!("{value:.0}")
-            } else {
-                format!("{}", value as f32)
-            }
+        let tick = |index: u32| match f64::from(index) * step {
+            value if step >= 1.0 => (value, format!("{value:.0}")),
+            value => (value, (value as f32).to_string()),
         };
         let bandwidth = Axis {
             title: "bus bandwidth, GB/s",
             value: Box::new(rate),
             range: [0.0, steps * step],
-            ticks: (0..=steps as u32)
-                .map(|it| f64::from(it) * step)
-                .map(|it| (it, label(it)))
-                .collect(),
+            ticks: (0..=steps as u32).map(tick).collect(),
         };
         let (low, high) = all.iter().map(|it| it.1.log10()).minmax().into_option()?;
         let range = [low.floor(), high.floor() + 1.0];
@@ -125,8 +109,8 @@ impl Chart<'_> {
     }
 
     fn x(&self, bytes: f64) -> f64 {
-        let [low, high] = [self.sizes[0], self.sizes[self.sizes.len() - 1]]
-            .map(|it| (self.simulation.sizes[it] as f64).log2());
+        let [low, high] =
+            [self.sizes[0], self.sizes[self.sizes.len() - 1]].map(|it| self.bytes(it).log2());
         let share = if high > low {
             (bytes.log2() - low) / (high - low)
         } else {
@@ -137,9 +121,8 @@ impl Chart<'_> {
 
     fn colour(&self, entry: usize) -> String {
         let place = self.order.iter().position(|&it| it == entry);
-        place
-            .filter(|&it| it < COLOURS)
-            .map_or("other".to_owned(), |it| format!("ink{it}"))
+        let ink = place.filter(|&it| it < COLOURS);
+        ink.map_or("other".to_owned(), |it| format!("ink{it}"))
     }
 
     fn draw(&self, axis: &Axis) -> Markup {
@@ -147,35 +130,18 @@ impl Chart<'_> {
             BOTTOM - (value - axis.range[0]) / (axis.range[1] - axis.range[0]) * (BOTTOM - TOP)
         };
         let line = |entry| {
-            let points = self.series(entry).into_iter();
-            let points = points.map(|(bytes, seconds)| {
-                format!(
-                    "{},{}",
-                    px(self.x(bytes)),
-                    px(y((axis.value)(bytes, seconds)))
-                )
+            let points = self.series(entry).into_iter().map(|(bytes, seconds)| {
+                let (x, y) = (self.x(bytes), y((axis.value)(bytes, seconds)));
+                format!("{},{}", px(x), px(y))
             });
-            // A line of one point is drawn as its round cap.
-            points
-                .dedup()
-                .with_position()
-                .flat_map(|(position, it)| {
-                    vec![it; 1 + usize::from(position == itertools::Position::Only)]
-                })
-                .join(" ")
-        };
-        let marks = self
-            .sizes
-            .iter()
-            .rev()
-            .map(|&it| self.simulation.sizes[it] as f64);
-        let marks = marks.coalesce(|a, b| {
-            if self.x(a) - self.x(b) < 70.0 {
-                Ok(a)
-            } else {
-                Err((a, b))
+            match &points.dedup().collect_vec()[..] {
+                // A line of one point is drawn as its round cap.
+                [only] => format!("{only} {only}"),
+                points => points.join(" "),
             }
-        });
+        };
+        let marks = self.sizes.iter().rev().map(|&it| self.bytes(it));
+        let marks = marks.dedup_by(|&kept, &next| self.x(kept) - self.x(next) < 70.0);
         html! {
             svg.chart.lone[self.sizes.len() == 1] viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label={ (axis.title) " against size" } {
                 text.title x=(LEFT) y="13" { (axis.title) }
@@ -197,27 +163,22 @@ impl Chart<'_> {
     }
 
     fn tooltip(&self, entry: usize) -> String {
-        let (simulation, entry) = (self.simulation, &self.simulation.entries[entry]);
-        let rate = entry
-            .at(simulation.focus)
-            .map(|it| format!(", {} GB/s", decimal(simulation.busbw(it, simulation.focus))));
-        format!(
-            "{}{}",
-            entry.candidate.target.name,
-            rate.unwrap_or_default()
-        )
+        let (entry, focus) = (&self.simulation.entries[entry], self.simulation.focus);
+        match entry.at(focus).map(|it| self.simulation.busbw(it, focus)) {
+            Some(rate) => format!("{}, {} GB/s", entry.name(), decimal(rate)),
+            None => entry.name().to_owned(),
+        }
     }
 
     fn band(&self) -> Markup {
-        let winning_ranges = self.simulation.winning_ranges();
-        let starts = winning_ranges
-            .iter()
-            .map(|it| it.crossover.map_or(LEFT, |bytes| self.x(bytes)));
-        let spans = starts.chain([RIGHT]).tuple_windows().zip(&winning_ranges);
+        let ranges = self.simulation.winning_ranges();
+        let start = |it: &WinningRange| it.crossover.map_or(LEFT, |bytes| self.x(bytes));
+        let ends = ranges.iter().map(start).chain([RIGHT]);
+        let spans = ends.tuple_windows().zip(&ranges);
         html! {
             @for ((start, end), range) in spans {
                 rect class=(self.colour(range.winner)) data-entry=(range.winner) x=(px(start)) y=(BOTTOM + 5.0) width=(px((end - start).max(0.0))) height="7" {
-                    title { (self.simulation.entries[range.winner].candidate.target.name) }
+                    title { (self.simulation.entries[range.winner].name()) }
                 }
             }
         }

@@ -1,8 +1,9 @@
 //! The topology, coloured by the share of the call's time for which each link is fully used.
 
+use std::cmp::max_by;
 use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use maud::{Markup, html};
 use quadrille_driver::simulate::spread;
 use quadrille_driver::sizes;
@@ -10,6 +11,7 @@ use quadrille_timing::Timing;
 use quadrille_topo::{DeviceId, DeviceKind, DeviceLink, LinkId, Topology};
 
 use super::axis::px;
+use crate::html::graph::classes;
 use crate::sim::words;
 use crate::table::Table;
 use crate::units::{decimal, percent};
@@ -26,81 +28,124 @@ const MESH_DEPTH: f64 = 76.0;
 
 type DevicePositions = BTreeMap<DeviceId, (f64, f64)>;
 
-fn load(topology: &Topology, timing: &Timing, link: LinkId) -> f64 {
-    let capacity = topology.link(link).bandwidth * timing.seconds;
-    if capacity > 0.0 {
-        timing.link_bytes[link.index()] / capacity
-    } else {
-        0.0
-    }
+/// A machine, and one call on it.
+pub struct LoadMap<'a> {
+    pub topology: &'a Topology,
+    pub timing: &'a Timing,
 }
 
-pub fn render(topology: &Topology, timing: &Timing) -> Markup {
-    let busiest = timing.busiest.map(|it| it.link);
-    let hot = busiest
-        .iter()
-        .map(|&it| topology.link(it))
-        .flat_map(|it| [it.from, it.to])
-        .collect_vec();
-    let nodes = shown_nodes(topology, &hot);
-    let devices = shown_devices(topology, &nodes, &hot);
-    let tiers = devices
-        .iter()
-        .map(|&it| topology.device(it).tier)
-        .unique()
-        .sorted()
-        .rev()
-        .collect_vec();
-    let node_width = (f64::from(topology.gpus_per_node()) * 34.0)
-        .max(560.0 / nodes.len() as f64)
-        .clamp(64.0, 1088.0);
-    let places = places(topology, &devices, &nodes, &tiers, node_width);
-    let cables = topology.links().filter(|(_, it)| {
-        it.from < it.to && places.contains_key(&it.from) && places.contains_key(&it.to)
-    });
-    let heavier = |id: LinkId| {
-        [id.reverse(), id]
-            .into_iter()
-            .max_by(|a, b| load(topology, timing, *a).total_cmp(&load(topology, timing, *b)))
-    };
-    let cables = cables
-        .filter_map(|(id, _)| heavier(id))
-        .map(|id| (id, load(topology, timing, id)))
-        .sorted_by(|a, b| a.1.total_cmp(&b.1));
-    let has_dead = (cables.clone()).any(|(id, _)| topology.link(id).bandwidth == 0.0);
-    let is_meshed = (cables.clone()).any(|(id, _)| joins_gpus(topology, topology.link(id)));
-    let below = if is_meshed { MESH_DEPTH } else { 0.0 };
-    let (width, height) = (
-        LEFT + node_width * nodes.len() as f64,
-        TOP + ROW * tiers.len() as f64 - 4.0 + below,
-    );
-    let inside = places
-        .iter()
-        .filter(|(it, _)| topology.device(**it).node.is_some())
-        .map(|(_, at)| at.1);
-    let (roof, floor) = inside.minmax().into_option().unwrap_or_default();
-    let floor = floor + below;
-    html! {
-        figure {
-            svg.machine viewBox=(format!("0 0 {} {height}", px(width))) width=(px(width)) role="img" aria-label="The topology, coloured by load" {
-                @for (column, node) in nodes.iter().enumerate() {
-                    @let left = LEFT + node_width * column as f64;
-                    rect.node x=(px(left + 2.0)) y=(roof - 16.0) width=(px(node_width - 4.0)) height=(floor - roof + 44.0) rx="6" {}
-                    text.middle x=(px(left + node_width / 2.0)) y=(floor + 23.0) { "node" (node) }
+impl LoadMap<'_> {
+    pub fn render(&self) -> Markup {
+        let (topology, busiest) = (self.topology, self.timing.busiest.map(|it| it.link));
+        let hot = busiest.iter().map(|&it| topology.link(it));
+        let hot = hot.flat_map(|it| [it.from, it.to]).collect_vec();
+        let nodes = shown_nodes(topology, &hot);
+        let devices = shown_devices(topology, &nodes, &hot);
+        let tiers = BTreeSet::from_iter(devices.iter().map(|&it| topology.device(it).tier));
+        let tiers = tiers.into_iter().rev().collect_vec();
+        let node_width = (f64::from(topology.gpus_per_node()) * 34.0)
+            .max(560.0 / nodes.len() as f64)
+            .clamp(64.0, 1088.0);
+        let places = places(topology, &devices, &nodes, &tiers, node_width);
+        let cables = topology.links().filter(|(_, it)| {
+            it.from < it.to && places.contains_key(&it.from) && places.contains_key(&it.to)
+        });
+        let by_load = |a: &LinkId, b: &LinkId| self.load(*a).total_cmp(&self.load(*b));
+        let cables = cables.map(|(id, _)| max_by(id.reverse(), id, by_load));
+        let cables = cables.sorted_by(by_load);
+        let has_dead = cables.clone().any(|id| topology.link(id).bandwidth == 0.0);
+        let is_meshed = (cables.clone()).any(|id| joins_gpus(topology, topology.link(id)));
+        let below = if is_meshed { MESH_DEPTH } else { 0.0 };
+        let width = LEFT + node_width * nodes.len() as f64;
+        let height = TOP + ROW * tiers.len() as f64 - 4.0 + below;
+        let is_inside = |id: &&DeviceId| topology.device(**id).node.is_some();
+        let inside = places.keys().filter(is_inside).map(|id| places[id].1);
+        let (roof, floor) = inside.minmax().into_option().unwrap_or_default();
+        let floor = floor + below;
+        html! {
+            figure {
+                svg.machine viewBox=(format!("0 0 {} {height}", px(width))) width=(px(width)) role="img" aria-label="The topology, coloured by load" {
+                    @for (column, node) in nodes.iter().enumerate() {
+                        @let left = LEFT + node_width * column as f64;
+                        rect.node x=(px(left + 2.0)) y=(roof - 16.0) width=(px(node_width - 4.0)) height=(floor - roof + 44.0) rx="6" {}
+                        text.middle x=(px(left + node_width / 2.0)) y=(floor + 23.0) { "node" (node) }
+                    }
+                    @for id in cables { (self.cable(&places, id)) }
+                    @for (&id, &at) in &places { (device(topology, id, at)) }
+                    @for (&id, at) in places.iter().unique_by(|(it, _)| topology.device(**it).tier) {
+                        text.row x="0" y=(at.1 + 4.0) { (kind_name(topology, id)) }
+                    }
                 }
-                @for (id, load) in cables { (cable(topology, timing, &places, id, load)) }
-                @for (&id, &at) in &places { (device(topology, id, at)) }
-                @for (&id, at) in places.iter().unique_by(|(it, _)| topology.device(**it).tier) {
-                    text.row x="0" y=(at.1 + 4.0) { (kind_name(topology, id)) }
+                figcaption.muted {
+                    span.key.scale { "busy from 0 to 100% of the time, in its busier direction" }
+                    span.key.idle { "idle" }
+                    @if has_dead { "A dotted link is dead. " }
+                    @if let Some(link) = busiest { "The busiest is " (words::link(topology, link)) ". " }
+                    @if (nodes.len() as u32) < topology.nodes() { "Shown: " (nodes.len()) " of " (topology.nodes()) " nodes; the table counts all." }
                 }
             }
-            figcaption.muted {
-                span.key.scale { "busy from 0 to 100% of the time, in its busier direction" }
-                span.key.idle { "idle" }
-                @if has_dead { "A dotted link is dead. " }
-                @if let Some(link) = busiest { "The busiest is " (words::link(topology, link)) ". " }
-                @if (nodes.len() as u32) < topology.nodes() { "Shown: " (nodes.len()) " of " (topology.nodes()) " nodes; the table counts all." }
+        }
+    }
+
+    fn cable(&self, places: &DevicePositions, id: LinkId) -> Markup {
+        let (topology, link, load) = (self.topology, self.topology.link(id), self.load(id));
+        let ((x, y), (to_x, to_y)) = (places[&link.from], places[&link.to]);
+        // Links within a row bend away from it, further for those that go further.
+        let reach = (x - to_x).abs();
+        let bend = match y == to_y {
+            false => 0.0,
+            true if joins_gpus(topology, link) => (22.0 + reach / 3.0).min(2.0 * MESH_DEPTH + 16.0),
+            true => -(22.0 + reach / 5.0).min(1.1 * ROW),
+        };
+        let (via_x, via_y) = (px((x + to_x) / 2.0), px((y + to_y) / 2.0 + bend));
+        let path = format!("M{} {y}Q{via_x} {via_y} {} {to_y}", px(x), px(to_x));
+        let (bytes, rate) = (self.timing.link_bytes[id.index()], link.bandwidth / 1e9);
+        let class = match (link.bandwidth > 0.0, bytes > 0.0) {
+            (false, _) => "dead",
+            (true, false) => "idle",
+            (true, true) => "used",
+        };
+        html! {
+            path class={ "cable " (class) } d=(path) style=[(bytes > 0.0).then(|| format!("--load:{load:.2}"))] {
+                title { (words::link(topology, id)) @if class == "dead" { ": dead" } @else { ": " (sizes::name(bytes)) " at " (decimal(rate)) " GB/s, " (percent(load)) } }
             }
+        }
+    }
+
+    /// The links that carry anything, by the tiers that they join.
+    pub fn classes(&self) -> Table {
+        let topology = self.topology;
+        let tier = |&id: &DeviceId| topology.device(id).tier;
+        let ends = |link: &DeviceLink| [link.from, link.to].into_iter().sorted_by_key(tier);
+        let tiers = |link| ends(link).map(|it| tier(&it)).collect_vec();
+        let classes = classes(topology.links().map(|(id, link)| (tiers(link), id)));
+        let row = |links: Vec<LinkId>| {
+            let loads = links.iter().map(|&it| (it, self.load(it)));
+            let used = loads.filter(|it| it.1 > 0.0).collect_vec();
+            let &(busiest, most) = used.iter().rev().max_by(|a, b| a.1.total_cmp(&b.1))?;
+            let mut kinds = ends(topology.link(busiest)).map(|it| kind_name(topology, it));
+            Some(vec![
+                kinds.join(" – "),
+                format!("{} of {}", used.len(), links.len()),
+                percent(used.iter().map(|it| it.1).sum::<f64>() / used.len() as f64),
+                percent(most),
+                words::link(topology, busiest),
+            ])
+        };
+        let headings = [
+            "links, each way",
+            "in use",
+            "their mean load",
+            "highest",
+            "on",
+        ];
+        Table::new(&headings, 1..4, classes.into_values().filter_map(row))
+    }
+
+    fn load(&self, link: LinkId) -> f64 {
+        match self.topology.link(link).bandwidth * self.timing.seconds {
+            capacity if capacity > 0.0 => self.timing.link_bytes[link.index()] / capacity,
+            _ => 0.0,
         }
     }
 }
@@ -109,13 +154,9 @@ pub fn render(topology: &Topology, timing: &Timing) -> Markup {
 fn shown_nodes(topology: &Topology, hot: &[DeviceId]) -> Vec<u32> {
     let most = (GPUS_SHOWN / topology.gpus_per_node().max(1)).clamp(1, NODES_MAX) as usize;
     let hot = hot.iter().filter_map(|&it| topology.device(it).node);
-    let others = spread(topology.nodes().into(), most.div_ceil(2))
-        .flat_map(|it| [it, it + 1])
-        .map(|it| it as u32);
-    let all = hot
-        .chain(others)
-        .chain(0..most as u32)
-        .filter(|&it| it < topology.nodes());
+    let others = spread(topology.nodes().into(), most.div_ceil(2)).map(|it| it as u32);
+    let all = chain!(hot, others.flat_map(|it| [it, it + 1]), 0..most as u32);
+    let all = all.filter(|&it| it < topology.nodes());
     all.unique().take(most).sorted().collect()
 }
 
@@ -130,10 +171,8 @@ fn shown_devices(topology: &Topology, nodes: &[u32], hot: &[DeviceId]) -> BTreeS
         let is_next = |id: &DeviceId| {
             topology.device(*id).node.is_none() && topology.device(*id).tier == tier
         };
-        let reached = topology
-            .links()
-            .filter(|(_, it)| shown.contains(&it.from))
-            .map(|(_, it)| it.to);
+        let reached = topology.links().filter(|(_, it)| shown.contains(&it.from));
+        let reached = reached.map(|(_, it)| it.to);
         let next = hot.iter().copied().chain(reached).filter(is_next).unique();
         let next = next.take(SWITCHES_IN_ROW_MAX).collect_vec();
         shown.extend(next);
@@ -158,11 +197,9 @@ fn places(
             None => (LEFT, node_width * nodes.len() as f64),
         };
         let x = |index: usize| left + width * (index as f64 + 0.5) / row.len() as f64;
-        places.extend(
-            row.iter()
-                .enumerate()
-                .map(|(index, &id)| (id, (x(index), y))),
-        );
+        for (index, &id) in row.iter().enumerate() {
+            places.insert(id, (x(index), y));
+        }
     }
     places
 }
@@ -171,42 +208,6 @@ fn joins_gpus(topology: &Topology, link: &DeviceLink) -> bool {
     [link.from, link.to]
         .iter()
         .all(|&end| topology.device(end).kind == DeviceKind::Gpu)
-}
-
-fn cable(
-    topology: &Topology,
-    timing: &Timing,
-    places: &DevicePositions,
-    id: LinkId,
-    load: f64,
-) -> Markup {
-    let link = topology.link(id);
-    let ((x, y), (to_x, to_y)) = (places[&link.from], places[&link.to]);
-    // Links within a row bend away from it, further for those that go further.
-    let reach = (x - to_x).abs();
-    let bend = match y == to_y {
-        false => 0.0,
-        true if joins_gpus(topology, link) => (22.0 + reach / 3.0).min(2.0 * MESH_DEPTH + 16.0),
-        true => -(22.0 + reach / 5.0).min(1.1 * ROW),
-    };
-    let path = format!(
-        "M{} {y}Q{} {} {} {to_y}",
-        px(x),
-        px((x + to_x) / 2.0),
-        px((y + to_y) / 2.0 + bend),
-        px(to_x)
-    );
-    let (bytes, rate) = (timing.link_bytes[id.index()], decimal(link.bandwidth / 1e9));
-    let class = match (link.bandwidth > 0.0, bytes > 0.0) {
-        (false, _) => "dead",
-        (true, false) => "idle",
-        (true, true) => "used",
-    };
-    html! {
-        path class={ "cable " (class) } d=(path) style=[(bytes > 0.0).then(|| format!("--load:{load:.2}"))] {
-            title { (words::link(topology, id)) @if class == "dead" { ": dead" } @else { ": " (sizes::name(bytes)) " at " (rate) " GB/s, " (percent(load)) } }
-        }
-    }
 }
 
 fn device(topology: &Topology, id: DeviceId, (x, y): (f64, f64)) -> Markup {
@@ -236,48 +237,8 @@ fn kind_name(topology: &Topology, id: DeviceId) -> String {
         DeviceKind::Nic => "NIC".to_owned(),
         DeviceKind::Switch => {
             let name = topology.device_name(id);
-            name.chars()
-                .take_while(|it| it.is_alphabetic())
-                .take(8)
-                .collect()
+            let letters = name.chars().take_while(|it| it.is_alphabetic());
+            letters.take(8).collect()
         }
     }
-}
-
-/// The links that carry anything, by the tiers that they join.
-pub fn classes(topology: &Topology, timing: &Timing) -> Table {
-    let ends = |link: &DeviceLink| {
-        [link.from, link.to]
-            .into_iter()
-            .sorted_by_key(|&it| topology.device(it).tier)
-    };
-    let mut classes: BTreeMap<Vec<u8>, Vec<LinkId>> = BTreeMap::new();
-    for (id, link) in topology.links() {
-        classes
-            .entry(ends(link).map(|it| topology.device(it).tier).collect())
-            .or_default()
-            .push(id);
-    }
-    let row = |links: Vec<LinkId>| {
-        let loads = links.iter().map(|&it| (it, load(topology, timing, it)));
-        let used = loads.filter(|it| it.1 > 0.0).collect_vec();
-        let &(busiest, most) = used.iter().rev().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        Some(vec![
-            ends(topology.link(busiest))
-                .map(|it| kind_name(topology, it))
-                .join(" – "),
-            format!("{} of {}", used.len(), links.len()),
-            percent(used.iter().map(|it| it.1).sum::<f64>() / used.len() as f64),
-            percent(most),
-            words::link(topology, busiest),
-        ])
-    };
-    let headings = [
-        "links, each way",
-        "in use",
-        "their mean load",
-        "highest",
-        "on",
-    ];
-    Table::new(&headings, 1..4, classes.into_values().filter_map(row))
 }

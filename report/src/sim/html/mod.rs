@@ -10,6 +10,7 @@ use maud::{Markup, PreEscaped, html};
 use quadrille_driver::simulate::{Simulation, Simulator, TimedEvents};
 use quadrille_driver::target::TargetSource;
 
+use self::map::LoadMap;
 use super::words;
 use crate::html::chunks;
 use crate::html::page::{finding_card, page, prose};
@@ -25,10 +26,8 @@ pub fn render(
         @for (simulation, panels) in simulations.iter().zip(panels) { (section(simulator, simulation, panels)) }
         script { (PreEscaped(chunks::SCRIPT)) (PreEscaped(include_str!("sim.js"))) }
     };
-    let title = simulations
-        .iter()
-        .map(|it| words::title(simulator, it))
-        .join("; ");
+    let headings = simulations.iter().map(|it| &it.heading);
+    let title = headings.map(|it| words::title(simulator, it)).join("; ");
     let style = [chunks::STYLE, include_str!("sim.css")].concat();
     page(&title, "quadrille sim", &style, &body)
 }
@@ -37,7 +36,7 @@ fn section(simulator: &Simulator<'_>, simulation: &Simulation, panels: &[Markup]
     let has_winners = simulation.entries.len() > 1 && simulation.sizes.len() > 1;
     html! {
         header {
-            h1 { (words::title(simulator, simulation)) }
+            h1 { (words::title(simulator, &simulation.heading)) }
             p.muted { "quadrille sim: " (words::circumstances(simulator, simulation)) @for line in words::setting(simulator) { br; (prose(&line)) } }
         }
         @for (name, report) in &simulation.refused {
@@ -65,26 +64,19 @@ pub fn panel(
     simulation: &Simulation,
     recording: &TimedEvents<'_>,
 ) -> Markup {
-    let TimedEvents {
-        entry,
-        schedule,
-        size,
-        timing,
-        ..
-    } = recording;
+    let (entry, timing, size) = (recording.entry, &recording.timing, &recording.size);
+    let (schedule, topology) = (&recording.schedule, simulator.topology);
+    let map = LoadMap { topology, timing };
     let has_data = !matches!(entry.candidate.target.source, TargetSource::Trace(_))
         && simulation.sizes[simulation.focus] > 0;
     let animation =
         has_data.then(|| chunks::of_call(schedule, &size.counts, size.element_bytes as usize));
-    let path = entry
-        .at(simulation.focus)
-        .map(words::path)
-        .unwrap_or_default();
+    let path = words::path(simulation, entry);
     html! {
-        summary { strong { (entry.candidate.target.name) } " at " (words::size(simulation, simulation.focus)) ": " (duration(timing.seconds)) }
+        summary { strong { (entry.name()) } " at " (words::size(simulation, simulation.focus)) ": " (duration(timing.seconds)) }
         h3 { "Load on the links" }
-        (map::render(simulator.topology, timing))
-        (map::classes(simulator.topology, timing).html())
+        (map.render())
+        (map.classes().html())
         h3 { "Timeline" }
         (timeline::render(recording))
         @if !path.is_empty() { p.muted { "The critical path: " (path.join("; ")) "." } }

@@ -51,11 +51,8 @@ pub fn render(recording: &TimedEvents<'_>) -> Markup {
     let step = round_step(timing.seconds, 8.0);
     let ticks = (0..=(timing.seconds / step) as u32).map(|it| f64::from(it) * step);
     let keys = |is_path| {
-        tracks
-            .iter()
-            .filter(move |it| it.is_path == is_path)
-            .map(|it| it.class)
-            .unique()
+        let tracks = tracks.iter().filter(move |it| it.is_path == is_path);
+        tracks.map(|it| it.class).unique()
     };
     let ranks = recording.schedule.case().ranks();
     html! {
@@ -92,48 +89,30 @@ fn tracks(
         first,
         count: 1,
     };
-    let path = || {
-        timing
-            .critical_path
-            .iter()
-            .enumerate()
-            .map(|(index, it)| (it, bar(index, it.start, it.end)))
-    };
-    for (class, bars) in grouped(pooled(
-        path().map(|(it, bar)| (it.cause.name(), bar)).collect(),
-    )) {
+    let mut add = |class, top, height, bars, is_path| {
         tracks.push(Track {
             class,
-            top: TOP,
-            height: 16.0,
+            top,
+            height,
             bars,
-            is_path: true,
-        });
+            is_path,
+        })
+    };
+    let path = timing.critical_path.iter().enumerate();
+    let path = path.map(|(index, it)| (it, bar(index, it.start, it.end)));
+    let by_cause = path.clone().map(|(it, bar)| (it.cause.name(), bar));
+    for (class, bars) in grouped(pooled(by_cause.collect())) {
+        add(class, TOP, 16.0, bars, true);
     }
-    let events = timing.events.iter().enumerate();
-    let events = events.filter_map(|(index, it)| {
-        Some((
-            (row(it.rank)?, kind(it) != "send", kind(it)),
-            bar(index, it.start, it.end),
-        ))
+    let events = timing.events.iter().enumerate().filter_map(|(index, it)| {
+        let key = (row(it.rank)?, kind(it) != "send", kind(it));
+        Some((key, bar(index, it.start, it.end)))
     });
     for ((row, _, class), bars) in grouped(events) {
-        tracks.push(Track {
-            class,
-            top: top(row),
-            height: pitch - 6.0,
-            bars,
-            is_path: false,
-        });
+        add(class, top(row), pitch - 6.0, bars, false);
     }
-    for (row, bars) in grouped(path().filter_map(|(it, bar)| Some((row(it.rank)?, bar)))) {
-        tracks.push(Track {
-            class: "critical",
-            top: top(row) + pitch - 5.5,
-            height: 2.5,
-            bars,
-            is_path: false,
-        });
+    for (row, bars) in grouped(path.filter_map(|(it, bar)| Some((row(it.rank)?, bar)))) {
+        add("critical", top(row) + pitch - 5.5, 2.5, bars, false);
     }
     tracks
 }
@@ -150,15 +129,9 @@ fn pooled(stretches: Vec<(&'static str, Bar)>) -> Vec<(&'static str, Bar)> {
         let mut start = slot[0].1.start;
         for (class, bars) in classes(slot.iter().copied()) {
             let end = start + bars.iter().map(|it| it.end - it.start).sum::<f64>();
-            pooled.push((
-                class,
-                Bar {
-                    start,
-                    end,
-                    count: bars.len(),
-                    ..bars[0]
-                },
-            ));
+            let mut bar = bars[0];
+            (bar.start, bar.end, bar.count) = (start, end, bars.len());
+            pooled.push((class, bar));
             start = end;
         }
     }
@@ -188,17 +161,10 @@ fn draw(recording: &TimedEvents<'_>, track: &Track, has_tooltips: bool) -> Marku
     // A gap after each wide bar shows where one step ends and the next begins.
     let outline = |bar: &Bar| {
         let width = bar.end - bar.start;
-        let gap = if width > BAR_MIN && track.class != "critical" && !track.is_path {
-            1.0
-        } else {
-            0.0
-        };
-        let (width, height) = (px((width - gap).max(0.4)), track.height);
-        format!(
-            "M{} {}h{width}v{height}h-{width}z",
-            px(bar.start),
-            track.top
-        )
+        let has_gap = width > BAR_MIN && track.class != "critical" && !track.is_path;
+        let width = px((width - f64::from(has_gap)).max(0.4));
+        let (left, top, height) = (px(bar.start), track.top, track.height);
+        format!("M{left} {top}h{width}v{height}h-{width}z")
     };
     html! {
         g class=(track.class) {
@@ -213,26 +179,15 @@ fn draw(recording: &TimedEvents<'_>, track: &Track, has_tooltips: bool) -> Marku
 
 fn tooltip(recording: &TimedEvents<'_>, track: &Track, bar: &Bar) -> String {
     let (name, seconds, origin) = if track.is_path {
-        let stretch = &recording.timing.critical_path[bar.first];
-        (
-            stretch_name(stretch),
-            stretch.end - stretch.start,
-            stretch.origin,
-        )
+        let it = &recording.timing.critical_path[bar.first];
+        (stretch_name(it), it.end - it.start, it.origin)
     } else {
         let event = &recording.timing.events[bar.first];
-        let bytes = (event.bytes > 0.0).then(|| format!(", {}", sizes::name(event.bytes)));
-        (
-            event_name(event) + &bytes.unwrap_or_default(),
-            event.end - event.start,
-            event.origin,
-        )
+        let mut name = event_name(event);
+        name.extend((event.bytes > 0.0).then(|| format!(", {}", sizes::name(event.bytes))));
+        (name, event.end - event.start, event.origin)
     };
-    let more = (bar.count > 1).then(|| format!(", and {} more", bar.count - 1));
-    format!(
-        "{name}, {}{}\n{}",
-        duration(seconds),
-        more.unwrap_or_default(),
-        recording.place(origin)
-    )
+    let mut text = format!("{name}, {}", duration(seconds));
+    text.extend((bar.count > 1).then(|| format!(", and {} more", bar.count - 1)));
+    text + "\n" + recording.place(origin)
 }

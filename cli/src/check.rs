@@ -1,17 +1,16 @@
 //! `quadrille check`.
 
-mod repeat;
-
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use quadrille_check::{Policy, Runtime};
-use quadrille_driver::check::{CheckOptions, Checked, check, check_rules};
-use quadrille_driver::names::{is_file_of, library};
+use quadrille_check::{Policy, Runtime, SweepTrial};
+use quadrille_driver::check::{CheckOptions, Checked, Counterexample, check, check_rules};
+use quadrille_driver::names::{is_file_of, library, quote};
 use quadrille_report::check as report;
-use quadrille_schedule::Collective;
+use quadrille_schedule::{Collective, Layout, Lengths, Placement};
+use quadrille_topo::Mapping;
 
-use crate::console::{Console, ExitCode, print};
+use crate::console::{Console, ExitCode};
 use crate::flags::sizes;
 use crate::flags::target::TargetArgs;
 use crate::output::{OutputKind, Outputs};
@@ -76,24 +75,13 @@ pub fn main(args: &CheckArgs) -> Result<ExitCode> {
 fn check_once(args: &CheckArgs, outputs: &Outputs) -> Result<ExitCode> {
     let (mut checked, name) = (run_check(args)?, &args.target.algorithm);
     let verdict = checked.report.verdict_if(args.strict);
-    let command = |it| {
-        repeat::command(
-            &args.target,
-            args.runtime.as_ref(),
-            args.collective.is_some(),
-            it,
-        )
-    };
-    let commands = Vec::from_iter(checked.counterexamples.iter().map(command));
-    if args.json {
-        print(report::json(&checked, verdict, &commands));
-    }
+    let commands = Vec::from_iter(checked.counterexamples.iter().map(|it| command(args, it)));
+    // JSON has the commands under a key of their own, and not among the notes.
+    let json = report::json(&checked, verdict, &commands);
     for (finding, command) in checked.report.findings.iter_mut().zip(&commands) {
         finding.notes.push(format!("smallest case: {command}"));
     }
-    if !args.json && !outputs.is_printed() {
-        print(report::text(name, &checked, verdict));
-    }
+    outputs.print(|| json, || report::text(name, &checked, verdict));
     outputs.write(OutputKind::Page, || report::html(name, &checked, verdict))?;
     Ok(verdict.into())
 }
@@ -128,4 +116,63 @@ fn run_check(args: &CheckArgs) -> Result<Checked> {
     );
     let options = options(args.target.case(args.collective, None)?);
     check_rules(path, &library(Some(path))?, &options, &console)
+}
+
+/// The command that repeats one case of a sweep.
+fn command(args: &CheckArgs, found: &Counterexample) -> String {
+    let (target, SweepTrial { choice, case }) = (&args.target, &found.trial);
+    let (algorithm, rules) = match is_file_of(&target.algorithm, "toml") {
+        true => (&choice.name, Some(&target.algorithm)),
+        false => (&target.algorithm, target.rules.as_ref()),
+    };
+    let mut words = vec![format!("quadrille check {}", quote(algorithm))];
+    words.extend(rules.map(|it| flag("rules", it)));
+    words.extend(args.runtime.iter().map(|it| flag("runtime", it)));
+    words.push(flag("ranks", case.ranks()));
+    words.extend(layout_flags(target, &case.layout));
+    words.extend(case.collective.has_root().then(|| flag("root", case.root)));
+    for (name, value) in &choice.params {
+        words.push(flag("set", format!("{name}={value}")));
+    }
+    if found.has_two_forms || args.collective.is_some() {
+        words.push(flag("collective", case.collective));
+    }
+    if let Lengths::Exact(counts) = &case.lengths {
+        words.push(flag("count", counts));
+    }
+    words.extend((case.placement == Placement::InPlace).then(|| "--in-place".to_owned()));
+    words.extend(found.faults.map(|it| format!("--faults --policy {it}")));
+    words.join(" ")
+}
+
+fn layout_flags(target: &TargetArgs, layout: &Layout) -> Vec<String> {
+    let level = |name: &str, units: &str| flag("level", format!("{name}={units}"));
+    let (machine, mut flags) = (&target.machine, Vec::new());
+    if let Some(topo) = &target.topo {
+        flags.push(flag("topo", topo));
+        flags.extend(machine.fabric.iter().map(|it| flag("fabric", it)));
+        flags.extend(machine.nodes.map(|it| flag("nodes", it)));
+        flags.extend(target.ranks_per_node.map(|it| flag("ranks-per-node", it)));
+        flags.extend(machine.map.iter().map(|map| match map {
+            Mapping::Block => flag("map", "block"),
+            Mapping::Cyclic => flag("map", "cyclic"),
+            Mapping::Random(seed) => flag("map", format!("random:{seed}")),
+            Mapping::Gpus(list) | Mapping::Nodes(list) => flag("map", itertools::join(list, ",")),
+        }));
+        flags.extend(target.levels.iter().map(|(name, units)| level(name, units)));
+        return flags;
+    }
+    let (nodes, sizes) = (layout.nodes(), layout.nodes().unit_sizes());
+    if sizes.len() > 1 && layout.ranks() > 16 && nodes.is_consecutive() && nodes.is_balanced() {
+        flags.push(flag("ranks-per-node", sizes[0]));
+    } else if sizes.len() > 1 {
+        flags.push(flag("layout", nodes));
+    }
+    let further = layout.levels().skip(1);
+    flags.extend(further.map(|it| level(it.name(), &it.to_string())));
+    flags
+}
+
+fn flag(name: &str, value: impl ToString) -> String {
+    format!("--{name} {}", quote(&value.to_string()))
 }
