@@ -4,8 +4,7 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use quadrille_schedule::{
-    BuildError, Case, Choice, Draft, Lengths, Param, RankBuilder, Reads, Site, Slice, Spec, Stop,
-    build,
+    BuildError, Case, Choice, Draft, Lengths, Param, RankBuilder, Reads, Slice, Spec, Stop, build,
 };
 use starlark::environment::Module;
 use starlark::eval::Evaluator;
@@ -14,7 +13,7 @@ use starlark::values::list::ListRef;
 
 use crate::Description;
 use crate::condition::NamedCondition;
-use crate::convert::param_value;
+use crate::convert::keywords;
 use crate::declaration::Declaration;
 use crate::files::Files;
 use crate::limits::{Budget, RANK_TICKS_MAX};
@@ -47,16 +46,16 @@ pub(crate) struct Preconditions {
 
 impl Algorithm {
     pub fn new(script: Arc<CompiledScript>) -> Result<Self, BuildError> {
-        match script.declaration.clone() {
-            Some(declaration) => Ok(Self {
-                script,
-                declaration,
-            }),
-            None => Err(BuildError::invalid(format!(
+        let Some(declaration) = script.declaration.clone() else {
+            return Err(BuildError::invalid(format!(
                 "`{}` declares no algorithm; end it with a line such as `algorithm(ring, implements = \"allreduce\")`",
                 script.files.name()
-            ))),
-        }
+            )));
+        };
+        Ok(Self {
+            script,
+            declaration,
+        })
     }
 
     pub fn description(&self) -> &Description {
@@ -151,18 +150,12 @@ impl Algorithm {
         {
             *granule = granule.saturating_mul(ranks);
         }
-        let mut spec = Spec::new(
-            Choice {
-                name: name.clone(),
-                params: choice.params.clone(),
-            }
-            .to_string(),
-        );
-        (spec.commutative, spec.allows, spec.reads) = (
-            preconditions.commutative,
-            description.allows,
-            preconditions.reads,
-        );
+        let mut named = choice.clone();
+        named.name.clone_from(name);
+        let mut spec = Spec::new(named.to_string());
+        spec.commutative = preconditions.commutative;
+        spec.allows = description.allows;
+        spec.reads = preconditions.reads;
         spec.sources = self.script.files.sources();
         spec.ops_max = ops_max;
         build(spec, &case, |rank| self.run(rank, &params))
@@ -173,22 +166,16 @@ impl Algorithm {
         let (algorithm, declared) = (&self.description().name, &self.description().params);
         for (name, value) in &choice.params {
             let Some(parameter) = declared.iter().find(|parameter| parameter.name == *name) else {
-                let known =
-                    itertools::join(declared.iter().map(|parameter| &parameter.name), "`, `");
-                let known = if known.is_empty() {
-                    "none".to_owned()
-                } else {
-                    format!("`{known}`")
+                let known = match &declared[..] {
+                    [] => "none".to_owned(),
+                    all => itertools::join(all.iter().map(|it| format!("`{}`", it.name)), ", "),
                 };
                 return Err(BuildError::invalid(format!(
                     "`{algorithm}` has no parameter `{name}`; it has {known}"
                 )));
             };
-            if !parameter
-                .values
-                .iter()
-                .any(|declared| discriminant(declared) == discriminant(value))
-            {
+            let mut types = parameter.values.iter().map(discriminant);
+            if !types.any(|declared| declared == discriminant(value)) {
                 let examples = itertools::join(&parameter.values, ", ");
                 return Err(BuildError::invalid(format!(
                     "`{name}` of `{algorithm}` takes values such as {examples}, not `{value}`"
@@ -235,11 +222,10 @@ impl Algorithm {
                     Some(named) => {
                         (!named.holds(&view)).then(|| format!("{} (`{name}`)", named.meaning()))
                     }
-                    None => (!is_true(
-                        eval.eval_function(condition, &[view.to_value()], &[])?,
-                        name,
-                    )?)
-                    .then(|| format!("`{name}`")),
+                    None => {
+                        let answer = eval.eval_function(condition, &[view.to_value()], &[])?;
+                        (!is_true(answer, name)?).then(|| format!("`{name}`"))
+                    }
                 };
             }
             preconditions.reads = view.reads();
@@ -253,11 +239,7 @@ impl Algorithm {
     }
 
     fn run(&self, rank: &mut RankBuilder<'_>, params: &[(String, Param)]) -> Result<(), Stop> {
-        let declared_at = self
-            .declaration
-            .span
-            .as_ref()
-            .map_or(Site::Nowhere, |span| self.script.files.site(span));
+        let declared_at = self.script.files.site(self.declaration.span.as_ref());
         rank.at(declared_at);
         let data = (self.declaration.buffers == 1)
             .then(|| rank.begin_data())
@@ -280,16 +262,10 @@ impl Algorithm {
                     SliceValue::or_none(buffers[0], heap),
                     SliceValue::or_none(buffers[1], heap),
                 ];
-                let named: Vec<_> = params
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), param_value(value, heap)))
-                    .collect();
-                eval.eval_function(
-                    functions[0],
-                    &positional[..=self.declaration.buffers],
-                    &named,
-                )
-                .map(drop)
+                let positional = &positional[..=self.declaration.buffers];
+                let named = keywords(params, heap);
+                eval.eval_function(functions[0], positional, &named)
+                    .map(drop)
             })
         });
         result.map_err(|error| stop(rank, &script.files, error, &explain))?;
@@ -335,7 +311,7 @@ fn stop(
     match Interrupt::behind(&error) {
         Some(Interrupt::NeedsCounts) => rank.fail(BuildError::NeedsCounts),
         Some(Interrupt::Rejected(rejection)) => {
-            rank.at(error.span().map_or(Site::Nowhere, |span| files.site(span)));
+            rank.at(files.site(error.span()));
             rank.reject(rejection.clone())
         }
         None => rank.fail(explain(&error)),
@@ -344,10 +320,8 @@ fn stop(
 
 /// A precondition that forgot to return would silently exclude every case.
 fn is_true(answer: Value, name: &str) -> anyhow::Result<bool> {
-    answer.unpack_bool().ok_or_else(|| {
-        anyhow::anyhow!(
-            "`{name}` must return True or False, not this {}",
-            answer.get_type()
-        )
-    })
+    let found = answer.get_type();
+    answer
+        .unpack_bool()
+        .ok_or_else(|| anyhow::anyhow!("`{name}` must return True or False, not this {found}"))
 }

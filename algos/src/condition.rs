@@ -16,7 +16,7 @@ use starlark::values::dict::AllocDict;
 use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
-use crate::convert::param_value;
+use crate::convert::keywords;
 use crate::values::{CaseView, Interrupt, layout_methods};
 
 /// A precondition that the language has a name for.
@@ -34,56 +34,45 @@ pub(crate) enum NamedCondition {
 }
 starlark_simple_value!(NamedCondition);
 
-/// Each condition's name, and what it asks for.
-const CONDITIONS: [(NamedCondition, &str, &str); 9] = [
-    (
-        NamedCondition::Commutative,
-        "commutative",
-        "a commutative operator",
-    ),
-    (
-        NamedCondition::Balanced,
-        "balanced",
-        "equally many ranks on every node",
-    ),
-    (
-        NamedCondition::Consecutive,
-        "consecutive",
-        "consecutive ranks on each node",
-    ),
-    (
-        NamedCondition::MultiNode,
-        "multi_node",
-        "more than one node",
-    ),
-    (
-        NamedCondition::PowerOfTwo,
-        "power_of_two",
-        "a number of ranks that is a power of two",
-    ),
-    (NamedCondition::Even, "even", "an even number of ranks"),
-    (NamedCondition::InPlace, "in_place", "an in-place call"),
-    (
-        NamedCondition::OutOfPlace,
-        "out_of_place",
-        "an out-of-place call",
-    ),
-    (
-        NamedCondition::Divisible,
-        "divisible",
-        "a count that is a multiple of the number of ranks",
-    ),
-];
-
 pub(crate) fn conditions(builder: &mut GlobalsBuilder) {
-    for (condition, name, _) in CONDITIONS {
-        builder.set(name, condition);
+    for condition in NamedCondition::ALL {
+        builder.set(condition.words().0, condition);
     }
 }
 
 impl NamedCondition {
+    const ALL: [Self; 9] = [
+        Self::Commutative,
+        Self::Balanced,
+        Self::Consecutive,
+        Self::MultiNode,
+        Self::PowerOfTwo,
+        Self::Even,
+        Self::InPlace,
+        Self::OutOfPlace,
+        Self::Divisible,
+    ];
+
+    /// Its name, and what it asks for.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Commutative => ("commutative", "a commutative operator"),
+            Self::Balanced => ("balanced", "equally many ranks on every node"),
+            Self::Consecutive => ("consecutive", "consecutive ranks on each node"),
+            Self::MultiNode => ("multi_node", "more than one node"),
+            Self::PowerOfTwo => ("power_of_two", "a number of ranks that is a power of two"),
+            Self::Even => ("even", "an even number of ranks"),
+            Self::InPlace => ("in_place", "an in-place call"),
+            Self::OutOfPlace => ("out_of_place", "an out-of-place call"),
+            Self::Divisible => (
+                "divisible",
+                "a count that is a multiple of the number of ranks",
+            ),
+        }
+    }
+
     pub fn meaning(self) -> &'static str {
-        CONDITIONS[self as usize].2
+        self.words().1
     }
 
     /// `commutative`, and `divisible` for symbolic counts, narrow the schedule's promise instead of failing.
@@ -113,7 +102,7 @@ impl NamedCondition {
 
 impl fmt::Display for NamedCondition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(CONDITIONS[*self as usize].1)
+        f.write_str(self.words().0)
     }
 }
 
@@ -126,10 +115,8 @@ impl<'v> StarlarkValue<'v> for NamedCondition {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> starlark::Result<Value<'v>> {
         arguments.no_named_args()?;
-        match (
-            self,
-            CaseView::from_value(arguments.positional1(eval.heap())?),
-        ) {
+        let view = CaseView::from_value(arguments.positional1(eval.heap())?);
+        match (self, view) {
             (Self::Commutative | Self::Divisible, _) => {
                 Err(anyhow::anyhow!("`{self}` can only stand by itself in `requires`").into())
             }
@@ -187,10 +174,6 @@ fn case_methods(builder: &mut MethodsBuilder) {
 
     #[starlark(attribute)]
     fn params<'v>(this: &CaseView, heap: Heap<'v>) -> anyhow::Result<Value<'v>> {
-        Ok(heap.alloc(AllocDict(
-            this.params
-                .iter()
-                .map(|(name, value)| (name.as_str(), param_value(value, heap))),
-        )))
+        Ok(heap.alloc(AllocDict(keywords(&this.params, heap))))
     }
 }

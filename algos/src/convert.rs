@@ -3,7 +3,9 @@
 use anyhow::anyhow;
 use quadrille_schedule::{Members, Param};
 use starlark::collections::SmallMap;
+use starlark::values::list::ListRef;
 use starlark::values::range::Range;
+use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, UnpackValue, Value};
 
 /// The option `name`, which must be what `expected` says.
@@ -33,12 +35,25 @@ pub(crate) fn param(value: Value) -> anyhow::Result<Param> {
     })
 }
 
-pub(crate) fn param_value<'v>(param: &Param, heap: Heap<'v>) -> Value<'v> {
-    match param {
+/// Parameters as keyword arguments.
+pub(crate) fn keywords<'a, 'v>(
+    params: &'a [(String, Param)],
+    heap: Heap<'v>,
+) -> Vec<(&'a str, Value<'v>)> {
+    let value = |param: &Param| match param {
         Param::Bool(flag) => Value::new_bool(*flag),
         Param::Int(number) => heap.alloc(*number),
         Param::Text(text) => heap.alloc(text.as_str()),
-    }
+    };
+    let pairs = params.iter().map(|(name, it)| (name.as_str(), value(it)));
+    pairs.collect()
+}
+
+/// What a list or a tuple holds.
+#[inline]
+pub(crate) fn items<'v>(value: Value<'v>) -> Option<&'v [Value<'v>]> {
+    let list = ListRef::from_value(value).map(ListRef::content);
+    list.or_else(|| TupleRef::from_value(value).map(TupleRef::content))
 }
 
 /// An integer of any size, clamped: one that is out of range is the checker's to report.
@@ -69,21 +84,11 @@ pub(crate) fn integer(value: Value, what: &str) -> anyhow::Result<i64> {
 /// A list of ranks. A `range` takes constant time and memory.
 pub(crate) fn members<'v>(ranks: Value<'v>, heap: Heap<'v>) -> starlark::Result<Members> {
     if Range::from_value(ranks).is_some() {
-        let rank = |index: i32| {
-            ranks
-                .at(heap.alloc(index), heap)
-                .ok()
-                .and_then(Value::unpack_i32)
-                .map_or(0, i64::from)
-        };
-        return Ok(Members::strided(
-            rank(0),
-            rank(1) - rank(0),
-            ranks.length()? as u32,
-        ));
+        let at = |index: i32| ranks.at(heap.alloc(index), heap).ok()?.unpack_i32();
+        let [first, second] = [0, 1].map(|index| at(index).map_or(0, i64::from));
+        let size = ranks.length()? as u32;
+        return Ok(Members::strided(first, second - first, size));
     }
-    Ok(ranks
-        .iterate(heap)?
-        .map(|rank| integer(rank, "a rank"))
-        .collect::<Result<_, _>>()?)
+    let listed = ranks.iterate(heap)?.map(|rank| integer(rank, "a rank"));
+    Ok(listed.collect::<Result<_, _>>()?)
 }

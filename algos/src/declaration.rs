@@ -8,6 +8,7 @@
 use std::cell::RefCell;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use itertools::Itertools;
 use quadrille_schedule::text::squeeze;
 use quadrille_schedule::{Allowances, Case, Collective, Param};
 use starlark::any::ProvidesStaticType;
@@ -21,9 +22,10 @@ use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::NoneType;
 use starlark::values::{UnpackValue, Value};
 
+use crate::cases::named_case;
 use crate::condition::NamedCondition;
 use crate::convert::{option, param};
-use crate::{cases, names};
+use crate::names;
 
 /// What an algorithm or a program says about itself.
 #[derive(Clone, Debug)]
@@ -85,21 +87,8 @@ pub(crate) struct Declaration {
 /// Collects the declaration while a file's top level runs.
 #[derive(ProvidesStaticType)]
 pub(crate) struct Declared {
-    name: String,
-    declaration: RefCell<Option<Declaration>>,
-}
-
-impl Declared {
-    pub fn new(name: String) -> Self {
-        Self {
-            name,
-            declaration: RefCell::new(None),
-        }
-    }
-
-    pub fn finish(self) -> Option<Declaration> {
-        self.declaration.into_inner()
-    }
+    pub name: String,
+    pub declaration: RefCell<Option<Declaration>>,
 }
 
 const OPTIONS: [&str; 9] = [
@@ -132,9 +121,7 @@ fn declare<'v>(
     options: &SmallMap<&str, Value<'v>>,
     eval: &Evaluator<'v, '_, '_>,
 ) -> anyhow::Result<NoneType> {
-    let declared = eval
-        .extra
-        .and_then(|extra| extra.downcast_ref::<Declared>());
+    let declared: Option<&Declared> = eval.extra.and_then(|extra| extra.downcast_ref());
     let declared = declared.context("a declaration belongs at the top level of a file")?;
     ensure!(
         declared.declaration.borrow().is_none(),
@@ -148,22 +135,19 @@ fn declare<'v>(
         );
     }
     let requires: Vec<Value> = list(options, "requires", "conditions")?;
-    let named_cases: Vec<SmallMap<&str, Value>> = list(options, "cases", "dicts")?;
+    let cases: Vec<SmallMap<&str, Value>> = list(options, "cases", "dicts")?;
     let description = Description {
         name: declared.name.clone(),
         summary: summary(function).unwrap_or_default(),
         implements,
-        requires: requires
-            .iter()
-            .map(|&condition| condition_name(condition))
-            .collect::<Result<_, _>>()?,
+        requires: requires.iter().map(condition_name).try_collect()?,
         allows: allowances(&list(options, "allows", "strings")?)?,
         params: parameters(option(options, "params", "a dict")?.unwrap_or_default())?,
         levels: list(options, "levels", "strings")?,
-        cases: named_cases
+        cases: cases
             .iter()
-            .map(|case| cases::named_case(implements, case))
-            .collect::<Result<_, _>>()?,
+            .map(|it| named_case(implements, it))
+            .try_collect()?,
         on_fault: one_of(options, "on_fault", &["abort", "return", "mark", "shrink"])?,
         rules: one_of(options, "rules", &["nccl", "mpi"])?,
         cost: match (
@@ -204,13 +188,12 @@ fn summary(function: Value) -> Option<String> {
     }
 }
 
-fn condition_name(condition: Value) -> anyhow::Result<String> {
-    match (
-        NamedCondition::from_value(condition),
-        condition.parameters_spec(),
-    ) {
-        (Some(named), _) => Ok(named.to_string()),
-        (_, Some(spec)) if spec.can_fill_with_args(1, &[]) => {
+fn condition_name(&condition: &Value) -> anyhow::Result<String> {
+    if let Some(named) = NamedCondition::from_value(condition) {
+        return Ok(named.to_string());
+    }
+    match condition.parameters_spec() {
+        Some(spec) if spec.can_fill_with_args(1, &[]) => {
             match spec.signature().rsplit('.').next() {
                 Some("lambda") | None => Ok("a condition of its own".to_owned()),
                 Some(name) => Ok(name.to_owned()),
@@ -271,22 +254,15 @@ fn buffer_count(function: Value, description: &Description) -> anyhow::Result<us
     let spec = function
         .parameters_spec()
         .context("the first argument must be the function that each rank runs")?;
-    let keywords: Vec<&str> = description
-        .params
-        .iter()
-        .map(|parameter| parameter.name.as_str())
-        .collect();
+    let keywords = description.params.iter().map(|it| &*it.name).collect_vec();
     let (counts, forms): (&[usize], _) = match description.implements {
         Collective::Barrier => (&[0], "(comm)"),
         Collective::Alltoallv => (&[2], "(comm, input, output)"),
         Collective::Custom => (&[0, 1, 2], "(comm), (comm, data) or (comm, input, output)"),
         _ => (&[1, 2], "(comm, data) or (comm, input, output)"),
     };
-    let fitting = counts
-        .iter()
-        .copied()
-        .find(|count| spec.can_fill_with_args(1 + count, &keywords));
-    fitting.ok_or_else(|| {
+    let fits = |count: &usize| spec.can_fill_with_args(1 + count, &keywords);
+    counts.iter().copied().find(fits).ok_or_else(|| {
         let then = if keywords.is_empty() {
             String::new()
         } else {

@@ -42,8 +42,10 @@ impl Files {
     }
 
     /// Where `span` is among [`sources`](Self::sources).
-    pub fn site(&self, span: &FileSpan) -> Site {
-        let Some(source) = self.0.iter().position(|file| file.compiled == span.file) else {
+    pub fn site(&self, span: Option<&FileSpan>) -> Site {
+        let source =
+            span.and_then(|span| self.0.iter().position(|file| file.compiled == span.file));
+        let (Some(span), Some(source)) = (span, source) else {
             return Site::Nowhere;
         };
         let offset = |position| self.0[source].insertions.original(position) as u32;
@@ -56,25 +58,15 @@ impl Files {
 
     /// An error of Starlark's, placed in the user's text. `circumstances` follows its message.
     pub fn error(&self, error: &starlark::Error, circumstances: &str) -> BuildError {
-        let callers = error
-            .call_stack()
-            .frames
-            .iter()
-            .rev()
-            .filter_map(|frame| frame.location.as_ref());
-        let mut places = error
-            .span()
-            .into_iter()
-            .chain(callers)
-            .filter_map(|span| self.location(span));
+        let frames = error.call_stack().frames.iter().rev();
+        let callers = frames.filter_map(|frame| frame.location.as_ref());
+        let mut places =
+            itertools::chain(error.span(), callers).filter_map(|span| self.location(span));
         let location = places.next();
         let mut message = format!("{}{circumstances}", error.without_diagnostic());
         if location.as_ref().is_some_and(|at| at.file() != self.name()) {
-            message.extend(
-                places
-                    .find(|at| at.file() == self.name())
-                    .map(|at| format!(", called from {at}")),
-            );
+            let caller = places.find(|at| at.file() == self.name());
+            message.extend(caller.map(|at| format!(", called from {at}")));
         }
         match location {
             Some(_) => BuildError::Invalid { message, location },
@@ -83,7 +75,7 @@ impl Files {
     }
 
     pub fn location(&self, span: &FileSpan) -> Option<Location> {
-        self.site(span).resolve(&self.sources())
+        self.site(Some(span)).resolve(&self.sources())
     }
 
     pub fn include(&mut self, other: &Self) {

@@ -45,10 +45,8 @@ impl Insertions {
     pub(crate) fn original(&self, position: Pos) -> usize {
         let offset = position.get() as usize;
         let before = self.0.iter().take_while(|inserted| inserted.start < offset);
-        offset
-            - before
-                .map(|inserted| inserted.end.min(offset) - inserted.start)
-                .sum::<usize>()
+        let inserted = before.map(|inserted| inserted.end.min(offset) - inserted.start);
+        offset - inserted.sum::<usize>()
     }
 }
 
@@ -109,9 +107,7 @@ fn is_number(expr: &AstExpr) -> bool {
         ExprP::Literal(AstLiteral::Int(_)) | ExprP::Minus(_) => true,
         ExprP::Op(left, BinOp::Add, right) => is_number(left) || is_number(right),
         ExprP::Op(left, BinOp::Percent, _) => is_number(left),
-        ExprP::Op(_, operator, _) => {
-            *operator != BinOp::Multiply && !matches!(operator, BinOp::And | BinOp::Or)
-        }
+        ExprP::Op(_, operator, _) => !matches!(operator, BinOp::Multiply | BinOp::And | BinOp::Or),
         _ => false,
     }
 }

@@ -55,7 +55,7 @@ impl Library {
     /// The rules that come before the built-in ones.
     #[doc(hidden)]
     pub fn rules(&self) -> &Rules {
-        self.selector.own()
+        &self.selector.own
     }
 
     /// Those of its [`rules`](Self::rules) that have decided no call so far.
@@ -78,7 +78,7 @@ impl Library {
 
     /// The names of the embedded algorithms, sorted.
     pub fn names() -> Vec<String> {
-        names::embedded_algorithms()
+        itertools::sorted(names::embedded_algorithms().map(str::to_owned)).collect()
     }
 
     /// The text of an embedded algorithm.
@@ -134,11 +134,19 @@ impl Catalog for Library {
             return draft_auto(collective, choice, case);
         }
         let algorithm = self.resolver.algorithm(&choice.name)?;
-        let waived = self
-            .waived
-            .as_ref()
-            .filter(|(name, _)| *name == algorithm.description().name);
-        algorithm.draft(choice, case, waived.map(|&(_, index)| index), self.ops_max)
+        match &algorithm {
+            Resolved::Script(script) => {
+                let waived = self
+                    .waived
+                    .as_ref()
+                    .filter(|it| it.0 == script.description().name);
+                script.draft(choice, case, waived.map(|&(_, index)| index), self.ops_max)
+            }
+            Resolved::Stored(stored) => {
+                algorithm.check_params(choice)?;
+                stored.file.draft_named(&choice.name, case)
+            }
+        }
     }
 
     fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {

@@ -7,14 +7,13 @@ use starlark::codemap::{FileSpan, FileSpanRef};
 use starlark::environment::{GlobalsBuilder, Module};
 use starlark::eval::{BeforeStmtFunc, BeforeStmtFuncDyn, Evaluator};
 use starlark::values::dict::DictRef;
-use starlark::values::list::ListRef;
 use starlark::values::range::Range;
 use starlark::values::structs::StructRef;
-use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 use starlark::{ErrorKind, starlark_module};
 
 use crate::allocator;
+use crate::convert::items;
 
 /// The size of one file.
 pub(crate) const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -42,6 +41,7 @@ const TICKS_PER_CHECK: u64 = 1000;
 /// The time and memory that one evaluation may take.
 ///
 /// Starlark has such limits too, but it reports them without the place.
+#[derive(Default)]
 pub(crate) struct Budget<'r> {
     ticks_max: u64,
     ticks: Cell<u64>,
@@ -61,11 +61,8 @@ impl<'r> Budget<'r> {
     pub fn new(ticks_max: u64, on_stop: Option<&'r dyn Fn(starlark::Error)>) -> Self {
         Self {
             ticks_max,
-            ticks: Cell::new(0),
-            heap_was_full: false.into(),
-            has_cancelled: false.into(),
             on_stop,
-            statement: Statement::default(),
+            ..Self::default()
         }
     }
 
@@ -165,10 +162,8 @@ pub(crate) fn guards(builder: &mut GlobalsBuilder) {
         let Some(stride) = std::num::NonZeroI32::new(step) else {
             anyhow::bail!("the step of a range cannot be 0");
         };
-        check_length(
-            "range",
-            (i64::from(stop) - i64::from(start)) / i64::from(step),
-        )?;
+        let length = (i64::from(stop) - i64::from(start)) / i64::from(step);
+        check_length("range", length)?;
         Ok(Range::new(start, stop, stride))
     }
 
@@ -255,18 +250,13 @@ fn check_printable(value: Value) -> anyhow::Result<()> {
         );
         let known = pending.len();
         let mut add = |part| pending.push((part, depth + 1));
-        let items = ListRef::from_value(value)
-            .map(ListRef::content)
-            .or(TupleRef::from_value(value).map(TupleRef::content));
-        items.into_iter().flatten().copied().for_each(&mut add);
-        DictRef::from_value(value)
-            .iter()
-            .flat_map(|dict| dict.values())
-            .for_each(&mut add);
-        StructRef::from_value(value)
-            .iter()
-            .flat_map(StructRef::iter)
-            .for_each(|(_, field)| add(field));
+        if let Some(items) = items(value) {
+            items.iter().copied().for_each(add);
+        } else if let Some(dict) = DictRef::from_value(value) {
+            dict.values().for_each(add);
+        } else if let Some(fields) = StructRef::from_value(value) {
+            fields.iter().for_each(|(_, field)| add(field));
+        }
         length += pending.len() - known + value.unpack_str().map_or(0, str::len);
         check_length("text", length as i64)?;
     }

@@ -44,21 +44,17 @@ impl ScriptAddress {
             return Ok(Self::File(path));
         }
         let stem = module.trim_end_matches(".star");
-        match (
-            embedded(&format!("{stem}.star")).or_else(|| find_embedded(stem).ok()),
-            beside,
-        ) {
-            (Some((path, text)), _) => Ok(Self::Embedded(path, text)),
-            (None, beside) => {
-                let path = beside.unwrap_or_else(|| module.into());
-                note_sought(&path);
-                let hint = suggestion(stem, stems(|_| true));
-                Err(BuildError::invalid(format!(
-                    "there is no file `{}` and no such module in the library{hint}",
-                    path.display()
-                )))
-            }
+        let in_library = embedded(&format!("{stem}.star")).or_else(|| find_embedded(stem).ok());
+        if let Some((path, text)) = in_library {
+            return Ok(Self::Embedded(path, text));
         }
+        let path = beside.unwrap_or_else(|| module.into());
+        note_sought(&path);
+        let hint = suggestion(stem, stems(|_| true));
+        Err(BuildError::invalid(format!(
+            "there is no file `{}` and no such module in the library{hint}",
+            path.display()
+        )))
     }
 
     /// What reports call it.
@@ -95,12 +91,8 @@ pub(crate) fn beside(file: &Path, relative: &str) -> PathBuf {
     file.parent().unwrap_or(file).join(relative)
 }
 
-pub(crate) fn embedded_algorithms() -> Vec<String> {
-    let mut names: Vec<String> = stems(|folder| folder != HELPERS)
-        .map(str::to_owned)
-        .collect();
-    names.sort();
-    names
+pub(crate) fn embedded_algorithms() -> impl Iterator<Item = &'static str> {
+    stems(|folder| folder != HELPERS)
 }
 
 /// The path and text of a library algorithm, whatever the case and punctuation of its name.
@@ -112,29 +104,24 @@ pub(crate) fn find_embedded(name: &str) -> Result<(&'static str, &'static str), 
     };
     let (prefix, algorithm) = name.split_once('/').unwrap_or((name, ""));
     let Ok(collective) = prefix.parse::<Collective>() else {
-        let namesakes: Vec<_> = stems(|folder| folder != HELPERS)
+        let namesakes: Vec<_> = embedded_algorithms()
             .filter(|stem| squeeze(last_part(stem)) == squeeze(name))
             .collect();
         return Err(unknown(match namesakes.is_empty() {
-            true => suggestion(name, stems(|folder| folder != HELPERS)),
+            true => suggestion(name, embedded_algorithms()),
             false => format!("; did you mean `{}`?", namesakes.join("` or `")),
         }));
     };
-    let siblings = || stems(move |folder| folder == collective.even().name());
-    let found = siblings().find(|stem| squeeze(last_part(stem)) == squeeze(algorithm));
-    found
-        .and_then(|stem| embedded(&format!("{stem}.star")))
-        .ok_or_else(|| {
-            let close = closest(algorithm, siblings().map(last_part));
-            unknown(match close {
-                Some(close) => format!("; did you mean `{}/{close}`?", collective.even()),
-                None => format!(
-                    "; {} has {}",
-                    collective.even(),
-                    itertools::join(siblings().map(last_part), ", ")
-                ),
-            })
+    let folder = collective.even().name();
+    let siblings = || stems(|it| it == folder).map(last_part);
+    let found = siblings().find(|sibling| squeeze(sibling) == squeeze(algorithm));
+    let found = found.and_then(|found| embedded(&format!("{folder}/{found}.star")));
+    found.ok_or_else(|| {
+        unknown(match closest(algorithm, siblings()) {
+            Some(close) => format!("; did you mean `{folder}/{close}`?"),
+            None => format!("; {folder} has {}", itertools::join(siblings(), ", ")),
         })
+    })
 }
 
 /// "; did you mean ...?", or nothing if no candidate is close to `name`.
@@ -157,12 +144,9 @@ fn embedded(path: &str) -> Option<(&'static str, &'static str)> {
 
 /// `folder/name` for each embedded file in the wanted folders.
 fn stems(wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
-    let folders = EMBEDDED
-        .dirs()
-        .filter(move |folder| folder.path().to_str().is_some_and(&wanted));
-    folders
-        .flat_map(Dir::files)
-        .filter_map(|file| file.path().to_str()?.strip_suffix(".star"))
+    let is_wanted = move |folder: &&Dir| folder.path().to_str().is_some_and(&wanted);
+    let files = EMBEDDED.dirs().filter(is_wanted).flat_map(Dir::files);
+    files.filter_map(|file| file.path().to_str()?.strip_suffix(".star"))
 }
 
 fn last_part(stem: &str) -> &str {

@@ -51,12 +51,9 @@ struct Depth {
 pub(crate) fn check_brackets_and_depth(name: &str, text: &str) -> starlark::Result<()> {
     use Token::*;
     let file = CodeMap::new(name.to_owned(), text.to_owned());
-    let refuse = |message: std::string::String, span| {
-        Err(Error::new_spanned(
-            ErrorKind::Parser(anyhow::anyhow!(message)),
-            span,
-            &file,
-        ))
+    let refuse = |message: &str, span| {
+        let kind = ErrorKind::Parser(anyhow::anyhow!("{message}"));
+        Err(Error::new_spanned(kind, span, &file))
     };
     let (mut depth, mut outer, mut brackets) = (Depth::default(), Vec::new(), Vec::new());
     for lexeme in Lexer::new(text, &DIALECT, file.clone()) {
@@ -90,15 +87,13 @@ pub(crate) fn check_brackets_and_depth(name: &str, text: &str) -> starlark::Resu
             _ => depth.item += 1,
         }
         if depth.floor + depth.item + depth.clauses > NESTING_MAX {
-            return refuse(
-                format!("this is nested more deeply than the limit of {NESTING_MAX}"),
-                span,
-            );
+            let message = format!("this is nested more deeply than the limit of {NESTING_MAX}");
+            return refuse(&message, span);
         }
     }
-    brackets.pop().map_or(Ok(()), |span| {
-        refuse("this bracket is never closed".into(), span)
-    })
+    brackets
+        .pop()
+        .map_or(Ok(()), |span| refuse("this bracket is never closed", span))
 }
 
 /// A syntax error, with advice for those who write Python.

@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use quadrille_schedule::limits::SCHEDULE_FILE_BYTES_MAX;
-use quadrille_schedule::{
-    BuildError, Case, Choice, Collective, Draft, Lengths, Reads, ScheduleFile,
-};
+use quadrille_schedule::{BuildError, Case, Choice, Collective, Lengths, Reads, ScheduleFile};
 
 use crate::Description;
 use crate::algorithm::Algorithm;
@@ -62,20 +60,15 @@ impl Resolver {
 
 /// Refuses a name such as `gatherv/binomial` when the algorithm is only for the even form.
 fn check_form(name: &str, description: &Description) -> Result<(), BuildError> {
-    let asked = name
-        .split_once('/')
-        .and_then(|(prefix, _)| prefix.parse::<Collective>().ok());
-    match asked {
-        Some(asked)
-            if asked.is_uneven() && !description.implements.is_uneven() && !is_path(name) =>
-        {
-            Err(BuildError::invalid(format!(
-                "`{}` is only for equal parts, so there is no `{name}`",
-                description.name
-            )))
-        }
-        _ => Ok(()),
+    let asked = name.split_once('/').map(|(prefix, _)| prefix.parse());
+    let asks_for_uneven = asked.is_some_and(|asked| asked.is_ok_and(Collective::is_uneven));
+    if asks_for_uneven && !description.implements.is_uneven() && !is_path(name) {
+        return Err(BuildError::invalid(format!(
+            "`{}` is only for equal parts, so there is no `{name}`",
+            description.name
+        )));
     }
+    Ok(())
 }
 
 impl Stored {
@@ -161,23 +154,6 @@ impl Resolved {
                 stored.lacks(case, commutative)?,
                 self.precondition_reads(choice, case)?,
             )),
-        }
-    }
-
-    /// As [`Algorithm::draft`].
-    pub fn draft(
-        &self,
-        choice: &Choice,
-        case: &Case,
-        waived: Option<usize>,
-        ops_max: Option<usize>,
-    ) -> Result<Draft, BuildError> {
-        match self {
-            Self::Script(algorithm) => algorithm.draft(choice, case, waived, ops_max),
-            Self::Stored(stored) => {
-                self.check_params(choice)?;
-                stored.file.draft_named(&choice.name, case)
-            }
         }
     }
 }

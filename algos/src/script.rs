@@ -73,11 +73,7 @@ impl CompiledScript {
             files.include(&script.files);
             loaded.push((statement.module_id.to_owned(), script));
         }
-        let on_stop = |error| {
-            stop_slot
-                .iter()
-                .for_each(|it| it.set(files.error(&error, "")))
-        };
+        let on_stop = |error| _ = stop_slot.inspect(|it| it.set(files.error(&error, "")));
         let budget = Budget::new(FILE_TICKS_MAX, stop_slot.and(Some(&on_stop)));
         let (module, declaration) = run_top_level(ast, &loaded, address, &budget)
             .map_err(|error| files.error(&error, ""))?;
@@ -132,10 +128,7 @@ impl CompiledScript {
         let mut originals = self.loaded.iter().map(|(_, script)| script);
         Self::compile(&self.address, self.files.text(), stop_slot, |_| {
             let original = originals.next().expect("the same text has the same loads");
-            if let Some((_, copy)) = copied
-                .iter()
-                .find(|(known, _)| Arc::ptr_eq(known, original))
-            {
+            if let Some((_, copy)) = copied.iter().find(|pair| Arc::ptr_eq(pair.0, original)) {
                 return Ok(copy.clone());
             }
             let copy = Arc::new(original.copy(stop_slot, copied)?);
@@ -167,10 +160,12 @@ fn run_top_level(
         .map(|(id, script)| (id.as_str(), &script.module))
         .collect();
     let loader = ReturnFileLoader { modules: &modules };
-    let declared = Declared::new(match address {
+    let name = match address {
         ScriptAddress::Embedded(path, _) => path.trim_end_matches(".star").to_owned(),
         ScriptAddress::File(_) => address.name(),
-    });
+    };
+    let declaration = None.into();
+    let declared = Declared { name, declaration };
     let frozen = Module::with_temp_heap(|module| {
         let mut eval = budget.evaluator(&module);
         eval.set_loader(&loader);
@@ -180,5 +175,5 @@ fn run_top_level(
         // Freezing folds constants, and so calls built-ins.
         budget.spend(|| Ok(module.freeze()?))
     })?;
-    Ok((frozen, declared.finish()))
+    Ok((frozen, declared.declaration.into_inner()))
 }

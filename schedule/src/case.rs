@@ -69,6 +69,24 @@ impl Case {
         }
     }
 
+    /// The same call under another placement.
+    #[doc(hidden)]
+    pub fn with_placement(&self, placement: Placement) -> Self {
+        Self {
+            placement,
+            ..self.clone()
+        }
+    }
+
+    /// The same call with real counts.
+    #[doc(hidden)]
+    pub fn with_counts(&self, counts: Counts) -> Self {
+        Self {
+            lengths: Lengths::Exact(counts),
+            ..self.clone()
+        }
+    }
+
     /// The number of ranks.
     pub fn ranks(&self) -> u32 {
         self.layout.ranks()
@@ -106,16 +124,15 @@ impl Case {
     #[doc(hidden)]
     pub fn shape(&self, rank: Rank, buffer: Buffer) -> Shape {
         let ranks = self.ranks();
+        let (own, all) = (u64::from(rank.0), u64::from(ranks));
         match self.extent(rank, buffer) {
             Extent::Absent => Shape::empty(),
             Extent::One => self.parts_shape(rank.0..rank.0 + 1),
             Extent::All if self.collective != Collective::Alltoallv => self.parts_shape(0..ranks),
-            Extent::All if buffer == Buffer::INPUT => Shape::row(
-                Length::Count(u64::from(rank.0) * u64::from(ranks)),
-                1,
-                ranks,
-            ),
-            Extent::All => Shape::row(Length::Count(u64::from(rank.0)), u64::from(ranks), ranks),
+            Extent::All if buffer == Buffer::INPUT => {
+                Shape::row(Length::Count(own * all), 1, ranks)
+            }
+            Extent::All => Shape::row(Length::Count(own), all, ranks),
         }
     }
 
@@ -188,12 +205,9 @@ impl Case {
 
     /// Says which fields contradict each other.
     pub(crate) fn validate(&self) -> Result<(), String> {
-        let (collective, ranks) = (self.collective, self.ranks());
-        if self.root.0 >= ranks {
-            return Err(format!(
-                "root {} is not one of the {ranks} ranks",
-                self.root
-            ));
+        let (collective, ranks, root) = (self.collective, self.ranks(), self.root);
+        if root.0 >= ranks {
+            return Err(format!("root {root} is not one of the {ranks} ranks"));
         }
         if self.placement == Placement::InPlace && !collective.has_in_place_form() {
             return Err(format!("{collective} has no in-place form"));

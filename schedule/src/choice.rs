@@ -112,12 +112,8 @@ impl fmt::Display for Param {
 /// Reads a value as `--set` takes it: an integer, `true` or `false`, or else text.
 impl From<&str> for Param {
     fn from(text: &str) -> Self {
-        let (int, flag) = (
-            text.parse().map(Self::Int),
-            text.to_lowercase().parse().map(Self::Bool),
-        );
-        int.ok()
-            .or(flag.ok())
-            .unwrap_or_else(|| Self::Text(text.to_owned()))
+        let flag = || text.to_lowercase().parse().map(Self::Bool);
+        let typed = text.parse().map(Self::Int).or_else(|_| flag());
+        typed.unwrap_or_else(|_| Self::Text(text.to_owned()))
     }
 }

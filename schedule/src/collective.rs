@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use crate::Rank;
+use crate::text::squeeze;
+use Collective::*;
 
 /// What a schedule claims to compute.
 ///
@@ -43,9 +45,6 @@ pub enum Extent {
     /// One part for each rank.
     All,
 }
-
-use crate::text::squeeze;
-use Collective::*;
 
 const NAMES: [(Collective, &str); 17] = [
     (Allreduce, "allreduce"),
@@ -104,10 +103,7 @@ impl Collective {
 
     /// Whether this is a `v` form.
     pub fn is_uneven(self) -> bool {
-        matches!(
-            self,
-            ReduceScatterv | Allgatherv | Alltoallv | Gatherv | Scatterv
-        )
+        self.even() != self
     }
 
     /// Whether one rank has a special role.
@@ -153,6 +149,12 @@ impl Collective {
             Allgather | Allgatherv | Alltoall | Alltoallv | Gather | Gatherv => Extent::All,
             _ => Extent::One,
         }
+    }
+
+    /// What a rank's input and its output hold.
+    #[doc(hidden)]
+    pub fn extents(self, is_root: bool) -> (Extent, Extent) {
+        (self.input(is_root), self.output(is_root))
     }
 
     /// The contract: part `part` of the output of `rank` is the reduction, in ascending order, over

@@ -53,12 +53,6 @@ impl DataType {
         self.spellings()[3]
     }
 
-    /// The type that PyTorch calls `name`, either in C++ (`Float`) or in Python (`float32`).
-    #[doc(hidden)]
-    pub fn from_torch_name(name: &str) -> Option<Self> {
-        (Self::ALL.iter().copied()).find(|it| it.spellings()[2..].contains(&name))
-    }
-
     /// As in nccl-tests, Rust, NumPy and PyTorch.
     const fn spellings(self) -> [&'static str; 4] {
         match self {

@@ -26,14 +26,9 @@ impl CollectiveInstance {
 
     /// The members that never come.
     pub fn absent_ranks(&self) -> impl Iterator<Item = Rank> + '_ {
-        let absent = |member: &u32| {
-            self.participants
-                .binary_search_by_key(member, |participant| participant.0)
-                .is_err()
-        };
-        (0..self.group.size())
-            .filter(absent)
-            .map(|member| self.group.members().get(member))
+        let find = |member| self.participants.binary_search_by_key(&member, |it| it.0);
+        let members = self.group.members().iter().zip(0..);
+        members.filter_map(move |(rank, member)| find(member).is_err().then_some(rank))
     }
 }
 
@@ -92,10 +87,8 @@ impl Instances {
                 participants: Vec::new(),
             });
         }
-        let (instance, member) = (
-            sequence.instances[sequence.seen],
-            sequence.group_ranks[&at.rank],
-        );
+        let instance = sequence.instances[sequence.seen];
+        let member = sequence.group_ranks[&at.rank];
         sequence.seen += 1;
         self.all[instance.index()].participants.push((member, at));
         self.entries.push((instance, member));

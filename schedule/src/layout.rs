@@ -138,10 +138,8 @@ impl Layout {
     #[doc(hidden)]
     pub fn restrict(&self, members: &Members) -> Self {
         let restrict = |level: &Level| {
-            Arc::new(Level::new(
-                &level.name,
-                members.iter().map(|rank| level.unit_of(rank)),
-            ))
+            let units = members.iter().map(|rank| level.unit_of(rank));
+            Arc::new(Level::new(&level.name, units))
         };
         Self {
             levels: self.levels().map(restrict).collect(),

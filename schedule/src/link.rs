@@ -66,8 +66,8 @@ impl CalleeKey {
     /// the callee, and are known to reduce in the same order.
     fn as_seen_by(&self, callee: &Callee) -> Self {
         let mut seen = self.clone();
-        let is_blind = !any_reads_layout(&callee.alternatives);
-        if let Some(Ok(anywhere)) = is_blind.then(|| Layout::single_node(self.case.ranks().into()))
+        if !callee.schedules().any(|it| it.reads().layout)
+            && let Ok(anywhere) = Layout::single_node(self.case.ranks().into())
         {
             seen.case.layout = anywhere;
         }
@@ -75,10 +75,7 @@ impl CalleeKey {
     }
 
     fn exact_case(&self) -> Option<Case> {
-        Some(Case {
-            lengths: Lengths::Exact(self.counts.clone()?),
-            ..self.case.clone()
-        })
+        Some(self.case.with_counts(self.counts.clone()?))
     }
 }
 
@@ -175,14 +172,12 @@ impl Linker<'_> {
             });
         }
         let reads_layout = (algorithm.is_none() && self.catalog.selection_reads_layout(case))
-            || any_reads_layout(&alternatives);
-        Ok((
-            selected,
-            Callee {
-                alternatives,
-                reads_layout,
-            },
-        ))
+            || alternatives.iter().any(|one| one.schedule.reads().layout);
+        let callee = Callee {
+            alternatives,
+            reads_layout,
+        };
+        Ok((selected, callee))
     }
 
     fn instantiate(
@@ -230,11 +225,8 @@ fn serving(selected: Vec<Selected>, exact: &Case) -> Vec<Selected> {
         let bytes = exact.selection_bytes(&|index| counts.get(index), element_bytes)?;
         selected.iter().rfind(|one| one.bytes_min <= bytes).cloned()
     };
-    let Some(mut kept) = ELEMENT_BYTES
-        .into_iter()
-        .map(serves)
-        .collect::<Option<Vec<_>>>()
-    else {
+    let kept: Option<Vec<_>> = ELEMENT_BYTES.into_iter().map(serves).collect();
+    let Some(mut kept) = kept else {
         return selected;
     };
     kept.dedup();
@@ -315,10 +307,7 @@ impl Schedule {
         let (rank, size) = (call.group.members().get(member), call.group.size());
         let [input, output] = [call.input, call.output].map(|slice| self.case.locate(rank, slice));
         let is_root = member == call.root;
-        let nested = match (
-            call.collective.input(is_root),
-            call.collective.output(is_root),
-        ) {
+        let nested = match call.collective.extents(is_root) {
             _ if input.is_empty() || output.is_empty() => return None,
             (Extent::One, Extent::All) => Some(input) == output.chunk(size, member),
             (Extent::All, Extent::One) => Some(output) == input.chunk(size, member),
@@ -344,10 +333,8 @@ impl Schedule {
         match first.collective {
             Collective::Alltoall => {
                 let (rank, call) = call_of(count / u64::from(size))?;
-                Some((
-                    rank,
-                    call.input.chunk(size, (count % u64::from(size)) as u32)?,
-                ))
+                let receiver = (count % u64::from(size)) as u32;
+                Some((rank, call.input.chunk(size, receiver)?))
             }
             Collective::Allgather | Collective::Gather => {
                 call_of(count).map(|(rank, call)| (rank, call.input))
@@ -364,8 +351,4 @@ impl Schedule {
         self.count_slice(instance, count)
             .map(|(rank, slice)| self.shape(rank, slice))
     }
-}
-
-fn any_reads_layout(alternatives: &[Alternative]) -> bool {
-    alternatives.iter().any(|one| one.schedule.reads().layout)
 }

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::build::{Tables, assemble};
 use crate::{
-    Action, Allowances, Buffer, Callee, Collective, CollectiveOp, CommId, InstanceId, Link, Op,
-    OpRef, Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
+    Action, Allowances, Buffer, Collective, CollectiveOp, CommId, InstanceId, Link, Op, OpRef,
+    Program, Rank, Schedule, Shape, Site, Slice, SliceId, SpanId, Spec,
 };
 
 /// The schedule cannot finish even with unlimited buffering.
@@ -110,19 +110,15 @@ impl<'a> Lowering<'a> {
 
     fn protect_input(&mut self, rank: Rank) {
         let source = self.source;
-        let mut ops = (0..source.program(rank).ops.len() as u32).map(|index| OpRef { rank, index });
-        if ops.any(|at| source.writes_input(at)) {
+        if source.op_refs(rank).any(|at| source.writes_input(at)) {
             let shape = source.case().shape(rank, Buffer::INPUT);
             let from = self.tables.slice(shape.whole(Buffer::INPUT));
             let copy = self.new_scratch(rank, shape);
             let (into, span) = (self.tables.slice(copy), self.tables.site(Site::Nowhere));
             self.emit(rank, Action::Copy { from, into }, span);
-            let state = &mut self.ranks[rank.index()];
-
+            let (state, case) = (&mut self.ranks[rank.index()], source.case());
             state.input_copy = Some(copy.buffer);
-            let output = source
-                .case()
-                .locate(rank, source.case().part(Buffer::OUTPUT, 0));
+            let output = case.locate(rank, case.part(Buffer::OUTPUT, 0));
             state.output_copy = (output.buffer == Buffer::INPUT).then(|| state.redirect(output));
         }
     }
@@ -182,10 +178,9 @@ impl<'a> Lowering<'a> {
             }
             Action::Collective(coll) => {
                 let (instance, _) = self.source.instance_of(at.rank, coll);
-                self.arrivals[instance.index()] += 1;
-                if self.arrivals[instance.index()]
-                    == self.source.instances()[instance.index()].group.size()
-                {
+                let arrived = &mut self.arrivals[instance.index()];
+                *arrived += 1;
+                if *arrived == self.source.instances()[instance.index()].group.size() {
                     self.complete_instances.push(instance);
                 }
             }
@@ -273,10 +268,8 @@ impl<'a> Lowering<'a> {
         {
             (data, into, with, incoming) = (SliceId::EMPTY, SliceId::EMPTY, SliceId::EMPTY, None);
         } else if is_early {
-            let staging = self.new_scratch(
-                recv.rank,
-                self.source.shape(recv.rank, self.source.slice(into)),
-            );
+            let shape = self.source.shape(recv.rank, self.source.slice(into));
+            let staging = self.new_scratch(recv.rank, shape);
             (into, with, incoming) = (self.tables.slice(staging), SliceId::EMPTY, None);
         }
         if is_early {
@@ -285,26 +278,20 @@ impl<'a> Lowering<'a> {
             self.set(recv, RequestStatus::Done);
         }
         if send.rank != recv.rank {
-            self.emit(
-                send.rank,
-                Action::Send {
-                    comm_id,
-                    peer: recv.rank,
-                    data,
-                },
-                sending.span,
-            );
-            self.emit(
-                recv.rank,
-                Action::Recv {
-                    comm_id,
-                    peer: send.rank,
-                    into,
-                    with,
-                    incoming,
-                },
-                receiving.span,
-            );
+            let sent = Action::Send {
+                comm_id,
+                peer: recv.rank,
+                data,
+            };
+            let received = Action::Recv {
+                comm_id,
+                peer: send.rank,
+                into,
+                with,
+                incoming,
+            };
+            self.emit(send.rank, sent, sending.span);
+            self.emit(recv.rank, received, receiving.span);
         } else if is_early {
             self.emit(recv.rank, Action::Copy { from: data, into }, sending.span);
         } else {
@@ -369,14 +356,10 @@ impl<'a> Lowering<'a> {
     fn close_round(&mut self, rank: Rank) {
         let state = &mut self.ranks[rank.index()];
         if let Some(first) = state.round_start.take() {
-            let action = Action::Wait {
-                first,
-                count: state.ops.len() as u32 - first,
-            };
-            state.ops.push(Op {
-                action,
-                span: state.ops[first as usize].span,
-            });
+            let count = state.ops.len() as u32 - first;
+            let action = Action::Wait { first, count };
+            let span = state.ops[first as usize].span;
+            state.ops.push(Op { action, span });
         }
     }
 
@@ -391,11 +374,8 @@ impl<'a> Lowering<'a> {
     fn finish(self) -> Result<Schedule, LowerError> {
         let source = self.source;
         let finished = |(state, program): (&RankState, &Program)| {
-            state
-                .next
-                .iter()
-                .enumerate()
-                .all(|(lane, &next)| next == program.lane(lane).end)
+            let mut lanes = state.next.iter().enumerate();
+            lanes.all(|(lane, &next)| next == program.lane(lane).end)
         };
         if !self.ranks.iter().zip(source.programs()).all(finished) {
             return Err(LowerError(source.spec().name.clone()));
@@ -429,14 +409,13 @@ impl<'a> Lowering<'a> {
                 links[lowered.instance_of(Rank(rank), coll).0.index()] = source.link(old).clone();
             }
         }
-        let callees = source
-            .callees()
-            .iter()
-            .map(lower_callee)
-            .collect::<Result<_, _>>()?;
+        let mut callees = source.callees().to_vec();
+        for alternative in callees.iter_mut().flat_map(|it| &mut it.alternatives) {
+            alternative.schedule = lower(&alternative.schedule)?;
+        }
         Ok(Schedule {
             links: links.into(),
-            callees,
+            callees: callees.into(),
             ..lowered
         })
     }
@@ -451,12 +430,4 @@ impl RankState {
             _ => slice,
         }
     }
-}
-
-fn lower_callee(callee: &Callee) -> Result<Callee, LowerError> {
-    let mut lowered = callee.clone();
-    for alternative in &mut lowered.alternatives {
-        alternative.schedule = lower(&alternative.schedule)?;
-    }
-    Ok(lowered)
 }

@@ -90,11 +90,10 @@ impl Matching {
         for sends in sends.chunk_by(|a, b| a.connection == b.connection) {
             let (peer, comm_id) = sends[0].connection;
             let theirs = from_start(&receives[peer.index()], (rank, comm_id));
-            for (send, receive) in sends
+            let theirs = theirs
                 .iter()
-                .zip(theirs)
-                .take_while(|(_, end)| end.connection == (rank, comm_id))
-            {
+                .take_while(|end| end.connection == (rank, comm_id));
+            for (send, receive) in sends.iter().zip(theirs) {
                 self.slot(rank, send.index).store(receive.index, Relaxed);
                 self.slot(peer, receive.index).store(send.index, Relaxed);
             }
@@ -132,14 +131,10 @@ fn sorted_ends<'a>(
     ends: &'a mut Vec<MessageEnd>,
     connection: impl Fn(Action) -> Option<(Rank, CommId)>,
 ) -> &'a [MessageEnd] {
-    let end = |(op, index): (&crate::Op, u32)| {
-        Some(MessageEnd {
-            connection: connection(op.action)?,
-            index,
-        })
-    };
     ends.clear();
-    ends.extend(program.ops.iter().zip(0..).filter_map(end));
+    for (action, index) in program.actions().zip(0..) {
+        ends.extend(connection(action).map(|connection| MessageEnd { connection, index }));
+    }
     ends.sort_unstable();
     ends
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Choice, Collective, Group, Members, Rank, Slice};
+use crate::{Choice, Collective, Extent, Group, Members, Rank, Slice};
 
 /// One operation. Anything larger than a few numbers lives in a table of the schedule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,6 +168,15 @@ pub struct ScheduledCall {
     pub algorithm: Option<Arc<Choice>>,
     /// Whether the result is divided by the size of the group.
     pub average: bool,
+}
+
+impl ScheduledCall {
+    /// Its buffers that hold a part for every member, each with the number of parts.
+    pub fn divided_buffers(&self) -> impl Iterator<Item = (Slice, u32)> + use<> {
+        let ((input, output), size) = (self.collective.extents(true), self.group.size());
+        let buffers = [(self.input, input), (self.output, output)].into_iter();
+        buffers.filter_map(move |(slice, extent)| (extent == Extent::All).then_some((slice, size)))
+    }
 }
 
 /// A claim that a slice holds one contribution from each of some ranks, and nothing else.

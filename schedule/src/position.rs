@@ -74,6 +74,12 @@ impl Slice {
         self.start == self.end
     }
 
+    /// Itself, or [`EMPTY`](Self::EMPTY) in place of any other empty slice.
+    #[doc(hidden)]
+    pub fn canonical(self) -> Self {
+        if self.is_empty() { Self::EMPTY } else { self }
+    }
+
     /// Cuts the slice into `count` chunks and takes those in `chunks` as one slice.
     ///
     /// `None` if they do not exist, or if a fraction needs a denominator of more than 32 bits.
@@ -121,10 +127,7 @@ impl Slice {
             let numerator = u64::from(start.block) * before + u64::from(end.block) * after;
             return Position::from_ratio(numerator, u64::from(count));
         }
-        let (p, q) = (
-            u64::from(start.fraction.denominator),
-            u64::from(end.fraction.denominator),
-        );
+        let [p, q] = [start, end].map(|at| u64::from(at.fraction.denominator));
         let common = p / gcd(p, q) * q;
         // Measuring from the first block keeps the numbers small in a buffer of many blocks.
         let scaled = |at: Position| {
@@ -137,10 +140,8 @@ impl Slice {
         let numerator = scaled(start)?
             .checked_mul(before)?
             .checked_add(scaled(end)?.checked_mul(after)?)?;
-        Some(
-            Position::from_ratio(numerator, common.checked_mul(u64::from(count))?)?
-                .after(start.block),
-        )
+        let within = Position::from_ratio(numerator, common.checked_mul(u64::from(count))?)?;
+        Some(within.after(start.block))
     }
 }
 

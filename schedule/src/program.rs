@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Buffer, CollectiveOp, Expectation, Op, Rejection};
+use crate::{Action, Buffer, CollectiveOp, Expectation, Op, Rejection};
 
 /// What one rank does.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,11 @@ impl Program {
         &self.ops
     }
 
+    /// What those operations do.
+    pub fn actions(&self) -> impl DoubleEndedIterator<Item = Action> + ExactSizeIterator {
+        self.ops.iter().map(|op| op.action)
+    }
+
     /// The number of lanes: sequences that run side by side. Only imported files have several, and
     /// there each request is awaited by the next operation.
     pub fn lane_count(&self) -> usize {
@@ -32,15 +37,13 @@ impl Program {
 
     /// The operations of one lane.
     pub fn lane(&self, lane: usize) -> Range<u32> {
-        let start = lane
-            .checked_sub(1)
-            .map_or(0, |previous| self.lane_starts[previous]);
-        start
-            ..self
-                .lane_starts
+        let end_of = |lane: usize| {
+            self.lane_starts
                 .get(lane)
                 .copied()
                 .unwrap_or(self.ops.len() as u32)
+        };
+        lane.checked_sub(1).map_or(0, end_of)..end_of(lane)
     }
 
     /// The lane of an operation.

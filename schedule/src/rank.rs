@@ -69,22 +69,14 @@ impl Members {
 
     /// Where `rank` first stands in the list.
     pub fn position(&self, rank: Rank) -> Option<u32> {
-        match self.0 {
-            Listing::Strided {
-                first,
-                stride,
-                size,
-            } => {
-                let distance = i64::from(rank.0).checked_sub(first)?;
-                let index = u32::try_from(distance.checked_div(stride).unwrap_or(0)).ok()?;
-                (index < size && self.number(index) == i64::from(rank.0)).then_some(index)
+        let number = i64::from(rank.0);
+        match &self.0 {
+            Listing::Strided { first, stride, .. } => {
+                let distance = number.checked_sub(*first)?;
+                let index = u32::try_from(distance.checked_div(*stride).unwrap_or(0)).ok()?;
+                (index < self.size() && self.number(index) == number).then_some(index)
             }
-            Listing::Listed(ref list) => {
-                let index = list
-                    .iter()
-                    .position(|&member| member == i64::from(rank.0))?;
-                Some(index as u32)
-            }
+            Listing::Listed(list) => Some(list.iter().position(|&it| it == number)? as u32),
         }
     }
 
@@ -120,22 +112,10 @@ impl Members {
     /// The members at `indices`, all of which must be below the size.
     pub(crate) fn select(&self, indices: &Members) -> Members {
         match (&self.0, &indices.0) {
-            (
-                Listing::Strided {
-                    first: 0,
-                    stride: 1,
-                    ..
-                },
-                _,
-            ) => indices.clone(),
-            (
-                Listing::Strided { stride: outer, .. },
-                &Listing::Strided {
-                    first,
-                    stride,
-                    size,
-                },
-            ) => Self::strided(self.number(first as u32), outer * stride, size),
+            _ if *self == Self::strided(0, 1, self.size()) => indices.clone(),
+            (Listing::Strided { stride: outer, .. }, Listing::Strided { first, stride, .. }) => {
+                Self::strided(self.number(*first as u32), outer * stride, indices.size())
+            }
             _ => indices.iter().map(|index| self.number(index.0)).collect(),
         }
     }
@@ -147,11 +127,8 @@ impl FromIterator<i64> for Members {
         let step = |pair: &[i64]| pair[1].checked_sub(pair[0]);
         match list.windows(2).next().map_or(Some(1), step) {
             Some(stride) if list.windows(2).all(|pair| step(pair) == Some(stride)) => {
-                Self::strided(
-                    list.first().copied().unwrap_or(0),
-                    stride,
-                    list.len() as u32,
-                )
+                let first = list.first().copied().unwrap_or(0);
+                Self::strided(first, stride, list.len() as u32)
             }
             _ => Self(Listing::Listed(list.into())),
         }

@@ -57,6 +57,11 @@ impl Callee {
     pub fn case(&self) -> &Case {
         self.alternatives[0].schedule.case()
     }
+
+    /// The schedules of its alternatives.
+    pub fn schedules(&self) -> impl Iterator<Item = &Schedule> {
+        self.alternatives.iter().map(|one| &one.schedule)
+    }
 }
 
 /// The part of a schedule that both placements share.
@@ -124,6 +129,12 @@ impl Schedule {
             .iter()
             .map(|program| program.ops.len())
             .sum()
+    }
+
+    /// The operations of one rank, in order.
+    #[doc(hidden)]
+    pub fn op_refs(&self, rank: Rank) -> impl DoubleEndedIterator<Item = OpRef> + use<> {
+        (0..self.program(rank).ops.len() as u32).map(move |index| OpRef { rank, index })
     }
 
     /// One operation.
@@ -352,10 +363,7 @@ impl Draft {
 
     /// The same operations under another placement, unless the algorithm looked at its placement.
     pub fn placed(&self, placement: Placement) -> Option<Self> {
-        let case = Case {
-            placement,
-            ..self.0.case.clone()
-        };
+        let case = self.case().with_placement(placement);
         let reusable = !self.0.spec().reads.placement && case.validate().is_ok();
         reusable.then(|| self.in_case(case))
     }

@@ -78,10 +78,8 @@ impl Location {
             Self::Text(source, range) => {
                 let before = source.text.get(..range.start).unwrap_or_default();
                 let last_line = before.rsplit('\n').next().unwrap_or_default();
-                (
-                    before.matches('\n').count() + 1,
-                    last_line.chars().count() + 1,
-                )
+                let line = before.matches('\n').count() + 1;
+                (line, last_line.chars().count() + 1)
             }
             Self::Rust(location) => (location.line() as usize, location.column() as usize),
         }

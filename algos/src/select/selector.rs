@@ -17,7 +17,7 @@ static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
 /// The rules of a user's file, which may be none.
 #[derive(Default)]
 pub(crate) struct Selector {
-    own: Rules,
+    pub own: Rules,
     /// Whether each of them has been applied to a call.
     pub(super) reached: Vec<AtomicBool>,
 }
@@ -33,10 +33,6 @@ impl Selector {
         }
         let reached = own.rules.iter().map(|_| false.into()).collect();
         Ok(Self { own, reached })
-    }
-
-    pub fn own(&self) -> &Rules {
-        &self.own
     }
 
     /// A rule that has only NCCL's collective has no schedule to reach.
@@ -103,10 +99,8 @@ fn validate(
                 return algorithm.check_params(&choice);
             }
             let implements = algorithm.description().implements;
-            format!(
-                "`{}` implements {implements}, not {collective}",
-                choice.name
-            )
+            let name = choice.name;
+            format!("`{name}` implements {implements}, not {collective}")
         }
         RuleEntry::Nccl if !nccl_has(collective) => format!("NCCL cannot serve every {collective}"),
         RuleEntry::Nccl | RuleEntry::Next => return Ok(()),

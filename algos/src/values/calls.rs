@@ -1,17 +1,12 @@
 //! Calls of other collectives, such as `group.allreduce(data)`.
 
-#![allow(
-    unsafe_code,
-    reason = "only in Starlark's derive of `ProvidesStaticType`"
-)]
-
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use allocative::Allocative;
 use anyhow::{bail, ensure};
-use quadrille_schedule::{Arguments, Choice, Collective, Comm, Slice};
+use quadrille_schedule::{Arguments, Choice, Collective, Comm};
 use starlark::any::ProvidesStaticType;
 use starlark::collections::SmallMap;
 use starlark::eval::Evaluator;
@@ -38,11 +33,10 @@ const KEYWORDS: [&str; 4] = ["root", "algorithm", "params", "average"];
 impl CollectiveMethod {
     /// The method `name`: a collective in any usual spelling, with an `i` in front if it does not block.
     pub fn named(comm: Comm, name: &str) -> Option<Self> {
-        let (name, mode) = name
-            .strip_prefix('i')
-            .map_or((name, CallMode::Blocking), |name| {
-                (name, CallMode::NonBlocking)
-            });
+        let (name, mode) = match name.strip_prefix('i') {
+            Some(name) => (name, CallMode::NonBlocking),
+            None => (name, CallMode::Blocking),
+        };
         let collective = Collective::all()
             .find(|collective| collective.name() == name)
             .or_else(|| name.parse().ok())?;
@@ -84,16 +78,14 @@ impl CollectiveMethod {
                 .then(|| slice(value).copied())
                 .transpose()
         };
-        let (mut arguments, in_place): (_, Option<Slice>) = match (collective, buffers) {
-            (Collective::Barrier, []) => (Arguments::new(collective, None, None), None),
+        let (input, output, in_place) = match (collective, buffers) {
+            (Collective::Barrier, []) => (None, None, None),
             (Collective::Barrier, _) => bail!("`barrier` takes no buffer"),
-            (_, &[data]) => (Arguments::new(collective, None, None), buffer(data)?),
-            (_, &[input, output]) => (
-                Arguments::new(collective, buffer(input)?, buffer(output)?),
-                None,
-            ),
+            (_, &[data]) => (None, None, buffer(data)?),
+            (_, &[input, output]) => (buffer(input)?, buffer(output)?, None),
             _ => bail!("`{collective}` takes (data) or (input, output), and the rest as keywords"),
         };
+        let mut arguments = Arguments::new(collective, input, output);
         let algorithm = self.choice(options, eval)?;
         let average = option(options, "average", "True or False")?;
 

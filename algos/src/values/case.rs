@@ -1,8 +1,4 @@
 //! The `case` that a precondition is given.
-#![allow(
-    unsafe_code,
-    reason = "only in Starlark's derive of `ProvidesStaticType`"
-)]
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -54,11 +50,7 @@ impl CaseView {
 
 impl fmt::Display for CaseView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "<{} on {} ranks>",
-            self.case.collective,
-            self.case.ranks()
-        )
+        let (collective, ranks) = (self.case.collective, self.case.ranks());
+        write!(f, "<{collective} on {ranks} ranks>")
     }
 }

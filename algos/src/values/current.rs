@@ -5,7 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use quadrille_schedule::{RankBuilder, Rejection, Site, Stop};
+use quadrille_schedule::{RankBuilder, Rejection, Stop};
 use scoped_tls_hkt::scoped_thread_local;
 use starlark::ErrorKind;
 use starlark::eval::Evaluator;
@@ -64,7 +64,7 @@ pub(super) fn record<T>(
 ) -> anyhow::Result<T> {
     let span = eval.call_stack_top_location();
     visit(|rank, files| {
-        rank.at(span.map_or(Site::Nowhere, |span| files.site(&span)));
+        rank.at(files.site(span.as_ref()));
         operations(rank)
     })
 }

@@ -6,15 +6,13 @@ use smallvec::SmallVec;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::{Arguments, Evaluator};
 use starlark::starlark_module;
-use starlark::values::list::ListRef;
 use starlark::values::none::NoneType;
-use starlark::values::tuple::TupleRef;
 use starlark::values::{Heap, Value};
 
 use super::current::record;
 use super::messages::RequestValue;
 use super::slice::slice;
-use crate::convert::members;
+use crate::convert::{items, members};
 
 /// How deep `wait` looks into lists. A list can hold itself.
 const REQUEST_NESTING_MAX: u32 = 4;
@@ -93,8 +91,7 @@ fn collect_requests(
         requests.push(request.0);
         return Ok(());
     }
-    let list = ListRef::from_value(value).map(ListRef::content);
-    match list.or_else(|| TupleRef::from_value(value).map(TupleRef::content)) {
+    match items(value) {
         Some(_) if depth_left == 0 => {
             bail!("these requests are past the limit of {REQUEST_NESTING_MAX} nested lists")
         }

@@ -1,8 +1,4 @@
 //! Groups of ranks: `comm`, and those made from it.
-#![allow(
-    unsafe_code,
-    reason = "only in Starlark's derive of `ProvidesStaticType`"
-)]
 
 use std::fmt;
 

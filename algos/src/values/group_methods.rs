@@ -1,7 +1,7 @@
 //! A group's attributes, and its methods that make other groups.
 
 use anyhow::bail;
-use quadrille_schedule::{Members, Rejection};
+use quadrille_schedule::{Members, Rank, Rejection};
 use starlark::collections::SmallMap;
 use starlark::environment::{Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
@@ -154,15 +154,9 @@ fn group_makers(builder: &mut MethodsBuilder) {
         let (group_rank, mut mine) = (this.group_rank()?, None);
         for list in lists.iterate(eval.heap())? {
             let ranks = members(list, eval.heap())?;
-            if ranks
-                .position(quadrille_schedule::Rank(group_rank))
-                .is_some()
-                && mine.replace(ranks).is_some()
-            {
-                return Err(reject(Rejection::DuplicateMember {
-                    rank: group_rank.into(),
-                })
-                .into());
+            if ranks.position(Rank(group_rank)).is_some() && mine.replace(ranks).is_some() {
+                let rank = group_rank.into();
+                return Err(reject(Rejection::DuplicateMember { rank }).into());
             }
         }
         let mine = mine.unwrap_or_else(|| Members::from_iter([]));
@@ -180,11 +174,8 @@ fn group_makers(builder: &mut MethodsBuilder) {
         let mut groups = Vec::new();
         for (name, extent) in dimensions.keys().zip(mesh_extents(&dimensions, stride)?) {
             stride /= extent;
-            let line = Members::strided(
-                group_rank - group_rank / stride % extent * stride,
-                stride,
-                extent as u32,
-            );
+            let first = group_rank - group_rank / stride % extent * stride;
+            let line = Members::strided(first, stride, extent as u32);
             groups.push((*name, this.create(&line, lazy, eval)?));
         }
         Ok(eval.heap().alloc(AllocStruct(groups)))
@@ -196,7 +187,8 @@ fn mesh_extents(dimensions: &SmallMap<&str, i32>, size: i64) -> anyhow::Result<V
     let product = |extents: &[i64]| {
         extents
             .iter()
-            .fold(1i64, |product, extent| product.saturating_mul(extent.abs()))
+            .map(|it| it.abs())
+            .fold(1, i64::saturating_mul)
     };
     let mut extents: Vec<i64> = dimensions.values().map(|&extent| extent.into()).collect();
     let rest = size.checked_div(product(&extents));
@@ -204,12 +196,10 @@ fn mesh_extents(dimensions: &SmallMap<&str, i32>, size: i64) -> anyhow::Result<V
         *free = rest;
     }
     if product(&extents) != size || extents.iter().any(|&extent| extent < 1) {
-        let shape = itertools::join(
-            dimensions
-                .iter()
-                .map(|(name, extent)| format!("{name} = {extent}")),
-            ", ",
-        );
+        let settings = dimensions
+            .iter()
+            .map(|(name, extent)| format!("{name} = {extent}"));
+        let shape = itertools::join(settings, ", ");
         bail!(
             "a mesh of {shape} does not have {size} ranks; say in `requires` which numbers of ranks this is for"
         );

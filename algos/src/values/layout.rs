@@ -1,5 +1,6 @@
 //! What groups and cases say about nodes and other levels.
 
+use anyhow::Context;
 use quadrille_schedule::{Layout, Level, Rank, Rejection};
 use starlark::environment::MethodsBuilder;
 use starlark::starlark_module;
@@ -57,9 +58,8 @@ pub(crate) fn layout_methods(builder: &mut MethodsBuilder) {
 }
 
 fn own_rank(this: Value) -> anyhow::Result<Rank> {
-    let group = GroupValue::from_value(this).ok_or_else(|| {
-        anyhow::anyhow!("a precondition is about all ranks, so it has no rank of its own")
-    })?;
+    let group = GroupValue::from_value(this)
+        .context("a precondition is about all ranks, so it has no rank of its own")?;
     group.group_rank().map(Rank)
 }
 
@@ -80,16 +80,12 @@ fn ranks_in(this: Value, level: &str, unit: Value) -> anyhow::Result<Vec<u32>> {
         let Some(&size) = usize::try_from(unit).ok().and_then(|unit| sizes.get(unit)) else {
             anyhow::bail!("there is no {} {unit} among {}", level.name(), sizes.len());
         };
-        // In the usual layout of a large job, the search can start at the answer.
-        let from = if level.is_balanced() && level.is_consecutive() {
-            unit as u32 * size
-        } else {
-            0
-        };
-        Ok((from..ranks)
-            .filter(|&rank| level.unit_of(Rank(rank)) == unit as u32)
-            .take(size as usize)
-            .collect())
+        // In the usual layout of a large job, no search is needed.
+        if level.is_balanced() && level.is_consecutive() {
+            return Ok((unit as u32 * size..).take(size as usize).collect());
+        }
+        let members = (0..ranks).filter(|&rank| level.unit_of(Rank(rank)) == unit as u32);
+        Ok(members.take(size as usize).collect())
     })
 }
 

@@ -1,10 +1,5 @@
 //! Sends and receives, and their requests.
 
-#![allow(
-    unsafe_code,
-    reason = "only in Starlark's derive of `ProvidesStaticType`"
-)]
-
 use std::fmt;
 
 use allocative::Allocative;
@@ -21,6 +16,7 @@ use super::GroupValue;
 use super::current::record;
 use super::slice::{SliceValue, slice, slices};
 use crate::convert::integer;
+use CallMode::{Blocking, NonBlocking};
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 #[allocative(skip)]
@@ -51,7 +47,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         to: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        MessageCall::Send.post(this.comm, data, to, CallMode::Blocking, eval)
+        MessageCall::Send.post(this.comm, data, to, Blocking, eval)
     }
 
     fn isend<'v>(
@@ -60,7 +56,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         to: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        MessageCall::Send.post(this.comm, data, to, CallMode::NonBlocking, eval)
+        MessageCall::Send.post(this.comm, data, to, NonBlocking, eval)
     }
 
     fn recv<'v>(
@@ -69,7 +65,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         source: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        MessageCall::Recv.post(this.comm, into, source, CallMode::Blocking, eval)
+        MessageCall::Recv.post(this.comm, into, source, Blocking, eval)
     }
 
     fn irecv<'v>(
@@ -78,7 +74,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         source: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        MessageCall::Recv.post(this.comm, into, source, CallMode::NonBlocking, eval)
+        MessageCall::Recv.post(this.comm, into, source, NonBlocking, eval)
     }
 
     fn reduce_from<'v>(
@@ -90,13 +86,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let reduce = MessageCall::Reduce(local, side(incoming)?);
-        reduce.post(
-            this.comm,
-            Some(into),
-            Some(source),
-            CallMode::Blocking,
-            eval,
-        )
+        reduce.post(this.comm, Some(into), Some(source), Blocking, eval)
     }
 
     fn ireduce_from<'v>(
@@ -108,13 +98,7 @@ pub(super) fn message_methods(builder: &mut MethodsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let reduce = MessageCall::Reduce(local, side(incoming)?);
-        reduce.post(
-            this.comm,
-            Some(into),
-            Some(source),
-            CallMode::NonBlocking,
-            eval,
-        )
+        reduce.post(this.comm, Some(into), Some(source), NonBlocking, eval)
     }
 }
 
@@ -173,21 +157,15 @@ impl<'v> MessageCall<'v> {
             local.len(),
             data.len()
         );
-        let requests = record(eval, |rank| {
-            let posted = data
-                .iter()
-                .zip(&local)
-                .map(|(data, local)| self.post_one(rank, comm, data, local, peer));
-            posted.collect::<Result<Vec<_>, _>>()
+        let requests: Vec<_> = record(eval, |rank| {
+            let post = |(data, local)| self.post_one(rank, comm, data, local, peer);
+            data.iter().zip(&local).map(post).collect()
         })?;
-        match mode {
-            CallMode::Blocking => {
-                record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none())
-            }
-            CallMode::NonBlocking => Ok(eval
-                .heap()
-                .alloc(AllocList(requests.into_iter().map(RequestValue)))),
+        if mode == Blocking {
+            return record(eval, |rank| rank.wait(requests)).map(|()| Value::new_none());
         }
+        let requests = requests.into_iter().map(RequestValue);
+        Ok(eval.heap().alloc(AllocList(requests)))
     }
 
     #[inline]

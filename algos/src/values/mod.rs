@@ -1,5 +1,10 @@
 //! The values and functions that the language adds to Starlark.
 
+#![allow(
+    unsafe_code,
+    reason = "only in Starlark's derive of `ProvidesStaticType`"
+)]
+
 mod calls;
 mod case;
 mod current;

@@ -1,23 +1,17 @@
 //! Slices of buffers, and the lazy sequence that `chunks` gives.
 
-#![allow(
-    unsafe_code,
-    reason = "only in Starlark's derive of `ProvidesStaticType`"
-)]
-
 use std::fmt;
 
 use allocative::Allocative;
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use quadrille_schedule::{Buffer, Position, Rejection, Slice};
 use starlark::any::ProvidesStaticType;
 use starlark::environment::{Methods, MethodsBuilder};
-use starlark::values::list_or_tuple::UnpackListOrTuple;
-use starlark::values::{Heap, NoSerialize, StarlarkValue, UnpackValue, Value, starlark_value};
+use starlark::values::{Heap, NoSerialize, StarlarkValue, Value, starlark_value};
 use starlark::{starlark_module, starlark_simple_value};
 
 use super::current::{ask, reject};
-use crate::convert::integer;
+use crate::convert::{integer, items};
 use crate::limits::check_length;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
@@ -56,11 +50,8 @@ pub(super) fn slice<'v>(value: Value<'v>) -> anyhow::Result<&'v Slice> {
 
 /// A list of slices, or one by itself.
 pub(super) fn slices(value: Value) -> anyhow::Result<Vec<Slice>> {
-    let list = UnpackListOrTuple::<Value>::unpack_value_opt(value);
-    list.map_or(vec![value], |list| list.items)
-        .into_iter()
-        .map(|item| slice(item).copied())
-        .collect()
+    let list = items(value).unwrap_or(std::slice::from_ref(&value));
+    list.iter().map(|&item| slice(item).copied()).collect()
 }
 
 /// The bounds of `[start:stop]` in `len` of `unit`. As in Python, negative ones count from the end;
@@ -104,11 +95,8 @@ impl<'v> StarlarkValue<'v> for SliceValue {
         stride: Option<Value<'v>>,
         heap: Heap<'v>,
     ) -> starlark::Result<Value<'v>> {
-        let (start, end) = bounds(
-            [start, stop, stride],
-            ask(|rank| rank.count(self.0))?,
-            "elements",
-        )?;
+        let len = ask(|rank| rank.count(self.0))?;
+        let (start, end) = bounds([start, stop, stride], len, "elements")?;
         Ok(heap.alloc(Self(ask(|rank| rank.elements(self.0, start, end))?)))
     }
 
@@ -148,9 +136,8 @@ impl Chunks {
     #[inline]
     fn run<'v>(&self, start: i64, end: i64, heap: Heap<'v>) -> starlark::Result<Value<'v>> {
         let run = self.whole.chunks(self.count, start as u32..end as u32);
-        Ok(heap.alloc(SliceValue(run.ok_or_else(|| {
-            anyhow!("a block is cut past the limit of 2^32 chunks")
-        })?)))
+        let run = run.context("a block is cut past the limit of 2^32 chunks")?;
+        Ok(heap.alloc(SliceValue(run)))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Action, Buffer, BuildError, Case, Catalog, Choice, Collective, Draft, Layout, Link, OpRef,
-    Param, Rank, Schedule, Selected, instantiate,
+    Action, Buffer, BuildError, Case, Catalog, Choice, Collective, Draft, Layout, OpRef, Param,
+    Rank, Schedule, Selected, instantiate,
 };
 use starlark::environment::{Globals, Module};
 use starlark::eval::Evaluator;
@@ -20,10 +20,9 @@ fn every_algorithm_costs_what_it_declares() {
     let mut wrong = Vec::new();
     for name in Library::names() {
         let description = catalog.0.describe(&name).unwrap();
-        let cost = description
-            .cost
-            .clone()
-            .unwrap_or_else(|| panic!("{name} declares no cost"));
+        let Some(cost) = &description.cost else {
+            panic!("{name} declares no cost")
+        };
         for choice in choices(&description) {
             let is_ternary = choice.params.get("radix") == Some(&Param::Int(3));
             for (nodes, per_node) in if is_ternary {
@@ -49,12 +48,9 @@ fn every_algorithm_costs_what_it_declares() {
                     case.ranks(),
                     n[0].max(n[1])
                 );
-                symbols.extend(
-                    choice
-                        .params
-                        .iter()
-                        .map(|(name, value)| format!("{name} = {value}\n")),
-                );
+                for (name, value) in &choice.params {
+                    symbols += &format!("{name} = {value}\n");
+                }
                 let declared = (
                     evaluate(&symbols, &cost.steps),
                     evaluate(&symbols, &cost.bytes),
@@ -128,22 +124,13 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
     let calls: Vec<Option<Measured>> = (schedule.instances().iter())
         .map(|instance| {
             let (_, first) = instance.participants[0];
-            let Action::Collective(coll) = schedule.op(first).action else {
-                unreachable!()
-            };
-            let Link::Callee(callee) = schedule.link(schedule.instance_of(first.rank, coll).0)
-            else {
-                return None;
-            };
+            let callee = schedule.callee_at(first)?;
             let count = |index| {
                 schedule
                     .count_slice(instance, index)
                     .map(|(rank, slice)| elements(rank, slice))
             };
-            Some(measure(
-                &schedule.callees()[*callee as usize].alternatives[0].schedule,
-                &count,
-            ))
+            Some(measure(&callee.alternatives[0].schedule, &count))
         })
         .collect();
 
@@ -151,22 +138,11 @@ fn measure(schedule: &Schedule, counts: &dyn Fn(u64) -> Option<u64>) -> Measured
     let mut posted: Vec<Vec<u64>> = vec![Vec::new(); ranks];
     let finish = |posted: &[Vec<u64>], at: OpRef| {
         let time = |at: OpRef| posted[at.rank.index()].get(at.index as usize).copied();
-        let coll = match schedule.op(at).action {
-            Action::Collective(coll) => coll,
-            Action::Send { peer, .. } | Action::Recv { peer, .. } => {
-                let other = OpRef {
-                    rank: peer,
-                    index: schedule.matching().partner(at)?,
-                };
-                return Some(time(at)?.max(time(other)?) + 1);
-            }
-            _ => unreachable!("only requests are awaited"),
+        let Some(instance) = schedule.instance_at(at).map(|id| id.index()) else {
+            return Some(time(at)?.max(time(schedule.other_end(at)?)?) + 1);
         };
-        let instance = schedule.instance_of(at.rank, coll).0.index();
-        let start = schedule.instances()[instance]
-            .participants
-            .iter()
-            .try_fold(0, |latest, &(_, at)| Some(time(at)?.max(latest)))?;
+        let mut participants = schedule.instances()[instance].ops();
+        let start = participants.try_fold(0, |latest, at| Some(time(at)?.max(latest)))?;
         Some(start + calls[instance].as_ref().map_or(0, |call| call.steps))
     };
     let (mut clocks, mut traffic) = (vec![0; ranks], vec![[0; 2]; ranks]);

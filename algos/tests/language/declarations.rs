@@ -2,7 +2,7 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    BuildError, Case, Catalog, Choice, Collective, Counts, Layout, Lengths, Param, Placement, Rank,
+    BuildError, Case, Catalog, Choice, Collective, Counts, Layout, Placement, Rank,
 };
 
 use crate::{assert_fails, case, schedule, schedule_in};
@@ -16,14 +16,8 @@ fn declare(options: &str) -> String {
 #[test]
 fn each_condition_admits_some_cases_and_refuses_others() {
     let on = |nodes: &[u8]| Case::new(Collective::Reduce, Layout::from_nodes(nodes).unwrap());
-    let in_place = Case {
-        placement: Placement::InPlace,
-        ..on(&[0])
-    };
-    let counted = |count| Case {
-        lengths: Lengths::Exact(Counts::Uniform(count)),
-        ..on(&[0, 0, 0])
-    };
+    let in_place = on(&[0]).with_placement(Placement::InPlace);
+    let counted = |count| on(&[0, 0, 0]).with_counts(Counts::Uniform(count));
     for (condition, met, unmet) in [
         ("balanced", on(&[0, 1, 1, 0]), on(&[0, 0, 1])),
         ("consecutive", on(&[0, 0, 1]), on(&[0, 1, 0])),
@@ -89,43 +83,21 @@ fn an_unmet_condition_is_named_and_can_be_waived() {
         &["equally many ranks on every node (`balanced`)"],
     );
     assert!(library.precondition_reads(&choice, &odd).unwrap().layout);
-    assert!(
-        library
-            .waiving(&choice.name, 0)
-            .unwrap()
-            .draft(&choice, &odd)
-            .is_err()
-    );
-    assert!(
-        library
-            .waiving(&choice.name, 1)
-            .unwrap()
-            .draft(&choice, &odd)
-            .is_ok()
-    );
+    let waiving = |index| library.waiving(&choice.name, index).unwrap();
+    assert!(waiving(0).draft(&choice, &odd).is_err());
+    assert!(waiving(1).draft(&choice, &odd).is_ok());
 }
 
 #[test]
 fn parameters_have_defaults_and_types() {
     let library = Library::new();
     library.define("p.star", "def f(comm, radix, fast):\n    fail(radix, fast)\nalgorithm(f, 'barrier', params = {'radix': [4, 2], 'fast': True})").unwrap();
-    let draft = |params: &[(&str, &str)]| {
-        let params = params
-            .iter()
-            .map(|&(name, value)| (name.to_owned(), Param::from(value)))
-            .collect();
-        library.draft(
-            &Choice {
-                name: "p.star".into(),
-                params,
-            },
-            &case(Collective::Barrier, 2),
-        )
-    };
-    assert_fails(draft(&[]), &["4 True"]);
-    assert_fails(draft(&[("radix", "7"), ("fast", "false")]), &["7 False"]);
-    assert_fails(draft(&[("radix", "wide")]), &["values such as 4, 2"]);
-    assert_fails(draft(&[("k", "2")]), &["no parameter `k`", "`radix`"]);
+    let case = case(Collective::Barrier, 2);
+    let draft = |choice: &str| library.draft(&choice.parse().unwrap(), &case);
+    assert_fails(draft("p.star"), &["4 True"]);
+    assert_fails(draft("p.star(radix=7, fast=false)"), &["7 False"]);
+    assert_fails(draft("p.star(radix=wide)"), &["values such as 4, 2"]);
+    assert_fails(draft("p.star(k=2)"), &["no parameter `k`", "`radix`"]);
 }
 
 #[test]
@@ -153,10 +125,7 @@ fn a_description_has_all_that_was_declared() {
         root: Rank(3),
         ..gather(Layout::blocks(16, 8))
     };
-    let second = Case {
-        lengths: Lengths::Exact(Counts::Uniform(5)),
-        ..gather(Layout::from_nodes([0, 1, 0]))
-    };
+    let second = gather(Layout::from_nodes([0, 1, 0])).with_counts(Counts::Uniform(5));
     assert_eq!(described.cases, [first, second]);
 }
 

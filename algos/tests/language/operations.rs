@@ -2,29 +2,15 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Action, BuildError, Case, Choice, Collective, CollectiveOp, Comm, Counts, Lengths, Members,
-    OpRef, Placement, Rank, Rejection, Schedule, Side, Spec, build, instantiate,
+    Action, BuildError, Choice, Collective, CollectiveOp, Comm, Counts, Members, OpRef, Placement,
+    Rank, Rejection, Schedule, Side, Spec, build, instantiate,
 };
 
 use crate::{assert_fails, case, program, schedule, schedule_in};
 
 fn actions(schedule: &Schedule) -> Vec<Vec<Action>> {
-    schedule
-        .programs()
-        .iter()
-        .map(|program| program.ops().iter().map(|op| op.action).collect())
-        .collect()
-}
-
-fn line_of(schedule: &Schedule, rank: u32, index: usize) -> usize {
-    schedule
-        .location(OpRef {
-            rank: Rank(rank),
-            index: index as u32,
-        })
-        .unwrap()
-        .line_and_column()
-        .0
+    let programs = schedule.programs().iter();
+    programs.map(|it| it.actions().collect()).collect()
 }
 
 /// Holds what `expression` is on rank 3 of 6 to `expected`.
@@ -114,12 +100,7 @@ fn a_group_sees_the_layout_of_its_own_members() {
 
 #[test]
 fn invalid_arguments_are_left_for_the_checker_with_their_place() {
-    let range = |start, end| Rejection::Range {
-        start,
-        end,
-        len: 2,
-        unit: "chunks",
-    };
+    let range = |start, end| Rejection::range(start..end, 2, "chunks");
     for (call, expected) in [
         ("comm.send(input, 2)", Rejection::Peer { peer: 2, size: 2 }),
         (
@@ -156,24 +137,17 @@ fn invalid_arguments_are_left_for_the_checker_with_their_place() {
         let schedule = schedule(&program(&format!("copy(input, output)\n{call}")), 2).unwrap();
         let first = schedule.program(Rank(0));
         assert_eq!(first.rejection(), Some(&expected), "{call}");
-        assert_eq!(line_of(&schedule, 0, first.ops().len() - 1), 3, "{call}");
+        let last = schedule.op_refs(Rank(0)).next_back().unwrap();
+        let (line, _) = schedule.location(last).unwrap().line_and_column();
+        assert_eq!(line, 3, "{call}");
     }
 }
 
 #[test]
 fn a_list_of_slices_is_one_message_each() {
-    let joined = schedule(
-        &program("half = input.chunks(2)\ncomm.send([half[1], half[0]], 0)"),
-        1,
-    )
-    .unwrap();
-    let apart = schedule(
-        &program(
-            "half = input.chunks(2)\nwait(comm.isend(half[1], 0), None, [comm.isend(half[0], 0)])",
-        ),
-        1,
-    )
-    .unwrap();
+    let sent = |how| schedule(&program(&format!("half = input.chunks(2)\n{how}")), 1).unwrap();
+    let joined = sent("comm.send([half[1], half[0]], 0)");
+    let apart = sent("wait(comm.isend(half[1], 0), None, [comm.isend(half[0], 0)])");
     assert_eq!(actions(&joined), actions(&apart));
     assert_eq!(joined.op_count(), 3);
 }
@@ -202,10 +176,7 @@ fn elements_need_real_counts() {
             BuildError::NeedsCounts
         );
     }
-    let exact = |collective| Case {
-        lengths: Lengths::Exact(Counts::Uniform(7)),
-        ..case(collective, 2)
-    };
+    let exact = |collective| case(collective, 2).with_counts(Counts::Uniform(7));
     let text = program(
         "fail(input.count, input[2:-1].count, [c.count for c in input.chunks(3)], comm.scratch(count = 9).count)",
     );

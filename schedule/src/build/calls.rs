@@ -44,46 +44,35 @@ impl RankBuilder<'_> {
     /// Posts a collective on `comm`. Wait for the request at once to make it a blocking call.
     #[track_caller]
     pub fn icall(&mut self, comm: Comm, arguments: Arguments) -> Result<PostedRequest, Stop> {
-        let Arguments {
+        let (collective, average) = (arguments.collective.even(), arguments.average);
+        let (group, member) = self.enter(comm)?;
+        let can_average = matches!(
             collective,
-            input,
-            output,
-            root,
-            algorithm,
-            average,
-        } = arguments;
-        let (collective, (group, member)) = (collective.even(), self.enter(comm)?);
-        if collective == Collective::Custom
-            || (average
-                && !matches!(
-                    collective,
-                    Collective::Allreduce | Collective::Reduce | Collective::ReduceScatter
-                ))
-        {
+            Collective::Allreduce | Collective::Reduce | Collective::ReduceScatter
+        );
+        if collective == Collective::Custom || (average && !can_average) {
             let what = if average { "average in " } else { "call " };
             return Err(self.invalid(format!("it is not possible to {what}`{collective}`")));
         }
-        let (root, size) = (if collective.has_root() { root } else { 0 }, group.size());
+        let root = if collective.has_root() {
+            arguments.root
+        } else {
+            0
+        };
+        let size = group.size();
         if !(0..i64::from(size)).contains(&root) {
             return Err(self.reject(Rejection::Root { root, size }));
         }
-        let is_root = i64::from(member) == root;
-        let input =
-            self.call_buffer(collective, "input", input, collective.input(is_root), size)?;
-        let output = self.call_buffer(
-            collective,
-            "output",
-            output,
-            collective.output(is_root),
-            size,
-        )?;
+        let (input, output) = collective.extents(i64::from(member) == root);
+        let input = self.call_buffer(collective, "input", arguments.input, input, size)?;
+        let output = self.call_buffer(collective, "output", arguments.output, output, size)?;
         self.post_collective(CollectiveOp::Call(ScheduledCall {
             group,
             collective,
             root: root as u32,
             input,
             output,
-            algorithm,
+            algorithm: arguments.algorithm,
             average,
         }))
     }
@@ -98,7 +87,7 @@ impl RankBuilder<'_> {
         data: Slice,
     ) -> Result<Arguments, Stop> {
         let (member, size) = (self.rank_in(comm)?.into(), self.size_of(comm)?.into());
-        let (input, output) = match (collective.input(true), collective.output(true)) {
+        let (input, output) = match collective.extents(true) {
             (Extent::One, Extent::All) => (self.chunk(data, size, member)?, data),
             (Extent::All, Extent::One) => (data, self.chunk(data, size, member)?),
             _ => (data, data),
@@ -128,10 +117,6 @@ impl RankBuilder<'_> {
             return Err(self.too_fine());
         }
         self.intern(slice)?;
-        Ok(if slice.is_empty() {
-            Slice::EMPTY
-        } else {
-            slice
-        })
+        Ok(slice.canonical())
     }
 }

@@ -47,11 +47,8 @@ impl RankBuilder<'_> {
         let (within, members) = self.select(comm, members)?;
         let member = members.position(self.rank);
         let lazy = self.handle(comm).and_then(|handle| handle.lazy);
-        self.hold(
-            Group::new(GroupOrigin::Light(within.communicator().clone()), members),
-            member,
-            lazy,
-        )
+        let origin = GroupOrigin::Light(within.communicator().clone());
+        self.hold(Group::new(origin, members), member, lazy)
     }
 
     /// A group of `members`, which are ranks of `comm`, with queues of its own. Its members set it up
@@ -73,11 +70,8 @@ impl RankBuilder<'_> {
             .and_then(|_| self.handles.iter().rev().find_map(twin))
             .unwrap_or(0);
         let itself = Comm(self.handles.len() as u32);
-        let created = self.hold(
-            Group::new(GroupOrigin::Created(serial), members),
-            member,
-            Some(itself),
-        )?;
+        let group = Group::new(GroupOrigin::Created(serial), members);
+        let created = self.hold(group, member, Some(itself))?;
         if !lazy && member.is_some() {
             self.enter(created)?;
         }
@@ -88,10 +82,8 @@ impl RankBuilder<'_> {
     #[track_caller]
     #[doc(hidden)]
     pub fn expect_members(&mut self, comm: Comm, intended: &Members) -> Result<(), Stop> {
-        let actual = self
-            .members(comm)
-            .cloned()
-            .unwrap_or_else(|| Members::from_iter([]));
+        let actual = self.members(comm).cloned();
+        let actual = actual.unwrap_or_else(|| Members::from_iter([]));
         match actual == *intended {
             true => Ok(()),
             false => Err(self.reject(Rejection::UnintendedGroup {
@@ -142,9 +134,8 @@ impl RankBuilder<'_> {
     pub fn layout(&mut self, comm: Comm) -> Result<&Layout, Stop> {
         self.size_of(comm)?;
         self.reads.layout = true;
-        Ok(self
-            .group(comm)
-            .map_or(&self.case.layout, |group| group.layout(&self.case.layout)))
+        let all = &self.case.layout;
+        Ok(self.group(comm).map_or(all, |group| group.layout(all)))
     }
 
     /// The whole world with queues of its own, as an MSCCL channel has.

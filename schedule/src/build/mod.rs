@@ -62,19 +62,17 @@ where
             .map(|batch| tables.absorb(&batch.tables))
             .collect();
         let renumber = |(batch, renumbering): (&mut RankBatch, &tables::Renumbering)| {
-            for evaluated in &mut batch.ranks {
-                renumbering.apply(&mut evaluated.program);
+            for (program, _) in &mut batch.ranks {
+                renumbering.apply(program);
             }
         };
         batches.par_iter_mut().zip(&renumberings).for_each(renumber);
         let mut suspended = Vec::new();
-        for (rank, evaluated) in pending
-            .iter()
-            .zip(batches.into_iter().flat_map(|batch| batch.ranks))
-        {
-            spec.reads = spec.reads.union(evaluated.reads);
-            suspended.extend(evaluated.program.cut_short.then_some(*rank));
-            programs[rank.index()] = evaluated.program;
+        let evaluated = batches.into_iter().flat_map(|batch| batch.ranks);
+        for (rank, (program, reads)) in pending.iter().zip(evaluated) {
+            spec.reads = spec.reads.union(reads);
+            suspended.extend(program.cut_short.then_some(*rank));
+            programs[rank.index()] = program;
         }
         pending = splits.resolve(&suspended, &programs);
     }
@@ -131,17 +129,13 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> BuildPass<'_, F> {
                 tables: Tables::new(self.splits.world()),
                 ranks: Vec::new(),
             };
-            for &rank in ranks
-                .iter()
-                .take_while(|_| first_failed.load(Ordering::Relaxed) > index)
-            {
-                let evaluated = self
-                    .evaluate(rank, &mut batch.tables, usize::MAX)
-                    .and_then(|done| self.count(done));
-                batch.ranks.push(
-                    evaluated
-                        .inspect_err(|_| _ = first_failed.fetch_min(index, Ordering::Relaxed))?,
-                );
+            for &rank in ranks {
+                if first_failed.load(Ordering::Relaxed) <= index {
+                    break;
+                }
+                let evaluated = self.counted(rank, &mut batch.tables);
+                let note_failure = |_: &_| _ = first_failed.fetch_min(index, Ordering::Relaxed);
+                batch.ranks.push(evaluated.inspect_err(note_failure)?);
             }
             Ok(batch)
         };
@@ -166,11 +160,13 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> BuildPass<'_, F> {
         builder.finish()
     }
 
-    fn count(&self, evaluated: Evaluated) -> Result<Evaluated, BuildError> {
-        let ops = evaluated.program.ops.len();
+    /// Evaluates a rank, and adds its operations to the total.
+    fn counted(&self, rank: Rank, tables: &mut Tables) -> Result<Evaluated, BuildError> {
+        let (program, reads) = self.evaluate(rank, tables, usize::MAX)?;
+        let ops = program.ops.len();
         match self.op_total.fetch_add(ops, Ordering::Relaxed) + ops > self.ops_max() {
             true => Err(self.too_many_ops()),
-            false => Ok(evaluated),
+            false => Ok((program, reads)),
         }
     }
 
@@ -182,9 +178,9 @@ impl<F: Fn(&mut RankBuilder<'_>) -> Result<(), Stop> + Sync> BuildPass<'_, F> {
         }
         let share = self.ops_max() / ranks as usize;
         for rank in [ranks / 3 + 1, ranks / 2 + 1, ranks - 2] {
-            let evaluated =
+            let (program, _) =
                 self.evaluate(Rank(rank), &mut Tables::new(self.splits.world()), share + 1)?;
-            if evaluated.program.ops.len() <= share {
+            if program.ops.len() <= share {
                 return Ok(());
             }
         }

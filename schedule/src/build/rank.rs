@@ -47,10 +47,8 @@ pub struct PostedRequest(u32);
 #[error("the rank's evaluation stops here")]
 pub struct Stop(());
 
-pub(super) struct Evaluated {
-    pub program: Program,
-    pub reads: Reads,
-}
+/// A rank's operations, and what it looked at.
+pub(super) type Evaluated = (Program, Reads);
 
 pub(super) enum StopReason {
     Suspended,
@@ -104,10 +102,7 @@ impl<'a> RankBuilder<'a> {
             rejection,
             cut_short,
         };
-        Ok(Evaluated {
-            program,
-            reads: self.reads,
-        })
+        Ok((program, self.reads))
     }
 
     /// This rank, among all.
@@ -189,27 +184,25 @@ impl<'a> RankBuilder<'a> {
     /// Waits for all of `requests`. Waiting for one again does nothing.
     #[track_caller]
     pub fn wait(&mut self, requests: impl IntoIterator<Item = PostedRequest>) -> Result<(), Stop> {
-        let mut run: Option<(u32, u32)> = None;
+        let (mut first, mut count) = (0, 0);
         for PostedRequest(index) in requests {
-            if !self
-                .unawaited
-                .get_mut(index as usize)
-                .is_some_and(std::mem::take)
-            {
+            let unawaited = self.unawaited.get_mut(index as usize);
+            if !unawaited.is_some_and(std::mem::take) {
                 continue;
             }
-            run = match run {
-                Some((first, count)) if first + count == index => Some((first, count + 1)),
-                Some((first, count)) => self
-                    .push(Action::Wait { first, count })
-                    .map(|_| Some((index, 1)))?,
-                None => Some((index, 1)),
-            };
+            if count > 0 && first + count != index {
+                self.push(Action::Wait { first, count })?;
+                count = 0;
+            }
+            if count == 0 {
+                first = index;
+            }
+            count += 1;
         }
-        match run {
-            Some((first, count)) => self.push(Action::Wait { first, count }).map(drop),
-            None => Ok(()),
+        if count > 0 {
+            self.push(Action::Wait { first, count })?;
         }
+        Ok(())
     }
 
     /// `into = from`. Nothing happens if both are the same memory.
@@ -264,10 +257,8 @@ impl<'a> RankBuilder<'a> {
     /// Fails with `message` at the current place.
     #[track_caller]
     pub(crate) fn invalid(&mut self, message: String) -> Stop {
-        let location = self
-            .site
-            .unwrap_or(Site::Rust(Caller::caller()))
-            .resolve(&self.spec.sources);
+        let site = self.site.unwrap_or(Site::Rust(Caller::caller()));
+        let location = site.resolve(&self.spec.sources);
         self.fail(BuildError::Invalid { message, location })
     }
 

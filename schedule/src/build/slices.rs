@@ -123,18 +123,10 @@ impl<'a> RankBuilder<'a> {
         }
         let position = |offset: i64| {
             let within = shape.position(offset as u64, &|index| counts.get(index))?;
-            Some(
-                within
-                    .after(slice.start.block)
-                    .clamp(slice.start, slice.end),
-            )
+            Some(within.after(slice.start.block))
         };
         match position(start).zip(position(end)) {
-            Some((start, end)) => Ok(Slice {
-                buffer: slice.buffer,
-                start,
-                end,
-            }),
+            Some((start, end)) => Ok(slice.between(start, end)),
             None => Err(self.too_fine()),
         }
     }
@@ -177,9 +169,9 @@ impl<'a> RankBuilder<'a> {
         }
         let mut shape = Shape::empty();
         if self.collective().is_uneven() {
-            ranks
-                .iter()
-                .for_each(|rank| _ = shape.append(&Shape::row(Length::Count(rank.0.into()), 0, 1)));
+            for rank in ranks.iter() {
+                shape.append(&Shape::row(Length::Count(rank.0.into()), 0, 1));
+            }
         } else {
             shape = self.case.parts_shape(0..size);
         }

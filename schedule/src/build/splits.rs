@@ -48,14 +48,11 @@ impl Splits {
     pub fn resolve(&mut self, suspended: &[Rank], programs: &[Program]) -> Vec<Rank> {
         let mut resumed = Vec::new();
         for &rank in suspended {
-            let Some(&CollectiveOp::Split {
-                ref group,
-                color,
-                key,
-            }) = programs[rank.index()].colls.last()
-            else {
+            let last = programs[rank.index()].colls.last();
+            let Some(CollectiveOp::Split { group, color, key }) = last else {
                 continue;
             };
+            let (color, key) = (*color, *key);
             let arrivals = self.waiting.entry(group.clone()).or_default();
             arrivals.push(SplitArguments { rank, color, key });
             if arrivals.len() == group.size() as usize {
@@ -72,11 +69,8 @@ impl Splits {
         self.memberships
             .resize(self.world.size() as usize, Vec::new());
         arrivals.sort_unstable_by_key(|arrival| arrival.rank);
-        let in_parent_order = parent
-            .members()
-            .iter()
-            .map(|rank| &arrivals[arrivals.partition_point(|a| a.rank < rank)]);
-        let mut ordered: Vec<&SplitArguments> = in_parent_order.collect();
+        let arrival = |rank| &arrivals[arrivals.partition_point(|a| a.rank < rank)];
+        let mut ordered: Vec<_> = parent.members().iter().map(arrival).collect();
         // The sort is stable, so equal keys keep the parent's order, as in NCCL and MPI.
         ordered.sort_by_key(|arrival| (arrival.color, arrival.key));
         for members in ordered.chunk_by(|a, b| a.color == b.color) {

@@ -76,13 +76,10 @@ impl DotGraph {
                 }
                 Step::Round { transfers, .. } => {
                     for (sends, color) in [(true, SEND_COLOR), (false, RECEIVE_COLOR)] {
-                        let ends = transfers
-                            .iter()
-                            .filter(|it| matches!(it.kind, TransferKind::Send(_)) == sends);
-                        for &Transfer { peer, .. } in ends.clone() {
+                        let ends = transfers.iter().filter(|it| it.kind.is_send() == sends);
+                        for end @ &Transfer { peer, .. } in ends.clone() {
                             let (from, to) = if sends { (rank, peer) } else { (peer, rank) };
-                            let message =
-                                self.messages.entry((from, to, sequence.next(peer, sends)));
+                            let message = self.messages.entry((from, to, sequence.next(end)));
                             message.or_default()[usize::from(!sends)] = boxes.len();
                         }
                         let label = ends.map(describe).join("\\n");
@@ -101,13 +98,10 @@ impl DotGraph {
                 "  r{rank}_{index} [label=\"{label}\", fillcolor=\"{color}\", group=r{rank}];"
             )?;
         }
-        let chain = (0..boxes.len())
-            .map(|index| format!("r{rank}_{index}"))
-            .tuple_windows();
-        for (above, below) in chain {
+        for (above, below) in (0..boxes.len()).tuple_windows() {
             writeln!(
                 self.text,
-                "  {above} -> {below} [color=gray, arrowhead=none, weight=100];"
+                "  r{rank}_{above} -> r{rank}_{below} [color=gray, arrowhead=none, weight=100];"
             )?;
         }
         writeln!(self.text, "  }}")

@@ -18,10 +18,8 @@ pub fn write(call: &ExportedCall) -> Result<(String, String)> {
     };
     let mut text = format!("num_ranks {}\n", case.ranks());
     writeln!(text, "// {}, {remark}", call.title())?;
-    for (rank, plan) in plans::in_elements(call, counts, Size::FLOAT_BYTES)?
-        .iter()
-        .enumerate()
-    {
+    let plans = plans::in_elements(call, counts, Size::FLOAT_BYTES)?;
+    for (rank, plan) in plans.iter().enumerate() {
         writeln!(text, "\nrank {rank} {{")?;
         write_rank(&mut text, plan)?;
         writeln!(text, "}}")?;
@@ -39,15 +37,13 @@ fn write_rank(text: &mut String, plan: &Plan) -> fmt::Result {
             previous = require(text, previous, 1)?;
         }
         for (transfer, label) in transfers.iter().zip(previous.end..) {
-            let sends = matches!(transfer.kind, TransferKind::Send(_));
-            let (verb, link) = if sends {
-                ("send", "to")
-            } else {
-                ("recv", "from")
+            let (verb, link) = match transfer.kind {
+                TransferKind::Send(_) => ("send", "to"),
+                _ => ("recv", "from"),
             };
             // LogGOPSim charges for `size - 1` bytes, which wraps round for a token.
-            let bytes = (plans::payload(transfer.kind).len as u64 * Size::FLOAT_BYTES).max(1);
-            let (peer, tag) = (transfer.peer, sequence.next(transfer.peer, sends));
+            let bytes = (transfer.kind.payload().len as u64 * Size::FLOAT_BYTES).max(1);
+            let (peer, tag) = (transfer.peer, sequence.next(transfer));
             writeln!(text, "l{label}: {verb} {bytes}b {link} {peer} tag {tag}")?;
         }
         previous = require(text, previous, transfers.len())?;

@@ -5,8 +5,8 @@ use num_integer::gcd;
 use rayon::prelude::*;
 
 use crate::{
-    Binding, CollectiveOp, Counts, Extent, Memory, Plan, Rank, Region, Schedule, Size, Step,
-    Transfer, TransferKind,
+    Binding, Callee, Counts, Memory, Plan, Rank, Region, Schedule, ScheduledCall, Size, Step,
+    Transfer,
 };
 
 /// A plan starts each scratch buffer at a multiple of this many bytes.
@@ -38,15 +38,13 @@ impl ExportedCall<'_> {
 pub fn in_elements(call: &ExportedCall, counts: &Counts, element_bytes: u64) -> Result<Vec<Plan>> {
     let case = call.lowered.case();
     let plan = |rank| {
-        crate::plan(
-            call.lowered,
-            &Binding {
-                rank: Rank(rank),
-                counts: counts.clone(),
-                element_bytes: element_bytes as usize,
-                placement: case.placement,
-            },
-        )
+        let binding = Binding {
+            rank: Rank(rank),
+            counts: counts.clone(),
+            element_bytes: element_bytes as usize,
+            placement: case.placement,
+        };
+        crate::plan(call.lowered, &binding)
     };
     let plans: Vec<_> = (0..case.ranks()).into_par_iter().map(plan).collect();
     Ok(plans.into_iter().collect::<Result<_, _>>()?)
@@ -59,11 +57,8 @@ pub fn in_chunks(call: &ExportedCall) -> Result<(Vec<Plan>, usize)> {
         .and_then(|chunks| chunks.checked_mul(case.granule()))
         .context("the schedule cuts its buffers into too many chunks")?;
     let grain = u64::from(grain) * ALIGNMENT;
-    let part_bytes = call
-        .counts
-        .get(0)
-        .unwrap_or(0)
-        .saturating_mul(Size::FLOAT_BYTES);
+    let part_count = call.counts.get(0).unwrap_or(0);
+    let part_bytes = part_count.saturating_mul(Size::FLOAT_BYTES);
     // Elements of one byte come closest to the size. Those of none stand for any smaller call.
     let (count, element_bytes) = match part_bytes / grain {
         0 => (grain, 0),
@@ -86,42 +81,22 @@ pub fn in_chunks(call: &ExportedCall) -> Result<(Vec<Plan>, usize)> {
 /// A length of block at which every cut, in sub-collectives too, falls between two elements.
 fn fineness(schedule: &Schedule) -> Option<u32> {
     let lcm = |a: u32, b: u32| (a / gcd(a, b)).checked_mul(b);
-    let calls = schedule
-        .programs()
-        .iter()
-        .flat_map(|it| it.collective_ops());
-    let first_parts = calls.flat_map(|join| match join {
-        CollectiveOp::Call(call) => [
-            (call.input, call.collective.input(true)),
-            (call.output, call.collective.output(true)),
-        ]
-        .map(|(slice, extent)| {
-            slice
-                .chunk(call.group.size(), 0)
-                .filter(|_| extent == Extent::All)
-        }),
-        _ => [None; 2],
-    });
+    let first_parts = schedule
+        .all_calls()
+        .flat_map(ScheduledCall::divided_buffers)
+        .filter_map(|(slice, size)| slice.chunk(size, 0));
     let own = (schedule.slices().iter().copied())
-        .chain(first_parts.flatten())
+        .chain(first_parts)
         .flat_map(|slice| [slice.start(), slice.end()])
         .try_fold(1, |all, at| lcm(all, at.fraction.denominator()))?;
-    let mut callees = schedule.callees().iter().flat_map(|it| &it.alternatives);
-    own.checked_mul(callees.try_fold(1, |all, it| lcm(all, fineness(&it.schedule)?))?)
+    let mut callees = schedule.callees().iter().flat_map(Callee::schedules);
+    own.checked_mul(callees.try_fold(1, |all, it| lcm(all, fineness(it)?))?)
 }
 
 fn visit(plans: &mut [Plan], mut visit: impl FnMut(&mut Region)) {
     for step in plans.iter_mut().flat_map(|plan| &mut plan.steps) {
-        step.visit_regions(&mut visit);
+        step.visit(|region, _| visit(region));
     }
-}
-
-/// What a transfer sends, or receives into.
-pub fn payload(motion: TransferKind) -> Region {
-    let (TransferKind::Send(data)
-    | TransferKind::Recv(data)
-    | TransferKind::RecvReduce { into: data, .. }) = motion;
-    data
 }
 
 /// The transfers of each of a plan's rounds.
@@ -146,9 +121,10 @@ pub fn initial(memory: Memory) -> char {
 pub struct Sequence(std::collections::HashMap<(Rank, bool), usize>);
 
 impl Sequence {
-    /// The number of the next message to or from `peer`, counted from 0.
-    pub fn next(&mut self, peer: Rank, sends: bool) -> usize {
-        let count = self.0.entry((peer, sends)).or_default();
+    /// The number of a transfer's message, counted from 0.
+    pub fn next(&mut self, transfer: &Transfer) -> usize {
+        let connection = (transfer.peer, transfer.kind.is_send());
+        let count = self.0.entry(connection).or_default();
         *count += 1;
         *count - 1
     }

@@ -31,11 +31,8 @@ pub(super) fn read(source: &Arc<Source>) -> Result<XmlElement<'_>, BuildError> {
         let range = start..reader.buffer_position() as usize;
         match event {
             Err(error) => {
-                return Err(invalid(
-                    source,
-                    start..start,
-                    format!("this is not well-formed XML: {error}"),
-                ));
+                let message = format!("this is not well-formed XML: {error}");
+                return Err(invalid(source, start..start, message));
             }
             Ok(Event::Start(tag)) => {
                 let element = XmlElement {
@@ -67,17 +64,12 @@ pub(super) fn read(source: &Arc<Source>) -> Result<XmlElement<'_>, BuildError> {
                 (element, _) => algo = element,
             },
             Ok(Event::Eof) => {
-                return match open.last() {
-                    Some(element) => Err(element
-                        .error("the file ends before this element is closed; is it truncated?")),
-                    None => algo.ok_or_else(|| {
-                        invalid(
-                            source,
-                            0..0,
-                            "there is no `algo` element, so this is not an MSCCL schedule",
-                        )
-                    }),
-                };
+                if let Some(element) = open.last() {
+                    let message = "the file ends before this element is closed; is it truncated?";
+                    return Err(element.error(message));
+                }
+                let message = "there is no `algo` element, so this is not an MSCCL schedule";
+                return algo.ok_or_else(|| invalid(source, 0..0, message));
             }
             Ok(_) => {}
         }
@@ -111,12 +103,8 @@ impl XmlElement<'_> {
 
     /// The attributes, read once.
     pub fn attributes(&self) -> Result<Attributes<'_>, BuildError> {
-        let pairs = self
-            .tag
-            .attributes()
-            .with_checks(false)
-            .take(ATTRIBUTES_MAX + 1)
-            .collect::<Result<Vec<_>, _>>();
+        let mut all = self.tag.attributes();
+        let pairs: Result<Vec<_>, _> = all.with_checks(false).take(ATTRIBUTES_MAX + 1).collect();
         let pairs =
             pairs.map_err(|error| self.error(format!("this is not well-formed XML: {error}")))?;
         match pairs.len() > ATTRIBUTES_MAX {

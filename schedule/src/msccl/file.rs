@@ -15,7 +15,8 @@ pub struct MscclFile {
     pub(super) chunks: u32,
     /// The chunks of one part.
     pub(super) granule: u32,
-    pub(super) protocol: MscclProtocol,
+    pub(super) queue_depth: u32,
+    pub(super) message_bytes_max: u64,
     pub(super) placements: Vec<Placement>,
     pub(super) bytes: RangeInclusive<u64>,
     pub(super) gpus: Vec<Gpu>,
@@ -45,12 +46,6 @@ pub struct SharedEnd {
     pub sends: bool,
     /// The thread blocks' tags.
     pub blocks: Vec<Location>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct MscclProtocol {
-    pub queue_depth: u32,
-    pub message_bytes_max: u64,
 }
 
 #[derive(Debug)]
@@ -153,7 +148,7 @@ impl MscclFile {
 
     /// For each rank that uses an input or output which only the root need have, the first such use.
     pub fn uses_of_absent_buffers(&self, root: Rank) -> Vec<(Rank, Option<Location>)> {
-        let absent = match (self.collective.input(false), self.collective.output(false)) {
+        let absent = match self.collective.extents(false) {
             (Extent::Absent, _) => 'i',
             (_, Extent::Absent) => 'o',
             _ => return Vec::new(),
@@ -161,16 +156,14 @@ impl MscclFile {
         let first_use = |(gpu, rank): (&Gpu, Rank)| {
             let mut operands = gpu.steps().flat_map(MscclStep::operands);
             let operand = operands.find(|operand| rank != root && operand.buffer == absent)?;
-            Some((
-                rank,
-                operand.site.resolve(std::slice::from_ref(&self.source)),
-            ))
+            Some((rank, self.locate(operand.site)))
         };
-        self.gpus
-            .iter()
-            .zip((0..).map(Rank))
-            .filter_map(first_use)
-            .collect()
+        let gpus = self.gpus.iter().zip((0..).map(Rank));
+        gpus.filter_map(first_use).collect()
+    }
+
+    fn locate(&self, site: Site) -> Option<Location> {
+        site.resolve(std::slice::from_ref(&self.source))
     }
 
     /// The sizes of the larger buffer that it is used for.
@@ -184,19 +177,11 @@ impl MscclFile {
         let steps = self.gpus.iter().flat_map(Gpu::steps);
         let count_max = steps.map(|step| step.count).max().unwrap_or(1);
         let chunks = u64::from(self.chunks);
-        let largest =
-            |per_message: u32| self.protocol.message_bytes_max / u64::from(per_message) * chunks;
+        let largest = |per_message: u32| self.message_bytes_max / u64::from(per_message) * chunks;
         let class = |chunks_per_message: u32| {
-            let above = if chunks_per_message == count_max {
-                0
-            } else {
-                largest(chunks_per_message + 1)
-            };
-            let up_to = if chunks_per_message == 1 {
-                u64::MAX
-            } else {
-                largest(chunks_per_message)
-            };
+            let above = (chunks_per_message < count_max).then(|| largest(chunks_per_message + 1));
+            let up_to = (chunks_per_message > 1).then(|| largest(chunks_per_message));
+            let (above, up_to) = (above.unwrap_or(0), up_to.unwrap_or(u64::MAX));
             let first_used = (above + 1)
                 .max(*self.bytes.start())
                 .checked_next_multiple_of(chunks);
@@ -228,14 +213,13 @@ impl MscclFile {
             }
         }
         let shared = users.into_iter().filter(|(_, sites)| sites.len() > 1);
-        let locate = |site: Site| site.resolve(std::slice::from_ref(&self.source));
         shared
             .map(|((rank, peer, channel, sends), sites)| SharedEnd {
                 rank: Rank(rank),
                 peer,
                 channel,
                 sends,
-                blocks: sites.into_iter().filter_map(locate).collect(),
+                blocks: sites.into_iter().filter_map(|it| self.locate(it)).collect(),
             })
             .collect()
     }

@@ -3,9 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::elements::{self, Attributes, XmlElement};
-use super::file::{
-    Dependency, Gpu, MscclFile, MscclProtocol, MscclStep, Operand, StepKind, ThreadBlock,
-};
+use super::file::{Dependency, Gpu, MscclFile, MscclStep, Operand, StepKind, ThreadBlock};
 use crate::limits::{RANKS_MAX, XML_BYTES_MAX};
 use crate::{BuildError, Collective, Extent, Placement, Source};
 
@@ -17,17 +15,11 @@ const AWAITED_BLOCK_MAX: i64 = i8::MAX as i64;
 const CHUNKS_MAX: u32 = 1 << 24;
 const ANY_INT: RangeInclusive<i64> = i32::MIN as i64..=i32::MAX as i64;
 
-const fn protocol(queue_depth: u32, message_bytes_max: u64) -> MscclProtocol {
-    MscclProtocol {
-        queue_depth,
-        message_bytes_max,
-    }
-}
-
-const PROTOCOLS: [(&str, MscclProtocol); 3] = [
-    ("Simple", protocol(2, 2 << 20)),
-    ("LL", protocol(8, 32 << 10)),
-    ("LL128", protocol(8, 576_000)),
+/// The depth of each protocol's queues, and its largest message in bytes.
+const PROTOCOLS: [(&str, (u32, u64)); 3] = [
+    ("Simple", (2, 2 << 20)),
+    ("LL", (8, 32 << 10)),
+    ("LL128", (8, 576_000)),
 ];
 
 const fn receive(reduces: bool, stores: bool, forwards: bool) -> Option<StepKind> {
@@ -83,7 +75,7 @@ impl MscclFile {
             )));
         }
         let (placements, bytes) = uses(&algo, &attributes)?;
-        let protocol = attributes.one_of("proto", &PROTOCOLS)?;
+        let (queue_depth, message_bytes_max) = attributes.one_of("proto", &PROTOCOLS)?;
         let gpus = numbered(&algo, "gpu", ranks as usize)?
             .into_iter()
             .map(load_gpu)
@@ -93,7 +85,8 @@ impl MscclFile {
             collective,
             chunks,
             granule: chunks / parts,
-            protocol,
+            queue_depth,
+            message_bytes_max,
             placements,
             bytes,
             gpus,
@@ -107,20 +100,16 @@ fn uses(
     attributes: &Attributes<'_>,
 ) -> Result<(Vec<Placement>, RangeInclusive<u64>), BuildError> {
     let in_place = attributes.number("inplace", 0..=1)? == 1;
-    let out_of_place = attributes
-        .optional_number("outofplace", 0..=1)?
-        .map(|flag| flag == 1);
-    let flags = [
-        (Placement::OutOfPlace, out_of_place.unwrap_or(!in_place)),
-        (Placement::InPlace, in_place),
-    ];
-    let placements: Vec<_> = flags
-        .into_iter()
-        .filter_map(|(placement, used)| used.then_some(placement))
-        .collect();
-    if placements.is_empty() {
-        return Err(algo.error("`inplace` and `outofplace` are both 0, so the file is never used"));
-    }
+    let out_of_place = attributes.optional_number("outofplace", 0..=1)?;
+    let placements = match (out_of_place.map_or(!in_place, |flag| flag == 1), in_place) {
+        (true, true) => vec![Placement::OutOfPlace, Placement::InPlace],
+        (true, false) => vec![Placement::OutOfPlace],
+        (false, true) => vec![Placement::InPlace],
+        (false, false) => {
+            let message = "`inplace` and `outofplace` are both 0, so the file is never used";
+            return Err(algo.error(message));
+        }
+    };
     let bytes = |name| attributes.optional_number(name, 0..=i64::MAX as u64);
     let bytes_max = match (bytes("maxBytes")?, out_of_place) {
         (Some(0), _) | (None, Some(_)) => u64::MAX,
@@ -175,10 +164,9 @@ fn load_block(block: &XmlElement<'_>) -> Result<ThreadBlock, BuildError> {
         Ok::<_, BuildError>(Some(attributes.number(name, ANY_INT)?).filter(|&peer| peer != -1))
     };
     let mut loader = StepLoader::default();
-    block
-        .children
-        .iter()
-        .try_for_each(|step| loader.load(step))?;
+    for step in &block.children {
+        loader.load(step)?;
+    }
     Ok(ThreadBlock {
         send: peer("send")?,
         recv: peer("recv")?,
@@ -224,19 +212,11 @@ impl StepLoader {
         let (source, destination) = (operand("srcbuf", "srcoff")?, operand("dstbuf", "dstoff")?);
         let count = attributes.number("cnt", 1..=COUNT_MAX)?;
         let announces = attributes.number("hasdep", 0..=1)? == 1;
-        let continues = |last: &&mut MscclStep| {
-            (
-                last.destination.buffer,
-                last.destination.offset,
-                last.sources[0].buffer,
-            ) == (destination.buffer, destination.offset, source.buffer)
-        };
+        let target = |to: Operand, from: Operand| (to.buffer, to.offset, from.buffer);
         let may_merge = self.last_can_merge && kind == StepKind::Reduce && awaited_block.is_none();
-        if let Some(last) = self
-            .steps
-            .last_mut()
-            .filter(|_| may_merge)
-            .filter(continues)
+        if let Some(last) = self.steps.last_mut()
+            && may_merge
+            && target(last.destination, last.sources[0]) == target(destination, source)
         {
             if last.sources.len() == MERGED_SOURCES_MAX {
                 let message = format!(
@@ -253,17 +233,13 @@ impl StepLoader {
             );
         } else {
             self.next_number += self.dependencies.len().max(1) as i64;
-            let (dependencies, announces) = (
-                std::mem::take(&mut self.dependencies),
-                announces.then_some(self.next_number - 1),
-            );
             self.steps.push(MscclStep {
                 kind,
                 sources: vec![source],
                 destination,
                 count,
-                dependencies,
-                announces,
+                dependencies: std::mem::take(&mut self.dependencies),
+                announces: announces.then_some(self.next_number - 1),
             });
         }
         self.reductions += usize::from(kind == StepKind::Reduce);

@@ -32,7 +32,7 @@ impl MscclFile {
         let spec = Spec {
             commutative: true,
             sources: vec![self.source.clone()],
-            queue_depth: Some(self.protocol.queue_depth),
+            queue_depth: Some(self.queue_depth),
             ..Spec::new(&self.source.name)
         };
         let draft = build(spec, &case, |rank| {
@@ -105,10 +105,9 @@ impl<'a, 'b> Translator<'a, 'b> {
                     let piece = first..step.count.min(first + self.chunks_per_message);
                     self.piece(block, channel, step, piece, registers)?;
                 }
-                announced.extend(
-                    step.announces
-                        .map(|number| (number, self.rank.next_index() - 1)),
-                );
+                if let Some(number) = step.announces {
+                    announced.insert(number, self.rank.next_index() - 1);
+                }
             }
             announcements.push(announced);
         }
@@ -140,10 +139,8 @@ impl<'a, 'b> Translator<'a, 'b> {
                 return self.send(channel, data, block.send);
             }
             StepKind::Copy => {
-                let (from, into) = (
-                    slice(self, step.sources[0])?,
-                    slice(self, step.destination)?,
-                );
+                let from = slice(self, step.sources[0])?;
+                let into = slice(self, step.destination)?;
                 // Kept even where it copies chunks onto themselves, so that its end can be awaited.
                 let (from, into) = (self.rank.tables.slice(from), self.rank.tables.slice(into));
                 return self.rank.push(Action::Copy { from, into }).map(drop);

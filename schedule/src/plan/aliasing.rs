@@ -88,10 +88,8 @@ fn reads_overwritten_input(steps: &mut [Step], inner: Memory, nested: Region) ->
         }
         // One operation may write exactly what it reads, since it goes element by element.
         let own_write = |operation| {
-            writes
-                .binary_search_by_key(&operation, |write| write.0)
-                .ok()
-                .map(|at| &writes[at].1)
+            let at = writes.binary_search_by_key(&operation, |write| write.0);
+            at.ok().map(|at| &writes[at].1)
         };
         let mut concurrent = rangemap::RangeSet::new();
         concurrent.extend(writes.iter().map(|(_, write)| write.clone()));

@@ -59,17 +59,15 @@ pub fn plan(lowered: &Schedule, binding: &Binding) -> Result<Plan, PlanError> {
         rank_there: world.iter().map(|rank| rank.0).collect(),
         is_whole: true,
     };
-    planner.inline(
-        &PlanFrame {
-            schedule: lowered,
-            rank,
-            counts: &counts,
-            input,
-            output,
-            world_ranks: &world,
-        },
+    planner.inline(&PlanFrame {
+        schedule: lowered,
+        rank,
+        counts: &counts,
+        input,
+        output,
+        world_ranks: &world,
         view,
-    )?;
+    })?;
     let (mut steps, mut scratch) = (planner.steps, planner.scratch);
     if let Some(overlap) = overlap {
         let (from, to) = (case.placement, binding.placement);
@@ -158,6 +156,8 @@ struct PlanFrame<'a> {
     output: Region,
     /// For each rank of this schedule, its rank in the outermost one.
     world_ranks: &'a [Rank],
+    /// What carries the group of all its ranks.
+    view: CommView,
 }
 
 /// The communicator that carries a group's messages.
@@ -171,23 +171,18 @@ struct CommView {
 }
 
 /// A frame's scratch buffers and communicators so far.
+#[derive(Default)]
 struct FrameState<'a> {
     scratch: FxHashMap<Buffer, Region>,
-    world: CommView,
     /// The groups that splits made, by their members.
     views: Vec<(Vec<Rank>, CommView)>,
     by_communicator: FxHashMap<&'a Group, CommView>,
 }
 
 impl PlanBuilder {
-    fn inline(&mut self, frame: &PlanFrame<'_>, world: CommView) -> Result<(), PlanError> {
+    fn inline(&mut self, frame: &PlanFrame<'_>) -> Result<(), PlanError> {
         let (schedule, program) = (frame.schedule, frame.schedule.program(frame.rank));
-        let mut state = FrameState {
-            scratch: FxHashMap::default(),
-            world,
-            views: Vec::new(),
-            by_communicator: FxHashMap::default(),
-        };
+        let mut state = FrameState::default();
         let (mut transfers, mut communicator) = (Vec::new(), 0);
         for op in program.ops() {
             let mut region = |id: SliceId| self.region(frame, &mut state, schedule.slice(id));
@@ -241,11 +236,8 @@ impl PlanBuilder {
                     continue;
                 }
             };
-            let (TransferKind::Send(data)
-            | TransferKind::Recv(data)
-            | TransferKind::RecvReduce { into: data, .. }) = kind;
-            if data.len > 0 || slice == SliceId::EMPTY {
-                let view = state.view(schedule.communicator(comm_id));
+            if kind.payload().len > 0 || slice == SliceId::EMPTY {
+                let view = state.view(frame, schedule.communicator(comm_id));
                 communicator = view.communicator;
                 let peer_in_communicator = view.rank_there[peer.index()];
                 transfers.push(Transfer {
@@ -294,17 +286,10 @@ impl PlanBuilder {
         let schedule = frame.schedule;
         let (id, member) = schedule.instance_of(frame.rank, coll);
         let instance = &schedule.instances()[id.index()];
-        let carrier = state.view(instance.group.communicator());
-        let is_whole =
-            carrier.is_whole && instance.group.communicator().size() == instance.group.size();
-        let carrier = CommView {
-            is_whole,
-            ..carrier
-        };
-        match (
-            &schedule.program(frame.rank).collective_ops()[coll as usize],
-            schedule.link(id),
-        ) {
+        let mut carrier = state.view(frame, instance.group.communicator());
+        carrier.is_whole &= instance.group.communicator().size() == instance.group.size();
+        let op = &schedule.program(frame.rank).collective_ops()[coll as usize];
+        match (op, schedule.link(id)) {
             (CollectiveOp::Call(call), &Link::Callee(callee)) => {
                 self.call(frame, state, (instance, member), call, callee, carrier)
             }
@@ -329,15 +314,11 @@ impl PlanBuilder {
         (instance, member): (&CollectiveInstance, u32),
         call: &ScheduledCall,
         callee: u32,
-        carrier: CommView,
+        mut view: CommView,
     ) -> Result<(), PlanError> {
         let callee = &frame.schedule.callees()[callee as usize];
-        let counts = |count| {
-            frame
-                .schedule
-                .count_shape(instance, count)?
-                .elements(&frame.counts)
-        };
+        let shape = |count| frame.schedule.count_shape(instance, count);
+        let counts = |count| shape(count)?.elements(&frame.counts);
         let bytes = match callee.alternatives.len() {
             1 => 0,
             _ => callee
@@ -347,17 +328,11 @@ impl PlanBuilder {
         };
         let chosen = callee
             .alternatives
-            .partition_point(|alternative| alternative.bytes_min <= bytes)
+            .partition_point(|it| it.bytes_min <= bytes)
             - 1;
-        let members = instance.group.members();
-        let world_ranks: Vec<Rank> = members
-            .iter()
-            .map(|rank| frame.world_ranks[rank.index()])
-            .collect();
-        let rank_there = members
-            .iter()
-            .map(|rank| carrier.rank_there[rank.index()])
-            .collect();
+        let members = || instance.group.members().iter().map(Rank::index);
+        let world_ranks: Vec<Rank> = members().map(|rank| frame.world_ranks[rank]).collect();
+        view.rank_there = members().map(|rank| view.rank_there[rank]).collect();
         let inner = PlanFrame {
             schedule: &callee.alternatives[chosen].schedule,
             rank: Rank(member),
@@ -365,14 +340,9 @@ impl PlanBuilder {
             input: self.region(frame, state, call.input)?,
             output: self.region(frame, state, call.output)?,
             world_ranks: &world_ranks,
+            view,
         };
-        self.inline(
-            &inner,
-            CommView {
-                rank_there,
-                ..carrier
-            },
-        )
+        self.inline(&inner)
     }
 
     /// Plans a split, a real one if all of a communicator takes part, and returns the members and communicator that this rank gets.
@@ -384,20 +354,14 @@ impl PlanBuilder {
         parent: &CommView,
     ) -> Option<(Vec<Rank>, CommView)> {
         let all = frame.schedule.split_arguments(instance);
+        let same_color = all.iter().filter(|other| other.0 == color);
+        let members: Vec<Rank> = same_color.map(|other| other.2).collect();
         // The group may order the communicator's ranks differently, so ties are settled here.
-        let key = all
-            .iter()
-            .filter(|other| other.0 == color)
-            .position(|other| other.2 == frame.rank)? as i32;
+        let key = members.iter().position(|&rank| rank == frame.rank)? as i32;
         let mut hasher = DefaultHasher::new();
         all.iter().for_each(|&(color, _, rank)| {
             (color, parent.rank_there[rank.index()]).hash(&mut hasher)
         });
-        let members: Vec<Rank> = all
-            .iter()
-            .filter(|other| other.0 == color)
-            .map(|other| other.2)
-            .collect();
         if !parent.is_whole {
             return color.map(|_| (members, parent.clone()));
         }
@@ -409,45 +373,34 @@ impl PlanBuilder {
         });
         color?;
         let mut rank_there = vec![0; frame.world_ranks.len()];
-        members
-            .iter()
-            .zip(0..)
-            .for_each(|(rank, member)| rank_there[rank.index()] = member);
-        Some((
-            members,
-            CommView {
-                communicator: self.splits.len(),
-                rank_there: rank_there.into(),
-                is_whole: true,
-            },
-        ))
+        for (rank, member) in members.iter().zip(0..) {
+            rank_there[rank.index()] = member;
+        }
+        let view = CommView {
+            communicator: self.splits.len(),
+            rank_there: rank_there.into(),
+            is_whole: true,
+        };
+        Some((members, view))
     }
 }
 
 impl<'a> FrameState<'a> {
     /// All members of a communicator took part in the same splits of it, so they all find the same view.
-    fn view(&mut self, communicator: &'a Group) -> CommView {
-        let find = || match communicator.origin() {
-            GroupOrigin::World => self.world.clone(),
-            origin => {
-                let mut made = self
-                    .views
-                    .iter()
-                    .filter(|_| matches!(origin, GroupOrigin::Split(_)));
-                let own = made
-                    .find(|(members, _)| members.iter().copied().eq(communicator.members().iter()));
-                own.map_or_else(
-                    || CommView {
-                        is_whole: false,
-                        ..self.world.clone()
-                    },
-                    |(_, view)| view.clone(),
-                )
+    fn view(&mut self, frame: &PlanFrame<'_>, communicator: &'a Group) -> CommView {
+        let find = || {
+            let is_split = matches!(communicator.origin(), GroupOrigin::Split(_));
+            let is_own =
+                |members: &[Rank]| communicator.members().iter().eq(members.iter().copied());
+            match self.views.iter().find(|it| is_split && is_own(&it.0)) {
+                Some((_, view)) => view.clone(),
+                None => CommView {
+                    is_whole: frame.view.is_whole && communicator.is_world(),
+                    ..frame.view.clone()
+                },
             }
         };
-        self.by_communicator
-            .entry(communicator)
-            .or_insert_with(find)
-            .clone()
+        let entry = self.by_communicator.entry(communicator);
+        entry.or_insert_with(find).clone()
     }
 }

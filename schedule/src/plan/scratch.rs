@@ -87,11 +87,7 @@ struct Space {
 impl Space {
     fn take(&mut self, len: usize) -> usize {
         let fits = |&(&start, &room): &(&usize, &usize)| room >= len || start + room == self.len;
-        let (start, room) = self
-            .holes
-            .iter()
-            .find(fits)
-            .map_or((self.len, 0), |(&start, &room)| (start, room));
+        let (&start, &room) = self.holes.iter().find(fits).unwrap_or((&self.len, &0));
         self.holes.remove(&start);
         if room > len {
             self.holes.insert(start + len, room - len);
@@ -102,12 +98,10 @@ impl Space {
 
     fn give_back(&mut self, start: usize, len: usize) {
         let end = start + len + self.holes.remove(&(start + len)).unwrap_or(0);
-        let before = self
-            .holes
-            .range(..start)
-            .next_back()
-            .filter(|&(&hole, &room)| hole + room == start);
-        let start = before.map_or(start, |(&hole, _)| hole);
+        let start = match self.holes.range(..start).next_back() {
+            Some((&hole, &room)) if hole + room == start => hole,
+            _ => start,
+        };
         self.holes.insert(start, end - start);
     }
 }

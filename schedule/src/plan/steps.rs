@@ -140,6 +140,18 @@ pub struct CommunicatorSplit {
     pub fingerprint: u64,
 }
 
+impl TransferKind {
+    /// What it sends, or receives into.
+    pub(crate) fn payload(self) -> Region {
+        let (Self::Send(data) | Self::Recv(data) | Self::RecvReduce { into: data, .. }) = self;
+        data
+    }
+
+    pub(crate) fn is_send(self) -> bool {
+        matches!(self, Self::Send(_))
+    }
+}
+
 impl Region {
     /// What a token carries.
     pub(super) const NONE: Self = Self::new(Memory::Scratch, 0, 0);
@@ -150,14 +162,10 @@ impl Region {
 }
 
 impl Step {
-    /// Lets `visit` see or change each region that it names.
-    #[doc(hidden)]
-    pub fn visit_regions(&mut self, mut visit: impl FnMut(&mut Region)) {
-        self.visit(|region, _| visit(region));
-    }
-
+    /// Lets `visit` see or change each region that the step names.
+    ///
     /// `visit` is also told which of a round's transfers the region belongs to, and whether it is written.
-    pub(super) fn visit(&mut self, mut visit: impl FnMut(&mut Region, (usize, bool))) {
+    pub(crate) fn visit(&mut self, mut visit: impl FnMut(&mut Region, (usize, bool))) {
         let mut one = |operation, reads: &mut [&mut Region], written: Option<&mut Region>| {
             for region in reads {
                 visit(region, (operation, false));

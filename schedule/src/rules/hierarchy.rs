@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::{CollectiveInstance, CollectiveOp, Schedule};
+use crate::{CollectiveInstance, Schedule};
 
 /// Whether it divides its group by the layout, but every part is one rank or all of them.
 pub(crate) fn lacks_levels(schedule: &Schedule) -> bool {
@@ -19,13 +19,12 @@ pub(crate) fn lacks_levels(schedule: &Schedule) -> bool {
 
 /// The sizes of the groups that a split makes, or that of the subgroup which a collective is called on.
 fn part_sizes(schedule: &Schedule, instance: &CollectiveInstance) -> Vec<usize> {
-    let colls = instance.ops().filter_map(|at| schedule.collective_op(at));
     if let Some(call) = schedule.call(instance.participants[0].1) {
         return Vec::from_iter((!call.group.is_world()).then(|| call.group.size() as usize));
     }
-    let color = |coll: &CollectiveOp| match coll {
-        CollectiveOp::Split { color, .. } => *color,
-        _ => None,
-    };
-    colls.filter_map(color).counts().into_values().collect()
+    let colors = schedule
+        .split_arguments(instance)
+        .into_iter()
+        .filter_map(|(color, ..)| color);
+    colors.counts().into_values().collect()
 }

@@ -79,12 +79,7 @@ impl RulesReader {
 
     fn rule(&self, table: &RuleTable, levels: &[String]) -> Result<Rule, BuildError> {
         let entries = self.list(&table.r#use, entry)?;
-        if entries
-            .iter()
-            .rev()
-            .skip(1)
-            .any(|it| *it == RuleEntry::Next)
-        {
+        if matches!(entries.split_last(), Some((_, others)) if others.contains(&RuleEntry::Next)) {
             return Err(self.error(table.r#use.span(), "nothing can follow `next`"));
         }
         Ok(Rule {
@@ -172,32 +167,18 @@ fn size(value: &Value) -> Result<u64, &'static str> {
 }
 
 fn collective(name: &str) -> Result<Collective, String> {
-    match name
-        .parse::<Collective>()
-        .map_err(|error| error.to_string())?
-    {
-        Collective::Custom => Err("a program is not selected by rules".to_owned()),
-        collective => Ok(collective),
+    match name.parse() {
+        Ok(Collective::Custom) => Err("a program is not selected by rules".to_owned()),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }
 
 fn group_level(name: &str, levels: &[String]) -> Result<GroupLevel, String> {
-    let units = ["node"]
-        .into_iter()
-        .chain(levels.iter().map(String::as_str));
-    let known = units
-        .flat_map(|unit| {
-            [
-                GroupLevel::Intra(unit.into()),
-                GroupLevel::Inter(unit.into()),
-            ]
-        })
-        .chain([GroupLevel::MultiLevel]);
-
-    let found = known
-        .clone()
-        .find(|it| squeeze(&it.to_string()) == squeeze(name));
-    found.ok_or_else(|| {
+    let units = itertools::chain(["node"], levels.iter().map(String::as_str));
+    let both = |unit: &str| [GroupLevel::Intra, GroupLevel::Inter].map(|level| level(unit.into()));
+    let known = units.flat_map(both).chain([GroupLevel::MultiLevel]);
+    let is_named = |level: &GroupLevel| squeeze(&level.to_string()) == squeeze(name);
+    known.clone().find(is_named).ok_or_else(|| {
         let known = itertools::join(known, ", ");
         format!("`{name}` is not one of the levels {known}; declare others with `levels = [...]`")
     })
@@ -206,12 +187,8 @@ fn group_level(name: &str, levels: &[String]) -> Result<GroupLevel, String> {
 /// `ring`, `mine.star` or `recursive_exchange(radix=4)`.
 fn entry(text: &str) -> Result<RuleEntry, String> {
     let choice: Choice = text.parse()?;
-    let last = choice
-        .name
-        .rsplit('/')
-        .next()
-        .unwrap_or_default()
-        .to_lowercase();
+    let last = choice.name.rsplit('/').next().unwrap_or_default();
+    let last = last.to_lowercase();
     match last.as_str() {
         "auto" => {
             Err("`auto` is what these rules define; `next` goes on to later rules".to_owned())

@@ -110,12 +110,9 @@ impl Rule {
     pub fn layout_misfit(&self, layout: &Layout) -> Option<String> {
         let fits =
             self.group_levels.is_empty() || self.group_levels.iter().any(|it| it.holds(layout));
+        let nodes = layout.nodes().unit_sizes().len() as u64;
         match fits {
-            true => outside(
-                &self.nodes,
-                layout.nodes().unit_sizes().len() as u64,
-                "nodes",
-            ),
+            true => outside(&self.nodes, nodes, "nodes"),
             false => Some(itertools::join(&self.group_levels, " or ")),
         }
     }

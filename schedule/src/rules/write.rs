@@ -18,11 +18,8 @@ pub fn rule_text(
     bytes: &RangeInclusive<u64>,
     entries: &[String],
 ) -> String {
-    let (level, ranks, nodes) = (
-        GroupLevel::of(layout),
-        layout.ranks(),
-        layout.nodes().unit_sizes().len(),
-    );
+    let (level, ranks) = (GroupLevel::of(layout), layout.ranks());
+    let nodes = layout.nodes().unit_sizes().len();
     let mut text = format!(
         "\n[[rule]]\ncollective = \"{collective}\"\nlevel = \"{level}\"\nranks_min = {ranks}\nranks_max = {ranks}\n"
     );

@@ -20,10 +20,8 @@ pub fn load(stored: &[StoredGroup], ranks: u32) -> Result<Vec<Group>, String> {
                 {
                     return Err(format!("group {number} is not part of group {within}"));
                 }
-                (
-                    GroupOrigin::Light(outer.communicator().clone()),
-                    &members[..],
-                )
+                let within = outer.communicator().clone();
+                (GroupOrigin::Light(within), &members[..])
             }
         };
         let members = match origin {
@@ -49,27 +47,23 @@ pub fn members(list: &[u32]) -> Members {
 pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
     let instances = schedule.instances().iter();
     let parts: Vec<_> = instances.map(|it| parts(schedule, it)).collect();
-    for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
+    for rank in (0..schedule.case().ranks()).map(Rank) {
         let (mut made, mut split_into) = (FxHashSet::default(), FxHashSet::default());
-        for op in program.ops() {
-            let (group, coll) = match op.action {
-                Action::Send { comm_id, .. } | Action::Recv { comm_id, .. } => {
-                    (schedule.communicator(comm_id), None)
+        for at in schedule.op_refs(rank) {
+            let coll = schedule.collective_op(at);
+            let group = match (schedule.op(at).action, coll) {
+                (Action::Send { comm_id, .. } | Action::Recv { comm_id, .. }, _) => {
+                    schedule.communicator(comm_id)
                 }
-                Action::Collective(coll) => {
-                    (program.collective_ops()[coll as usize].group(), Some(coll))
-                }
+                (_, Some(coll)) => coll.group(),
                 _ => continue,
             };
-            let (communicator, kind) = (
-                group.communicator(),
-                coll.map(|it| &program.collective_ops()[it as usize]),
-            );
+            let communicator = group.communicator();
             let exists = communicator.is_world()
                 || made.contains(communicator)
                 || match communicator.origin() {
                     GroupOrigin::Split(_) => split_into.contains(communicator.members()),
-                    _ => group == communicator && matches!(kind, Some(CollectiveOp::Create(_))),
+                    _ => group == communicator && matches!(coll, Some(CollectiveOp::Create(_))),
                 };
             if !exists {
                 let members = communicator.members();
@@ -78,8 +72,9 @@ pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
                 ));
             }
             made.insert(communicator);
-            if let Some((coll, CollectiveOp::Split { color, .. })) = coll.zip(kind) {
-                let (instance, _) = schedule.instance_of(rank, coll);
+            if let Some((instance, CollectiveOp::Split { color, .. })) =
+                schedule.instance_at(at).zip(coll)
+            {
                 split_into.extend(color.and_then(|it| parts[instance.index()].get(&it)));
             }
         }
@@ -90,12 +85,8 @@ pub fn check_made_before_use(schedule: &Schedule) -> Result<(), String> {
 /// The members of each colour, if the instance is a split.
 fn parts(schedule: &Schedule, instance: &CollectiveInstance) -> FxHashMap<i32, Members> {
     let all = schedule.split_arguments(instance);
+    let members = |part: &[(_, _, Rank)]| part.iter().map(|it| i64::from(it.2.0)).collect();
     all.chunk_by(|a, b| a.0 == b.0)
-        .filter_map(|part| {
-            Some((
-                part[0].0?,
-                part.iter().map(|it| i64::from(it.2.0)).collect(),
-            ))
-        })
+        .filter_map(|part| Some((part[0].0?, members(part))))
         .collect()
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::format::*;
 use crate::limits::{CALL_DEPTH_MAX, CALLEES_MAX, RANK_OPS_MAX};
-use crate::{Action, Alternative, Callee, Case, Choice, CollectiveOp, Link, Rank, Schedule};
+use crate::{Alternative, Callee, Case, Choice, CollectiveOp, Link, Rank, Schedule};
 
 /// A schedule, and what it grows to when every use of a sub-collective counts.
 pub struct LoadedSchedule {
@@ -136,16 +136,11 @@ fn size_of_callee(alternatives: &[(u64, &LoadedSchedule)]) -> InlinedSize {
 }
 
 fn size(schedule: &Schedule, callees: &[InlinedSize]) -> InlinedSize {
-    let rank_ops = |rank: Rank| {
-        let inlined = |op: &crate::Op| match op.action {
-            Action::Collective(coll) => match *schedule.link(schedule.instance_of(rank, coll).0) {
-                Link::Callee(callee) => 1 + callees[callee as usize].rank_ops,
-                _ => 1,
-            },
-            _ => 1,
-        };
-        schedule.program(rank).ops().iter().map(inlined).sum()
+    let inlined = |at| match schedule.instance_at(at).map(|id| schedule.link(id)) {
+        Some(&Link::Callee(callee)) => 1 + callees[callee as usize].rank_ops,
+        _ => 1,
     };
+    let rank_ops = |rank| schedule.op_refs(rank).map(inlined).sum();
     let ranks = (0..schedule.case().ranks()).map(Rank);
     InlinedSize {
         depth: callees.iter().map(|it| it.depth).max().unwrap_or(0),

@@ -27,23 +27,8 @@ pub fn collective(name: &str) -> Result<Collective, String> {
     name.parse::<Collective>().map_err(|it| it.to_string())
 }
 
-enum RebuildError {
-    /// The builder knows why.
-    Stopped(Stop),
-    Malformed(String),
-}
-
-impl From<Stop> for RebuildError {
-    fn from(stop: Stop) -> Self {
-        Self::Stopped(stop)
-    }
-}
-
-impl From<String> for RebuildError {
-    fn from(why: String) -> Self {
-        Self::Malformed(why)
-    }
-}
+/// A [`Stop`] of the builder, or what is malformed.
+type RebuildError = Box<dyn std::error::Error>;
 
 impl LoadedTables {
     pub fn rebuild(&self, program: &StoredProgram, rank: &mut RankBuilder<'_>) -> Result<(), Stop> {
@@ -53,15 +38,16 @@ impl LoadedTables {
             comms: FxHashMap::default(),
             requests: Vec::new(),
         };
-        match rebuild.all(program) {
-            Ok(()) => Ok(()),
-            Err(RebuildError::Stopped(stop)) => Err(stop),
-            Err(RebuildError::Malformed(why)) => {
-                let (index, number) = (rebuild.requests.len(), rebuild.rank.rank());
-                let why = format!("rank {number}, operation {index}: {why}");
-                Err(rebuild.rank.fail(BuildError::invalid(why)))
-            }
-        }
+        rebuild.all(program).map_err(|why| {
+            let (index, number) = (rebuild.requests.len(), rebuild.rank.rank());
+            let why = format!("rank {number}, operation {index}: {why}");
+            // A builder that has stopped keeps its own reason.
+            rebuild.rank.fail(BuildError::invalid(why))
+        })
+    }
+
+    fn slice(&self, index: u32) -> Result<Slice, String> {
+        item(&self.slices, index as usize, "slice").copied()
     }
 }
 
@@ -83,22 +69,23 @@ impl RankRebuilder<'_, '_> {
             let site = place.map(|place| item(&self.tables.sites, place as usize, "place"));
             self.rank
                 .at(site.transpose()?.map_or(Site::Nowhere, |&it| it));
-            let request = self.post(op)?;
+            let request = self.add(op)?;
             self.requests.push(request);
         }
         Ok(())
     }
 
-    fn post(&mut self, op: &StoredOp) -> Result<Option<PostedRequest>, RebuildError> {
-        let tables = self.tables;
-        Ok(Some(match *op {
+    /// Returns the operation's request, if it leaves one.
+    fn add(&mut self, op: &StoredOp) -> Result<Option<PostedRequest>, RebuildError> {
+        let (slice, mut request) = (|index| self.tables.slice(index), None);
+        match *op {
             StoredOp::Send { group, to, data } => {
                 let (comm, peer) = self.address(group, to)?;
-                self.rank.isend(comm, tables.slice(data)?, peer)?
+                request = Some(self.rank.isend(comm, slice(data)?, peer)?);
             }
             StoredOp::Recv { group, from, into } => {
                 let (comm, peer) = self.address(group, from)?;
-                self.rank.irecv(comm, tables.slice(into)?, peer)?
+                request = Some(self.rank.irecv(comm, slice(into)?, peer)?);
             }
             StoredOp::RecvReduce {
                 group,
@@ -108,28 +95,20 @@ impl RankRebuilder<'_, '_> {
                 incoming,
             } => {
                 let (comm, peer) = self.address(group, from)?;
-                let (into, with) = (tables.slice(into)?, tables.slice(with)?);
+                let (into, with) = (slice(into)?, slice(with)?);
                 let side = match incoming {
                     StoredSide::Left => Side::Left,
                     StoredSide::Right => Side::Right,
                 };
-                self.rank.ireduce_from(comm, into, with, peer, side)?
+                request = Some(self.rank.ireduce_from(comm, into, with, peer, side)?);
             }
-            StoredOp::Call(ref call) => self.call(call)?,
-            _ => return self.perform(op).map(|()| None),
-        }))
-    }
-
-    /// An operation that leaves no request.
-    fn perform(&mut self, op: &StoredOp) -> Result<(), RebuildError> {
-        let slice = |index| self.tables.slice(index);
-        match *op {
+            StoredOp::Call(ref call) => request = Some(self.call(call)?),
             StoredOp::Wait { first, count } => {
                 let take = |index| self.requests.get_mut(index).and_then(Option::take);
                 let awaited = (first as usize..).take(count as usize).map(take);
                 let awaited: Option<Vec<_>> = awaited.collect();
                 let why = "a wait must name earlier requests that nothing has awaited";
-                self.rank.wait(awaited.ok_or_else(|| why.to_owned())?)?;
+                self.rank.wait(awaited.ok_or(why)?)?;
             }
             StoredOp::Copy { from, into } => self.rank.copy(slice(from)?, slice(into)?)?,
             StoredOp::Reduce { left, right, into } => {
@@ -138,7 +117,7 @@ impl RankRebuilder<'_, '_> {
             }
             StoredOp::Split { group, color, key } => {
                 let color = color.map(i32::try_from).transpose();
-                let color = color.map_err(|_| "a colour must fit a C `int`".to_owned())?;
+                let color = color.map_err(|_| "a colour must fit a C `int`")?;
                 let comm = self.comm(group)?;
                 self.rank
                     .post_and_wait(comm, |group| CollectiveOp::Split { group, color, key })?;
@@ -153,12 +132,8 @@ impl RankRebuilder<'_, '_> {
             } => {
                 self.rank.expect(slice(data)?, members(contributors))?;
             }
-            StoredOp::Send { .. }
-            | StoredOp::Recv { .. }
-            | StoredOp::RecvReduce { .. }
-            | StoredOp::Call(_) => {}
         }
-        Ok(())
+        Ok(request)
     }
 
     fn call(&mut self, call: &StoredCall) -> Result<PostedRequest, RebuildError> {
@@ -188,17 +163,9 @@ impl RankRebuilder<'_, '_> {
 
     fn address(&mut self, group: u32, peer: u32) -> Result<(Comm, i64), RebuildError> {
         let comm = self.comm(group)?;
-        let place = self
-            .rank
-            .members(comm)
-            .and_then(|it| it.position(Rank(peer)));
+        let members = self.rank.members(comm);
+        let place = members.and_then(|it| it.position(Rank(peer)));
         let place = place.ok_or_else(|| format!("rank {peer} is not in group {group}"))?;
         Ok((comm, place.into()))
-    }
-}
-
-impl LoadedTables {
-    fn slice(&self, index: u32) -> Result<Slice, String> {
-        item(&self.slices, index as usize, "slice").copied()
     }
 }

@@ -239,12 +239,7 @@ impl WrittenTables {
     }
 
     fn slice(&mut self, slice: Slice) -> u32 {
-        let slice = if slice.is_empty() {
-            Slice::EMPTY
-        } else {
-            slice
-        };
-        self.slices.insert_full(slice).0 as u32
+        self.slices.insert_full(slice.canonical()).0 as u32
     }
 
     fn group(&mut self, group: &Group) -> u32 {
@@ -298,11 +293,9 @@ fn counts(lengths: &Lengths) -> StoredCounts {
 }
 
 fn position(Position { block, fraction }: Position) -> StoredPosition {
-    let whole = u64::from(block) * u64::from(fraction.denominator());
-    (
-        whole + u64::from(fraction.numerator()),
-        fraction.denominator(),
-    )
+    let denominator = fraction.denominator();
+    let whole = u64::from(block) * u64::from(denominator);
+    (whole + u64::from(fraction.numerator()), denominator)
 }
 
 fn slice(slice: Slice) -> StoredSlice {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use quadrille_schedule::{
-    Buffer, Counts, Extent, Fraction, Lengths, Placement, Position, Rank, Schedule, Slice, SliceId,
+    Buffer, Counts, Fraction, Lengths, Placement, Position, Rank, Schedule, Slice, SliceId,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -84,11 +84,8 @@ impl<'a> AddressMap<'a> {
         match &self.scale {
             Scale::Pieces { cuts, .. } => {
                 let caller_blocks = schedule.case().ranks() * schedule.case().granule();
-                let blocks = schedule
-                    .slices()
-                    .iter()
-                    .map(|slice| slice.end().blocks_begun())
-                    .fold(caller_blocks, u32::max);
+                let ends = schedule.slices().iter().map(|it| it.end().blocks_begun());
+                let blocks = ends.fold(caller_blocks, u32::max);
                 u64::from(blocks) * (cuts.len() as u64) < 1 << OFFSET_BITS
             }
             Scale::Elements(counts) => {
@@ -130,10 +127,8 @@ impl<'a> AddressMap<'a> {
 
     #[inline]
     fn placed(&self, rank: Rank, buffer: Buffer, offsets: Range<u64>) -> Range<u64> {
-        let base = self
-            .bases
-            .get(rank.index())
-            .and_then(|bases| bases.get(buffer.index()).copied());
+        let bases = self.bases.get(rank.index());
+        let base = bases.and_then(|bases| bases.get(buffer.index()).copied());
         let base = base.unwrap_or(start_of(buffer));
         base + offsets.start..base + offsets.end
     }
@@ -164,11 +159,8 @@ impl<'a> AddressMap<'a> {
     #[inline]
     pub fn same_length(&self, (rank_a, a): (Rank, Slice), (rank_b, b): (Rank, Slice)) -> bool {
         let geometry = |slice: Slice| {
-            (
-                slice.start().fraction,
-                slice.end().block - slice.start().block,
-                slice.end().fraction,
-            )
+            let (start, end) = (slice.start(), slice.end());
+            (start.fraction, end.block - start.block, end.fraction)
         };
         match self.schedule.case().lengths {
             Lengths::Exact(_) => self.offsets(rank_a, a).count() == self.offsets(rank_b, b).count(),
@@ -183,10 +175,8 @@ impl<'a> AddressMap<'a> {
     /// Names the units `offsets` of an input or output.
     pub fn describe(&self, rank: Rank, buffer: Buffer, offsets: Range<u64>) -> String {
         let Scale::Pieces { cuts, .. } = &self.scale else {
-            return format!(
-                "elements {}..{} of the {buffer}",
-                offsets.start, offsets.end
-            );
+            let Range { start, end } = offsets;
+            return format!("elements {start}..{end} of the {buffer}");
         };
         let per_block = cuts.len() as u64;
         let position = |offset: u64| Position {
@@ -194,11 +184,8 @@ impl<'a> AddressMap<'a> {
             fraction: cuts[(offset % per_block) as usize],
         };
         let whole = self.schedule.case().shape(rank, buffer).whole(buffer);
-        crate::words::slice(
-            self.schedule,
-            rank,
-            whole.between(position(offsets.start), position(offsets.end)),
-        )
+        let slice = whole.between(position(offsets.start), position(offsets.end));
+        crate::words::slice(self.schedule, rank, slice)
     }
 }
 
@@ -208,30 +195,17 @@ fn start_of(buffer: Buffer) -> u64 {
 
 /// Every fraction at which some slice starts or ends, in order. Calls cut their buffers too.
 fn cuts(schedule: &Schedule) -> Vec<Fraction> {
-    let mut cuts: FxHashSet<Fraction> = FxHashSet::from_iter([Fraction::ZERO]);
-    cuts.extend(
-        schedule
-            .slices()
-            .iter()
-            .flat_map(|slice| [slice.start().fraction, slice.end().fraction]),
-    );
-    let mut divided = FxHashSet::default();
-    for call in schedule.all_calls() {
-        let (collective, size) = (call.collective, call.group.size());
-        for (slice, extent) in [
-            (call.input, collective.input(true)),
-            (call.output, collective.output(true)),
-        ] {
-            if extent == Extent::All && divided.insert((slice, size)) {
-                cuts.extend(
-                    (0..size)
-                        .filter_map(|part| slice.chunk(size, part))
-                        .map(|part| part.start().fraction),
-                );
-            }
-        }
+    let ends = schedule
+        .slices()
+        .iter()
+        .flat_map(|it| [it.start(), it.end()]);
+    let mut cuts = FxHashSet::from_iter(ends.map(|at| at.fraction).chain([Fraction::ZERO]));
+    let divided = schedule.all_calls().flat_map(|call| call.divided_buffers());
+    for (slice, size) in FxHashSet::from_iter(divided) {
+        let parts = (0..size).filter_map(|part| slice.chunk(size, part));
+        cuts.extend(parts.map(|part| part.start().fraction));
     }
-    let mut cuts: Vec<Fraction> = cuts.into_iter().collect();
+    let mut cuts = Vec::from_iter(cuts);
     cuts.sort_unstable();
     cuts
 }

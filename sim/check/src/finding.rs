@@ -3,6 +3,7 @@
 use std::fmt;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use quadrille_schedule::{Location, OpRef, Rank, Schedule, SpanId};
 use rustc_hash::FxBuildHasher;
 
@@ -163,11 +164,7 @@ impl Report {
 
     /// The report in one word.
     pub fn verdict(&self) -> Verdict {
-        match self
-            .findings
-            .iter()
-            .any(|finding| finding.severity == Severity::Error)
-        {
+        match self.findings.iter().any(Finding::is_error) {
             true => Verdict::Fail,
             false if self.undecided.is_empty() => Verdict::Ok,
             false => Verdict::Unknown,
@@ -189,17 +186,12 @@ impl Report {
 /// One line a finding, for logs and error messages.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let findings = self
-            .findings
-            .iter()
-            .map(|finding| match finding.labels.first() {
-                Some(label) => format!("{}: {}: {}", label.location, finding.kind, finding.message),
-                None => format!("{}: {}", finding.kind, finding.message),
-            });
-        f.write_str(&itertools::join(
-            findings.chain(self.undecided.iter().cloned()),
-            "\n",
-        ))
+        let line = |finding: &Finding| match finding.labels.first() {
+            Some(label) => format!("{}: {}: {}", label.location, finding.kind, finding.message),
+            None => format!("{}: {}", finding.kind, finding.message),
+        };
+        let findings = self.findings.iter().map(line);
+        f.write_str(&findings.chain(self.undecided.clone()).join("\n"))
     }
 }
 
@@ -226,13 +218,16 @@ impl Finding {
         }
     }
 
+    pub(crate) fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
     /// Points at an operation.
     pub(crate) fn label(mut self, schedule: &Schedule, at: OpRef, text: impl Into<String>) -> Self {
-        self.labels
-            .extend(schedule.location(at).map(|location| Label {
-                location,
-                text: text.into(),
-            }));
+        if let Some(location) = schedule.location(at) {
+            let text = text.into();
+            self.labels.push(Label { location, text });
+        }
         self
     }
 
@@ -241,38 +236,27 @@ impl Finding {
         self
     }
 
-    pub(crate) fn help(self, help: impl Into<String>) -> Self {
-        Self {
-            help: Some(help.into()),
-            ..self
-        }
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
     }
 
     /// For a fault that our language lets an algorithm declare, which an imported file cannot.
-    pub(crate) fn declarable(self, schedule: &Schedule) -> Self {
-        match schedule.spec().is_imported() {
-            true => Self {
-                severity: Severity::Warning,
-                ..self
-            },
-            false => {
-                let kind = self.kind;
-                self.note(format!(
-                    "if this is on purpose, declare it with `allows = [\"{kind}\"]`"
-                ))
-            }
+    pub(crate) fn declarable(mut self, schedule: &Schedule) -> Self {
+        if schedule.spec().is_imported() {
+            self.severity = Severity::Warning;
+            return self;
         }
+        let kind = self.kind;
+        self.note(format!(
+            "if this is on purpose, declare it with `allows = [\"{kind}\"]`"
+        ))
     }
 
     /// Whether it is the same fault, perhaps in another case.
     #[doc(hidden)]
     pub fn is_like(&self, other: &Self) -> bool {
-        let place = |finding: &Self| {
-            finding
-                .labels
-                .first()
-                .map(|label| label.location.to_string())
-        };
+        let place = |finding: &Self| Some(finding.labels.first()?.location.to_string());
         (self.kind, self.severity) == (other.kind, other.severity)
             && (self.message == other.message
                 || (!self.labels.is_empty() && place(self) == place(other)))
@@ -334,9 +318,7 @@ impl<'a> Findings<'a> {
     }
 
     pub fn has_error(&self) -> bool {
-        self.folded
-            .values()
-            .any(|folded| folded.finding.severity == Severity::Error)
+        self.folded.values().any(|folded| folded.finding.is_error())
     }
 
     pub fn has(&self, kind: Kind) -> bool {

@@ -44,15 +44,10 @@ pub fn check_msccl(file: &MscclFile, root: Option<Rank>) -> Result<CheckedFile, 
 /// A file does not record its root, so take the one for which it is least wrong.
 fn implied_root(file: &MscclFile) -> Result<Rank, BuildError> {
     let mut best = (usize::MAX, Rank(0));
-    for root in (0..file.ranks())
-        .map(Rank)
-        .filter(|_| file.collective().has_root())
-    {
+    let roots = (0..file.ranks()).filter(|_| file.collective().has_root());
+    for root in roots.map(Rank) {
         let report = check(&file.schedule(file.placements()[0], root, 1)?);
-        let errors = report
-            .findings
-            .iter()
-            .filter(|finding| finding.severity == Severity::Error);
+        let errors = report.findings.iter().filter(|it| it.is_error());
         best = best.min((errors.map(|finding| finding.ranks.len()).sum(), root));
         if best.0 == 0 {
             break;

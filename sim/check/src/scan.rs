@@ -28,11 +28,8 @@ pub(crate) fn once_per_place<T>(
 
 /// A rank's operations.
 pub(crate) fn ops_of(rank: Rank, program: &Program) -> impl Iterator<Item = (OpRef, Action)> {
-    program
-        .ops()
-        .iter()
-        .zip(0..)
-        .map(move |(op, index)| (OpRef { rank, index }, op.action))
+    let actions = program.actions().zip(0..);
+    actions.map(move |(action, index)| (OpRef { rank, index }, action))
 }
 
 /// Every operation, rank after rank.

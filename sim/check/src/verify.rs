@@ -1,6 +1,6 @@
 //! The only way from a schedule to something that an executor accepts.
 
-use quadrille_schedule::{Binding, Case, Plan, PlanError, Schedule, lower, plan};
+use quadrille_schedule::{Binding, Callee, Case, Plan, PlanError, Schedule, lower, plan};
 
 use crate::check::rounds;
 use crate::{Finding, Report, Verdict, check};
@@ -42,13 +42,10 @@ pub fn verify(schedule: &Schedule) -> Result<Verified, Report> {
 }
 
 fn keeps_round_rule(schedule: &Schedule) -> bool {
-    let mut callees = schedule
-        .callees()
-        .iter()
-        .flat_map(|callee| &callee.alternatives);
+    let mut callees = schedule.callees().iter().flat_map(Callee::schedules);
     rounds::first_malformed(schedule).is_none()
         && rounds::groups_in_cycle(schedule).is_empty()
-        && callees.all(|alternative| keeps_round_rule(&alternative.schedule))
+        && callees.all(keeps_round_rule)
 }
 
 impl Verified {

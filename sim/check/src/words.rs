@@ -12,14 +12,11 @@ pub fn rank_list(ranks: impl IntoIterator<Item = Rank>) -> String {
 
 pub(crate) fn rank_ranges(ranges: impl IntoIterator<Item = Range<u32>>) -> String {
     const SHOWN: usize = 6;
-    let joined = ranges.into_iter().coalesce(|a, b| {
-        if a.end == b.start {
-            Ok(a.start..b.end)
-        } else {
-            Err((a, b))
-        }
-    });
-    let ranges: Vec<Range<u32>> = joined.collect();
+    let join = |a: Range<u32>, b: Range<u32>| match a.end == b.start {
+        true => Ok(a.start..b.end),
+        false => Err((a, b)),
+    };
+    let ranges = ranges.into_iter().coalesce(join).collect_vec();
     let count = |ranges: &[Range<u32>]| ranges.iter().map(Range::len).sum::<usize>();
     let (shown, rest) = ranges.split_at(ranges.len().min(SHOWN));
     let words = |range: &Range<u32>| match range.len() {
@@ -49,16 +46,9 @@ pub(crate) fn slice(schedule: &Schedule, rank: Rank, slice: Slice) -> String {
         return "nothing".to_owned();
     }
     if let Lengths::Exact(counts) = &schedule.case().lengths {
-        let offset = |at| {
-            shape
-                .offset(at, &|index| counts.get(index))
-                .unwrap_or_default()
-        };
-        return format!(
-            "elements {}..{} of {name}",
-            offset(slice.start()),
-            offset(slice.end())
-        );
+        let offset = |at| shape.offset(at, &|index| counts.get(index)).unwrap_or(0);
+        let (start, end) = (offset(slice.start()), offset(slice.end()));
+        return format!("elements {start}..{end} of {name}");
     }
     if slice == whole && buffer.index() < 2 {
         return name;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::channels::{COUNT_MAX, ChannelAssignment};
 use crate::export::plans::Sequence;
-use crate::{Memory, Plan, Rank, Region, Step, Transfer, TransferKind};
+use crate::{Memory, Plan, Rank, Region, Step, TransferKind};
 
 #[derive(Default)]
 pub struct WrittenBlock {
@@ -72,33 +72,24 @@ pub fn of_rank(
             Step::Copy { from, into } => builder.add_local(Opcode::Copy, from, into)?,
             Step::Reduce { left, right, into } => {
                 // `re` adds to what is there, and the runtimes' operators all commute.
-                let (first, second) = if right == into {
-                    (right, left)
-                } else {
-                    (left, right)
-                };
-                if first != into {
-                    builder.add_local(Opcode::Copy, first, into)?;
+                if left != into && right != into {
+                    builder.add_local(Opcode::Copy, left, into)?;
                 }
-                builder.add_local(Opcode::Reduce, second, into)?;
+                let other = if right == into { left } else { right };
+                builder.add_local(Opcode::Reduce, other, into)?;
             }
             Step::Round { ref transfers, .. } => {
-                for &Transfer {
-                    peer, kind: motion, ..
-                } in transfers
-                {
-                    let sends = matches!(motion, TransferKind::Send(_));
+                for transfer in transfers {
+                    let (peer, sends) = (transfer.peer, transfer.kind.is_send());
                     let (from, to) = if sends { (rank, peer) } else { (peer, rank) };
-                    for work in of_motion(motion) {
-                        let channel = channels.of(from, to, sequence.next(peer, sends));
-                        builder.add(
-                            Some(ConnectionEnd {
-                                peer,
-                                sends,
-                                channel,
-                            }),
-                            work,
-                        )?;
+                    for work in of_transfer(transfer.kind) {
+                        let channel = channels.of(from, to, sequence.next(transfer));
+                        let end = ConnectionEnd {
+                            peer,
+                            sends,
+                            channel,
+                        };
+                        builder.add(Some(end), work)?;
                     }
                 }
             }
@@ -112,8 +103,8 @@ pub fn of_rank(
 }
 
 /// A token makes no step: it orders nothing that the dependencies do not.
-fn of_motion(motion: TransferKind) -> impl Iterator<Item = BlockWork> {
-    match motion {
+fn of_transfer(kind: TransferKind) -> impl Iterator<Item = BlockWork> {
+    match kind {
         TransferKind::Send(data) => pieces(Opcode::Send, data, data),
         TransferKind::Recv(into) => pieces(Opcode::Receive, into, into),
         TransferKind::RecvReduce { into, with, .. } => pieces(Opcode::ReceiveReduce, with, into),
@@ -160,11 +151,8 @@ impl BlockBuilder {
             let steps = || block.steps.len() + self.unordered(block, &conflicts).len().max(1);
             block.end == end && (end.is_some() || steps() <= self.steps_max)
         };
-        let index = self
-            .blocks
-            .iter()
-            .rposition(is_usable)
-            .unwrap_or(self.blocks.len());
+        let usable = self.blocks.iter().rposition(is_usable);
+        let index = usable.unwrap_or(self.blocks.len());
         if index == self.blocks_max {
             return None;
         } else if index == self.blocks.len() {
@@ -196,11 +184,8 @@ impl BlockBuilder {
             let Some(uses) = self.chunks.get(&chunk) else {
                 continue;
             };
-            for id in uses
-                .write
-                .iter()
-                .chain(uses.reads.iter().filter(|_| writes))
-            {
+            let reads = uses.reads.iter().filter(|_| writes);
+            for id in reads.chain(&uses.write) {
                 last[id.block] = last[id.block].max(Some(id.step));
             }
         }
@@ -227,10 +212,8 @@ impl BlockBuilder {
         awaits: Option<BlockStepId>,
     ) -> BlockStepId {
         let (steps, none) = (&self.blocks[block].steps, || vec![0; self.blocks_max]);
-        let (step, mut clock) = (
-            steps.len(),
-            steps.last().map_or_else(none, |it| it.clock.clone()),
-        );
+        let step = steps.len();
+        let mut clock = steps.last().map_or_else(none, |it| it.clock.clone());
         if let Some(id) = awaits {
             let awaited = &mut self.blocks[id.block].steps[id.step];
             awaited.is_awaited = true;

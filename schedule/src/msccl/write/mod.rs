@@ -11,7 +11,7 @@ mod xml;
 use anyhow::{Context, Result, bail, ensure};
 
 use self::blocks::WrittenBlock;
-use self::channels::ChannelAssignment;
+use self::channels::{CHANNELS_MAX, ChannelAssignment};
 use crate::export::plans::{self, ExportedCall};
 use crate::{Case, Collective, Lengths, Placement, Plan, Rank};
 
@@ -115,45 +115,27 @@ fn lay_out(plans: &[Plan], dialect: Dialect) -> Result<Vec<Vec<WrittenBlock>>> {
         Dialect::Classic => "use fewer ranks, or an algorithm with fewer peers or steps",
         _ => "try --dialect classic, fewer ranks, or an algorithm with fewer peers or steps",
     };
-    let past = |what: String, limit: usize| {
-        format!("{what}, past the runtime's limit of {limit}; {advice}")
-    };
-    let channels_for = |messages_max| {
-        let what = || {
-            past(
-                "the connections need more channels".to_owned(),
-                channels::CHANNELS_MAX,
-            )
-        };
-        ChannelAssignment::assign(plans, messages_max).with_context(what)
-    };
+    let past = |what: &str, limit| format!("{what}, past the runtime's limit of {limit}; {advice}");
     let mut spreads = std::iter::successors(Some(steps_max), |&it| (it > 1).then(|| it * 3 / 4));
     loop {
-        let too_long = || past("a thread block needs more steps".to_owned(), steps_max);
-        let channels = channels_for(spreads.next().with_context(too_long)?)?;
+        let too_long = || past("a thread block needs more steps", steps_max);
+        let channels = ChannelAssignment::assign(plans, spreads.next().with_context(too_long)?)
+            .with_context(|| past("the connections need more channels", CHANNELS_MAX))?;
         let mut ranks = Vec::new();
         for (plan, rank) in plans.iter().zip((0..).map(Rank)) {
             let blocks = blocks::of_rank(plan, rank, &channels, steps_max, blocks_max);
-            let too_many = || past(format!("rank {rank} needs more thread blocks"), blocks_max);
+            let too_many = || past(&format!("rank {rank} needs more thread blocks"), blocks_max);
             ranks.push(blocks.with_context(too_many)?);
         }
-        if ranks
-            .iter()
-            .flatten()
-            .any(|block| block.steps.len() > steps_max)
-        {
+        let mut blocks = ranks.iter().flatten();
+        if blocks.any(|block| block.steps.len() > steps_max) {
             continue;
         }
         for (rank, blocks) in ranks.iter().enumerate() {
             let own: usize = blocks.iter().map(|block| 1 + block.steps.len()).sum();
             let elements = 1 + plans.len() + own;
-            let too_many = || {
-                past(
-                    format!("rank {rank} needs {elements} XML elements"),
-                    ELEMENTS_MAX,
-                )
-            };
-            ensure!(elements <= ELEMENTS_MAX, too_many());
+            let needed = format!("rank {rank} needs {elements} XML elements");
+            ensure!(elements <= ELEMENTS_MAX, past(&needed, ELEMENTS_MAX));
         }
         return Ok(ranks);
     }

@@ -30,14 +30,6 @@ impl XmlFile<'_> {
         let ends = self.ranks.iter().flatten().filter_map(|block| block.end);
         ends.map(|end| end.channel + 1).max().unwrap_or(1)
     }
-
-    fn chunks_in(&self, extent: Extent) -> usize {
-        if extent == Extent::All {
-            self.chunks()
-        } else {
-            self.part_chunks
-        }
-    }
 }
 
 impl fmt::Display for XmlFile<'_> {
@@ -60,7 +52,10 @@ impl fmt::Display for XmlFile<'_> {
         )?;
         let collective = self.case.collective;
         let [input, output] =
-            [collective.input(true), collective.output(true)].map(|it| self.chunks_in(it));
+            [collective.input(true), collective.output(true)].map(|it| match it {
+                Extent::All => self.chunks(),
+                _ => self.part_chunks,
+            });
         for (rank, (blocks, scratch)) in self.ranks.iter().zip(&self.scratch_chunks).enumerate() {
             writeln!(
                 f,
@@ -80,11 +75,8 @@ fn write_block(f: &mut fmt::Formatter<'_>, id: usize, block: &WrittenBlock) -> f
         let end = block.end.filter(|end| end.sends == sends);
         end.map_or(-1, |end| i64::from(end.peer.0))
     };
-    let (send, recv, channel) = (
-        peer(true),
-        peer(false),
-        block.end.map_or(0, |end| end.channel),
-    );
+    let (send, recv) = (peer(true), peer(false));
+    let channel = block.end.map_or(0, |end| end.channel);
     writeln!(
         f,
         r#"    <tb id="{id}" send="{send}" recv="{recv}" chan="{channel}">"#

@@ -3,7 +3,7 @@
 //! If no rank reads its input after, or while, writing the output that lies over it, every operation
 //! reads what it read out of place. Hangs and lengths do not depend on the placement at all.
 
-use quadrille_schedule::{Action, Buffer, OpRef, Placement, Program, Rank, Schedule};
+use quadrille_schedule::{Action, Buffer, OpRef, Placement, Program, Rank, Schedule, SliceId};
 use rangemap::RangeSet;
 use rayon::prelude::*;
 
@@ -33,9 +33,7 @@ pub(crate) fn changes_nothing(passed: &Schedule, in_place: &Schedule) -> bool {
 
 fn reads_overwritten_input(map: &AddressMap<'_>, rank: Rank, program: &Program) -> bool {
     let schedule = map.schedule;
-    let is_input = |id| {
-        id != quadrille_schedule::SliceId::EMPTY && schedule.slice(id).buffer() == Buffer::INPUT
-    };
+    let is_input = |id| id != SliceId::EMPTY && schedule.slice(id).buffer() == Buffer::INPUT;
     let may_read_input = |action| match action {
         Action::Send { data: read, .. }
         | Action::Recv { with: read, .. }
@@ -43,11 +41,8 @@ fn reads_overwritten_input(map: &AddressMap<'_>, rank: Rank, program: &Program) 
         Action::Reduce { left, right, .. } => is_input(left) || is_input(right),
         action => matches!(action, Action::Expect(_)),
     };
-    let relevant = program
-        .ops()
-        .iter()
-        .rposition(|op| may_read_input(op.action))
-        .map_or(0, |last| last + 1);
+    let last = program.actions().rposition(may_read_input);
+    let relevant = last.map_or(0, |last| last + 1);
     let mut written = RangeSet::new();
     ops_of(rank, program)
         .take(relevant)

@@ -28,15 +28,11 @@ fn union<'a>(sets: impl IntoIterator<Item = &'a Entered>) -> Entered {
         .into_iter()
         .flat_map(|set| set.iter().cloned())
         .sorted_unstable_by_key(|range| range.start);
-    ranges
-        .coalesce(|a, b| {
-            if b.start <= a.end {
-                Ok(a.start..a.end.max(b.end))
-            } else {
-                Err((a, b))
-            }
-        })
-        .collect()
+    let join = |a: Range<u32>, b: Range<u32>| match b.start <= a.end {
+        true => Ok(a.start..a.end.max(b.end)),
+        false => Err((a, b)),
+    };
+    ranges.coalesce(join).collect()
 }
 
 impl<'a> BarrierKnowledge<'a> {
@@ -57,18 +53,14 @@ impl<'a> BarrierKnowledge<'a> {
 
     pub fn check(&self, findings: &mut Findings<'_>) {
         let (schedule, ranks) = (self.schedule, self.known.len() as u32);
-        for (known, rank) in self
-            .known
-            .iter()
-            .zip((0..).map(Rank))
-            .filter(|(known, _)| known[0] != (0..ranks))
-        {
+        let all = self.known.iter().zip((0..).map(Rank));
+        for (known, rank) in all.filter(|(known, _)| known[0] != (0..ranks)) {
             findings.add("barrier", &[], [rank], || {
                 let edges = [0].into_iter().chain(known.iter().flat_map(|range| [range.start, range.end])).chain([ranks]);
                 let unheard = words::rank_ranges(edges.tuples().map(|(start, end)| start..end).filter(|gap| !gap.is_empty()));
                 let mut finding = Finding::new(Kind::WrongResult, format!("rank {rank} can leave the barrier without waiting for {unheard}"));
-                if let Some(last) = schedule.program(rank).ops().len().checked_sub(1) {
-                    finding = finding.label(schedule, OpRef::new(rank, last as u32), "its last operation");
+                if let Some(last) = schedule.op_refs(rank).next_back() {
+                    finding = finding.label(schedule, last, "its last operation");
                 }
                 finding.help("a chain of received messages must lead from every rank to this one; a finished send proves nothing")
             });

@@ -36,41 +36,29 @@ pub(crate) fn report(
             }
         }
     }
+    let rank_of = |lane: usize| blocked[lane].stands_at.rank;
     let mut is_cause = vec![false; schedule.programs().len()];
-    causes
-        .iter()
-        .flatten()
-        .for_each(|&lane| is_cause[blocked[lane].stands_at.rank.index()] = true);
-    let victims = || {
-        blocked
-            .iter()
-            .map(|lane| lane.stands_at.rank)
-            .filter(|rank| !is_cause[rank.index()])
-            .dedup()
-    };
+    for &lane in causes.iter().flatten() {
+        is_cause[rank_of(lane).index()] = true;
+    }
+    let stuck = (0..blocked.len()).map(rank_of).dedup();
+    let victims = stuck.filter(|rank| !is_cause[rank.index()]).collect_vec();
     for cause in &causes {
         let is_cycle = successors[cause[0]].is_some();
         let waits: Vec<Blocked> = cause.iter().map(|&lane| blocked[lane]).collect();
         let sort = if is_cycle { "cycle" } else { "dead end" };
-        findings.add(
-            sort,
-            &[waits[0].awaits],
-            waits.iter().map(|wait| wait.stands_at.rank),
-            || {
-                let finding = if is_cycle {
-                    cycle(schedule, &waits, buffering)
-                } else {
-                    dead_end(schedule, waits[0])
-                };
-                match victims().next() {
-                    Some(_) => finding.note(format!(
-                        "also stuck, as a consequence: {}",
-                        rank_list(victims())
-                    )),
-                    None => finding,
-                }
-            },
-        );
+        let ranks = cause.iter().map(|&lane| rank_of(lane));
+        findings.add(sort, &[waits[0].awaits], ranks, || {
+            let mut finding = match is_cycle {
+                true => cycle(schedule, &waits, buffering),
+                false => dead_end(schedule, waits[0].awaits),
+            };
+            if !victims.is_empty() {
+                let victims = rank_list(victims.iter().copied());
+                finding = finding.note(format!("also stuck, as a consequence: {victims}"));
+            }
+            finding
+        });
     }
 }
 
@@ -107,15 +95,16 @@ fn successors(schedule: &Schedule, blocked: &[Blocked]) -> Vec<Option<usize>> {
 
 fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Finding {
     const SHOWN: usize = 8;
-    let ranks: Vec<Rank> = waits
+    let ranks = waits
         .iter()
-        .map(|wait| wait.stands_at.rank)
+        .map(|it| it.stands_at.rank)
         .dedup()
-        .collect();
+        .collect_vec();
     let who = match ranks.iter().unique().count() {
         1 => format!("rank {} waits for itself", ranks[0]),
         count => format!("{count} ranks wait for each other"),
     };
+    let is_collective = |wait: &Blocked| schedule.collective_op(wait.awaits).is_some();
     let (mut finding, help) = match buffering {
         Buffering::Rendezvous => (
             Finding::new(
@@ -131,16 +120,10 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
             Finding::new(Kind::Deadlock, format!("{who} once their queues are full")),
             "lower `maxBytes`, or receive between the sends",
         ),
-        Buffering::Unlimited
-            if waits
-                .iter()
-                .all(|wait| schedule.collective_op(wait.awaits).is_some()) =>
-        {
-            (
-                Finding::new(Kind::Deadlock, who),
-                "ranks that share several groups must use them in the same order",
-            )
-        }
+        Buffering::Unlimited if waits.iter().all(is_collective) => (
+            Finding::new(Kind::Deadlock, who),
+            "ranks that share several groups must use them in the same order",
+        ),
         Buffering::Unlimited => (
             Finding::new(Kind::Deadlock, who),
             "no buffering can help; one of these ranks must do what the next one awaits first",
@@ -155,11 +138,8 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
     }
     for indices in places.values().take(SHOWN) {
         let (wait, next) = (waits[indices[0]], waits[(indices[0] + 1) % waits.len()]);
-        let mut text = format!(
-            "rank {} {}",
-            wait.awaits.rank,
-            waiting_for(schedule, wait, next.stands_at.rank)
-        );
+        let waiting = waiting_for(schedule, wait.awaits, next.stands_at.rank);
+        let mut text = format!("rank {} waits here for {waiting}", wait.awaits.rank);
         if indices.len() > 1 {
             let others = indices[1..].iter().map(|&index| waits[index].awaits.rank);
             text += &format!("; likewise {}", rank_list(others.sorted().dedup()));
@@ -181,29 +161,21 @@ fn cycle(schedule: &Schedule, waits: &[Blocked], buffering: Buffering) -> Findin
     }
 }
 
-fn waiting_for(schedule: &Schedule, wait: Blocked, other: Rank) -> String {
-    match (
-        schedule.op(wait.awaits).action,
-        schedule.collective_op(wait.awaits),
-    ) {
-        (Action::Send { .. }, _) => format!("waits here for rank {other} to receive"),
-        (Action::AwaitRoom { .. }, _) => {
-            format!("waits here for rank {other} to make room in the queue")
-        }
-        (Action::Recv { .. }, _) => format!("waits here for rank {other} to send"),
+fn waiting_for(schedule: &Schedule, at: OpRef, other: Rank) -> String {
+    match (schedule.op(at).action, schedule.collective_op(at)) {
+        (Action::Send { .. }, _) => format!("rank {other} to receive"),
+        (Action::AwaitRoom { .. }, _) => format!("rank {other} to make room in the queue"),
+        (Action::Recv { .. }, _) => format!("rank {other} to send"),
         (_, Some(coll)) => {
-            format!(
-                "waits here for rank {other} to join the {} of {}",
-                words::operation(schedule, wait.awaits),
-                words::group(coll.group())
-            )
+            let (call, group) = (words::operation(schedule, at), words::group(coll.group()));
+            format!("rank {other} to join the {call} of {group}")
         }
-        _ => "waits here for another of its thread blocks".to_owned(),
+        _ => "another of its thread blocks".to_owned(),
     }
 }
 
-fn dead_end(schedule: &Schedule, wait: Blocked) -> Finding {
-    let (what, help) = match schedule.op(wait.awaits).action {
+fn dead_end(schedule: &Schedule, at: OpRef) -> Finding {
+    let (what, help) = match schedule.op(at).action {
         Action::Recv { peer, .. } => (
             format!("a message that rank {peer} never sends"),
             "add the send, or drop this receive",
@@ -219,15 +191,13 @@ fn dead_end(schedule: &Schedule, wait: Blocked) -> Finding {
         _ => (
             format!(
                 "members that never join its {}",
-                words::operation(schedule, wait.awaits)
+                words::operation(schedule, at)
             ),
             "every member must make the call",
         ),
     };
-    Finding::new(
-        Kind::Deadlock,
-        format!("rank {} waits for ever for {what}", wait.awaits.rank),
-    )
-    .label(schedule, wait.awaits, "it waits here")
-    .help(help)
+    let message = format!("rank {} waits for ever for {what}", at.rank);
+    Finding::new(Kind::Deadlock, message)
+        .label(schedule, at, "it waits here")
+        .help(help)
 }

@@ -13,11 +13,12 @@ pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
     // After a group's first fault its members are out of step, and later ones would only echo it.
     let mut out_of_step = FxHashSet::default();
     for (instance, id) in schedule.instances().iter().zip((0..).map(InstanceId)) {
-        if !out_of_step.contains(&instance.group)
-            && (disagreement(schedule, instance, findings) || absence(schedule, instance, findings))
-        {
+        if out_of_step.contains(&instance.group) {
+            continue;
+        }
+        if disagreement(schedule, instance, findings) || absence(schedule, instance, findings) {
             out_of_step.insert(&instance.group);
-        } else if !out_of_step.contains(&instance.group) && instance.is_complete() {
+        } else if instance.is_complete() {
             refusal(schedule, instance, schedule.link(id), findings);
         }
     }
@@ -32,21 +33,12 @@ const ASPECTS: [(&str, Kind, DescribeCall); 4] = [
         Some(format!("root {}", call.root))
     }),
     ("algorithms", Kind::OpMismatch, |_, call, _| {
-        Some(
-            call.algorithm
-                .as_ref()
-                .map_or("any algorithm".to_owned(), |choice| format!("`{choice}`")),
-        )
+        let named = call.algorithm.as_ref().map(|choice| format!("`{choice}`"));
+        Some(named.unwrap_or("any algorithm".to_owned()))
     }),
     ("operators", Kind::OpMismatch, |_, call, _| {
-        Some(
-            if call.average {
-                "an average"
-            } else {
-                "no average"
-            }
-            .to_owned(),
-        )
+        let article = if call.average { "an" } else { "no" };
+        Some(format!("{article} average"))
     }),
     ("placements", Kind::OpMismatch, |schedule, call, member| {
         schedule
@@ -72,15 +64,9 @@ fn disagreement(
         } else {
             Kind::OpMismatch
         };
-        let doing = |at| Some(words::operation(schedule, at));
-        report_classes(
-            schedule,
-            instance,
-            kind,
-            || format!("the members of {} make different calls", group()),
-            |_, at| doing(at),
-            findings,
-        );
+        let headline = || format!("the members of {} make different calls", group());
+        let view = |_, at| Some(words::operation(schedule, at));
+        report_classes(schedule, instance, kind, headline, view, findings);
         return true;
     }
     if schedule.callee_at(first).is_some() {
@@ -96,13 +82,8 @@ fn disagreement(
             .filter_map(|&(member, at)| view(member, at))
             .all_equal();
         if differ {
-            let headline = || {
-                format!(
-                    "the members of {} call {} with different {aspect}",
-                    group(),
-                    words::operation(schedule, first)
-                )
-            };
+            let (group, call) = (group(), words::operation(schedule, first));
+            let headline = || format!("the members of {group} call {call} with different {aspect}");
             report_classes(schedule, instance, kind, headline, view, findings);
         }
         differ
@@ -160,27 +141,17 @@ fn absence(
     };
     if !absent.is_empty() {
         let present = instance.ops().map(|at| at.rank);
-        findings.add(
-            "absent",
-            &[first],
-            absent.iter().copied().chain(present.clone()),
-            || {
-                let call = words::operation(schedule, first);
-                let group = words::group(&instance.group);
-                let message = format!(
-                    "the {call} of {group} is never joined by {}",
-                    rank_list(absent.clone())
-                );
-                let waiting = rank_list(itertools::sorted(present));
-                Finding::new(kind, message)
-                    .label(
-                        schedule,
-                        first,
-                        format!("{waiting} would wait here for ever"),
-                    )
-                    .help(help)
-            },
-        );
+        let ranks = absent.iter().copied().chain(present.clone());
+        findings.add("absent", &[first], ranks, || {
+            let call = words::operation(schedule, first);
+            let group = words::group(&instance.group);
+            let (absent, waiting) = (rank_list(absent.clone()), rank_list(present.sorted()));
+            let message = format!("the {call} of {group} is never joined by {absent}");
+            let text = format!("{waiting} would wait here for ever");
+            Finding::new(kind, message)
+                .label(schedule, first, text)
+                .help(help)
+        });
     }
     !absent.is_empty()
 }
@@ -197,19 +168,13 @@ fn refusal(
         (Link::Nothing, Some(CollectiveOp::Call(_))) => "the sizes of its buffers overflow",
         _ => return,
     };
-    findings.add(
-        "refused",
-        &[first],
-        instance.ops().map(|at| at.rank),
-        || {
-            let call = words::operation(schedule, first);
-            let group = words::group(&instance.group);
-            Finding::new(
-                Kind::Selection,
-                format!("no algorithm can serve the {call} on {group}: {why}"),
-            )
+    let ranks = instance.ops().map(|at| at.rank);
+    findings.add("refused", &[first], ranks, || {
+        let call = words::operation(schedule, first);
+        let group = words::group(&instance.group);
+        let message = format!("no algorithm can serve the {call} on {group}: {why}");
+        Finding::new(Kind::Selection, message)
             .label(schedule, first, "called here")
             .help("name another algorithm, or add a precondition that rules this case out")
-        },
-    );
+    });
 }

@@ -29,10 +29,7 @@ pub(super) fn check(map: &AddressMap<'_>, findings: &mut Findings<'_>) -> Result
     let races = on_each_rank(schedule, |rank, program| {
         // Most files order their accesses within the rank, which is far cheaper to see.
         let local = first_race(map, rank, program, &order.by_rank[rank.index()]);
-        local
-            .and_then(|_| first_race(map, rank, program, &order.all))
-            .into_iter()
-            .collect()
+        Vec::from_iter(local.and_then(|_| first_race(map, rank, program, &order.all)))
     });
     for race in races {
         let [a, b] = race?;
@@ -86,10 +83,8 @@ fn first_race(
     let mut first: Option<[u32; 2]> = None;
     let searched = overlapping_pairs(&mut list, |a, b| {
         if program.lane_of(a.op) != program.lane_of(b.op) && !precedes(a, b) && !precedes(b, a) {
-            first = first
-                .into_iter()
-                .chain([[a.op.min(b.op), a.op.max(b.op)]])
-                .min();
+            let pair = [a.op.min(b.op), a.op.max(b.op)];
+            first = Some(first.map_or(pair, |first| first.min(pair)));
         }
     });
     let found = first.map(|pair| Ok(pair.map(|index| OpRef { rank, index })));

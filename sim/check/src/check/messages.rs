@@ -31,17 +31,11 @@ pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
     }
     for at in on_each_rank(schedule, |rank, program| unawaited(schedule, rank, program)) {
         findings.add("unawaited", &[at], [at.rank], || {
-            let message = format!(
-                "rank {} never waits for its {}",
-                at.rank,
-                words::operation(schedule, at)
-            );
+            let request = words::operation(schedule, at);
+            let message = format!("rank {} never waits for its {request}", at.rank);
+            let text = "this request may still be running when the rank returns";
             Finding::new(Kind::Unmatched, message)
-                .label(
-                    schedule,
-                    at,
-                    "this request may still be running when the rank returns",
-                )
+                .label(schedule, at, text)
                 .help("pass the request to `wait`")
         });
     }
@@ -49,33 +43,23 @@ pub(super) fn check(schedule: &Schedule, findings: &mut Findings<'_>) {
 
 fn unawaited(schedule: &Schedule, rank: Rank, program: &Program) -> Vec<OpRef> {
     // No request is awaited twice, so counting is enough to see that all is well.
-    let open = program
-        .ops()
-        .iter()
-        .fold(0_i64, |open, op| match op.action {
-            Action::Wait { count, .. } => open - i64::from(count),
-            action => open + i64::from(action.is_request()),
-        });
+    let open = program.actions().fold(0_i64, |open, action| match action {
+        Action::Wait { count, .. } => open - i64::from(count),
+        action => open + i64::from(action.is_request()),
+    });
     if open == 0 || program.is_cut_short() {
         return Vec::new();
     }
-    let mut pending: Vec<bool> = program
-        .ops()
-        .iter()
-        .map(|op| op.action.is_request())
-        .collect();
-    for op in program.ops() {
-        if let Action::Wait { first, count } = op.action {
+    let mut pending: Vec<bool> = program.actions().map(Action::is_request).collect();
+    for action in program.actions() {
+        if let Action::Wait { first, count } = action {
             pending[first as usize..][..count as usize].fill(false);
         }
     }
-    once_per_place(
-        schedule,
-        ops_of(rank, program)
-            .map(|(at, _)| at)
-            .filter(|at| pending[at.index as usize]),
-        |&at| at,
-    )
+    let unawaited = schedule
+        .op_refs(rank)
+        .filter(|at| pending[at.index as usize]);
+    once_per_place(schedule, unawaited, |&at| at)
 }
 
 fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
@@ -84,20 +68,16 @@ fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
         Action::Recv { peer, comm_id, .. } => (peer, at.rank, comm_id),
         _ => unreachable!("only messages are matched"),
     };
-    let ends = |rank: Rank, is_end: &dyn Fn(Action) -> bool| -> Vec<OpRef> {
-        ops_of(rank, schedule.program(rank))
-            .filter(|&(_, action)| is_end(action))
-            .map(|(at, _)| at)
-            .collect()
+    let connection = |at| match schedule.op(at).action {
+        Action::Send { peer, comm_id, .. } => Some((true, peer, comm_id)),
+        Action::Recv { peer, comm_id, .. } => Some((false, peer, comm_id)),
+        _ => None,
     };
-    let sends = ends(
-        sender,
-        &|action| matches!(action, Action::Send { peer, comm_id: on, .. } if (peer, on) == (receiver, comm_id)),
-    );
-    let receives = ends(
-        receiver,
-        &|action| matches!(action, Action::Recv { peer, comm_id: on, .. } if (peer, on) == (sender, comm_id)),
-    );
+    let ends = |rank, sends, peer| {
+        let is_end = |&at: &OpRef| connection(at) == Some((sends, peer, comm_id));
+        Vec::from_iter(schedule.op_refs(rank).filter(is_end))
+    };
+    let (sends, receives) = (ends(sender, true, receiver), ends(receiver, false, sender));
     let message = format!(
         "rank {sender} sends {} to rank {receiver}, which receives {}",
         counted(sends.len(), "message"),
@@ -114,13 +94,11 @@ fn describe_unmatched(schedule: &Schedule, at: OpRef) -> Finding {
         let text = format!("rank {}'s last {}", other.rank, name(other));
         finding = finding.label(schedule, other, text);
     }
-    if let Some(name) = schedule.communicator(comm_id).channel() {
+    let group = schedule.communicator(comm_id);
+    if let Some(name) = group.channel() {
         finding = finding.note(format!("this is on channel {name}"));
-    } else if !schedule.communicator(comm_id).is_world() {
-        finding = finding.note(format!(
-            "this is on {}",
-            words::group(schedule.communicator(comm_id))
-        ));
+    } else if !group.is_world() {
+        finding = finding.note(format!("this is on {}", words::group(group)));
     }
     finding.help("both ranks must agree on the peer, the group and the number of messages, empty ones included")
 }

@@ -49,13 +49,10 @@ pub(crate) fn check_reusing(
     check_callee: &dyn Fn(&Schedule) -> Report,
 ) -> Report {
     let mut findings = Findings::new(schedule);
-    let undecided = check_own_operations(schedule, &mut findings)
-        .err()
-        .into_iter()
-        .collect();
+    let limit = check_own_operations(schedule, &mut findings).err();
     let mut report = Report {
         findings: findings.finish(),
-        undecided,
+        undecided: Vec::from_iter(limit),
     };
     check_callees(schedule, check_callee, &mut report);
     report
@@ -136,17 +133,13 @@ pub(crate) fn check_callees(
     report: &mut Report,
 ) {
     for (callee, index) in schedule.callees().iter().zip(0..) {
-        let reports = callee
-            .alternatives
-            .iter()
-            .map(|alternative| (&alternative.schedule, check(&alternative.schedule)));
+        let reports = callee.schedules().map(|inner| (inner, check(inner)));
         for (inner, mut found) in reports.filter(|(_, found)| *found != Report::default()) {
-            let instances = schedule
-                .instances()
-                .iter()
-                .zip(0..)
-                .filter(|&(_, id)| *schedule.link(InstanceId(id)) == Link::Callee(index));
-            let instances: Vec<_> = instances.map(|(instance, _)| instance).collect();
+            let calls_it = |id| *schedule.link(InstanceId(id)) == Link::Callee(index);
+            let numbered = schedule.instances().iter().zip(0..);
+            let instances: Vec<_> = numbered
+                .filter_map(|(instance, id)| calls_it(id).then_some(instance))
+                .collect();
             let Some(instance) = instances.first() else {
                 continue;
             };
@@ -160,13 +153,11 @@ pub(crate) fn check_callees(
                 if !instance.group.is_world() {
                     finding.message +=
                         &format!(", counting ranks within {}", words::group(&instance.group));
-                    let among_all = finding
-                        .ranks
-                        .iter()
-                        .map(|rank| instance.group.members().get(rank.0));
+                    let members = instance.group.members();
+                    let among_all = finding.ranks.iter().map(|rank| members.get(rank.0));
                     let note = format!(
                         "all numbers here are places in that group; among all ranks, this is about {}",
-                        crate::rank_list(among_all.collect::<Vec<_>>())
+                        crate::rank_list(among_all)
                     );
                     finding = finding.note(note);
                 }

@@ -19,10 +19,9 @@ pub enum Runtime {
 /// The further faults that a schedule which passes [`check`](crate::check) has under `runtime`.
 pub fn check_order(schedule: &Schedule, runtime: Runtime) -> Report {
     const SHOWN: usize = 6;
-    let cycle = if runtime == Runtime::Nccl {
-        rounds::groups_in_cycle(schedule)
-    } else {
-        Vec::new()
+    let cycle = match runtime {
+        Runtime::Nccl => rounds::groups_in_cycle(schedule),
+        Runtime::Mpi => Vec::new(),
     };
     if cycle.is_empty() {
         return Report::default();
@@ -49,15 +48,9 @@ pub fn check_order(schedule: &Schedule, runtime: Runtime) -> Report {
             .map(|coll| format!(" of {}", words::group(coll.group())))
             .unwrap_or_default();
         let when = if turn == 1 { "first" } else { "later" };
-        finding = finding.label(
-            schedule,
-            at,
-            format!(
-                "rank {} issues its {}{on} {when}",
-                at.rank,
-                words::operation(schedule, at)
-            ),
-        );
+        let operation = words::operation(schedule, at);
+        let text = format!("rank {} issues its {operation}{on} {when}", at.rank);
+        finding = finding.label(schedule, at, text);
     }
     let finding = finding
         .note("a GPU runs one collective or one group of messages at a time, even if nothing has been awaited yet")

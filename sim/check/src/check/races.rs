@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use quadrille_schedule::{Action, OpRef, Program, Rank, Schedule, SliceId};
+use quadrille_schedule::{Action, Buffer, OpRef, Placement, Program, Rank, Schedule, SliceId};
 
 use crate::address_map::AddressMap;
 use crate::finding::Findings;
@@ -49,7 +49,7 @@ fn input_writes(map: &AddressMap<'_>, rank: Rank, program: &Program) -> Vec<OpRe
     }
     let suspect = |action| match action {
         Action::Recv { into, .. } | Action::Copy { into, .. } | Action::Reduce { into, .. } => {
-            schedule.slice(into).buffer() == quadrille_schedule::Buffer::INPUT
+            schedule.slice(into).buffer() == Buffer::INPUT
         }
         action => matches!(action, Action::Collective(_)),
     };
@@ -137,12 +137,10 @@ pub(super) fn overlapping_pairs(
         if pairs > PAIRS_MAX {
             return false;
         }
-        if access.writes {
-            &mut writes
-        } else {
-            &mut reads
+        match access.writes {
+            true => writes.push(access),
+            false => reads.push(access),
         }
-        .push(access);
     }
     true
 }
@@ -201,38 +199,29 @@ fn races(map: &AddressMap<'_>, rank: Rank, program: &Program) -> Vec<Result<[OpR
 
 fn is_in_place_call(schedule: &Schedule, at: OpRef) -> bool {
     let callee = schedule.callee_at(at);
-    callee.is_none_or(|callee| callee.case().placement == quadrille_schedule::Placement::InPlace)
+    callee.is_none_or(|callee| callee.case().placement == Placement::InPlace)
 }
 
 fn describe(schedule: &Schedule, early: OpRef, late: OpRef) -> Finding {
-    let (rank, first, second) = (
-        early.rank,
-        words::operation(schedule, early),
-        words::operation(schedule, late),
-    );
-    let finding = match early == late {
-        true => Finding::new(
-            Kind::Race,
-            format!("rank {rank}'s {first} writes memory that partly overlaps what it reads"),
-        )
-        .label(schedule, early, usage(schedule, early))
-        .help("go through scratch"),
-        false => Finding::new(
-            Kind::Race,
-            format!("rank {rank}'s {second} touches memory that its unfinished {first} is using"),
-        )
-        .label(schedule, late, usage(schedule, late))
-        .label(
-            schedule,
-            early,
-            format!("{}, until it is awaited", usage(schedule, early)),
-        )
-        .help("wait for the earlier request first, or give one of the two scratch memory"),
+    let (rank, first) = (early.rank, words::operation(schedule, early));
+    let finding = if early == late {
+        let message =
+            format!("rank {rank}'s {first} writes memory that partly overlaps what it reads");
+        Finding::new(Kind::Race, message)
+            .label(schedule, early, usage(schedule, early))
+            .help("go through scratch")
+    } else {
+        let second = words::operation(schedule, late);
+        let message =
+            format!("rank {rank}'s {second} touches memory that its unfinished {first} is using");
+        let held = format!("{}, until it is awaited", usage(schedule, early));
+        Finding::new(Kind::Race, message)
+            .label(schedule, late, usage(schedule, late))
+            .label(schedule, early, held)
+            .help("wait for the earlier request first, or give one of the two scratch memory")
     };
     match schedule.case().placement {
-        quadrille_schedule::Placement::InPlace => {
-            finding.note("in place, input and output are the same memory")
-        }
-        quadrille_schedule::Placement::OutOfPlace => finding,
+        Placement::InPlace => finding.note("in place, input and output are the same memory"),
+        Placement::OutOfPlace => finding,
     }
 }

@@ -72,10 +72,8 @@ fn call_mismatch(map: &AddressMap<'_>, instance: &CollectiveInstance) -> Option<
     let calls = map.schedule.calls(instance)?;
     let (collective, root, size) = (calls[0].collective, calls[0].root, instance.group.size());
     let at = |member: u32| instance.participants[member as usize].1;
-    let (input, output) = (
-        |m: u32| (at(m), calls[m as usize].input),
-        |m: u32| (at(m), calls[m as usize].output),
-    );
+    let input = |member: u32| (at(member), calls[member as usize].input);
+    let output = |member: u32| (at(member), calls[member as usize].output);
     let part =
         |(at, whole): SliceUse, index: u32| (at, whole.chunk(size, index).unwrap_or(Slice::EMPTY));
     let differ = |a: SliceUse, b: SliceUse| {
@@ -87,14 +85,11 @@ fn call_mismatch(map: &AddressMap<'_>, instance: &CollectiveInstance) -> Option<
         _ => differ(a, b),
     };
     (0..size).find_map(|member| {
-        let (has_input, has_output) = (
-            collective.input(member == root),
-            collective.output(member == root),
-        );
+        let (has_input, has_output) = collective.extents(member == root);
         let when = |extent: Extent, mismatch: &dyn Fn() -> Option<[SliceUse; 2]>| {
             (extent != Extent::Absent).then(mismatch).flatten()
         };
-        match (collective.input(true), collective.output(true)) {
+        match collective.extents(true) {
             (Extent::All, Extent::All) => {
                 (0..size).find_map(|to| differ(part(input(member), to), part(output(to), member)))
             }
@@ -114,32 +109,25 @@ fn call_mismatch(map: &AddressMap<'_>, instance: &CollectiveInstance) -> Option<
 
 fn describe(schedule: &Schedule, (at_a, a): SliceUse, (at_b, b): SliceUse) -> Finding {
     let (rank_a, rank_b) = (at_a.rank, at_b.rank);
-    let (name_a, name_b) = (
-        words::slice(schedule, rank_a, a),
-        words::slice(schedule, rank_b, b),
-    );
+    let name_a = words::slice(schedule, rank_a, a);
+    let name_b = words::slice(schedule, rank_b, b);
     let operation = words::operation(schedule, at_a);
+    let mismatch = |message| Finding::new(Kind::SizeMismatch, message);
     let finding = if at_a == at_b {
-        let message = format!(
+        mismatch(format!(
             "rank {rank_a}'s {operation} pairs {name_a} with {name_b}, which differs in length"
-        );
-        Finding::new(Kind::SizeMismatch, message).label(
-            schedule,
-            at_a,
-            "these slices must be equally long",
-        )
+        ))
+        .label(schedule, at_a, "these slices must be equally long")
     } else if matches!(schedule.op(at_a).action, Action::Send { .. }) {
-        Finding::new(
-            Kind::SizeMismatch,
-            format!("rank {rank_a} sends {name_a}, but rank {rank_b} receives it into {name_b}"),
-        )
+        mismatch(format!(
+            "rank {rank_a} sends {name_a}, but rank {rank_b} receives it into {name_b}"
+        ))
         .label(schedule, at_a, format!("rank {rank_a} sends {name_a}"))
         .label(schedule, at_b, format!("rank {rank_b} expects {name_b}"))
     } else {
-        Finding::new(
-            Kind::SizeMismatch,
-            format!("ranks {rank_a} and {rank_b} give {operation} slices of different lengths"),
-        )
+        mismatch(format!(
+            "ranks {rank_a} and {rank_b} give {operation} slices of different lengths"
+        ))
         .label(schedule, at_a, format!("rank {rank_a} passes {name_a}"))
         .label(schedule, at_b, format!("rank {rank_b} passes {name_b}"))
     };
@@ -162,32 +150,21 @@ fn witness(schedule: &Schedule, a: (Rank, Slice), b: (Rank, Slice)) -> String {
         (len_a != len_b).then(|| format!("their lengths are {len_a} and {len_b}"))
     };
     let case = schedule.case();
-    let finest = [a.1, b.1]
+    let ends = [a.1.start(), a.1.end(), b.1.start(), b.1.end()];
+    let finest = ends
         .iter()
-        .flat_map(|slice| [slice.start(), slice.end()])
-        .map(|at| at.fraction.denominator())
-        .max();
-    let mut small = (1..=4096).chain(
-        finest
-            .into_iter()
-            .flat_map(|finest| [u64::from(finest) - 1, finest.into()]),
-    );
+        .fold(1, |most, at| at.fraction.denominator().max(most));
+    let mut small = (1..=4096).chain([u64::from(finest) - 1, finest.into()]);
     let found = match &case.lengths {
         Lengths::Exact(counts) => differ(&|index| counts.get(index)),
         Lengths::Equal { granule } => small.find_map(|len| {
-            Some(format!(
-                "with a count of {}, {}",
-                len * u64::from(*granule),
-                differ(&|_| Some(len))?
-            ))
+            let (count, lengths) = (len * u64::from(*granule), differ(&|_| Some(len))?);
+            Some(format!("with a count of {count}, {lengths}"))
         }),
         Lengths::Independent => small.find_map(|len| {
-            Some(format!(
-                "with the counts {len}, {}, {} and so on, {}",
-                len + 1,
-                len + 2,
-                differ(&|index| Some(len + index))?
-            ))
+            let lengths = differ(&|index| Some(len + index))?;
+            let counts = format!("{len}, {}, {} and so on", len + 1, len + 2);
+            Some(format!("with the counts {counts}, {lengths}"))
         }),
     };
     found.unwrap_or_else(|| {

@@ -19,13 +19,7 @@ pub(super) struct FaultCounts {
 
 pub(super) fn hang(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
     let schedule = run.timeline.schedule;
-    let mut finding = headline(
-        run,
-        Kind::HangOnFault,
-        RankOutcome::Hang,
-        ["waits", "wait"],
-        "for ever",
-    );
+    let mut finding = headline(run, RankOutcome::Hang);
     let requests = victims(run, RankOutcome::Hang)
         .filter_map(|rank| run.stops[rank.index()])
         .map(|stop| stop.at)
@@ -43,17 +37,7 @@ pub(super) fn hang(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
 
 pub(super) fn corruption(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
     let schedule = run.timeline.schedule;
-    let (verbs, rest) = match run.policy {
-        Policy::Shrink => (["repeats", "repeat"], "the call on a spoilt input"),
-        _ => (["returns", "return"], "success with bad data"),
-    };
-    let mut finding = headline(
-        run,
-        Kind::SilentCorruption,
-        RankOutcome::Corrupt,
-        verbs,
-        rest,
-    );
+    let mut finding = headline(run, RankOutcome::Corrupt);
     if let Some(&cause) = run.causes.iter().min().map(|(_, cause)| cause) {
         let (rank, operation) = (cause.rank, words::operation(schedule, cause));
         let text = match run.policy {
@@ -78,20 +62,11 @@ pub(super) fn corruption(run: &FaultRun<'_>, counts: &FaultCounts) -> Finding {
 }
 
 fn victims(run: &FaultRun<'_>, outcome: RankOutcome) -> impl Iterator<Item = Rank> {
-    let ranks = run
-        .outcomes
-        .iter()
-        .positions(move |&found| found == outcome);
+    let ranks = run.outcomes.iter().positions(move |&it| it == outcome);
     ranks.map(|rank| Rank(rank as u32))
 }
 
-fn headline(
-    run: &FaultRun<'_>,
-    kind: Kind,
-    outcome: RankOutcome,
-    verbs: [&str; 2],
-    rest: &str,
-) -> Finding {
+fn headline(run: &FaultRun<'_>, outcome: RankOutcome) -> Finding {
     let (schedule, at) = (run.timeline.schedule, run.fault.at);
     let (rank, operation) = (at.rank, words::operation(schedule, at));
     let (event, label) = match (run.fault.mode, run.policy) {
@@ -108,11 +83,18 @@ fn headline(
             },
         ),
     };
-    let verb = verbs[usize::from(victims(run, outcome).nth(1).is_some())];
-    let message = format!(
-        "if {event}, {} {verb} {rest}",
-        rank_list(victims(run, outcome))
-    );
+    let (kind, verb, rest) = match (outcome, run.policy) {
+        (RankOutcome::Hang, _) => (Kind::HangOnFault, "wait", "for ever"),
+        (_, Policy::Shrink) => (
+            Kind::SilentCorruption,
+            "repeat",
+            "the call on a spoilt input",
+        ),
+        _ => (Kind::SilentCorruption, "return", "success with bad data"),
+    };
+    let ending = victims(run, outcome).nth(1).map_or("s", |_| "");
+    let ranks = rank_list(victims(run, outcome));
+    let message = format!("if {event}, {ranks} {verb}{ending} {rest}");
     Finding {
         ranks: victims(run, outcome).merge([rank]).dedup().collect(),
         ..Finding::new(kind, message)

@@ -43,6 +43,7 @@ fn kept(schedule: &Schedule, sparing: &[bool], at: OpRef) -> Slice {
 }
 
 fn spares_input(callee: &Callee) -> bool {
-    let mut alternatives = callee.alternatives.iter();
-    alternatives.all(|alternative| overwrites_input(&alternative.schedule) == Ok(false))
+    callee
+        .schedules()
+        .all(|it| overwrites_input(it) == Ok(false))
 }

@@ -1,11 +1,9 @@
 //! What keeps the survivors of a fault from repeating a call.
 
 use itertools::Itertools;
-use quadrille_schedule::{
-    BuildError, Case, Catalog, Choice, Counts, Lengths, Members, Rank, Schedule,
-};
+use quadrille_schedule::{BuildError, Case, Catalog, Choice, Counts, Lengths, Rank, Schedule};
 
-use crate::{Finding, Kind, Report, Severity};
+use crate::{Finding, Kind, Report};
 
 /// If it matters which rank fails, the algorithm is evaluated once for each.
 const DISTINCT_RANKS_MAX: u32 = 256;
@@ -54,8 +52,7 @@ pub(crate) fn check_survivors(
             Ok(retry) => {
                 let found = check(&retry);
                 report.undecided.extend(found.undecided);
-                let is_error = |finding: &Finding| finding.severity == Severity::Error;
-                let Some(error) = found.findings.into_iter().find(is_error) else {
+                let Some(error) = found.findings.iter().find(|it| it.is_error()) else {
                     continue;
                 };
                 format!("among them, numbered anew: {}", error.message)
@@ -106,9 +103,7 @@ fn without(case: &Case, failed: Rank) -> Case {
         lengths => lengths.clone(),
     };
     Case {
-        layout: case
-            .layout
-            .restrict(&left().map(i64::from).collect::<Members>()),
+        layout: case.layout.restrict(&left().map(i64::from).collect()),
         root: Rank(case.root.0 - u32::from(failed < case.root)),
         lengths,
         ..case.clone()

@@ -105,10 +105,9 @@ impl<'a> FaultRun<'a> {
 
     fn result(&mut self, request: OpRef) -> RequestResult {
         let schedule = self.timeline.schedule;
-        let theirs = || {
-            schedule
-                .other_end(request)
-                .map_or(RequestResult::Never, |at| self.effect(at))
+        let theirs = || match schedule.other_end(request) {
+            Some(at) => self.effect(at),
+            None => RequestResult::Never,
         };
         match schedule.op(request).action {
             Action::Send { .. }

@@ -102,11 +102,9 @@ impl TaintTracker<'_> {
             return;
         };
         let rank = request.rank;
-        let mut taint = self
-            .schedule
-            .other_end(request)
-            .and_then(|send| self.in_flight.remove(&send))
-            .unwrap_or_default();
+        let send = self.schedule.other_end(request);
+        let sent = send.and_then(|send| self.in_flight.remove(&send));
+        let mut taint = sent.unwrap_or_default();
         if incoming.is_some() {
             taint.extend(self.read(rank, self.map.span_of(rank, with)));
         }

@@ -1,6 +1,6 @@
 use quadrille_schedule::{
     Arguments, BuildError, Case, Catalog, Choice, Collective, Comm, Draft, Layout, OpRef,
-    Placement, Rank, RankBuilder, Selected, Side, Spec, Stop, build, instantiate,
+    Placement, Rank, RankBuilder, Selected, Side, Slice, Spec, Stop, build, instantiate,
 };
 
 use super::RankOutcome::{Corrupt, Dead, Error, Hang, Success};
@@ -49,11 +49,14 @@ fn chain(rank: &mut RankBuilder<'_>) -> Result<(), Stop> {
         let receive = rank.irecv(WORLD, output, me - 1)?;
         rank.wait([receive])?;
     }
-    if me + 1 < rank.size().into() {
-        let send = rank.isend(WORLD, output, me + 1)?;
-        rank.wait([send])?;
-    }
-    Ok(())
+    pass_on(rank, output)
+}
+
+/// Sends `data` to the next rank, if there is one.
+fn pass_on(rank: &mut RankBuilder<'_>, data: Slice) -> Result<(), Stop> {
+    let next = rank.rank().0 + 1;
+    let send = (next < rank.size()).then(|| rank.isend(WORLD, data, next.into()));
+    rank.wait(send.transpose()?)
 }
 
 /// A broadcast whose root posts all its sends, and then copies.
@@ -114,11 +117,7 @@ fn sum(rank: &mut RankBuilder<'_>) -> Result<(), Stop> {
         let receive = rank.ireduce_from(WORLD, output, input, me - 1, Side::Left)?;
         rank.wait([receive])?;
     }
-    if me + 1 < rank.size().into() {
-        let send = rank.isend(WORLD, output, me + 1)?;
-        rank.wait([send])?;
-    }
-    Ok(())
+    pass_on(rank, output)
 }
 
 /// A broadcast by a call, at step 0, which the root overlaps with a copy.
@@ -137,10 +136,7 @@ fn placed(name: &str, ranks: u64, placement: Placement) -> Schedule {
         "sum" => Collective::Scan,
         _ => Collective::Broadcast,
     };
-    let case = Case {
-        placement,
-        ..Case::new(collective, Layout::single_node(ranks).unwrap())
-    };
+    let case = Case::new(collective, Layout::single_node(ranks).unwrap()).with_placement(placement);
     let schedule = instantiate(&Samples, &Choice::named(name), &case).unwrap();
     assert_eq!(check(&schedule), Report::default());
     schedule

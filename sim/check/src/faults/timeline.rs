@@ -28,6 +28,8 @@ pub(super) struct Timeline<'a> {
     pub events: Vec<TimelineEvent>,
     /// For each operation, the places in `events` of its beginning and its end.
     places: Vec<Vec<[u32; 2]>>,
+    /// While it is recorded, how many operations each rank has begun.
+    begun: Vec<u32>,
     overwrites: OnceLock<Vec<OpRef>>,
 }
 
@@ -39,27 +41,23 @@ impl<'a> Timeline<'a> {
             ));
         }
         let programs = schedule.programs();
-        let mut recorder = TimelineRecorder {
+        let places = programs.iter().map(|it| vec![[0; 2]; it.ops().len()]);
+        let mut timeline = Self {
+            schedule,
+            map: AddressMap::new(schedule)?,
             events: Vec::new(),
-            places: (programs.iter())
-                .map(|program| vec![[0; 2]; program.ops().len()])
-                .collect(),
+            places: places.collect(),
             begun: vec![0; programs.len()],
+            overwrites: OnceLock::new(),
         };
         let buffering = match schedule.spec().allows.needs_buffering {
             true => Buffering::Unlimited,
             false => Buffering::Rendezvous,
         };
-        if has_lanes(schedule) || !interpret(schedule, buffering, &mut recorder).is_empty() {
+        if has_lanes(schedule) || !interpret(schedule, buffering, &mut timeline).is_empty() {
             return Err("the schedule does not finish on one lane a rank".to_owned());
         }
-        Ok(Self {
-            schedule,
-            map: AddressMap::new(schedule)?,
-            events: recorder.events,
-            places: recorder.places,
-            overwrites: OnceLock::new(),
-        })
+        Ok(timeline)
     }
 
     /// The operations that a fault can strike.
@@ -94,13 +92,7 @@ impl<'a> Timeline<'a> {
     }
 }
 
-struct TimelineRecorder {
-    events: Vec<TimelineEvent>,
-    places: Vec<Vec<[u32; 2]>>,
-    begun: Vec<u32>,
-}
-
-impl Observer for TimelineRecorder {
+impl Observer for Timeline<'_> {
     fn perform(&mut self, at: OpRef, _: Action) {
         self.begun[at.rank.index()] = at.index + 1;
         self.places[at.rank.index()][at.index as usize][0] = self.events.len() as u32;

@@ -15,7 +15,7 @@ use crate::check::check_reusing;
 const CACHED_RANKS_MAX: u32 = 64;
 
 pub(super) struct Cache<'a> {
-    catalog: &'a dyn Catalog,
+    pub inner: &'a dyn Catalog,
     /// Drafts that are the same in every layout, under their case on a single node.
     drafts: Mutex<FxHashMap<(Choice, Case), Draft>>,
     /// By the address of their operations, which the schedule in the entry keeps from being reused.
@@ -44,18 +44,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(catalog: &'a dyn Catalog) -> Self {
+    pub fn new(inner: &'a dyn Catalog) -> Self {
         Self {
-            catalog,
+            inner,
             drafts: Mutex::default(),
             reports: Mutex::default(),
             reads_layout: Mutex::default(),
             selections: Mutex::default(),
         }
-    }
-
-    pub fn inner(&self) -> &dyn Catalog {
-        self.catalog
     }
 
     pub fn check(&self, schedule: &Schedule) -> Report {
@@ -83,7 +79,7 @@ impl Catalog for Cache<'_> {
             .ok()
             .filter(|_| case.ranks() <= CACHED_RANKS_MAX)
         else {
-            return self.catalog.draft(choice, case);
+            return self.inner.draft(choice, case);
         };
         let key = (choice.clone(), case.with_layout(&layout));
         if let Some(draft) = lock(&self.drafts)
@@ -92,7 +88,7 @@ impl Catalog for Cache<'_> {
         {
             return Ok(draft);
         }
-        let draft = self.catalog.draft(choice, case)?;
+        let draft = self.inner.draft(choice, case)?;
         if let Some(anywhere) = draft.relocated(&layout) {
             lock(&self.drafts).insert(key, anywhere);
         }
@@ -104,7 +100,7 @@ impl Catalog for Cache<'_> {
         if let Some(selected) = lock(&self.selections).get(&key) {
             return Ok(selected.clone());
         }
-        let selected = self.catalog.select(case, commutative)?;
+        let selected = self.inner.select(case, commutative)?;
         if !self.selection_reads_layout(case) {
             lock(&self.selections).insert(key, selected.clone());
         }
@@ -116,12 +112,12 @@ impl Catalog for Cache<'_> {
         if let Some(&reads) = lock(&self.reads_layout).get(&key) {
             return reads;
         }
-        let reads = self.catalog.selection_reads_layout(case);
+        let reads = self.inner.selection_reads_layout(case);
         lock(&self.reads_layout).insert(key, reads);
         reads
     }
 
     fn precondition_reads(&self, choice: &Choice, case: &Case) -> Result<Reads, BuildError> {
-        self.catalog.precondition_reads(choice, case)
+        self.inner.precondition_reads(choice, case)
     }
 }

@@ -24,16 +24,14 @@ pub(super) struct SweepStage<'a> {
 }
 
 pub(super) fn stages(sweep: &Sweep) -> Vec<SweepStage<'_>> {
+    let unnamed = |ranks| SweepStage { ranks, named: None };
     if let Some(layout) = &sweep.layout {
-        return vec![SweepStage {
-            ranks: layout.ranks(),
-            named: None,
-        }];
+        return vec![unnamed(layout.ranks())];
     }
     let usual = usual_ranks()
         .chain(sweep.machines.iter().map(Layout::ranks))
         .unique()
-        .map(|ranks| SweepStage { ranks, named: None });
+        .map(unnamed);
     let named = sweep.further.iter().map(|case| SweepStage {
         ranks: case.ranks(),
         named: Some(case),
@@ -183,12 +181,8 @@ pub(super) fn awkward_counts(case: &Case) -> Vec<Counts> {
             4096 * ranks,
             65_537,
         ];
-        return counts
-            .into_iter()
-            .sorted()
-            .dedup()
-            .map(Counts::Uniform)
-            .collect();
+        let distinct = itertools::sorted(counts).dedup();
+        return distinct.map(Counts::Uniform).collect();
     }
     let mut random = StdRng::seed_from_u64(ranks);
     let drawn = [0, 1, 1, 1, 3, 3, 20, 1000].map(|largest| {

@@ -96,13 +96,8 @@ fn awkward_assignments(ranks: u32) -> Vec<Vec<u32>> {
     let divisors = (2..ranks)
         .filter(|size| ranks.is_multiple_of(*size))
         .collect_vec();
-    let even_sizes = divisors
-        .first()
-        .into_iter()
-        .chain(divisors.last())
-        .copied()
-        .dedup()
-        .collect_vec();
+    let extremes = itertools::chain(divisors.first(), divisors.last());
+    let even_sizes = extremes.copied().dedup().collect_vec();
     let mut all = vec![by(&|_| 0), by(&|rank| rank)];
     for size in even_sizes.iter().copied().chain([4, 8]) {
         all.extend([by(&|rank| rank / size), by(&|rank| rank % size)]);

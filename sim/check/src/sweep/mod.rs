@@ -71,11 +71,8 @@ pub fn missing_precondition(
         .find_map(|condition| {
             let sweeper = Sweeper::new(catalog, sweep, Some(condition));
             let outcome = sweeper.run(EXHAUSTIVE_RANKS, &|_| {}).ok()?;
-            let is_conclusive = outcome
-                .coverage
-                .rank_counts
-                .last()
-                .is_some_and(|&ranks| ranks > 2 && ranks >= failing.ranks());
+            let &largest = outcome.coverage.rank_counts.last()?;
+            let is_conclusive = largest > 2 && largest >= failing.ranks();
             (outcome.report.verdict() == Verdict::Ok && is_conclusive)
                 .then_some((condition.name, outcome.coverage.cases))
         })
@@ -253,16 +250,13 @@ impl<'a> Sweeper<'a> {
         let mut shared: Option<Draft> = None;
         let mut passed: Option<Schedule> = None;
         for placement in cases::placements(self.sweep, case.collective) {
-            let case = Case {
-                placement,
-                ..case.clone()
-            };
+            let case = case.with_placement(placement);
             if let Some(unmet) = self.condition.filter(|condition| !(condition.holds)(&case)) {
                 tried.coverage.reads_layout |= unmet.reads_layout;
                 continue;
             }
             let reused = shared.take().and_then(|draft| draft.placed(placement));
-            let draft = match reused.map_or_else(|| self.catalog.inner().draft(choice, &case), Ok) {
+            let draft = match reused.map_or_else(|| self.catalog.inner.draft(choice, &case), Ok) {
                 Err(BuildError::Precondition(why)) => {
                     tried.coverage.excluded += 1;
                     tried.coverage.reads_layout |=
@@ -300,10 +294,8 @@ impl<'a> Sweeper<'a> {
         if report.verdict() == Verdict::Ok {
             report.merge(crate::check_order(schedule, self.sweep.runtime));
         }
-        if let Some(policy) = self
-            .sweep
-            .faults
-            .filter(|_| report.verdict() == Verdict::Ok)
+        if let Some(policy) = self.sweep.faults
+            && report.verdict() == Verdict::Ok
         {
             report.merge(crate::check_faults(schedule, policy));
             if policy == Policy::Shrink {
@@ -333,19 +325,13 @@ impl SweepState {
         self.any_met |= tried.is_conclusive;
         self.outcome.coverage.add(tried.coverage);
         for (trial, report) in tried.reports {
-            self.outcome.add(&trial, report);
+            let outcome = &mut self.outcome;
+            outcome.report.merge(report);
+            outcome.trials.resize(outcome.report.findings.len(), trial);
         }
     }
 
     fn fails(&self) -> bool {
         self.outcome.report.verdict() == Verdict::Fail
-    }
-}
-
-impl SweepOutcome {
-    fn add(&mut self, trial: &SweepTrial, report: Report) {
-        self.report.merge(report);
-        self.trials
-            .resize(self.report.findings.len(), trial.clone());
     }
 }

@@ -48,9 +48,8 @@ impl Applied<'_, '_> {
         let (collective, root) = (first.collective, first.root as usize);
         let callee = &self.values.schedule.callees()[self.callee as usize];
         let varies = callee
-            .alternatives
-            .iter()
-            .any(|one| one.schedule.spec().allows.rank_dependent_order);
+            .schedules()
+            .any(|it| it.spec().allows.rank_dependent_order);
         match collective {
             Collective::Allreduce | Collective::Reduce if !varies => {
                 let sum = self.reduction(0..size, None);
@@ -105,10 +104,8 @@ impl Applied<'_, '_> {
 
     fn reduction(&mut self, members: Range<usize>, member: Option<u32>) -> Data {
         let (at, call, schedule) = (self.ops[0], self.calls[0], self.values.schedule);
-        let keeps_order = schedule.callees()[self.callee as usize]
-            .alternatives
-            .iter()
-            .all(|one| !one.schedule.spec().commutative);
+        let callee = &schedule.callees()[self.callee as usize];
+        let keeps_order = callee.schedules().all(|it| !it.spec().commutative);
         let shape = schedule.shape(at.rank, call.input);
         let (using, _) = self.values.orders.uses.insert_full(CalleeUse {
             callee: self.callee,
@@ -140,11 +137,8 @@ impl Applied<'_, '_> {
         let mut pieces = data.iter().copied();
         let mut next = pieces.next();
         let part = |index| {
-            let mut wanted = self
-                .values
-                .map
-                .offsets(rank, input.chunk(size, index).unwrap_or(Slice::EMPTY))
-                .count() as u64;
+            let chunk = input.chunk(size, index).unwrap_or(Slice::EMPTY);
+            let mut wanted = self.values.map.offsets(rank, chunk).count() as u64;
             let mut part = Data::new();
             while let Some(piece) = next.filter(|_| wanted > 0) {
                 let len = piece.len.min(wanted);

@@ -18,13 +18,9 @@ use crate::words;
 pub(super) fn check(values: &Values<'_>, findings: &mut Findings<'_>) {
     check_expectations(values, findings);
     let ranks: Vec<Rank> = (0..values.schedule.case().ranks()).map(Rank).collect();
-    let batches = ranks.par_chunks(
-        ranks
-            .len()
-            .div_ceil(rayon::current_num_threads() * 2)
-            .max(16),
-    );
-    let violations: Vec<Violation> = batches
+    let batch_len = ranks.len().div_ceil(rayon::current_num_threads() * 2);
+    let violations: Vec<Violation> = ranks
+        .par_chunks(batch_len.max(16))
         .flat_map_iter(|ranks| {
             let mut verdicts = FxHashMap::default();
             ranks
@@ -54,18 +50,11 @@ fn postconditions(values: &Values<'_>, rank: Rank) -> Vec<Postcondition> {
     let postcondition = |part: u32| {
         let (contributors, input_part) =
             case.collective.sources(case.ranks(), case.root, rank, part);
-        let within = map
-            .offsets(
-                Rank(contributors.start),
-                case.part(Buffer::INPUT, input_part),
-            )
-            .start;
-        let source = within
-            + if contributors.len() == 1 {
-                values.input_starts[contributors.start as usize]
-            } else {
-                0
-            };
+        let input = case.part(Buffer::INPUT, input_part);
+        let mut source = map.offsets(Rank(contributors.start), input).start;
+        if contributors.len() == 1 {
+            source += values.input_starts[contributors.start as usize];
+        }
         Postcondition {
             offsets: map.offsets(rank, case.part(Buffer::OUTPUT, part)),
             contributors,
@@ -164,6 +153,7 @@ fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
             continue;
         };
         let expectation = &schedule.program(at.rank).expectations()[index as usize];
+        let contributors = &expectation.contributors;
         let operands = data.iter().flat_map(|&piece| {
             std::iter::successors(Some(piece), |&rest| rest.skip(values.operand(rest).len))
                 .map(|rest| values.operand(rest))
@@ -172,27 +162,16 @@ fn check_expectations(values: &Values<'_>, findings: &mut Findings<'_>) {
             .map(|piece| piece.term)
             .filter(|term| term.has_source())
         {
-            let counts = verdicts
-                .entry((term, &expectation.contributors))
-                .or_insert_with(|| {
-                    let ranges = expectation
-                        .contributors
-                        .iter()
-                        .map(|rank| rank.0..rank.0 + 1)
-                        .collect_vec();
-                    ContributorCounts::of(&values.terms, term, &ranges, None)
-                });
+            let counts = verdicts.entry((term, contributors)).or_insert_with(|| {
+                let ranges = contributors.iter().map(|it| it.0..it.0 + 1).collect_vec();
+                ContributorCounts::of(&values.terms, term, &ranges, None)
+            });
             if !counts.is_right() {
                 findings.add("expectation", &[*at], [at.rank], || {
-                    let place = format!(
-                        "{} on rank {}",
-                        words::slice(schedule, at.rank, expectation.data),
-                        at.rank
-                    );
-                    let text = format!(
-                        "one contribution from each of {} is expected here",
-                        expectation.contributors
-                    );
+                    let slice = words::slice(schedule, at.rank, expectation.data);
+                    let place = format!("{slice} on rank {}", at.rank);
+                    let text =
+                        format!("one contribution from each of {contributors} is expected here");
                     miscount(values, &place, term, counts).label(schedule, *at, text)
                 });
                 break;

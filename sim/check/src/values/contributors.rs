@@ -113,22 +113,16 @@ pub(super) fn first_repetition(terms: &TermTable, term: Term, rank: u32) -> Opti
             stack.extend(operands(terms, term));
         }
     }
-    reachable
-        .keys()
-        .copied()
-        .collect_vec()
-        .into_iter()
-        .find(|&term| {
-            let holders = operands(terms, term)
-                .filter(|operand| reachable[operand])
-                .count();
-            let node = terms.node(term);
-            reachable.insert(
-                term,
-                holders > 0 || (node.form == TermForm::Contribution && node.first == rank),
-            );
-            holders > 1
-        })
+    let in_order = reachable.keys().copied().collect_vec();
+    in_order.into_iter().find(|&term| {
+        let holders = operands(terms, term)
+            .filter(|operand| reachable[operand])
+            .count();
+        let node = terms.node(term);
+        let is_own = node.form == TermForm::Contribution && node.first == rank;
+        reachable.insert(term, holders > 0 || is_own);
+        holders > 1
+    })
 }
 
 /// The earliest reduction within `term` that puts ordered operands out of order.

@@ -23,12 +23,8 @@ impl InFlight {
         } else {
             self.place(send)
         };
-        let data = self
-            .0
-            .get_mut(place)
-            .filter(|(index, _)| *index == send)?
-            .1
-            .take();
+        let (_, slot) = self.0.get_mut(place).filter(|(index, _)| *index == send)?;
+        let data = slot.take();
         while self.0.front().is_some_and(|(_, data)| data.is_none()) {
             self.0.pop_front();
         }

@@ -7,7 +7,7 @@ use quadrille_schedule::{Buffer, OpRef, Rank};
 
 use super::Values;
 use super::contributors::{self, ContributorCounts};
-use super::terms::{Piece, Term, TermForm};
+use super::terms::{Piece, Term, TermForm, TermNode};
 use crate::words::{self, rank_ranges};
 use crate::{Finding, Kind};
 
@@ -38,18 +38,12 @@ pub(super) fn describe(values: &Values<'_>, violation: &Violation) -> Finding {
     } else {
         Term::contribution(Rank(0))
     };
-    let expected = values.operand(Piece::new(
-        violation.piece.len,
-        expected_term,
-        postcondition.source,
-    ));
-    let found = values.operand(violation.piece);
+    let (len, source) = (violation.piece.len, postcondition.source);
+    let mut expected = values.operand(Piece::new(len, expected_term, source));
+    let mut found = values.operand(violation.piece);
     let len = expected.len.min(found.len);
-    let (expected, found, offsets) = (
-        Piece { len, ..expected },
-        Piece { len, ..found },
-        offsets.start..offsets.start + len,
-    );
+    (expected.len, found.len) = (len, len);
+    let offsets = offsets.start..offsets.start + len;
     let place = values.map.describe(rank, Buffer::OUTPUT, offsets.clone());
     let wanted = match contributors.len() {
         1 => contents(values, expected),
@@ -59,7 +53,7 @@ pub(super) fn describe(values: &Values<'_>, violation: &Violation) -> Finding {
             rank_ranges([contributors.clone()])
         ),
     };
-    let finding = match (violation.kind, found.term) {
+    let mut finding = match (violation.kind, found.term) {
         (_, Term::UNDEFINED) => Finding::new(
             Kind::WrongResult,
             format!("rank {rank} leaves {place} undefined"),
@@ -86,23 +80,20 @@ pub(super) fn describe(values: &Values<'_>, violation: &Violation) -> Finding {
                 .help("follow this chunk back: some step names the wrong slice or the wrong peer")
         }
     };
-    let finding = match last_writer(values, rank, offsets) {
-        Some(at) if violation.kind == Kind::WrongResult => finding.label(
-            schedule,
-            at,
-            format!(
-                "last written here, by rank {rank}'s {}",
-                words::operation(schedule, at)
-            ),
-        ),
-        _ => finding,
-    };
-    match violation.kind {
-        Kind::WrongResult if wanted != contents(values, found) => finding
-            .note(format!("expected {wanted}"))
-            .note(format!("found {}", contents(values, found))),
-        _ => finding,
+    if violation.kind != Kind::WrongResult {
+        return finding;
     }
+    if let Some(at) = last_writer(values, rank, offsets) {
+        let operation = words::operation(schedule, at);
+        let text = format!("last written here, by rank {rank}'s {operation}");
+        finding = finding.label(schedule, at, text);
+    }
+    let held = contents(values, found);
+    if wanted != held {
+        finding.notes.push(format!("expected {wanted}"));
+        finding.notes.push(format!("found {held}"));
+    }
+    finding
 }
 
 pub(super) fn miscount(
@@ -152,18 +143,13 @@ fn disorder(values: &Values<'_>, term: Term) -> Finding {
     let nodes = contributors::operands(&values.terms, culprit)
         .map(|operand| values.terms.node(operand))
         .collect_vec();
-    let ranks = |index: usize| {
-        nodes
-            .get(index)
-            .map(|node| rank_ranges(Some(node.first..node.last + 1)))
-            .unwrap_or_default()
-    };
+    let ranks = |node: &TermNode| rank_ranges(Some(node.first..node.last + 1));
     let (message, label) = match &nodes[..] {
         [left, right] if left.last + 1 != right.first => (
             format!(
                 "the input of {} is put directly to the left of that of {}",
-                ranks(0),
-                ranks(1)
+                ranks(left),
+                ranks(right)
             ),
             "reduces them in that order",
         ),
@@ -200,13 +186,10 @@ fn contents(values: &Values<'_>, piece: Piece) -> String {
             node.first
         ),
         TermForm::Mismatch(index) => {
-            let [left, right] = values.terms.mismatches[index as usize].operands;
-            let len = left.len.min(right.len);
-            format!(
-                "a reduction of ({}) with ({})",
-                contents(values, Piece { len, ..left }),
-                contents(values, Piece { len, ..right })
-            )
+            let operands = values.terms.mismatches[index as usize].operands;
+            let len = operands[0].len.min(operands[1].len);
+            let [left, right] = operands.map(|operand| contents(values, Piece { len, ..operand }));
+            format!("a reduction of ({left}) with ({right})")
         }
         _ => {
             let present = ContributorCounts::of(&values.terms, piece.term, &[], None).foreign;
@@ -228,16 +211,7 @@ fn input_units(values: &Values<'_>, rank: Rank, piece: Piece) -> String {
 /// The operation that a rank has last among those that write the first of `offsets` of its output.
 fn last_writer(values: &Values<'_>, rank: Rank, offsets: Range<u64>) -> Option<OpRef> {
     let unit = values.map.whole(rank, Buffer::OUTPUT).start + offsets.start;
-    let writes = |&at: &OpRef| {
-        values
-            .schedule
-            .accesses(at)
-            .1
-            .iter()
-            .any(|&slice| values.map.span(rank, slice).contains(&unit))
-    };
-    (0..values.schedule.program(rank).ops().len() as u32)
-        .rev()
-        .map(|index| OpRef { rank, index })
-        .find(writes)
+    let holds_unit = |slice| values.map.span(rank, slice).contains(&unit);
+    let writes = |&at: &OpRef| values.schedule.accesses(at).1.into_iter().any(holds_unit);
+    values.schedule.op_refs(rank).rfind(writes)
 }

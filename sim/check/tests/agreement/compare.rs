@@ -3,14 +3,14 @@
 use itertools::Itertools;
 use quadrille_check::Kind::{self, *};
 use quadrille_check::{Report, Runtime, Verdict, check, check_order};
-use quadrille_schedule::{Collective, Counts, Lengths, Schedule, Spec};
+use quadrille_schedule::{Callee, Collective, Counts, Lengths, Schedule, Spec};
 use rand::Rng;
 use rand::rngs::StdRng;
 
 use crate::explorer::{
     Calls, Kinds, Machine, explore, finishes_without, flatten, sample, telling_counts,
 };
-use crate::statistics::{FaultMode, Statistics, require};
+use crate::statistics::{Failure, Statistics, require};
 use crate::{plans, random};
 
 /// More ranks have too many interleavings to try them all.
@@ -36,17 +36,12 @@ pub fn compare(
     schedule: &Schedule,
     rng: &mut StdRng,
     statistics: &mut Statistics,
-) -> Result<bool, FaultMode> {
+) -> Result<bool, Failure> {
     let report = check(schedule);
     require!(report.undecided.is_empty(), "undecided", "{report}");
     let is_accepted = report.verdict() == Verdict::Ok;
-    for alternative in schedule
-        .callees()
-        .iter()
-        .flat_map(|callee| &callee.alternatives)
-    {
+    for callee in schedule.callees().iter().flat_map(Callee::schedules) {
         // The inlined run below is what clears a callee. One that is blamed must be wrong in itself.
-        let callee = &alternative.schedule;
         if check(callee).verdict() != Verdict::Ok {
             require!(
                 !is_accepted,
@@ -69,13 +64,9 @@ pub fn compare(
         && !found.contains(&SizeMismatch)
         && machine.displaces_data()
     {
-        let mut other_counts = (0..40)
-            .map(|_| any_counts(schedule, rng))
-            .collect_vec()
-            .into_iter();
-        if !other_counts.any(|counts| {
-            sample(&flatten(schedule, &counts, Calls::ByContract), None, rng)
-                .contains(&SizeMismatch)
+        let other_counts = (0..40).map(|_| any_counts(schedule, rng)).collect_vec();
+        if !other_counts.iter().any(|counts| {
+            sample(&flatten(schedule, counts, Calls::ByContract), None, rng).contains(&SizeMismatch)
         }) {
             statistics.add(
                 "stricter: data leaves its fraction of a block",
@@ -93,10 +84,7 @@ pub fn compare(
         Some(kind) => {
             statistics.note(format!("wrong: {kind}"));
             if !schedule.callees().is_empty() && !machine.mixes_placements && kind != SizeMismatch {
-                let inlined = undeclared(
-                    sample(&flatten(schedule, &counts, Calls::Inlined), None, rng),
-                    schedule.spec(),
-                );
+                let inlined = inlined_faults(schedule, &counts, rng);
                 statistics.add(
                     "stricter: wrong by a call's contract, but not in an inlined run",
                     u64::from(inlined.is_empty()),
@@ -130,13 +118,11 @@ fn confirm(
     counts: &Counts,
     rng: &mut StdRng,
     statistics: &mut Statistics,
-) -> Result<(), FaultMode> {
+) -> Result<(), Failure> {
     if !schedule.callees().is_empty() {
         statistics.note("right: with calls");
-        let found = undeclared(
-            observe(&flatten(schedule, counts, Calls::Inlined), rng, statistics),
-            schedule.spec(),
-        );
+        let found = observe(&flatten(schedule, counts, Calls::Inlined), rng, statistics);
+        let found = undeclared(found, schedule.spec());
         require!(
             found.is_empty(),
             "accepted, but wrong when inlined",
@@ -145,10 +131,7 @@ fn confirm(
     }
     for _ in 0..2 {
         let counts = random::counts(schedule.case(), rng);
-        let found = undeclared(
-            sample(&flatten(schedule, &counts, Calls::Inlined), None, rng),
-            schedule.spec(),
-        );
+        let found = inlined_faults(schedule, &counts, rng);
         require!(
             found.is_empty(),
             "accepted, but wrong at other counts",
@@ -159,7 +142,7 @@ fn confirm(
 }
 
 /// The gravest fault, on which both must agree. A fault can hide or cause those that are listed after it.
-fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, FaultMode> {
+fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, Failure> {
     let reported: Kinds = report.findings.iter().map(|finding| finding.kind).collect();
     let details = || format!("the explorer finds {found:?}, and the checker:\n{report}");
     require!(
@@ -168,12 +151,7 @@ fn same_fault(report: &Report, found: &Kinds) -> Result<Option<Kind>, FaultMode>
         "{}",
         details()
     );
-    if let Some(kind) = reported
-        .iter()
-        .copied()
-        .filter(|kind| STUCK.contains(kind))
-        .max()
-    {
+    if let Some(&kind) = reported.iter().rfind(|kind| STUCK.contains(kind)) {
         require!(
             kind != Deadlock || found.contains(&Deadlock),
             "a false deadlock",
@@ -223,9 +201,8 @@ fn is_stuck(kinds: &Kinds) -> bool {
 /// The faults of all interleavings or, if those are too many, of some.
 pub fn observe(machine: &Machine, rng: &mut StdRng, statistics: &mut Statistics) -> Kinds {
     let ranks = machine.contract.ranks;
-    if let Some((found, states)) = (ranks <= EXPLORED_RANKS_MAX)
-        .then(|| explore(machine))
-        .flatten()
+    if ranks <= EXPLORED_RANKS_MAX
+        && let Some((found, states)) = explore(machine)
     {
         statistics.note("searches: exhaustive");
         statistics.add("states", states as u64);
@@ -242,6 +219,12 @@ pub fn observe(machine: &Machine, rng: &mut StdRng, statistics: &mut Statistics)
         found.insert(WrongResult);
     }
     found
+}
+
+/// The undeclared faults of one interleaving, with the calls inlined.
+fn inlined_faults(schedule: &Schedule, counts: &Counts, rng: &mut StdRng) -> Kinds {
+    let machine = flatten(schedule, counts, Calls::Inlined);
+    undeclared(sample(&machine, None, rng), schedule.spec())
 }
 
 fn undeclared(mut found: Kinds, spec: &Spec) -> Kinds {

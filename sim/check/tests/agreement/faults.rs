@@ -7,31 +7,21 @@ use quadrille_schedule::{Action, OpRef, Rank, Schedule};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::explorer::{Calls, FaultEffects, effects, flatten, telling_counts};
-use crate::statistics::{self, Statistics, require};
+use crate::explorer::{Calls, effects, flatten, telling_counts};
+use crate::statistics::{Failure, Statistics, require};
 
 /// Injects one fault into a right schedule under each policy. A rank's outcome must be the worst that it can have.
 pub fn injection(
     schedule: &Schedule,
     rng: &mut StdRng,
     statistics: &mut Statistics,
-) -> Result<(), statistics::FaultMode> {
-    let mut steps = Vec::new();
-    for (program, rank) in schedule.programs().iter().zip((0..).map(Rank)) {
-        let can_fail = |action: Action| {
-            action.is_request()
-                || matches!(
-                    action,
-                    Action::Copy { .. } | Action::Reduce { .. } | Action::Wait { .. }
-                )
-        };
-        let ops = program
-            .ops()
-            .iter()
-            .zip(0..)
-            .filter(|(op, _)| can_fail(op.action));
-        steps.extend(ops.map(|(_, index)| OpRef { rank, index }));
-    }
+) -> Result<(), Failure> {
+    let can_fail = |&at: &OpRef| match schedule.op(at).action {
+        Action::Copy { .. } | Action::Reduce { .. } | Action::Wait { .. } => true,
+        action => action.is_request(),
+    };
+    let ops = (0..schedule.case().ranks()).flat_map(|rank| schedule.op_refs(Rank(rank)));
+    let steps: Vec<_> = ops.filter(can_fail).collect();
     let machine = flatten(schedule, &telling_counts(schedule), Calls::ByContract);
     for policy in Policy::ALL {
         let Some(&at) = steps.choose(rng) else { break };
@@ -39,20 +29,17 @@ pub fn injection(
             at,
             mode: *[FaultMode::Crash, FaultMode::Error].choose(rng).unwrap(),
         };
-        let Some(FaultEffects {
-            mut worst,
-            abandoned,
-        }) = effects(&machine, policy, fault, BTreeSet::new())
-        else {
+        let Some(found) = effects(&machine, policy, fault, BTreeSet::new()) else {
             statistics.note("faults: too many states");
             continue;
         };
-        let claimed = rank_outcomes(schedule, policy, fault);
+        let (claimed, mut worst) = (rank_outcomes(schedule, policy, fault), found.worst);
         if claimed != worst && policy == Policy::Return {
             statistics.note(
                 "stricter: an abandoned request counts as garbage though its data has arrived",
             );
-            worst = effects(&machine, policy, fault, abandoned).map_or(worst, |again| again.worst);
+            worst = effects(&machine, policy, fault, found.abandoned)
+                .map_or(worst, |again| again.worst);
         }
         require!(
             claimed == worst,

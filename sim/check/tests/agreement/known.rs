@@ -16,10 +16,7 @@ use crate::statistics::Statistics;
 type Outcome = Result<(), Stop>;
 
 fn case(collective: Collective, ranks: u64, placement: Placement) -> Case {
-    Case {
-        placement,
-        ..Case::new(collective, Layout::single_node(ranks).unwrap())
-    }
+    Case::new(collective, Layout::single_node(ranks).unwrap()).with_placement(placement)
 }
 
 fn schedule(
@@ -35,11 +32,20 @@ fn on_two(
     collective: Collective,
     program: impl Fn(&mut RankBuilder<'_>, i64) -> Outcome + Sync,
 ) -> Schedule {
-    schedule(
-        Spec::new("known"),
-        &case(collective, 2, Placement::OutOfPlace),
-        program,
-    )
+    let case = case(collective, 2, Placement::OutOfPlace);
+    schedule(Spec::new("known"), &case, program)
+}
+
+/// A blocking call on all ranks.
+fn call(
+    rank: &mut RankBuilder<'_>,
+    collective: Collective,
+    input: Slice,
+    output: Slice,
+) -> Outcome {
+    let arguments = Arguments::new(collective, Some(input), Some(output));
+    let request = rank.icall(Comm::WORLD, arguments)?;
+    rank.wait([request])
 }
 
 fn explored(schedule: &Schedule, count: u64) -> (Kinds, usize) {
@@ -54,8 +60,8 @@ fn is_right(schedule: &Schedule, statistics: &mut Statistics) -> bool {
 /// Each rank does its letters: `s` sends a token and `r` receives one, and both block.
 fn tokens(words: [&str; 2]) -> Schedule {
     on_two(Collective::Barrier, |rank, me| {
-        words[me as usize].chars().try_for_each(|message| {
-            let post = if message == 's' {
+        words[me as usize].chars().try_for_each(|letter| {
+            let post = if letter == 's' {
                 RankBuilder::isend
             } else {
                 RankBuilder::irecv
@@ -91,29 +97,14 @@ fn where_the_checker_is_stricter_the_comparison_says_why() {
         rank.copy(input, pair.chunks(4, 1..3).unwrap())
     });
     let mixed = on_two(Collective::Custom, |rank, me| {
-        let (input, output) = (rank.input(), rank.output());
-        rank.copy(input.unwrap(), output.unwrap())?;
-        let call = rank.icall(
-            Comm::WORLD,
-            Arguments::new(
-                Collective::Allreduce,
-                if me == 0 { input } else { output },
-                output,
-            ),
-        )?;
-        rank.wait([call])
+        let (input, output) = (rank.input().unwrap(), rank.output().unwrap());
+        rank.copy(input, output)?;
+        let source = if me == 0 { input } else { output };
+        call(rank, Collective::Allreduce, source, output)
     });
     // An allreduce does make all wait for all, but its contract does not say so.
     let unpromised = on_two(Collective::Barrier, |rank, _| {
-        let call = rank.icall(
-            Comm::WORLD,
-            Arguments::new(
-                Collective::Allreduce,
-                Some(Slice::EMPTY),
-                Some(Slice::EMPTY),
-            ),
-        )?;
-        rank.wait([call])
+        call(rank, Collective::Allreduce, Slice::EMPTY, Slice::EMPTY)
     });
     for (schedule, why) in [
         (straddling, "data leaves its fraction of a block"),
@@ -167,10 +158,8 @@ fn in_place_a_scatters_root_may_write_its_own_part_under_either_name() {
 #[test]
 fn writing_no_elements_leaves_the_input_alone() {
     for count in [0, 1] {
-        let case = Case {
-            lengths: Lengths::Exact(Counts::Uniform(count)),
-            ..case(Collective::Custom, 1, Placement::OutOfPlace)
-        };
+        let case = case(Collective::Custom, 1, Placement::OutOfPlace);
+        let case = case.with_counts(Counts::Uniform(count));
         let doubling = schedule(Spec::new("doubling"), &case, |rank, _| {
             let input = rank.input().unwrap();
             rank.reduce(input, input, input)
@@ -226,11 +215,7 @@ fn rare_faults_are_found_by_both() {
             rank.scratch_elements(2 - me)?,
         ];
         let all = rank.scratch_like(&parts)?;
-        let call = rank.icall(
-            Comm::WORLD,
-            Arguments::new(Collective::Allgather, Some(own), Some(all)),
-        )?;
-        rank.wait([call])
+        call(rank, Collective::Allgather, own, all)
     });
     for (schedule, kind) in [
         (copy_overlaps_itself, Kind::Race),

@@ -2,8 +2,8 @@
 
 use quadrille_algos::Library;
 use quadrille_schedule::{
-    Action, Arguments, BuildError, Case, Choice, CollectiveOp, Group, Layout, Length, Lengths,
-    Placement, Rank, Schedule, instantiate,
+    Action, Arguments, BuildError, Choice, CollectiveOp, Layout, Length, Lengths, Rank, Schedule,
+    instantiate,
 };
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -11,7 +11,7 @@ use rand::seq::IndexedRandom;
 
 use crate::mutate::mutate;
 use crate::random;
-use crate::schedules::hold_to_account;
+use crate::schedules::compare_script;
 use crate::script::{Creation, RankScript, Request, Scratch, Script, Step, WORLD};
 use crate::statistics::{for_seeds, require};
 
@@ -28,7 +28,7 @@ fn no_mutant_of_the_library_that_hangs_or_computes_a_wrong_result_is_accepted() 
         if !is_intact {
             mutate(&mut script, rng);
         }
-        let is_right = hold_to_account(&script, &library, rng, statistics)
+        let is_right = compare_script(&script, &library, rng, statistics)
             .map_err(|failure| failure.about(&script))?;
         require!(
             is_right || !is_intact,
@@ -59,16 +59,8 @@ fn instance(library: &Library, name: &str, rng: &mut StdRng) -> Option<Schedule>
         implements.even()
     };
     let ranks = *[2, 3, 3, 3, 4, 4, 4, 5, 6, 8].choose(rng).unwrap();
-    let mut case = Case::new(
-        collective,
-        Layout::blocks(ranks, rng.random_range(1..4)).unwrap(),
-    );
-    if collective.has_root() {
-        case.root = Rank(rng.random_range(0..ranks as u32));
-    }
-    if collective.has_in_place_form() && rng.random() {
-        case.placement = Placement::InPlace;
-    }
+    let layout = Layout::blocks(ranks, rng.random_range(1..4)).unwrap();
+    let mut case = random::call(collective, layout, rng);
     loop {
         match instantiate(library, &Choice::named(name), &case) {
             Err(BuildError::NeedsCounts) => {
@@ -108,15 +100,6 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
                 .map_or_else(Scratch::Elements, Scratch::Parts),
         );
     }
-    let light = |group: &Group| {
-        Creation::Light(
-            group
-                .members()
-                .iter()
-                .map(|member| member.0.into())
-                .collect(),
-        )
-    };
     for (name, op) in program.ops().iter().enumerate() {
         let post = |group, request| Step::Post {
             name,
@@ -155,10 +138,11 @@ fn transcribe_rank(schedule: &Schedule, rank: Rank) -> RankScript {
                 (arguments.root, arguments.average) = (call.root.into(), call.average);
                 arguments.algorithm.clone_from(&call.algorithm);
                 let group = WORLD - 1 - name;
+                let members = call.group.members().iter().map(|it| it.0.into());
                 script.steps.push(Step::Group {
                     name: group,
                     parent: WORLD,
-                    creation: light(&call.group),
+                    creation: Creation::Light(members.collect()),
                 });
                 post(group, Request::Call(arguments))
             }

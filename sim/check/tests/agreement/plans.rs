@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quadrille_check::{Kind, verify};
 use quadrille_schedule::{
-    Binding, Collective, Memory, Placement, Plan, Rank, Region, Schedule, Step, TransferKind,
+    Binding, Collective, Placement, Plan, Rank, Region, Schedule, Step, TransferKind,
 };
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -11,16 +11,16 @@ use rand::rngs::StdRng;
 use crate::compare::observe;
 use crate::explorer::{Contract, ELEMENT_BYTES, Instruction, Machine, Queue, sample};
 use crate::random;
-use crate::statistics::{FaultMode, Statistics, require};
+use crate::statistics::{Failure, Statistics, require};
 
 /// The plans of an accepted schedule must keep its contract with no buffering and no write to an input.
 pub fn run(
     schedule: &Schedule,
     rng: &mut StdRng,
     statistics: &mut Statistics,
-) -> Result<(), FaultMode> {
+) -> Result<(), Failure> {
     let verified = verify(schedule)
-        .map_err(|report| FaultMode("accepted, but not verified".to_owned(), report.to_string()))?;
+        .map_err(|report| Failure("accepted, but not verified".to_owned(), report.to_string()))?;
     let (case, spec) = (schedule.case(), schedule.spec());
     for _ in 0..2 {
         let counts = random::counts(case, rng);
@@ -38,8 +38,8 @@ pub fn run(
             })
         };
         let plans: Result<Vec<Plan>, _> = placements.iter().zip(0..).map(plan).collect();
-        let plans = plans
-            .map_err(|error| FaultMode("no plan".to_owned(), format!("{error} at {counts}")))?;
+        let plans =
+            plans.map_err(|error| Failure("no plan".to_owned(), format!("{error} at {counts}")))?;
         let mut machine = Machine::new(Contract::new(case, &counts), &placements);
         machine.commutative = spec.commutative;
         add_lanes(&mut machine, &plans)?;
@@ -69,7 +69,7 @@ pub fn run(
 /// A communicator: the number and colour of each split that leads to it.
 type Path = Vec<(usize, Option<i32>)>;
 
-fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
+fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), Failure> {
     let paths = plans.iter().map(paths).collect_vec();
     let communicators = paths.iter().flatten().unique().collect_vec();
     for (rank, plan) in plans.iter().enumerate() {
@@ -103,10 +103,7 @@ fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
             "rank {rank}"
         );
         let cells = |region: Region| {
-            let buffer = &buffers[[Memory::Input, Memory::Output, Memory::Scratch]
-                .iter()
-                .position(|&memory| memory == region.memory)
-                .unwrap()];
+            let buffer = &buffers[region.memory as usize];
             assert!(
                 region.start + region.len <= buffer.len(),
                 "{region:?} is out of bounds"
@@ -130,30 +127,15 @@ fn add_lanes(machine: &mut Machine, plans: &[Plan]) -> Result<(), FaultMode> {
                     ref transfers,
                 } => {
                     let path = &paths[rank][communicator];
-                    let (comm_id, members) = (
-                        communicators
-                            .iter()
-                            .position(|&other| other == path)
-                            .unwrap(),
-                        members(plans, &paths, path),
-                    );
+                    let comm_id = communicators.iter().position(|&it| it == path).unwrap();
+                    let members = members(plans, &paths, path);
+                    let queue = |from, to| Queue { comm_id, from, to };
                     for transfer in transfers {
                         let peer = transfer.peer.index();
                         let is_named = peer != rank
                             && members.get(transfer.peer_in_communicator as usize) == Some(&peer);
                         require!(is_named, "a plan's peer", "{transfer:?} in {members:?}");
-                        let (inward, outward) = (
-                            Queue {
-                                comm_id,
-                                from: peer,
-                                to: rank,
-                            },
-                            Queue {
-                                comm_id,
-                                from: rank,
-                                to: peer,
-                            },
-                        );
+                        let (inward, outward) = (queue(peer, rank), queue(rank, peer));
                         code.push(match transfer.kind {
                             TransferKind::Send(data) => Instruction::Send {
                                 queue: outward,

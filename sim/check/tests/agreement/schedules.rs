@@ -9,7 +9,7 @@ use crate::compare::{EXPLORED_RANKS_MAX, compare};
 use crate::mutate::mutate;
 use crate::random::{self, Callees};
 use crate::script::Script;
-use crate::statistics::{FaultMode, Statistics, for_seeds};
+use crate::statistics::{Failure, Statistics, for_seeds};
 use crate::{faults, sweeps};
 
 #[test]
@@ -74,7 +74,7 @@ fn they_agree_on_more_ranks_than_can_be_explored() {
     statistics.assert_share(0.01, &["right: with calls", "wrong: wrong-result"]);
 }
 
-fn try_one(ranks: u64, rng: &mut StdRng, statistics: &mut Statistics) -> Result<(), FaultMode> {
+fn try_one(ranks: u64, rng: &mut StdRng, statistics: &mut Statistics) -> Result<(), Failure> {
     let case = random::case(ranks, rng);
     let mut script = random::script(&case, rng);
     while rng.random_bool(0.5) {
@@ -85,7 +85,7 @@ fn try_one(ranks: u64, rng: &mut StdRng, statistics: &mut Statistics) -> Result<
         seed: rng.random(),
         reads_counts,
     };
-    if hold_to_account(&script, &callees, rng, statistics)
+    if compare_script(&script, &callees, rng, statistics)
         .map_err(|failure| failure.about(&script))?
     {
         statistics.note(format!("right: {}", case.collective));
@@ -101,26 +101,19 @@ fn try_one(ranks: u64, rng: &mut StdRng, statistics: &mut Statistics) -> Result<
 }
 
 /// Returns whether the script is right.
-pub fn hold_to_account(
+pub fn compare_script(
     script: &Script,
     catalog: &dyn Catalog,
     rng: &mut StdRng,
     statistics: &mut Statistics,
-) -> Result<bool, FaultMode> {
+) -> Result<bool, Failure> {
     let schedule = script.draft().and_then(|draft| draft.link(catalog));
     let schedule =
-        schedule.map_err(|error| FaultMode("no schedule".to_owned(), error.to_string()))?;
+        schedule.map_err(|error| Failure("no schedule".to_owned(), error.to_string()))?;
     let is_right = compare(&schedule, rng, statistics)?;
     if is_right {
-        statistics.add(
-            "right: with groups",
-            u64::from(
-                schedule
-                    .instances()
-                    .iter()
-                    .any(|instance| !instance.group.is_world()),
-            ),
-        );
+        let has_groups = schedule.instances().iter().any(|it| !it.group.is_world());
+        statistics.add("right: with groups", has_groups.into());
         sweeps::compare(script, catalog, statistics)?;
     }
     if is_right && script.ranks.len() <= EXPLORED_RANKS_MAX {

@@ -151,28 +151,21 @@ impl RankScript {
                 } => {
                     let posted = match request {
                         Request::Send { data, peer } => rank.isend(comm(group), data, peer),
-                        Request::Recv {
-                            into,
-                            with: None,
-                            peer,
-                        } => rank.irecv(comm(group), into, peer),
-                        Request::Recv {
-                            into,
-                            with: Some((with, side)),
-                            peer,
-                        } => rank.ireduce_from(comm(group), into, with, peer, side),
+                        Request::Recv { into, with, peer } => match with {
+                            None => rank.irecv(comm(group), into, peer),
+                            Some((with, side)) => {
+                                rank.ireduce_from(comm(group), into, with, peer, side)
+                            }
+                        },
                         Request::Call(arguments) => rank.icall(comm(group), arguments),
                     }?;
                     requests.entry(name).or_insert_with(Vec::new).push(posted);
                     rank.wait(blocks.then_some(posted))?;
                 }
-                Step::Wait(names) => rank.wait(
-                    names
-                        .iter()
-                        .filter_map(|name| requests.get(name))
-                        .flatten()
-                        .copied(),
-                )?,
+                Step::Wait(names) => {
+                    let named = names.iter().filter_map(|name| requests.get(name));
+                    rank.wait(named.flatten().copied())?
+                }
                 Step::Copy { from, into } => rank.copy(from, into)?,
                 Step::Reduce { left, right, into } => rank.reduce(left, right, into)?,
                 Step::Expect { data, contributors } => {
@@ -201,32 +194,30 @@ impl RankScript {
 }
 
 impl Step {
+    pub fn request(&self) -> Option<&Request> {
+        match self {
+            Self::Post { request, .. } => Some(request),
+            _ => None,
+        }
+    }
+
     /// Each slice, and whether it is written.
     pub fn slices(&mut self) -> Vec<(&mut Slice, bool)> {
         match self {
-            Self::Post {
-                request: Request::Send { data, .. },
-                ..
-            }
-            | Self::Expect { data, .. } => vec![(data, false)],
-            Self::Post {
-                request: Request::Recv { into, with, .. },
-                ..
-            } => with
-                .iter_mut()
-                .map(|with| (&mut with.0, false))
-                .chain([(into, true)])
-                .collect(),
-            Self::Post {
-                request: Request::Call(call),
-                ..
-            } => {
-                let clobbers = call.collective == Collective::ReduceScatter;
-                let input = call.input.iter_mut().map(|input| (input, clobbers));
-                input
-                    .chain(call.output.iter_mut().map(|output| (output, true)))
-                    .collect()
-            }
+            Self::Post { request, .. } => match request {
+                Request::Send { data, .. } => vec![(data, false)],
+                Request::Recv { into, with, .. } => {
+                    let read = with.iter_mut().map(|with| (&mut with.0, false));
+                    read.chain([(into, true)]).collect()
+                }
+                Request::Call(call) => {
+                    let clobbers = call.collective == Collective::ReduceScatter;
+                    let input = call.input.iter_mut().map(|input| (input, clobbers));
+                    let output = call.output.iter_mut().map(|output| (output, true));
+                    input.chain(output).collect()
+                }
+            },
+            Self::Expect { data, .. } => vec![(data, false)],
             Self::Copy { from, into } => vec![(from, false), (into, true)],
             Self::Reduce { left, right, into } => vec![(left, false), (right, false), (into, true)],
             Self::Wait(_) | Self::Group { .. } => Vec::new(),
@@ -236,28 +227,15 @@ impl Step {
 
 impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (
-            Case {
-                collective,
-                root,
-                placement,
-                lengths,
-                ..
-            },
-            spec,
-        ) = (&self.case, &self.spec);
-        writeln!(
-            f,
-            "{}: {collective} {placement}, root {root}, {lengths:?}",
-            spec.name
-        )?;
+        let (case, spec) = (&self.case, &self.spec);
+        write!(f, "{}: {} {}, ", spec.name, case.collective, case.placement)?;
+        writeln!(f, "root {}, {:?}", case.root, case.lengths)?;
         writeln!(f, "commutative: {}, {:?}", spec.commutative, spec.allows)?;
-        let place = |at: Position| {
+        let place = |Position { block, fraction }| {
             format!(
-                "{}+{}/{}",
-                at.block,
-                at.fraction.numerator(),
-                at.fraction.denominator()
+                "{block}+{}/{}",
+                fraction.numerator(),
+                fraction.denominator()
             )
         };
         for (number, rank) in self.ranks.iter().enumerate() {
@@ -265,12 +243,8 @@ impl fmt::Display for Script {
             for step in &rank.steps {
                 let mut text = format!("{step:?}").replace(&WORLD.to_string(), "world");
                 for (slice, _) in step.clone().slices() {
-                    let short = format!(
-                        "b{}[{}..{}]",
-                        slice.buffer().index(),
-                        place(slice.start()),
-                        place(slice.end())
-                    );
+                    let (start, end) = (place(slice.start()), place(slice.end()));
+                    let short = format!("b{}[{start}..{end}]", slice.buffer().index());
                     text = text.replace(&format!("{slice:?}"), &short.replace("+0/1", ""));
                 }
                 writeln!(f, "  {text}")?;

@@ -15,19 +15,19 @@ pub struct Statistics {
 }
 
 /// A sort of failure, and its details.
-pub struct FaultMode(pub String, pub String);
+pub struct Failure(pub String, pub String);
 
-impl FaultMode {
+impl Failure {
     pub fn about(self, subject: impl Display) -> Self {
         Self(self.0, format!("{}\n{subject}", self.1))
     }
 }
 
-/// Returns a [`FaultMode`] of the given sort unless the condition holds.
+/// Returns a [`Failure`] of the given sort unless the condition holds.
 macro_rules! require {
     ($condition:expr, $sort:expr, $($details:tt)*) => {
         if !$condition {
-            return Err($crate::statistics::FaultMode($sort.to_string(), format!($($details)*)));
+            return Err($crate::statistics::Failure($sort.to_string(), format!($($details)*)));
         }
     };
 }
@@ -36,20 +36,14 @@ pub(crate) use require;
 /// Tries `QUADRILLE_CASES` seeds, or else `usual`, from `QUADRILLE_SEED` on. Panics if any fails.
 pub fn for_seeds(
     usual: u64,
-    property: impl Fn(&mut StdRng, &mut Statistics) -> Result<(), FaultMode> + Sync,
+    property: impl Fn(&mut StdRng, &mut Statistics) -> Result<(), Failure> + Sync,
 ) -> Statistics {
-    let setting = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().expect(name))
-    };
-    let (first, cases) = (
-        setting("QUADRILLE_SEED").unwrap_or(0),
-        setting("QUADRILLE_CASES").unwrap_or(usual),
-    );
+    let setting = |name| Some(std::env::var(name).ok()?.parse::<u64>().expect(name));
+    let first = setting("QUADRILLE_SEED").unwrap_or(0);
+    let cases = setting("QUADRILLE_CASES").unwrap_or(usual);
     let run = |mut statistics: Statistics, seed| {
         statistics.note("cases");
-        if let Err(FaultMode(sort, details)) =
+        if let Err(Failure(sort, details)) =
             property(&mut StdRng::seed_from_u64(seed), &mut statistics)
         {
             statistics.note(format!("FAILED: {sort}"));
@@ -64,14 +58,12 @@ pub fn for_seeds(
         .into_par_iter()
         .fold(Statistics::default, run)
         .reduce(Statistics::default, Statistics::merge);
-    statistics
-        .counts
-        .iter()
-        .for_each(|(what, count)| println!("{count:>9}  {what}"));
-    statistics
-        .failures
-        .iter()
-        .for_each(|(sort, example)| println!("\n{sort}\n{example}"));
+    for (what, count) in &statistics.counts {
+        println!("{count:>9}  {what}");
+    }
+    for (sort, example) in &statistics.failures {
+        println!("\n{sort}\n{example}");
+    }
     assert!(statistics.failures.is_empty());
     statistics
 }
@@ -109,14 +101,12 @@ impl Statistics {
     }
 
     fn merge(mut self, other: Self) -> Self {
-        other
-            .counts
-            .into_iter()
-            .for_each(|(what, count)| self.add(what, count));
-        other
-            .failures
-            .into_iter()
-            .for_each(|(sort, example)| self.keep(sort, example));
+        for (what, count) in other.counts {
+            self.add(what, count);
+        }
+        for (sort, example) in other.failures {
+            self.keep(sort, example);
+        }
         self
     }
 }

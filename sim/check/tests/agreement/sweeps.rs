@@ -6,7 +6,7 @@ use quadrille_schedule::{
 };
 
 use crate::script::Script;
-use crate::statistics::{FaultMode, Statistics, require};
+use crate::statistics::{Failure, Statistics, require};
 
 const NAME: &str = "swept";
 
@@ -15,7 +15,7 @@ pub fn compare(
     script: &Script,
     callees: &dyn Catalog,
     statistics: &mut Statistics,
-) -> Result<(), FaultMode> {
+) -> Result<(), Failure> {
     let case = &script.case;
     if !case.collective.has_in_place_form()
         || case.lengths != Case::new(case.collective, case.layout.clone()).lengths
@@ -24,19 +24,8 @@ pub fn compare(
     }
     let (catalog, choice) = (WithScript { script, callees }, Choice::named(NAME));
     let passes = |placement| {
-        check(
-            &instantiate(
-                &catalog,
-                &choice,
-                &Case {
-                    placement,
-                    ..case.clone()
-                },
-            )
-            .unwrap(),
-        )
-        .verdict()
-            == Verdict::Ok
+        let schedule = instantiate(&catalog, &choice, &case.with_placement(placement));
+        check(&schedule.unwrap()).verdict() == Verdict::Ok
     };
     let passes_both = passes(Placement::InPlace) && passes(Placement::OutOfPlace);
     let mut both = Sweep::new(choice.clone(), case.collective);

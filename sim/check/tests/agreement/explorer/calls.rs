@@ -61,27 +61,16 @@ impl Frame<'_> {
             CollectiveOp::Call(call) => Ok(call),
             other => Err(matches!(other, CollectiveOp::Split { .. })),
         });
-        let sort = |call: &ScheduledCall| {
-            (
-                call.collective,
-                call.root,
-                call.average,
-                call.algorithm.clone(),
-            )
-        };
-        calls
-            .clone()
-            .map(|call| call.map(sort))
-            .all_equal()
-            .then_some(())?;
+        let sort = |it: &ScheduledCall| (it.collective, it.root, it.average, it.algorithm.clone());
+        if !calls.clone().map(|call| call.map(sort)).all_equal() {
+            return None;
+        }
         let needs = ops.iter().map(|&op| self.at(op)).collect();
-        let mut parts = vec![
-            Part {
-                needs,
-                ..Part::default()
-            };
-            ops.len()
-        ];
+        let part = Part {
+            needs,
+            ..Part::default()
+        };
+        let mut parts = vec![part; ops.len()];
         let Ok(calls) = calls.collect::<Result<Vec<&ScheduledCall>, _>>() else {
             return Some(parts);
         };
@@ -128,17 +117,13 @@ impl Frame<'_> {
             inline(&chosen.schedule, &contract, averages, &mut parts, machine);
             return Some(parts);
         }
-        let specs = || callee.alternatives.iter().map(|one| one.schedule.spec());
+        let specs = || callee.schedules().map(Schedule::spec);
         let is_personal = matches!(contract.collective, Collective::Scan | Collective::Exscan)
             || specs().any(|spec| spec.allows.rank_dependent_order);
         let len = parts[0].input.len();
         let spares_input = !in_place
-            || callee.alternatives.iter().all(|one| {
-                let alone = flatten(
-                    &one.schedule,
-                    &telling_counts(&one.schedule),
-                    Calls::ByContract,
-                );
+            || callee.schedules().all(|one| {
+                let alone = flatten(one, &telling_counts(one), Calls::ByContract);
                 !alone
                     .instructions()
                     .any(|(at, _)| alone.overwrites_input(at))
@@ -148,11 +133,7 @@ impl Frame<'_> {
             let rounding = Rounding {
                 callee: number,
                 len,
-                index: operands
-                    .iter()
-                    .flatten()
-                    .next()
-                    .map_or(0, |first| first.index),
+                index: operands.iter().flatten().next().map_or(0, |it| it.index),
                 member: is_personal.then_some(member),
                 keeps_order: specs().all(|spec| !spec.commutative),
             };

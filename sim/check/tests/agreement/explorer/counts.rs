@@ -1,7 +1,7 @@
 //! Which count stands for all.
 
 use itertools::Itertools;
-use quadrille_schedule::{CollectiveOp, Counts, Extent, Fraction, Lengths, Schedule};
+use quadrille_schedule::{Counts, Fraction, Lengths, Schedule};
 
 /// The smallest count at which no two of the schedule's cuts fall on the same element.
 pub fn telling_counts(schedule: &Schedule) -> Counts {
@@ -9,18 +9,8 @@ pub fn telling_counts(schedule: &Schedule) -> Counts {
         return counts.clone();
     }
     let mut slices = schedule.slices().to_vec();
-    for coll in schedule
-        .programs()
-        .iter()
-        .flat_map(|program| program.collective_ops())
-    {
-        if let CollectiveOp::Call(call) = coll
-            && call
-                .collective
-                .input(true)
-                .max(call.collective.output(true))
-                == Extent::All
-        {
+    for call in schedule.all_calls() {
+        if call.collective.parts(2) > 1 {
             let size = call.group.size();
             slices.extend((0..size).flat_map(|part| {
                 [call.input, call.output].map(|whole| whole.chunk(size, part).unwrap())

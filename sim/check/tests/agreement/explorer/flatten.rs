@@ -69,17 +69,13 @@ impl Frame<'_> {
                 let ops = program
                     .lane(lane)
                     .map(|index| self.instruction(OpRef { rank, index }));
-                self.members[rank.index()]
-                    .prologue
-                    .iter()
-                    .cloned()
-                    .chain(ops)
-                    .collect()
+                let prologue = self.members[rank.index()].prologue.iter().cloned();
+                prologue.chain(ops).collect()
             };
             let codes = (0..program.lane_count()).map(code).collect();
             machine.add_lanes(self.members[rank.index()].rank, codes);
             let mut joined: Vec<&Group> = Vec::new();
-            for at in (0..program.ops().len() as u32).map(|index| OpRef { rank, index }) {
+            for at in self.schedule.op_refs(rank) {
                 if let Some(group) = self.schedule.collective_op(at).map(CollectiveOp::group) {
                     let turn = joined.iter().filter(|&&earlier| earlier == group).count();
                     instances.entry((group, turn)).or_default().push(at);
@@ -164,10 +160,8 @@ impl Frame<'_> {
     }
 
     pub fn at(&self, op: OpRef) -> At {
-        let (member, program) = (
-            &self.members[op.rank.index()],
-            self.schedule.program(op.rank),
-        );
+        let member = &self.members[op.rank.index()];
+        let program = self.schedule.program(op.rank);
         let lane = program.lane_of(op.index);
         At {
             lane: member.first_lane + lane,
@@ -209,18 +203,13 @@ impl Frame<'_> {
     /// Notes where in its block each cell of a buffer lies.
     fn locate(&self, rank: Rank, buffer: Buffer, machine: &mut Machine) {
         let shape = self.schedule.buffer_shape(rank, buffer);
-        let first_len = shape
-            .lengths()
-            .next()
-            .map_or(0, |length| self.block_len(length));
+        let first_len = shape.lengths().next().map_or(0, |it| self.block_len(it));
         let skipped = shape.whole(buffer).start().fraction.of(first_len as u64) as usize;
         let places = shape
             .lengths()
             .flat_map(|length| (0..self.block_len(length)).map(move |index| (length, index)));
-        for (cell, place) in self.members[rank.index()].buffers[buffer.index()]
-            .clone()
-            .zip(places.skip(skipped))
-        {
+        let cells = self.members[rank.index()].buffers[buffer.index()].clone();
+        for (cell, place) in cells.zip(places.skip(skipped)) {
             machine.places[cell] = Some(place);
         }
     }

@@ -122,10 +122,8 @@ impl Machine {
     fn add_buffers(&mut self, rank: usize, placement: Placement) {
         let ins = self.contract.input_parts(rank);
         let outs = self.contract.output_parts(rank);
-        let (mut input, mut output) = (
-            self.allocate(ins.iter().sum()),
-            self.allocate(outs.iter().sum()),
-        );
+        let mut input = self.allocate(ins.iter().sum());
+        let mut output = self.allocate(outs.iter().sum());
         let own_part = |whole: &Cells, parts: &[usize]| {
             let start = whole.start + parts[..rank].iter().sum::<usize>();
             start..start + parts[rank]

@@ -20,5 +20,5 @@ pub use contract::Contract;
 pub use counts::telling_counts;
 pub use flatten::flatten;
 pub use machine::{At, Cells, Instruction, Machine, Queue};
-pub use rank_outcomes::{FaultEffects, effects};
+pub use rank_outcomes::effects;
 pub use search::{Kinds, explore, finishes_without, sample};

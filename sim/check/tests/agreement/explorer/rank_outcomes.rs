@@ -60,21 +60,15 @@ pub fn effects(
     };
     let (mut run, start) = Run::start(machine, Some(injection));
     run.tainted = tainted;
-    let (mut worst, mut abandoned) = (
-        vec![RankOutcome::Success; machine.contract.ranks],
-        BTreeSet::new(),
-    );
+    let mut worst = vec![RankOutcome::Success; machine.contract.ranks];
+    let mut abandoned = BTreeSet::new();
     search(&mut run, start, Ready::Now, |run, state, best| {
         if best != Ready::Now {
             for (rank, worst) in worst.iter_mut().enumerate() {
                 *worst = run.rank_outcome(state, injection, rank).max(*worst);
             }
-            abandoned.extend(
-                state
-                    .open
-                    .iter()
-                    .filter(|request| state.health[request.lane] == Health::Returned),
-            );
+            let has_returned = |at: &&At| state.health[at.lane] == Health::Returned;
+            abandoned.extend(state.open.iter().filter(has_returned));
         }
     })?;
     Some(FaultEffects { worst, abandoned })
@@ -86,25 +80,17 @@ impl Run<'_> {
     }
 
     pub(super) fn is_about_to_fail(&self, state: &State, lane: usize) -> bool {
-        self.is_struck(At {
-            lane,
-            index: state.next[lane],
-        }) && state.health[lane] == Health::Well
+        self.is_struck(state.at(lane)) && state.health[lane] == Health::Well
     }
 
-    pub(super) fn goes_on_after_failure(&self) -> bool {
-        self.injection
-            .is_some_and(|injection| injection.policy == Policy::Mark)
+    pub(super) fn follows(&self, policy: Policy) -> bool {
+        self.injection.is_some_and(|it| it.policy == policy)
     }
 
     /// Whether `request` waits for something that a dead rank never posted.
     pub(super) fn has_failed(&self, state: &State, request: At) -> bool {
         let is_dead = |rank: usize| state.health[rank] == Health::Dead;
-        let is_alone = |&queue| {
-            state
-                .message(queue, request)
-                .is_some_and(|message| !message.is_paired())
-        };
+        let is_alone = |&queue| state.is_alone(queue, request);
         match self.machine.instruction(request) {
             _ if self.injection.is_none() || self.has_ended(state, request) == Ready::Now => false,
             Instruction::Send { queue, .. } => is_dead(queue.to) && is_alone(queue),
@@ -118,10 +104,7 @@ impl Run<'_> {
     }
 
     pub(super) fn survives_strike(&self, state: &mut State, rank: usize) -> bool {
-        if self
-            .injection
-            .is_some_and(|injection| injection.mode == FaultMode::Crash)
-        {
+        if self.injection.is_some_and(|it| it.mode == FaultMode::Crash) {
             state.health[rank] = Health::Dead;
             return false;
         }
@@ -134,26 +117,23 @@ impl Run<'_> {
     }
 
     fn survives_error(&self, state: &mut State, rank: usize) -> bool {
-        if self.goes_on_after_failure() {
+        if self.follows(Policy::Mark) {
             state.health[rank] = Health::Marked;
             return true;
         }
         state.health[rank] = Health::Returned;
-        if self
-            .injection
-            .is_some_and(|injection| injection.policy == Policy::Return)
-        {
+        if self.follows(Policy::Return) {
             // The caller reuses the buffers that its unfinished requests still read.
             let sends = state
                 .mail
                 .iter_mut()
                 .filter_map(|message| message.send.as_mut());
             for (request, payload) in sends.chain(&mut state.shares) {
-                if request.lane == rank && state.open.contains(request) {
-                    payload.data = payload
-                        .data
-                        .as_ref()
-                        .map(|data| vec![GARBAGE; data.len()].into());
+                if request.lane == rank
+                    && state.open.contains(request)
+                    && let Some(data) = &mut payload.data
+                {
+                    *data = vec![GARBAGE; data.len()].into();
                 }
             }
         }
@@ -163,9 +143,7 @@ impl Run<'_> {
     /// Whether something that a rank has begun may have changed its input.
     fn has_lost_input(&self, state: &State, rank: usize) -> bool {
         let lacks_message = |at: At| match self.machine.instruction(at) {
-            Instruction::Recv { queue, .. } => state
-                .message(*queue, at)
-                .is_some_and(|message| !message.is_paired()),
+            Instruction::Recv { queue, .. } => state.is_alone(*queue, at),
             _ => false,
         };
         let mut begun = (0..state.next[rank]).map(|index| At { lane: rank, index });
@@ -211,10 +189,8 @@ impl Machine {
             Instruction::Collective(part) if part.spares_input => part.input.clone(),
             _ => 0..0,
         };
-        let (input, mut written) = (
-            &self.inputs[self.lanes[at.lane].rank],
-            self.instruction(at).footprint().writes,
-        );
+        let input = &self.inputs[self.lanes[at.lane].rank];
+        let mut written = self.instruction(at).footprint().writes;
         written.any(|cell| input.contains(&cell) && !kept.contains(&cell))
     }
 }

@@ -33,11 +33,8 @@ impl Machine {
                         let input = |member: usize| {
                             self.instruction(part.needs[member]).footprint().reads[0].start
                         };
-                        let mut cells = part.output.clone().zip(
-                            part.output_rule
-                                .iter()
-                                .flat_map(|output_rule| &output_rule.operands),
-                        );
+                        let operands = part.output_rule.iter().flat_map(|rule| &rule.operands);
+                        let mut cells = part.output.clone().zip(operands);
                         (part.collective == Some(Collective::Exscan)
                             && differ(&part.input, &part.output))
                             || cells.any(|(cell, operands)| {
@@ -124,17 +121,9 @@ impl Machine {
     }
 
     pub(super) fn instructions(&self) -> impl Iterator<Item = (At, &Instruction)> {
-        self.lanes.iter().enumerate().flat_map(|(number, lane)| {
-            let code = lane.code.iter().enumerate();
-            code.map(move |(index, instruction)| {
-                (
-                    At {
-                        lane: number,
-                        index,
-                    },
-                    instruction,
-                )
-            })
-        })
+        let lanes = self.lanes.iter().map(|lane| &lane.code).enumerate();
+        let all =
+            lanes.flat_map(|(lane, code)| (0..code.len()).map(move |index| At { lane, index }));
+        all.map(|at| (at, self.instruction(at)))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use quadrille_check::Kind;
+use quadrille_check::{Kind, Policy};
 use smallvec::{SmallVec, smallvec};
 
 use super::calls::Part;
@@ -50,17 +50,14 @@ impl<'a> Run<'a> {
             mail: Vec::new(),
             shares: Vec::new(),
         };
-        let found = machine.malformed.clone();
-        (
-            Self {
-                machine,
-                values,
-                found,
-                injection,
-                tainted: BTreeSet::new(),
-            },
-            state,
-        )
+        let run = Self {
+            machine,
+            values,
+            found: machine.malformed.clone(),
+            injection,
+            tainted: BTreeSet::new(),
+        };
+        (run, state)
     }
 
     pub fn upcoming(&self, state: &State, lane: usize) -> Option<&'a Instruction> {
@@ -74,13 +71,8 @@ impl<'a> Run<'a> {
             None | Some(Instruction::Never) => Ready::No,
             Some(Instruction::After(needs)) if !state.has_performed(needs) => Ready::No,
             Some(&Instruction::Room { queue, depth }) => {
-                let messages = &state.mail[state.span(queue)];
-                match messages
-                    .iter()
-                    .filter(|message| message.send.is_some())
-                    .count()
-                    < depth
-                {
+                let messages = state.mail[state.span(queue)].iter();
+                match messages.filter(|it| it.send.is_some()).count() < depth {
                     true => Ready::Now,
                     false => Ready::IfBuffered,
                 }
@@ -90,7 +82,7 @@ impl<'a> Run<'a> {
                 for request in requests.clone().map(|index| At { lane, index }) {
                     if !self.has_failed(state, request) {
                         worst = worst.max(self.has_ended(state, request));
-                    } else if !self.goes_on_after_failure() {
+                    } else if !self.follows(Policy::Mark) {
                         break;
                     }
                 }
@@ -124,10 +116,7 @@ impl<'a> Run<'a> {
 
     /// Performs a lane's next instruction, which must be ready.
     pub fn step(&mut self, state: &mut State, lane: usize) {
-        let at = At {
-            lane,
-            index: state.next[lane],
-        };
+        let at = state.at(lane);
         let (rank, struck) = (self.machine.lanes[lane].rank, self.is_struck(at));
         let is_wait = matches!(self.machine.instruction(at), Instruction::Wait(_));
         // A rank that survives a fault at a wait has yet to wait.
@@ -206,17 +195,12 @@ impl<'a> Run<'a> {
                     .span(*queue)
                     .find(|&place| state.mail[place].receive == Some(request));
                 let message = place.map(|place| state.mail.remove(place));
-                let Some((
-                    _,
-                    Payload {
-                        data: Some(message),
-                        marked,
-                    },
-                )) = message.and_then(|message| message.send)
+                let payload = message.and_then(|message| message.send).map(|send| send.1);
+                let Some((data, marked)) = payload.and_then(|it| Some((it.data?, it.marked)))
                 else {
                     return;
                 };
-                let mut data = message.to_vec();
+                let mut data = data.to_vec();
                 if let Some((with, side)) = with {
                     let local = self.read(state, with);
                     let (left, right) = side.arrange(&data, &local);
@@ -239,12 +223,7 @@ impl<'a> Run<'a> {
     /// Writes the output of a call that is not inlined. True if a mark comes with it.
     fn apply_output_rule(&mut self, state: &mut State, part: &Part) -> bool {
         let shares = state.shares.clone();
-        let share = |post: &At| {
-            shares
-                .iter()
-                .find(|share| share.0 == *post)
-                .map(|share| &share.1)
-        };
+        let share = |post: &At| Some(&shares.iter().find(|share| share.0 == *post)?.1);
         let is_marked = |post: &At| share(post).is_some_and(|share| share.marked);
         let Some(output_rule) = &part.output_rule else {
             return part.needs.iter().any(is_marked);
@@ -260,12 +239,11 @@ impl<'a> Run<'a> {
                 input.map_or(GARBAGE, |input| input[from.index])
             });
             let sum = cells.reduce(|left, right| self.values.reduce_in_call(left, right, rounding));
-            let divisor = if output_rule.averages {
-                operands.len()
-            } else {
-                1
-            };
-            data.push(self.values.divide(sum.unwrap_or(UNDEFINED), divisor));
+            let mut cell = sum.unwrap_or(UNDEFINED);
+            if output_rule.averages {
+                cell = self.values.divide(cell, operands.len());
+            }
+            data.push(cell);
         }
         Rc::make_mut(&mut state.memory)[part.workspace.clone()].fill(UNDEFINED);
         self.write(state, &part.output, &data);
@@ -294,11 +272,7 @@ impl<'a> Run<'a> {
         if with_itself || with_request || with_lane {
             self.found.insert(Kind::Race);
         }
-        if machine
-            .frozen
-            .iter()
-            .any(|input| overlap(input, &own.writes))
-        {
+        if machine.frozen.iter().any(|it| overlap(it, &own.writes)) {
             self.found.insert(Kind::WritesInput);
         }
     }

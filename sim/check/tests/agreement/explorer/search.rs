@@ -24,7 +24,7 @@ const STATES_MAX: usize = 8000;
 pub fn explore(machine: &Machine) -> Option<(Kinds, usize)> {
     let (mut run, start) = Run::start(machine, None);
     let states = search(&mut run, start, Ready::IfBuffered, |run, state, best| {
-        run.compare(state, best)
+        run.note_ending(state, best)
     })?;
     Some((run.found, states))
 }
@@ -35,7 +35,7 @@ pub fn sample(machine: &Machine, eager: Option<usize>, rng: &mut impl Rng) -> Ki
     let mut lanes = (0..machine.lanes.len()).collect_vec();
     loop {
         let best = run.best(&state);
-        run.compare(&state, best);
+        run.note_ending(&state, best);
         if best == Ready::No {
             return run.found;
         }
@@ -112,7 +112,7 @@ impl Run<'_> {
         lanes.min().unwrap_or(Ready::No)
     }
 
-    fn compare(&mut self, state: &State, best: Ready) {
+    fn note_ending(&mut self, state: &State, best: Ready) {
         let machine = self.machine;
         let unfinished = |lane: &usize| self.upcoming(state, *lane).is_some();
         // A rank's own lane comes before those of its calls, and has the rank's number.

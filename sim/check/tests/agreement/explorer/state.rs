@@ -55,11 +55,6 @@ impl Message {
             .as_ref()
             .is_some_and(|(_, payload)| payload.data.is_some())
     }
-
-    /// Whether both ends have been posted.
-    pub fn is_paired(&self) -> bool {
-        self.send.is_some() && self.receive.is_some()
-    }
 }
 
 impl State {
@@ -67,17 +62,29 @@ impl State {
         instructions.iter().all(|at| self.next[at.lane] > at.index)
     }
 
+    /// Where a lane stands.
+    pub fn at(&self, lane: usize) -> At {
+        let index = self.next[lane];
+        At { lane, index }
+    }
+
     pub fn spoil(&mut self, cells: &Cells) {
         Rc::make_mut(&mut self.memory)[cells.clone()].fill(GARBAGE);
     }
 
-    /// The letter that `request` is an end of.
+    /// The message that `request` is an end of.
     pub fn message(&self, queue: Queue, request: At) -> Option<&Message> {
         let is_its = |message: &&Message| {
             message.receive == Some(request)
                 || message.send.as_ref().is_some_and(|send| send.0 == request)
         };
         self.mail[self.span(queue)].iter().find(is_its)
+    }
+
+    /// Whether `request` is an end of a message whose other end has not been posted.
+    pub fn is_alone(&self, queue: Queue, request: At) -> bool {
+        self.message(queue, request)
+            .is_some_and(|it| it.send.is_none() || it.receive.is_none())
     }
 
     pub fn open(&mut self, request: At) {
@@ -90,7 +97,7 @@ impl State {
             ..self.mail.partition_point(|message| message.queue <= queue)
     }
 
-    /// The oldest letter of `queue` that `is_free`, or else a new one.
+    /// The oldest message of `queue` that `is_free`, or else a new one.
     pub fn first_message(
         &mut self,
         queue: Queue,
@@ -99,14 +106,12 @@ impl State {
         let span = self.span(queue);
         let place = span.clone().find(|&place| is_free(&self.mail[place]));
         if place.is_none() {
-            self.mail.insert(
-                span.end,
-                Message {
-                    queue,
-                    send: None,
-                    receive: None,
-                },
-            );
+            let message = Message {
+                queue,
+                send: None,
+                receive: None,
+            };
+            self.mail.insert(span.end, message);
         }
         &mut self.mail[place.unwrap_or(span.end)]
     }

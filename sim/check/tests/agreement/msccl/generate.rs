@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use quadrille_schedule::Collective::*;
-use quadrille_schedule::{Case, Extent, Layout, Lengths, Placement, Rank, Slice, Spec};
+use quadrille_schedule::{Case, Layout, Lengths, Placement, Rank, Slice, Spec};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -77,12 +77,7 @@ pub fn generate(rng: &mut StdRng) -> (Algo, usize) {
             .choose(rng)
             .unwrap())
         .to_owned(),
-        chunks: granule
-            * if collective.input(true).max(collective.output(true)) == Extent::All {
-                ranks
-            } else {
-                1
-            },
+        chunks: granule * collective.parts(ranks as u32) as usize,
         placement: case.placement,
         bytes_max: 0,
     };
@@ -100,11 +95,8 @@ fn blocks(rank: usize, ranks: usize, channels: usize, rng: &mut StdRng) -> Vec<B
         let peers = (0..ranks).filter(|&peer| peer != rank).collect_vec();
         let mut shuffled = peers.clone();
         shuffled.shuffle(rng);
-        for (send, recv) in peers
-            .into_iter()
-            .map(Some)
-            .zip(shuffled.into_iter().map(Some))
-        {
+        for (send, recv) in peers.into_iter().zip(shuffled) {
+            let (send, recv) = (Some(send), Some(recv));
             let ends = if rng.random_bool(0.75) {
                 vec![(send, recv)]
             } else {

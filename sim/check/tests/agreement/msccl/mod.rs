@@ -14,7 +14,7 @@ use rand::seq::IndexedRandom;
 
 use crate::explorer::{Kinds, explore, sample};
 use crate::plans;
-use crate::statistics::{FaultMode, for_seeds, require};
+use crate::statistics::{Failure, for_seeds, require};
 use generate::{generate, mutate};
 use model::Algo;
 
@@ -74,16 +74,10 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
             },
             "{details}"
         );
-        match report
-            .findings
-            .iter()
-            .find(|finding| finding.severity == Severity::Error)
-        {
-            Some(error)
-                if found
-                    .iter()
-                    .all(|kind| *kind == Kind::NeedsBuffering || WARNINGS.contains(kind)) =>
-            {
+        let is_only_full = |kind: &Kind| *kind == Kind::NeedsBuffering || WARNINGS.contains(kind);
+        let mut findings = report.findings.iter();
+        match findings.find(|finding| finding.severity == Severity::Error) {
+            Some(error) if found.iter().all(is_only_full) => {
                 require!(
                     error.kind == Kind::Deadlock || *algo.chunks_per_message().start() > 1,
                     "a full queue is misnamed",
@@ -103,7 +97,7 @@ fn the_checker_and_the_explorer_agree_on_random_files() {
                 }
                 statistics.note("right");
                 plans::run(&checked.schedules[0], rng, statistics)
-                    .map_err(|failure: FaultMode| failure.about(&algo))?;
+                    .map_err(|failure: Failure| failure.about(&algo))?;
             }
         }
         Ok(())

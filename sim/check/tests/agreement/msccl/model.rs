@@ -107,21 +107,17 @@ impl Algo {
                         steps: Vec::new(),
                     });
                 }
-                "step" => gpus
-                    .last_mut()
-                    .unwrap()
-                    .blocks
-                    .last_mut()
-                    .unwrap()
-                    .steps
-                    .push(Step {
+                "step" => {
+                    let block = gpus.last_mut().unwrap().blocks.last_mut().unwrap();
+                    block.steps.push(Step {
                         kind: attributes["type"].clone(),
                         source: operand("srcbuf", "srcoff"),
                         destination: operand("dstbuf", "dstoff"),
                         count: index("cnt").unwrap(),
                         dependency: index("depid").zip(index("deps")),
                         announces: number("hasdep") == 1,
-                    }),
+                    });
+                }
                 _ => {}
             }
         }
@@ -150,42 +146,21 @@ impl fmt::Display for Algo {
             1 - in_place
         )?;
         writeln!(f, r#"minBytes="0" maxBytes="{bytes_max}">"#)?;
-        for (
-            id,
-            Gpu {
-                scratch_chunks,
-                blocks,
-            },
-        ) in gpus.iter().enumerate()
-        {
+        for (id, gpu) in gpus.iter().enumerate() {
+            let scratch_chunks = gpu.scratch_chunks;
             writeln!(
                 f,
                 r#"<gpu id="{id}" i_chunks="0" o_chunks="0" s_chunks="{scratch_chunks}">"#
             )?;
-            for (
-                id,
-                Block {
-                    send,
-                    recv,
-                    channel,
-                    steps,
-                },
-            ) in blocks.iter().enumerate()
-            {
+            for (id, block) in gpu.blocks.iter().enumerate() {
+                let (send, recv, chan) = (or_none(block.send), or_none(block.recv), block.channel);
                 writeln!(
                     f,
-                    r#" <tb id="{id}" send="{}" recv="{}" chan="{channel}">"#,
-                    or_none(*send),
-                    or_none(*recv)
+                    r#" <tb id="{id}" send="{send}" recv="{recv}" chan="{chan}">"#
                 )?;
-                for (s, step) in steps.iter().enumerate() {
-                    let Step {
-                        kind,
-                        source: (srcbuf, srcoff),
-                        destination: (dstbuf, dstoff),
-                        count,
-                        ..
-                    } = step;
+                for (s, step) in block.steps.iter().enumerate() {
+                    let (kind, count) = (&step.kind, step.count);
+                    let ((srcbuf, srcoff), (dstbuf, dstoff)) = (step.source, step.destination);
                     let (depid, deps) = step.dependency.unzip();
                     write!(
                         f,

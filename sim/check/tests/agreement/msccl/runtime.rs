@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use itertools::Itertools;
 use quadrille_check::Kind;
-use quadrille_schedule::{Counts, Extent, Placement, Side};
+use quadrille_schedule::{Counts, Placement, Side};
 
 use super::model::{Algo, Block, Operand, Step};
 use crate::explorer::{At, Cells, Contract, Instruction, Machine, Queue};
@@ -37,11 +37,7 @@ impl Algo {
     /// Its lanes are the thread blocks, in order.
     pub fn machine(&self, root: usize, chunks_per_message: usize) -> Machine {
         let (collective, ranks) = (self.collective, self.gpus.len());
-        let parts = if collective.input(true).max(collective.output(true)) == Extent::All {
-            ranks
-        } else {
-            1
-        };
+        let parts = collective.parts(ranks as u32) as usize;
         let contract = Contract {
             collective,
             ranks,
@@ -74,10 +70,8 @@ impl Algo {
             ];
             let (mut codes, mut waits, mut announcements) = (Vec::new(), Vec::new(), Vec::new());
             for (number, block) in gpu.blocks.iter().enumerate() {
-                let (lane, registers) = (
-                    machine.lane_count() + number,
-                    machine.allocate(chunks_per_message),
-                );
+                let lane = machine.lane_count() + number;
+                let registers = machine.allocate(chunks_per_message);
                 let thread = Thread {
                     algo: self,
                     rank,
@@ -86,11 +80,7 @@ impl Algo {
                     registers,
                 };
                 let mut code = vec![Instruction::After(Vec::new())];
-                if [block.send, block.recv]
-                    .into_iter()
-                    .flatten()
-                    .any(|peer| peer >= ranks)
-                {
+                if block.send.max(block.recv).is_some_and(|peer| peer >= ranks) {
                     code.push(Instruction::Never);
                 }
                 for loaded in load(&block.steps) {
@@ -108,13 +98,11 @@ impl Algo {
                             code.push(Instruction::Never);
                         }
                     }
+                    let index = code.len() - 1;
                     announcements.extend(last.announces.then_some((
                         number,
                         loaded.number,
-                        At {
-                            lane,
-                            index: code.len() - 1,
-                        },
+                        At { lane, index },
                     )));
                 }
                 codes.push(code);
@@ -182,19 +170,10 @@ impl Thread<'_> {
         };
         let (source, destination, kind) =
             (cells(step.source), cells(step.destination), &step.kind[..]);
-        let (comm_id, peer) = (self.block.channel, |peer: Option<usize>| {
-            peer.filter(|&peer| peer != self.rank)
-        });
-        let outward = peer(self.block.send).map(|to| Queue {
-            comm_id,
-            from: self.rank,
-            to,
-        });
-        let inward = peer(self.block.recv).map(|from| Queue {
-            comm_id,
-            from,
-            to: self.rank,
-        });
+        let (comm_id, own) = (self.block.channel, self.rank);
+        let queue = |from, to| (from != to).then_some(Queue { comm_id, from, to });
+        let outward = self.block.send.and_then(|to| queue(own, to));
+        let inward = self.block.recv.and_then(|from| queue(from, own));
         let passing = self.registers.start..self.registers.start + piece.len();
         let sends = kind.ends_with('s');
         if sends {

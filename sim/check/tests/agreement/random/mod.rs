@@ -41,13 +41,7 @@ pub fn case(ranks: u64, rng: &mut StdRng) -> Case {
         .collect::<Vec<_>>()
         .choose(rng)
         .unwrap();
-    let mut case = Case::new(collective, Layout::single_node(ranks).unwrap());
-    if collective.has_root() {
-        case.root = Rank(rng.random_range(0..ranks as u32));
-    }
-    if collective.has_in_place_form() && rng.random() {
-        case.placement = Placement::InPlace;
-    }
+    let mut case = call(collective, Layout::single_node(ranks).unwrap(), rng);
     match rng.random_range(0..6) {
         0 => case.lengths = Lengths::Exact(counts(&case, rng)),
         1 if !collective.is_uneven() => {
@@ -56,6 +50,18 @@ pub fn case(ranks: u64, rng: &mut StdRng) -> Case {
             }
         }
         _ => {}
+    }
+    case
+}
+
+/// A call with any root and placement.
+pub fn call(collective: Collective, layout: Layout, rng: &mut StdRng) -> Case {
+    let mut case = Case::new(collective, layout);
+    if collective.has_root() {
+        case.root = Rank(rng.random_range(0..case.ranks()));
+    }
+    if collective.has_in_place_form() && rng.random() {
+        case.placement = Placement::InPlace;
     }
     case
 }
@@ -105,14 +111,12 @@ fn spec(name: &str, commutative: bool, rng: &mut StdRng) -> Spec {
 }
 
 fn choice(name: &str, call_depth: i64, commutative: bool) -> Choice {
-    let mut choice = Choice::named(name);
-    choice
-        .params
-        .insert("call_depth".to_owned(), Param::Int(call_depth));
-    choice
-        .params
-        .insert("commutative".to_owned(), Param::Bool(commutative));
-    choice
+    let params = [
+        ("call_depth".to_owned(), Param::Int(call_depth)),
+        ("commutative".to_owned(), Param::Bool(commutative)),
+    ];
+    let (name, params) = (name.to_owned(), params.into());
+    Choice { name, params }
 }
 
 /// Makes up an algorithm for each sub-collective, now and then a wrong one.
@@ -162,19 +166,12 @@ impl Catalog for Callees {
     }
 
     fn select(&self, case: &Case, commutative: bool) -> Result<Vec<Selected>, BuildError> {
-        let alternatives = if self.rng("select", case).random_bool(0.25) {
-            2
-        } else {
-            1
-        };
-        let selected = |(name, bytes_min)| Selected {
+        let has_two = self.rng("select", case).random_bool(0.25);
+        let selected = |&(name, bytes_min)| Selected {
             bytes_min,
             choice: choice(name, 0, commutative),
         };
-        Ok([("short", 0), ("long", 12)]
-            .into_iter()
-            .take(alternatives)
-            .map(selected)
-            .collect())
+        let alternatives = &[("short", 0), ("long", 12)][..=usize::from(has_two)];
+        Ok(alternatives.iter().map(selected).collect())
     }
 }

@@ -13,21 +13,12 @@ impl Writer<'_> {
     /// Writes the whole algorithm.
     pub fn serve(&mut self) {
         let case = self.script.case.clone();
-        let (collective, ranks, root) = (
-            case.collective.even(),
-            case.ranks() as usize,
-            case.root.index(),
-        );
+        let collective = case.collective.even();
+        let (ranks, root) = (case.ranks() as usize, case.root.index());
         let whole = |rank: usize, buffer| {
-            let slice = case.shape(Rank(rank as u32), buffer).whole(buffer);
-            Held {
-                rank,
-                slice: if slice.is_empty() {
-                    Slice::EMPTY
-                } else {
-                    slice
-                },
-            }
+            let shape = case.shape(Rank(rank as u32), buffer);
+            let slice = shape.whole(buffer).canonical();
+            Held { rank, slice }
         };
         let [mut inputs, outputs] = [Buffer::INPUT, Buffer::OUTPUT]
             .map(|buffer| (0..ranks).map(|rank| whole(rank, buffer)).collect_vec());
@@ -112,13 +103,8 @@ impl Writer<'_> {
             .collect_vec();
         for target in targets {
             if self.chance(0.6) {
-                self.push(
-                    target.rank,
-                    Step::Expect {
-                        data: target.slice,
-                        contributors: contributors.clone(),
-                    },
-                );
+                let (data, contributors) = (target.slice, contributors.clone());
+                self.push(target.rank, Step::Expect { data, contributors });
             }
         }
     }
@@ -187,10 +173,8 @@ impl Writer<'_> {
             } else {
                 2
             };
-            let (start, host) = (
-                self.rng.random_range(0..=operands.len() - width),
-                self.rng.random_range(0..width),
-            );
+            let start = self.rng.random_range(0..=operands.len() - width);
+            let host = self.rng.random_range(0..width);
             let merged = operands.drain(start..start + width).collect_vec();
             let own = merged[host];
             let is_spare = !sources.contains(&own) || (is_last_use && self.is_spare(own));
@@ -200,26 +184,15 @@ impl Writer<'_> {
                 _ => self.temporary(own.rank, own),
             };
             if by_call {
-                self.call(
-                    Reduce,
-                    host,
-                    &merged,
-                    &merged
-                        .iter()
-                        .map(|member| only_on(into, member.rank))
-                        .collect_vec(),
-                );
+                self.call(Reduce, host, &merged, &only_on(into, &merged));
             } else {
                 let other = if self.chance(0.25) {
                     self.moved(merged[1 - host], own.rank)
                 } else {
                     merged[1 - host]
                 };
-                self.transfer(
-                    other,
-                    into,
-                    Some((own.slice, [Side::Right, Side::Left][host])),
-                );
+                let side = [Side::Right, Side::Left][host];
+                self.transfer(other, into, Some((own.slice, side)));
             }
             operands.insert(start, into);
         }
@@ -239,10 +212,7 @@ impl Writer<'_> {
             && size > 1
             && self.calls(0.3)
         {
-            let inputs = targets
-                .iter()
-                .map(|target| only_on(source, target.rank))
-                .collect_vec();
+            let inputs = only_on(source, &targets);
             if self.chance(0.6) {
                 return self.call(Broadcast, root, &inputs, &targets);
             }
@@ -293,14 +263,14 @@ fn chunks(helds: &[Held], count: usize, index: usize) -> Vec<Held> {
     helds.iter().map(chunk).collect()
 }
 
-/// What `rank` passes for a buffer that only the root has.
-fn only_on(root: Held, rank: usize) -> Held {
-    if rank == root.rank {
-        root
-    } else {
-        Held {
+/// What each of `members` passes for a buffer that only the root has.
+fn only_on(root: Held, members: &[Held]) -> Vec<Held> {
+    let passed = |&Held { rank, .. }: &Held| match rank == root.rank {
+        true => root,
+        false => Held {
             rank,
             slice: Slice::EMPTY,
-        }
-    }
+        },
+    };
+    members.iter().map(passed).collect()
 }

@@ -66,10 +66,7 @@ impl<'a> Writer<'a> {
 
     pub fn finish(mut self) -> Script {
         for (rank, open) in self.script.ranks.iter_mut().zip(self.open) {
-            rank.steps.extend(
-                (!open.is_empty())
-                    .then(|| Step::Wait(open.iter().map(|request| request.0).collect())),
-            );
+            rank.steps.extend(wait_for(&open));
         }
         self.script
     }
@@ -89,40 +86,24 @@ impl<'a> Writer<'a> {
         if by_message {
             let (name, (group, members)) = (self.name(), self.group_with(&[from.rank, into.rank]));
             let peer = |rank| members.iter().position(|&member| member == rank).unwrap() as i64;
-            self.post(
-                from.rank,
-                name,
-                group,
-                Request::Send {
-                    data: from.slice,
-                    peer: peer(into.rank),
-                },
-                !is_own,
-            );
-            return self.post(
-                into.rank,
-                name,
-                group,
-                Request::Recv {
-                    into: into.slice,
-                    with,
-                    peer: peer(from.rank),
-                },
-                true,
-            );
+            let send = Request::Send {
+                data: from.slice,
+                peer: peer(into.rank),
+            };
+            let receive = Request::Recv {
+                into: into.slice,
+                with,
+                peer: peer(from.rank),
+            };
+            self.post(from.rank, name, group, send, !is_own);
+            return self.post(into.rank, name, group, receive, true);
         }
-        let step = match with.map(|(with, side)| side.arrange(from.slice, with)) {
-            Some((left, right)) => Step::Reduce {
-                left,
-                right,
-                into: into.slice,
-            },
-            None => Step::Copy {
-                from: from.slice,
-                into: into.slice,
-            },
+        let (rank, from, into) = (into.rank, from.slice, into.slice);
+        let step = match with.map(|(with, side)| side.arrange(from, with)) {
+            Some((left, right)) => Step::Reduce { left, right, into },
+            None => Step::Copy { from, into },
         };
-        self.push(into.rank, step);
+        self.push(rank, step);
     }
 
     /// A call among the ranks of `inputs`, in their order.
@@ -137,10 +118,8 @@ impl<'a> Writer<'a> {
         if self.script.case.collective == Barrier && self.chance(0.85) {
             collective = Barrier;
         }
-        let (name, group) = (
-            self.name(),
-            self.group_of(&inputs.iter().map(|held| held.rank).collect_vec()),
-        );
+        let name = self.name();
+        let group = self.group_of(&inputs.iter().map(|held| held.rank).collect_vec());
         let commutative = self.script.spec.commutative || self.chance(0.1);
         let named = choice(
             ["first", "second"].choose(self.rng).unwrap(),
@@ -254,34 +233,16 @@ impl<'a> Writer<'a> {
         };
         let (due, open): (Vec<_>, _) = self.open[rank].drain(..).partition(is_due);
         self.open[rank] = open;
-        let wait =
-            (!due.is_empty()).then(|| Step::Wait(due.iter().map(|request| request.0).collect()));
-        self.script.ranks[rank].steps.extend(wait);
-        let is_early = self.style.sends_early
-            && matches!(
-                step,
-                Step::Post {
-                    request: Request::Send { .. },
-                    ..
-                }
-            );
+        self.script.ranks[rank].steps.extend(wait_for(&due));
+        let is_early =
+            self.style.sends_early && matches!(step.request(), Some(Request::Send { .. }));
         let can_pass = |earlier: &&Step| {
-            let is_inward = matches!(
-                earlier,
-                Step::Post {
-                    request: Request::Recv { .. },
-                    ..
-                } | Step::Copy { .. }
-                    | Step::Reduce { .. }
-            );
+            let is_inward = matches!(earlier.request(), Some(Request::Recv { .. }))
+                || matches!(earlier, Step::Copy { .. } | Step::Reduce { .. });
             is_early && is_inward && !self.script.conflict(rank, earlier, &step)
         };
-        let passed = self.script.ranks[rank]
-            .steps
-            .iter()
-            .rev()
-            .take_while(can_pass)
-            .count();
+        let earlier = self.script.ranks[rank].steps.iter().rev();
+        let passed = earlier.take_while(can_pass).count();
         let steps = &mut self.script.ranks[rank].steps;
         steps.insert(steps.len() - passed, step);
     }
@@ -334,23 +295,17 @@ impl<'a> Writer<'a> {
                     key: 0,
                 },
             };
-            self.push(
-                rank,
-                Step::Group {
-                    name,
-                    parent,
-                    creation,
-                },
-            );
+            let step = Step::Group {
+                name,
+                parent,
+                creation,
+            };
+            self.push(rank, step);
         }
         self.groups.push((name, members.to_vec()));
         if sort > 1 && rest.is_some() {
-            self.groups.push((
-                name,
-                all.into_iter()
-                    .filter(|rank| !members.contains(rank))
-                    .collect(),
-            ));
+            let others = all.into_iter().filter(|rank| !members.contains(rank));
+            self.groups.push((name, others.collect()));
         }
         name
     }
@@ -359,4 +314,8 @@ impl<'a> Writer<'a> {
         self.names += 1;
         self.names
     }
+}
+
+fn wait_for(requests: &[(Name, Step)]) -> Option<Step> {
+    (!requests.is_empty()).then(|| Step::Wait(requests.iter().map(|it| it.0).collect()))
 }
