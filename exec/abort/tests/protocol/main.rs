@@ -88,7 +88,7 @@ fn each_deliberate_flaw_is_found() {
         (Flaw::ExpiresOnNews, vec![Error(0), Stall(2)], WrongBlame),
         (Flaw::NoCatchingUp, vec![Error(0), Freeze(2)], WrongBlame),
         (Flaw::NoWithdrawal, vec![Error(0), Stall(2)], WrongBlame),
-        (Flaw::NoLineage, vec![Error(0), Crash(2)], Disagreement),
+        (Flaw::NoLineage, vec![Error(0), Crash(2)], LostRank),
         (Flaw::NoDeadline, vec![Freeze(1)], Hang),
         (Flaw::Scapegoat, vec![Error(1)], LostRank),
         (Flaw::NoQuorum, vec![Cut(0, 2), Cut(1, 2)], Disagreement),
