@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use quadrille_exec::{Call, Communicator, DataType, ReduceOp};
+use quadrille_exec::{Buffers, Call, Communicator, DataType, ReduceOp};
 use quadrille_schedule::{Buffer, Case, Choice, Collective, Counts, Rank};
 
-use crate::memory::{Needs, RawMemory};
+use crate::memory::{self, Needs};
 use crate::options::natural;
 use crate::pointers::{CText, check_reserved, required};
 use crate::status::CError;
@@ -36,7 +36,7 @@ enum RawKind {
 }
 
 impl RawCall {
-    pub fn read(&self, comm: &Communicator) -> Result<(Call, RawMemory), CError> {
+    pub fn read(&self, comm: &Communicator) -> Result<(Call, Buffers<'static>), CError> {
         check_reserved(&self.reserved)?;
         let kind = known(kind(self.kind), self.kind, "kind")?;
         let (call, needs) = match kind {
@@ -55,8 +55,8 @@ impl RawCall {
         }
         let addresses = [self.input as usize, self.output as usize];
         // SAFETY: the header asks for buffers of these lengths, until the call ends.
-        let memory = unsafe { RawMemory::new(data_type, addresses, &needs, stream) }?;
-        Ok((call, memory))
+        let buffers = unsafe { memory::buffers(data_type, addresses, &needs, stream) }?;
+        Ok((call, buffers))
     }
 
     fn collective(&self, even: Collective, comm: &Communicator) -> Result<(Call, Needs), CError> {
@@ -98,9 +98,7 @@ impl RawCall {
             (uneven, Some(counts)) if uneven != even && self.recv_counts.is_null() => {
                 Counts::PerRank(counts)
             }
-            _ => {
-                return Err(invalid!("{even} takes no such list of counts"));
-            }
+            _ => return Err(invalid!("{even} takes no such list of counts")),
         };
         Ok((even.uneven(), counts))
     }
@@ -111,10 +109,8 @@ impl RawCall {
                 "a send or receive takes `count`, not a list of counts",
             ));
         }
-        let (to, from) = (
-            natural(self.to, "to").map(Rank),
-            natural(self.from, "from").map(Rank),
-        );
+        let to = natural(self.to, "to").map(Rank);
+        let from = natural(self.from, "from").map(Rank);
         let call = match (sends, receives) {
             (true, true) => Call::send_recv(to?, self.count, from?, self.count),
             (true, false) => Call::send(to?, self.count),
@@ -174,14 +170,14 @@ fn kind(code: i32) -> Option<RawKind> {
 fn data_type(code: i32) -> Option<DataType> {
     use DataType::*;
     let in_order = [I8, U8, I16, U16, I32, U32, I64, U64, F16, Bf16, F32, F64];
-    (1..)
-        .zip(in_order)
-        .find_map(|(at, it)| (at == code).then_some(it))
+    nth(&in_order, code.checked_sub(1)?)
 }
 
 fn op(code: i32) -> Option<ReduceOp> {
     use ReduceOp::*;
-    [Sum, Prod, Min, Max, Avg]
-        .get(usize::try_from(code).ok()?)
-        .copied()
+    nth(&[Sum, Prod, Min, Max, Avg], code)
+}
+
+fn nth<T: Copy>(values: &[T], index: i32) -> Option<T> {
+    values.get(usize::try_from(index).ok()?).copied()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use quadrille_exec::{Aborter, Communicator, OwnedBuffers};
+use quadrille_exec::{Aborter, Communicator};
 
 use crate::call::RawCall;
 use crate::options::RawOptions;
@@ -55,9 +55,8 @@ extern "C" fn quadrille_join(
 ) -> RawStatus {
     guard(|| {
         let comm = cleared(comm, "comm")?;
-        *comm = Some(RawComm::new(
-            options.unwrap_or(&RawOptions::DEFAULT).join()?,
-        ));
+        let joined = options.unwrap_or(&RawOptions::DEFAULT).join()?;
+        *comm = Some(RawComm::new(joined));
         Ok(())
     })
 }
@@ -65,8 +64,8 @@ extern "C" fn quadrille_join(
 #[unsafe(no_mangle)]
 extern "C" fn quadrille_run(comm: Option<&RawComm>, call: Option<&RawCall>) -> RawStatus {
     with_communicator(comm, |comm| {
-        let (call, mut memory) = required(call, "call")?.read(comm)?;
-        Ok(comm.run(&call, memory.buffers())?)
+        let (call, buffers) = required(call, "call")?.read(comm)?;
+        Ok(comm.run(&call, buffers)?)
     })
 }
 

@@ -2,11 +2,10 @@
 
 use crate::call::RawCall;
 use crate::comm::{RawComm, with_communicator};
-use crate::memory::RawMemory;
 use crate::pointers::{OutPtr, cleared, required};
 use crate::status::{RawStatus, guard};
 
-type RawRequest = quadrille_exec::Request<RawMemory>;
+type RawRequest = quadrille_exec::Request<quadrille_exec::Buffers<'static>>;
 
 #[unsafe(no_mangle)]
 extern "C" fn quadrille_post(
@@ -17,8 +16,8 @@ extern "C" fn quadrille_post(
     let request = cleared(request, "request");
     with_communicator(comm, |comm| {
         let request = request?;
-        let (call, memory) = required(call, "call")?.read(comm)?;
-        *request = Some(Box::new(comm.post(&call, memory)));
+        let (call, buffers) = required(call, "call")?.read(comm)?;
+        *request = Some(Box::new(comm.post(&call, buffers)));
         Ok(())
     })
 }

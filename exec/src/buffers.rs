@@ -103,17 +103,12 @@ impl RawBuffers {
     #[inline]
     pub fn locate(&self, lens: [usize; 2], overlap: Option<Overlap>) -> Result<[usize; 2]> {
         let width = self.data_type.bytes();
-        for (name, span, len) in [
-            ("input", self.input, lens[0]),
-            ("output", self.output, lens[1]),
-        ] {
-            if len
-                .checked_mul(width)
-                .is_none_or(|bytes| bytes > span.bytes)
-            {
-                return Err(too_short(name, span.bytes / width, len));
-            }
-        }
+        let check = |name, span: MemSpan, len: usize| match len.checked_mul(width) {
+            Some(bytes) if bytes <= span.bytes => Ok(()),
+            _ => Err(too_short(name, span.bytes / width, len)),
+        };
+        check("input", self.input, lens[0])?;
+        check("output", self.output, lens[1])?;
         Ok(match overlap {
             None => [self.input.address, self.output.address],
             Some(overlap) => overlapping(self.output.address, overlap, width),
@@ -134,6 +129,15 @@ fn too_short(name: &str, held: usize, needed: usize) -> Error {
 pub unsafe trait OwnedBuffers: Send + 'static {
     /// Describes the memory.
     fn buffers(&mut self) -> Buffers<'_>;
+}
+
+/// For the bindings, whose callers keep the memory.
+// SAFETY: the memory is borrowed for ever, and moving this moves only addresses.
+#[doc(hidden)]
+unsafe impl OwnedBuffers for Buffers<'static> {
+    fn buffers(&mut self) -> Buffers<'_> {
+        Self { ..*self }
+    }
 }
 
 // SAFETY: there is no memory.

@@ -111,12 +111,7 @@ pub(crate) trait Stepper {
     /// Any two of the spans are equal or disjoint.
     fn reduce(&mut self, left: MemSpan, right: MemSpan, into: MemSpan) -> Result<()>;
 
-    fn round(
-        &mut self,
-        communicator: usize,
-        transfers: &[Transfer],
-        addresses: &Addresses,
-    ) -> Result<()>;
+    fn round(&mut self, communicator: usize, transfers: &[Transfer], at: &Addresses) -> Result<()>;
 
     /// The spans are disjoint, and hold equally many elements.
     fn convert(&mut self, conversion: Conversion, from: MemSpan, into: MemSpan) -> Result<()>;

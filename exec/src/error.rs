@@ -105,11 +105,7 @@ impl Error {
 
     /// `doing` completes "cannot ...".
     pub(crate) fn io(doing: impl fmt::Display, error: io::Error) -> Self {
-        let described = Self::new(ErrorKind::Io, format!("cannot {doing}: {error}"));
-        match error.raw_os_error() {
-            Some(code) => described.with_code(code),
-            None => described,
-        }
+        error!(Io, "cannot {doing}: {error}").with_code(error.raw_os_error())
     }
 
     /// The two ends of a message differ. They are ranks of the job.
@@ -118,8 +114,8 @@ impl Error {
         Self::new(ErrorKind::Mismatch, message).blaming(from)
     }
 
-    pub(crate) fn with_code(mut self, code: i32) -> Self {
-        Arc::make_mut(&mut self.0).detail.code = Some(code);
+    pub(crate) fn with_code(mut self, code: impl Into<Option<i32>>) -> Self {
+        Arc::make_mut(&mut self.0).detail.code = code.into();
         self
     }
 

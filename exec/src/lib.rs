@@ -14,16 +14,15 @@ mod buffers;
 mod call;
 mod communicator;
 mod control;
+mod digest;
 mod element;
 mod engine;
-
-mod digest;
 mod fork;
 mod gpu;
 mod host;
-
 mod limits;
 mod options;
+mod plans;
 mod schedules;
 mod signature;
 mod span;

@@ -70,7 +70,7 @@ impl Options {
     pub(crate) fn shared_settings(&self) -> String {
         let (backend, compare, graphs) = (self.backend, self.compare_calls, self.graphs);
         let version = env!("CARGO_PKG_VERSION");
-        let rules = self.schedules.selection_fingerprint();
+        let rules = self.schedules.catalog.selection_fingerprint();
         format!(
             "version {version}, {backend}, compare_calls={compare}, graphs={graphs}, selection rules {rules:x}"
         )

@@ -21,7 +21,7 @@ const RANKS_PER_THREAD: u32 = 32;
 const THREADS_MAX: u32 = 8;
 
 pub(crate) struct ScheduleCache {
-    catalog: Arc<dyn Catalog>,
+    pub catalog: Arc<dyn Catalog>,
     checked: Mutex<FxHashMap<(Choice, Case), Lookup>>,
 }
 
@@ -34,10 +34,6 @@ impl ScheduleCache {
             catalog,
             checked: Mutex::default(),
         }
-    }
-
-    pub fn selection_fingerprint(&self) -> u64 {
-        self.catalog.selection_fingerprint()
     }
 
     /// What `auto` means for this call. With `nccl`, that may be NCCL's own collective.
@@ -54,10 +50,7 @@ impl ScheduleCache {
             false => self.catalog.select(case, true),
         };
         let ranges = match select(case) {
-            Err(BuildError::NeedsCounts) => select(&Case {
-                lengths: Lengths::Exact(counts.clone()),
-                ..case.clone()
-            }),
+            Err(BuildError::NeedsCounts) => select(&with_counts(case, counts)),
             ranges => ranges,
         }
         .map_err(unbuildable)?;
@@ -73,11 +66,8 @@ impl ScheduleCache {
         if let Some(verified) = self.for_case(choice, case)? {
             return Ok(verified);
         }
-        let exact = Case {
-            lengths: Lengths::Exact(counts.clone()),
-            ..case.clone()
-        };
-        (self.for_case(choice, &exact)?).ok_or_else(|| unbuildable(BuildError::NeedsCounts))
+        let exact = self.for_case(choice, &with_counts(case, counts))?;
+        exact.ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
     fn for_case(&self, choice: &Choice, case: &Case) -> Result<Lookup> {
@@ -118,6 +108,12 @@ impl ScheduleCache {
             )),
         })
     }
+}
+
+fn with_counts(case: &Case, counts: &Counts) -> Case {
+    let mut exact = case.clone();
+    exact.lengths = Lengths::Exact(counts.clone());
+    exact
 }
 
 fn unbuildable(error: BuildError) -> Error {

@@ -91,26 +91,20 @@ impl Signature {
     pub fn mismatch(self, theirs: Self, me: Rank) -> Error {
         let differs = |field| self.get(field) != theirs.get(field);
         let contrast = |noun: &str, show: &dyn Fn(Self) -> String| {
-            format!(
-                "has {noun} {}, but rank {me} has {}",
-                show(theirs),
-                show(self)
-            )
+            let (theirs, ours) = (show(theirs), show(self));
+            format!("has {noun} {theirs}, but rank {me} has {ours}")
         };
-        let unknown = "?";
+        let type_name = |call: Self| call.data_type().map_or("?", DataType::name).into();
+        let op = |call: Self| ReduceOp::ALL.get(call.get(OP));
+        let op_name = |call| op(call).map_or("?", |op| op.name()).into();
         let message = if differs(KIND) {
             contrast("the call", &|call| call.name().into())
         } else if differs(NUMBER) {
             format!("is out of step with rank {me}: they disagreed on an earlier call or its root")
         } else if differs(DATA_TYPE) {
-            contrast("type", &|call| {
-                call.data_type().map_or(unknown, DataType::name).into()
-            })
+            contrast("type", &type_name)
         } else if differs(OP) {
-            let op = |call: Self| ReduceOp::ALL.get(call.get(OP));
-            contrast("operator", &|call| {
-                op(call).map_or(unknown, |op| op.name()).into()
-            })
+            contrast("operator", &op_name)
         } else if differs(ROOT) {
             contrast("root", &|call| call.get(ROOT).to_string())
         } else if self.count == theirs.count {

@@ -1,7 +1,15 @@
-//! Locking, and values that the ranks of one process share.
+//! Threads, locking, and values that the ranks of one process share.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{Builder, JoinHandle};
+
+use crate::{Error, Result};
+
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let thread = Builder::new().name(name.into()).spawn(body);
+    thread.map_err(|error| Error::io("start a thread", error))
+}
 
 /// A caller's panic must not keep the other ranks from being told, so poison is ignored.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -108,15 +108,9 @@ pub(crate) fn is_exiting(pid: u32) -> bool {
     let is_gone =
         |error: io::Error| matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH));
     let has_flag = |stat: String| {
-        let flags = || {
-            stat.rsplit_once(") ")?
-                .1
-                .split(' ')
-                .nth(6)?
-                .parse::<u32>()
-                .ok()
-        };
-        flags().is_some_and(|flags| flags & libc::PF_EXITING as u32 != 0)
+        let fields = stat.rsplit_once(") ").map(|(_, after_name)| after_name);
+        let flags = fields.and_then(|it| it.split(' ').nth(6)?.parse::<u32>().ok());
+        flags.is_some_and(|flags| flags & libc::PF_EXITING as u32 != 0)
     };
     let thread_exits = |thread: io::Result<fs::DirEntry>| {
         let stat = thread.and_then(|thread| fs::read_to_string(thread.path().join("stat")));
@@ -132,20 +126,10 @@ pub(crate) fn socket_peer(descriptor: i32) -> Option<libc::ucred> {
         uid: 0,
         gid: 0,
     };
-    let (into, mut len) = (
-        (&raw mut peer).cast(),
-        size_of::<libc::ucred>() as libc::socklen_t,
-    );
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (level, option, into) = (libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast());
     // SAFETY: `peer` is writable for `len` bytes, and a bad descriptor is only an error.
-    let status = unsafe {
-        libc::getsockopt(
-            descriptor,
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            into,
-            &mut len,
-        )
-    };
+    let status = unsafe { libc::getsockopt(descriptor, level, option, into, &mut len) };
     (status == 0).then_some(peer)
 }
 

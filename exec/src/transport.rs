@@ -1,11 +1,11 @@
 //! What a communicator needs from whatever moves its data.
 
-use quadrille_schedule::{Plan, Step};
+use quadrille_schedule::Plan;
 
 use crate::average::Accumulator;
 use crate::call::CollectiveCall;
 use crate::control::{CallWaiter, CommGroup};
-use crate::gpu::{CurrentGpu, Gate};
+use crate::gpu::{CurrentGpu, StreamGate};
 use crate::{DataType, ReduceOp, Result};
 
 /// The data path of one communicator. Calls come from any thread, one at a time.
@@ -18,12 +18,8 @@ pub(crate) trait Transport: Send {
         Ok(0)
     }
 
-    /// Every rank of the parent calls this, with its colour and new group if it has one.
-    fn split(
-        &mut self,
-        child: Option<(i32, &CommGroup)>,
-        waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>>;
+    /// Every rank of the parent calls this.
+    fn split(&mut self, child: Child, waiter: &mut CallWaiter) -> Result<Option<AnyTransport>>;
 
     /// Called once, after a failure. On return nothing touches the caller's buffers any more.
     fn abort(&mut self);
@@ -33,6 +29,11 @@ pub(crate) trait Transport: Send {
         None
     }
 }
+
+pub(crate) type AnyTransport = Box<dyn Transport>;
+
+/// A rank's colour and new group in a split, if it has one.
+pub(crate) type Child<'a> = Option<(i32, &'a CommGroup)>;
 
 /// One call, with buffers that are large enough for its program and stay valid until it ends.
 pub(crate) struct WorkItem<'a> {
@@ -48,7 +49,7 @@ pub(crate) struct WorkItem<'a> {
     pub stream: usize,
     pub ranks: usize,
     /// For a posted call on a GPU: where its stream must wait afterwards, and the call's number.
-    pub gate: Option<(&'a Gate, u64)>,
+    pub gate: Option<(&'a StreamGate, u64)>,
 }
 
 impl WorkItem<'_> {
@@ -69,16 +70,4 @@ pub(crate) enum CallProgram {
     Plan(Plan),
     /// NCCL's own implementation.
     Builtin(CollectiveCall),
-}
-
-/// A plan that was not made from a schedule, and so has no scratch memory and no splits.
-pub(crate) fn simple_plan(steps: Vec<Step>, input_len: usize, output_len: usize) -> Plan {
-    Plan {
-        steps,
-        splits: Vec::new(),
-        input_len,
-        output_len,
-        scratch_len: 0,
-        overlap: None,
-    }
 }

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from quadrille._process import Invocation, Source
 from quadrille._results import Diagnosis, Prediction, Report
@@ -9,6 +10,16 @@ from quadrille._results import Diagnosis, Prediction, Report
 Path = str | os.PathLike[str]
 Input = Path | Source
 Params = Mapping[str, int | str | bool]
+
+# Any other keyword is its option's name, with `_` for `-`.
+RENAMED = {
+    "params": "set",
+    "min_bytes": "minbytes",
+    "max_bytes": "maxbytes",
+    "factor": "stepfactor",
+    "step_bytes": "stepbytes",
+}
+NOT_OPTIONS = ("algorithm", "algorithms", "paths", "dead_link", "flags")
 
 
 def check(
@@ -45,32 +56,7 @@ def check(
     cases is checked. The keywords are the options of `quadrille check`, with `params` for `--set`.
     `flags` are passed on as they are. Unusable input raises `ValueError`.
     """
-    options = {
-        "ranks": ranks,
-        "layout": layout,
-        "ranks-per-node": ranks_per_node,
-        "topo": topo,
-        "nodes": nodes,
-        "fabric": fabric,
-        "map": map,
-        "level": level,
-        "root": root,
-        "set": params,
-        "in-place": in_place,
-        "out-of-place": out_of_place,
-        "rules": rules,
-        "explain": explain,
-        "count": count,
-        "collective": collective,
-        "faults": faults,
-        "policy": policy,
-        "runtime": runtime,
-        "strict": strict,
-        "shard": shard,
-        "loosen": loosen,
-        "html": html,
-    }
-    return Report(*_invocation("check", options, flags, [algorithm]).run())
+    return Report(*_invocation("check", [algorithm], locals()).run())
 
 
 def simulate(
@@ -108,35 +94,7 @@ def simulate(
     `max_bytes`, `factor` and `step_bytes` for `-b`, `-e`, `-f` and `-i`. Sizes are bytes or text
     such as `"64M"`. `flags` are passed on as they are. Unusable input raises `ValueError`.
     """
-    options = {
-        "topo": topo,
-        "ranks": ranks,
-        "ranks-per-node": ranks_per_node,
-        "nodes": nodes,
-        "fabric": fabric,
-        "map": map,
-        "slow-link": slow_link,
-        "slow-rank": slow_rank,
-        "minbytes": min_bytes,
-        "maxbytes": max_bytes,
-        "stepfactor": factor,
-        "stepbytes": step_bytes,
-        "at": at,
-        "mode": mode,
-        "channels": channels,
-        "segments": segments,
-        "root": root,
-        "set": params,
-        "in-place": in_place,
-        "out-of-place": out_of_place,
-        "rules": rules,
-        "check-all": check_all,
-        "html": html,
-        "trace": trace,
-    }
-    dead_links = [dead_link] if isinstance(dead_link, str) else dead_link
-    flags = [*(f"--dead-link={link}" for link in dead_links), *flags]
-    return Prediction(*_invocation("sim", options, flags, algorithms).run())
+    return Prediction(*_invocation("sim", algorithms, locals()).run())
 
 
 def replay(
@@ -151,26 +109,28 @@ def replay(
     The keywords are the options of `quadrille replay`. `flags` are passed on as they are. Unusable
     input raises `ValueError`.
     """
-    options = {"markdown": markdown, "html": html, "emit": emit}
-    return Diagnosis(*_invocation("replay", options, flags, paths).run())
+    return Diagnosis(*_invocation("replay", paths, locals()).run())
 
 
 def _invocation(
-    command: str,
-    options: Mapping[str, object],
-    flags: Sequence[str],
-    inputs: Sequence[Input],
+    command: str, inputs: Sequence[Input], arguments: Mapping[str, Any]
 ) -> Invocation:
+    """`arguments` are all those of the command's function, by name."""
+    options = {k: v for k, v in arguments.items() if k not in NOT_OPTIONS}
     words = []
-    for name, value in options.items():
+    for keyword, value in options.items():
+        name = RENAMED.get(keyword, keyword.replace("_", "-"))
         if value is True:
             words.append(f"--{name}")
         elif isinstance(value, Mapping):
             words += [f"--{name}={key}={_word(item)}" for key, item in value.items()]
         elif value is not None and value is not False:
             words.append(f"--{name}={_word(value)}")
+    dead = arguments.get("dead_link", ())
+    words += [f"--dead-link={it}" for it in ([dead] if isinstance(dead, str) else dead)]
+    words += arguments["flags"]
     sources = [it for it in (*inputs, *options.values()) if isinstance(it, Source)]
-    return Invocation(command, [*words, *flags], [_word(it) for it in inputs], sources)
+    return Invocation(command, words, [_word(it) for it in inputs], sources)
 
 
 def _word(value: object) -> str:

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use quadrille_exec::{self as exec, Buffers, Call, DataType, OwnedBuffers};
+use quadrille_exec::{self as exec, Buffers, Call, OwnedBuffers};
 use quadrille_schedule::{Collective, Counts, Rank};
 
 use crate::failure::invalid;
@@ -51,30 +51,15 @@ enum PyCounts {
     Listed(Vec<u64>),
 }
 
-struct TensorMemory {
-    data_type: DataType,
-    input: Option<RawSpan>,
-    output: RawSpan,
-    stream: Option<usize>,
-}
-
-impl TensorMemory {
-    fn buffers(&mut self) -> Buffers<'_> {
-        // SAFETY: the spans are those of tensors that the caller or a `Posted` holds, and the
-        // package copies an input that overlaps its output.
-        unsafe { Buffers::from_raw(self.data_type, self.input, self.output, self.stream) }
-    }
-}
-
 struct Posted {
-    memory: TensorMemory,
+    buffers: Buffers<'static>,
     _tensors: Py<PyAny>,
 }
 
 // SAFETY: moving a reference to tensors does not move their memory.
 unsafe impl OwnedBuffers for Posted {
     fn buffers(&mut self) -> Buffers<'_> {
-        self.memory.buffers()
+        self.buffers.buffers()
     }
 }
 
@@ -82,8 +67,8 @@ unsafe impl OwnedBuffers for Posted {
 impl PyCommunicator {
     /// Makes a call on this thread.
     fn run(&self, py: Python<'_>, step: PyCall, stream: Option<usize>) -> PyResult<()> {
-        let (call, mut memory) = self.read(step, stream)?;
-        let status = self.with(py, |comm| comm.run(&call, memory.buffers()))?;
+        let (call, buffers) = self.read(step, stream)?;
+        let status = self.with(py, |comm| comm.run(&call, buffers))?;
         status.map_err(|error| self.job.exception(&error))
     }
 
@@ -95,9 +80,9 @@ impl PyCommunicator {
         stream: Option<usize>,
         tensors: Py<PyAny>,
     ) -> PyResult<PyRequest> {
-        let (call, memory) = self.read(step, stream)?;
+        let (call, buffers) = self.read(step, stream)?;
         let posted = Posted {
-            memory,
+            buffers,
             _tensors: tensors,
         };
         let request = self.with(py, |comm| comm.post(&call, posted))?;
@@ -127,7 +112,7 @@ impl PyCommunicator {
         }
     }
 
-    fn read(&self, step: PyCall, stream: Option<usize>) -> PyResult<(Call, TensorMemory)> {
+    fn read(&self, step: PyCall, stream: Option<usize>) -> PyResult<(Call, Buffers<'static>)> {
         let PyCall(name, counts, data_type, op, peer, input, output) = step;
         let call = match (name.as_str(), counts) {
             ("send", PyCounts::Uniform(count)) => Call::send(Rank(peer), count),
@@ -137,13 +122,11 @@ impl PyCommunicator {
                 .op(op.parse().map_err(invalid)?)
                 .root(Rank(peer)),
         };
-        let memory = TensorMemory {
-            data_type: data_type.parse().map_err(invalid)?,
-            input,
-            output,
-            stream,
-        };
-        Ok((call, memory))
+        let data_type = data_type.parse().map_err(invalid)?;
+        // SAFETY: the spans are those of tensors that the caller or a `Posted` holds, and the
+        // package copies an input that overlaps its output.
+        let buffers = unsafe { Buffers::from_raw(data_type, input, output, stream) };
+        Ok((call, buffers))
     }
 
     fn collective(&self, collective: Collective, counts: PyCounts) -> Call {

@@ -43,7 +43,7 @@ impl Connector<'_> {
         self.connect_into(&mut connected, check).map(|()| connected)
     }
 
-    /// Like [`connect`](Self::hold), but after an error `connected` still has the peers that did come.
+    /// Like [`connect`](Self::connect), but after an error `connected` still has the peers that did come.
     pub fn connect_into(
         mut self,
         connected: &mut BTreeMap<Rank, Socket>,
@@ -57,10 +57,8 @@ impl Connector<'_> {
             poller.clear();
             let before = connected.len();
             for mut handshake in std::mem::take(&mut pending) {
-                match (
-                    handshake.advance(&self.key, self.checks_user),
-                    handshake.dialled,
-                ) {
+                let proved = handshake.advance(&self.key, self.checks_user);
+                match (proved, handshake.dialled) {
                     (Ok(peer), None) if self.expect.remove(&peer) => {
                         connected.insert(peer, handshake.socket);
                     }

@@ -131,22 +131,20 @@ impl Launch {
         let mut id = Vec::from_iter(launcher.job_id.iter().filter_map(|name| get(name)));
         if address.is_none() {
             // MPICH exports no job id, but on one host its ranks have one proxy.
-            let proxy = number("PMI_FD")
+            let descriptor = number("PMI_FD")
                 .ok()
                 .filter(|_| launcher.rank == "PMI_RANK");
-            let proxy = proxy.and_then(|descriptor| sys::socket_peer(descriptor as i32));
+            let proxy = descriptor.and_then(|descriptor| sys::socket_peer(descriptor as i32));
             let proxy = proxy.map(|peer| peer.pid as u32).filter(|&pid| pid > 0);
             let parent = id.is_empty().then(std::os::unix::process::parent_id);
             id.extend(proxy.or(parent).map(|process| process.to_string()));
         }
-        let (token, job_id) = match get("QUADRILLE_TOKEN") {
-            Some(token) => (token, None),
-            None => (id.join("/"), Some(id.join("/"))),
-        };
+        let chosen = get("QUADRILLE_TOKEN");
+        let job_id = chosen.is_none().then(|| id.join("/"));
         let launch = Self {
             rank,
             size: size as usize,
-            token,
+            token: chosen.unwrap_or_else(|| id.join("/")),
             address,
             job_id,
             spans_hosts: !one_host && local_size.is_some(),
@@ -219,13 +217,9 @@ mod tests {
             (format!("{slurm} QUADRILLE_ADDRESS=b:1"), Some("b:1"), "9/0"),
         ] {
             let launch = read(&variables).unwrap().unwrap();
-            let found = (
-                launch.rank,
-                launch.size,
-                launch.address.as_deref(),
-                &*launch.token,
-            );
-            assert_eq!(found, (Rank(1), 4, address, token), "{variables}");
+            assert_eq!((launch.rank, launch.size), (Rank(1), 4), "{variables}");
+            assert_eq!(launch.address.as_deref(), address, "{variables}");
+            assert_eq!(launch.token, token, "{variables}");
             assert_eq!(launch.is_token_secret(), token == "t", "{variables}");
         }
     }

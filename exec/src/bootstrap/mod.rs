@@ -14,7 +14,6 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-
 use std::{fs, io};
 
 use quadrille_schedule::{Layout, Rank};
@@ -64,14 +63,8 @@ pub(crate) fn threads(layout: &Layout, options: &Options) -> Result<Vec<CommGrou
 pub(crate) fn processes(launch: &Launch, options: &Options) -> Result<CommGroup> {
     launch.validate()?;
     let (root, ip) = RootLinks::form(launch, options.timeout)?;
-    through(
-        launch,
-        None,
-        ip,
-        |mine| root.allgather(mine),
-        Some(&root),
-        options,
-    )
+    let exchange = |mine| root.allgather(mine);
+    through(launch, None, ip, exchange, Some(&root), options)
 }
 
 /// The root group of a job of processes. `exchange` turns this rank's contact into everyone's.
@@ -148,20 +141,15 @@ fn through(
         places[rank.index()] = contact.place;
     }
     let service = Service::start((job, me), places.into(), (key, ip), links, options)?;
-    Ok(CommGroup::root(
-        service,
-        job,
-        alias.map(|(name, _)| name),
-        ranks,
-    ))
+    let name = alias.map(|(name, _)| name);
+    Ok(CommGroup::root(service, job, name, ranks))
 }
 
 fn read_contacts(texts: &[String], ranks: &[Rank], backend: Backend) -> Result<Vec<Contact>> {
     let size = ranks.len();
     let parsed = texts.iter().map(|text| serde_json::from_str(text).ok());
-    let contacts: Vec<Contact> = parsed
-        .collect::<Option<_>>()
-        .filter(|contacts: &Vec<_>| contacts.len() == size)
+    let contacts = parsed.collect::<Option<Vec<Contact>>>();
+    let contacts = (contacts.filter(|all| all.len() == size))
         .ok_or_else(|| invalid!("the exchange did not return each rank's text"))?;
     if size > 1 && matches!(backend, Backend::Threads | Backend::Cuda) {
         return Err(unsupported!(
@@ -169,16 +157,16 @@ fn read_contacts(texts: &[String], ranks: &[Rank], backend: Backend) -> Result<V
         ));
     }
     let first = &contacts[0].settings;
-    match contacts.iter().position(|other| other.settings != *first) {
-        None => Ok(contacts),
-        Some(odd) => {
-            let theirs = &contacts[odd].settings;
-            Err(
-                error!(Mismatch, "has {theirs}, but rank {} has {first}", ranks[0])
-                    .blaming(ranks[odd]),
-            )
+    for (Contact { settings, .. }, &rank) in contacts.iter().zip(ranks) {
+        if settings != first {
+            let error = error!(
+                Mismatch,
+                "has {settings}, but rank {} has {first}", ranks[0]
+            );
+            return Err(error.blaming(rank));
         }
     }
+    Ok(contacts)
 }
 
 /// Processes can share memory if they have the same kernel, user, and view of processes. Separate

@@ -60,12 +60,9 @@ impl RootLinks {
         let (key, wide) = (connector.key, wide_address(name, &address));
         let listener;
         if launch.rank == ROOT {
-            listener = listen(
-                wide.as_ref()
-                    .filter(|_| launch.spans_hosts)
-                    .unwrap_or(&address),
-            )
-            .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
+            let reachable = wide.as_ref().filter(|_| launch.spans_hosts);
+            listener = listen(reachable.unwrap_or(&address))
+                .map_err(|error| Error::io(format_args!("listen on {name}"), error))?;
             connector.listener = Some(&listener);
             connector.expect.extend((1..launch.size as u32).map(Rank));
         } else {
@@ -81,10 +78,8 @@ impl RootLinks {
         let connected = connected
             .map_err(|error| advise(error, uses_file, wide.is_some() && !launch.spans_hosts));
         if root.me == ROOT {
-            let ip = root.announce(
-                connected.map(|()| root.outward_ip().unwrap_or(LOOPBACK)),
-                IpAddr::clone,
-            )?;
+            let ip = connected.map(|()| root.outward_ip().unwrap_or(LOOPBACK));
+            let ip = root.announce(ip, IpAddr::clone)?;
             return Ok((root, ip));
         }
         connected?;
@@ -101,16 +96,11 @@ impl RootLinks {
         }
         // Every rank is read before any is answered, even if one has failed.
         let began = Instant::now();
-        let timeout = || {
-            self.timeout
-                .saturating_sub(began.elapsed())
-                .max(TIMEOUT_MIN)
-        };
-        let theirs = Vec::from_iter(self.sockets.keys().map(|&rank| self.read(rank, timeout())));
-        self.announce(
-            [Ok(mine)].into_iter().chain(theirs).collect(),
-            Vec::<String>::clone,
-        )
+        let left = || self.timeout.saturating_sub(began.elapsed());
+        let read = |&rank| self.read(rank, left().max(TIMEOUT_MIN));
+        let theirs = Vec::from_iter(self.sockets.keys().map(read));
+        let all = [Ok(mine)].into_iter().chain(theirs).collect();
+        self.announce(all, Vec::<String>::clone)
     }
 
     /// Runs `connect`, and returns when it has succeeded on every rank or failed on any.
@@ -236,10 +226,8 @@ fn root_address(launch: &Launch) -> io::Result<SockAddr> {
     let Some(address) = &launch.address else {
         // Two users' jobs can have one id.
         let user = (!launch.is_token_secret()).then(sys::user);
-        return SockAddr::unix(format!(
-            "\0quadrille-{:016x}",
-            digest((launch.key(&[]), user))
-        ));
+        let id = digest((launch.key(&[]), user));
+        return SockAddr::unix(format!("\0quadrille-{id:016x}"));
     };
     // Every rank must pick the same one of a name's addresses.
     let first = address.to_socket_addrs()?.min();

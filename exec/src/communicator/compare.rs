@@ -2,35 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use quadrille_schedule::{Rank, Step, TransferKind};
+use quadrille_schedule::Rank;
 
 use super::planner::PreparedCall;
-use crate::control::{CallRecord, CallSummary, CallWaiter, CommGroup, MessageEnd};
+use crate::control::{CallSummary, CallWaiter, CommGroup, ComparedEnd};
 use crate::digest::digest;
+use crate::plans::{is_send, operands, rounds};
 use crate::transport::CallProgram;
 use crate::{Error, Result};
 
 /// What the control plane compares in the background, for a call that has just begun.
 pub(super) fn summarize(group: &CommGroup, call: &PreparedCall) -> CallSummary {
-    let CallRecord {
-        signature, peers, ..
-    } = call.record;
-    if peers == [None; 2] {
+    let record = &call.record;
+    if record.is_collective() {
         let checksum = *call.checksum.get_or_init(|| checksum(group, call));
         return CallSummary::Collective { checksum };
     }
     let [collectives, _] = group.begun();
     let end = |peer: Option<Rank>, sends, count: usize| {
-        let end = MessageEnd {
+        let end = ComparedEnd {
             sends,
-            signature: signature.numbered(collectives),
+            signature: record.signature.numbered(collectives),
             count: count as u64,
         };
         (peer.filter(|&peer| peer != group.rank())).map(|peer| (group.in_job(peer), end))
     };
     CallSummary::Messages([
-        end(peers[0], true, call.record.input_len),
-        end(peers[1], false, call.record.output_len),
+        end(record.peers[0], true, record.input_len),
+        end(record.peers[1], false, record.output_len),
     ])
 }
 
@@ -48,16 +47,12 @@ fn checksum(group: &CommGroup, call: &PreparedCall) -> u64 {
 
 /// Compares a collective with every other rank's, and waits for the result.
 #[inline(never)]
-pub(super) fn compare(
-    group: &CommGroup,
-    call: &PreparedCall,
-    waiter: &mut CallWaiter,
-) -> Result<()> {
-    let (ours, members) = (call.record.signature, group.members());
-    let all = group.allgather(&ours, waiter)?;
+pub(super) fn compare(call: &PreparedCall, waiter: &mut CallWaiter) -> Result<()> {
+    let (ours, members) = (call.record.signature, waiter.group.members());
+    let all = waiter.allgather(&ours)?;
     if all.iter().all(|call| *call == ours) {
         return match call.is_alltoallv() {
-            true => compare_messages(group, call, waiter),
+            true => compare_messages(call, waiter),
             false => Ok(()),
         };
     }
@@ -69,13 +64,13 @@ pub(super) fn compare(
     Err(error.blaming(members[odd]))
 }
 
-fn compare_messages(group: &CommGroup, call: &PreparedCall, waiter: &mut CallWaiter) -> Result<()> {
-    let all = group.allgather(&message_counts(call), waiter)?;
+fn compare_messages(call: &PreparedCall, waiter: &mut CallWaiter) -> Result<()> {
+    let all = waiter.allgather(&message_counts(call))?;
     for (from, [sent, _]) in (0..).zip(&all) {
         for (to, [_, expected]) in (0..).zip(&all) {
             let sides = [sent.get(&to), expected.get(&from)];
             let [sent, expected] = sides.map(|counts| counts.map_or(&[][..], Vec::as_slice));
-            let ends = [from, to].map(|rank| group.in_job(Rank(rank)));
+            let ends = [from, to].map(|rank| waiter.group.in_job(Rank(rank)));
             for index in 0..sent.len().max(expected.len()) {
                 let count = |counts: &[u64]| counts.get(index).copied().unwrap_or(0);
                 if count(sent) != count(expected) {
@@ -94,18 +89,10 @@ fn message_counts(call: &PreparedCall) -> [BTreeMap<u32, Vec<u64>>; 2] {
     let (true, CallProgram::Plan(plan)) = (call.is_alltoallv(), &call.program) else {
         return counts;
     };
-    for step in &plan.steps {
-        let Step::Round { transfers, .. } = step else {
-            continue;
-        };
-        for transfer in transfers {
-            let (side, region) = match transfer.kind {
-                TransferKind::Send(from) => (0, from),
-                TransferKind::Recv(into) | TransferKind::RecvReduce { into, .. } => (1, into),
-            };
-            if region.len > 0 {
-                (counts[side].entry(transfer.peer.0).or_default()).push(region.len as u64);
-            }
+    for transfer in rounds(plan).flat_map(|(_, transfers)| transfers) {
+        let (side, len) = (usize::from(!is_send(transfer)), operands(transfer).0.len);
+        if len > 0 {
+            (counts[side].entry(transfer.peer.0).or_default()).push(len as u64);
         }
     }
     counts

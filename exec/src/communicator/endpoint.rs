@@ -6,10 +6,10 @@ use super::compare::{compare, summarize};
 use super::planner::PreparedCall;
 use crate::buffers::RawBuffers;
 use crate::control::{CallSeq, CallWaiter, CommGroup};
-use crate::gpu::Gate;
+use crate::gpu::StreamGate;
 use crate::host::HostTransport;
 use crate::sync::lock;
-use crate::transport::{Transport, WorkItem};
+use crate::transport::{AnyTransport, Child, WorkItem};
 use crate::{Backend, Error, ErrorKind, Result, gpu};
 
 /// Shared by a communicator and the thread that serves its requests.
@@ -18,11 +18,11 @@ pub(super) struct Endpoint {
     guarded: Mutex<Guarded>,
     pub group: CommGroup,
     pub device: Option<usize>,
-    gate: Option<Arc<Gate>>,
+    gate: Option<Arc<StreamGate>>,
 }
 
 struct Guarded {
-    transport: Box<dyn Transport>,
+    transport: AnyTransport,
     launched: u64,
     aborted: bool,
 }
@@ -36,7 +36,7 @@ pub(super) struct Begun {
 }
 
 impl Endpoint {
-    pub fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self> {
+    pub fn new(group: CommGroup, transport: AnyTransport) -> Result<Self> {
         let mut endpoint = Self {
             device: transport.device(),
             guarded: Mutex::new(Guarded {
@@ -47,7 +47,7 @@ impl Endpoint {
             group,
             gate: None,
         };
-        let gate = endpoint.device.map(Gate::new).transpose();
+        let gate = endpoint.device.map(StreamGate::new).transpose();
         endpoint.gate = gate.map_err(|error| endpoint.fail(error))?.map(Arc::new);
         endpoint.group.set_gate(endpoint.gate.clone());
         Ok(endpoint)
@@ -86,7 +86,7 @@ impl Endpoint {
         self.with_transport(|guarded| {
             let mut waiter = CallWaiter::new(&self.group, call.seq);
             if self.group.options().compare_calls && call.seq.collective > 0 {
-                compare(&self.group, prepared, &mut waiter)?;
+                compare(prepared, &mut waiter)?;
             }
             if self.device.is_some() {
                 gate.inspect(|_| self.group.hold(call.seq.call));
@@ -109,11 +109,7 @@ impl Endpoint {
         Ok(())
     }
 
-    pub fn split(
-        &self,
-        child: Option<(i32, &CommGroup)>,
-        waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>> {
+    pub fn split(&self, child: Child, waiter: &mut CallWaiter) -> Result<Option<AnyTransport>> {
         self.with_transport(|guarded| guarded.transport.split(child, waiter))
     }
 
@@ -167,7 +163,7 @@ impl Endpoint {
         let mut waiter = CallWaiter::new(&self.group, *seq);
         if !self.group.await_comparison(seq, &mut waiter)? {
             waiter.check(None)?;
-            compare(&self.group, prepared, &mut waiter)?;
+            compare(prepared, &mut waiter)?;
             let message = "disagreed with the other ranks on an earlier call";
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
@@ -192,13 +188,10 @@ impl Drop for Endpoint {
 }
 
 /// Makes the transport of a communicator that has no parent. Every member calls this.
-pub(super) fn open_transport(
-    group: &CommGroup,
-    waiter: &mut CallWaiter,
-) -> Result<Box<dyn Transport>> {
-    match group.backend() {
-        Backend::Nccl => gpu::open_nccl(group, waiter),
-        Backend::Cuda => gpu::open_cuda(group, waiter),
-        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(group, waiter),
+pub(super) fn open_transport(waiter: &mut CallWaiter) -> Result<AnyTransport> {
+    match waiter.group.backend() {
+        Backend::Nccl => gpu::open_nccl(waiter),
+        Backend::Cuda => gpu::open_cuda(waiter),
+        Backend::Threads | Backend::Shm | Backend::Tcp => HostTransport::open(waiter),
     }
 }

@@ -33,9 +33,8 @@ impl Job {
         };
         let group = parent.subset(name, members, options).map_err(fail)?;
         let seq = group.begin_control(Signature::NEW_GROUP);
-        let transport = group
-            .check()
-            .and_then(|()| open_transport(&group, &mut CallWaiter::new(&group, seq)));
+        group.check().map_err(fail)?;
+        let transport = open_transport(&mut CallWaiter::new(&group, seq));
         let transport = transport.map_err(fail)?;
         group.finish(&seq);
         Communicator::new(group, transport)
@@ -83,10 +82,8 @@ impl Communicator {
         exchange: impl FnOnce(String) -> io::Result<Vec<String>>,
         options: &Options,
     ) -> Result<Self> {
-        let alias = Some((name, members));
-        Self::open(bootstrap::through_store(
-            launch, alias, ip, exchange, options,
-        )?)
+        let group = bootstrap::through_store(launch, Some((name, members)), ip, exchange, options);
+        Self::open(group?)
     }
 
     /// The job that this communicator is part of.
@@ -101,6 +98,6 @@ impl Communicator {
 
     /// The algorithms that have been given calls, in the order of their first use.
     pub fn algorithms(&self) -> &[(Collective, String)] {
-        self.planner.algorithms()
+        &self.planner.algorithms
     }
 }

@@ -25,8 +25,9 @@ use self::request::{PostedCall, RequestQueue};
 use crate::buffers::RawBuffers;
 use crate::control::{CallWaiter, CommGroup};
 use crate::signature::Signature;
-use crate::transport::Transport;
-use crate::{Buffers, Call, Error, ErrorKind, Launch, Options, OwnedBuffers, Result, bootstrap};
+use crate::sync::spawn;
+use crate::transport::AnyTransport;
+use crate::{Buffers, Call, Error, Launch, Options, OwnedBuffers, Result, bootstrap};
 
 /// How long a drop waits for callbacks to return.
 const CALLBACK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -56,9 +57,8 @@ impl Communicator {
 
     /// Joins a job of processes, and waits for all of them.
     pub fn join(launch: &Launch, options: &Options) -> Result<Self> {
-        Self::open(
-            bootstrap::processes(launch, options).inspect_err(|error| options.on_error(error))?,
-        )
+        let group = bootstrap::processes(launch, options);
+        Self::open(group.inspect_err(|error| options.on_error(error))?)
     }
 
     /// Joins through a store of the caller's own, instead of [`Launch::address`].
@@ -109,7 +109,7 @@ impl Communicator {
 
     /// Which ranks share a node.
     pub fn layout(&self) -> &Layout {
-        self.planner.layout()
+        &self.planner.layout
     }
 
     /// The GPU that buffers must be on; `None` if they must be in host memory.
@@ -147,18 +147,19 @@ impl Communicator {
     /// take it within [`Options::unseen_error_timeout`], the process ends.
     pub fn post<B: OwnedBuffers>(&mut self, call: &Call, mut buffers: B) -> Request<B> {
         let raw = buffers.buffers().raw;
-        let slot = match self.task(call, raw) {
+        let (task, endpoint) = (self.task(call, raw), &self.endpoint);
+        let slot = match task {
             Ok(task) => self.requests.post(Ok(task)),
             // The communicator's thread stops the GPU, since that has to wait for the program.
-            Err(error) if self.endpoint.device.is_some() && self.worker.is_some() => self
-                .requests
-                .post(Err(self.endpoint.refuse(error, raw.stream))),
+            Err(error) if endpoint.device.is_some() && self.worker.is_some() => {
+                self.requests.post(Err(endpoint.refuse(error, raw.stream)))
+            }
             Err(error) => {
-                if self.endpoint.device.is_some() {
-                    (self.endpoint.group)
-                        .exit_unless_seen(&self.endpoint.group.fail(error.clone()));
+                if endpoint.device.is_some() {
+                    let failure = endpoint.group.fail(error.clone());
+                    endpoint.group.exit_unless_seen(&failure);
                 }
-                self.requests.post_ended(self.endpoint.fail(error))
+                self.requests.post_ended(endpoint.fail(error))
             }
         };
         Request::new(self.requests.clone(), slot, buffers)
@@ -171,8 +172,7 @@ impl Communicator {
         self.requests.drain();
         let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
         let seq = group.begin_control(Signature::SHARE);
-        let all =
-            (group.check()).and_then(|()| group.allgather(value, &mut CallWaiter::new(group, seq)));
+        let all = (group.check()).and_then(|()| CallWaiter::new(group, seq).allgather(value));
         all.inspect(|_| group.finish(&seq))
             .map_err(|error| endpoint.fail(error))
     }
@@ -184,10 +184,8 @@ impl Communicator {
         let (endpoint, group) = (&self.endpoint, &self.endpoint.group);
         let seq = group.begin_control(Signature::SPLIT);
         let mut waiter = CallWaiter::new(group, seq);
-        let all =
-            (group.allgather(&(color, key), &mut waiter)).map_err(|error| endpoint.fail(error))?;
-        let mut ranks: Vec<Rank> = (0..all.len() as u32).map(Rank).collect();
-        ranks.retain(|rank| all[rank.index()].0 == color);
+        let all = (waiter.allgather(&(color, key))).map_err(|error| endpoint.fail(error))?;
+        let mut ranks = Vec::from_iter(group.ranks().filter(|rank| all[rank.index()].0 == color));
         // Any colour fits NCCL's signed one when it is replaced by the group's lowest rank.
         let lowest = ranks[0].0 as i32;
         ranks.sort_by_key(|rank| all[rank.index()].1);
@@ -202,7 +200,7 @@ impl Communicator {
     /// After a failure, makes a healthy communicator of the ranks that call this, in their old order.
     ///
     /// Ranks that died or missed a deadline are left out, as is the higher end of a cut link, and
-    /// any rank that does not call this within the timeout. Those get [`ErrorKind::Aborted`].
+    /// any rank that does not call this within the timeout. Those get [`Aborted`](crate::ErrorKind::Aborted).
     /// So do ranks without a quorum: to go on takes more than half of this communicator, or half
     /// with its lowest rank. Ranks that have left, or were seen to exit on this host, do not count.
     pub fn shrink(self) -> Result<Self> {
@@ -213,9 +211,7 @@ impl Communicator {
 
     /// Fails the job on every rank, unless it has failed already.
     pub fn abort(&self, reason: &str) {
-        self.endpoint
-            .group
-            .fail(Error::new(ErrorKind::Aborted, reason));
+        self.endpoint.group.fail(error!(Aborted, "{reason}"));
         self.endpoint.group.mark_seen();
         self.endpoint.stop(|| false);
     }
@@ -226,12 +222,12 @@ impl Communicator {
     }
 
     fn open(group: CommGroup) -> Result<Self> {
-        let transport = open_transport(&group, &mut CallWaiter::outside_call(&group));
+        let transport = open_transport(&mut CallWaiter::outside_call(&group));
         let transport = transport.map_err(|error| group.fail(error))?;
         Self::new(group, transport)
     }
 
-    fn new(group: CommGroup, transport: Box<dyn Transport>) -> Result<Self> {
+    fn new(group: CommGroup, transport: AnyTransport) -> Result<Self> {
         Ok(Self {
             planner: CallPlanner::new(&group),
             endpoint: Arc::new(Endpoint::new(group, transport)?),
@@ -261,9 +257,7 @@ impl Communicator {
     fn task(&mut self, call: &Call, buffers: RawBuffers) -> Result<PostedCall> {
         if self.worker.is_none() {
             let (endpoint, requests) = (self.endpoint.clone(), self.requests.clone());
-            let builder = thread::Builder::new().name("quadrille-work".into());
-            let worker = builder.spawn(move || requests.serve(&endpoint));
-            self.worker = Some(worker.map_err(|error| Error::io("start a thread", error))?);
+            self.worker = Some(spawn("quadrille-work", move || requests.serve(&endpoint))?);
         }
         let (endpoint, form) = (&self.endpoint, (buffers.data_type, buffers.placement));
         let prepared = self.planner.prepare(&endpoint.group, call, form)?.clone();
@@ -310,7 +304,7 @@ impl Aborter {
     /// Fails the job on every rank, unless it has failed or the communicator is gone.
     pub fn abort(&self, reason: &str) {
         if let Some(endpoint) = self.0.upgrade() {
-            endpoint.fail(Error::new(ErrorKind::Aborted, reason));
+            endpoint.fail(error!(Aborted, "{reason}"));
         }
     }
 }

@@ -3,18 +3,21 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use itertools::chain;
 use quadrille_check::Verified;
+use quadrille_schedule::Collective::{Alltoallv, Custom, Exscan, Scan};
 use quadrille_schedule::{
     Binding, Case, Choice, ChoiceKind, Collective, Counts, Layout, Memory, Overlap, Placement,
-    Plan, Rank, Region, Step, Transfer, TransferKind,
+    Plan, Rank, Region, Step, TransferKind,
 };
 use rustc_hash::FxHashMap;
 
 use crate::call::{CallAlgorithm, CallKind, CollectiveCall, Identity};
 use crate::control::{CallRecord, CommGroup};
 use crate::digest::digest;
+use crate::plans::{simple_plan, simple_round};
 use crate::signature::{Signature, fingerprint};
-use crate::transport::{CallProgram, simple_plan};
+use crate::transport::CallProgram;
 use crate::{Backend, Call, DataType, ReduceOp, Result};
 
 /// Calls whose counts never repeat must not grow the cache for ever.
@@ -35,24 +38,24 @@ pub(super) struct PreparedCall {
 
 impl PreparedCall {
     pub fn is_alltoallv(&self) -> bool {
-        matches!(&self.call.0, CallKind::Collective(call) if call.collective == Collective::Alltoallv)
+        matches!(&self.call.0, CallKind::Collective(call) if call.collective == Alltoallv)
     }
 }
 
 type BufferForm = (DataType, Placement);
 
 pub(super) struct CallPlanner {
-    layout: Layout,
+    pub layout: Layout,
     cache: FxHashMap<Call, Vec<Arc<PreparedCall>>>,
     latest: Option<Arc<PreparedCall>>,
     /// A fingerprint reads every rank's operations, which is too slow for each new count.
     fingerprints: FxHashMap<Identity, u64>,
-    algorithms: Vec<(Collective, String)>,
+    pub algorithms: Vec<(Collective, String)>,
 }
 
 impl CallPlanner {
     pub fn new(group: &CommGroup) -> Self {
-        let places = (0..group.size() as u32).map(|rank| group.place(Rank(rank)));
+        let places = group.ranks().map(|rank| group.place(rank));
         Self {
             layout: Layout::from_nodes(places).expect("a group has a valid number of ranks"),
             cache: FxHashMap::default(),
@@ -60,14 +63,6 @@ impl CallPlanner {
             fingerprints: FxHashMap::default(),
             algorithms: Vec::new(),
         }
-    }
-
-    pub fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    pub fn algorithms(&self) -> &[(Collective, String)] {
-        &self.algorithms
     }
 
     #[inline(always)]
@@ -144,7 +139,10 @@ impl CallPlanner {
         (data_type, placement): BufferForm,
     ) -> Result<(Plan, Option<CallProgram>, Signature)> {
         let (collective, counts, root) = (call.collective, call.counts.clone(), call.root);
-        validate(group, call)?;
+        check_rank(group, "root", root)?;
+        if call.op == ReduceOp::Avg && matches!(collective, Scan | Exscan | Custom) {
+            return Err(unsupported!("{collective} has no average"));
+        }
         let case = Case {
             root,
             ..Case::new(collective, self.layout.clone())
@@ -182,7 +180,7 @@ impl CallPlanner {
             *known.or_insert_with_key(|it| digest(fingerprint(it.0.schedule())))
         });
         let count = match &counts {
-            _ if collective == Collective::Alltoallv => 0,
+            _ if collective == Alltoallv => 0,
             Counts::Uniform(count) => *count,
             uneven => digest(uneven),
         };
@@ -193,26 +191,10 @@ impl CallPlanner {
     }
 }
 
-fn validate(group: &CommGroup, call: &CollectiveCall) -> Result<()> {
-    check_rank(group, "root", call.root)?;
-    let whole = !matches!(
-        call.collective,
-        Collective::Scan | Collective::Exscan | Collective::Custom
-    );
-    if call.op == ReduceOp::Avg && !whole {
-        return Err(unsupported!("{} has no average", call.collective));
-    }
-    Ok(())
-}
-
 fn bind(verified: &Verified, wanted: &Case, binding: &Binding) -> Result<Plan> {
     let describe = |case: &Case| {
-        format!(
-            "{} on {} ranks with root {}",
-            case.collective,
-            case.ranks(),
-            case.root
-        )
+        let (collective, ranks, root) = (case.collective, case.ranks(), case.root);
+        format!("{collective} on {ranks} ranks with root {root}")
     };
     let (checked, wanted) = (describe(verified.case()), describe(wanted));
     if checked != wanted {
@@ -251,33 +233,21 @@ fn exchange(
     if send.is_some() && recv.is_some() && placement == Placement::InPlace {
         return Err(invalid!("sending and receiving at once needs two buffers"));
     }
-    let transfer = |(peer, kind): (Rank, TransferKind)| {
-        check_rank(group, "peer", peer)?;
-        if peer == group.rank() {
-            return Err(invalid!(
-                "a message to oneself needs its receive in the same call"
-            ));
+    let step = if send == recv && send.is_some_and(|(peer, _)| peer == group.rank()) {
+        Step::Copy { from, into }
+    } else {
+        for (peer, _) in chain(send, recv) {
+            check_rank(group, "peer", peer)?;
+            if peer == group.rank() {
+                return Err(invalid!(
+                    "a message to oneself needs its receive in the same call"
+                ));
+            }
         }
-        Ok(Transfer {
-            peer,
-            peer_in_communicator: peer.0,
-            kind,
-        })
-    };
-    let ends = [
-        send.map(|(peer, _)| (peer, TransferKind::Send(from))),
-        recv.map(|(peer, _)| (peer, TransferKind::Recv(into))),
-    ];
-    let step = match send == recv && send.is_some_and(|(peer, _)| peer == group.rank()) {
-        true => Step::Copy { from, into },
-        false => Step::Round {
-            communicator: 0,
-            transfers: ends
-                .into_iter()
-                .flatten()
-                .map(transfer)
-                .collect::<Result<_, _>>()?,
-        },
+        simple_round(chain(
+            send.map(|(peer, _)| (peer, TransferKind::Send(from))),
+            recv.map(|(peer, _)| (peer, TransferKind::Recv(into))),
+        ))
     };
     Ok(simple_plan(vec![step], from.len, into.len))
 }

@@ -40,10 +40,7 @@ impl<B: OwnedBuffers> Request<B> {
             drop(state);
             state = self.requests.await_end(self.slot);
         }
-        match &state.slots[self.slot] {
-            RequestSlot::Ended(status) => Some(status.clone()),
-            RequestSlot::Running { .. } => None,
-        }
+        state.slots[self.slot].status.clone()
     }
 
     /// Waits for the call to end, which it does by its deadline, and gives the buffers back.
@@ -91,11 +88,8 @@ impl<B: OwnedBuffers> Request<B> {
         };
         let callback = move |status: Result<()>| callback(buffers, status);
         let mut state = lock(&self.requests.state);
-        if let RequestSlot::Running {
-            callback: waiting, ..
-        } = &mut state.slots[self.slot]
-        {
-            *waiting = Some(Box::new(callback));
+        if state.slots[self.slot].is_running() {
+            state.slots[self.slot].callback = Some(Box::new(callback));
         } else {
             let status = state.release(self.slot);
             drop(state);
@@ -134,25 +128,22 @@ struct QueueState {
     is_draining: bool,
 }
 
-enum RequestSlot {
-    Running {
-        callback: Option<Callback>,
-        /// Whether the program is sure to be given the status.
-        is_awaited: bool,
-    },
-    Ended(Result<()>),
+#[derive(Default)]
+struct RequestSlot {
+    /// `None` while the call runs.
+    status: Option<Result<()>>,
+    callback: Option<Callback>,
+    /// Whether the program is sure to be given the status of a call that still runs.
+    is_awaited: bool,
 }
 
 impl RequestSlot {
-    const NEW: Self = Self::Running {
-        callback: None,
-        is_awaited: false,
-    };
+    fn is_running(&self) -> bool {
+        self.status.is_none()
+    }
 
     fn mark_awaited(&mut self) {
-        if let Self::Running { is_awaited, .. } = self {
-            *is_awaited |= is_programs_thread();
-        }
+        self.is_awaited |= self.is_running() && is_programs_thread();
     }
 }
 
@@ -169,7 +160,7 @@ impl RequestQueue {
     /// Queues a call, or the error of one that a GPU was not given. Returns its slot.
     pub fn post(&self, task: Result<PostedCall>) -> usize {
         let mut state = lock(&self.state);
-        let slot = state.occupy(RequestSlot::NEW);
+        let slot = state.occupy(None);
         state.is_failing |= task.is_err();
         state.queue.push_back((slot, task));
         self.pending.fetch_add(1, Ordering::Relaxed);
@@ -179,7 +170,7 @@ impl RequestQueue {
 
     /// Records why a call was refused. Returns its slot.
     pub fn post_ended(&self, error: Error) -> usize {
-        lock(&self.state).occupy(RequestSlot::Ended(Err(error)))
+        lock(&self.state).occupy(Some(Err(error)))
     }
 
     #[inline]
@@ -228,35 +219,23 @@ impl RequestQueue {
         lock(&self.state).is_failing = endpoint.device.is_some();
         endpoint.stop(|| {
             let state = lock(&self.state);
-            let is_awaited = |slot: &RequestSlot| {
-                matches!(
-                    slot,
-                    RequestSlot::Running {
-                        is_awaited: true,
-                        ..
-                    }
-                )
-            };
-            state.is_draining || state.slots.iter().any(is_awaited)
+            state.is_draining || state.slots.iter().any(|slot| slot.is_awaited)
         });
         error
     }
 
     fn await_end(&self, slot: usize) -> MutexGuard<'_, QueueState> {
         lock(&self.state).slots[slot].mark_awaited();
-        self.wait_while(|state| matches!(state.slots[slot], RequestSlot::Running { .. }))
+        self.wait_while(|state| state.slots[slot].is_running())
     }
 
     fn end(&self, slot: usize, status: Result<()>) {
         let mut state = lock(&self.state);
-        let before = std::mem::replace(&mut state.slots[slot], RequestSlot::Ended(status));
+        let before = std::mem::take(&mut state.slots[slot]);
+        state.slots[slot].status = Some(status);
         self.pending.fetch_sub(1, Ordering::Release);
         self.changed.notify_all();
-        if let RequestSlot::Running {
-            callback: Some(callback),
-            ..
-        } = before
-        {
+        if let Some(callback) = before.callback {
             let status = state.release(slot);
             drop(state);
             // The panic has been printed, and later requests must still end.
@@ -274,20 +253,18 @@ impl RequestQueue {
 }
 
 impl QueueState {
-    fn occupy(&mut self, with: RequestSlot) -> usize {
+    fn occupy(&mut self, status: Option<Result<()>>) -> usize {
         let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(RequestSlot::NEW);
+            self.slots.push(RequestSlot::default());
             self.slots.len() - 1
         });
-        self.slots[slot] = with;
+        self.slots[slot].status = status;
         slot
     }
 
     fn release(&mut self, slot: usize) -> Result<()> {
         self.free.push(slot);
-        match std::mem::replace(&mut self.slots[slot], RequestSlot::NEW) {
-            RequestSlot::Ended(status) => status,
-            RequestSlot::Running { .. } => unreachable!("only a call that has ended is released"),
-        }
+        let status = self.slots[slot].status.take();
+        status.expect("only a call that has ended is released")
     }
 }

@@ -20,12 +20,12 @@ pub(crate) enum CallSummary {
         checksum: u64,
     },
     /// The peers, as ranks of the job, and this rank's ends.
-    Messages([Option<(Rank, MessageEnd)>; 2]),
+    Messages([Option<(Rank, ComparedEnd)>; 2]),
 }
 
 /// One end of a point-to-point message.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct MessageEnd {
+pub(crate) struct ComparedEnd {
     pub sends: bool,
     /// Numbered with the collectives made before, since a message must not pass one.
     pub signature: Signature,
@@ -38,7 +38,7 @@ pub(super) enum ComparisonNote {
     Sum(u64),
     /// Whether all ranks agree on the next collective.
     Verdict(bool),
-    End(MessageEnd),
+    End(ComparedEnd),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub(super) struct CallComparison {
     undecided: VecDeque<(u64, bool)>,
     sums: BTreeMap<Rank, VecDeque<u64>>,
     /// By peer, and by whether the peer sends.
-    ends: BTreeMap<(Rank, bool), VecDeque<MessageEnd>>,
+    ends: BTreeMap<(Rank, bool), VecDeque<ComparedEnd>>,
     verdicts: VecDeque<bool>,
 }
 
@@ -151,14 +151,14 @@ impl CallComparison {
         let (_, CallSummary::Messages(ends)) = self.unanswered.front()? else {
             return None;
         };
-        let is_missing = |(peer, ours): &&(Rank, MessageEnd)| {
+        let is_missing = |(peer, ours): &&(Rank, ComparedEnd)| {
             (self.ends.get(&(*peer, !ours.sends))).is_none_or(VecDeque::is_empty)
         };
         Some(ends.iter().flatten().rfind(is_missing)?.0)
     }
 
     /// Both ends come to the same error, which names the sender first.
-    fn match_end(&mut self, me: Rank, peer: Rank, ours: MessageEnd) -> Result<()> {
+    fn match_end(&mut self, me: Rank, peer: Rank, ours: ComparedEnd) -> Result<()> {
         let queue = self.ends.get_mut(&(peer, !ours.sends));
         let theirs = queue.and_then(VecDeque::pop_front).unwrap_or(ours);
         let ((sender, sent), (receiver, expected)) = match ours.sends {
@@ -168,14 +168,11 @@ impl CallComparison {
         if sent.signature != expected.signature {
             return Err((expected.signature.mismatch(sent.signature, receiver)).blaming(sender));
         }
-        match sent.count == expected.count {
-            true => Ok(()),
-            false => Err(Error::unequal_counts(
-                [sender, receiver],
-                sent.count,
-                expected.count,
-            )),
+        if sent.count != expected.count {
+            let ends = [sender, receiver];
+            return Err(Error::unequal_counts(ends, sent.count, expected.count));
         }
+        Ok(())
     }
 }
 

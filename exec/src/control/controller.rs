@@ -14,7 +14,7 @@ use super::comparison::ComparisonNote;
 use super::dump::DumpFolder;
 use super::links::{ControlNote, GroupNote, JobNote, LinkEvent, NoteSender};
 use super::recorder::FlightRecorder;
-use super::state::{ControlState, JobState, RunningJob, Visibility};
+use super::state::{ControlState, GroupState, JobState, RunningJob, Visibility};
 use crate::error::ErrorDetail;
 use crate::sync::lock;
 use crate::{Error, Options, sys};
@@ -38,14 +38,14 @@ pub(super) struct Controller {
     /// Signalled when a note has been delivered or a job has failed.
     pub changed: Condvar,
     pub recorder: Mutex<FlightRecorder>,
-    outbox: Box<dyn NoteSender>,
+    outbox: NoteSender,
     pub dump_folder: DumpFolder,
     abort_on_error: bool,
     unseen_error_timeout: Duration,
 }
 
 impl Controller {
-    pub fn new(job: u64, me: Rank, outbox: Box<dyn NoteSender>, options: &Options) -> Self {
+    pub fn new(job: u64, me: Rank, outbox: NoteSender, options: &Options) -> Self {
         Self {
             me,
             state: Mutex::default(),
@@ -59,7 +59,7 @@ impl Controller {
     }
 
     pub fn send(&self, to: impl IntoIterator<Item = Rank>, note: &ControlNote) {
-        to.into_iter().for_each(|to| self.outbox.send(to, note));
+        to.into_iter().for_each(|to| (self.outbox)(to, note));
     }
 
     /// Starts to monitor a job, and returns where its failure will appear.
@@ -147,7 +147,7 @@ impl Controller {
         if failure.is_some() {
             state.set_visibility(job, Visibility::UnseenSince(Instant::now()));
         }
-        let tell = |to, note| self.outbox.send(to, &ControlNote::Job(job, note));
+        let tell = |to, note| (self.outbox)(to, &ControlNote::Job(job, note));
         for action in actions {
             match action {
                 MonitorAction::Send(to, message) => tell(to, JobNote::Monitor(message)),
@@ -229,7 +229,7 @@ impl Controller {
             JobNote::Answer(status) => self.step(state, job, MonitorEvent::Answer(from, status)),
             JobNote::Probe { group } => {
                 let answer = JobNote::Answer(self.status(state, group));
-                self.outbox.send(from, &ControlNote::Job(job, answer));
+                (self.outbox)(from, &ControlNote::Job(job, answer));
             }
         }
     }
@@ -248,7 +248,7 @@ impl Controller {
             }
             GroupNote::Closed(close) => {
                 group.closed.insert(from, close);
-                let size = (group.info.as_ref()).map(|(_, info)| info.members.len());
+                let size = (group.info.as_ref()).map(|info| info.members.len());
                 if size == Some(group.closed.len()) {
                     state.groups.remove(&id);
                 }
@@ -256,10 +256,10 @@ impl Controller {
             GroupNote::Waiting(number, theirs) => {
                 // This rank's call may have ended, if it had nothing to receive.
                 let ours = lock(&self.recorder).signature(id, number);
-                if let (Some(ours), Some((job, _))) = (ours, &group.info)
+                if let (Some(ours), Some(info)) = (ours, &group.info)
                     && ours != theirs
                 {
-                    let (job, error) = (*job, ours.mismatch(theirs, self.me).blaming(from));
+                    let (job, error) = (info.job, ours.mismatch(theirs, self.me).blaming(from));
                     self.step(state, job, error.fault(self.me));
                 }
             }
@@ -267,15 +267,15 @@ impl Controller {
     }
 
     pub fn compare(&self, group: u64, to: Rank, note: ComparisonNote) {
-        (self.outbox).send(to, &ControlNote::Group(group, GroupNote::Comparison(note)));
+        (self.outbox)(to, &ControlNote::Group(group, GroupNote::Comparison(note)));
     }
 
     pub fn advance_comparison(&self, state: &mut ControlState, id: u64) {
         let group = state.groups.entry(id).or_default();
-        let Some((job, info)) = &group.info else {
+        let Some(info) = &group.info else {
             return;
         };
-        let (job, send) = (*job, |to, note| self.compare(id, to, note));
+        let (job, send) = (info.job, |to, note| self.compare(id, to, note));
         match (group.comparison).advance(&info.members, info.rank.index(), send) {
             Ok(()) => state.update_gate(id),
             Err(error) => self.step(state, job, error.fault(self.me)),
@@ -288,8 +288,8 @@ impl Controller {
         let mut groups = asked.into_iter().chain(state.groups.values());
         let info = asked.and_then(|group| group.info.as_ref());
         RankStatus {
-            awaited: (groups.find_map(|group| group.awaited(self.me))).unwrap_or_default(),
-            calls_begun: info.map_or(0, |(_, info)| info.collectives.load(Ordering::Relaxed)),
+            awaited: (groups.find_map(GroupState::awaited)).unwrap_or_default(),
+            calls_begun: info.map_or(0, |info| info.collectives.load(Ordering::Relaxed)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps what a program has queued behind a posted GPU call from running on a wrong result.
 //!
-//! Each such call ends with a wait at its communicator's [`Gate`]. The gate lets it pass once the
+//! Each such call ends with a wait at its communicator's [`StreamGate`]. The gate lets it pass once the
 //! ranks agree on the call. When the job fails, all gates close before any other rank is told, and
 //! so before an abort there can complete a call here. They open when the program has seen the error.
 //! If it does not look in time, the process ends.
@@ -15,7 +15,7 @@ use super::comparison::{CallSummary, ComparisonStatus};
 use super::group::{CallSeq, CommGroup};
 use super::state::{GroupState, Visibility};
 use super::waiter::CallWaiter;
-use crate::gpu::Gate;
+use crate::gpu::StreamGate;
 use crate::sync::lock;
 use crate::{Error, Result, sys};
 
@@ -36,7 +36,7 @@ pub(crate) fn is_programs_thread() -> bool {
 
 impl CommGroup {
     /// Gives the control thread the communicator's gate, or takes it back.
-    pub fn set_gate(&self, gate: Option<Arc<Gate>>) {
+    pub fn set_gate(&self, gate: Option<Arc<StreamGate>>) {
         let state = &mut *lock(&self.control().state);
         state.groups.entry(self.id()).or_default().gate = gate;
         state.update_gate(self.id());

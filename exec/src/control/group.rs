@@ -11,10 +11,10 @@ use quadrille_abort::{MonitorEvent, ShrinkView};
 use quadrille_schedule::Rank;
 
 use super::controller::Controller;
-use super::group_info::GroupInfo;
 use super::links::{CloseNote, ControlNote, GroupNote};
 use super::recorder::CallRecord;
 use super::service::{RankLocation, Service};
+use super::shared_group::SharedGroup;
 use super::state::{ACK_TIMEOUT, ControlState, JobState};
 use crate::digest::digest;
 use crate::error::ErrorDetail;
@@ -31,7 +31,7 @@ pub(crate) struct CommGroup(Arc<GroupInner>);
 
 struct GroupInner {
     job: Arc<JobHandle>,
-    info: Arc<GroupInfo>,
+    info: Arc<SharedGroup>,
     /// Point-to-point messages to and from each member.
     messages: Vec<AtomicU64>,
     shrunk_from: Option<ShrinkOrigin>,
@@ -99,13 +99,8 @@ impl CommGroup {
         let members: Vec<_> = ranks.iter().map(|&rank| self.in_job(rank)).collect();
         let call = self.info().collectives.load(Relaxed);
         let id = digest((self.id(), call, &members));
-        Self::new(
-            self.0.job.clone(),
-            (id, None),
-            members,
-            None,
-            self.options(),
-        )
+        let job = self.0.job.clone();
+        Self::new(job, (id, None), members, None, self.options())
     }
 
     /// A group of the same job that only its members make. They are ranks of the first job.
@@ -123,14 +118,8 @@ impl CommGroup {
             .entry(key)
             .and_modify(|nth| *nth += 1)
             .or_default();
-        let id = digest((job.id, key, nth));
-        Ok(Self::new(
-            job,
-            (id, Some(name)),
-            members.to_vec(),
-            None,
-            options,
-        ))
+        let (id, members) = (digest((job.id, key, nth)), members.to_vec());
+        Ok(Self::new(job, (id, Some(name)), members, None, options))
     }
 
     fn new(
@@ -144,16 +133,15 @@ impl CommGroup {
         let rank = members.iter().position(|&rank| rank == control.me);
         let rank = Rank(rank.expect("a rank makes only its own groups") as u32);
         let messages = members.iter().map(|_| AtomicU64::new(0)).collect();
-        let info = Arc::new(GroupInfo {
+        let info = Arc::new(SharedGroup {
             id,
+            job: job.id,
             name: name.map(str::to_owned),
             members,
             rank,
-            collectives: AtomicU64::new(0),
-            calls: AtomicU64::new(0),
-            finished: AtomicU64::new(0),
+            ..SharedGroup::default()
         });
-        lock(&control.state).groups.entry(id).or_default().info = Some((job.id, info.clone()));
+        lock(&control.state).groups.entry(id).or_default().info = Some(info.clone());
         lock(&control.recorder).open(info.clone());
         Self(Arc::new(GroupInner {
             job,
@@ -173,6 +161,10 @@ impl CommGroup {
         self.members().len()
     }
 
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.size() as u32).map(Rank)
+    }
+
     /// The same on all members, and different for every communicator.
     pub fn id(&self) -> u64 {
         self.info().id
@@ -184,17 +176,17 @@ impl CommGroup {
     }
 
     pub fn in_job(&self, rank: Rank) -> Rank {
-        self.members()[rank.0 as usize]
+        self.members()[rank.index()]
     }
 
     pub fn place(&self, rank: Rank) -> RankLocation {
-        self.service().places[self.in_job(rank).0 as usize]
+        self.service().places[self.in_job(rank).index()]
     }
 
     /// This rank's position among the job's ranks on its host.
     pub fn local_rank(&self) -> usize {
         let host = self.place(self.rank()).host;
-        let before = &self.service().places[..self.control().me.0 as usize];
+        let before = &self.service().places[..self.control().me.index()];
         before.iter().filter(|place| place.host == host).count()
     }
 
@@ -269,12 +261,12 @@ impl CommGroup {
             signature: Some(record.signature),
             ..CallSeq::default()
         };
-        if record.peers == [None, None] {
+        if record.is_collective() {
             seq.collective = count(&info.collectives);
             seq.signature = Some(record.signature.numbered(seq.collective));
         }
         seq.messages = (record.peers)
-            .map(|peer| peer.map(|peer| (peer, count(&self.0.messages[peer.0 as usize]))));
+            .map(|peer| peer.map(|peer| (peer, count(&self.0.messages[peer.index()]))));
         lock(&self.control().recorder).push(info, record);
         seq
     }
@@ -315,16 +307,11 @@ impl CommGroup {
     }
 
     pub(super) fn tell_others(&self, note: GroupNote) {
-        self.control()
-            .send(self.others(), &ControlNote::Group(self.id(), note));
+        self.send_to_others(&ControlNote::Group(self.id(), note));
     }
 
-    pub(super) fn others(&self) -> impl Iterator<Item = Rank> {
-        let me = self.control().me;
-        self.members()
-            .iter()
-            .copied()
-            .filter(move |&rank| rank != me)
+    pub(super) fn send_to_others(&self, note: &ControlNote) {
+        self.control().send(self.info().others(), note);
     }
 
     pub(super) fn shrunk_from(&self) -> Option<&ShrinkOrigin> {
@@ -348,7 +335,7 @@ impl CommGroup {
         &self.service().control
     }
 
-    fn info(&self) -> &GroupInfo {
+    pub(super) fn info(&self) -> &SharedGroup {
         &self.0.info
     }
 }

@@ -69,14 +69,12 @@ pub(super) enum LinkEvent {
 
 /// One rank's ends of its links to all others.
 pub(crate) struct ControlLinks {
-    pub(super) outbox: Box<dyn NoteSender>,
+    pub(super) outbox: NoteSender,
     pub(super) inbox: Box<dyn NoteReceiver>,
 }
 
-pub(super) trait NoteSender: Send + Sync {
-    /// A failure to send shows in the inbox, as the end of the link.
-    fn send(&self, to: Rank, note: &ControlNote);
-}
+/// A failure to send shows in the inbox, as the end of the link.
+pub(super) type NoteSender = Box<dyn Fn(Rank, &ControlNote) + Send + Sync>;
 
 pub(super) trait NoteReceiver: Send {
     /// Waits up to `timeout`, and delivers what has come.
@@ -90,20 +88,15 @@ pub(super) trait NoteReceiver: Send {
 pub(crate) fn channels(ranks: usize) -> Vec<ControlLinks> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (0..ranks).map(|_| mpsc::channel()).unzip();
     let senders: Arc<[_]> = senders.into();
-    let links = |(me, receiver)| ControlLinks {
-        outbox: Box::new(ChannelSender(Rank(me), senders.clone())),
-        inbox: Box::new(receiver),
+    let links = |(me, receiver)| {
+        let senders = senders.clone();
+        // A thread always says goodbye before its receiver goes.
+        let outbox: NoteSender =
+            Box::new(move |to, note| _ = senders[to.index()].send((Rank(me), note.clone())));
+        let inbox: Box<mpsc::Receiver<_>> = Box::new(receiver);
+        ControlLinks { outbox, inbox }
     };
     (0..).zip(receivers).map(links).collect()
-}
-
-struct ChannelSender(Rank, Arc<[mpsc::Sender<(Rank, ControlNote)>]>);
-
-impl NoteSender for ChannelSender {
-    fn send(&self, to: Rank, note: &ControlNote) {
-        // A thread always says goodbye before its receiver goes.
-        let _ = self.1[to.0 as usize].send((self.0, note.clone()));
-    }
 }
 
 impl NoteReceiver for mpsc::Receiver<(Rank, ControlNote)> {
@@ -129,17 +122,11 @@ pub(crate) fn sockets(
         socket.set_tcp_nodelay(true)?;
         socket.set_write_timeout(Some(WRITE_TIMEOUT))?;
     }
-    let unread = peers
-        .keys()
-        .map(|&rank| (rank, Vec::new(), Instant::now()))
-        .collect();
+    let unread = Vec::from_iter(peers.keys().map(|&rank| (rank, Vec::new(), Instant::now())));
     let keep = |(rank, socket)| (rank, Uninherited::new(socket));
     let peers = Arc::new(BTreeMap::from_iter(peers.into_iter().map(keep)));
     Ok(ControlLinks {
-        outbox: Box::new(SocketSender {
-            peers: peers.clone(),
-            line: Mutex::default(),
-        }),
+        outbox: socket_sender(peers.clone()),
         inbox: Box::new(SocketReceiver {
             peers,
             local_processes,
@@ -149,25 +136,21 @@ pub(crate) fn sockets(
     })
 }
 
-struct SocketSender {
-    peers: Arc<BTreeMap<Rank, Uninherited>>,
-    /// Reused, since every call on a GPU sends notes.
-    line: Mutex<Vec<u8>>,
-}
-
-impl NoteSender for SocketSender {
-    fn send(&self, to: Rank, note: &ControlNote) {
-        let Some(socket) = self.peers.get(&to) else {
+fn socket_sender(peers: Arc<BTreeMap<Rank, Uninherited>>) -> NoteSender {
+    // Reused, since every call on a GPU sends notes.
+    let line = Mutex::new(Vec::new());
+    Box::new(move |to, note| {
+        let Some(socket) = peers.get(&to) else {
             return;
         };
-        let line = &mut *lock(&self.line);
+        let line = &mut *lock(&line);
         line.clear();
         serde_json::to_writer(&mut *line, note).expect("notes are plain data");
         line.push(b'\n');
         if send_all(socket, line).is_err() {
             let _ = socket.shutdown(Shutdown::Both);
         }
-    }
+    })
 }
 
 struct SocketReceiver {

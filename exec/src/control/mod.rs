@@ -10,15 +10,15 @@ mod controller;
 mod dump;
 mod gates;
 mod group;
-mod group_info;
 mod links;
 mod recorder;
 mod service;
+mod shared_group;
 mod shrink;
 mod state;
 mod waiter;
 
-pub(crate) use comparison::{CallSummary, MessageEnd};
+pub(crate) use comparison::{CallSummary, ComparedEnd};
 pub(crate) use gates::is_programs_thread;
 pub use gates::mark_background_thread;
 pub(crate) use group::{CallSeq, CommGroup};

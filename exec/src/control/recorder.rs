@@ -8,7 +8,7 @@ use std::time::Duration;
 use quadrille_schedule::Rank;
 use serde_json::{Map, Value, json};
 
-use super::group_info::GroupInfo;
+use super::shared_group::SharedGroup;
 use crate::signature::Signature;
 use crate::{Error, sys};
 
@@ -24,6 +24,13 @@ pub(crate) struct CallRecord {
     pub peers: [Option<Rank>; 2],
 }
 
+impl CallRecord {
+    #[inline]
+    pub fn is_collective(&self) -> bool {
+        self.peers == [None; 2]
+    }
+}
+
 struct RecordedCall {
     record: CallRecord,
     group: u64,
@@ -33,12 +40,13 @@ struct RecordedCall {
     created_ns: u64,
 }
 
+#[derive(Default)]
 pub(super) struct FlightRecorder {
     entries: VecDeque<RecordedCall>,
     /// Entries ever pushed.
     total: usize,
     /// Groups that are open or still have entries, each with its number in this process.
-    groups: BTreeMap<u64, (usize, Arc<GroupInfo>)>,
+    groups: BTreeMap<u64, (usize, Arc<SharedGroup>)>,
     opened: usize,
     closed: Vec<u64>,
     timeout: Duration,
@@ -48,15 +56,12 @@ impl FlightRecorder {
     pub fn new(timeout: Duration) -> Self {
         Self {
             entries: VecDeque::with_capacity(CAPACITY),
-            total: 0,
-            groups: BTreeMap::new(),
-            opened: 0,
-            closed: Vec::new(),
             timeout,
+            ..Self::default()
         }
     }
 
-    pub fn open(&mut self, info: Arc<GroupInfo>) {
+    pub fn open(&mut self, info: Arc<SharedGroup>) {
         self.groups.insert(info.id, (self.opened, info));
         self.opened += 1;
     }
@@ -73,7 +78,7 @@ impl FlightRecorder {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, info: &GroupInfo, record: CallRecord) {
+    pub fn push(&mut self, info: &SharedGroup, record: CallRecord) {
         if self.entries.len() == CAPACITY {
             self.entries.pop_front();
         }
@@ -89,10 +94,7 @@ impl FlightRecorder {
 
     /// The collective of that number, if this rank has begun it and still remembers.
     pub fn signature(&self, group: u64, number: u64) -> Option<Signature> {
-        let mut collectives = self
-            .entries
-            .iter()
-            .filter(|it| it.record.peers == [None; 2]);
+        let mut collectives = self.entries.iter().filter(|it| it.record.is_collective());
         let entry = collectives.rfind(|it| (it.group, it.collectives) == (group, number))?;
         Some(entry.record.signature.numbered(number))
     }
@@ -119,18 +121,15 @@ impl FlightRecorder {
         })
     }
 
-    fn status(&self, info: &GroupInfo) -> Value {
+    fn status(&self, info: &SharedGroup) -> Value {
         let finished = info.finished.load(Relaxed);
         let begun = info.collectives.load(Relaxed);
         let open = self.entries.iter().filter(|entry| {
-            entry.group == info.id && entry.calls > finished && entry.record.peers == [None; 2]
+            entry.group == info.id && entry.calls > finished && entry.record.is_collective()
         });
-        let text = |count: u64| {
-            if count == 0 {
-                "-1".into()
-            } else {
-                count.to_string()
-            }
+        let text = |count: u64| match count {
+            0 => "-1".into(),
+            _ => count.to_string(),
         };
         json!({
             "last_enqueued_collective": text(begun),
@@ -147,10 +146,10 @@ impl FlightRecorder {
         let (input_len, output_len) = (entry.record.input_len, entry.record.output_len);
         let (name, input_len, output_len) = match entry.record.peers {
             [None, None] => (signature.torch_name(), input_len, output_len),
-            [Some(to), None] => (format!("send {caller}->{}", to.0), input_len, input_len),
-            [None, Some(from)] => (format!("recv {caller}<-{}", from.0), output_len, output_len),
+            [Some(to), None] => (format!("send {caller}->{to}"), input_len, input_len),
+            [None, Some(from)] => (format!("recv {caller}<-{from}"), output_len, output_len),
             [Some(to), Some(from)] => {
-                let name = format!("send_recv {caller}->{} {caller}<-{}", to.0, from.0);
+                let name = format!("send_recv {caller}->{to} {caller}<-{from}");
                 (name, input_len, output_len)
             }
         };
@@ -162,7 +161,7 @@ impl FlightRecorder {
             "collective_seq_id": entry.collectives,
             "p2p_seq_id": entry.calls - entry.collectives,
             "op_id": entry.calls,
-            "is_p2p": entry.record.peers != [None; 2],
+            "is_p2p": !entry.record.is_collective(),
             "profiling_name": format!("quadrille:{name}"),
             "input_sizes": [[input_len]],
             "output_sizes": [[output_len]],
@@ -181,7 +180,7 @@ impl FlightRecorder {
 }
 
 /// A group's name, which all its members agree on, and its description.
-fn names(number: usize, info: &GroupInfo) -> (String, &str) {
+fn names(number: usize, info: &SharedGroup) -> (String, &str) {
     match (number, info.name.as_deref()) {
         (0, None | Some("default_pg")) => ("0".into(), "default_pg"),
         (_, name) => (format!("{:016x}", info.id), name.unwrap_or("undefined")),

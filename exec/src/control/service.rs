@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use quadrille_schedule::Rank;
@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::controller::Controller;
 use super::links::{ControlLinks, ControlNote, NoteReceiver};
-use crate::{Error, Options, Result};
+use crate::sync::spawn;
+use crate::{Options, Result};
 
 /// How late a timer may be.
 const TICK: Duration = Duration::from_millis(40);
@@ -60,11 +61,8 @@ impl Service {
             thread: None,
         };
         let (control, stop) = (service.control.clone(), service.stop.clone());
-        let thread = thread::Builder::new()
-            .name("quadrille-watch".into())
-            .spawn(move || serve(&control, links.inbox, &stop))
-            .map_err(|error| Error::io("start a thread", error))?;
-        service.thread = Some(thread);
+        let watch = move || serve(&control, links.inbox, &stop);
+        service.thread = Some(spawn("quadrille-watch", watch)?);
         Ok(Arc::new(service))
     }
 }

@@ -15,6 +15,8 @@ use crate::error::ErrorDetail;
 use crate::sync::lock;
 use crate::{Error, ErrorKind, Result};
 
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+
 const NO_QUORUM: &str = "has no quorum: it reaches too few ranks to go on as the job, since the \
                          others may be doing so";
 
@@ -94,18 +96,14 @@ impl CommGroup {
             if let Some(decision) = agreement.decision() {
                 return decision;
             }
-            drop(
-                control
-                    .changed
-                    .wait_timeout(state, Duration::from_millis(20)),
-            );
+            drop(control.changed.wait_timeout(state, POLL_PERIOD));
         }
     }
 
     fn announce(&self, announcement: Announcement<ErrorDetail>) {
         if let Some((view, failure)) = announcement.withdrawal {
             let abort = JobNote::Monitor(MonitorMessage::Abort(failure));
-            (self.control()).send(self.others(), &ControlNote::Job(self.job_of(&view), abort));
+            self.send_to_others(&ControlNote::Job(self.job_of(&view), abort));
         }
         self.tell_others(GroupNote::Proposal(announcement.proposal));
     }

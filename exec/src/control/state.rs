@@ -9,11 +9,11 @@ use quadrille_abort::{FailureCause, Monitor, MonitorTimer, ShrinkView};
 use quadrille_schedule::Rank;
 
 use super::comparison::CallComparison;
-use super::group_info::GroupInfo;
 use super::links::{CloseNote, JobNote};
+use super::shared_group::SharedGroup;
 use crate::Error;
 use crate::error::ErrorDetail;
-use crate::gpu::Gate;
+use crate::gpu::StreamGate;
 
 /// How long a failed rank waits to hear that the others know. One that has not heard by then was
 /// held up for long enough to notice, and catches up before it trusts a result.
@@ -57,11 +57,11 @@ pub(super) struct RunningJob {
 
 #[derive(Default)]
 pub(super) struct GroupState {
-    /// The job and the members, once this rank has made the group.
-    pub info: Option<(u64, Arc<GroupInfo>)>,
+    /// Set once this rank has made the group.
+    pub info: Option<Arc<SharedGroup>>,
     pub inputs: BTreeMap<Rank, VecDeque<serde_json::Value>>,
     pub comparison: CallComparison,
-    pub gate: Option<Arc<Gate>>,
+    pub gate: Option<Arc<StreamGate>>,
     /// The number of the latest call whose stream waits at the gate.
     pub latest_held: u64,
     pub proposals: Vec<(Rank, ShrinkView)>,
@@ -126,9 +126,9 @@ impl ControlState {
         let Some(group) = self.groups.get(&group) else {
             return;
         };
-        if let (Some(gate), Some((job, _))) = (&group.gate, &group.info) {
+        if let (Some(gate), Some(info)) = (&group.gate, &group.info) {
             let agreed = group.comparison.agreed;
-            gate.open_up_to(match self.visibility(*job) {
+            gate.open_up_to(match self.visibility(info.job) {
                 Visibility::NoFailure => agreed,
                 Visibility::UnseenSince(_) | Visibility::Seen => agreed.wrapping_sub(FAR_AHEAD),
                 Visibility::Released => agreed + FAR_AHEAD,
@@ -146,18 +146,16 @@ impl ControlState {
     /// Whether a stream may be waiting at a closed gate of the job.
     pub fn is_holding(&self, job: u64) -> bool {
         let holds = |group: &GroupState| {
-            (group.info.as_ref()).is_some_and(|(owner, info)| {
-                *owner == job && group.latest_held > info.finished.load(Relaxed)
-            })
+            (group.info.as_ref())
+                .is_some_and(|it| it.job == job && group.latest_held > it.finished.load(Relaxed))
         };
         self.visibility(job) != Visibility::Released && self.groups.values().any(holds)
     }
 }
 
 impl GroupState {
-    pub fn awaited(&self, me: Rank) -> Option<Vec<Rank>> {
-        let (_, info) = self.info.as_ref()?;
-        let others = info.members.iter().copied().filter(|&rank| rank != me);
+    pub fn awaited(&self) -> Option<Vec<Rank>> {
+        let others = self.info.as_ref()?.others();
         Some((self.wait?.awaited).map_or_else(|| others.collect(), |rank| vec![rank]))
     }
 }

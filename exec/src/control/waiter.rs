@@ -25,7 +25,7 @@ const EXPLANATION_DELAY: Duration = Duration::from_millis(50);
 
 /// The deadline of one call. Every polling loop asks it whether to go on.
 pub(crate) struct CallWaiter<'a> {
-    group: &'a CommGroup,
+    pub group: &'a CommGroup,
     seq: CallSeq,
     /// The clock is first read at the first wait, which a quick call never reaches.
     waiting_since: Option<Instant>,
@@ -137,7 +137,7 @@ impl<'a> CallWaiter<'a> {
         self.reviewed = Some(waited);
         let (group, control) = (self.group, self.group.control());
         let mut state = lock(&control.state);
-        let left = Vec::from_iter(group.others().filter(|&rank| state.has_left(rank)));
+        let left = Vec::from_iter(group.info().others().filter(|&rank| state.has_left(rank)));
         let notes = state.groups.entry(group.id()).or_default();
         let never_joined = (left.into_iter()).find(|rank| !notes.closed.contains_key(rank));
         let signature = self.seq.signature.filter(|_| self.seq.collective > 0);
@@ -145,15 +145,14 @@ impl<'a> CallWaiter<'a> {
             awaited: awaited.map(|rank| group.in_job(rank)),
         });
         // A member that left without a `CloseNote` never made this group.
-        if let Some(rank) = self
-            .closed_too_early(notes)
-            .or(never_joined.filter(|_| self.seq.call > 0))
-        {
-            return Err(error!(
+        let never_joined = never_joined.filter(|_| self.seq.call > 0);
+        if let Some(rank) = self.closed_too_early(notes).or(never_joined) {
+            let me = control.me;
+            let error = error!(
                 PeerFailed,
-                "left without making the call that rank {} is in", control.me.0
-            )
-            .blaming(rank));
+                "left without making the call that rank {me} is in"
+            );
+            return Err(error.blaming(rank));
         }
         for (&rank, close) in &notes.closed {
             if let Some((ours, theirs)) = signature.zip(close.latest)

@@ -7,7 +7,7 @@ use super::kernels::Kernels;
 use super::memory::{GpuBlock, copy};
 use super::pass::{KernelPass, SOURCES_MAX};
 use super::stream::OwnStream;
-use crate::{DataType, Error, ReduceOp, Result};
+use crate::{DataType, ReduceOp, Result};
 
 /// How fast one kernel sums. Both rates count the bytes read and the bytes written.
 #[derive(Clone, Copy, Debug)]
@@ -31,20 +31,17 @@ pub fn kernel_bandwidth(device: usize, bytes: usize) -> Result<Vec<KernelBandwid
     const LAUNCHES: usize = 10;
     let bytes = (bytes / 16).max(1) * 16;
     let gpu = GpuContext::open(device)?.bind()?;
-    let blocks: Vec<_> = (0..=SOURCES_MAX)
-        .map(|_| GpuBlock::new(&gpu, bytes))
-        .collect::<Result<_, _>>()?;
+    let blocks = (0..=SOURCES_MAX).map(|_| GpuBlock::new(&gpu, bytes));
+    let blocks = blocks.collect::<Result<Vec<_>>>()?;
     let spans = Vec::from_iter(blocks.iter().map(GpuBlock::span));
     let (into, from, own) = (spans[0], &spans[1..], OwnStream::new(&gpu)?);
     let stream = own.get();
     let best_rate = |buffers: usize, launch: &dyn Fn() -> Result<()>| {
-        (0..BATCHES).try_fold(0.0, |best: f64, _| {
+        (0..BATCHES).try_fold(0.0, |best: f64, _| -> Result<f64> {
             let start = Instant::now();
             let launched = (0..LAUNCHES).try_for_each(|_| launch());
             launched.and(stream.synchronize(&gpu))?;
-            Ok::<_, Error>(
-                best.max((LAUNCHES * buffers * bytes) as f64 / start.elapsed().as_secs_f64()),
-            )
+            Ok(best.max((LAUNCHES * buffers * bytes) as f64 / start.elapsed().as_secs_f64()))
         })
     };
     let copy = best_rate(2, &|| copy(&gpu, stream, from[0].address, into))?;

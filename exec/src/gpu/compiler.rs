@@ -12,7 +12,7 @@ use cudarc::nvrtc::sys::{self, nvrtcProgram};
 use super::driver::Driver;
 use super::library::{ApiResult, find, functions, symbol, text};
 use crate::average::SCALE;
-use crate::{DataType, Error, ErrorKind, ReduceOp, Result};
+use crate::{DataType, Error, ReduceOp, Result};
 
 functions! {
     struct Nvrtc: sys, explain;
@@ -49,14 +49,11 @@ impl KernelCompiler {
         static COMPILER: OnceLock<Result<KernelCompiler>> = OnceLock::new();
         let load = || {
             let newest = Driver::get().map_or(Ok((13, 0)), Driver::version)?.0;
-            let names: Vec<_> = (12..=newest)
-                .rev()
-                .map(|major| format!("libnvrtc.so.{major}"))
-                .collect();
-            let wheel = if newest == 12 {
-                "nvidia-cuda-nvrtc-cu12"
-            } else {
-                "nvidia-cuda-nvrtc"
+            let name = |major| format!("libnvrtc.so.{major}");
+            let names = Vec::from_iter((12..=newest).rev().map(name));
+            let wheel = match newest {
+                12 => "nvidia-cuda-nvrtc-cu12",
+                _ => "nvidia-cuda-nvrtc",
             };
             let (library, path) = find("QUADRILLE_NVRTC", &names, wheel)?;
             // SAFETY: this is the function's signature, with its enum as an integer.
@@ -85,12 +82,8 @@ impl KernelCompiler {
         op: ReduceOp,
         architecture: c_int,
     ) -> Result<Vec<u8>> {
-        let known = self
-            .architectures()?
-            .into_iter()
-            .filter(|&known| known <= architecture)
-            .max();
-        let Some(known) = known else {
+        let known = self.architectures()?.into_iter();
+        let Some(known) = known.filter(|&known| known <= architecture).max() else {
             let path = self.path.display();
             let advice = "set QUADRILLE_NVRTC to an older one";
             return Err(unsupported!(
@@ -103,18 +96,15 @@ impl KernelCompiler {
             ("compute", Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX)
         };
         let option = c_string(format!("--gpu-architecture={kind}_{known}"));
-        let program = NvrtcProgram::new(&self.nvrtc, c_string(source(data_type, op)))?;
+        let nvrtc = &self.nvrtc;
+        let program = NvrtcProgram::new(nvrtc, c_string(source(data_type, op)))?;
         // SAFETY: there is one option, and it is a C string.
-        if let Err(code) = unsafe {
-            self.nvrtc
-                .nvrtcCompileProgram(program.handle, 1, &option.as_ptr())
-        } {
+        if let Err(code) = unsafe { nvrtc.nvrtcCompileProgram(program.handle, 1, &option.as_ptr()) }
+        {
             let log = program.fetch(Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog)?;
             let message = format!("{}\n{}", Error::from(code), String::from_utf8_lossy(&log));
-            return Err(
-                Error::new(ErrorKind::Cuda, message.trim_end_matches(['\0', '\n']))
-                    .with_code(code.code),
-            );
+            let message = message.trim_end_matches(['\0', '\n']);
+            return Err(error!(Cuda, "{message}").with_code(code.code));
         }
         program.fetch(size, get)
     }
@@ -218,50 +208,38 @@ impl Drop for NvrtcProgram<'_> {
 fn explain(call: &str, code: c_int) -> Error {
     // SAFETY: NVRTC returns a static string for any code.
     let meaning = KernelCompiler::get().map(|compiler| unsafe { text((compiler.describe)(code)) });
-    let message = format!(
-        "{call} failed with NVRTC error {code}: {}",
-        meaning.unwrap_or_default()
-    );
-    Error::new(ErrorKind::Cuda, message)
+    let meaning = meaning.unwrap_or_default();
+    error!(Cuda, "{call} failed with NVRTC error {code}: {meaning}")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use itertools::iproduct;
 
-    fn every_kernel() -> impl Iterator<Item = (DataType, ReduceOp)> {
-        let ops = ReduceOp::ALL.iter();
-        ops.flat_map(|&op| DataType::ALL.iter().map(move |&data_type| (data_type, op)))
-    }
+    use super::*;
+    use crate::ErrorKind;
 
     #[test]
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_makes_machine_code_for_every_kernel() {
         let compiler = KernelCompiler::get().unwrap();
         let known = compiler.architectures().unwrap();
-        for architecture in [known[0], 90] {
-            for (data_type, op) in every_kernel() {
-                let cubin = compiler.compile(data_type, op, architecture).unwrap();
-                assert!(
-                    cubin.starts_with(b"\x7fELF"),
-                    "{data_type} {op} sm_{architecture}"
-                );
-            }
+        let cases = iproduct!([known[0], 90], ReduceOp::ALL, DataType::ALL);
+        for (architecture, &op, &data_type) in cases {
+            let cubin = compiler.compile(data_type, op, architecture).unwrap();
+            let case = format!("{data_type} {op} sm_{architecture}");
+            assert!(cubin.starts_with(b"\x7fELF"), "{case}");
         }
-        let too_old = compiler
-            .compile(DataType::F32, ReduceOp::Sum, 20)
-            .unwrap_err();
-        assert_eq!(too_old.kind(), ErrorKind::NotSupported);
+        let too_old = compiler.compile(DataType::F32, ReduceOp::Sum, 20);
+        assert_eq!(too_old.unwrap_err().kind(), ErrorKind::NotSupported);
     }
 
     #[test]
     #[ignore = "needs NVRTC"]
     fn real_nvrtc_gives_a_newer_gpu_ptx_with_wide_loads_and_no_local_memory() {
-        for (data_type, op) in every_kernel() {
-            let ptx = KernelCompiler::get()
-                .unwrap()
-                .compile(data_type, op, 990)
-                .unwrap();
+        let compiler = KernelCompiler::get().unwrap();
+        for (&op, &data_type) in iproduct!(ReduceOp::ALL, DataType::ALL) {
+            let ptx = compiler.compile(data_type, op, 990).unwrap();
             let ptx = String::from_utf8(ptx).unwrap();
             let wide = |access: &str| {
                 let widths = [

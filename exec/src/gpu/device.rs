@@ -4,6 +4,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -72,12 +73,9 @@ impl GpuContext {
 
     /// Tells this GPU from every other, on any host.
     pub fn uuid(&self) -> Result<[u8; 16]> {
-        let mut uuid = [0_u8; 16];
+        let (driver, mut uuid) = (self.driver, [0_u8; 16]);
         // SAFETY: a `CUuuid` is 16 bytes.
-        unsafe {
-            self.driver
-                .cuDeviceGetUuid_v2((&raw mut uuid).cast(), self.handle)
-        }?;
+        unsafe { driver.cuDeviceGetUuid_v2((&raw mut uuid).cast(), self.handle) }?;
         Ok(uuid)
     }
 
@@ -133,19 +131,23 @@ fn architecture(driver: &Driver, device: CUdevice) -> Result<c_int> {
     Ok(major * 10 + minor)
 }
 
-/// Proof that a device's context is current on this thread.
+/// Proof that a device's context is current on this thread. The driver is called through it.
 pub struct CurrentGpu {
     pub device: Arc<GpuContext>,
     thread: PhantomData<*const ()>,
 }
 
-impl CurrentGpu {
-    pub fn driver(&self) -> &'static Driver {
+impl Deref for CurrentGpu {
+    type Target = Driver;
+
+    fn deref(&self) -> &Driver {
         self.device.driver
     }
+}
 
+impl CurrentGpu {
     /// Takes charge of a handle that has just been made.
-    pub fn own<T: Copy>(&self, handle: T, free: unsafe fn(&Driver, T) -> ApiResult) -> Owned<T> {
+    pub fn own<T: Copy>(&self, handle: T, free: Destructor<T>) -> Owned<T> {
         Owned {
             handle: Shared(handle),
             free,
@@ -156,11 +158,7 @@ impl CurrentGpu {
 
     /// The handle is freed even if its context cannot be made current, since a graph left behind
     /// would hang NCCL's teardown.
-    pub fn own_graph<T: Copy>(
-        &self,
-        handle: T,
-        free: unsafe fn(&Driver, T) -> ApiResult,
-    ) -> Owned<T> {
+    pub fn own_graph<T: Copy>(&self, handle: T, free: Destructor<T>) -> Owned<T> {
         let mut owned = self.own(handle, free);
         owned.needs_context = false;
         owned
@@ -172,10 +170,7 @@ impl CurrentGpu {
         let attribute = CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
         let value = (&raw mut owner).cast::<c_void>();
         // SAFETY: this attribute is an `int`, and the address is only looked up.
-        let status = unsafe {
-            self.driver()
-                .cuPointerGetAttribute(value, attribute, address as u64)
-        };
+        let status = unsafe { self.cuPointerGetAttribute(value, attribute, address as u64) };
         let fault = match status {
             Err(code) if code.code != 1 => return Err(code.into()),
             Err(_) => "is not in a GPU's memory".to_owned(),
@@ -193,14 +188,16 @@ impl Drop for CurrentGpu {
     fn drop(&mut self) {
         let mut popped = ptr::null_mut();
         // SAFETY: this undoes the push in `bind`, on the same thread.
-        let _ = unsafe { self.driver().cuCtxPopCurrent_v2(&mut popped) };
+        let _ = unsafe { self.cuCtxPopCurrent_v2(&mut popped) };
     }
 }
+
+type Destructor<T> = unsafe fn(&Driver, T) -> ApiResult;
 
 /// A driver handle that is freed once, in its own context.
 pub struct Owned<T: Copy> {
     handle: Shared<T>,
-    free: unsafe fn(&Driver, T) -> ApiResult,
+    free: Destructor<T>,
     needs_context: bool,
     pub device: Arc<GpuContext>,
 }

@@ -14,22 +14,22 @@ use super::memory::FreedWhenIdle;
 use super::stream::Stream;
 use crate::Result;
 
-pub struct Gate {
+pub struct StreamGate {
     word: FreedWhenIdle<Owned<*mut c_void>>,
     /// Where the GPU sees it.
     address: CUdeviceptr,
 }
 
-impl Gate {
+impl StreamGate {
     /// Can wait for the whole GPU.
     pub fn new(device: usize) -> Result<Self> {
         let gpu = GpuContext::open(device)?.bind()?;
-        let (driver, mut word, mut address) = (gpu.driver(), ptr::null_mut(), 0);
+        let (mut word, mut address) = (ptr::null_mut(), 0);
         // SAFETY: the pointer is to a local.
-        unsafe { driver.cuMemHostAlloc(&mut word, size_of::<u32>(), CU_MEMHOSTALLOC_DEVICEMAP) }?;
+        unsafe { gpu.cuMemHostAlloc(&mut word, size_of::<u32>(), CU_MEMHOSTALLOC_DEVICEMAP) }?;
         let owned = FreedWhenIdle::new(gpu.own(word, Driver::cuMemFreeHost));
         // SAFETY: the word was allocated to be mapped, and the other pointer is to a local.
-        unsafe { driver.cuMemHostGetDevicePointer_v2(&mut address, word, 0) }?;
+        unsafe { gpu.cuMemHostGetDevicePointer_v2(&mut address, word, 0) }?;
         Ok(Self {
             word: owned,
             address,
@@ -47,13 +47,13 @@ impl Gate {
         let at_least = CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
         // SAFETY: the stream is alive, and freeing the word waits for the GPU.
         Ok(unsafe {
-            (gpu.driver()).cuStreamWaitValue32_v2(stream.raw(), self.address, call as u32, at_least)
+            gpu.cuStreamWaitValue32_v2(stream.raw(), self.address, call as u32, at_least)
         }?)
     }
 
     /// The same for a call that did not get onto its stream. A capture runs nothing, and is left alone.
     pub fn hold_refused(&self, stream: usize, call: u64) -> Result<()> {
-        let (gpu, stream) = (self.word.device.bind()?, Stream::from_raw(stream));
+        let (gpu, stream) = (self.word.device.bind()?, Stream(stream));
         match stream.is_capturing(&gpu)? {
             true => Ok(()),
             false => self.hold(&gpu, stream, call),

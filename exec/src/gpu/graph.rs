@@ -25,7 +25,7 @@ impl GraphDraft {
     pub fn new(gpu: &CurrentGpu) -> Result<Self> {
         let mut graph = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { gpu.driver().cuGraphCreate(&mut graph, 0) }?;
+        unsafe { gpu.cuGraphCreate(&mut graph, 0) }?;
         Ok(Self(gpu.own_graph(graph, Driver::cuGraphDestroy)))
     }
 
@@ -38,10 +38,10 @@ impl GraphDraft {
         // The other modes restrict what NCCL's threads and the caller's may do meanwhile.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the stream is alive.
-        unsafe { gpu.driver().cuStreamBeginCapture_v2(stream.raw(), mode) }?;
+        unsafe { gpu.cuStreamBeginCapture_v2(stream.raw(), mode) }?;
         let (issued, mut graph) = (issue(), ptr::null_mut());
         // SAFETY: the stream is alive, and the pointer is to a local.
-        let ended = unsafe { gpu.driver().cuStreamEndCapture(stream.raw(), &mut graph) };
+        let ended = unsafe { gpu.cuStreamEndCapture(stream.raw(), &mut graph) };
         let draft = ended.map(|()| Self(gpu.own_graph(graph, Driver::cuGraphDestroy)));
         issued.and(draft.map_err(Error::from))
     }
@@ -53,18 +53,16 @@ impl GraphDraft {
         after: &[CudaNode],
         pass: Option<(&Kernels, &KernelPass)>,
     ) -> Result<CudaNode> {
-        let (driver, graph, mut node) = (gpu.driver(), self.0.get(), ptr::null_mut());
-        let (count, after) = (
-            after.len(),
-            after.first().map_or(ptr::null(), |_| after.as_ptr()),
-        );
+        let (graph, mut node) = (self.0.get(), ptr::null_mut());
+        let count = after.len();
+        let after = after.first().map_or(ptr::null(), |_| after.as_ptr());
         // SAFETY: the nodes are this graph's, and the driver copies the kernel's argument.
         unsafe {
             match pass {
                 Some((kernels, pass)) => kernels.with_parameters(pass, |kernel| {
-                    driver.cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel)
+                    gpu.cuGraphAddKernelNode_v2(&mut node, graph, after, count, kernel)
                 }),
-                None => driver.cuGraphAddEmptyNode(&mut node, graph, after, count),
+                None => gpu.cuGraphAddEmptyNode(&mut node, graph, after, count),
             }
         }?;
         Ok(node)
@@ -73,10 +71,7 @@ impl GraphDraft {
     pub fn instantiate(self, gpu: &CurrentGpu) -> Result<CudaGraph> {
         let mut executable = ptr::null_mut();
         // SAFETY: the graph is alive, and the pointer is to a local.
-        unsafe {
-            gpu.driver()
-                .cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0)
-        }?;
+        unsafe { gpu.cuGraphInstantiateWithFlags(&mut executable, self.0.get(), 0) }?;
         Ok(CudaGraph(
             gpu.own_graph(executable, Driver::cuGraphExecDestroy),
         ))
@@ -89,6 +84,6 @@ pub struct CudaGraph(Owned<CUgraphExec>);
 impl CudaGraph {
     pub fn launch(&self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         // SAFETY: graphs are found by the addresses in them, so those are the present call's.
-        Ok(unsafe { gpu.driver().cuGraphLaunch(self.0.get(), stream.raw()) }?)
+        Ok(unsafe { gpu.cuGraphLaunch(self.0.get(), stream.raw()) }?)
     }
 }

@@ -12,14 +12,13 @@ use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUmodule};
 use super::compiler::KernelCompiler;
 use super::device::{CurrentGpu, Owned, Shared};
 use super::driver::Driver;
-use super::pass::{KernelPass, SOURCES_MAX};
+use super::pass::{KernelPass, PACK_BYTES, SOURCES_MAX};
 use super::stream::Stream;
 use crate::average::{Accumulator, Conversion};
 use crate::sync::lock;
 use crate::{DataType, ReduceOp, Result};
 
 const THREADS_PER_BLOCK: usize = 256;
-const PACK_BYTES: usize = 16;
 const BLOCKS_MAX: usize = 1 << 30;
 
 /// The kernels of one type and operator.
@@ -64,22 +63,11 @@ impl Kernels {
 
     pub fn launch(&self, gpu: &CurrentGpu, stream: Stream, pass: &KernelPass) -> Result<()> {
         // SAFETY: the argument matches the kernel, and its spans last until their call ends.
-        self.with_parameters(pass, |p| unsafe {
+        Ok(self.with_parameters(pass, |p| unsafe {
             let (grid, block, stream) = (p.gridDimX, p.blockDimX, stream.raw());
-            Ok(gpu.driver().cuLaunchKernel(
-                p.func,
-                grid,
-                1,
-                1,
-                block,
-                1,
-                1,
-                0,
-                stream,
-                p.kernelParams,
-                p.extra,
-            )?)
-        })
+            let (arguments, extra) = (p.kernelParams, p.extra);
+            gpu.cuLaunchKernel(p.func, grid, 1, 1, block, 1, 1, 0, stream, arguments, extra)
+        })?)
     }
 
     /// Lends out a description of the launch that would do `pass`.
@@ -104,14 +92,10 @@ impl Kernels {
         };
         let mut arguments = [(&raw mut argument).cast()];
         // One thread for each pack. Where packs do not fit, the threads loop.
-        let blocks = pass
-            .into
-            .bytes
-            .div_ceil(PACK_BYTES * THREADS_PER_BLOCK)
-            .clamp(1, BLOCKS_MAX);
+        let blocks = pass.into.bytes.div_ceil(PACK_BYTES * THREADS_PER_BLOCK);
         use_them(&CUDA_KERNEL_NODE_PARAMS {
             func: function.handle.0,
-            gridDimX: blocks as u32,
+            gridDimX: blocks.clamp(1, BLOCKS_MAX) as u32,
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: THREADS_PER_BLOCK as u32,
@@ -135,9 +119,9 @@ impl LoadedKernel {
         wanted: [(&CStr, usize); N],
     ) -> Result<[Self; N]> {
         let image = KernelCompiler::get()?.compile(data_type, op, gpu.device.architecture()?)?;
-        let (driver, mut module) = (gpu.driver(), ptr::null_mut());
+        let mut module = ptr::null_mut();
         // SAFETY: the image is a whole cubin, or PTX that ends in a zero.
-        unsafe { driver.cuModuleLoadData(&mut module, image.as_ptr().cast()) }?;
+        unsafe { gpu.cuModuleLoadData(&mut module, image.as_ptr().cast()) }?;
         let owned = Arc::new(gpu.own(module, Driver::cuModuleUnload));
         let mut functions = wanted.map(|(_, element_bytes)| Self {
             _module: owned.clone(),
@@ -147,7 +131,7 @@ impl LoadedKernel {
         // Asking for a function also loads its code, so that no launch has to.
         for (function, (name, _)) in functions.iter_mut().zip(wanted) {
             // SAFETY: the module is loaded, and the name is a C string.
-            unsafe { driver.cuModuleGetFunction(&mut function.handle.0, module, name.as_ptr()) }?;
+            unsafe { gpu.cuModuleGetFunction(&mut function.handle.0, module, name.as_ptr()) }?;
         }
         Ok(functions)
     }

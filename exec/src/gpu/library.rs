@@ -6,11 +6,13 @@
 
 #![allow(unsafe_code)]
 
+use std::error::Error as _;
 use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use itertools::{Itertools, iproduct};
 use libloading::Library;
 use libloading::os::unix;
 
@@ -39,10 +41,8 @@ macro_rules! functions {
 
             $(pub unsafe fn $name(&self, $($argument: $type),*) -> $crate::gpu::library::ApiResult {
                 // SAFETY: the caller keeps the C function's contract.
-                match unsafe { (self.$name)($($argument),*) } {
-                    0 => Ok(()),
-                    code => Err($crate::gpu::library::Code { call: stringify!($name), code, explain: $explain }),
-                }
+                let code = unsafe { (self.$name)($($argument),*) };
+                $crate::gpu::library::Code::check(stringify!($name), code, $explain)
             })+
         }
     };
@@ -55,9 +55,21 @@ pub type ApiResult = Result<(), Code>;
 /// only mean "not yet".
 #[derive(Clone, Copy)]
 pub struct Code {
-    pub call: &'static str,
+    call: &'static str,
     pub code: c_int,
-    pub explain: fn(&str, c_int) -> Error,
+    explain: fn(&str, c_int) -> Error,
+}
+
+impl Code {
+    #[inline]
+    pub fn check(call: &'static str, code: c_int, explain: fn(&str, c_int) -> Error) -> ApiResult {
+        let failure = Self {
+            call,
+            code,
+            explain,
+        };
+        if code == 0 { Ok(()) } else { Err(failure) }
+    }
 }
 
 impl From<Code> for Error {
@@ -93,24 +105,16 @@ pub fn find(variable: &str, names: &[String], wheel: &str) -> Result<OpenLibrary
     if let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) {
         return open(path.into()).map_err(|why| unsupported!("{variable} cannot be opened: {why}"));
     }
-    let loaded = |name: &String| {
+    let is_loaded = |&name: &&String| {
         // SAFETY: this loads nothing, so it runs no initialiser.
         unsafe { unix::Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_LAZY) }.is_ok()
     };
     let in_folders = |folders: Vec<PathBuf>| -> Vec<PathBuf> {
-        let paths = names
-            .iter()
-            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
+        let paths = iproduct!(names, &folders).map(|(name, folder)| folder.join(name));
         paths.filter(|path| path.is_file()).collect()
     };
     let places: [&dyn Fn() -> Vec<PathBuf>; 4] = [
-        &|| {
-            names
-                .iter()
-                .filter(|name| loaded(name))
-                .map(PathBuf::from)
-                .collect()
-        },
+        &|| names.iter().filter(is_loaded).map(PathBuf::from).collect(),
         &|| in_folders(environment_folders()),
         &|| names.iter().map(PathBuf::from).collect(),
         &|| in_folders(fallback_folders()),
@@ -142,9 +146,7 @@ fn open(path: PathBuf) -> Result<OpenLibrary, String> {
     // SAFETY: the initialisers of NVIDIA's libraries have no preconditions.
     match unsafe { Library::new(&path) } {
         Ok(library) => Ok((Box::leak(Box::new(library)), path)),
-        Err(error) => Err(std::error::Error::source(&error)
-            .unwrap_or(&error)
-            .to_string()),
+        Err(error) => Err(error.source().unwrap_or(&error).to_string()),
     }
 }
 
@@ -153,9 +155,8 @@ fn environment_folders() -> Vec<PathBuf> {
     let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut folders: Vec<_> = env::split_paths(&library_path).collect();
     for prefix in ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .map(env::var_os)
-        .into_iter()
-        .flatten()
+        .iter()
+        .filter_map(env::var_os)
     {
         let lib = Path::new(&prefix).join("lib");
         for python in entries(&lib, "python3") {
@@ -175,15 +176,10 @@ fn fallback_folders() -> Vec<PathBuf> {
         .output();
     let listing = python.map(|output| output.stdout).unwrap_or_default();
     let listing = String::from_utf8_lossy(&listing);
-    let sites = listing
-        .lines()
-        .map(Path::new)
-        .filter(|site| site.is_absolute());
+    let sites = listing.lines().map(Path::new).filter(|it| it.is_absolute());
     let toolkit = env::var_os("CUDA_HOME").unwrap_or("/usr/local/cuda".into());
-    sites
-        .flat_map(wheel_folders)
-        .chain([Path::new(&toolkit).join("lib64")])
-        .collect()
+    let toolkit = Path::new(&toolkit).join("lib64");
+    sites.flat_map(wheel_folders).chain([toolkit]).collect()
 }
 
 fn wheel_folders(site: &Path) -> Vec<PathBuf> {
@@ -194,7 +190,5 @@ fn wheel_folders(site: &Path) -> Vec<PathBuf> {
 fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let matching = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    let mut paths: Vec<_> = matching.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+    matching.map(|entry| entry.path()).sorted().collect()
 }

@@ -76,7 +76,7 @@ impl DeviceMemory {
             return Ok(());
         }
         let (gpu, stream) = (self.block.allocation.device.bind()?, self.stream.get());
-        copy(gpu.driver(), stream)?;
+        copy(&gpu, stream)?;
         // The host's memory is only borrowed, so even a failure must outlast the copy.
         stream
             .synchronize(&gpu)
@@ -86,12 +86,8 @@ impl DeviceMemory {
 
 impl fmt::Debug for DeviceMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "DeviceMemory({} bytes at {:#x})",
-            self.block.bytes,
-            self.address()
-        )
+        let MemSpan { address, bytes } = self.block.span();
+        write!(f, "DeviceMemory({bytes} bytes at {address:#x})")
     }
 }
 
@@ -168,7 +164,7 @@ impl GpuBlock {
     pub fn new(gpu: &CurrentGpu, bytes: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: the pointer is to a local.
-        unsafe { gpu.driver().cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
+        unsafe { gpu.cuMemAlloc_v2(&mut address, bytes.max(1)) }?;
         Ok(Self {
             allocation: gpu.own(address, Driver::cuMemFree_v2),
             bytes,
@@ -211,8 +207,5 @@ impl GpuScratch {
 pub fn copy(gpu: &CurrentGpu, stream: Stream, from: usize, into: MemSpan) -> Result<()> {
     let (from, bytes, into) = (from as u64, into.bytes, into.address as u64);
     // SAFETY: spans lie in buffers that last until their call ends.
-    Ok(unsafe {
-        gpu.driver()
-            .cuMemcpyDtoDAsync_v2(into, from, bytes, stream.raw())
-    }?)
+    Ok(unsafe { gpu.cuMemcpyDtoDAsync_v2(into, from, bytes, stream.raw()) }?)
 }

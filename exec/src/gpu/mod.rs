@@ -20,7 +20,7 @@ mod stream;
 
 pub use bandwidth::{KernelBandwidth, kernel_bandwidth};
 pub(crate) use device::CurrentGpu;
-pub(crate) use gate::Gate;
+pub(crate) use gate::StreamGate;
 pub use memory::DeviceMemory;
 pub(crate) use nccl::open as open_nccl;
 pub use probe::{Probe, probe};

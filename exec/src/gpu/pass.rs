@@ -5,6 +5,7 @@ use crate::span::MemSpan;
 
 /// As in `kernels.cu`.
 pub const SOURCES_MAX: usize = 8;
+pub const PACK_BYTES: usize = 16;
 
 /// One pass over memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +75,9 @@ mod tests {
     fn a_chain_fuses_until_the_kernel_is_full() {
         let mut pass = KernelPass::new(&[at(100)], at(0));
         for source in 2..=8 {
-            let (left, right) = if source % 2 == 0 {
-                (0, source * 100)
-            } else {
-                (source * 100, 0)
-            };
-            assert!(pass.absorb(&reduce(left, right, 0)));
+            let mut sides = [0, source * 100];
+            sides.rotate_left(source % 2);
+            assert!(pass.absorb(&reduce(sides[0], sides[1], 0)));
         }
         assert_eq!(pass.sources(), [100, 200, 300, 400, 500, 600, 700, 800]);
         assert!(!pass.absorb(&reduce(0, 900, 0)));

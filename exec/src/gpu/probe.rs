@@ -1,5 +1,7 @@
 //! What this machine has of the things that the GPU back ends need.
 
+use itertools::Itertools;
+
 use super::compiler::KernelCompiler;
 use super::device::describe;
 use super::driver::Driver;
@@ -39,12 +41,11 @@ fn driver() -> Result<String> {
 fn devices() -> Result<String> {
     let driver = Driver::get()?;
     let names = (0..driver.device_count()?).map(|ordinal| describe(driver, ordinal));
-    let names: Vec<_> = names.collect::<Result<_, _>>()?;
-    let runs: Vec<_> = names
-        .chunk_by(|a, b| a == b)
-        .map(|run| format!("{} x {}", run.len(), run[0]))
-        .collect();
-    Ok(runs.join(", "))
+    let runs = names
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .dedup_with_count();
+    Ok(runs.map(|(len, name)| format!("{len} x {name}")).join(", "))
 }
 
 fn nvrtc() -> Result<String> {

@@ -12,7 +12,7 @@ use crate::Result;
 
 /// A stream that somebody else keeps alive: the caller, or an [`OwnStream`].
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stream(usize);
+pub struct Stream(pub usize);
 
 impl Stream {
     /// Accepts the caller's stream, unless a call on it could not be watched.
@@ -31,14 +31,10 @@ impl Stream {
         Ok(stream)
     }
 
-    pub fn from_raw(handle: usize) -> Self {
-        Self(handle)
-    }
-
     pub fn is_capturing(self, gpu: &CurrentGpu) -> Result<bool> {
         let mut status = 0_u32;
         // SAFETY: the stream is alive, and the status is a 32-bit enum.
-        unsafe { (gpu.driver()).cuStreamIsCapturing(self.raw(), (&raw mut status).cast()) }?;
+        unsafe { gpu.cuStreamIsCapturing(self.raw(), (&raw mut status).cast()) }?;
         Ok(status != 0)
     }
 
@@ -48,19 +44,19 @@ impl Stream {
 
     pub fn is_idle(self, gpu: &CurrentGpu) -> Result<bool> {
         // SAFETY: the stream is alive.
-        is_done(unsafe { gpu.driver().cuStreamQuery(self.raw()) })
+        is_done(unsafe { gpu.cuStreamQuery(self.raw()) })
     }
 
     /// Blocks, so it is not for a stream that can hold NCCL's kernels.
     pub fn synchronize(self, gpu: &CurrentGpu) -> Result<()> {
         // SAFETY: the stream is alive.
-        Ok(unsafe { gpu.driver().cuStreamSynchronize(self.raw()) }?)
+        Ok(unsafe { gpu.cuStreamSynchronize(self.raw()) }?)
     }
 
     /// Holds later work back until the event's latest recording has been reached.
     pub fn wait_for(self, gpu: &CurrentGpu, event: &CudaEvent) -> Result<()> {
         // SAFETY: both handles are alive.
-        Ok(unsafe { gpu.driver().cuStreamWaitEvent(self.raw(), event.0.get(), 0) }?)
+        Ok(unsafe { gpu.cuStreamWaitEvent(self.raw(), event.0.get(), 0) }?)
     }
 }
 
@@ -69,12 +65,10 @@ pub struct OwnStream(Owned<CUstream>);
 
 impl OwnStream {
     pub fn new(gpu: &CurrentGpu) -> Result<Self> {
-        let (mut stream, flags) = (
-            ptr::null_mut(),
-            CUstream_flags::CU_STREAM_NON_BLOCKING as u32,
-        );
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let mut stream = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { gpu.driver().cuStreamCreate(&mut stream, flags) }?;
+        unsafe { gpu.cuStreamCreate(&mut stream, flags) }?;
         Ok(Self(gpu.own(stream, Driver::cuStreamDestroy_v2)))
     }
 
@@ -87,22 +81,20 @@ pub struct CudaEvent(Owned<CUevent>);
 
 impl CudaEvent {
     pub fn new(gpu: &CurrentGpu) -> Result<Self> {
-        let (mut event, flags) = (
-            ptr::null_mut(),
-            CUevent_flags::CU_EVENT_DISABLE_TIMING as u32,
-        );
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let mut event = ptr::null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { gpu.driver().cuEventCreate(&mut event, flags) }?;
+        unsafe { gpu.cuEventCreate(&mut event, flags) }?;
         Ok(Self(gpu.own(event, Driver::cuEventDestroy_v2)))
     }
 
     pub fn record(&self, gpu: &CurrentGpu, stream: Stream) -> Result<()> {
         // SAFETY: both handles are alive.
-        Ok(unsafe { gpu.driver().cuEventRecord(self.0.get(), stream.raw()) }?)
+        Ok(unsafe { gpu.cuEventRecord(self.0.get(), stream.raw()) }?)
     }
 
     pub fn is_reached(&self, gpu: &CurrentGpu) -> Result<bool> {
         // SAFETY: the event is alive.
-        is_done(unsafe { gpu.driver().cuEventQuery(self.0.get()) })
+        is_done(unsafe { gpu.cuEventQuery(self.0.get()) })
     }
 }

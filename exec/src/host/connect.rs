@@ -14,7 +14,7 @@ use super::queue::QueuePair;
 use super::segment::Segment;
 use super::tcp::TcpLink;
 use crate::bootstrap::{Connector, listen_on};
-use crate::control::{CallWaiter, CommGroup};
+use crate::control::CallWaiter;
 use crate::{Backend, Error, Result, sys};
 
 /// What a peer tries to read, to find out whether the kernel lets it.
@@ -36,19 +36,14 @@ struct PeerInfo {
 }
 
 /// Returns the links by rank, and this node's segment if it has one.
-pub(super) fn connect(
-    group: &CommGroup,
-    waiter: &mut CallWaiter,
-) -> Result<(Vec<PeerLink>, Option<Arc<Segment>>)> {
-    let me = group.rank();
-    let (near, far): (Vec<Rank>, Vec<Rank>) =
-        (0..group.size() as u32)
-            .map(Rank)
-            .partition(|&rank| match group.backend() {
-                Backend::Threads => true,
-                Backend::Tcp => rank == me,
-                _ => group.place(rank) == group.place(me),
-            });
+pub(super) fn connect(waiter: &mut CallWaiter) -> Result<(Vec<PeerLink>, Option<Arc<Segment>>)> {
+    let (group, me) = (waiter.group, waiter.group.rank());
+    let is_near = |&rank: &Rank| match group.backend() {
+        Backend::Threads => true,
+        Backend::Tcp => rank == me,
+        _ => group.place(rank) == group.place(me),
+    };
+    let (near, far): (Vec<Rank>, Vec<Rank>) = group.ranks().partition(is_near);
     let (ip, key) = group.ip_and_key();
     let listener = (!far.is_empty()).then(|| listen_on(ip)).transpose()?;
     let file = (near.len() > 1 && near[0] == me).then(|| Segment::create(near.len()));
@@ -59,31 +54,25 @@ pub(super) fn connect(
         segment: file.as_ref().map(File::as_raw_fd),
         probe_address: &raw const PROBE as usize,
     };
-    let peers = group.allgather(&mine, waiter)?;
+    let peers = waiter.allgather(&mine)?;
 
     let segment = attach(&peers[near[0].index()], &near, me);
     let segment = segment.map_err(|error| waiter.blame_elsewhere(error))?;
     let address = |&rank: &Rank| Some((rank, peers[rank.index()].listener?.into()));
+    let (lower, higher) = far.split_at(far.partition_point(|&rank| rank < me));
     let connector = Connector {
         me,
         key,
         checks_user: false,
-        dial: far
-            .iter()
-            .filter(|&&rank| rank < me)
-            .filter_map(address)
-            .collect(),
+        dial: lower.iter().filter_map(address).collect(),
         listener: listener.as_ref().map(|(socket, _)| socket),
-        expect: far.iter().copied().filter(|&rank| rank > me).collect(),
+        expect: higher.iter().copied().collect(),
     };
     let sockets = connector.connect(|missing| waiter.check(Some(missing)).map(drop))?;
 
     // This also keeps the file open until every rank has mapped it.
     let readable = near.iter().all(|rank| can_read(&peers[rank.index()]));
-    let direct = group
-        .allgather(&readable, waiter)?
-        .into_iter()
-        .all(|can| can);
+    let direct = !waiter.allgather(&readable)?.contains(&false);
 
     let mut links = BTreeMap::from([(me, PeerLink::Own)]);
     for (rank, socket) in sockets {
@@ -106,13 +95,9 @@ fn attach(owner: &PeerInfo, near: &[Rank], me: Rank) -> Result<Option<Arc<Segmen
     let path = format!("/proc/{}/fd/{descriptor}", owner.pid);
     let number = near.partition_point(|&rank| rank < me);
     let file = File::options().read(true).write(true).open(&path);
-    match file.and_then(|file| Segment::map(&file, near.len(), number)) {
-        Ok(segment) => Ok(Some(Arc::new(segment))),
-        Err(error) => Err(Error::io(
-            format_args!("map shared memory at {path}"),
-            error,
-        )),
-    }
+    let segment = (file.and_then(|file| Segment::map(&file, near.len(), number)))
+        .map_err(|error| Error::io(format_args!("map shared memory at {path}"), error))?;
+    Ok(Some(Arc::new(segment)))
 }
 
 /// Containers and Yama often forbid it.

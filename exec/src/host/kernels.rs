@@ -151,12 +151,8 @@ mod x86 {
                     _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(a.as_ptr()));
                 _mm_storeu_si128(into.add(offset).cast(), narrow);
             }
-            portable::<f16, OP>(
-                left.add(whole),
-                right.add(whole),
-                into.add(whole),
-                bytes - whole,
-            );
+            let (left, right, into) = (left.add(whole), right.add(whole), into.add(whole));
+            portable::<f16, OP>(left, right, into, bytes - whole);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! A message on its way, as both kinds of link see it.
 #![allow(unsafe_code)]
 
-use quadrille_schedule::{Rank, Transfer, TransferKind};
+use quadrille_schedule::{Rank, Transfer};
 
 use super::kernels::HostKernel;
 use crate::engine::Addresses;
+use crate::plans::{is_send, operands};
 use crate::signature::Signature;
 use crate::span::MemSpan;
 
@@ -53,17 +54,14 @@ pub(super) enum LinkError {
 impl HostMessage {
     #[inline]
     pub fn new(transfer: &Transfer, at: &Addresses) -> Self {
-        let (data, operand) = match transfer.kind {
-            TransferKind::Send(data) | TransferKind::Recv(data) => (data, None),
-            // The side does not matter, since the kernels are commutative to the bit.
-            TransferKind::RecvReduce { into, with, .. } => (into, Some(at.span(with).address)),
-        };
+        let (data, with) = operands(transfer);
         Self {
             peer: transfer.peer,
-            sending: matches!(transfer.kind, TransferKind::Send(_)),
+            sending: is_send(transfer),
             opened: false,
             data: at.span(data),
-            operand,
+            // The side does not matter, since the kernels are commutative to the bit.
+            operand: with.map(|with| at.span(with).address),
             moved: 0,
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{hint, ptr, thread};
 
-use quadrille_schedule::{Rank, Transfer, TransferKind};
+use quadrille_schedule::{Rank, Transfer};
 
 use self::connect::PeerLink;
 use self::message::{CallParams, HostMessage, IoStatus, LinkError};
@@ -24,9 +24,10 @@ use self::segment::Segment;
 use crate::average::Conversion;
 use crate::control::{CallWaiter, CommGroup};
 use crate::engine::{self, Addresses, Stepper};
+use crate::plans::is_send;
 use crate::span::MemSpan;
 use crate::sys::Poller;
-use crate::transport::{CallProgram, Transport, WorkItem};
+use crate::transport::{AnyTransport, CallProgram, Child, Transport, WorkItem};
 use crate::{DataType, Error, Result};
 
 /// Fruitless polls before a rank offers its processor to others: a few microseconds.
@@ -61,16 +62,16 @@ struct Peer {
 struct CacheLine(#[expect(dead_code, reason = "reached by address")] [u8; 64]);
 
 impl HostTransport {
-    pub fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
-        let (links, segment) = connect::connect(group, waiter)?;
+    pub fn open(waiter: &mut CallWaiter) -> Result<AnyTransport> {
+        let (links, segment) = connect::connect(waiter)?;
         let peers = links.into_iter().map(|link| Peer { link, busy: [0; 2] });
         Ok(Box::new(Self {
-            group: group.clone(),
+            group: waiter.group.clone(),
             peers: peers.collect(),
             segment,
             scratch: Vec::new(),
             messages: Vec::new(),
-            poller: Poller::with_capacity(2 * group.size()),
+            poller: Poller::with_capacity(2 * waiter.group.size()),
             pass: 0,
         }))
     }
@@ -103,13 +104,8 @@ impl Transport for HostTransport {
         engine::step(plan, work, scratch, &mut call)
     }
 
-    fn split(
-        &mut self,
-        child: Option<(i32, &CommGroup)>,
-        _: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>> {
-        let open =
-            |(_, group): (i32, &CommGroup)| Self::open(group, &mut CallWaiter::outside_call(group));
+    fn split(&mut self, child: Child, _: &mut CallWaiter) -> Result<Option<AnyTransport>> {
+        let open = |(_, group)| Self::open(&mut CallWaiter::outside_call(group));
         child.map(open).transpose()
     }
 
@@ -151,7 +147,7 @@ impl Stepper for HostCall<'_, '_> {
         // Sends go first, so that no peer waits while this rank looks for its message.
         for sending in [true, false] {
             for transfer in transfers {
-                if matches!(transfer.kind, TransferKind::Send(_)) == sending {
+                if is_send(transfer) == sending {
                     messages.push(HostMessage::new(transfer, at));
                 }
             }
@@ -183,18 +179,13 @@ impl HostCall<'_, '_> {
     /// Moves each message on a little. Returns whether any moved.
     #[inline(always)]
     fn pass(&mut self) -> Result<bool> {
-        let HostTransport {
-            peers,
-            messages,
-            pass,
-            ..
-        } = &mut *self.transport;
-        *pass += 1;
+        let transport = &mut *self.transport;
+        transport.pass += 1;
         let (mut moved, mut failed) = (false, None);
-        messages.retain_mut(|message| {
-            let Peer { link, busy } = &mut peers[message.peer.index()];
+        transport.messages.retain_mut(|message| {
+            let Peer { link, busy } = &mut transport.peers[message.peer.index()];
             let busy = &mut busy[usize::from(message.sending)];
-            if *busy == *pass {
+            if *busy == transport.pass {
                 return true;
             }
             // SAFETY: the message's memory is valid, and no other of the round writes what it touches.
@@ -213,7 +204,7 @@ impl HostCall<'_, '_> {
             });
             moved |= progress != IoStatus::Blocked;
             if progress != IoStatus::Done {
-                *busy = *pass;
+                *busy = transport.pass;
             }
             progress != IoStatus::Done
         });
@@ -234,10 +225,8 @@ impl HostCall<'_, '_> {
 
     /// Receives come last, and a missing message says more about a peer than a full queue does.
     fn awaited(&self) -> Rank {
-        self.transport
-            .messages
-            .last()
-            .map_or(Rank(0), |message| message.peer)
+        let last = self.transport.messages.last();
+        last.map_or(Rank(0), |message| message.peer)
     }
 
     #[cold]
@@ -253,7 +242,7 @@ impl HostCall<'_, '_> {
         for message in &transport.messages {
             let peer = &transport.peers[message.peer.index()];
             match &peer.link {
-                PeerLink::Tcp(stream) => transport.poller.add(stream.socket(), message.sending),
+                PeerLink::Tcp(stream) => transport.poller.add(&stream.socket, message.sending),
                 _ => shared = transport.segment.clone(),
             }
         }

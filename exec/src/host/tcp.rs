@@ -16,7 +16,7 @@ const STAGING_BYTES: usize = 256 << 10;
 const READ_AHEAD_BYTES: usize = 16 << 10;
 
 pub(super) struct TcpLink {
-    socket: Socket,
+    pub socket: Socket,
     /// How much of the current message's header has been sent.
     header_sent: usize,
     /// Received bytes, of which those from `consumed` on are not yet used.
@@ -35,10 +35,6 @@ impl TcpLink {
         })
     }
 
-    pub fn socket(&self) -> &Socket {
-        &self.socket
-    }
-
     /// # Safety
     /// The message's memory must be valid.
     pub unsafe fn send(
@@ -55,11 +51,8 @@ impl TcpLink {
             bytes => unsafe { slice::from_raw_parts(message.cursor(), bytes) },
         };
         let parts = [IoSlice::new(header), IoSlice::new(data)];
-        let Some(sent) = moved(
-            self.socket
-                .send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL),
-        )?
-        else {
+        let sent = (self.socket).send_vectored_with_flags(&parts, libc::MSG_NOSIGNAL);
+        let Some(sent) = moved(sent)? else {
             return Ok(IoStatus::Blocked);
         };
         self.header_sent += sent.min(header.len());
@@ -118,11 +111,9 @@ impl TcpLink {
         let spare = self.staging.spare_capacity_mut();
         let room = spare.len().min(wanted);
         let received = moved(self.socket.recv(&mut spare[..room]))?;
+        let len = self.staging.len() + received.unwrap_or(0);
         // SAFETY: the kernel has written that many bytes of the spare capacity.
-        unsafe {
-            self.staging
-                .set_len(self.staging.len() + received.unwrap_or(0))
-        };
+        unsafe { self.staging.set_len(len) };
         Ok(received.is_some())
     }
 }

@@ -76,13 +76,8 @@ fn disagreement(places: &[RunningOp]) -> Option<Finding> {
             _ => None,
         })
     };
-    let splits = |place: &RunningOp| {
-        matches!(
-            schedule.collective_op(place.at),
-            Some(CollectiveOp::Split { .. })
-        )
-    };
-    let kind = match places.iter().any(splits) {
+    let mut joins = places.iter().filter_map(|it| schedule.collective_op(it.at));
+    let kind = match joins.any(|join| matches!(join, CollectiveOp::Split { .. })) {
         true => Kind::SplitMismatch,
         false => Kind::OpMismatch,
     };
@@ -116,15 +111,14 @@ fn unequal_parts(places: &[RunningOp], calls: &[&ScheduledCall]) -> Option<Findi
         ((0..count).map(|index| frame.region(at.rank, part(index)).len())).collect()
     };
     let is_root = |member| member == root as usize;
-    let inputs: Vec<_> = (0..calls.len())
-        .map(|member| {
-            parts(
-                member,
-                calls[member].input,
-                collective.input(is_root(member)),
-            )
-        })
-        .collect();
+    let input = |member| {
+        parts(
+            member,
+            calls[member].input,
+            collective.input(is_root(member)),
+        )
+    };
+    let inputs = Vec::from_iter((0..calls.len()).map(input));
     for (member, call) in calls.iter().enumerate() {
         let outputs = parts(member, call.output, collective.output(is_root(member)));
         for (len, part) in outputs.into_iter().zip(0..) {
@@ -161,9 +155,7 @@ fn callee_frame(
     let operands: Vec<_> = (members.clone().zip(calls))
         .map(|(rank, call)| [call.input, call.output].map(|slice| frame.region(rank, slice)))
         .collect();
-    let world_ranks = members
-        .map(|rank| frame.world_ranks[rank.index()])
-        .collect();
+    let world_ranks = Vec::from_iter(members.map(|rank| frame.world_ranks[rank.index()]));
     let schedule = &alternatives[chosen].schedule;
     CallFrame::new(&frame.threads, schedule, counts, world_ranks, &operands)
 }

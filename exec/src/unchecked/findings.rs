@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use quadrille_check::{Finding, Kind, Label, Report, rank_list};
 use quadrille_schedule::{Action, CollectiveOp, Members, Rank, Rejection};
 
@@ -52,10 +53,8 @@ pub(super) fn report(
 fn waiting(place: &RunningOp) -> (String, String) {
     let RunningOp { frame, at } = place;
     let world = |peer: Rank| frame.world_ranks[peer.index()];
-    let (what, detail) = match (
-        frame.schedule.op(*at).action,
-        frame.schedule.collective_op(*at),
-    ) {
+    let schedule = &frame.schedule;
+    let (what, detail) = match (schedule.op(*at).action, schedule.collective_op(*at)) {
         (Action::Send { peer, .. }, _) => ("to send", format!("to rank {}", world(peer))),
         (Action::Recv { peer, .. }, _) => ("to receive", format!("from rank {}", world(peer))),
         (Action::AwaitRoom { peer, .. }, _) => {
@@ -80,16 +79,11 @@ fn absent_ranks(RunningOp { frame, at }: &RunningOp) -> Vec<Rank> {
     let Some((id, present)) = id.and_then(|id| Some((id, arrivals.get(&id)?))) else {
         return Vec::new();
     };
-    let members = (0..).zip(
-        frame.schedule.instances()[id.index()]
-            .group
-            .members()
-            .iter(),
-    );
-    let absent = members.filter(|(member, _)| !present.contains_key(member));
-    let mut absent: Vec<_> = (absent.map(|(_, rank)| frame.world_ranks[rank.index()])).collect();
-    absent.sort_unstable();
-    absent
+    let members = frame.schedule.instances()[id.index()].group.members();
+    let absent = (0..)
+        .zip(members.iter())
+        .filter(|it| !present.contains_key(&it.0));
+    sorted(absent.map(|(_, rank)| frame.world_ranks[rank.index()]))
 }
 
 pub(super) fn name(join: &CollectiveOp) -> &'static str {
@@ -219,16 +213,10 @@ pub(super) fn invalid(place: &RunningOp) -> Finding {
             format!("the group {actual} for {intended}"),
         ),
     };
-    at_place(
-        kind,
-        place,
-        &format!("failed on an invalid argument: {what}"),
-    )
+    let what = format!("failed on an invalid argument: {what}");
+    at_place(kind, place, &what)
 }
 
 fn sorted(ranks: impl Iterator<Item = Rank>) -> Vec<Rank> {
-    let mut ranks: Vec<_> = ranks.collect();
-    ranks.sort_unstable();
-    ranks.dedup();
-    ranks
+    ranks.sorted_unstable().dedup().collect()
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use quadrille_check::Runtime;
+use quadrille_check::{Finding, Runtime};
 use quadrille_schedule::{Counts, InstanceId, OpRef, Rank, Schedule, Slice};
 
 use super::memory::{SharedSlice, within_limit};
 use super::messages::Queues;
-use super::threads::{Signal, Threads};
+use super::threads::{Halted, Signal, Threads};
 use crate::Result;
 
 pub(super) struct CallFrame {
@@ -93,6 +93,15 @@ impl CallFrame {
     pub fn place(self: &Arc<Self>, at: OpRef) -> RunningOp {
         let frame = self.clone();
         RunningOp { frame, at }
+    }
+
+    /// Records a fault of the operation `at`.
+    pub fn report(
+        self: &Arc<Self>,
+        at: OpRef,
+        fault: impl FnOnce(&RunningOp) -> Finding,
+    ) -> Halted {
+        self.threads.report(fault(&self.place(at)))
     }
 
     /// Notes that a rank has finished, and says whether it was the last.

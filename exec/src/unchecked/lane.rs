@@ -24,9 +24,7 @@ pub(super) fn start(frame: &Arc<CallFrame>, rank: Rank, finished: Signal, diviso
         if frame.leave() {
             for at in frame.queues.undelivered() {
                 let what = "sent a message that nobody received";
-                frame
-                    .threads
-                    .report(findings::unmatched(&frame.place(at), what));
+                frame.report(at, |place| findings::unmatched(place, what));
             }
         }
         frame.threads.raise(&finished);
@@ -95,20 +93,23 @@ impl LaneThread {
                 frame.threads.raise(end);
             }
         }
-        match self.requests.keys().next() {
-            Some(&index) => {
-                let place = frame.place(self.at(index));
-                let what = "returned without awaiting a request";
-                Err(frame.threads.report(findings::unmatched(&place, what)))
-            }
-            None => Ok(()),
+        if let Some(&index) = self.requests.keys().next() {
+            let what = "returned without awaiting a request";
+            return Err(frame.report(self.at(index), |place| findings::unmatched(place, what)));
         }
+        Ok(())
     }
 
     /// If the operation posts a request, `request` is raised when that ends.
     fn perform(&mut self, at: OpRef, action: Action, request: &Signal) -> Result<(), Halted> {
         let (frame, rank) = (&self.frame, self.rank);
         let (spec, program) = (frame.schedule.spec(), frame.schedule.program(rank));
+        let end = |data, with, delivered| PostedEnd {
+            at,
+            data,
+            with,
+            delivered,
+        };
         match action {
             Action::Send {
                 comm_id,
@@ -120,12 +121,7 @@ impl LaneThread {
                     (data, delivered) = (SharedSlice::holding(data.read()), Signal::default());
                     frame.threads.raise(request);
                 }
-                let end = PostedEnd {
-                    at,
-                    data,
-                    with: None,
-                    delivered,
-                };
+                let end = end(data, None, delivered);
                 post(frame, (comm_id, rank, peer), true, end);
             }
             Action::Recv {
@@ -136,13 +132,7 @@ impl LaneThread {
                 incoming,
             } => {
                 let (data, with) = (self.region(into), incoming.map(|_| self.region(with)));
-                let delivered = request.clone();
-                let end = PostedEnd {
-                    at,
-                    data,
-                    with,
-                    delivered,
-                };
+                let end = end(data, with, request.clone());
                 post(frame, (comm_id, peer, rank), false, end);
             }
             Action::Collective(join) => {
@@ -175,19 +165,15 @@ impl LaneThread {
             }
             Action::Expect(index) => {
                 let expectation = &program.expectations()[index as usize];
-                let (data, ranks) = (
-                    frame.region(rank, expectation.data),
-                    &expectation.contributors,
-                );
+                let data = frame.region(rank, expectation.data);
+                let ranks = &expectation.contributors;
                 // Inside a sub-collective, the inputs are no longer one rank's each.
                 let wrong = frame.runtime.map_or(0, |_| data.count_unexpected(ranks));
                 if wrong > 0 {
-                    (frame.threads).report(findings::unexpected(&frame.place(at), wrong, ranks));
+                    frame.report(at, |place| findings::unexpected(place, wrong, ranks));
                 }
             }
-            Action::Reject => {
-                return Err(frame.threads.report(findings::invalid(&frame.place(at))));
-            }
+            Action::Reject => return Err(frame.report(at, findings::invalid)),
         }
         Ok(())
     }
@@ -201,8 +187,9 @@ impl LaneThread {
     ) -> Result<(), Halted> {
         let (into, second) = (self.region(into), second.map(|id| self.region(id)));
         (into.store(&self.region(first), second.as_ref())).map_err(|len| {
-            let fault = findings::unequal_operands(&self.frame.place(at), [len, into.len()]);
-            self.frame.threads.report(fault)
+            (self.frame).report(at, |place| {
+                findings::unequal_operands(place, [len, into.len()])
+            })
         })
     }
 
@@ -231,9 +218,7 @@ fn post(frame: &Arc<CallFrame>, key: QueueKey, sends: bool, end: PostedEnd) {
             .for_each(|end| frame.threads.raise(&end.delivered)),
         Err(len) if len != send.data.len() => {
             let lens = [len, receive.data.len()];
-            frame
-                .threads
-                .report(findings::unequal_operands(&frame.place(receive.at), lens));
+            frame.report(receive.at, |place| findings::unequal_operands(place, lens));
         }
         Err(_) => {
             let ends = [send, receive].map(|end| (frame.place(end.at), end.data.len()));

@@ -1,7 +1,7 @@
 //! The ranks' memory. Each access takes a lock, so a schedule's race spoils numbers and nothing else.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::{Add, Range};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use quadrille_schedule::{Members, Rank, Shape, Slice};
@@ -17,17 +17,6 @@ pub(super) struct TaggedValue {
     value: f32,
     /// The sum of the tags of the ranks that contributed to it, which is what `expect` is about.
     tags: u32,
-}
-
-impl Add for TaggedValue {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            value: self.value + other.value,
-            tags: self.tags.wrapping_add(other.tags),
-        }
-    }
 }
 
 fn tag(rank: Rank) -> u32 {
@@ -52,10 +41,8 @@ pub(super) fn within_limit(elements: Option<u64>) -> Result<usize> {
 impl SharedSlice {
     pub fn undefined(len: Option<u64>) -> Result<Self> {
         let (value, tags) = (f32::NAN, 0);
-        Ok(Self::holding(vec![
-            TaggedValue { value, tags };
-            within_limit(len)?
-        ]))
+        let len = within_limit(len)?;
+        Ok(Self::holding(vec![TaggedValue { value, tags }; len]))
     }
 
     pub fn holding(cells: Vec<TaggedValue>) -> Self {
@@ -97,7 +84,8 @@ impl SharedSlice {
         }
         let mut sums = first.read();
         for (sum, term) in sums.iter_mut().zip(second.map_or(Vec::new(), Self::read)) {
-            *sum = *sum + term;
+            sum.value += term.value;
+            sum.tags = sum.tags.wrapping_add(term.tags);
         }
         self.update(|cells| cells.copy_from_slice(&sums));
         Ok(())

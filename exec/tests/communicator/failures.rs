@@ -9,7 +9,7 @@ use quadrille_schedule::Collective::{Allgather, Allreduce, Alltoallv, Broadcast}
 use quadrille_schedule::{Choice, Counts, Layout, Rank};
 use serde_json::Value;
 
-use crate::{HOST_BACKENDS, job, options, sum};
+use crate::{HOST_BACKENDS, assert_blames, job, options, sum};
 
 fn bad_call(comm: &mut Communicator) -> Error {
     comm.run(&Call::send(Rank(99), 0), Buffers::none())
@@ -18,11 +18,7 @@ fn bad_call(comm: &mut Communicator) -> Error {
 
 #[track_caller]
 fn assert_error(error: &Error, kind: ErrorKind, rank: u32, text: &str) {
-    assert_eq!(
-        (error.kind(), error.rank()),
-        (kind, Some(Rank(rank))),
-        "{error}"
-    );
+    assert_blames(error, kind, rank);
     assert!(error.to_string().contains(text), "{error}");
 }
 
@@ -66,13 +62,8 @@ fn a_deadline_names_the_rank_that_never_called() {
         ended.wait();
         error
     });
-    for error in errors.into_iter().flatten() {
-        assert_error(
-            &error.unwrap_err(),
-            ErrorKind::Timeout,
-            3,
-            "not in the call",
-        );
+    for error in errors.into_iter().flatten().map(Result::unwrap_err) {
+        assert_error(&error, ErrorKind::Timeout, 3, "not in the call");
     }
 }
 
@@ -240,12 +231,8 @@ fn another_thread_can_abort_a_call() {
         let call = scope.spawn(|| sum(&mut comms[0], 1));
         thread::sleep(Duration::from_millis(20));
         aborter.abort("enough");
-        assert_error(
-            &call.join().unwrap().unwrap_err(),
-            ErrorKind::Aborted,
-            0,
-            "enough",
-        );
+        let error = call.join().unwrap().unwrap_err();
+        assert_error(&error, ErrorKind::Aborted, 0, "enough");
     });
 }
 

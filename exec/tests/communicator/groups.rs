@@ -5,7 +5,7 @@ use std::time::Duration;
 use quadrille_exec::{Backend, ErrorKind};
 use quadrille_schedule::{Collective, Rank};
 
-use crate::{HOST_BACKENDS, job, options, sum};
+use crate::{HOST_BACKENDS, assert_blames, job, options, sum};
 
 #[test]
 fn members_alone_make_a_group_in_any_order_of_ranks_and_can_make_it_again() {
@@ -42,8 +42,7 @@ fn a_member_that_leaves_instead_is_named_at_once() {
         if comm.rank() == Rank(0) {
             let made = comm.job().group("g", &[Rank(0), Rank(1)], &options);
             let error = made.err().unwrap();
-            let blame = (error.kind(), error.rank());
-            assert_eq!(blame, (ErrorKind::PeerFailed, Some(Rank(1))));
+            assert_blames(&error, ErrorKind::PeerFailed, 1);
             assert!(comm.job().is_troubled());
         }
     });
@@ -68,7 +67,6 @@ fn a_groups_own_deadline_fails_the_whole_job() {
                 }
             },
         };
-        let blame = (error.kind(), error.rank());
-        assert_eq!(blame, (ErrorKind::Timeout, Some(Rank(2))));
+        assert_blames(&error, ErrorKind::Timeout, 2);
     });
 }

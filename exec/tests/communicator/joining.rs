@@ -8,7 +8,7 @@ use quadrille_algos::Library;
 use quadrille_exec::{Backend, Communicator, Error, ErrorKind, Launch, Options};
 use quadrille_schedule::Rank;
 
-use crate::{options, sum};
+use crate::{assert_blames, options, sum};
 
 fn join_and_sum(launch: &Launch, options: &Options) -> Result<u32, Error> {
     sum(&mut Communicator::join(launch, options)?, 21)
@@ -51,10 +51,7 @@ fn a_rank_that_never_joins_is_named() {
     options.timeout = Duration::from_millis(100);
     for (me, missing) in [(0, 1), (1, 0)] {
         let error = join_and_sum(&local(me, 2, "alone"), &options).unwrap_err();
-        assert_eq!(
-            (error.kind(), error.rank()),
-            (ErrorKind::Timeout, Some(Rank(missing)))
-        );
+        assert_blames(&error, ErrorKind::Timeout, missing);
     }
 }
 
@@ -66,8 +63,7 @@ fn ranks_that_did_come_name_the_missing_one_and_not_rank_zero() {
     thread::scope(|scope| {
         for thread in [0, 1, 3].map(|me| scope.spawn(move || rank(me))) {
             let error = thread.join().unwrap();
-            let expected = (ErrorKind::Timeout, Some(Rank(2)));
-            assert_eq!((error.kind(), error.rank()), expected, "{error}");
+            assert_blames(&error, ErrorKind::Timeout, 2);
         }
     });
 }
@@ -82,8 +78,7 @@ fn a_rank_that_goes_before_the_last_has_come_is_named_at_once() {
         let hub = scope.spawn(|| rank(0, &patient));
         rank(1, &hasty);
         for error in [rank(2, &patient), hub.join().unwrap()] {
-            let expected = (ErrorKind::PeerFailed, Some(Rank(1)));
-            assert_eq!((error.kind(), error.rank()), expected, "{error}");
+            assert_blames(&error, ErrorKind::PeerFailed, 1);
         }
     });
 }
@@ -94,10 +89,7 @@ fn ranks_must_agree_on_the_back_end() {
         for (rank, backend) in [(0, Backend::Shm), (1, Backend::Tcp)] {
             scope.spawn(move || {
                 let error = join_and_sum(&local(rank, 2, "mixed"), &options(backend)).unwrap_err();
-                assert_eq!(
-                    (error.kind(), error.rank()),
-                    (ErrorKind::Mismatch, Some(Rank(1)))
-                );
+                assert_blames(&error, ErrorKind::Mismatch, 1);
             });
         }
     });

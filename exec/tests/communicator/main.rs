@@ -16,8 +16,8 @@ use std::thread;
 use std::time::Duration;
 
 use quadrille_algos::Library;
-use quadrille_exec::{Backend, Buffers, Call, Communicator, Error, Options};
-use quadrille_schedule::{Collective, Layout};
+use quadrille_exec::{Backend, Buffers, Call, Communicator, Error, ErrorKind, Options};
+use quadrille_schedule::{Collective, Layout, Rank};
 
 /// Shared, so that each schedule is checked once for all tests.
 static OPTIONS: LazyLock<Options> = LazyLock::new(|| Options::new(Arc::new(Library::new())));
@@ -49,4 +49,10 @@ fn sum(comm: &mut Communicator, value: u32) -> Result<u32, Error> {
         Buffers::in_place(&mut data),
     )?;
     Ok(data[0])
+}
+
+#[track_caller]
+fn assert_blames(error: &Error, kind: ErrorKind, rank: u32) {
+    let expected = (kind, Some(Rank(rank)));
+    assert_eq!((error.kind(), error.rank()), expected, "{error}");
 }

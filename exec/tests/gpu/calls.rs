@@ -6,7 +6,7 @@ use std::cell::Cell;
 use quadrille_exec::{Backend, Buffers, Call, Communicator, DataType};
 use quadrille_schedule::Rank;
 
-use crate::job::{self, allreduce, download, in_place, refill, sum_of_ranks, upload, uses};
+use crate::job::{self, allreduce, download, in_place, refill, sum, sum_of_ranks, upload, uses};
 
 #[test]
 fn each_process_takes_the_gpu_of_its_local_rank() {
@@ -58,8 +58,7 @@ fn a_schedules_splits_are_nccls_and_are_made_once() {
     job::ranks(&job::options(Backend::Nccl), 4, |mut comm| {
         for count in [5, 50, 500] {
             let mut memory = upload(&comm, &vec![1; count]);
-            comm.run(&allreduce("two_level", count as u64), in_place(&mut memory))
-                .unwrap();
+            sum(&mut comm, "two_level", count as u64, &mut memory).unwrap();
             assert_eq!(download(&memory), vec![4; count]);
             assert_eq!(uses("ncclCommSplit"), 2);
         }
@@ -97,8 +96,7 @@ fn a_graph_is_captured_once_and_replayed_on_new_data() {
         let (mut memory, mut groups) = (upload(&comm, &[0; 9]), None);
         for value in 1..=5 {
             refill(&mut memory, &[value; 9]);
-            comm.run(&allreduce("ring", 9), in_place(&mut memory))
-                .unwrap();
+            sum(&mut comm, "ring", 9, &mut memory).unwrap();
             assert_eq!(download(&memory), [3 * value; 9]);
             assert_eq!(
                 uses("ncclGroupEnd"),
@@ -118,11 +116,7 @@ fn graphs_survive_growing_scratch_and_a_full_cache() {
             let mut memory = upload(&comm, &[0; 1400]);
             for count in (10..1400).step_by(10).flat_map(|count| [count, 10]) {
                 refill(&mut memory, &vec![count as i32; count]);
-                comm.run(
-                    &allreduce("recursive_doubling", count as u64),
-                    in_place(&mut memory),
-                )
-                .unwrap();
+                sum(&mut comm, "recursive_doubling", count as u64, &mut memory).unwrap();
                 assert_eq!(download(&memory)[..count], vec![2 * count as i32; count]);
             }
         });
@@ -152,8 +146,7 @@ fn all_ranks_of_a_call_on_one_gpu_are_one_graph() {
 fn reductions_into_one_place_are_one_kernel() {
     job::ranks(&job::options(Backend::Nccl), 6, |mut comm| {
         let mut memory = upload(&comm, &[1; 60]);
-        comm.run(&allreduce("direct", 60), in_place(&mut memory))
-            .unwrap();
+        sum(&mut comm, "direct", 60, &mut memory).unwrap();
         assert_eq!(
             (download(&memory), uses("cuLaunchKernel")),
             (vec![6; 60], 2)

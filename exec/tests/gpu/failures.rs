@@ -4,11 +4,11 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use quadrille_exec::{
-    Backend, Buffers, Call, Communicator, DataType, DeviceMemory, ErrorKind, ReduceOp,
+    Backend, Buffers, Call, Communicator, DataType, DeviceMemory, Error, ErrorKind, ReduceOp,
 };
 use quadrille_schedule::{Choice, Collective, Rank};
 
-use crate::job::{self, OnStream, allreduce, download, in_place, sum_of_ranks, upload, uses};
+use crate::job::{self, OnStream, allreduce, download, in_place, sum, sum_of_ranks, upload, uses};
 
 fn wait_until(done: impl Fn() -> bool) {
     while !done() {
@@ -32,11 +32,7 @@ fn absent_rank(mut comm: Communicator) {
         .collect();
     for request in requests {
         let error = request.wait().err().unwrap();
-        assert_eq!(
-            (error.kind(), error.rank()),
-            (ErrorKind::Timeout, Some(Rank(2))),
-            "{error}"
-        );
+        assert_blames(&error, ErrorKind::Timeout, 2);
     }
     drop(child);
     let mut shrunk = comm.shrink().unwrap();
@@ -75,10 +71,7 @@ fn the_deadline_reaches_a_rank_with_thousands_of_launches_to_make() {
             return wait_until(|| comm.failure().is_some());
         }
         let error = comm.repeat(&call, in_place(&mut memory), 1000).unwrap_err();
-        assert_eq!(
-            (error.kind(), error.rank()),
-            (ErrorKind::Timeout, Some(Rank(1)))
-        );
+        assert_blames(&error, ErrorKind::Timeout, 1);
     });
 }
 
@@ -173,14 +166,8 @@ fn ranks_that_disagree_are_told_before_nccl_is_called() {
             if comm.rank().0 == 1 { 8 } else { 9 },
             upload(&comm, &[0; 9]),
         );
-        let error = comm
-            .run(&allreduce("ring", count), in_place(&mut memory))
-            .unwrap_err();
-        assert_eq!(
-            (error.kind(), error.rank()),
-            (ErrorKind::Mismatch, Some(Rank(1))),
-            "{error}"
-        );
+        let error = sum(&mut comm, "ring", count, &mut memory).unwrap_err();
+        assert_blames(&error, ErrorKind::Mismatch, 1);
         assert_eq!(uses("ncclSend"), 0);
     });
 }
@@ -204,11 +191,7 @@ fn by_default_no_call_on_which_ranks_disagree_succeeds() {
                 let mut memory = upload(&comm, &[0; 9]);
                 let buffers = Buffers::device(data_type, None, &mut memory);
                 let error = comm.run(&call, buffers).unwrap_err();
-                assert_eq!(
-                    (error.kind(), error.rank()),
-                    (ErrorKind::Mismatch, Some(Rank(1))),
-                    "{error}"
-                );
+                assert_blames(&error, ErrorKind::Mismatch, 1);
                 comm = comm.shrink().unwrap();
             }
         }
@@ -232,9 +215,13 @@ fn nor_does_a_message_whose_ends_disagree() {
 fn one_gpu_sees_unequal_messages_by_itself() {
     job::ranks(&job::options(Backend::Cuda), 2, |mut comm| {
         let (count, mut memory) = (8 + u64::from(comm.rank().0), upload(&comm, &[0; 9]));
-        let error = comm
-            .run(&allreduce("ring", count), in_place(&mut memory))
-            .unwrap_err();
+        let error = sum(&mut comm, "ring", count, &mut memory).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Mismatch, "{error}");
     });
+}
+
+#[track_caller]
+fn assert_blames(error: &Error, kind: ErrorKind, rank: u32) {
+    let expected = (kind, Some(Rank(rank)));
+    assert_eq!((error.kind(), error.rank()), expected, "{error}");
 }

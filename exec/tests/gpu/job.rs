@@ -141,10 +141,20 @@ pub fn in_place(memory: &mut DeviceMemory) -> Buffers<'_> {
     Buffers::device(DataType::I32, None, memory)
 }
 
+/// Sums the first `count` elements in place.
+pub fn sum(
+    comm: &mut Communicator,
+    algorithm: &str,
+    count: u64,
+    memory: &mut DeviceMemory,
+) -> Result<(), Error> {
+    comm.run(&allreduce(algorithm, count), in_place(memory))
+}
+
 /// The sum of the members' ranks in the job.
 pub fn sum_of_ranks(comm: &mut Communicator, algorithm: &str) -> Result<i32, Error> {
     let mut memory = upload(comm, &[comm.members()[comm.rank().index()].0 as i32; 5]);
-    comm.run(&allreduce(algorithm, 5), in_place(&mut memory))?;
+    sum(comm, algorithm, 5, &mut memory)?;
     let sums = download(&memory);
     assert_eq!(sums, [sums[0]; 5]);
     Ok(sums[0])
@@ -156,14 +166,8 @@ pub struct OnStream(pub DeviceMemory, pub usize);
 // SAFETY: moving the handle does not move the GPU's memory.
 unsafe impl quadrille_exec::OwnedBuffers for OnStream {
     fn buffers(&mut self) -> Buffers<'_> {
+        let span = (self.0.address(), self.0.bytes());
         // SAFETY: the memory is borrowed, and the tests keep their streams until their requests end.
-        unsafe {
-            Buffers::from_raw(
-                DataType::I32,
-                None,
-                (self.0.address(), self.0.bytes()),
-                Some(self.1),
-            )
-        }
+        unsafe { Buffers::from_raw(DataType::I32, None, span, Some(self.1)) }
     }
 }

@@ -71,11 +71,9 @@ class Collectives(Operation):
         self._reduce("reduce_scatter", count, *runs, op, start=count * self._rank)
 
     def gather(self, outputs: Sequence[Tensor], input: Tensor, root: int) -> None:
-        run = (
-            self.write_all(self._equal_parts(outputs, input))
-            if self._is_root(root)
-            else None
-        )
+        run = None
+        if self._is_root(root):
+            run = self.write_all(self._equal_parts(outputs, input))
         self.add("gather", input.numel(), self.read(input), run, peer=root)
 
     def gather_single(self, output: Tensor | None, input: Tensor, root: int) -> None:
@@ -86,11 +84,9 @@ class Collectives(Operation):
         self.add("gather", input.numel(), self.read(input), run, peer=root)
 
     def scatter(self, output: Tensor, inputs: Sequence[Tensor], root: int) -> None:
-        run = (
-            self.read_all(self._equal_parts(inputs, output))
-            if self._is_root(root)
-            else None
-        )
+        run = None
+        if self._is_root(root):
+            run = self.read_all(self._equal_parts(inputs, output))
         self.add("scatter", output.numel(), run, self.write(output), peer=root)
 
     def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
@@ -104,10 +100,8 @@ class Collectives(Operation):
         output_rows: list[int],
         input_rows: list[int],
     ) -> None:
-        sends, receives = (
-            self._split(input, input_rows),
-            self._split(output, output_rows),
-        )
+        sends = self._split(input, input_rows)
+        receives = self._split(output, output_rows)
         if output_rows or input_rows:
             self._alltoallv(self.write(output), self.read(input), receives, sends)
         else:
@@ -140,17 +134,11 @@ class Collectives(Operation):
         if name == "PREMUL_SUM" and dtype.is_floating_point:
             name, input = "SUM", self.read(input * op.__getstate__()[1])
         operator = (ON_BOOL if dtype is torch.bool else OPERATORS).get(name)
-        if (
-            dtype in TYPES
-            and operator
-            and (not dtype.is_complex or name in ("SUM", "AVG"))
-        ):
+        if dtype.is_complex and name not in ("SUM", "AVG"):
+            operator = None
+        if dtype in TYPES and operator:
             self.add(call, counts, input, output, operator, root)
-        elif (
-            dtype in TYPES
-            and name in BITWISE
-            and not (dtype.is_floating_point or dtype.is_complex)
-        ):
+        elif dtype in TYPES and name in BITWISE and _is_integral(dtype):
             self._fold(BITWISE[name], input, output, start)
         else:
             raise ValueError(f"{dtype} cannot be reduced with ReduceOp.{name}")
@@ -209,6 +197,10 @@ class Collectives(Operation):
                 f"{length} rows cannot be split {how} among {self._size} ranks"
             )
         return [int(part) * math.prod(tensor.shape[1:]) for part in parts]
+
+
+def _is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
 
 
 def _require_count(tensor: Tensor, count: int, role: str) -> None:

@@ -128,10 +128,8 @@ class Group:
         with self._making:
             if self._gpu is None:
                 name = f"{self._name}, cuda"
-                self._gpu = (
-                    device,
-                    self.job.group(name, self._members, self._timeout, operation.gpu),
-                )
+                comm = self.job.group(name, self._members, self._timeout, operation.gpu)
+                self._gpu = device, comm
         if self._gpu[0] != device:
             raise ValueError(
                 f"this rank of the group works on {self._gpu[0]}, not on {device}"

@@ -62,16 +62,14 @@ class Meeting:
         store, began = self._store, time.monotonic()
         texts: list[str | None] = [None] * len(self._members)
         while True:
-            for position in [
-                position for position, text in enumerate(texts) if text is None
-            ]:
+            for position, text in enumerate(texts):
+                if text is not None:
+                    continue
                 if store.check([f"{prefix}/{position}"]):
                     texts[position] = store.get(f"{prefix}/{position}").decode()
                 elif store.check([f"question/{position}"]):
-                    store.set(
-                        f"answer/{store.get(f'question/{position}').decode()}",
-                        self._token,
-                    )
+                    asker = store.get(f"question/{position}").decode()
+                    store.set(f"answer/{asker}", self._token)
             waited = time.monotonic() - began
             if None not in texts or waited > self._timeout.total_seconds():
                 return texts
@@ -101,11 +99,8 @@ class Meeting:
         while isinstance(store, dist.PrefixStore):
             store = store.underlying_store
         mine = _route_to(getattr(store, "host", None) or socket.gethostname())
-        outward = [
-            ip
-            for ip in self.allgather(mine)
-            if not ipaddress.ip_address(ip).is_loopback
-        ]
+        ips = self.allgather(mine)
+        outward = [ip for ip in ips if not ipaddress.ip_address(ip).is_loopback]
         # The store's own host may reach it over loopback.
         return _route_to(outward[0]) if outward and mine not in outward else mine
 

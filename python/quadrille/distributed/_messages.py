@@ -54,10 +54,9 @@ class Message(Work):
         assert isinstance(self.step.counts, int)
         data_type = TYPE_NAMES.index(self.step.data_type)
         self.header = Header(tag, data_type, self.step.counts, self.data.nbytes)
-        on_gpu = operation.gpu is not None
-        self._ready = (
-            torch.cuda.current_stream(tensor.device).record_event() if on_gpu else None
-        )
+        self._ready = None
+        if operation.gpu is not None:
+            self._ready = torch.cuda.current_stream(tensor.device).record_event()
 
     def await_tensor(self) -> None:
         """Waits for the work that was on the stream before."""
@@ -163,13 +162,12 @@ class Inbox(Channel):
         if message is None:
             with self._on_stream():
                 data = torch.empty(header.bytes, dtype=torch.uint8, device=self._device)
-            span, data_type = (
-                (data.data_ptr(), header.bytes),
-                TYPE_NAMES[header.data_type],
+            span = data.data_ptr(), header.bytes
+            data_type = TYPE_NAMES[header.data_type]
+            step = Step(
+                "recv", header.elements, data_type, "sum", SENDER, NOTHING, span
             )
-            self._carry(
-                Step("recv", header.elements, data_type, "sum", SENDER, NOTHING, span)
-            )
+            self._carry(step)
             with self._lock:
                 if (message := self._claim(header.tag)) is None:
                     return self._early.append((header, data))
@@ -203,8 +201,6 @@ class Inbox(Channel):
         raise Error(reason)
 
     def _on_stream(self) -> Any:
-        return (
-            contextlib.nullcontext()
-            if self._stream is None
-            else torch.cuda.stream(self._stream)
-        )
+        if self._stream is None:
+            return contextlib.nullcontext()
+        return torch.cuda.stream(self._stream)

@@ -278,11 +278,9 @@ def _parts(lists: list[Any]) -> Tensors:
 def _op(opts: Any) -> Any:
     if isinstance(opts, dist.ReduceOp.RedOpType):
         return dist.ReduceOp(opts)
-    return (
-        dist.ReduceOp(dist.ReduceOp.SUM)
-        if opts is None or isinstance(opts, int)
-        else getattr(opts, "reduceOp", opts)
-    )
+    if opts is None or isinstance(opts, int):
+        return dist.ReduceOp(dist.ReduceOp.SUM)
+    return getattr(opts, "reduceOp", opts)
 
 
 def _root(opts: Any) -> int:

@@ -115,25 +115,17 @@ impl Nccl {
     pub fn get() -> Result<&'static Self> {
         static NCCL: OnceLock<Result<Nccl>> = OnceLock::new();
         let load = || {
-            let cuda = Driver::get()
-                .and_then(Driver::version)
-                .map_or(13, |version| version.0);
-            let wheel = format!("nvidia-nccl-cu{cuda}");
+            let cuda = Driver::get().and_then(Driver::version);
+            let wheel = format!("nvidia-nccl-cu{}", cuda.map_or(13, |version| version.0));
             let (library, path) = find("QUADRILLE_NCCL", &["libnccl.so.2".into()], &wheel)?;
             let too_old =
                 |error| unsupported!("{} is not NCCL 2.18 or later; {error}", path.display());
-            let functions = Functions::bind(library).map_err(too_old)?;
-            // SAFETY: these are the functions' signatures, with the enum as an integer.
-            let (describe, last_warning) = unsafe {
-                (
-                    symbol(library, "ncclGetErrorString")?,
-                    symbol(library, "ncclGetLastError")?,
-                )
-            };
             Ok(Self {
-                functions,
-                describe,
-                last_warning,
+                functions: Functions::bind(library).map_err(too_old)?,
+                // SAFETY: this is the function's signature, with its enum as an integer.
+                describe: unsafe { symbol(library, "ncclGetErrorString") }?,
+                // SAFETY: this is the function's signature.
+                last_warning: unsafe { symbol(library, "ncclGetLastError") }?,
                 path,
             })
         };
@@ -145,12 +137,8 @@ impl Nccl {
         let mut code = 0;
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetVersion(&mut code) }?;
-        Ok(format!(
-            "{}.{}.{}",
-            code / 10_000,
-            code / 100 % 100,
-            code % 100
-        ))
+        let (major, minor, patch) = (code / 10_000, code / 100 % 100, code % 100);
+        Ok(format!("{major}.{minor}.{patch}"))
     }
 
     /// Starts NCCL's rendezvous in this process, and returns its address.
@@ -158,11 +146,7 @@ impl Nccl {
         let mut id = ncclUniqueId { internal: [0; 128] };
         // SAFETY: the pointer is to a local.
         unsafe { self.functions.ncclGetUniqueId(&mut id) }?;
-        Ok(id
-            .internal
-            .iter()
-            .map(|byte| byte.to_ne_bytes()[0])
-            .collect())
+        Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]).into())
     }
 }
 
@@ -197,10 +181,8 @@ pub fn non_blocking() -> ncclConfig_t {
 pub fn explain(call: &str, code: c_int) -> Error {
     // SAFETY: both return strings that NCCL owns, and the second ignores its argument.
     let texts = Nccl::get().map(|nccl| unsafe {
-        (
-            text((nccl.describe)(code)),
-            text((nccl.last_warning)(ptr::null_mut())),
-        )
+        let meaning = text((nccl.describe)(code));
+        (meaning, text((nccl.last_warning)(ptr::null_mut())))
     });
     let (meaning, warning) = texts.unwrap_or_default();
     let mut message = format!("{call} failed with NCCL error {code}: {meaning}");

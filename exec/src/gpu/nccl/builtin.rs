@@ -5,15 +5,14 @@
 use std::ffi::{c_int, c_void};
 
 use cudarc::nccl::sys::{ncclDataType_t, ncclRedOp_t};
-use quadrille_schedule::{
-    Collective, Counts, Memory, Plan, Rank, Region, Step, Transfer, TransferKind,
-};
+use quadrille_schedule::{Collective, Counts, Memory, Plan, Rank, Region, Step, TransferKind};
 
 use super::comm::NcclComm;
 use crate::call::CollectiveCall;
 use crate::control::CallWaiter;
 use crate::gpu::stream::Stream;
-use crate::transport::{WorkItem, simple_plan};
+use crate::plans::{simple_plan, simple_round};
+use crate::transport::WorkItem;
 use crate::{DataType, ReduceOp, Result};
 
 pub enum Builtin {
@@ -100,11 +99,7 @@ impl Builtin {
         if !is_widened {
             return Ok(Self::Call(call));
         }
-        let round = Step::Round {
-            communicator: 0,
-            transfers: Vec::new(),
-        };
-        let plan = simple_plan(vec![round], input_len, output_len);
+        let plan = simple_plan(vec![simple_round([])], input_len, output_len);
         Ok(Self::Widened(plan, call))
     }
 }
@@ -163,9 +158,7 @@ fn data_type(data_type: DataType) -> Result<ncclDataType_t> {
         DataType::Bf16 => ncclDataType_t::ncclBfloat16,
         DataType::F32 => ncclDataType_t::ncclFloat32,
         DataType::F64 => ncclDataType_t::ncclFloat64,
-        _ => {
-            return Err(unsupported!("NCCL cannot reduce {data_type}"));
-        }
+        _ => return Err(unsupported!("NCCL cannot reduce {data_type}")),
     })
 }
 
@@ -181,33 +174,19 @@ fn exchange(collective: Collective, count: usize, root: Rank, me: Rank, ranks: u
         start: peer.index() % parts * count,
         len: count,
     };
-    let (input, output) = (
-        |peer| part(Memory::Input, input_parts, peer),
-        |peer| part(Memory::Output, output_parts, peer),
-    );
+    let input = |peer| part(Memory::Input, input_parts, peer);
+    let output = |peer| part(Memory::Output, output_parts, peer);
 
-    let mut transfers = Vec::new();
-    for peer in (0..ranks as u32)
-        .map(Rank)
-        .filter(|&peer| peer != me && count > 0)
-    {
-        let send = (gives(me) && takes(peer)).then(|| TransferKind::Send(input(peer)));
-        let recv = (takes(me) && gives(peer)).then(|| TransferKind::Recv(output(peer)));
-        let motions = send.into_iter().chain(recv);
-        transfers.extend(motions.map(|kind| Transfer {
-            peer,
-            peer_in_communicator: peer.0,
-            kind,
-        }));
+    let (all, mut ends) = ((0..ranks as u32).map(Rank), Vec::new());
+    for peer in all.filter(|&peer| peer != me && count > 0) {
+        ends.extend((gives(me) && takes(peer)).then(|| (peer, TransferKind::Send(input(peer)))));
+        ends.extend((takes(me) && gives(peer)).then(|| (peer, TransferKind::Recv(output(peer)))));
     }
     let own_part = (gives(me) && takes(me)).then(|| Step::Copy {
         from: input(me),
         into: output(me),
     });
-    let round = (!transfers.is_empty()).then_some(Step::Round {
-        communicator: 0,
-        transfers,
-    });
+    let round = (!ends.is_empty()).then(|| simple_round(ends));
     let steps = own_part.into_iter().chain(round).collect();
     let input_len = if gives(me) { input_parts * count } else { 0 };
     let output_len = if takes(me) { output_parts * count } else { 0 };

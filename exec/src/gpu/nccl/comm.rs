@@ -17,6 +17,7 @@ use crate::gpu::device::GpuContext;
 use crate::gpu::library::{ApiResult, Code};
 use crate::gpu::stream::Stream;
 use crate::span::MemSpan;
+use crate::sync::spawn;
 use crate::{Error, Result};
 
 const IN_PROGRESS: c_int = ncclResult_t::ncclInProgress as c_int;
@@ -60,11 +61,9 @@ impl NcclComm {
             internal: id.map(|byte| c_char::from_ne_bytes([byte])),
         };
         let (slot, rank, size) = (self.slot.as_ptr(), rank as c_int, size as c_int);
+        let (nccl, config) = (self.nccl, &mut non_blocking());
         // SAFETY: the slot outlives the communicator, and NCCL copies the configuration.
-        let started = unsafe {
-            self.nccl
-                .ncclCommInitRankConfig(slot, size, id, rank, &mut non_blocking())
-        };
+        let started = unsafe { nccl.ncclCommInitRankConfig(slot, size, id, rank, config) };
         self.finish("ncclCommInitRankConfig", started, waiter)
     }
 
@@ -77,12 +76,9 @@ impl NcclComm {
         waiter: &mut CallWaiter,
     ) -> Result<()> {
         child.parent_slot = Some(self.slot.clone());
-        let (color, slot) = (color.unwrap_or(-1), child.slot.as_ptr());
+        let (nccl, color, slot) = (self.nccl, color.unwrap_or(-1), child.slot.as_ptr());
         // SAFETY: the slot lasts until the split has ended or the parent has been aborted.
-        let started = unsafe {
-            self.nccl
-                .ncclCommSplit(self.raw(), color, key, slot, ptr::null_mut())
-        };
+        let started = unsafe { nccl.ncclCommSplit(self.raw(), color, key, slot, ptr::null_mut()) };
         self.finish("ncclCommSplit", started, waiter)?;
         child.parent_slot = None;
         Ok(())
@@ -136,23 +132,13 @@ impl NcclComm {
 
     /// The asynchronous error, which is put down to `call`.
     pub fn state(&self, call: &'static str) -> ApiResult {
-        let mut code: c_int = 0;
-        if !self.raw().is_null() {
+        let (comm, mut code): (_, c_int) = (self.raw(), 0);
+        if !comm.is_null() {
+            let state = (&raw mut code).cast();
             // SAFETY: the communicator is alive, and the result is an enum of this size.
-            unsafe {
-                self.nccl
-                    .ncclCommGetAsyncError(self.raw(), (&raw mut code).cast())
-            }?;
+            unsafe { self.nccl.ncclCommGetAsyncError(comm, state) }?;
         }
-        if code == 0 {
-            Ok(())
-        } else {
-            Err(Code {
-                call,
-                code,
-                explain,
-            })
-        }
+        Code::check(call, code, explain)
     }
 
     /// Gives a call that was given up a moment to get out of the stream.
@@ -168,11 +154,8 @@ impl NcclComm {
             return Ok(());
         }
         // SAFETY: the communicator is alive.
-        self.finish(
-            "ncclCommFinalize",
-            unsafe { self.nccl.ncclCommFinalize(self.raw()) },
-            waiter,
-        )
+        let started = unsafe { self.nccl.ncclCommFinalize(self.raw()) };
+        self.finish("ncclCommFinalize", started, waiter)
     }
 
     /// Frees finalized communicators. Each can wait for its peers on this host to do the same.
@@ -191,10 +174,9 @@ impl NcclComm {
         device: &Arc<GpuContext>,
         end: unsafe fn(&Functions, ncclComm_t) -> ApiResult,
     ) -> Vec<JoinHandle<()>> {
-        let (partial, complete): (Vec<_>, Vec<_>) = comms
-            .into_iter()
-            .partition(|comm| comm.parent_slot.is_some());
-        let spawn = |comm: Self| {
+        let is_partial = |comm: &Self| comm.parent_slot.is_some();
+        let (partial, complete): (Vec<_>, Vec<_>) = comms.into_iter().partition(is_partial);
+        let start = |comm: Self| {
             // A half-made child has a handle only once its parent has ended.
             let is_this = |slot: &Arc<_>| Arc::ptr_eq(slot, &comm.slot);
             let children =
@@ -202,25 +184,19 @@ impl NcclComm {
             let mut slots = vec![comm.slot.clone()];
             slots.extend(children.map(|child| child.slot.clone()));
             let (nccl, device) = (comm.nccl, device.clone());
-            thread::Builder::new()
-                .name("quadrille-nccl-end".into())
-                .spawn(move || {
-                    // Without a current context NCCL would make one on GPU 0.
-                    let _gpu = device.bind();
-                    let handles = slots
-                        .iter()
-                        .map(|slot| slot.swap(ptr::null_mut(), Ordering::AcqRel));
-                    for handle in handles.filter(|handle| !handle.is_null()) {
+            spawn("quadrille-nccl-end", move || {
+                // Without a current context NCCL would make one on GPU 0.
+                let _gpu = device.bind();
+                for slot in &slots {
+                    let handle = slot.swap(ptr::null_mut(), Ordering::AcqRel);
+                    if !handle.is_null() {
                         // SAFETY: the handle was taken out of its slot, so this is its last use.
                         let _ = unsafe { end(nccl, handle) };
                     }
-                })
+                }
+            })
         };
-        complete
-            .into_iter()
-            .map(spawn)
-            .filter_map(Result::ok)
-            .collect()
+        complete.into_iter().flat_map(start).collect()
     }
 }
 

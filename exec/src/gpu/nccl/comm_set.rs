@@ -80,10 +80,8 @@ impl CommSet {
     }
 
     fn members(&self) -> Vec<Arc<SetMember>> {
-        lock(&self.members)
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect()
+        let members = lock(&self.members);
+        members.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Waits for every call in flight. This comes before each driver call that can wait for the
@@ -94,12 +92,9 @@ impl CommSet {
         tree: &CommTree,
         waiter: &mut CallWaiter,
     ) -> Result<()> {
+        let is_idle = |member: &SetMember| Ok(lock(&member.queue).unfinished(gpu)? == 0);
         let members = self.members();
-        members.iter().try_for_each(|member| {
-            wait(tree, waiter, || {
-                Ok(lock(&member.queue).unfinished(gpu)? == 0)
-            })
-        })
+        (members.iter()).try_for_each(|member| wait(tree, waiter, || is_idle(member)))
     }
 
     /// Comes before each launch. A launch blocks when the driver's queue is full, which behind a
@@ -116,11 +111,8 @@ impl CommSet {
             return Ok(());
         }
         lock(&self.batches).end(gpu, stream)?;
-        wait(
-            tree,
-            waiter,
-            || Ok(lock(&self.batches).unfinished(gpu)? < 2),
-        )
+        let has_room = || Ok(lock(&self.batches).unfinished(gpu)? < 2);
+        wait(tree, waiter, has_room)
     }
 
     /// On return no kernel of the set is running.
@@ -128,10 +120,7 @@ impl CommSet {
         let _only_one = lock(&self.aborting);
         let members = self.members();
         let mut comms = Vec::new();
-        for live in members
-            .iter()
-            .filter_map(|member| lock(&member.live).take())
-        {
+        for live in members.iter().filter_map(|it| lock(&it.live).take()) {
             // An abort waits until no graph refers to the communicator.
             drop(live.graphs);
             comms.extend(live.tree.comms);

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use quadrille_schedule::{Plan, Step, TransferKind};
+use quadrille_schedule::Plan;
 
 use super::api::Nccl;
 use super::comm::NcclComm;
@@ -10,6 +10,7 @@ use crate::Result;
 use crate::control::CallWaiter;
 use crate::gpu::library::ApiResult;
 use crate::gpu::stream::Stream;
+use crate::plans::{is_send, rounds};
 use crate::span::MemSpan;
 
 /// One direction between this rank and a peer of one communicator.
@@ -68,18 +69,11 @@ impl CommTree {
     /// made. Both ends of an edge find it new in the same call.
     pub fn new_edges(&mut self, plan: &Plan, communicators: &[usize]) -> Vec<Edge> {
         let mut edges = Vec::new();
-        for step in &plan.steps {
-            let Step::Round {
-                communicator,
-                transfers,
-            } = step
-            else {
-                continue;
-            };
+        for (communicator, transfers) in rounds(plan) {
             let used = transfers.iter().map(|transfer| Edge {
-                comm: communicators[*communicator],
+                comm: communicators[communicator],
                 peer: transfer.peer_in_communicator,
-                outgoing: matches!(transfer.kind, TransferKind::Send(_)),
+                outgoing: is_send(transfer),
             });
             edges.extend(used.filter(|&edge| self.connected.insert(edge)));
         }
@@ -98,16 +92,11 @@ impl CommTree {
     ) -> Result<()> {
         for edges in edges.chunk_by(|a, b| a.comm == b.comm) {
             let comm = &self.comms[edges[0].comm];
-            comm.group(waiter, || {
-                edges.iter().zip(memory..).try_for_each(|(edge, address)| {
-                    comm.send_or_recv(
-                        edge.outgoing,
-                        MemSpan { address, bytes: 1 },
-                        edge.peer,
-                        stream,
-                    )
-                })
-            })?;
+            let post = |(edge, address): (&Edge, usize)| {
+                let byte = MemSpan { address, bytes: 1 };
+                comm.send_or_recv(edge.outgoing, byte, edge.peer, stream)
+            };
+            comm.group(waiter, || edges.iter().zip(memory..).try_for_each(post))?;
         }
         Ok(())
     }

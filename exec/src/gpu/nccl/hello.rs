@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::api::Nccl;
 use crate::Result;
-use crate::control::{CallWaiter, CommGroup};
+use crate::control::CallWaiter;
 use crate::gpu::device::GpuContext;
 
 #[derive(Serialize, Deserialize)]
@@ -21,25 +21,19 @@ struct Hello {
 
 /// Returns the id of a new communicator. NCCL's own errors for ranks that cannot work together name
 /// neither the ranks nor the cure, so those are looked for here.
-pub fn agree(
-    group: &CommGroup,
-    nccl: &Nccl,
-    device: &GpuContext,
-    waiter: &mut CallWaiter,
-) -> Result<[u8; 128]> {
+pub fn agree(nccl: &Nccl, device: &GpuContext, waiter: &mut CallWaiter) -> Result<[u8; 128]> {
+    let (members, is_first) = (waiter.group.members(), waiter.group.rank().0 == 0);
     let may_share = env::var("NCCL_MULTI_RANK_GPU_ENABLE").is_ok_and(|value| value != "0");
     let hello = Hello {
         version: nccl.version()?,
         place: (!may_share).then_some((device.uuid()?, env::var("NCCL_HOSTID").ok())),
-        id: (group.rank().0 == 0)
-            .then(|| nccl.unique_id())
-            .transpose()?,
+        id: is_first.then(|| nccl.unique_id()).transpose()?,
     };
-    let hellos = group.allgather(&hello, waiter)?;
+    let hellos = waiter.allgather(&hello)?;
     let (first, mut places) = (&hellos[0], HashMap::new());
-    for (rank, Hello { version, place, .. }) in group.members().iter().zip(&hellos) {
+    for (rank, Hello { version, place, .. }) in members.iter().zip(&hellos) {
         if *version != first.version {
-            let (leader, ours) = (group.members()[0], &first.version);
+            let (leader, ours) = (members[0], &first.version);
             return Err(unsupported!(
                 "rank {leader} has NCCL {ours}, but rank {rank} has {version}"
             ));

@@ -1,6 +1,6 @@
 //! Puts a plan on a stream.
 
-use quadrille_schedule::{Plan, Step, Transfer, TransferKind};
+use quadrille_schedule::{Plan, Transfer};
 
 use super::builtin::NcclCall;
 use super::comm_set::CommSet;
@@ -12,35 +12,24 @@ use crate::engine::{self, Addresses, Stepper};
 use crate::gpu::device::CurrentGpu;
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::copy;
-use crate::gpu::pass::KernelPass;
+use crate::gpu::pass::{KernelPass, PACK_BYTES};
 use crate::gpu::stream::Stream;
+use crate::plans::{is_send, operands, rounds};
 use crate::span::MemSpan;
 use crate::transport::WorkItem;
 
-const PACK_BYTES: usize = 16;
-
 /// The scratch memory that [`issue`] needs: the plan's own, then the staging area of one round.
 pub fn scratch_bytes(plan: &Plan, work: &WorkItem) -> usize {
-    let element_bytes = work.accumulator().bytes();
-    let staging_bytes = |step: &Step| match step {
-        Step::Round { transfers, .. } => transfers
-            .iter()
-            .map(|transfer| room(transfer, element_bytes))
-            .sum(),
-        _ => 0,
-    };
-    engine::scratch_bytes(plan, work) + plan.steps.iter().map(staging_bytes).max().unwrap_or(0)
+    let room = |transfer| room(transfer, work.accumulator().bytes());
+    let staging = rounds(plan).map(|(_, transfers)| transfers.iter().map(room).sum::<usize>());
+    engine::scratch_bytes(plan, work) + staging.max().unwrap_or(0)
 }
 
 /// A transfer's share of the staging area.
 fn room(transfer: &Transfer, element_bytes: usize) -> usize {
-    match transfer.kind {
-        TransferKind::Send(region) | TransferKind::Recv(region) if region.len > 0 => 0,
-        TransferKind::Send(region)
-        | TransferKind::Recv(region)
-        | TransferKind::RecvReduce { into: region, .. } => {
-            (region.len * element_bytes).next_multiple_of(PACK_BYTES) + PACK_BYTES
-        }
+    match operands(transfer) {
+        (data, None) if data.len > 0 => 0,
+        (data, _) => (data.len * element_bytes).next_multiple_of(PACK_BYTES) + PACK_BYTES,
     }
 }
 
@@ -131,21 +120,15 @@ fn transfer_spans<'a>(
     transfers.iter().scan(staging, move |next, transfer| {
         let address = *next;
         *next += room(transfer, element_bytes);
-        let span = match transfer.kind {
-            TransferKind::Send(region) | TransferKind::Recv(region) if region.len > 0 => {
-                at.span(region)
-            }
-            TransferKind::RecvReduce { into, .. } if into.len > 0 => {
-                // As far from a boundary as the result is, so that the kernel can use wide loads.
-                let into = at.span(into);
-                MemSpan {
-                    address: address + into.address % PACK_BYTES,
-                    ..into
-                }
-            }
+        let (data, with) = operands(transfer);
+        let mut span = at.span(data);
+        if data.len == 0 {
             // NCCL's versions differ over empty messages, and a token has to arrive.
-            _ => MemSpan { address, bytes: 1 },
-        };
+            span = MemSpan { address, bytes: 1 };
+        } else if with.is_some() {
+            // As far from a boundary as the result is, so that the kernel can use wide loads.
+            span.address = address + span.address % PACK_BYTES;
+        }
         Some((transfer, span))
     })
 }
@@ -178,12 +161,12 @@ impl Stepper for Issuer<'_, '_> {
         let (stream, element_bytes, staging) = (self.stream, self.element_bytes, self.staging);
         let spans = || transfer_spans(transfers, at, element_bytes, staging);
         let post = |(transfer, span): (&Transfer, MemSpan)| {
-            let sends = matches!(transfer.kind, TransferKind::Send(_));
-            comm.send_or_recv(sends, span, transfer.peer_in_communicator, stream)
+            let peer = transfer.peer_in_communicator;
+            comm.send_or_recv(is_send(transfer), span, peer, stream)
         };
         comm.group(self.waiter, || spans().try_for_each(post))?;
         for (transfer, span) in spans() {
-            if let TransferKind::RecvReduce { into, with, .. } = transfer.kind
+            if let (into, Some(with)) = operands(transfer)
                 && into.len > 0
             {
                 self.reduce(at.span(with), span, at.span(into))?;

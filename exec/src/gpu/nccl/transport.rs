@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use quadrille_schedule::{Plan, Step, TransferKind};
+use quadrille_schedule::{Plan, Step};
 
 use super::api::Nccl;
 use super::builtin::{Builtin, NcclCall};
@@ -21,15 +21,16 @@ use crate::gpu::graph::{CudaGraph, GRAPHS_MAX, GraphDraft};
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::{GpuBlock, GpuScratch};
 use crate::gpu::stream::Stream;
+use crate::plans::operands;
 use crate::sync::lock;
-use crate::transport::{CallProgram, Transport, WorkItem};
+use crate::transport::{AnyTransport, CallProgram, Child, Transport, WorkItem};
 use crate::{Error, ReduceOp, Result};
 
 /// How many programs a communicator remembers before it starts afresh.
 const PREPARED_MAX: usize = 4096;
 
-pub(crate) fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
-    let device_count = Driver::get()?.device_count()?;
+pub(crate) fn open(waiter: &mut CallWaiter) -> Result<AnyTransport> {
+    let (group, device_count) = (waiter.group, Driver::get()?.device_count()?);
     let nccl = Nccl::get()?;
     let ordinal = (group.options().device).unwrap_or(group.local_rank() % device_count);
     let gpu = GpuContext::open(ordinal)?.bind()?;
@@ -37,7 +38,7 @@ pub(crate) fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn
     set.quiesce(&gpu, &CommTree::default(), waiter)?;
     let transport = NcclTransport::new(group, &set, &gpu)?;
 
-    let id = agree(group, nccl, &gpu.device, waiter)?;
+    let id = agree(nccl, &gpu.device, waiter)?;
     let comm = NcclComm::empty(nccl);
     let joined = comm.init(id, group.rank().0, group.size(), waiter);
     transport.install(comm);
@@ -83,14 +84,12 @@ fn plan_or_call<'a>(work: &WorkItem<'a>, builtin: Option<&'a Builtin>) -> PlanOr
 }
 
 fn has_arithmetic(plan: &Plan, op: ReduceOp) -> bool {
-    op == ReduceOp::Avg
-        || plan.steps.iter().any(|step| match step {
-            Step::Copy { .. } => false,
-            Step::Reduce { .. } => true,
-            Step::Round { transfers, .. } => transfers
-                .iter()
-                .any(|transfer| matches!(transfer.kind, TransferKind::RecvReduce { .. })),
-        })
+    let reduces = |step: &Step| match step {
+        Step::Copy { .. } => false,
+        Step::Reduce { .. } => true,
+        Step::Round { transfers, .. } => transfers.iter().any(|it| operands(it).1.is_some()),
+    };
+    op == ReduceOp::Avg || plan.steps.iter().any(reduces)
 }
 
 fn aborted() -> Error {
@@ -118,11 +117,8 @@ impl NcclTransport {
     }
 
     fn install(&self, comm: NcclComm) {
-        lock(&self.member.live)
-            .get_or_insert_default()
-            .tree
-            .comms
-            .push(comm);
+        let mut live = lock(&self.member.live);
+        live.get_or_insert_default().tree.comms.push(comm);
     }
 
     /// Does all that can block, so that issuing the work never does.
@@ -196,10 +192,9 @@ impl NcclTransport {
         let LiveComms { tree, graphs } = live.as_mut().ok_or_else(aborted)?;
         self.set.quiesce(&gpu, tree, waiter)?;
         graphs.clear();
-        tree.comms
-            .iter()
-            .rev()
-            .try_for_each(|comm| comm.finalize(waiter))?;
+        for comm in tree.comms.iter().rev() {
+            comm.finalize(waiter)?;
+        }
         let destructions = NcclComm::destroy(std::mem::take(&mut tree.comms), &gpu.device);
         // A peer that keeps its communicator longer delays these, and they can end without us.
         let deadline = Instant::now() + self.group.timeout().min(TEARDOWN_LIMIT);
@@ -231,12 +226,11 @@ impl Transport for NcclTransport {
         }
         let quiesce = || self.set.quiesce(gpu, tree, waiter);
         let scratch = self.scratch.get(gpu, prepared.scratch_bytes, quiesce)?;
-        let (communicators, kernels) = (&prepared.communicators, prepared.kernels.as_deref());
         let resources = Resources {
             gpu,
             tree,
-            communicators,
-            kernels,
+            communicators: &prepared.communicators,
+            kernels: prepared.kernels.as_deref(),
             scratch: scratch.address(),
             builtin: match &prepared.builtin {
                 Some(Builtin::Widened(_, call)) => Some(call),
@@ -284,27 +278,21 @@ impl Transport for NcclTransport {
         Ok(unfinished)
     }
 
-    fn split(
-        &mut self,
-        child: Option<(i32, &CommGroup)>,
-        waiter: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>> {
+    fn split(&mut self, child: Child, waiter: &mut CallWaiter) -> Result<Option<AnyTransport>> {
         let gpu = self.set.device.bind()?;
         let transport = child
             .map(|(_, group)| Self::new(group, &self.set, &gpu))
             .transpose()?;
-        let split = (|| {
-            let mut live = lock(&self.member.live);
-            let tree = &mut live.as_mut().ok_or_else(aborted)?.tree;
-            self.set.quiesce(&gpu, tree, waiter)?;
-            let key = child.map_or(0, |(_, group)| group.rank().0 as i32);
-            tree.split(0, child.map(|(color, _)| color), key, waiter)?;
-            if let (Some(comm), Some(transport)) = (tree.comms.pop(), &transport) {
-                transport.install(comm);
-            }
-            Ok(())
-        })();
-        split.map(|()| transport.map(|transport| Box::new(transport) as _))
+        // Declared after the child, so that the lock is released before a failed child is dropped.
+        let mut live = lock(&self.member.live);
+        let tree = &mut live.as_mut().ok_or_else(aborted)?.tree;
+        self.set.quiesce(&gpu, tree, waiter)?;
+        let key = child.map_or(0, |(_, group)| group.rank().0 as i32);
+        tree.split(0, child.map(|(color, _)| color), key, waiter)?;
+        if let (Some(comm), Some(transport)) = (tree.comms.pop(), &transport) {
+            transport.install(comm);
+        }
+        Ok(transport.map(|transport| Box::new(transport) as _))
     }
 
     fn abort(&mut self) {

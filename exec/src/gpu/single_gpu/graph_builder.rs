@@ -3,6 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::rank_plan::{RankPlan, RankStep, TransferEnd};
 use crate::gpu::device::CurrentGpu;
 use crate::gpu::graph::{CudaGraph, CudaNode, GraphDraft};
@@ -42,10 +44,7 @@ pub fn build_graph(gpu: &CurrentGpu, parts: &[(usize, Arc<RankPlan>)]) -> Result
     let mut builder = GraphBuilder {
         gpu,
         draft: GraphDraft::new(gpu)?,
-        cursors: parts
-            .iter()
-            .map(|(rank, part)| (*rank, cursor(part)))
-            .collect(),
+        cursors: HashMap::from_iter(parts.iter().map(|(rank, part)| (*rank, cursor(part)))),
         free: parts.iter().map(|(rank, _)| *rank).collect(),
         posted: HashMap::new(),
     };
@@ -76,27 +75,20 @@ impl<'a> GraphBuilder<'a> {
         cursor.next_step += 1;
         match step {
             RankStep::Local(pass) => {
-                let node =
-                    self.draft
-                        .add(self.gpu, last.as_slice(), Some((&part.kernels, pass)))?;
+                let pass = Some((&*part.kernels, pass));
+                let node = self.draft.add(self.gpu, last.as_slice(), pass)?;
                 self.cursor(rank).last = Some(node);
                 self.free.push(rank);
             }
             RankStep::Round(ends) => {
                 cursor.unmatched = ends.len();
                 for &end in ends {
-                    match self
-                        .posted
-                        .get_mut(&(end.peer, rank, !end.sends))
-                        .and_then(VecDeque::pop_front)
-                    {
+                    let (ours, theirs) =
+                        ((rank, end.peer, end.sends), (end.peer, rank, !end.sends));
+                    match self.posted.get_mut(&theirs).and_then(VecDeque::pop_front) {
                         Some(other) if end.sends => self.deliver(end, other)?,
                         Some(other) => self.deliver(other, end)?,
-                        None => self
-                            .posted
-                            .entry((rank, end.peer, end.sends))
-                            .or_default()
-                            .push_back(end),
+                        None => self.posted.entry(ours).or_default().push_back(end),
                     }
                 }
             }
@@ -108,25 +100,17 @@ impl<'a> GraphBuilder<'a> {
         let (sender, receiver) = (recv.peer, send.peer);
         let (sent, expected) = (send.data.bytes, recv.data.bytes);
         if sent != expected {
-            return Err(mismatch(
-                sender,
-                receiver,
-                &format!("{sent} bytes are sent, and {expected} expected"),
-            ));
+            let how = format!("{sent} bytes are sent, and {expected} expected");
+            return Err(mismatch(sender, receiver, &how));
         }
         let pass = match recv.with {
             Some(with) => KernelPass::new(&[with, send.data], recv.data),
             None => KernelPass::new(&[send.data], recv.data),
         };
-        let mut after: Vec<_> = [sender, receiver]
-            .iter()
-            .filter_map(|rank| self.cursors[rank].last)
-            .collect();
-        after.dedup();
-        let kernels = &*self.cursors[&receiver].part.kernels;
-        let node = self
-            .draft
-            .add(self.gpu, &after, (sent > 0).then_some((kernels, &pass)))?;
+        let lasts = [sender, receiver].map(|rank| self.cursors[&rank].last);
+        let after = Vec::from_iter(lasts.into_iter().flatten().dedup());
+        let pass = (sent > 0).then_some((&*self.cursors[&receiver].part.kernels, &pass));
+        let node = self.draft.add(self.gpu, &after, pass)?;
         self.matched(sender, node)?;
         self.matched(receiver, node)
     }

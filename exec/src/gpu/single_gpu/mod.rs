@@ -18,13 +18,13 @@ use super::memory::GpuScratch;
 use super::queue::CallQueue;
 use super::stream::Stream;
 use crate::control::{CallWaiter, CommGroup};
-use crate::transport::{CallProgram, Transport, WorkItem};
+use crate::transport::{AnyTransport, CallProgram, Child, Transport, WorkItem};
 use crate::{Result, engine};
 
-pub(crate) fn open(group: &CommGroup, waiter: &mut CallWaiter) -> Result<Box<dyn Transport>> {
+pub(crate) fn open(waiter: &mut CallWaiter) -> Result<AnyTransport> {
+    let group = waiter.group;
     let place = (std::process::id(), group.options().device.unwrap_or(0));
-    let places = group.allgather(&place, waiter)?;
-    if places.iter().any(|place| *place != places[0]) {
+    if waiter.allgather(&place)?.iter().any(|it| *it != place) {
         return Err(unsupported!(
             "the `cuda` back end needs all its ranks in one process and on one GPU"
         ));
@@ -42,15 +42,13 @@ struct SingleGpuTransport {
 }
 
 impl SingleGpuTransport {
-    fn open_rank(group: &CommGroup) -> Result<Box<dyn Transport>> {
-        let (rank, rendezvous) = (group.rank().index(), Rendezvous::of(group)?);
-        let (scratch, parts, queue) = Default::default();
+    fn open_rank(group: &CommGroup) -> Result<AnyTransport> {
         Ok(Box::new(Self {
-            rank,
-            rendezvous,
-            scratch,
-            parts,
-            queue,
+            rank: group.rank().index(),
+            rendezvous: Rendezvous::of(group)?,
+            scratch: GpuScratch::default(),
+            parts: HashMap::new(),
+            queue: CallQueue::default(),
         }))
     }
 
@@ -67,10 +65,8 @@ impl SingleGpuTransport {
         }
         let bytes = engine::scratch_bytes(plan, work);
         let scratch = self.scratch.get(gpu, bytes, || Ok(()))?;
-        let kernels = self
-            .rendezvous
-            .kernels
-            .get(gpu, work.data_type, work.op, || Ok(()))?;
+        let cache = &self.rendezvous.kernels;
+        let kernels = cache.get(gpu, work.data_type, work.op, || Ok(()))?;
         if self.parts.len() == GRAPHS_MAX {
             self.parts.clear();
         }
@@ -95,11 +91,7 @@ impl Transport for SingleGpuTransport {
         self.queue.unfinished(&self.rendezvous.device.bind()?)
     }
 
-    fn split(
-        &mut self,
-        child: Option<(i32, &CommGroup)>,
-        _: &mut CallWaiter,
-    ) -> Result<Option<Box<dyn Transport>>> {
+    fn split(&mut self, child: Child, _: &mut CallWaiter) -> Result<Option<AnyTransport>> {
         child.map(|(_, group)| Self::open_rank(group)).transpose()
     }
 

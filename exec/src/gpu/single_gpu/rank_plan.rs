@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use quadrille_schedule::{Plan, Transfer, TransferKind};
+use quadrille_schedule::{Plan, Transfer};
 
 use crate::Result;
 use crate::average::Conversion;
@@ -11,6 +11,7 @@ use crate::engine::{self, Addresses, Stepper};
 use crate::gpu::kernels::Kernels;
 use crate::gpu::memory::GpuBlock;
 use crate::gpu::pass::KernelPass;
+use crate::plans::{is_send, operands};
 use crate::span::MemSpan;
 use crate::transport::WorkItem;
 
@@ -84,29 +85,18 @@ impl Stepper for RankPlan {
         self.push(KernelPass::convert(conversion, from, into))
     }
 
-    fn round(
-        &mut self,
-        _communicator: usize,
-        transfers: &[Transfer],
-        at: &Addresses,
-    ) -> Result<()> {
-        let end = |transfer: &Transfer| {
-            let (sends, data, with) = match transfer.kind {
-                TransferKind::Send(from) => (true, from, None),
-                TransferKind::Recv(into) => (false, into, None),
-                TransferKind::RecvReduce { into, with, .. } => (false, into, Some(at.span(with))),
-            };
+    fn round(&mut self, _: usize, transfers: &[Transfer], at: &Addresses) -> Result<()> {
+        let ends = Vec::from_iter(transfers.iter().map(|transfer| {
+            let (data, with) = operands(transfer);
             TransferEnd {
                 peer: transfer.peer.index(),
-                sends,
+                sends: is_send(transfer),
                 data: at.span(data),
-                with,
+                with: with.map(|with| at.span(with)),
             }
-        };
-        self.peers
-            .extend(transfers.iter().map(|transfer| transfer.peer.index()));
-        self.steps
-            .push(RankStep::Round(transfers.iter().map(end).collect()));
+        }));
+        self.peers.extend(ends.iter().map(|end| end.peer));
+        self.steps.push(RankStep::Round(ends));
         Ok(())
     }
 }

@@ -66,10 +66,9 @@ impl Rendezvous {
     ) -> Result<()> {
         let mut state = lock(&self.state);
         state.arrivals[rank] = Some((part, stream));
-        let mut outcome = if state.find_connected(rank) {
-            self.launch(gpu, &mut state)
-        } else {
-            Ok(())
+        let mut outcome = match state.find_connected(rank) {
+            true => self.launch(gpu, &mut state),
+            false => Ok(()),
         };
         while outcome.is_ok() && state.arrivals[rank].is_some() {
             drop(state);
@@ -85,18 +84,10 @@ impl Rendezvous {
     }
 
     fn launch(&self, gpu: &CurrentGpu, state: &mut RendezvousState) -> Result<()> {
-        let RendezvousState {
-            arrivals,
-            graphs,
-            connected,
-            serials,
-            ..
-        } = state;
-        let arrived = || {
-            connected
-                .iter()
-                .filter_map(|&rank| Some((rank, arrivals[rank].as_ref()?)))
-        };
+        let (arrivals, connected) = (&mut state.arrivals, &state.connected);
+        let (graphs, serials) = (&mut state.graphs, &mut state.serials);
+        let arrival = |&rank: &usize| Some((rank, arrivals[rank].as_ref()?));
+        let arrived = || connected.iter().filter_map(arrival);
         let own = self.stream.get();
         serials.clear();
         serials.extend(arrived().map(|(_, (part, _))| part.serial));
@@ -105,13 +96,8 @@ impl Rendezvous {
                 own.synchronize(gpu)?;
                 graphs.clear();
             }
-            let participants: Participants = arrived()
-                .map(|(rank, (part, _))| (rank, part.clone()))
-                .collect();
-            graphs.insert(
-                serials.clone(),
-                (build_graph(gpu, &participants)?, participants),
-            );
+            let parts = Vec::from_iter(arrived().map(|(rank, (part, _))| (rank, part.clone())));
+            graphs.insert(serials.clone(), (build_graph(gpu, &parts)?, parts));
         }
         for (_, &(_, stream)) in arrived() {
             self.event.record(gpu, stream)?;
@@ -129,21 +115,15 @@ impl RendezvousState {
     /// Collects the ranks that messages connect to `rank`, and says whether all have arrived. A
     /// peer whose plan does not name this rank is still in an earlier call with others.
     fn find_connected(&mut self, rank: usize) -> bool {
-        let Self {
-            arrivals,
-            connected,
-            is_found,
-            ..
-        } = self;
+        let (connected, is_found) = (&mut self.connected, &mut self.is_found);
         connected.clear();
         is_found.clear();
-        is_found.resize(arrivals.len(), false);
+        is_found.resize(self.arrivals.len(), false);
         connected.push(rank);
         is_found[rank] = true;
-        let peers = |rank: usize| {
-            arrivals[rank]
-                .as_ref()
-                .map_or(&[][..], |(part, _)| &part.peers)
+        let peers = |rank: usize| match &self.arrivals[rank] {
+            Some((part, _)) => &part.peers[..],
+            None => &[],
         };
         let mut visited = 0;
         while let Some(&member) = connected.get(visited) {

@@ -29,17 +29,14 @@ pub enum NcclOp {
 impl NcclOp {
     /// The sizes of the input and the output, in units of the call's count.
     pub fn parts(self, rank: usize, size: usize) -> (usize, usize) {
-        match self {
-            Self::Send(peer) | Self::Recv(peer) => {
-                require!(
-                    peer < size && peer != rank,
-                    "rank {rank} of {size} has no peer {peer}"
-                );
-            }
-            Self::Reduce { root, .. } | Self::Broadcast { root } => {
-                require!(root < size, "there is no root {root}");
-            }
-            _ => {}
+        if let Self::Send(peer) | Self::Recv(peer) = self {
+            require!(
+                peer < size && peer != rank,
+                "rank {rank} of {size} has no peer {peer}"
+            );
+        }
+        if let Self::Reduce { root, .. } | Self::Broadcast { root } = self {
+            require!(root < size, "there is no root {root}");
         }
         match self {
             Self::Send(_) => (1, 0),
@@ -84,11 +81,7 @@ pub fn run(communicator: &FakeComm, calls: &[GroupedCall], captured: bool) {
     }
     let &FakeComm { rank, size, .. } = communicator;
     let peers: BTreeSet<_> = match calls[0].connection() {
-        Some(_) => calls
-            .iter()
-            .filter_map(GroupedCall::connection)
-            .map(|end| end.0)
-            .collect(),
+        Some(_) => BTreeSet::from_iter(calls.iter().filter_map(|it| Some(it.connection()?.0))),
         None => (0..size).filter(|&peer| peer != rank).collect(),
     };
     let round = Round {
@@ -139,20 +132,10 @@ impl Round<'_> {
     fn compare(&self, captured: bool) -> Result<(), Stopped> {
         let rank = self.communicator.rank;
         let account = |peer: usize| {
-            let shapes = |connection| -> Vec<_> {
-                self.on(connection)
-                    .map(|call| (call.count, call.data_type))
-                    .collect()
-            };
-            let (up, down) = (
-                shapes(Some((peer, rank < peer))),
-                shapes(Some((peer, rank > peer))),
-            );
-            let collective: Vec<_> = self
-                .on(None)
-                .map(|call| call.kind)
-                .zip(shapes(None))
-                .collect();
+            let shape = |call: &GroupedCall| (call.count, call.data_type);
+            let [up, down] = [rank < peer, rank > peer]
+                .map(|sends| Vec::from_iter(self.on(Some((peer, sends))).map(shape)));
+            let collective = Vec::from_iter(self.on(None).map(|call| (call.kind, shape(call))));
             format!(
                 "(count, type) up {up:?}, down {down:?}, all {collective:?}, captured {captured}"
             )
@@ -160,19 +143,14 @@ impl Round<'_> {
         // Kernels queued behind an aborted one still run, and meet their peers' earlier ones.
         let is_out_of_step = self.communicator.aborted.load(SeqCst);
         let header = |peer| {
-            [
-                &account(peer).len().to_ne_bytes()[..],
-                &[is_out_of_step.into()],
-            ]
-            .concat()
+            let len = account(peer).len().to_ne_bytes();
+            [&len[..], &[is_out_of_step.into()]].concat()
         };
         let headers = self.exchange(|peer| (header(peer), 9))?;
         let accounts = self.exchange(|peer| {
             let header = &headers[self.peers.range(..peer).count()];
-            (
-                account(peer).into(),
-                usize::from_ne_bytes(header[..8].try_into().expect("8 bytes")),
-            )
+            let len = usize::from_ne_bytes(header[..8].try_into().expect("8 bytes"));
+            (account(peer).into(), len)
         })?;
         for ((&peer, theirs), header) in self.peers.iter().zip(accounts).zip(&headers) {
             let (mine, theirs) = (account(peer), String::from_utf8_lossy(&theirs));
@@ -217,25 +195,16 @@ impl Round<'_> {
             }
             return Ok(());
         }
+        let receives = |peer| self.on(Some((peer, false)));
         let received = self.exchange(|peer| {
-            let mut sends = self.on(Some((peer, true))).map(read);
-            let mut send = sends.next().unwrap_or_default();
-            sends.for_each(|more| send.extend(more));
-            (
-                send,
-                self.on(Some((peer, false))).map(GroupedCall::bytes).sum(),
-            )
+            let sends = Vec::from_iter(self.on(Some((peer, true))).map(read));
+            (sends.concat(), receives(peer).map(GroupedCall::bytes).sum())
         })?;
         for (&peer, bytes) in self.peers.iter().zip(received) {
             let mut rest = &bytes[..];
-            for output in self
-                .on(Some((peer, false)))
-                .filter_map(|call| call.output.as_ref())
-            {
-                output.write(
-                    rest.split_off(..output.len)
-                        .expect("the lengths were compared"),
-                );
+            for output in receives(peer).filter_map(|call| call.output.as_ref()) {
+                let message = rest.split_off(..output.len);
+                output.write(message.expect("the lengths were compared"));
             }
         }
         Ok(())

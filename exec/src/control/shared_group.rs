@@ -6,8 +6,10 @@ use quadrille_schedule::Rank;
 
 /// Who is in a group, and how far this rank has got in it. Only the caller writes the counts of
 /// calls begun, and only whoever holds the transport writes `finished`.
-pub(super) struct GroupInfo {
+#[derive(Default)]
+pub(super) struct SharedGroup {
     pub id: u64,
+    pub job: u64,
     /// What the caller calls the group, for the flight record.
     pub name: Option<String>,
     /// Ranks of the first job, by rank in the group.
@@ -17,4 +19,12 @@ pub(super) struct GroupInfo {
     pub collectives: AtomicU64,
     pub calls: AtomicU64,
     pub finished: AtomicU64,
+}
+
+impl SharedGroup {
+    /// The members but for this rank.
+    pub fn others(&self) -> impl Iterator<Item = Rank> {
+        let me = self.members[self.rank.index()];
+        self.members.iter().copied().filter(move |&rank| rank != me)
+    }
 }
