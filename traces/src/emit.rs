@@ -1,6 +1,6 @@
 //! Writes a fault as a small program in the schedule language.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -84,12 +84,7 @@ pub(crate) fn program(job: &JobView, finding: &Finding, repro: &Reproducer) -> S
     let kept = KeptRanks::new(job, repro);
     let size = kept.ranks.len();
     let mut lines = vec![comment(&format!("{}: {}", finding.kind, finding.message))];
-    if kept
-        .ranks
-        .iter()
-        .zip(0..)
-        .any(|(rank, index)| rank.0 != index)
-    {
+    if !kept.ranks.iter().copied().eq((0..size as u32).map(Rank)) {
         lines.push(comment(&format!(
             "Ranks 0 to {} stand for the job's ranks {}.",
             size - 1,
@@ -98,10 +93,8 @@ pub(crate) fn program(job: &JobView, finding: &Finding, repro: &Reproducer) -> S
     }
     let mut parts: IndexMap<Vec<String>, Vec<usize>> = IndexMap::new();
     for (index, rank) in kept.ranks.iter().enumerate() {
-        parts
-            .entry(kept.statements(repro.get(rank).map_or(&[], Vec::as_slice)))
-            .or_default()
-            .push(index);
+        let ops = repro.get(rank).map_or(&[][..], Vec::as_slice);
+        parts.entry(kept.statements(ops)).or_default().push(index);
     }
     lines.push("\ndef step(comm, data):".to_owned());
     for (index, members) in &kept.groups {
@@ -129,29 +122,20 @@ pub(crate) fn program(job: &JobView, finding: &Finding, repro: &Reproducer) -> S
         lines.extend(branch);
         lines.extend(statements.iter().map(|it| format!("{indent}{it}")));
     }
-    let idle = kept
-        .ranks
-        .iter()
-        .zip(0..)
-        .filter(|(rank, _)| repro.get(rank).is_some_and(Vec::is_empty))
-        .map(|(_, index)| Rank(index))
-        .collect_vec();
-    lines.extend(
-        (!idle.is_empty()).then(|| format!("    # Missing from the call: {}.", rank_list(idle))),
-    );
+    let is_idle = |rank| repro.get(rank).is_some_and(Vec::is_empty);
+    let idle = kept.ranks.iter().positions(is_idle);
+    let idle = idle.map(|index| Rank(index as u32)).collect_vec();
+    if !idle.is_empty() {
+        lines.push(format!("    # Missing from the call: {}.", rank_list(idle)));
+    }
     lines.push(format!("\nprogram(step, requires = [commutative, lambda case: case.size == {size}], cases = [{{\"ranks\": {size}}}])\n"));
     lines.join("\n")
 }
 
 /// Text from a dump or a log must not end the comment that it is written into.
 fn comment(text: &str) -> String {
-    format!(
-        "# {}",
-        text.replace(
-            |letter: char| letter.is_control() || letter.is_whitespace(),
-            " "
-        )
-    )
+    let is_break = |letter: char| letter.is_control() || letter.is_whitespace();
+    format!("# {}", text.replace(is_break, " "))
 }
 
 /// The ranks and groups that are kept.
@@ -164,40 +148,24 @@ struct KeptRanks {
 impl KeptRanks {
     fn new(job: &JobView, repro: &Reproducer) -> Self {
         let ops = || repro.values().flatten();
-        let size = job
-            .histories
-            .len()
-            .max(repro.keys().last().map_or(0, |rank| rank.index() + 1));
-        let mut ranks: BTreeSet<Rank> = (0..size as u32).map(Rank).collect();
+        let named = repro.keys().last().map_or(0, |rank| rank.index() + 1);
+        let size = job.histories.len().max(named);
+        let mut ranks = (0..size as u32).map(Rank).collect_vec();
         if size > RANKS_KEPT {
-            let parts = repro
-                .iter()
-                .map(|(&rank, ops)| (ops, rank))
-                .into_group_map();
-            ranks = parts
-                .into_values()
-                .flat_map(|ranks| ranks.into_iter().take(RANKS_OF_A_PART))
-                .collect();
-            ranks.extend(
-                ops()
-                    .filter_map(|op| op.root)
-                    .filter(|root| root.index() < size),
-            );
+            let parts = repro.keys().copied().into_group_map_by(|rank| &repro[rank]);
+            let firsts = parts
+                .values()
+                .flat_map(|it| it.iter().take(RANKS_OF_A_PART));
+            let roots = ops().flat_map(|op| &op.root).filter(|it| it.index() < size);
+            ranks = firsts.chain(roots).copied().sorted().dedup().collect();
         }
-        let ranks = ranks.into_iter().collect_vec();
-        let members = |group: u32| {
-            ranks
-                .iter()
-                .positions(|&rank| {
-                    job.groups[group as usize].has(rank) && repro.contains_key(&rank)
-                })
-                .collect()
+        let with_members = |group: u32| {
+            let is_member =
+                |&rank| job.groups[group as usize].has(rank) && repro.contains_key(&rank);
+            (group, ranks.iter().positions(is_member).collect())
         };
-        let groups = ops()
-            .filter_map(|op| op.group)
-            .unique()
-            .map(|group| (group, members(group)))
-            .collect();
+        let used = ops().filter_map(|op| op.group).unique();
+        let groups = used.map(with_members).collect();
         Self { ranks, groups }
     }
 
@@ -208,12 +176,10 @@ impl KeptRanks {
 
     /// A global rank as a rank of a group; past its end if it is not a member.
     fn place(&self, group: Option<u32>, rank: Rank) -> usize {
-        let index = self.ranks.binary_search(&rank).unwrap_or(self.ranks.len());
-        group.map_or(index, |group| {
-            self.groups[&group]
-                .binary_search(&index)
-                .unwrap_or(self.ranks.len())
-        })
+        let outside = self.ranks.len();
+        let index = self.ranks.binary_search(&rank).unwrap_or(outside);
+        let in_group = |group| self.groups[&group].binary_search(&index).unwrap_or(outside);
+        group.map_or(index, in_group)
     }
 
     fn statements(&self, ops: &[ReproOp]) -> Vec<String> {
@@ -225,10 +191,9 @@ impl KeptRanks {
                     batch.iter().map(|op| self.call(op, true)).join(", ")
                 ),
             };
-            if batch[0].remark.is_empty() {
-                code
-            } else {
-                format!("{code}  {}", comment(&batch[0].remark))
+            match batch[0].remark.as_str() {
+                "" => code,
+                remark => format!("{code}  {}", comment(remark)),
             }
         };
         ops.chunk_by(|_, next| next.is_batched)
@@ -237,11 +202,7 @@ impl KeptRanks {
     }
 
     fn call(&self, op: &ReproOp, is_request: bool) -> String {
-        let method = format!(
-            "{}.{}",
-            self.group_name(op.group),
-            if is_request { "i" } else { "" }
-        );
+        let method = self.group_name(op.group) + if is_request { ".i" } else { "." };
         let place = op.root.map_or(0, |root| self.place(op.group, root));
         let data = if op.is_resized {
             "data.chunks(2)[0]"

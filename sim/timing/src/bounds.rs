@@ -63,32 +63,29 @@ impl<'a> Bounds<'a> {
             root,
             launch: topology.costs().launch * slowdowns.fold(f64::INFINITY, f64::min),
             distances: distances(topology, root),
-            partitions: partitions(topology, &cuts),
+            partitions: match case.collective {
+                Collective::Allreduce => partitions(topology, &cuts),
+                _ => Vec::new(),
+            },
             cuts,
         }
     }
 
     /// The bound at one size. It is 0 for a program, which promises no result.
     pub fn at(&self, size: &Size) -> Bound {
-        let ranks = self.topology.all_ranks();
-        let needed = ranks
-            .clone()
-            .filter(|&rank| rank != self.root && self.must_hear(rank, size));
-        let farthest = needed
-            .map(|rank| self.distances[rank.index()])
-            .reduce(f64::max);
-        let latency = farthest.map_or(0.0, |farthest| self.launch + farthest);
-        let total = ranks.map(|rank| part(size, rank.0.into())).sum();
+        let ranks = || self.topology.all_ranks();
+        let needed = ranks().filter(|&rank| rank != self.root && self.must_hear(rank, size));
+        let distances = needed.map(|rank| self.distances[rank.index()]);
+        let latency = distances
+            .reduce(f64::max)
+            .map_or(0.0, |farthest| self.launch + farthest);
+        let total = ranks().map(|rank| part(size, rank.0.into())).sum();
         let single = self.cuts.iter().map(|cut| {
             let bytes = self.crossing(&cut.ranks, size, total);
             (&cut.name, bytes, cut.bandwidth)
         });
         // For each element, q parts need 2 (q - 1) messages before all of them know the sum.
-        let whole = self
-            .partitions
-            .iter()
-            .filter(|_| self.collective == Collective::Allreduce);
-        let whole = whole.map(|all| {
+        let whole = self.partitions.iter().map(|all| {
             let bytes = 2.0 * (all.parts - 1) as f64 * part(size, 0);
             (&all.name, bytes, all.bandwidth)
         });
@@ -139,21 +136,13 @@ impl<'a> Bounds<'a> {
                 own * f64::from(self.topology.ranks() - inside.len() as u32)
             }
             Collective::Alltoall => {
-                let mut is_outside = vec![true; self.topology.ranks() as usize];
-                inside
-                    .iter()
-                    .for_each(|rank| is_outside[rank.index()] = false);
-                let outside = is_outside
-                    .iter()
-                    .positions(|&is| is)
-                    .map(|rank| Rank(rank as u32));
-                let pairs = outside.cartesian_product(inside);
-                let (out, back) = pairs.fold((0.0, 0.0), |(out, back), (far, &near)| {
-                    (
-                        out + self.pair(size, near, far),
-                        back + self.pair(size, far, near),
-                    )
-                });
+                let is_outside = |rank: &Rank| inside.binary_search(rank).is_err();
+                let outside = self.topology.all_ranks().filter(is_outside);
+                let (mut out, mut back) = (0.0, 0.0);
+                for (far, &near) in outside.cartesian_product(inside) {
+                    out += self.pair(size, near, far);
+                    back += self.pair(size, far, near);
+                }
                 f64::max(out, back)
             }
             _ => part(size, 0),
@@ -187,12 +176,13 @@ fn distances(topology: &Topology, from: Rank) -> Vec<f64> {
 
 fn partitions(topology: &Topology, cuts: &[Cut]) -> Vec<Partition> {
     let meets_reducer = |cut: &&Cut| {
-        let mut far_ends = cut
-            .links
-            .iter()
-            .map(|&link| topology.device(topology.link(link).to));
+        let far_end = |&link| topology.device(topology.link(link).to).kind;
         topology.description().node.switch_reduces
-            && far_ends.any(|device| device.kind == DeviceKind::Nvswitch)
+            && cut
+                .links
+                .iter()
+                .map(far_end)
+                .contains(&DeviceKind::Nvswitch)
     };
     let levels = cuts.iter().map(|cut| &cut.level).unique();
     let partition = |level: &String| {

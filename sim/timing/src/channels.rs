@@ -1,59 +1,53 @@
 //! Spreads a message between two NVLink domains over the NICs of several of their GPUs.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
 use quadrille_schedule::Rank;
 use quadrille_topo::{DeviceKind, LinkId, Topology};
-
-use crate::hop::Hop;
 
 pub(crate) struct NicChannels<'a> {
     topology: &'a Topology,
     wanted: u32,
     /// By domain, its ranks in the order of their GPUs.
-    ranks: Vec<Vec<Rank>>,
+    ranks: HashMap<u32, Vec<Rank>>,
 }
 
 impl<'a> NicChannels<'a> {
     pub fn new(topology: &'a Topology, wanted: u32) -> Self {
-        let mut ranks: Vec<Vec<Rank>> = Vec::new();
-        for rank in topology.all_ranks() {
-            let domain = topology.domain_of(rank) as usize;
-            ranks.resize_with(ranks.len().max(domain + 1), Vec::new);
-            ranks[domain].push(rank);
-        }
-        ranks
-            .iter_mut()
-            .for_each(|ranks| ranks.sort_by_key(|&rank| topology.gpu_of(rank)));
+        let ranks = topology
+            .all_ranks()
+            .sorted_by_key(|&it| topology.gpu_of(it));
         Self {
             topology,
             wanted,
-            ranks,
+            ranks: ranks.into_group_map_by(|&rank| topology.domain_of(rank)),
         }
     }
 
-    /// `None` if the message keeps to its own route.
-    pub fn spread(&self, from: Rank, to: Rank) -> Option<Vec<Hop>> {
+    /// The links, each with its share of the bytes. `None` if the message keeps to its own route.
+    pub fn spread(&self, from: Rank, to: Rank) -> Option<Vec<(LinkId, f64)>> {
         let topology = self.topology;
-        let [here, there] = [from, to].map(|rank| topology.domain_of(rank) as usize);
-        let pairs = self.ranks[here].len().min(self.ranks[there].len());
+        let [here, there] = [from, to].map(|rank| &self.ranks[&topology.domain_of(rank)]);
+        let pairs = here.len().min(there.len());
         let count = pairs.min(self.wanted as usize);
-        if here == there || count == 1 {
+        if topology.domain_of(from) == topology.domain_of(to) || count == 1 {
             return None;
         }
-        let own = self.ranks[here].iter().position(|&rank| rank == from)?;
+        let own = here.iter().position(|&rank| rank == from)?;
         let mut links = Vec::new();
         for pair in (0..count).map(|channel| (own + channel * pairs / count) % pairs) {
-            let stops = [from, self.ranks[here][pair], self.ranks[there][pair], to];
+            let stops = [from, here[pair], there[pair], to];
             for leg in stops.windows(2) {
                 links.extend(topology.route(leg[0], leg[1]).ok()?);
             }
         }
         links.retain(|&link| !self.is_relay_port(link, from, to));
-        links.sort_unstable_by_key(|link| link.0);
-        let hops = links.chunk_by(|a, b| a == b).map(|uses| Hop {
-            link: uses[0].0,
-            share: uses.len() as f64 / count as f64,
-        });
-        Some(hops.collect())
+        let uses = links.into_iter().sorted_unstable().dedup_with_count();
+        Some(
+            uses.map(|(uses, link)| (link, uses as f64 / count as f64))
+                .collect(),
+        )
     }
 
     /// NCCL orders each channel's ring so that it leaves a node from the GPU that has the NIC. That

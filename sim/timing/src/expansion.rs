@@ -168,10 +168,8 @@ impl<'a> Binder<'a> {
             let counts = |index: u64| Some(elements[*site.counts.get(index as usize)? as usize]);
             let bytes = callee.case().selection_bytes(&counts, self.element_bytes);
             let bytes = bytes.ok_or_else(too_large)?;
-            let serving = callee
-                .alternatives
-                .partition_point(|one| one.bytes_min <= bytes)
-                - 1;
+            let alternatives = &callee.alternatives;
+            let serving = alternatives.partition_point(|one| one.bytes_min <= bytes) - 1;
             let part = self.bind(&instances[serving], &counts, is_in_kernel || is_kernel)?;
             self.parts[number].callees.push(part);
         }

@@ -10,7 +10,6 @@ mod engine;
 mod error;
 mod expansion;
 mod flat;
-mod hop;
 pub mod nccl;
 mod options;
 mod results;

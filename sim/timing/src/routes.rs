@@ -8,7 +8,6 @@ use quadrille_topo::{LinkId, Topology};
 use crate::TimingOptions;
 use crate::channels::NicChannels;
 use crate::error::{Result, within};
-use crate::hop::Hop;
 
 /// Links on the routes of all connections together.
 const HOPS_MAX: usize = 1 << 27;
@@ -30,6 +29,24 @@ pub(crate) struct Path {
     /// link ever holds a flow back, so the solver need not know of them.
     contested_end: u32,
     end: u32,
+}
+
+/// One link of a connection's route.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop {
+    pub link: u32,
+    /// The share of the connection's bytes that cross it.
+    pub share: f64,
+}
+
+impl Hop {
+    fn new((LinkId(link), share): (LinkId, f64)) -> Self {
+        Self { link, share }
+    }
+
+    fn bandwidth(self, topology: &Topology) -> f64 {
+        topology.link(LinkId(self.link)).bandwidth
+    }
 }
 
 impl Path {
@@ -55,16 +72,14 @@ impl Routes {
         };
         for &(from, to) in connections {
             let (route, first) = (topology.route(from, to)?, routes.hops.len());
-            let whole = |link: &LinkId| Hop {
-                link: link.0,
-                share: 1.0,
-            };
+            let whole = |&link| Hop::new((link, 1.0));
             routes.hops.extend(route.iter().map(whole));
             let mut solo = match route.is_empty() {
                 true => topology.costs().copy / topology.slowdown(from),
                 false => solo_rate(topology, &routes.hops[first..]),
             };
             if let Some(spread) = channels.as_ref().and_then(|all| all.spread(from, to)) {
+                let spread = Vec::from_iter(spread.into_iter().map(Hop::new));
                 let rate = solo_rate(topology, &spread);
                 if rate > solo * (1.0 + ROUNDING) {
                     routes.hops.splice(first.., spread);
@@ -103,17 +118,12 @@ impl Routes {
             let hops = &self.hops[path.hops()];
             for (place, hop) in hops.iter().enumerate() {
                 let own = hop.bandwidth(topology);
-                let neighbour = |place| {
-                    hops.get(place)
-                        .filter(|other: &&Hop| other.share == hop.share)
-                };
+                let neighbour = |place: usize| hops.get(place).filter(|it| it.share == hop.share);
                 // Of two equal links only the later shields, or neither would be left.
-                let here = [
-                    neighbour(place.wrapping_sub(1))
-                        .filter(|other| other.bandwidth(topology) < own),
-                    neighbour(place + 1).filter(|other| other.bandwidth(topology) <= own),
-                ];
-                let here = here.map(|other| other.map(|other| other.link));
+                let before =
+                    neighbour(place.wrapping_sub(1)).filter(|it| it.bandwidth(topology) < own);
+                let after = neighbour(place + 1).filter(|it| it.bandwidth(topology) <= own);
+                let here = [before, after].map(|other| other.map(|other| other.link));
                 let known = shields[hop.link as usize].get_or_insert(here);
                 *known = [0, 1].map(|side| known[side].filter(|_| known[side] == here[side]));
             }

@@ -73,21 +73,10 @@ impl<'a> Timer<'a> {
         flat.schedule.location(flat.first_use(origin.span)?)
     }
 
-    fn simulate<T>(
-        &self,
-        size: &Size,
-        detail: DetailLevel<'_>,
-        read: impl FnOnce(&Engine<'_>) -> T,
-    ) -> Result<T> {
-        let (parts, slots) = self.expansion.bind(size, self.options)?;
-        let mut engine = Engine::new(
-            self.topology,
-            self.options,
-            &self.routes,
-            &parts,
-            slots,
-            detail,
-        );
+    fn simulate<T>(&self, size: &Size, detail: DetailLevel, read: fn(&Engine) -> T) -> Result<T> {
+        let (topology, options) = (self.topology, self.options);
+        let (parts, slots) = self.expansion.bind(size, options)?;
+        let mut engine = Engine::new(topology, options, &self.routes, &parts, slots, detail);
         engine.run()?;
         Ok(read(&engine))
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quadrille_schedule::{Layout, LayoutError};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::fabric::{FabricGraph, FabricRouter};
 use crate::graph::LinkGraph;
 use crate::limits::LINKS_MAX;
@@ -29,12 +29,12 @@ impl MachineSpec {
             "{nodes} such nodes have more links than the limit of {LINKS_MAX}"
         );
         let ports = Vec::from_iter(node_graph.rails.iter().map(|rail| rail.peak));
-        let (router, network) = FabricRouter::build(&self.fabric, nodes, &ports)?;
+        let (router, network) = FabricRouter::build(&self.fabric, nodes, ports)?;
         let domain_of_node = match self.fabric.kind == FabricKind::Blocks && self.node.domain > 1 {
             true => network.levels[0].1.clone(),
             false => (0..nodes).map(|node| node / self.node.domain).collect(),
         };
-        if ports.is_empty() && !domain_of_node.iter().all_equal() {
+        if node_graph.rails.is_empty() && !domain_of_node.iter().all_equal() {
             return self.with_assumed_nic(&node_graph)?.build(scenario);
         }
         let layout = self.layout(&node_graph, &network, &domain_of_node, &gpu_of_rank);
@@ -54,7 +54,7 @@ impl MachineSpec {
             detours: Default::default(),
         };
         topology.add_nodes();
-        if nodes > 1 && !ports.is_empty() {
+        if nodes > 1 && topology.rails() > 0 {
             topology.add_network();
         }
         topology.apply_what_ifs(scenario)?;
@@ -77,13 +77,9 @@ impl MachineSpec {
     }
 
     fn with_assumed_nic(&self, node_graph: &NodeGraph) -> Result<Self> {
-        let cpu = node_graph.socket_of[0]
-            .filter(|_| node_graph.nics == 0)
-            .ok_or_else(|| {
-                error!(
-                    "several nodes need a NIC that their GPUs can reach, with a link to `network`"
-                )
-            })?;
+        let Some(cpu) = node_graph.socket_of[0].filter(|_| node_graph.nics == 0) else {
+            bail!("several nodes need a NIC that their GPUs can reach, with a link to `network`");
+        };
         let (mut description, port) = (self.clone(), self.fabric.port.unwrap_or(ASSUMED_PORT));
         let cpu = node_graph.names[cpu.index()].as_str();
         description.node.links.extend([
@@ -104,26 +100,18 @@ impl MachineSpec {
         domain_of_node: &[u32],
         gpu_of_rank: &[u32],
     ) -> std::result::Result<Layout, LayoutError> {
-        let places = || {
-            gpu_of_rank.iter().map(|&gpu| {
-                (
-                    gpu as usize / node_graph.gpus,
-                    gpu as usize % node_graph.gpus,
-                )
-            })
-        };
-        let mut layout = Layout::from_nodes(places().map(|(node, _)| node))?;
+        let gpus = || gpu_of_rank.iter().map(|&gpu| gpu as usize);
+        let nodes = || gpus().map(|gpu| gpu / node_graph.gpus);
+        let mut layout = Layout::from_nodes(nodes())?;
         if node_graph.socket_of[0].is_some() {
-            layout = layout.with_level(
-                "socket",
-                places().map(|(node, slot)| (node, node_graph.socket_of[slot])),
-            )?;
+            let sockets = gpus().map(|gpu| node_graph.socket_of[gpu % node_graph.gpus]);
+            layout = layout.with_level("socket", nodes().zip(sockets))?;
         }
         if self.node.domain > 1 {
-            layout = layout.with_level("domain", places().map(|(node, _)| domain_of_node[node]))?;
+            layout = layout.with_level("domain", nodes().map(|node| domain_of_node[node]))?;
         }
         for (name, unit_of_node) in &network.levels {
-            layout = layout.with_level(name, places().map(|(node, _)| unit_of_node[node]))?;
+            layout = layout.with_level(name, nodes().map(|node| unit_of_node[node]))?;
         }
         Ok(layout)
     }
@@ -164,9 +152,9 @@ impl Topology {
 
     fn add_network(&mut self) {
         let first = self.graph.device_count() as u32;
-        for hub in &self.network.switches {
+        for listed in &self.network.switches {
             let mut switch = Device::new(DeviceKind::Switch, None);
-            switch.tier += hub.height;
+            switch.tier += listed.height;
             self.graph.add_device(switch);
         }
         let cost = self.description.links[LinkKind::Network];

@@ -66,12 +66,8 @@ impl Topology {
                     .filter(|&half| half == 0)
             }),
             None => {
-                let gpus = self
-                    .all_ranks()
-                    .map(|rank| self.device_of(rank))
-                    .sorted()
-                    .collect_vec();
-                let half = &gpus[..gpus.len() / 2];
+                let gpus = self.all_ranks().map(|rank| self.device_of(rank));
+                let half = gpus.k_smallest(self.ranks() as usize / 2).collect_vec();
                 add("bisection", &bisection, &|id| {
                     half.contains(&id).then_some(0)
                 });
@@ -83,19 +79,12 @@ impl Topology {
     /// Each node's side when the largest units with ranks are halved, unless all ranks share a node.
     fn halves(&self, levels: &[(&str, &Vec<u32>)]) -> Option<Vec<u32>> {
         let nodes = Vec::from_iter(0..self.nodes);
-        let largest_first = levels.iter().rev().map(|(_, units)| *units).chain([&nodes]);
-        largest_first.into_iter().find_map(|unit_of_node| {
-            let used = self
-                .all_ranks()
-                .map(|rank| unit_of_node[self.node_of(rank) as usize]);
-            let used = used.sorted().dedup().collect_vec();
-            let middle = used[used.len() / 2];
-            (used.len() > 1).then(|| {
-                unit_of_node
-                    .iter()
-                    .map(|&unit| u32::from(unit >= middle))
-                    .collect()
-            })
+        let mut largest_first = levels.iter().rev().map(|(_, units)| *units).chain([&nodes]);
+        largest_first.find_map(|unit_of_node| {
+            let unit = |rank| unit_of_node[self.node_of(rank) as usize];
+            let used = self.all_ranks().map(unit).sorted().dedup().collect_vec();
+            let side = |&unit: &u32| u32::from(unit >= used[used.len() / 2]);
+            (used.len() > 1).then(|| unit_of_node.iter().map(side).collect())
         })
     }
 

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::{Costs, Fabric, LinkCosts, NcclCosts, Node, TopologyError};
 
 const VERSION: i64 = 1;
+const FIRST_SECTIONS: [&str; 3] = ["node", "fabric", "links"];
 
 /// A machine of any number of equal nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,11 +46,7 @@ impl MachineSpec {
         );
         let mut base = match table.remove("preset") {
             Some(Value::String(name)) => Self::named(&name)?,
-            Some(other) => {
-                return Err(error!(
-                    "`preset` is a name such as \"dgx-h100\", not {other}"
-                ));
-            }
+            Some(other) => bail!("`preset` is a name such as \"dgx-h100\", not {other}"),
             None => Self::default(),
         };
         // The merged table has no places, so mistakes are looked for in the text itself first.
@@ -65,12 +62,7 @@ impl MachineSpec {
             base.set_fabric(own.fabric);
         }
         base.name = own.name;
-        base.overridden(table)
-    }
-
-    /// This description with the values in `table` instead of its own.
-    pub(crate) fn overridden(&self, table: Table) -> Result<Self> {
-        let mut merged = self.to_table();
+        let mut merged = base.to_table();
         merge(&mut merged, table);
         let merged = merged.try_into();
         merged.map_err(|error: toml::de::Error| error!("{}", error.message()))
@@ -97,34 +89,25 @@ impl MachineSpec {
         let mut text = format!("version = {VERSION}\n");
         let (mut sections, keys): (Vec<_>, Vec<_>) =
             table.iter().partition(|(_, it)| it.is_table());
-        keys.iter()
-            .for_each(|(key, value)| text += &line(key, value));
-        let order = |name: &str| {
-            ["node", "fabric", "links"]
-                .iter()
-                .position(|it| *it == name)
-        };
+        text.extend(keys.into_iter().map(line));
+        let order = |name: &str| FIRST_SECTIONS.iter().position(|it| *it == name);
         sections.sort_by_key(|(name, _)| order(name).unwrap_or(usize::MAX));
         for (name, section) in sections {
             text += &format!("\n[{name}]\n");
-            let entries = section.as_table().into_iter().flatten();
-            entries.for_each(|(key, value)| text += &line(key, value));
+            text.extend(section.as_table().into_iter().flatten().map(line));
         }
         text
     }
 }
 
 /// One key as people would write it: a list has an item on each line, and a table is inline.
-fn line(key: &str, value: &Value) -> String {
-    match value
-        .as_array()
-        .filter(|items| !items.iter().all(Value::is_integer))
-    {
-        Some(items) => {
+fn line((key, value): (&String, &Value)) -> String {
+    match value {
+        Value::Array(items) if !items.iter().all(Value::is_integer) => {
             let items = items.iter().map(|item| format!("  {},\n", inline(item)));
             format!("{key} = [\n{}]\n", items.collect::<String>())
         }
-        None => format!("{key} = {}\n", inline(value)),
+        _ => format!("{key} = {}\n", inline(value)),
     }
 }
 

@@ -20,13 +20,17 @@ macro_rules! error {
     ($($message:tt)+) => { $crate::TopologyError(format!($($message)+)) };
 }
 
+macro_rules! bail {
+    ($($message:tt)+) => { return Err($crate::TopologyError(format!($($message)+))) };
+}
+
 macro_rules! ensure {
     ($holds:expr, $($message:tt)+) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::TopologyError(format!($($message)+)));
+            $crate::error::bail!($($message)+);
         }
     };
 }
 
-pub(crate) use {ensure, error};
+pub(crate) use {bail, ensure, error};

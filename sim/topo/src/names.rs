@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quadrille_schedule::text::closest;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure};
 
 const NAME_BYTES_MAX: usize = 256;
 const TOO_MANY: &str = "there are more names than the limit allows";
@@ -17,12 +17,8 @@ pub(crate) fn expand(list: &str, limit: usize) -> Result<Vec<String>> {
     });
     let mut names = Vec::new();
     for item in items.filter(|item| !item.is_empty()) {
-        names.extend(expand_item(item, limit - names.len()).map_err(|error| {
-            error.at(format!(
-                "in `{}`",
-                item.chars().take(80).collect::<String>()
-            ))
-        })?);
+        let expanded = expand_item(item, limit - names.len());
+        names.extend(expanded.map_err(|error| error.at(format!("in `{item:.80}`")))?);
     }
     Ok(names)
 }
@@ -53,14 +49,10 @@ fn numbers(ranges: &str, room: usize) -> Result<Vec<String>> {
     for range in ranges.split(',').map(str::trim) {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let width = first.trim().len();
-        let bounds = first
-            .trim()
-            .parse::<u64>()
-            .ok()
-            .zip(last.trim().parse::<u64>().ok());
-        let (first, last) = bounds
-            .filter(|(first, last)| first <= last && width <= 20)
-            .ok_or_else(|| error!("`{range}` is not a number or a rising range"))?;
+        let (first, last) = match [first, last].map(|end| end.trim().parse::<u64>()) {
+            [Ok(first), Ok(last)] if first <= last && width <= 20 => (first, last),
+            _ => bail!("`{range}` is not a number or a rising range"),
+        };
         ensure!(last - first < (room - numbers.len()) as u64, "{TOO_MANY}");
         numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
     }
@@ -77,10 +69,6 @@ pub(crate) fn stem_and_number(name: &str) -> (&str, Option<u32>) {
 pub(crate) fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known = known.into_iter().collect_vec();
     let nearest = closest(unknown, known.iter().copied());
-    let guess = nearest.map(|name| format!("did you mean `{name}`? "));
-    format!(
-        "{}there are: {}",
-        guess.unwrap_or_default(),
-        known.join(", ")
-    )
+    let guess = nearest.map_or(String::new(), |name| format!("did you mean `{name}`? "));
+    format!("{guess}there are: {}", known.join(", "))
 }

@@ -1,8 +1,9 @@
 //! Topologies by name, such as `dgx-h100` or `fat-tree:oversubscription=4`.
 
+use quadrille_schedule::text::squeeze;
 use toml::{Table, Value};
 
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::names::suggest;
 use crate::{Fabric, FabricKind, MachineSpec};
 
@@ -41,7 +42,8 @@ impl MachineSpec {
     /// A preset or a fabric, perhaps with keys of the fabric: `NAME:KEY=VALUE,KEY=VALUE`.
     pub fn named(text: &str) -> Result<Self> {
         let (name, keys) = text.split_once(':').unwrap_or((text, ""));
-        let preset = PRESETS.iter().find(|(known, _)| same_name(known, name));
+        // `DGX_H100` and `dgx-1` are names too.
+        let preset = PRESETS.iter().find(|it| squeeze(it.0) == squeeze(name));
         let mut description = match (preset, fabric_kind(name)) {
             (Some((name, toml)), _) => Self {
                 name: (*name).to_owned(),
@@ -54,9 +56,7 @@ impl MachineSpec {
             },
             (None, None) => {
                 let known = suggest(&name.to_lowercase(), Self::names());
-                return Err(error!(
-                    "`{name}` is neither a file nor a topology's name; {known}"
-                ));
+                bail!("`{name}` is neither a file nor a topology's name; {known}");
             }
         };
         description.set_fabric(description.fabric.with_keys(keys)?);
@@ -111,17 +111,10 @@ fn key_value(key: &str, text: &str) -> Value {
 }
 
 fn fabric_kind(name: &str) -> Option<FabricKind> {
-    let long = ["rail-optimised", "rail-optimized"]
-        .iter()
-        .any(|it| same_name(it, name));
-    let name = if long { "rail" } else { name };
-    FabricKind::NAMED
-        .into_iter()
-        .find(|kind| same_name(kind.name(), name))
-}
-
-/// `DGX_H100` and `dgx-1` are names too.
-fn same_name(a: &str, b: &str) -> bool {
-    let plain = |name: &str| name.to_lowercase().replace(['-', '_', ' '], "");
-    plain(a) == plain(b)
+    match squeeze(name).as_str() {
+        "railoptimised" | "railoptimized" => Some(FabricKind::Rail),
+        name => FabricKind::NAMED
+            .into_iter()
+            .find(|kind| squeeze(kind.name()) == name),
+    }
 }

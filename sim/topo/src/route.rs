@@ -89,11 +89,8 @@ impl Topology {
         let mut detours = self.detours.lock().unwrap_or_else(PoisonError::into_inner);
         let detour = detours.entry((from, to)).or_insert_with(search).clone();
         detour.ok_or_else(|| {
-            let dead = route
-                .iter()
-                .filter(|link| is_dead(link))
-                .map(|&link| self.link_name(link))
-                .join(" and ");
+            let dead = route.iter().copied().filter(is_dead);
+            let dead = dead.map(|link| self.link_name(link)).join(" and ");
             error!("rank {from} cannot reach rank {to}: there is no way round the dead {dead}")
         })
     }

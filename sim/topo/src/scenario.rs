@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 use quadrille_schedule::limits::RANKS_MAX;
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::fabric::hash_pair;
 use crate::limits::NODES_MAX;
 
@@ -89,15 +89,10 @@ impl Scenario {
 
     fn gpus_of_ranks(&self, nodes: u32, ranks: u32, fill: u32, gpus: u32) -> Result<Vec<u32>> {
         let node_of: Vec<u32> = match &self.mapping {
-            Mapping::Gpus(list) => {
-                let shared = list.iter().duplicates().next();
-                ensure!(
-                    shared.is_none(),
-                    "the map puts two ranks on GPU {}",
-                    shared.unwrap_or(&0)
-                );
-                return Ok(list.clone());
-            }
+            Mapping::Gpus(list) => match list.iter().duplicates().next() {
+                Some(shared) => bail!("the map puts two ranks on GPU {shared}"),
+                None => return Ok(list.clone()),
+            },
             Mapping::Nodes(list) => list.clone(),
             Mapping::Cyclic => (0..ranks).map(|rank| rank % nodes).collect(),
             _ if self.nodes.is_some() && self.ranks_per_node.is_none() => {

@@ -74,10 +74,7 @@ impl Topology {
 
     /// Bytes a second that one node's rails carry on the data sheet.
     pub fn node_peak(&self) -> f64 {
-        self.node
-            .rails
-            .iter()
-            .fold(0.0, |sum, rail| sum + rail.peak)
+        self.network.ports.iter().fold(0.0, |sum, peak| sum + peak)
     }
 
     /// The number of ranks.
@@ -149,11 +146,9 @@ impl Topology {
     /// A name such as `node0/gpu3->node0/nvswitch`.
     pub fn link_name(&self, id: LinkId) -> String {
         let link = self.link(id);
-        format!(
-            "{}->{}",
-            self.device_name(link.from),
-            self.device_name(link.to)
-        )
+        [link.from, link.to]
+            .map(|end| self.device_name(end))
+            .join("->")
     }
 
     /// The number of devices.

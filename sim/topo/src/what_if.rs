@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure};
 use crate::names::{stem_and_number, suggest};
 use crate::{DeviceId, LinkId, Scenario, Topology};
 
 const FACTOR_MAX: f64 = 1e9;
-/// Switches that a message lists.
+/// Devices that a message lists.
 const NAMES_SHOWN: usize = 12;
 
 impl Topology {
@@ -48,19 +48,12 @@ impl Topology {
         };
         let from = self.find_device(from, 0)?;
         let to = self.find_device(to, self.device(from).node.unwrap_or(0))?;
-        let link = self.graph.link_between(from, to).ok_or_else(|| {
-            let ends = self
-                .graph
-                .links_from(from)
-                .map(|(_, link)| link.to)
-                .sorted();
-            let ends = ends
-                .take(NAMES_SHOWN)
-                .map(|end| self.device_name(end))
-                .join(", ");
+        let Some(link) = self.graph.link_between(from, to) else {
+            let ends = self.graph.links_from(from).map(|(_, link)| link.to);
+            let ends = self.first_names(ends.sorted()).join(", ");
             let (from, to) = (self.device_name(from), self.device_name(to));
-            error!("no link joins {from} to {to}; {from} has links to {ends}")
-        })?;
+            bail!("no link joins {from} to {to}; {from} has links to {ends}");
+        };
         Ok(vec![link])
     }
 
@@ -68,16 +61,12 @@ impl Topology {
     fn find_device(&self, text: &str, home: u32) -> Result<DeviceId> {
         let name = text.trim().to_lowercase();
         let shared = (self.nodes * self.node_devices..self.device_count() as u32).map(DeviceId);
-        if let Some(id) = shared
-            .clone()
-            .find(|&id| self.device_name(id).to_lowercase() == name)
-        {
+        let is_named = |&id: &DeviceId| self.device_name(id).to_lowercase() == name;
+        if let Some(id) = shared.clone().find(is_named) {
             return Ok(id);
         }
-        let (node, part) = match name
-            .split_once('/')
-            .map(|(node, part)| (stem_and_number(node), part))
-        {
+        let path = name.split_once('/');
+        let (node, part) = match path.map(|(node, part)| (stem_and_number(node), part)) {
             Some((("node", Some(node)), part)) => (node, part),
             _ => (home, name.as_str()),
         };
@@ -87,28 +76,19 @@ impl Topology {
             self.nodes - 1
         );
         let names = &self.node.names;
-        match names
-            .iter()
-            .position(|known| known == part)
-            .map(|index| index as u32)
-        {
-            Some(index) if index < self.node_devices => {
-                Ok(DeviceId(node * self.node_devices + index))
-            }
-            Some(_) => Ok(DeviceId(
-                self.nodes * self.node_devices + self.domain_of_node[node as usize],
-            )),
-            None => {
-                let switches = shared
-                    .take(NAMES_SHOWN)
-                    .map(|id| self.device_name(id))
-                    .collect_vec();
-                let known = suggest(part, names.iter().chain(&switches).map(String::as_str));
-                Err(error!(
-                    "there is no device `{text}` (write node1/gpu0, or two as A:B); {known}"
-                ))
-            }
-        }
+        let Some(index) = names.iter().position(|known| known == part) else {
+            let switches = self.first_names(shared);
+            let known = suggest(part, names.iter().chain(&switches).map(String::as_str));
+            bail!("there is no device `{text}` (write node1/gpu0, or two as A:B); {known}");
+        };
+        Ok(DeviceId(match (index as u32) < self.node_devices {
+            true => node * self.node_devices + index as u32,
+            false => self.nodes * self.node_devices + self.domain_of_node[node as usize],
+        }))
+    }
+
+    fn first_names(&self, devices: impl Iterator<Item = DeviceId>) -> Vec<String> {
+        Vec::from_iter(devices.take(NAMES_SHOWN).map(|id| self.device_name(id)))
     }
 }
 

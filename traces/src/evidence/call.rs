@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use quadrille_schedule::Collective;
+use quadrille_schedule::text::squeeze;
 
 use super::StackFrame;
 
@@ -52,6 +53,10 @@ impl RankCall {
             time_ns: 0,
             at,
         }
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        self.progress == CallState::Completed
     }
 
     /// Whether it is a send or a receive.
@@ -111,12 +116,10 @@ impl CallArgs {
             Operation::Collective(Collective::Allgather | Collective::Gather) => self.input,
             Operation::Collective(Collective::ReduceScatter) => self.output,
             // PyTorch's NCCL back end lists a scatter's two buffers the other way round.
-            Operation::Collective(Collective::Scatter) => self
-                .input
-                .into_iter()
-                .chain(self.output)
-                .filter(|&count| count > 0)
-                .min(),
+            Operation::Collective(Collective::Scatter) => {
+                let counts = [self.input, self.output].into_iter().flatten();
+                counts.filter(|&count| count > 0).min()
+            }
             Operation::Collective(Collective::Barrier) | Operation::Other(_) => None,
             Operation::Collective(collective) if collective.is_uneven() => None,
             _ => self.input.max(self.output),
@@ -132,11 +135,8 @@ impl fmt::Display for CallArgs {
             return Ok(());
         }
         if let Some(count) = self.count().or(self.input) {
-            let data_type = self.data_type.as_deref().unwrap_or(if count == 1 {
-                "element"
-            } else {
-                "elements"
-            });
+            let unit = if count == 1 { "element" } else { "elements" };
+            let data_type = self.data_type.as_deref().unwrap_or(unit);
             write!(f, " of {count} {data_type}")?;
         }
         match (&self.operation, self.peer) {
@@ -167,7 +167,7 @@ impl Operation {
     /// Takes every library's spelling: `all_reduce`, `ALLREDUCE`, `_ALLGATHER_BASE`, `AlltoAll`.
     pub fn named(name: &str) -> Self {
         let lower = name.trim().to_lowercase();
-        let mut squeezed = lower.replace(['_', '-', ' '], "");
+        let mut squeezed = squeeze(&lower);
         for variant in ["coalesced", "base", "oop", "single", "intotensor", "tensor"] {
             if let Some(stem) = squeezed.strip_suffix(variant) {
                 squeezed.truncate(stem.len());

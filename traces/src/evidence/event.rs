@@ -96,13 +96,7 @@ impl EventKind {
 
     /// Whether it ended with `SIGILL`, `SIGBUS`, `SIGFPE` or `SIGSEGV`, which a process brings on itself.
     pub(crate) fn is_fault_signal(&self) -> bool {
-        matches!(
-            self,
-            Self::Exit {
-                status: -4 | -7 | -8 | -11,
-                ..
-            }
-        )
+        matches!(self, Self::Exit { status, .. } if [-4, -7, -8, -11].contains(status))
     }
 
     pub(crate) fn is_conflict(&self) -> bool {

@@ -142,6 +142,22 @@ pub struct Process {
     pub device: Option<String>,
 }
 
+impl Process {
+    /// A process of which only the rank is known.
+    pub(crate) fn of_rank(rank: Rank) -> Self {
+        Self {
+            rank: Some(rank),
+            ..Self::default()
+        }
+    }
+
+    /// Such as `node7:4242`.
+    pub(crate) fn host_and_pid(&self) -> String {
+        let host = self.host.as_deref().unwrap_or_default();
+        format!("{host}:{}", self.pid.unwrap_or(0))
+    }
+}
+
 /// One process's view of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupEntry {

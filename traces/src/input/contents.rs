@@ -11,11 +11,8 @@ pub(super) struct FileContents {
 }
 
 impl FileContents {
-    pub fn damaged(name: &str, why: impl std::fmt::Display) -> Self {
-        Self {
-            damage: vec![format!("{name}: {why}")],
-            ..Self::default()
-        }
+    pub fn add_damage(&mut self, name: &str, why: impl std::fmt::Display) {
+        self.damage.push(format!("{name}: {why}"));
     }
 
     pub fn extend(&mut self, other: Self) {

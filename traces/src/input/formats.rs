@@ -32,12 +32,9 @@ impl InputFormat {
     /// The format of a file that begins with `head`.
     pub fn of(name: &str, head: &[u8]) -> Self {
         let name = unpacked_name(name);
-        let extension = Path::new(&*name)
-            .extension()
-            .and_then(|extension| extension.to_str())
-            .unwrap_or("");
+        let extension = Path::new(&*name).extension().unwrap_or_default();
         match head {
-            _ if IRRELEVANT.contains(&extension) => Self::Irrelevant,
+            _ if IRRELEVANT.iter().any(|it| extension == *it) => Self::Irrelevant,
             [0x1f, 0x8b, ..] => Self::Gzip,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             [0x28, 0xb5, 0x2f, 0xfd, ..] => Self::Unsupported("zstd"),
@@ -68,8 +65,8 @@ pub fn unpacked_name(name: &str) -> Arc<str> {
     name.trim_end_matches(".gz").into()
 }
 
-/// Reads a file that is no archive.
-pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> FileContents {
+/// Reads a file that is no archive into `contents`.
+pub fn read(format: InputFormat, name: &str, bytes: &[u8], contents: &mut FileContents) {
     let file = &unpacked_name(name);
     let dump = |bytes: &[u8]| {
         recorder::read(file, bytes).map_err(|error| (error.to_string(), recorder::damaged(file)))
@@ -92,21 +89,15 @@ pub fn read(format: InputFormat, name: &str, bytes: &[u8]) -> FileContents {
             }
         }
     };
-    let mut contents = match read {
-        Ok(evidence) => FileContents {
-            evidence,
-            damage: Vec::new(),
-        },
-        Err((why, evidence)) => FileContents {
-            evidence,
-            ..FileContents::damaged(name, why)
-        },
-    };
+    let mut evidence = read.unwrap_or_else(|(why, remains)| {
+        contents.add_damage(name, why);
+        remains
+    });
     if **file != *name {
         let name: Arc<str> = name.into();
-        for trace in &mut contents.evidence.traces {
+        for trace in &mut evidence.traces {
             trace.file = name.clone();
         }
     }
-    contents
+    contents.evidence.extend(evidence);
 }

@@ -40,7 +40,7 @@ pub enum ReadError {
 pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     let (mut all, mut files) = (FileContents::default(), Vec::new());
     for path in paths {
-        list(path, &mut files, &mut all)?;
+        list(path, &mut files, &mut all.damage)?;
     }
     // A file may be named as well as its folder.
     let mut seen = FxHashSet::default();
@@ -50,10 +50,8 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
     for (file, mut contents) in files.iter().zip(contents) {
         let is_explained = !contents.damage.is_empty() || !contents.evidence.warnings.is_empty();
         if contents.evidence.is_empty() && !is_explained && named.contains(file) {
-            contents
-                .evidence
-                .warnings
-                .push(format!("{}: nothing in it is recognised", name_of(file)));
+            let warning = format!("{}: nothing in it is recognised", name_of(file));
+            contents.evidence.warnings.push(warning);
         }
         all.extend(contents);
     }
@@ -70,7 +68,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Evidence, ReadError> {
 pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, ReadError> {
     let mut files = Vec::new();
     for path in paths {
-        list(path, &mut files, &mut FileContents::default())?;
+        list(path, &mut files, &mut Vec::new())?;
     }
     Ok(files)
 }
@@ -86,11 +84,7 @@ fn name_of(path: &Path) -> String {
     }
 }
 
-fn list(
-    path: &Path,
-    files: &mut Vec<PathBuf>,
-    contents: &mut FileContents,
-) -> Result<(), ReadError> {
+fn list(path: &Path, files: &mut Vec<PathBuf>, damage: &mut Vec<String>) -> Result<(), ReadError> {
     let unreadable = |source| ReadError::Path {
         path: path.to_owned(),
         source,
@@ -99,19 +93,14 @@ fn list(
         files.push(path.to_owned());
         return Ok(());
     }
-    let walk = WalkDir::new(path)
-        .follow_links(true)
-        .sort_by_file_name()
-        .into_iter();
+    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
     let is_code = |entry: &walkdir::DirEntry| {
         entry.depth() > 0 && CODE_FOLDERS.iter().any(|name| entry.file_name() == *name)
     };
-    for entry in walk.filter_entry(|entry| !is_code(entry)) {
+    for entry in walk.into_iter().filter_entry(|entry| !is_code(entry)) {
         match entry {
             Ok(entry) if entry.file_type().is_file() => files.push(entry.into_path()),
-            Err(error) if error.loop_ancestor().is_none() => {
-                contents.damage.push(error.to_string())
-            }
+            Err(error) if error.loop_ancestor().is_none() => damage.push(error.to_string()),
             _ => {}
         }
         if files.len() > FILES_MAX {
@@ -122,19 +111,16 @@ fn list(
 }
 
 fn read_file(path: &Path) -> FileContents {
-    let name = name_of(path);
-    if is_standard_input(path) {
-        return Unpacker::read(&name, &mut io::stdin().lock(), None);
+    let (name, unpacker) = (name_of(path), Unpacker::default());
+    match is_standard_input(path) {
+        true => unpacker.read(&name, io::stdin().lock(), None),
+        false => match File::open(path) {
+            Ok(file) => {
+                let about = file.metadata().ok().filter(|about| about.is_file());
+                unpacker.read(&name, file, about.map(|about| about.len()));
+            }
+            Err(error) => unpacker.add_damage(&name, error),
+        },
     }
-    match File::open(path) {
-        Ok(mut file) => {
-            let size = file
-                .metadata()
-                .ok()
-                .filter(|about| about.is_file())
-                .map(|about| about.len());
-            Unpacker::read(&name, &mut file, size)
-        }
-        Err(error) => FileContents::damaged(&name, error),
-    }
+    unpacker.contents.into_inner()
 }

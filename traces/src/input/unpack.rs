@@ -1,6 +1,7 @@
 //! Opens gzip, tar and zip, one inside another, in memory and within limits.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::fmt::Display;
 use std::io::{self, Cursor, ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
@@ -33,6 +34,7 @@ const ZEROS_BYTES: u64 = 64 << 10;
 /// Reads one file and all that it holds.
 #[derive(Default)]
 pub struct Unpacker {
+    pub contents: RefCell<FileContents>,
     packed_bytes: Cell<u64>,
     unpacked_bytes: Cell<u64>,
     member_count: Cell<usize>,
@@ -47,34 +49,26 @@ struct OpenFile<'a> {
 }
 
 impl Unpacker {
-    pub fn read(name: &str, file: &mut dyn Read, size: Option<u64>) -> FileContents {
-        let unpacker = Self::default();
+    pub fn read(&self, name: &str, file: impl Read, size: Option<u64>) {
         let count = |bytes| {
-            unpacker.packed_bytes.update(|sum| sum + bytes);
+            self.packed_bytes.update(|sum| sum + bytes);
             Ok(())
         };
-        let mut contents = FileContents::default();
-        let entry = OpenFile {
-            name,
-            size,
-            depth: 0,
-        };
-        unpacker.open(entry, &mut Metered(file, count), &mut contents);
-        contents
+        let depth = 0;
+        self.open(OpenFile { name, size, depth }, &mut Metered(file, count));
     }
 
-    fn open(&self, entry: OpenFile<'_>, stream: &mut dyn Read, contents: &mut FileContents) {
-        if let Err(error) = self.try_open(entry, stream, contents) {
-            contents.damage.push(format!("{}: {error}", entry.name));
+    pub fn add_damage(&self, name: &str, why: impl Display) {
+        self.contents.borrow_mut().add_damage(name, why);
+    }
+
+    fn open(&self, entry: OpenFile<'_>, stream: &mut dyn Read) {
+        if let Err(error) = self.try_open(entry, stream) {
+            self.add_damage(entry.name, error);
         }
     }
 
-    fn try_open(
-        &self,
-        entry: OpenFile<'_>,
-        stream: &mut dyn Read,
-        contents: &mut FileContents,
-    ) -> io::Result<()> {
+    fn try_open(&self, entry: OpenFile<'_>, stream: &mut dyn Read) -> io::Result<()> {
         let mut bytes = Vec::new();
         let began = (&mut *stream).take(HEAD_BYTES).read_to_end(&mut bytes);
         let format = InputFormat::of(entry.name, &bytes);
@@ -86,22 +80,18 @@ impl Unpacker {
         match format {
             InputFormat::Irrelevant => return began.map(drop),
             InputFormat::Unsupported(packer) => {
-                return Err(io::Error::other(format!(
-                    "it is packed with {packer}; unpack it first"
-                )));
+                return refuse(format!("it is packed with {packer}; unpack it first"));
             }
             InputFormat::Gzip | InputFormat::Tar | InputFormat::Zip if entry.depth == DEPTH_MAX => {
-                return Err(io::Error::other(format!(
+                return refuse(format!(
                     "it is inside more than {DEPTH_MAX} layers of archives"
-                )));
+                ));
             }
             InputFormat::Gzip => {
                 let unpacked = MultiGzDecoder::new(Cursor::new(bytes).chain(stream));
-                return self.try_open(inner, &mut self.metered(unpacked), contents);
+                return self.try_open(inner, &mut self.metered(unpacked));
             }
-            InputFormat::Tar => {
-                return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream), contents);
-            }
+            InputFormat::Tar => return self.open_tar(inner, &mut Cursor::new(bytes).chain(stream)),
             _ => {}
         }
         if entry.size > Some(FILE_BYTES_MAX) {
@@ -114,69 +104,45 @@ impl Unpacker {
         if let Err(ErrorKind::FileTooLarge | ErrorKind::OutOfMemory) = kind {
             return ended;
         }
+        // What comes before the damage in a log is still true.
+        let is_usable = ended.is_ok() || matches!(format, InputFormat::Text) && !self.is_spent();
         match format {
-            InputFormat::Zip => self.open_zip(inner, &bytes, contents)?,
-            // What comes before the damage in a log is still true.
-            InputFormat::Text if !self.is_spent() => {
-                contents.extend(formats::read(format, entry.name, &bytes))
+            InputFormat::Zip => self.open_zip(inner, &bytes)?,
+            _ if is_usable => {
+                formats::read(format, entry.name, &bytes, &mut self.contents.borrow_mut())
             }
-            _ if ended.is_ok() => contents.extend(formats::read(format, entry.name, &bytes)),
             _ => {
                 let dump = crate::recorder::damaged(&formats::unpacked_name(entry.name));
-                contents.evidence.extend(dump);
+                self.contents.borrow_mut().evidence.extend(dump);
             }
         }
-        ended.map(drop)
+        ended
     }
 
-    fn open_tar(
-        &self,
-        archive: OpenFile<'_>,
-        stream: &mut dyn Read,
-        contents: &mut FileContents,
-    ) -> io::Result<()> {
+    fn open_tar(&self, archive: OpenFile<'_>, stream: &mut dyn Read) -> io::Result<()> {
         for member in tar::Archive::new(stream).entries()? {
             let mut member = member?;
             let path = member.path()?.display().to_string();
             let (size, is_file) = (member.size(), member.header().entry_type().is_file());
-            if !self.open_member(
-                archive,
-                is_file.then_some(&path),
-                size,
-                &mut member,
-                contents,
-            )? {
+            if !self.open_member(archive, is_file.then_some(&path), size, &mut member)? {
                 break;
             }
         }
         Ok(())
     }
 
-    fn open_zip(
-        &self,
-        archive: OpenFile<'_>,
-        bytes: &[u8],
-        contents: &mut FileContents,
-    ) -> io::Result<()> {
+    fn open_zip(&self, archive: OpenFile<'_>, bytes: &[u8]) -> io::Result<()> {
         let mut zip = zip::ZipArchive::new(Cursor::new(bytes))?;
         for index in 0..zip.len() {
             let path = zip.name_for_index(index).unwrap_or_default().to_owned();
             match zip.by_index(index) {
                 Ok(member) => {
                     let (size, file) = (member.size(), member.is_file().then_some(&path));
-                    if !self.open_member(
-                        archive,
-                        file,
-                        size,
-                        &mut self.metered(member),
-                        contents,
-                    )? {
+                    if !self.open_member(archive, file, size, &mut self.metered(member))? {
                         break;
                     }
                 }
-                Err(error) => contents
-                    .damage
-                    .push(format!("{}/{path}: {error}", archive.name)),
+                Err(error) => self.add_damage(&format!("{}/{path}", archive.name), error),
             }
         }
         Ok(())
@@ -189,24 +155,16 @@ impl Unpacker {
         path: Option<&String>,
         size: u64,
         stream: &mut dyn Read,
-        contents: &mut FileContents,
     ) -> io::Result<bool> {
         self.member_count.update(|sum| sum + 1);
         if self.member_count.get() > FILES_MAX {
-            return Err(io::Error::other(format!(
-                "it holds more than {FILES_MAX} files"
-            )));
+            return refuse(format!("it holds more than {FILES_MAX} files"));
         }
-        if let Some(path) =
-            path.filter(|path| !path.split('/').any(|part| CODE_FOLDERS.contains(&part)))
-        {
+        let is_code = |path: &str| path.split('/').any(|part| CODE_FOLDERS.contains(&part));
+        if let Some(path) = path.filter(|path| !is_code(path)) {
             let name = &format!("{}/{}", archive.name, path.trim_start_matches("./"));
-            let member = OpenFile {
-                name,
-                size: Some(size),
-                ..archive
-            };
-            self.open(member, stream, contents);
+            let (size, depth) = (Some(size), archive.depth);
+            self.open(OpenFile { name, size, depth }, stream);
         }
         Ok(!self.is_spent())
     }
@@ -221,9 +179,9 @@ impl Unpacker {
         Metered(unpacked, |bytes| {
             self.unpacked_bytes.update(|sum| sum + bytes);
             match self.is_spent() {
-                true => Err(io::Error::other(format!(
+                true => refuse(format!(
                     "it expands to more than {EXPANSION_RATIO_MAX} times its size; unpack it first"
-                ))),
+                )),
                 false => Ok(()),
             }
         })
@@ -253,11 +211,13 @@ fn read_rest(stream: &mut dyn Read, bytes: &mut Vec<u8>, expected: u64) -> io::R
     }
 }
 
+fn refuse<T>(why: String) -> io::Result<T> {
+    Err(io::Error::other(why))
+}
+
 fn too_large() -> io::Error {
-    let why = format!(
-        "it is larger than the limit of {} GiB",
-        FILE_BYTES_MAX >> 30
-    );
+    let gibibytes = FILE_BYTES_MAX >> 30;
+    let why = format!("it is larger than the limit of {gibibytes} GiB");
     io::Error::new(ErrorKind::FileTooLarge, why)
 }
 

@@ -12,9 +12,7 @@ use super::{
     CallEntry, CallRef, DataState, History, JobView, LastSeq, RankTable, is_unfinished, members,
     pseudo,
 };
-use crate::evidence::{
-    CallArgs, CallState, DumpKind, GroupEntry, Operation, RankCall, RankTrace, SourceKind,
-};
+use crate::evidence::{CallArgs, DumpKind, GroupEntry, Operation, RankCall, RankTrace, SourceKind};
 
 /// How far a dump's counter may be past the calls that any rank lists, and still count collectives.
 const COUNTER_LEAD_MAX: u64 = 64;
@@ -29,15 +27,12 @@ impl JobView {
         pseudo::restate_creations(&mut traces);
         pseudo::restate_counts(&mut traces);
         let (groups, indices) = members::identify(&traces, table.size, table.is_size_stated);
-        let mut histories = (0..table.size)
-            .map(|_| History::unseen(source))
-            .collect_vec();
+        let mut histories = Vec::from_iter((0..table.size).map(|_| History::unseen(source)));
         let mut counters = Vec::new();
         for ((rank, mut trace), indices) in traces.into_iter().zip(indices) {
-            trace
-                .calls
-                .iter_mut()
-                .for_each(|call| call.group = indices[call.group as usize]);
+            for call in &mut trace.calls {
+                call.group = indices[call.group as usize];
+            }
             histories[rank.index()] = History::new(&mut trace, source);
             counters.push((rank, indices.into_iter().zip(trace.groups).collect_vec()));
         }
@@ -91,26 +86,18 @@ impl JobView {
             return;
         }
         let is_loose = |group: &GroupEntry| is_dump && group.name.is_empty();
-        let loose = memberships
-            .iter()
-            .filter(|(_, group)| is_loose(group))
-            .filter_map(|(_, group)| group.enqueued)
-            .collect_vec();
-        for (index, membership) in memberships.iter().filter(|(_, group)| !is_loose(group)) {
+        let (loose, linked): (Vec<_>, Vec<_>) = memberships.iter().partition(|it| is_loose(&it.1));
+        for (index, membership) in linked {
             let entries = &self.groups[*index as usize].entries;
             let lowest = entries.first().map_or(0, |entry| entry.number);
             let highest = entries.last().map(|entry| entry.number);
             // Under NCCL a counter holds the latest call's number, which may be a send's.
-            let is_plausible = |counter: &u64| {
-                !is_dump
-                    || highest
-                        .is_some_and(|highest| *counter <= highest.saturating_add(COUNTER_LEAD_MAX))
-            };
+            let ceiling = highest.map(|highest| highest.saturating_add(COUNTER_LEAD_MAX));
+            let is_plausible = |counter: &u64| !is_dump || Some(*counter) <= ceiling;
             let guess = || {
-                loose
-                    .iter()
-                    .copied()
-                    .filter(|counter| counter + 1 >= lowest && is_plausible(counter))
+                let counters = loose.iter().filter_map(|(_, group)| group.enqueued);
+                counters
+                    .filter(|it| it + 1 >= lowest && is_plausible(it))
                     .min()
             };
             history.is_busy |= !is_dump
@@ -128,12 +115,12 @@ impl JobView {
                 ..LastSeq::default()
             });
             last_seq.latest = last_seq.latest.max(enqueued);
-            last_seq.done = last_seq.done.max(
-                membership
-                    .completed
-                    .filter(|&done| done <= enqueued && !has_messages)
-                    .unwrap_or(0),
-            );
+            if let Some(done) = membership.completed
+                && done <= enqueued
+                && !has_messages
+            {
+                last_seq.done = last_seq.done.max(done);
+            }
         }
     }
 }
@@ -174,13 +161,11 @@ impl History {
         let mut firsts = calls
             .iter()
             .filter(|call| seen.insert((call.group, call.is_message())));
-        let mut counted = trace.groups.iter().filter(|group| group.enqueued > Some(0));
+        let counted = trace.groups.iter().filter(|group| group.enqueued > Some(0));
         let is_whole = match trace.source {
             SourceKind::Recorder(_) => {
                 firsts.all(|call| call.number <= 1)
-                    && counted
-                        .nth(calls.iter().map(|call| call.group).unique().count())
-                        .is_none()
+                    && counted.count() <= calls.iter().map(|call| call.group).unique().count()
             }
             source => matches!(source, SourceKind::CallLog | SourceKind::Profile),
         };
@@ -200,7 +185,7 @@ impl History {
         for call in self.calls.iter().filter(|call| !call.is_message()) {
             let last_seq = self.last_seq.entry(call.group).or_default();
             (last_seq.latest, last_seq.at) = (call.number, call.at);
-            if call.progress == CallState::Completed {
+            if call.is_completed() {
                 last_seq.done = call.number;
             }
         }
@@ -232,12 +217,9 @@ fn tidy(trace: &mut RankTrace) {
     });
     if trace.source == SourceKind::Messages {
         // Messages repeat, and only the first failure in a group says where a rank was.
-        trace.calls.sort_by_key(|call| call.number);
-        let mut seen = FxHashSet::default();
-        trace
-            .calls
-            .retain(|call| seen.insert((call.group, call.is_message())));
-        trace.calls.sort_by_key(|call| call.at);
+        let by_number = trace.calls.drain(..).sorted_by_key(|call| call.number);
+        let firsts = by_number.unique_by(|call| (call.group, call.is_message()));
+        trace.calls = firsts.sorted_by_key(|call| call.at).collect();
     }
 }
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use quadrille_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::evidence::{RankTrace, SourceKind};
+use crate::evidence::{Process, RankTrace, SourceKind};
 
 /// An empty or damaged file is a dump only if it is named like one that could be read.
 pub(super) fn drop_strays(traces: &mut Vec<RankTrace>) {
@@ -12,12 +12,9 @@ pub(super) fn drop_strays(traces: &mut Vec<RankTrace>) {
         let name = trace.file.rsplit(['/', '\\']).next().unwrap_or_default();
         name.replace(|letter: char| letter.is_ascii_digit(), "")
     };
-    let is_dump = |trace: &RankTrace| trace.source.is_dump();
-    let read = traces
-        .iter()
-        .filter(|trace| is_dump(trace) && !trace.is_empty());
-    let patterns: FxHashSet<String> = read.map(pattern).collect();
-    traces.retain(|trace| !is_dump(trace) || patterns.contains(&pattern(trace)));
+    let dumps = traces.iter().filter(|trace| trace.source.is_dump());
+    let patterns = FxHashSet::from_iter(dumps.filter(|dump| !dump.is_empty()).map(pattern));
+    traces.retain(|trace| !trace.source.is_dump() || patterns.contains(&pattern(trace)));
 }
 
 /// Gives a rank to each trace whose place in a group, or whose process, shows it.
@@ -53,34 +50,14 @@ pub(super) fn number_processes(traces: &mut [RankTrace]) -> bool {
     if traces.iter().any(|trace| trace.process.rank.is_some()) {
         return false;
     }
-    let key = |trace: &RankTrace| {
-        (
-            trace.process.host.clone(),
-            trace.process.pid,
-            trace.process.device.clone(),
-        )
-    };
-    let logs = traces
-        .iter_mut()
-        .filter(|trace| trace.source == SourceKind::CallLog && !trace.calls.is_empty())
-        .collect_vec();
-    let processes = logs
-        .iter()
-        .map(|log| key(log))
-        .sorted()
-        .dedup()
-        .collect_vec();
-    for log in logs {
-        let (host, pid, _) = key(log);
-        log.process.rank = processes
-            .binary_search(&key(log))
-            .ok()
-            .map(|index| Rank(index as u32));
-        log.process.host = Some(format!(
-            "{}:{}",
-            host.unwrap_or_default(),
-            pid.unwrap_or_default()
-        ));
+    let is_log = |trace: &RankTrace| trace.source == SourceKind::CallLog && !trace.calls.is_empty();
+    let key = |it: &Process| (it.host.clone(), it.pid, it.device.clone());
+    let logs = || traces.iter().filter(|trace| is_log(trace));
+    let processes = Vec::from_iter(logs().map(|log| key(&log.process)).sorted().dedup());
+    for RankTrace { process, .. } in traces.iter_mut().filter(|trace| is_log(trace)) {
+        let index = processes.binary_search(&key(process)).ok();
+        process.rank = index.map(|index| Rank(index as u32));
+        process.host = Some(process.host_and_pid());
     }
     !processes.is_empty()
 }

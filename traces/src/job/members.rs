@@ -92,16 +92,10 @@ pub(super) fn identify(
         group.timeout_ms = group.timeout_ms.max(membership.timeout_ms);
         index
     };
-    let indices = traces
-        .iter()
-        .map(|(&rank, trace)| {
-            trace
-                .groups
-                .iter()
-                .map(|group| place(rank, group))
-                .collect()
-        })
-        .collect();
+    let mut indices = Vec::new();
+    for (&rank, trace) in traces {
+        indices.push(trace.groups.iter().map(|it| place(rank, it)).collect());
+    }
     let mut groups = groups.into_values().collect_vec();
     for group in &mut groups {
         group.members.sort_unstable();
@@ -136,14 +130,10 @@ fn listing(membership: &GroupEntry, members: Vec<Rank>) -> JobGroup {
     JobGroup {
         label,
         description: membership.description.clone(),
-        is_world: false,
         places: (0..).zip(members.iter().copied()).collect(),
         is_certain: !members.is_empty(),
         members,
-        presumed: Vec::new(),
-        size: None,
-        timeout_ms: None,
-        entries: Vec::new(),
+        ..JobGroup::default()
     }
 }
 
@@ -164,22 +154,15 @@ impl JobView {
         if !is_size_stated && self.unseen().next().is_none() && self.lacks_last_rank() {
             let rank = Rank(self.histories.len() as u32);
             self.histories.push(super::History::unseen(self.source));
-            self.groups
-                .iter_mut()
-                .filter(|group| group.is_world)
-                .for_each(|world| world.members.push(rank));
+            for world in self.groups.iter_mut().filter(|group| group.is_world) {
+                world.members.push(rank);
+            }
         }
-        let unknown = self
-            .ranks()
-            .filter(|&rank| self.history(rank).data != super::DataState::Seen)
-            .collect_vec();
+        let unknown = self.ranks().filter(|&it| !self.is_seen(it)).collect_vec();
         for group in &mut self.groups {
             if !group.is_certain && !group.is_world && unknown.len() <= PRESUMED_MAX {
-                group.presumed = unknown
-                    .iter()
-                    .copied()
-                    .filter(|&rank| !group.has(rank))
-                    .collect();
+                let others = unknown.iter().copied().filter(|&rank| !group.has(rank));
+                group.presumed = others.collect();
                 group.members.extend(&group.presumed);
                 group.members.sort_unstable();
             }
@@ -188,57 +171,33 @@ impl JobView {
 
     /// An allgather's output is as many inputs as there are members.
     fn gathered_size(&self, group: &JobGroup) -> Option<u32> {
-        let mut signatures = group
-            .entries
-            .iter()
-            .map(|entry| &self.call(entry.at).signature);
-        let gather = signatures.find(|signature| {
-            signature.operation == Operation::Collective(Collective::Allgather)
-        })?;
+        let mut signatures = self.calls_of(&group.entries).map(|call| &call.signature);
+        let gather =
+            signatures.find(|it| it.operation == Operation::Collective(Collective::Allgather))?;
         gather.output?.checked_div(gather.input?)?.try_into().ok()
     }
 
     /// Whether groups are a member short of their size, or of others that make the same calls.
     fn lacks_last_rank(&self) -> bool {
         let purpose = |group: &JobGroup| {
-            let call = self.call(group.entries.first()?.at);
-            Some((
-                group.description.clone(),
-                call.signature.clone(),
-                call.stack.clone(),
-            ))
+            let call = self.call(group.entries[0].at);
+            (group.description.clone(), &call.signature, &call.stack)
         };
-        let subgroups = || {
-            self.groups
-                .iter()
-                .filter(|group| !group.is_world && !group.entries.is_empty())
-        };
-        let largest = subgroups()
-            .map(|group| (purpose(group), group.members.len()))
-            .into_grouping_map()
-            .max();
+        let is_subgroup = |group: &&JobGroup| !group.is_world && !group.entries.is_empty();
+        let subgroups = || self.groups.iter().filter(is_subgroup);
+        let sizes = subgroups().map(|group| (purpose(group), group.members.len()));
+        let largest = sizes.into_grouping_map().max();
         // The last rank of a mesh ends each of its groups, and that is the only member they share.
         let next = self.histories.len() as u32;
         let ends_short = |group: &&JobGroup| {
-            let is_next = |(a, b): (&Rank, &Rank)| b.0 + (b.0 - a.0) == next;
+            let is_next = |[a, b]: &[Rank; 2]| b.0 + (b.0 - a.0) == next;
             largest[&purpose(group)] == group.members.len() + 1
-                && group
-                    .members
-                    .iter()
-                    .tuple_windows()
-                    .last()
-                    .is_none_or(is_next)
+                && group.members.last_chunk().is_none_or(is_next)
         };
         let is_short = |group: &JobGroup| group.size == Some(group.members.len() as u32 + 1);
         self.is_from(DumpKind::Gloo)
-            && self
-                .histories
-                .iter()
-                .all(|history| history.data == super::DataState::Seen)
-            && (self
-                .groups
-                .iter()
-                .any(|group| group.is_world && is_short(group))
+            && self.ranks().all(|rank| self.is_seen(rank))
+            && (self.groups.iter().any(|it| it.is_world && is_short(it))
                 || subgroups().filter(ends_short).count() >= 2)
     }
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use quadrille_schedule::{Collective, Observed, OpRef, Rank, Schedule};
 use rayon::prelude::*;
 
-use super::{CallEntry, CallRef, DataState, History, JobGroup, JobView, is_unfinished};
+use super::{CallEntry, CallRef, History, JobGroup, JobView, is_unfinished};
 use crate::evidence::{CallState, DumpKind, Operation, RankCall, SourceKind};
 
 /// How a rank's unfinished calls depend on each other.
@@ -52,13 +52,9 @@ impl Programs {
                 index: origins[at.rank.index()][at.index as usize]?,
             })
         };
-        let attendees = |instance: &quadrille_schedule::CollectiveInstance| {
-            instance
-                .participants
-                .iter()
-                .filter_map(|&(_, at)| call(at))
-                .collect_vec()
-        };
+        let instances = schedule.instances().iter().map(|instance| {
+            Vec::from_iter(instance.participants.iter().filter_map(|&(_, at)| call(at)))
+        });
         let mut messages = Vec::new();
         for (steps, rank) in steps.iter().zip(job.ranks()) {
             messages.extend(steps.iter().zip(0..).filter_map(|(step, index)| {
@@ -73,28 +69,17 @@ impl Programs {
         let (mut stalls, mut places) = (Vec::new(), Vec::new());
         for stall in waits.stalls {
             let requests = stall.requests.into_iter().filter_map(call);
-            let waiters = requests
-                .filter(|&at| job.call(at).progress != CallState::Completed)
-                .collect_vec();
+            let waiters = Vec::from_iter(requests.filter(|&at| !job.call(at).is_completed()));
             places.push((!waiters.is_empty()).then_some(stalls.len()));
             stalls.extend((!waiters.is_empty()).then_some(CallWait {
                 waiters,
                 awaited: stall.awaited,
             }));
         }
-        let cycles = waits.cycles.iter().map(|cycle| {
-            cycle
-                .iter()
-                .filter_map(|&stall| places[stall])
-                .collect_vec()
-        });
+        let kept = |cycle: &Vec<usize>| Vec::from_iter(cycle.iter().filter_map(|&it| places[it]));
+        let cycles = waits.cycles.iter().map(kept);
         Some(Self {
-            instances: schedule
-                .instances()
-                .iter()
-                .map(attendees)
-                .filter(|calls| calls.len() > 1)
-                .collect(),
+            instances: instances.filter(|calls| calls.len() > 1).collect(),
             messages,
             stalls,
             cycles: cycles.filter(|cycle| !cycle.is_empty()).collect(),
@@ -115,31 +100,20 @@ impl Selection {
     fn new(job: &JobView) -> Self {
         let is_settled = |entries: &[CallEntry]| {
             let first = &job.call(entries[0].at).signature;
-            entries
-                .iter()
-                .map(|entry| job.call(entry.at))
-                .all(|call| call.progress == CallState::Completed && call.signature == *first)
+            job.calls_of(entries)
+                .all(|call| call.is_completed() && call.signature == *first)
         };
         let numbers = |group: &JobGroup| {
-            group
-                .instances()
-                .filter(|entries| !is_settled(entries))
-                .map(|entries| entries[0].number)
-                .collect()
+            let unsettled = group.instances().filter(|entries| !is_settled(entries));
+            unsettled.map(|entries| entries[0].number).collect()
         };
         // With no sign of completion, a rank whose log is missing would hold up the very first call.
         let members = |group: &JobGroup| {
             let shows_progress = job.source != SourceKind::CallLog
-                || group
-                    .entries
-                    .iter()
-                    .any(|entry| is_unfinished(job.call(entry.at)));
-            group
-                .members
-                .iter()
-                .copied()
-                .filter(|&rank| shows_progress || job.history(rank).data == DataState::Seen)
-                .collect()
+                || job.calls_of(&group.entries).any(is_unfinished);
+            let mut members = group.members.clone();
+            members.retain(|&rank| shows_progress || job.is_seen(rank));
+            members
         };
         Self {
             members: job.groups.iter().map(members).collect(),
@@ -157,17 +131,13 @@ fn select_messages(job: &JobView) -> Vec<CallRef> {
             && job.history(to).is_whole
             && (job.source != SourceKind::Profile || sends.len() == receives.len());
         let is_settled = |(send, receive): &(&CallRef, &CallRef)| {
-            let calls = [job.call(**send), job.call(**receive)];
-            calls
-                .iter()
-                .all(|call| call.progress == CallState::Completed)
-                && calls[0].signature.count() == calls[1].signature.count()
+            let (send, receive) = (job.call(**send), job.call(**receive));
+            is_whole
+                && send.is_completed()
+                && receive.is_completed()
+                && send.signature.count() == receive.signature.count()
         };
-        let settled = if is_whole {
-            sends.iter().zip(&receives).take_while(is_settled).count()
-        } else {
-            0
-        };
+        let settled = sends.iter().zip(&receives).take_while(is_settled).count();
         let rest = sends[settled..].iter().chain(&receives[settled..]);
         selected.extend(rest.filter(|&&at| is_whole || is_unfinished(job.call(at))));
     }
@@ -231,30 +201,27 @@ impl<'a> ProgramWriter<'a> {
                 self.push(Observed::Halt, None);
             }
         }
-        if history
-            .calls
-            .iter()
-            .any(|call| call.progress == CallState::Unknown)
-        {
-            // The requests of a wait must be adjacent, so each run of messages has its own.
-            let runs = self
-                .steps
-                .iter()
-                .zip(0..)
-                .filter(|(step, _)| !matches!(step, Observed::Wait { .. } | Observed::Halt));
-            let runs = runs.map(|(_, index)| index..index + 1).coalesce(|a, b| {
-                if a.end == b.start {
-                    Ok(a.start..b.end)
-                } else {
-                    Err((a, b))
-                }
-            });
-            let is_unawaited = |run: &Range<u32>| !matches!(self.steps.get(run.end as usize), Some(Observed::Wait { first, .. }) if *first == run.start);
-            for run in runs.filter(is_unawaited).collect_vec() {
+        let is_unknown = |call: &RankCall| call.progress == CallState::Unknown;
+        if history.calls.iter().any(is_unknown) {
+            for run in self.unawaited_runs() {
                 self.wait(run);
             }
         }
         (self.steps, self.origins)
+    }
+
+    /// The requests of a wait must be adjacent, so each run of messages needs its own.
+    fn unawaited_runs(&self) -> Vec<Range<u32>> {
+        let is_request = |step: &Observed| !matches!(step, Observed::Wait { .. } | Observed::Halt);
+        let (mut runs, mut end) = (Vec::new(), 0);
+        for steps in self.steps.chunk_by(|a, b| is_request(a) && is_request(b)) {
+            let start = end;
+            end += steps.len() as u32;
+            let next = self.steps.get(end as usize);
+            let is_awaited = matches!(next, Some(Observed::Wait { first, .. }) if *first == start);
+            runs.extend((is_request(&steps[0]) && !is_awaited).then_some(start..end));
+        }
+        runs
     }
 
     fn post(&mut self, call: &RankCall, index: u32) {
@@ -314,18 +281,12 @@ fn frontier(history: &History, order: CallOrder) -> Range<usize> {
         return first..end;
     }
     let after = |progress| {
-        calls
-            .iter()
-            .rposition(|call| call.progress == progress)
-            .map_or(0, |index| index + 1)
+        let last = calls.iter().rposition(|call| call.progress == progress);
+        last.map_or(0, |index| index + 1)
     };
     let running = (after(CallState::Completed).max(first) + 1)
         .max(after(CallState::Started))
         .min(end);
-    first
-        ..running
-            + calls[running..]
-                .iter()
-                .take_while(|call| call.is_batched)
-                .count()
+    let batched = calls[running..].iter().take_while(|call| call.is_batched);
+    first..running + batched.count()
 }

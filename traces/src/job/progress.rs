@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 
-use super::{CallEntry, CallRef, DataState, JobGroup, JobView, LastSeq, RankTable, is_unfinished};
+use super::{CallEntry, CallRef, JobGroup, JobView, LastSeq, RankTable, is_unfinished};
 use crate::evidence::{CallState, DumpKind, EventKind, Operation, RankCall, SourceKind};
 
 impl JobView {
@@ -11,17 +11,13 @@ impl JobView {
         let SourceKind::Recorder(backend) = self.source else {
             return;
         };
-        if let Some(deadline_ns) = self
-            .first_missed_deadline()
-            .filter(|_| backend != DumpKind::Quadrille)
+        if backend != DumpKind::Quadrille
+            && let Some(deadline_ns) = self.first_missed_deadline()
         {
             self.drop_calls_after(deadline_ns);
         }
-        let unfinished = self.calls().filter(|(_, call)| is_unfinished(call));
-        let overtaken = unfinished
-            .map(|(at, _)| at)
-            .filter(|&at| self.is_overtaken(at))
-            .collect_vec();
+        let overtaken = |(at, call)| (is_unfinished(call) && self.is_overtaken(at)).then_some(at);
+        let overtaken = self.calls().filter_map(overtaken).collect_vec();
         self.mark(overtaken, CallState::Completed);
         match backend {
             DumpKind::Gloo => self.mark_failed(table),
@@ -61,12 +57,10 @@ impl JobView {
     /// Leaves out the calls made after a moment.
     fn drop_calls_after(&mut self, moment_ns: u64) {
         for history in &mut self.histories {
-            let kept = history
+            let first_late = history.calls.iter().position(|it| it.time_ns > moment_ns);
+            let late = history
                 .calls
-                .iter()
-                .take_while(|call| call.time_ns <= moment_ns)
-                .count();
-            let late = history.calls.split_off(kept);
+                .split_off(first_late.unwrap_or(history.calls.len()));
             for call in late.iter().rev().filter(|call| !call.is_message()) {
                 let latest = call.number.saturating_sub(1);
                 let last = LastSeq {
@@ -102,25 +96,15 @@ impl JobView {
 
     /// Whether another member has completed a collective.
     pub fn is_finished_elsewhere(&self, at: CallRef) -> bool {
-        let call = self.call(at);
-        let is_finished = |&rank: &Rank| {
-            self.history(rank)
-                .last_seq
-                .get(&call.group)
-                .is_some_and(|last_seq| last_seq.done >= call.number)
+        let (call, group) = (self.call(at), self.group_of(at));
+        let has_finished_unlisted = |&rank: &Rank| {
+            let last_seq = self.history(rank).last_seq.get(&call.group);
+            !group.is_listed_by(call.number, rank)
+                && last_seq.is_some_and(|it| it.done >= call.number)
         };
-        let entries = self.instance(at);
-        let is_listed = |rank: &&Rank| self.group_of(at).is_listed_by(call.number, **rank);
         !call.is_message()
-            && (entries
-                .iter()
-                .any(|entry| self.call(entry.at).progress == CallState::Completed)
-                || self
-                    .group_of(at)
-                    .members
-                    .iter()
-                    .filter(|rank| !is_listed(rank))
-                    .any(is_finished))
+            && (self.calls_of(self.instance(at)).any(RankCall::is_completed)
+                || group.members.iter().any(has_finished_unlisted))
     }
 
     /// A rank whose device has failed goes on showing calls as open that its peers have completed.
@@ -131,33 +115,27 @@ impl JobView {
         };
         let done = self.groups.iter().zip(0..).map(done).collect_vec();
         for history in &mut self.histories {
-            let is_stale = |call: &RankCall| {
-                is_unfinished(call)
-                    && !call.is_message()
-                    && call.number <= done[call.group as usize]
-            };
-            let first = history
-                .calls
-                .iter()
-                .position(|call| is_unfinished(call) && !call.is_message());
+            let calls = &mut history.calls;
+            let is_open = |call: &RankCall| is_unfinished(call) && !call.is_message();
+            let is_stale =
+                |call: &RankCall| is_open(call) && call.number <= done[call.group as usize];
+            let first = calls.iter().position(is_open);
             // One such call may really be stuck on this rank alone; its peers could not have finished two.
-            let proofs = history
-                .calls
-                .iter()
-                .filter(|call| is_stale(call) && call.signature.operation.synchronises());
-            let is_frozen = first.is_some_and(|first| is_stale(&history.calls[first]))
-                && !proofs.map(|call| call.group).all_unique();
-            if let Some(last) = history
-                .calls
-                .iter()
-                .rposition(is_stale)
-                .filter(|_| is_frozen)
-            {
+            let is_proof =
+                |call: &&RankCall| is_stale(call) && call.signature.operation.synchronises();
+            let is_frozen = first.is_some_and(|first| is_stale(&calls[first]))
+                && !calls
+                    .iter()
+                    .filter(is_proof)
+                    .map(|it| it.group)
+                    .all_unique();
+            if is_frozen && let Some(last) = calls.iter().rposition(is_stale) {
                 history.frozen_at = first.map(|first| first as u32);
-                let ended = history.calls[..=last]
-                    .iter_mut()
-                    .filter(|call| is_stale(call) || call.is_message());
-                ended.for_each(|call| call.progress = CallState::Completed);
+                for call in &mut calls[..=last] {
+                    if is_stale(call) || call.is_message() {
+                        call.progress = CallState::Completed;
+                    }
+                }
             }
         }
     }
@@ -168,16 +146,9 @@ impl JobView {
             let histories = || group.members.iter().map(|&rank| self.history(rank));
             // A wrapped buffer with no call of the group has made none since its own first entry.
             let wrapped = histories().filter(|history| history.latest(index).is_none());
-            let since_ns = wrapped
-                .filter_map(|history| history.calls.first())
-                .map(|call| call.time_ns)
-                .min();
-            (
-                histories()
-                    .filter_map(|history| history.latest(index))
-                    .min(),
-                since_ns,
-            )
+            let times_ns = wrapped.filter_map(|history| Some(history.calls.first()?.time_ns));
+            let floor = histories().filter_map(|it| it.latest(index)).min();
+            (floor, times_ns.min())
         };
         let horizons = self.groups.iter().zip(0..).map(horizon).collect_vec();
         let lacks_member = |at: &CallRef| {
@@ -186,11 +157,8 @@ impl JobView {
             floor.is_some_and(|floor| floor < call.number)
                 || since_ns.is_some_and(|since_ns| since_ns < call.time_ns)
         };
-        let is_retired = |at: &CallRef| self.call(*at).progress == CallState::Completed;
-        let lasts = self
-            .ranks()
-            .filter_map(|rank| self.last_call(rank))
-            .collect_vec();
+        let is_retired = |at: &CallRef| self.call(*at).is_completed();
+        let lasts = Vec::from_iter(self.ranks().filter_map(|rank| self.last_call(rank)));
         let is_after_error = lasts.iter().any(|at| lacks_member(at) && is_retired(at));
         let is_cut_off = |at: &CallRef| !is_retired(at) || self.history(at.rank).ends_mid_step();
         let has_failed = table.shows_failure()
@@ -198,14 +166,8 @@ impl JobView {
             || self.unseen().next().is_some() && lasts.iter().any(is_cut_off);
         let has_failed_in = |at: &CallRef| {
             let (group, entries) = (self.group_of(*at), self.instance(*at));
-            let stopped = entries
-                .iter()
-                .filter(|entry| self.is_last(entry.at))
-                .count();
-            let has_unseen = group
-                .members
-                .iter()
-                .any(|&rank| self.history(rank).data != DataState::Seen);
+            let stopped = entries.iter().filter(|it| self.is_last(it.at)).count();
+            let has_unseen = group.members.iter().any(|&rank| !self.is_seen(rank));
             let is_open_elsewhere = entries.iter().any(|entry| !is_retired(&entry.at));
             let is_named = raised_in(table, at.rank, self.operation(*at));
             match stopped == entries.len() {
@@ -222,30 +184,19 @@ impl JobView {
                 }
             }
         };
-        let mut failed = lasts
-            .iter()
-            .copied()
-            .filter(|at| has_failed && is_retired(at) && (lacks_member(at) || has_failed_in(at)))
-            .collect_vec();
+        let mut failed = lasts.clone();
+        failed.retain(|at| has_failed && is_retired(at) && (lacks_member(at) || has_failed_in(at)));
         // Calls that were under way together fail together. Whole steps ahead mean a later dump
         // instead, unless the job is known to have failed and its program went on regardless.
         for last in lasts.iter().filter(|last| lacks_member(last)) {
-            let trailing = (0..=last.index)
+            let earlier = (0..=last.index)
                 .rev()
                 .map(|index| CallRef { index, ..*last });
-            let trailing = trailing
-                .take_while(|at| lacks_member(at) || !is_retired(at))
-                .collect_vec();
-            let mut steps = trailing
-                .iter()
-                .map(|&at| self.call(at))
-                .map(|call| (call.group, &call.signature, &call.stack));
+            let trailing = earlier.take_while(|at| lacks_member(at) || !is_retired(at));
+            let calls = trailing.clone().map(|at| self.call(at));
+            let mut steps = calls.map(|call| (call.group, &call.signature, &call.stack));
             if table.shows_failure() || steps.all_unique() {
-                failed.extend(
-                    trailing
-                        .into_iter()
-                        .filter(|at| lacks_member(at) && is_retired(at)),
-                );
+                failed.extend(trailing.filter(|at| lacks_member(at) && is_retired(at)));
             }
         }
         self.mark(failed, CallState::Failed);
@@ -255,18 +206,17 @@ impl JobView {
         let mut outdated: Vec<Rank> = Vec::new();
         for (group, index) in self.groups.iter().zip(0..) {
             let is_proof = |entry: &&CallEntry| {
-                self.call(entry.at).progress == CallState::Completed
-                    && self.operation(entry.at).synchronises()
+                self.call(entry.at).is_completed() && self.operation(entry.at).synchronises()
             };
             let proven = group
                 .entries
                 .iter()
                 .rfind(is_proof)
-                .map_or(0, |entry| entry.number);
-            let is_behind = |rank: &&Rank| {
-                self.history(**rank)
+                .map_or(0, |it| it.number);
+            let is_behind = |&&rank: &&Rank| {
+                self.history(rank)
                     .latest(index)
-                    .is_some_and(|latest| latest < proven)
+                    .is_some_and(|it| it < proven)
             };
             outdated.extend(group.members.iter().filter(is_behind));
         }
@@ -278,11 +228,9 @@ impl JobView {
 
 /// Whether a rank's traceback shows an error raised in a call of this kind.
 fn raised_in(table: &RankTable, rank: Rank, operation: &Operation) -> bool {
-    let errors = table
-        .events_of(rank)
-        .iter()
-        .filter(|logged| logged.event.what == EventKind::CommunicationError);
-    errors
-        .flat_map(|logged| &logged.event.stack)
+    let events = table.events_of(rank).iter().map(|logged| &logged.event);
+    events
+        .filter(|event| event.what == EventKind::CommunicationError)
+        .flat_map(|event| &event.stack)
         .any(|frame| Operation::named(&frame.function) == *operation)
 }

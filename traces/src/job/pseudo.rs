@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use quadrille_schedule::Rank;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -45,13 +46,11 @@ pub(super) fn restate_creations(traces: &mut BTreeMap<Rank, RankTrace>) {
     for trace in traces.values_mut().filter(|_| !unfinished.is_empty()) {
         let mut twins = FxHashMap::default();
         for group in 0..trace.groups.len() as u32 {
-            let name = trace.groups[group as usize].name.clone();
-            for &(_, sort, _) in unfinished.iter().filter(|open| open.0 == name) {
-                twins.entry((group, sort)).or_insert(0);
+            let name = &trace.groups[group as usize].name;
+            let open = unfinished.iter().filter(|open| open.0 == *name);
+            for sort in open.map(|open| open.1).sorted().dedup() {
+                twins.insert((group, sort), add_twin(trace, group, sort));
             }
-        }
-        for (&(group, sort), twin) in itertools::sorted(&mut twins) {
-            *twin = add_twin(trace, group, sort);
         }
         for (group, sort, number, is_complete, at) in creations(trace) {
             if unfinished.contains(&(trace.groups[group as usize].name.clone(), sort, number)) {
@@ -76,9 +75,8 @@ pub(super) fn restate_counts(traces: &mut BTreeMap<Rank, RankTrace>) {
     let mut fewest: FxHashMap<(String, Operation), u64> = FxHashMap::default();
     for group in traces.values().flat_map(|trace| &trace.groups) {
         for (operation, count) in &group.launched {
-            let least = fewest
-                .entry((group.name.clone(), operation.clone()))
-                .or_insert(*count);
+            let key = (group.name.clone(), operation.clone());
+            let least = fewest.entry(key).or_insert(*count);
             *least = (*least).min(*count);
         }
     }
@@ -93,13 +91,8 @@ pub(super) fn restate_counts(traces: &mut BTreeMap<Rank, RankTrace>) {
                 trace.groups[twin as usize].enqueued = Some(count);
                 if count > least {
                     let signature = CallArgs::of(operation).into();
-                    trace.calls.push(RankCall::new(
-                        twin,
-                        least + 1,
-                        signature,
-                        CallState::Open,
-                        at,
-                    ));
+                    let call = RankCall::new(twin, least + 1, signature, CallState::Open, at);
+                    trace.calls.push(call);
                 }
             }
         }

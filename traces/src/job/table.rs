@@ -71,19 +71,13 @@ impl RankTable {
 
     fn add_trace(&mut self, mut trace: RankTrace) {
         let rank = trace.process.rank;
-        let world = trace
-            .groups
-            .iter()
-            .filter(|group| group.is_world)
-            .find_map(|group| group.size);
+        let groups = || trace.groups.iter();
+        let world = groups().find_map(|group| group.size.filter(|_| group.is_world));
         let named = trace.events.iter().flat_map(|event| match &event.what {
             EventKind::DuplicateDevice(ranks) => &ranks[..],
             what => what.accused(),
         });
-        let members = trace
-            .groups
-            .iter()
-            .flat_map(|group| group.members.as_deref().unwrap_or_default());
+        let members = groups().flat_map(|group| group.members.as_deref().unwrap_or_default());
         let highest = named.chain(members).copied().chain(rank).max();
         let is_dump = trace.source.is_dump();
         if highest >= Some(Rank(RANKS_MAX))
@@ -149,12 +143,8 @@ impl RankTable {
             test: None,
             at: call.at,
         });
-        let events = trace
-            .events
-            .iter()
-            .cloned()
-            .chain(error)
-            .sorted_by_key(|event| event.at);
+        let events = trace.events.iter().cloned().chain(error);
+        let events = events.sorted_by_key(|event| event.at);
         self.events.extend(events.map(|event| RankEvent {
             rank: trace.process.rank,
             citation: trace.cite(event.at),
@@ -173,7 +163,7 @@ impl RankTable {
                 let is_named = trace
                     .groups
                     .iter()
-                    .all(|group| group.is_world || !group.name.is_empty());
+                    .all(|it| it.is_world || !it.name.is_empty());
                 let has_counters = trace.groups.iter().any(|group| group.enqueued.is_some());
                 if is_named && has_counters && traces.get(&rank).is_none_or(RankTrace::is_empty) {
                     traces.insert(rank, trace.clone());
@@ -184,9 +174,8 @@ impl RankTable {
     }
 
     pub fn events_of(&self, rank: Rank) -> &[RankEvent] {
-        let from = &self.events[self
-            .events
-            .partition_point(|logged| logged.rank < Some(rank))..];
+        let first = self.events.partition_point(|it| it.rank < Some(rank));
+        let from = &self.events[first..];
         &from[..from.partition_point(|logged| logged.rank == Some(rank))]
     }
 

@@ -60,6 +60,7 @@ pub(crate) struct LastSeq {
     pub at: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct JobGroup {
     pub label: String,
     pub description: String,
@@ -98,6 +99,16 @@ impl JobView {
 
     pub fn history(&self, rank: Rank) -> &History {
         &self.histories[rank.index()]
+    }
+
+    /// Whether this source has something usable on the rank.
+    pub fn is_seen(&self, rank: Rank) -> bool {
+        self.history(rank).data == DataState::Seen
+    }
+
+    /// The calls that `entries` refer to.
+    pub fn calls_of(&self, entries: &[CallEntry]) -> impl Iterator<Item = &RankCall> {
+        entries.iter().map(|entry| self.call(entry.at))
     }
 
     pub fn call(&self, at: CallRef) -> &RankCall {

@@ -22,16 +22,12 @@ fn fault(text: &str, rank: Option<u32>) -> Option<EventKind> {
     if let Some(what) = of_executor(text, rank).or_else(|| executor::peer_failure(text, rank)) {
         return Some(what);
     }
-    if let Some(color) = first(
-        pattern!(r"Color must be a non-negative value.{0,60}but got (-?\d+)"),
-        text,
-    ) {
+    let bad_color = pattern!(r"Color must be a non-negative value.{0,60}but got (-?\d+)");
+    if let Some(color) = first(bad_color, text) {
         return Some(EventKind::InvalidColor(Some(color)));
     }
-    if let Some(found) = groups(
-        pattern!(r"Duplicate GPU detected ?: rank (\d+) and rank (\d+) both"),
-        text,
-    ) {
+    let duplicate = pattern!(r"Duplicate GPU detected ?: rank (\d+) and rank (\d+) both");
+    if let Some(found) = groups(duplicate, text) {
         let (own, other) = (value(&found, 1)?, value(&found, 2)?);
         return Some(EventKind::DuplicateDevice(match rank {
             // The numbers are those of a subgroup.
@@ -94,14 +90,10 @@ fn awaited(text: &str, rank: Option<u32>) -> Option<Vec<Rank>> {
 
 /// Whether a message shows a monitored barrier whose ranks are not global ranks.
 pub fn is_barrier_of_subgroup(text: &str, rank: Option<u32>) -> bool {
-    let own = first(
-        pattern!(r"Rank (\d+) successfully reached monitoredBarrier"),
-        text,
-    );
-    own.zip(rank)
-        .is_some_and(|(own, rank): (u32, u32)| own != rank)
-        || pattern!(r"(?:barrier|reduce|gather|scatter|broadcast|to_all)\w*\(.*group ?=")
-            .is_match(text)
+    let reached = pattern!(r"Rank (\d+) successfully reached monitoredBarrier");
+    let on_group = pattern!(r"(?:barrier|reduce|gather|scatter|broadcast|to_all)\w*\(.*group ?=");
+    let own: Option<u32> = first(reached, text);
+    own.zip(rank).is_some_and(|(own, rank)| own != rank) || on_group.is_match(text)
 }
 
 /// Healthy jobs print these too, as they start and as they shut down.

@@ -12,7 +12,6 @@ pub(super) fn peer_failure(text: &str, rank: Option<u32>) -> Option<EventKind> {
     let ours = pattern!(
         r"(?:quadrille\.distributed\.Error|callback: Error|\bquadrille|aborts after): rank (\d+): "
     );
-
     let origin = first(ours, text).filter(|&origin| rank != Some(origin))?;
     Some(EventKind::PeerFailed {
         origin: Rank(origin),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
 use quadrille_schedule::console::{first, value};
+use rustc_hash::FxHashSet;
 
 use super::notes::SourceId;
 use super::records::LogRecord;
@@ -42,16 +43,12 @@ impl Fingerprints {
             r"(?:\)|,\s+TensorShape=\[([\d, ]*)\],\s+TensorDtypes=([\w ]+),)"
         );
         let mut both = one.captures_iter(record.text).map(|found| {
-            let mut shape = found.get(4).map(|shape| {
-                shape
-                    .as_str()
-                    .split(',')
-                    .filter_map(|extent| extent.trim().parse().ok())
-            });
+            let elements = |shape: &str| {
+                let mut extents = shape.split(',').filter_map(|it| it.trim().parse().ok());
+                extents.try_fold(1, u64::checked_mul)
+            };
             let signature = CallArgs {
-                input: shape
-                    .as_mut()
-                    .and_then(|shape| shape.try_fold(1, u64::checked_mul)),
+                input: found.get(4).and_then(|shape| elements(shape.as_str())),
                 data_type: found.get(5).map(|name| data_type(name.as_str())),
                 ..CallArgs::of(Operation::named(&found[3]))
             };
@@ -79,26 +76,16 @@ impl Fingerprints {
         let global = |mismatch: &Mismatch| open(mismatch.who).process.rank.map(|rank| rank.0);
         let all = || self.0.iter();
         let named = || all().filter_map(|mismatch| Some((global(mismatch)?, mismatch.own.rank)));
+        let own = || all().map(|mismatch| &mismatch.own);
         let is_one_group = named().unique().map(|(_, rank)| rank).all_unique()
-            && all()
-                .map(|mismatch| &mismatch.own)
-                .unique()
-                .map(|own| own.rank)
-                .all_unique();
+            && own().unique().map(|own| own.rank).all_unique();
         // Groups are sorted: below a member that has its global rank, all have theirs.
-        let global_up_to = match named().all(|(global, rank)| global == rank) && is_one_group {
-            true => all().map(|mismatch| mismatch.own.rank).max(),
-            false => None,
-        };
+        let are_global = is_one_group && named().all(|(global, rank)| global == rank);
+        let global_up_to = own().map(|own| own.rank).max().filter(|_| are_global);
         // The members met in one check, even if their counters differ.
-        let counts = all().map(|mismatch| mismatch.own.number).counts();
-        let number = counts
-            .into_iter()
-            .max_by_key(|&(number, count)| (count, number))
-            .map(|(number, _)| number);
-        let mut written = all()
-            .map(|mismatch| mismatch.own.rank)
-            .collect::<rustc_hash::FxHashSet<_>>();
+        let counts = own().counts_by(|own| own.number);
+        let number = counts.keys().copied().max_by_key(|it| (counts[it], *it));
+        let mut written = FxHashSet::from_iter(own().map(|own| own.rank));
         let mut traces = Vec::new();
         for mismatch in all() {
             let name = match global(mismatch) {
@@ -110,10 +97,9 @@ impl Fingerprints {
                 None => format!("of line {}", mismatch.line),
             };
             let mut write = |mut trace: RankTrace, print: &Fingerprint, stack: &[StackFrame]| {
-                trace.process.rank = trace
-                    .process
-                    .rank
-                    .or((Some(print.rank) <= global_up_to).then_some(Rank(print.rank)));
+                if Some(print.rank) <= global_up_to {
+                    trace.process.rank.get_or_insert(Rank(print.rank));
+                }
                 trace.groups.push(GroupEntry {
                     name: name.clone(),
                     rank: Some(print.rank),
@@ -130,11 +116,11 @@ impl Fingerprints {
             };
             write(open(mismatch.who), &mismatch.own, &mismatch.stack);
             // What a rank received of another's fingerprint is garbage if the exchange itself failed.
-            let other = mismatch
-                .other
-                .as_ref()
-                .filter(|other| other.number == mismatch.own.number);
-            if let Some(other) = other.filter(|other| is_one_group && written.insert(other.rank)) {
+            if let Some(other) = &mismatch.other
+                && other.number == mismatch.own.number
+                && is_one_group
+                && written.insert(other.rank)
+            {
                 let mut trace = open(mismatch.who);
                 trace.process = Process::default();
                 write(trace, other, &[]);

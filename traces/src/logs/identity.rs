@@ -57,11 +57,7 @@ impl Identities {
             by_host_and_pid: Agreed::default(),
         };
         for who in sources {
-            if let Some(offset) = who
-                .rank
-                .zip(who.local)
-                .and_then(|(rank, local)| rank.checked_sub(local))
-            {
+            if let Some(offset) = who.local.and_then(|local| who.rank?.checked_sub(local)) {
                 known.offsets.add((who.label, who.task), offset);
             }
         }
@@ -112,15 +108,11 @@ impl Identities {
     }
 
     fn by_prefix(&self, who: &LogSource) -> Option<u32> {
-        let by_local = || {
-            who.local?
-                .checked_add(*self.offsets.get(&(who.label, who.task))?)
-        };
-        (who.rank.or_else(by_local))
+        let offset = || self.offsets.get(&(who.label, who.task));
+        let label = who.label.filter(|_| who.task.is_none());
+        (who.rank.or_else(|| who.local?.checked_add(*offset()?)))
             .or(who.task.filter(|_| self.trusts_tasks))
-            .or(who
-                .label
-                .filter(|_| self.trusts_labels && who.task.is_none()))
+            .or(label.filter(|_| self.trusts_labels))
             .or(self.named)
     }
 }

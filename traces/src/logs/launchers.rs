@@ -69,13 +69,8 @@ impl Launchers {
                 Some(rank) => format!("rank {rank}: {}", quotation(record.text)),
                 None => quotation(record.text),
             };
-            let what = ended(status, report.is_root_cause);
-            notes.add(
-                &report.process,
-                &record.with_text(&text),
-                what,
-                Weight::Fatal,
-            );
+            let (cited, what) = (record.with_text(&text), ended(status, report.is_root_cause));
+            notes.add(&report.process, &cited, what, Weight::Fatal);
         } else if found.get(7).is_some() {
             report.is_quoting = true;
         } else if found.get(8).or(found.get(9)).is_some() {

@@ -20,11 +20,10 @@ mod world;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use itertools::Itertools;
 
 pub(crate) use self::errors::of_executor;
 use self::identity::Identities;
-use self::notes::{LastSeen, Notes, SourceId, Weight};
+use self::notes::{LastSeen, LogNote, Notes, SourceId, Weight};
 use self::records::{LogRecord, LogSource};
 pub(crate) use self::world::mark_world;
 use crate::evidence::{EventKind, Evidence, RankTrace, SourceKind};
@@ -149,20 +148,14 @@ impl LogReader {
     fn finish(self, file: &Arc<str>, log: &str) -> Evidence {
         let (sources, mut notes) = (self.notes.sources, self.notes.events);
         let identities = Identities::learn(file, log, &sources);
-        let processes = sources
-            .iter()
-            .map(|source| identities.process(source))
-            .collect_vec();
+        let processes = Vec::from_iter(sources.iter().map(|source| identities.process(source)));
         let open = |who: SourceId| {
             RankTrace::new(file.clone(), SourceKind::Messages, processes[who].clone())
         };
-        let aborted = notes
-            .iter()
-            .filter(|note| matches!(note.event.what, EventKind::Exit { status: -6, .. }));
-        let aborted = aborted
-            .filter_map(|note| processes[note.who].rank)
-            .unique()
-            .collect_vec();
+        let has_aborted =
+            |it: &&LogNote| matches!(it.event.what, EventKind::Exit { status: -6, .. });
+        let aborted = notes.iter().filter(has_aborted);
+        let aborted = Vec::from_iter(aborted.filter_map(|note| processes[note.who].rank));
 
         let mut evidence = self.nccl.finish(file, &processes, log.lines().count());
         let has_calls = !evidence.traces.is_empty();
@@ -173,16 +166,10 @@ impl LogReader {
 
         let mut last_seen = LastSeen::default();
         for trace in &evidence.traces {
-            let lines = trace
-                .calls
-                .iter()
-                .map(|call| call.at)
-                .chain(trace.groups.iter().map(|group| group.at));
-            let ended_well = trace
-                .events
-                .iter()
-                .filter(|event| event.what == EventKind::Finished);
-            let last = lines.chain(ended_well.map(|event| event.at)).max();
+            let calls = trace.calls.iter().map(|call| call.at);
+            let groups = trace.groups.iter().map(|group| group.at);
+            let ends = (trace.events.iter()).filter(|event| event.what == EventKind::Finished);
+            let last = calls.chain(groups).chain(ends.map(|event| event.at)).max();
             last_seen.add(&trace.process, last.unwrap_or(0));
         }
         for note in notes.iter().filter(|note| {
@@ -209,11 +196,10 @@ impl LogReader {
                 }
                 _ => {}
             }
-            traces
+            let trace = traces
                 .entry(&processes[note.who])
-                .or_insert_with(|| open(note.who))
-                .events
-                .push(note.event);
+                .or_insert_with(|| open(note.who));
+            trace.events.push(note.event);
         }
         evidence.traces.extend(traces.into_values());
         evidence.extend(self.ras.finish(file));
@@ -223,10 +209,9 @@ impl LogReader {
             r"|^[\s>/#]*(?:\.\.\.+|…|[\[<(] ?(?:\.\.\.|snip|truncated) ?[\]>)])\s*$"
         );
         if has_gaps.is_match(log) {
-            evidence
-                .traces
-                .iter_mut()
-                .for_each(|trace| trace.is_lossy = true);
+            for trace in &mut evidence.traces {
+                trace.is_lossy = true;
+            }
         }
         mark_world(&mut evidence);
         evidence

@@ -99,25 +99,17 @@ impl Aborts {
             Abort::FirstExit { task } => {
                 let status = first(pattern!(r"Exit code: +(\d+)"), text)?;
                 let text = &format!("the first process to exit; {text}");
-                notes.add(
-                    &of_rank(*task),
-                    &record.with_text(text),
-                    ended(status, true),
-                    Weight::Fatal,
-                );
+                let cited = record.with_text(text);
+                notes.add(&of_rank(*task), &cited, ended(status, true), Weight::Fatal);
             }
             Abort::BadTermination { process } => {
-                if let Some(found) = groups(
-                    pattern!(r"(?:RANK (\d+) )?PID (\d+) RUNNING AT (\S+)"),
-                    text,
-                ) {
+                let named = pattern!(r"(?:RANK (\d+) )?PID (\d+) RUNNING AT (\S+)");
+                let status = pattern!(r"(EXIT CODE|EXIT STATUS|KILLED BY SIGNAL): (\d+)");
+                if let Some(found) = groups(named, text) {
                     *process = of_rank(value(&found, 1)).on(Some(&found[3]), value(&found, 2));
                     return Some(());
                 }
-                let found = groups(
-                    pattern!(r"(EXIT CODE|EXIT STATUS|KILLED BY SIGNAL): (\d+)"),
-                    text,
-                )?;
+                let found = groups(status, text)?;
                 // The code is a wait status, or a shell's rendering of one.
                 let what = match value::<i32>(&found, 2)? {
                     // Hydra kills the survivors and may then report one of them.

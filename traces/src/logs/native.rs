@@ -1,6 +1,7 @@
 //! Crashes of native code: fatal signals and uncaught C++ exceptions, with their backtraces.
 
-use quadrille_schedule::console::{first, groups, value};
+use cpp_demangle::{DemangleOptions, Symbol};
+use quadrille_schedule::console::{Captures, first, groups, value};
 use rustc_hash::FxHashMap;
 
 use super::errors;
@@ -45,10 +46,7 @@ fn begin(notes: &mut Notes, record: &LogRecord<'_>) -> Option<usize> {
     if let Some(found) = groups(ucx, text) {
         let what = match value(&found, 4) {
             Some(signal) => of_signal(signal),
-            None if found
-                .get(5)
-                .is_some_and(|word| word.as_str() == "Assertion") =>
-            {
+            None if found.get(5).is_some_and(|it| it.as_str() == "Assertion") => {
                 EventKind::Crash(None)
             }
             None => EventKind::CommunicationError,
@@ -95,28 +93,25 @@ fn frame(text: &str) -> Option<StackFrame> {
         pattern!(r"frame #\d+: (?<function>[^(]+?)(?:\(.*| \+ .*) \(0x\w+ in (?<file>[^)]+)\)"),
         pattern!(r#"File "(?<file>[^"]+)", line (?<line>\d+) in (?<function>\S+)"#),
     ];
-    let found = forms.iter().find_map(|form| groups(form, text))?;
-    Some(StackFrame {
-        function: demangled(&found["function"]),
-        file: found["file"].to_owned(),
-        line: found
-            .name("line")
-            .and_then(|line| line.as_str().parse().ok())
-            .unwrap_or(0),
-    })
+    let mut frame = frame_of(&forms.iter().find_map(|form| groups(form, text))?);
+    frame.function = demangled(&frame.function).unwrap_or(frame.function);
+    Some(frame)
 }
 
-fn demangled(symbol: &str) -> String {
-    let options = cpp_demangle::DemangleOptions::new()
-        .no_params()
-        .no_return_type();
-    let name = symbol.starts_with("_Z").then(|| {
-        cpp_demangle::Symbol::new(symbol)
-            .ok()?
-            .demangle_with_options(&options)
-            .ok()
-    });
-    name.flatten().unwrap_or_else(|| symbol.to_owned())
+/// From the groups `function` and `file`, and `line` if there is one.
+pub fn frame_of(found: &Captures<'_>) -> StackFrame {
+    let line = found.name("line").and_then(|it| it.as_str().parse().ok());
+    StackFrame {
+        function: found["function"].to_owned(),
+        file: found["file"].to_owned(),
+        line: line.unwrap_or(0),
+    }
+}
+
+fn demangled(symbol: &str) -> Option<String> {
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let symbol = symbol.starts_with("_Z").then(|| Symbol::new(symbol))?;
+    symbol.ok()?.demangle_with_options(&options).ok()
 }
 
 /// The creation of a communicator that `stack`, innermost first, is inside of.

@@ -60,11 +60,8 @@ impl Notes {
     ) -> usize {
         let (who, stream) = (self.who(source), self.who(record.source));
         let event = JobEvent {
-            what,
-            text: quotation(record.text),
-            stack: Vec::new(),
             test: self.tests.get(&stream).unwrap_or(&self.latest_test).clone(),
-            at: record.line,
+            ..event(what, record.text, record.line)
         };
         self.events.push(LogNote { who, event, weight });
         self.events.len() - 1
@@ -91,12 +88,11 @@ pub fn weigh(
         }
         Weight::Handled => false,
     });
-    let has = |weight| notes.iter().any(|note| note.weight == weight);
-    if !(has_failed_calls
-        || has(Weight::Fatal)
-        || has(Weight::Alarming)
-        || has_calls && has(Weight::Generic))
-    {
+    let shows_failure = |note: &LogNote| match note.weight {
+        Weight::Fatal | Weight::Alarming => true,
+        weight => has_calls && weight == Weight::Generic,
+    };
+    if !has_failed_calls && !notes.iter().any(shows_failure) {
         notes.clear();
     }
 }
@@ -122,16 +118,18 @@ impl LastSeen {
 }
 
 fn names(process: &Process) -> impl Iterator<Item = Process> {
-    let by_rank = process.rank.map(|_| Process {
-        rank: process.rank,
-        ..Process::default()
-    });
+    let by_rank = process.rank.map(Process::of_rank);
     let by_pid = process.pid.map(|_| Process {
         rank: None,
         device: None,
         ..process.clone()
     });
     by_rank.into_iter().chain(by_pid)
+}
+
+/// An event that quotes `text`.
+pub fn event(what: EventKind, text: &str, line: u32) -> JobEvent {
+    JobEvent::new(what, quotation(text), line)
 }
 
 /// `text` on one line of bounded length.

@@ -2,10 +2,11 @@
 
 use std::mem;
 
-use quadrille_schedule::console::{groups, value};
+use quadrille_schedule::console::groups;
 use rustc_hash::FxHashMap;
 
 use super::errors;
+use super::native::frame_of;
 use super::notes::{FRAMES_MAX, Notes, SourceId, Weight, quotation};
 use super::records::LogRecord;
 use crate::evidence::{EventKind, StackFrame, is_framework, is_installed};
@@ -40,38 +41,30 @@ impl Tracebacks {
     /// Whether the record is part of a traceback.
     pub fn read(&mut self, notes: &mut Notes, who: SourceId, record: &LogRecord<'_>) -> bool {
         let (state, text) = (self.0.entry(who).or_default(), record.text);
+        let ignored = pattern!(
+            r"Exception ignored |--- Logging error ---|Exception in thread |Error in atexit"
+        );
+        let chained = pattern!(
+            r"During handling of the above exception|The above exception was the direct cause"
+        );
+        let frame = pattern!(r#"File "(?<file>[^"]+)", line (?<line>\d+), in (?<function>\S+)"#);
         if text.contains("Traceback (most recent call last)") {
             (state.frames, state.latest, state.lines_since_frame) = (Vec::new(), None, 0);
-        } else if pattern!(
-            r"Exception ignored |--- Logging error ---|Exception in thread |Error in atexit"
-        )
-        .is_match(text)
-        {
+        } else if ignored.is_match(text) {
             *state = Traceback {
                 is_ignored: true,
                 ..Traceback::default()
             };
-        } else if pattern!(
-            r"During handling of the above exception|The above exception was the direct cause"
-        )
-        .is_match(text)
-        {
+        } else if chained.is_match(text) {
             state.cause = state.latest.take().map(|raised| raised.note);
-        } else if let Some(found) =
-            groups(pattern!(r#"File "([^"]+)", line (\d+), in (\S+)"#), text)
-        {
+        } else if let Some(found) = groups(frame, text) {
             // An exception from a worker quotes the worker's traceback.
             state.latest = None;
             state.lines_since_frame = 0;
             if state.frames.len() == FRAMES_MAX {
                 state.frames.remove(FRAMES_MAX / 2);
             }
-            let line = value(&found, 2).unwrap_or(0);
-            state.frames.push(StackFrame {
-                function: found[3].to_owned(),
-                file: found[1].to_owned(),
-                line,
-            });
+            state.frames.push(frame_of(&found));
             if let Some(message) = state.exception(&text[found.get_match().end()..]) {
                 state.raise(notes, &record.with_text(message));
             }
@@ -115,12 +108,8 @@ impl Traceback {
     }
 
     fn raise(&mut self, notes: &mut Notes, record: &LogRecord<'_>) {
-        let Self {
-            mut frames,
-            is_ignored,
-            cause,
-            ..
-        } = mem::take(self);
+        let ended = mem::take(self);
+        let (mut frames, is_ignored, cause) = (ended.frames, ended.is_ignored, ended.cause);
         let of_launcher = pattern!(
             r"^\S*(?:ChildFailedError|ProcessRaisedException|ProcessExitedException)|exited with error code \d+ and"
         );
@@ -185,21 +174,15 @@ impl Traceback {
 
     /// NCCL's reason, for one, comes some lines below the exception's name.
     fn continue_message(&mut self, notes: &mut Notes, record: &LogRecord<'_>) -> bool {
-        let Some(raised) = self
-            .latest
-            .as_mut()
-            .filter(|raised| raised.lines < MESSAGE_LINES_MAX)
-        else {
+        let is_in_message = self.is_in_message();
+        let Some(raised) = self.latest.as_mut().filter(|_| is_in_message) else {
             return false;
         };
         raised.lines += 1;
         let event = &mut notes.events[raised.note].event;
         let is_reason =
             errors::meaning(record.text, None).is_some() || errors::is_local(record.text);
-        let is_open = matches!(
-            event.what,
-            EventKind::Crash(_) | EventKind::CommunicationError
-        );
+        let is_open = is_crash(&event.what) || event.what == EventKind::CommunicationError;
         if is_reason && is_open {
             raised.message = format!("{} {}", raised.message, record.text);
             let what = errors::of_fatal(&raised.message, record.source.rank);

@@ -1,7 +1,5 @@
 //! The messages of PyTorch's NCCL watchdog.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
@@ -73,21 +71,17 @@ impl Watchdogs {
             let what = EventKind::CommunicationError;
             notes.add(&LogSource::default(), record, what, Weight::Fatal);
         }
-        let status = status(record);
-        let timeout = timeout(record);
-        let is_watchdog = timeout.is_some()
-            || status
-                .as_ref()
-                .is_some_and(|(status, _)| status.group.enqueued.is_some());
-        let of_status = status.as_ref().and_then(|(status, _)| status.group.rank);
-        let rank = timeout.as_ref().map(|&(rank, _)| rank).or(of_status);
-        let Some(rank) = rank.filter(|_| is_watchdog) else {
+        let (status, timeout) = (status(record), timeout(record));
+        let counted = status.as_ref().filter(|it| it.group.enqueued.is_some());
+        let rank = timeout.as_ref().map(|&(rank, _)| rank);
+        let Some(rank) = rank.or_else(|| counted?.group.rank) else {
             return false;
         };
         let logged = self.logged.entry((who, rank)).or_default();
         let number = timeout.map(|(_, timeout)| logged.add_timeout(timeout));
-        if let Some((status, failed)) = status {
-            logged.add_status(status, failed.or(number));
+        if let Some(status) = status {
+            let failed = pattern!(r"(?:at (?:NCCL )?work|work sequence id): (\d+)[, ]");
+            logged.add_status(status, first(failed, text).or(number));
         }
         self.printing.insert(who, rank);
         true
@@ -96,12 +90,8 @@ impl Watchdogs {
     fn read_frame(&mut self, who: SourceId, text: &str) -> Option<()> {
         let rank = *self.printing.get(&who)?;
         let found = groups(pattern!(r"#(\d+) (\S+) from (\S+):(\d+)"), text)?;
-        let stack = &mut self
-            .logged
-            .get_mut(&(who, rank))?
-            .timeouts
-            .last_mut()?
-            .stack;
+        let logged = self.logged.get_mut(&(who, rank))?;
+        let stack = &mut logged.timeouts.last_mut()?.stack;
         // Frames have no prefix of their own, so only those that continue this stack are taken.
         if value(&found, 1) == Some(stack.len()) && stack.len() < FRAMES_MAX {
             stack.push(StackFrame {
@@ -120,13 +110,12 @@ impl Watchdogs {
         let is_unnamed = |who| open(who).process.rank.is_none();
         let unnamed = || self.logged.iter().filter(|((who, _), _)| is_unnamed(*who));
         // Before version 2.2 nothing gives the global rank. With subgroups, some rank is used twice.
-        let is_one_group = unnamed().all(|(_, logged)| {
-            !logged.is_shared && logged.groups.iter().all(|status| status.group.is_world)
-        }) && unnamed().map(|((_, rank), _)| rank).all_unique()
-            && self
-                .logged
-                .keys()
-                .all(|&(who, rank)| open(who).process.rank.is_none_or(|global| global.0 == rank))
+        let is_in_world =
+            |it: &WatchdogLog| !it.is_shared && it.groups.iter().all(|it| it.group.is_world);
+        let is_global = |&(who, rank): &_| open(who).process.rank.is_none_or(|it| it.0 == rank);
+        let is_one_group = unnamed().all(|(_, logged)| is_in_world(logged))
+            && unnamed().map(|((_, rank), _)| rank).all_unique()
+            && self.logged.keys().all(is_global)
             && aborted.iter().all(|aborted| ranks.contains(&aborted.0));
         let traces = self.logged.into_iter().map(|((who, rank), logged)| {
             let mut trace = open(who);
@@ -157,11 +146,8 @@ impl WatchdogLog {
 
     /// `failed` is the number of the call that the line is about.
     fn add_status(&mut self, status: GroupStatus, failed: Option<u64>) {
-        let index = match self
-            .groups
-            .iter()
-            .position(|known| known.group.name == status.group.name)
-        {
+        let is_same = |known: &GroupStatus| known.group.name == status.group.name;
+        let index = match self.groups.iter().position(is_same) {
             Some(index) if status.group.enqueued.is_none() => index,
             Some(index) => {
                 self.groups[index] = status;
@@ -173,33 +159,22 @@ impl WatchdogLog {
                 self.groups.len() - 1
             }
         };
-        let is_taken = self
-            .timeouts
-            .iter()
-            .any(|timeout| Some(timeout.number) == failed && timeout.group == Some(index));
-        let mut open = self
-            .timeouts
-            .iter_mut()
-            .filter(|timeout| timeout.group.is_none() && !is_taken);
-        if let Some(timeout) = open.rfind(|timeout| Some(timeout.number) == failed) {
+        let is_in = |it: &Timeout, group| Some(it.number) == failed && it.group == group;
+        if !self.timeouts.iter().any(|it| is_in(it, Some(index)))
+            && let Some(timeout) = self.timeouts.iter_mut().rfind(|it| is_in(it, None))
+        {
             timeout.group = Some(index);
         }
     }
 
     fn write(self, rank: u32, trace: &mut RankTrace) {
-        let offset = trace
-            .process
-            .rank
-            .map_or(0, |global| i64::from(global.0) - i64::from(rank));
-        for GroupStatus {
-            mut group,
-            is_name_local,
-        } in self.groups
-        {
-            if is_name_local && offset != 0 {
-                group.name = format!("{} from rank {offset}", group.name);
+        let global = trace.process.rank.map_or(rank, |global| global.0);
+        let offset = i64::from(global) - i64::from(rank);
+        for mut status in self.groups {
+            if status.is_name_local && offset != 0 {
+                status.group.name += &format!(" from rank {offset}");
             }
-            trace.groups.push(group);
+            trace.groups.push(status.group);
         }
         for timeout in self.timeouts {
             let group = timeout.group.unwrap_or_else(|| {
@@ -210,16 +185,11 @@ impl WatchdogLog {
                 });
                 trace.groups.len() - 1
             });
-            let (number, signature) = (timeout.number, Arc::new(timeout.signature));
+            let (number, line, signature) =
+                (timeout.number, timeout.line, timeout.signature.into());
             trace.calls.push(RankCall {
                 stack: (!timeout.stack.is_empty()).then(|| timeout.stack.into()),
-                ..RankCall::new(
-                    group as u32,
-                    number,
-                    signature,
-                    CallState::Failed,
-                    timeout.line,
-                )
+                ..RankCall::new(group as u32, number, signature, CallState::Failed, line)
             });
         }
     }
@@ -248,8 +218,8 @@ fn timeout(record: &LogRecord<'_>) -> Option<(u32, Timeout)> {
     Some((value(&found, 1)?, timeout))
 }
 
-/// The group that a line names, with its counters, and the number of the call that failed in it.
-fn status(record: &LogRecord<'_>) -> Option<(GroupStatus, Option<u64>)> {
+/// The group that a line names, with its counters.
+fn status(record: &LogRecord<'_>) -> Option<GroupStatus> {
     let tag =
         pattern!(r"\[PG (?:ID \d+ PG GUID ([^\s(]+)|([^\s(]+)) ?(?:\((.*?)\))? ?Rank (\d+)\]");
     let found = groups(tag, record.text)?;
@@ -261,10 +231,6 @@ fn status(record: &LogRecord<'_>) -> Option<(GroupStatus, Option<u64>)> {
     };
     let enqueued = counter(pattern!(r"[Ll]ast enqueued (?:NCCL )?work: (-?\d+),"));
     let completed = counter(pattern!(r"last completed (?:NCCL )?work: (-?\d+)"));
-    let failed = first(
-        pattern!(r"(?:at (?:NCCL )?work|work sequence id): (\d+)[, ]"),
-        record.text,
-    );
     let group = GroupEntry {
         is_world: description == "default_pg" || name == "0",
         rank: value(&found, 4),
@@ -276,12 +242,8 @@ fn status(record: &LogRecord<'_>) -> Option<(GroupStatus, Option<u64>)> {
         description,
         ..GroupEntry::default()
     };
-    let is_name_local = found.get(2).is_some() && found.get(3).is_none();
-    Some((
-        GroupStatus {
-            group,
-            is_name_local,
-        },
-        failed,
-    ))
+    Some(GroupStatus {
+        group,
+        is_name_local: found.get(2).is_some() && found.get(3).is_none(),
+    })
 }

@@ -15,29 +15,17 @@ pub fn name_by_size(size: Option<u32>) -> String {
 /// processes than that wrote to the logs. Called again when files are joined, as one process's
 /// file cannot show that its communicator has siblings.
 pub fn mark_world(evidence: &mut Evidence) {
-    let ranks = evidence
-        .traces
-        .iter()
-        .filter_map(|trace| trace.process.rank);
-    let ranks_min = ranks
-        .map(|rank| rank.0.saturating_add(1))
-        .max()
-        .unwrap_or(0);
-    let mut logs = evidence
-        .traces
-        .iter_mut()
-        .filter(|trace| trace.source == SourceKind::CallLog)
-        .collect_vec();
-    let writers = logs
-        .iter()
-        .map(|log| (&log.process.host, log.process.pid, &log.process.device))
-        .unique()
+    let traces = &mut evidence.traces;
+    let highest = traces.iter().filter_map(|trace| trace.process.rank).max();
+    let ranks_min = highest.map_or(0, |rank| rank.0.saturating_add(1));
+    let is_log = |trace: &&mut RankTrace| trace.source == SourceKind::CallLog;
+    let mut logs = traces.iter_mut().filter(is_log).collect_vec();
+    let processes = logs.iter().map(|log| &log.process);
+    let writers = processes
+        .unique_by(|&it| (&it.host, it.pid, &it.device))
         .count();
-    let largest = logs
-        .iter()
-        .flat_map(|log| &log.groups)
-        .filter_map(|group| group.size)
-        .max();
+    let groups = logs.iter().flat_map(|log| &log.groups);
+    let largest = groups.filter_map(|group| group.size).max();
     let size = largest.filter(|&size| size as usize >= writers && size >= ranks_min);
     let agrees = |log: &RankTrace| {
         let rank = candidate(log, size).and_then(|index| log.groups[index].rank);
@@ -51,21 +39,15 @@ pub fn mark_world(evidence: &mut Evidence) {
             group.is_world = Some(index) == world;
             // Its siblings have the same size, so it cannot be matched with any other.
             if group.name.starts_with(BY_SIZE) && (size.is_none() || group.size != size) {
-                let (host, pid) = (
-                    log.process.host.as_deref().unwrap_or(""),
-                    log.process.pid.unwrap_or(0),
-                );
-                group.name = format!("{host}:{pid} {}", group.name);
+                group.name = format!("{} {}", log.process.host_and_pid(), group.name);
             }
         }
     }
 }
 
 fn candidate(log: &RankTrace, size: Option<u32>) -> Option<usize> {
-    let index = log
-        .groups
-        .iter()
-        .position(|group| size.is_some() && group.size == size)?;
+    let size = Some(size?);
+    let index = log.groups.iter().position(|group| group.size == size)?;
     let is_split = |what: &EventKind| matches!(*what, EventKind::Creation { group, parent: Some(_), .. } if group == Some(index as u32));
     (!log.events.iter().any(|event| is_split(&event.what))).then_some(index)
 }

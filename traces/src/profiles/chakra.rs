@@ -28,7 +28,7 @@ const COLLECTIVES: [&str; 10] = [
 struct Header {}
 
 #[derive(Message)]
-struct Node {
+struct ChakraNode {
     #[prost(uint64, tag = "1")]
     id: u64,
     #[prost(int32, tag = "3")]
@@ -56,7 +56,7 @@ struct Attribute {
     text: Option<String>,
 }
 
-impl Node {
+impl ChakraNode {
     fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes
             .iter()
@@ -85,16 +85,15 @@ pub fn read(file: &Arc<str>, mut bytes: &[u8]) -> Result<Evidence, String> {
     let mut nodes = Vec::new();
     while !bytes.is_empty() {
         let offset = size - bytes.len();
-        let node = Node::decode_length_delimited(&mut bytes)
-            .map_err(|error| format!("the node at byte {offset} is damaged: {error}"))?;
-        nodes.extend(
-            [SEND, RECV, COLLECTIVE]
-                .contains(&node.kind)
-                .then_some(node),
-        );
+        let node = ChakraNode::decode_length_delimited(&mut bytes).map_err(|error| {
+            // prost prints the name of our struct, but Chakra's schema calls the message `Node`.
+            let error = error.to_string().replace("ChakraNode", "Node");
+            format!("the node at byte {offset} is damaged: {error}")
+        })?;
+        nodes.extend(matches!(node.kind, SEND | RECV | COLLECTIVE).then_some(node));
     }
     // A converted trace has each call twice: as it was launched, and as a kernel.
-    if !nodes.iter().all(Node::is_on_cpu) {
+    if !nodes.iter().all(ChakraNode::is_on_cpu) {
         nodes.retain(|node| !node.is_on_cpu());
     }
     // Messages with different tags need not arrive in order, so their sizes cannot be paired.
@@ -108,11 +107,8 @@ pub fn read(file: &Arc<str>, mut bytes: &[u8]) -> Result<Evidence, String> {
             RECV => (Operation::Recv, Some(node.number("comm_src")?), has_one_tag),
             _ => {
                 let name = *COLLECTIVES.get(node.number("comm_type").unwrap_or(0usize))?;
-                (
-                    Operation::named(name),
-                    None,
-                    !["alltoall", "gather", "scatter", "barrier"].contains(&name),
-                )
+                let is_even = !["alltoall", "gather", "scatter", "barrier"].contains(&name);
+                (Operation::named(name), None, is_even)
             }
         };
         let input = node.number("comm_size").filter(|_| is_even);

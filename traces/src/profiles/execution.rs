@@ -10,14 +10,15 @@ use super::profile::{GroupConfig, Profile, Profiled, signature};
 use crate::evidence::{CallArgs, Operation};
 
 #[derive(Deserialize)]
-struct Trace<'a> {
+struct ExecutionTrace<'a> {
     #[serde(borrow)]
-    nodes: Vec<Node<'a>>,
+    nodes: Vec<ExecutionNode<'a>>,
 }
 
 /// Few nodes are about communication, so their arguments are parsed only when needed.
 #[derive(Deserialize)]
-struct Node<'a> {
+#[serde(expecting = "struct Node")]
+struct ExecutionNode<'a> {
     id: u64,
     name: String,
     #[serde(borrow)]
@@ -32,12 +33,8 @@ struct Node<'a> {
 fn list(raw: Option<&RawValue>, key: &str) -> Vec<Value> {
     match raw.and_then(|raw| serde_json::from_str(raw.get()).ok()) {
         Some(Value::Array(list)) => list,
-        Some(Value::Object(lists)) => lists
-            .get(key)
-            .and_then(Value::as_array)
-            .cloned()
-            .unwrap_or_default(),
-        _ => Vec::new(),
+        Some(lists) => lists[key].as_array().cloned().unwrap_or_default(),
+        None => Vec::new(),
     }
 }
 
@@ -51,7 +48,7 @@ fn elements(value: &Value) -> Option<u64> {
     }
 }
 
-impl Node<'_> {
+impl ExecutionNode<'_> {
     fn signature(&self, name: &str, inputs: &[Value]) -> Option<CallArgs> {
         let types = list(self.input_types.or(self.inputs), "types");
         let element = types
@@ -64,30 +61,22 @@ impl Node<'_> {
 }
 
 pub fn read(text: &str) -> serde_json::Result<Profile> {
-    let mut nodes = serde_json::from_str::<Trace<'_>>(text)?.nodes;
+    let mut nodes = serde_json::from_str::<ExecutionTrace<'_>>(text)?.nodes;
     nodes.sort_by_key(|node| node.id);
     let mut profile = Profile::default();
-    if let Some(node) = nodes
-        .iter()
-        .find(|node| node.name.contains("process_group:init"))
-    {
+    let is_init = |node: &&ExecutionNode| node.name.contains("process_group:init");
+    if let Some(node) = nodes.iter().find(is_init) {
         let groups = list(node.inputs, "values")
             .first()
             .and_then(|groups| serde_json::from_str(groups.as_str()?).ok());
         profile.groups = groups.unwrap_or_default();
         let is_world =
             |group: &&GroupConfig| group.pg_desc == "default_pg" || group.ranks.is_empty();
-        profile.world_size = profile
-            .groups
-            .iter()
-            .find(is_world)
-            .and_then(|group| group.group_size);
+        let world = profile.groups.iter().find(is_world);
+        profile.world_size = world.and_then(|group| group.group_size);
     }
     let mut addresses = Vec::new();
-    for node in nodes
-        .iter()
-        .filter(|node| node.name == "record_param_comms")
-    {
+    for node in nodes.iter().filter(|it| it.name == "record_param_comms") {
         read_call(node, &mut profile, &mut addresses);
     }
     // The old schema names a group by its address, which means nothing on another rank.
@@ -98,10 +87,8 @@ pub fn read(text: &str) -> serde_json::Result<Profile> {
     }
     if profile.calls.is_empty() {
         let calls = nodes.iter().filter_map(|node| {
-            let signature = node.signature(
-                node.name.strip_prefix("gloo:")?,
-                &list(node.inputs, "values"),
-            )?;
+            let name = node.name.strip_prefix("gloo:")?;
+            let signature = node.signature(name, &list(node.inputs, "values"))?;
             Profiled::unnamed(signature, node.id as u32)
         });
         profile.calls = calls.collect();
@@ -110,7 +97,11 @@ pub fn read(text: &str) -> serde_json::Result<Profile> {
 }
 
 /// The arguments are the tensors if any, the counter, the group, a rank, and the call's name.
-fn read_call(node: &Node<'_>, profile: &mut Profile, addresses: &mut Vec<u64>) -> Option<()> {
+fn read_call(
+    node: &ExecutionNode<'_>,
+    profile: &mut Profile,
+    addresses: &mut Vec<u64>,
+) -> Option<()> {
     let inputs = list(node.inputs, "values");
     let named = inputs.iter().position(Value::is_string)?;
     let [sequence, group, rank, name] = inputs.get(named.checked_sub(3)?..=named)? else {

@@ -10,16 +10,17 @@ use super::profile::{GroupConfig, Profile, Profiled, signature};
 use crate::evidence::Operation;
 
 #[derive(Deserialize)]
-struct Trace<'a> {
+struct KinetoTrace<'a> {
     #[serde(borrow, rename = "traceEvents")]
-    events: Vec<Event<'a>>,
+    events: Vec<KinetoEvent<'a>>,
     #[serde(default, rename = "distributedInfo")]
-    job: Job,
+    job: KinetoJob,
     host_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
-struct Job {
+#[serde(expecting = "struct Job")]
+struct KinetoJob {
     rank: Option<u32>,
     world_size: Option<u32>,
     #[serde(default)]
@@ -27,7 +28,8 @@ struct Job {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+#[serde(expecting = "struct Event")]
+struct KinetoEvent<'a> {
     #[serde(borrow, default)]
     name: Cow<'a, str>,
     #[serde(borrow, default)]
@@ -39,37 +41,25 @@ struct Event<'a> {
 }
 
 pub fn read(text: &str) -> serde_json::Result<Profile> {
-    let Trace {
-        events,
-        job,
-        host_name,
-    } = serde_json::from_str(text)?;
+    let trace: KinetoTrace = serde_json::from_str(text)?;
     // Kernels repeat the calls that launched them.
-    let on_cpu = || {
-        events
-            .iter()
-            .zip(0..)
-            .filter(|(event, _)| !event.cat.starts_with("gpu") && event.cat != "kernel")
-    };
-    let mut calls: Vec<_> = on_cpu()
-        .filter_map(|(event, at)| event.described(at))
-        .collect();
+    let is_on_cpu = |event: &KinetoEvent| !event.cat.starts_with("gpu") && event.cat != "kernel";
+    let on_cpu = || trace.events.iter().zip(0..).filter(|it| is_on_cpu(it.0));
+    let mut calls = Vec::from_iter(on_cpu().filter_map(|(event, at)| event.described(at)));
     if calls.is_empty() {
-        calls = on_cpu()
-            .filter_map(|(event, at)| event.annotated(at))
-            .collect();
+        calls.extend(on_cpu().filter_map(|(event, at)| event.annotated(at)));
     }
     calls.sort_by(|(one, _), (other, _)| one.total_cmp(other));
     Ok(Profile {
-        rank: job.rank,
-        host: host_name,
-        world_size: job.world_size,
-        groups: job.pg_config,
+        rank: trace.job.rank,
+        host: trace.host_name,
+        world_size: trace.job.world_size,
+        groups: trace.job.pg_config,
         calls: calls.into_iter().map(|(_, call)| call).collect(),
     })
 }
 
-impl Event<'_> {
+impl KinetoEvent<'_> {
     fn arguments(&self) -> Value {
         self.args
             .and_then(|raw| serde_json::from_str(raw.get()).ok())
@@ -89,14 +79,12 @@ impl Event<'_> {
             ["In msg nelems", "Out msg nelems"].map(|key| arguments[key].as_u64());
         let name = arguments["Collective name"].as_str()?;
         let mut signature = signature(name, input, output, arguments["dtype"].as_str())?;
-        if signature.operation.is_point_to_point() {
-            let key = if signature.operation == Operation::Send {
-                "Dst Rank"
-            } else {
-                "Src Rank"
-            };
-            signature.peer = Some(u32::try_from(arguments[key].as_u64()?).ok()?);
-        }
+        let peer = |key| u32::try_from(arguments[key].as_u64()?).ok();
+        signature.peer = match signature.operation {
+            Operation::Send => Some(peer("Dst Rank")?),
+            Operation::Recv => Some(peer("Src Rank")?),
+            _ => None,
+        };
         let call = Profiled {
             group: arguments["Process Group Name"].as_str().map(str::to_owned),
             sequence: arguments["Seq"].as_u64(),
@@ -108,17 +96,13 @@ impl Event<'_> {
 
     /// A call of which there is only a name, such as `gloo:all_reduce`, and perhaps a shape.
     fn annotated(&self, at: u32) -> Option<(f64, Profiled)> {
-        let name = self
-            .name
-            .strip_prefix("gloo:")
-            .or(self.name.strip_prefix("nccl:"))?;
+        let ("gloo" | "nccl", name) = self.name.split_once(':')? else {
+            return None;
+        };
         let arguments = self.arguments();
         let shape = arguments["Input Dims"][0].as_array();
-        let input = shape.and_then(|shape| {
-            shape
-                .iter()
-                .try_fold(1u64, |count, extent| count.checked_mul(extent.as_u64()?))
-        });
+        let times = |count: u64, extent: &Value| count.checked_mul(extent.as_u64()?);
+        let input = shape.and_then(|shape| shape.iter().try_fold(1, times));
         let signature = signature(name, input, None, arguments["Input type"][0].as_str())?;
         // Gloo's threads may start calls out of order, but the id is given by the caller.
         let order = arguments["Record function id"]

@@ -76,16 +76,14 @@ pub fn signature(
         Operation::Collective(_) => name.ends_with("_base"),
         Operation::Send | Operation::Recv => true,
     };
+    let element = element.map(|name| match name {
+        "long int" => "long",
+        name => name.trim_start_matches("c10::"),
+    });
     Some(CallArgs {
         input: input.filter(|_| is_even),
         output: output.filter(|_| is_even),
-        data_type: element.filter(|_| is_even).map(|name| {
-            data_type(if name == "long int" {
-                "long"
-            } else {
-                name.trim_start_matches("c10::")
-            })
-        }),
+        data_type: element.filter(|_| is_even).map(data_type),
         ..CallArgs::of(operation)
     })
 }
@@ -103,9 +101,8 @@ impl Profile {
             .or(by_name)
             .ok_or("neither the profile nor its name gives a rank; name it like `job.3.et`")?;
         let process = Process {
-            rank: Some(Rank(rank)),
             host: self.host.clone(),
-            ..Process::default()
+            ..Process::of_rank(Rank(rank))
         };
         let mut trace = RankTrace::new(file.clone(), SourceKind::Profile, process);
         let mut evidence = Evidence {
@@ -125,12 +122,10 @@ impl Profile {
             .map(|(name, calls)| self.membership(*name, rank, calls[0].at))
             .collect();
         let is_numbered = |calls: &Vec<&Profiled>| {
-            calls.iter().all(|call| {
+            let is_counted = |call: &&Profiled| {
                 call.sequence > Some(0) && !call.signature.operation.is_point_to_point()
-            }) && calls
-                .iter()
-                .tuple_windows()
-                .all(|(one, next)| one.sequence <= next.sequence)
+            };
+            calls.iter().all(is_counted) && calls.is_sorted_by_key(|call| call.sequence)
         };
         let numbered = groups.values().map(is_numbered).collect_vec();
         let mut latest = vec![0; groups.len()];
@@ -141,14 +136,8 @@ impl Profile {
             if number > 0 && std::mem::replace(&mut latest[group], number) == number {
                 continue;
             }
-            let signature = Arc::new(call.signature.clone());
-            let call = RankCall::new(
-                group as u32,
-                number,
-                signature,
-                CallState::Completed,
-                call.at,
-            );
+            let (signature, at) = (Arc::new(call.signature.clone()), call.at);
+            let call = RankCall::new(group as u32, number, signature, CallState::Completed, at);
             trace.calls.push(call);
         }
         evidence.traces.push(trace);
@@ -160,23 +149,16 @@ impl Profile {
         let config = self.groups.iter().find(|config| config.pg_name == name);
         let description = config.map_or("", |config| &config.pg_desc);
         let is_world = name == "0" || description == "default_pg";
-        let members: Option<Arc<[Rank]>> = config
-            .filter(|config| !config.ranks.is_empty())
-            .map(|config| config.ranks.iter().copied().map(Rank).collect());
-        let position = members
-            .as_ref()
-            .and_then(|members| members.iter().position(|member| member.0 == rank));
+        let ranks = config.map_or(&[][..], |config| &config.ranks);
+        let place = ranks.iter().position(|&member| member == rank);
+        let size = config.and_then(|config| config.group_size);
         GroupEntry {
             name: name.to_owned(),
             description: description.to_owned(),
             is_world,
-            size: config
-                .and_then(|config| config.group_size)
-                .or(self.world_size.filter(|_| is_world)),
-            rank: position
-                .map(|position| position as u32)
-                .or(is_world.then_some(rank)),
-            members,
+            size: size.or(self.world_size.filter(|_| is_world)),
+            rank: place.map(|it| it as u32).or(is_world.then_some(rank)),
+            members: (!ranks.is_empty()).then(|| ranks.iter().copied().map(Rank).collect()),
             at,
             ..GroupEntry::default()
         }

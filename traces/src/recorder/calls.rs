@@ -38,7 +38,7 @@ pub(super) fn read(
                 let is_alike = call.group == group && numbers(member) == numbers(entry);
                 // A collective's number is repeated only within a batch, whatever closes that.
                 is_alike
-                    && call.progress != CallState::Completed
+                    && !call.is_completed()
                     && (is_closing || !(is_message || call.is_message()))
             };
             let count = calls[closed..].iter().rev().take_while(is_member).count();
@@ -75,33 +75,23 @@ pub(super) fn read(
             .or_insert_with(|| parse(key, entry.is_p2p));
         for (part, signature) in parts.iter().enumerate() {
             let is_message = signature.operation.is_point_to_point();
-            let (number, unrecorded) = numberings.entry(group).or_default().next(
-                entry,
-                is_message,
-                is_whole && backend == DumpKind::Stream,
-            );
+            let numbering = numberings.entry(group).or_default();
+            let (number, gap) =
+                numbering.next(entry, is_message, is_whole && backend == DumpKind::Stream);
             calls.push(RankCall {
                 group,
                 number,
                 signature: signature.clone(),
                 progress,
                 is_batched: part > 0,
-                unrecorded: if backend == DumpKind::Gloo {
-                    unrecorded
-                } else {
-                    0
-                },
+                unrecorded: if backend == DumpKind::Gloo { gap } else { 0 },
                 stack: stacks.get(tree, entry.frames),
                 time_ns: entry.created_ns,
                 at,
             });
         }
     }
-    if backend == DumpKind::Stream
-        && calls
-            .iter()
-            .all(|call| call.progress != CallState::Completed)
-    {
+    if backend == DumpKind::Stream && !calls.iter().any(RankCall::is_completed) {
         settle_orphans(tree, &mut calls, entries, groups);
     }
     calls
@@ -179,16 +169,13 @@ impl Numbering {
     /// The entry's number, and how many operations since the last have no entry.
     fn next(&mut self, entry: &DumpEntry, is_message: bool, may_renumber: bool) -> (u64, u16) {
         let first = (entry.collective_number == 1).then_some(0);
-        let gap = entry
-            .operation_number
-            .zip(self.operation.or(first))
-            .map_or(0, |(now, before)| {
-                now.saturating_sub(before).saturating_sub(1)
-            });
+        let steps = entry.operation_number.zip(self.operation.or(first));
+        let gap = steps.map_or(0, |(now, before)| {
+            now.saturating_sub(before).saturating_sub(1)
+        });
         if is_message && may_renumber {
-            self.taken = self
-                .taken
-                .saturating_add(entry.collective_number.saturating_sub(self.collective));
+            let skipped = entry.collective_number.saturating_sub(self.collective);
+            self.taken = self.taken.saturating_add(skipped);
         }
         (self.collective, self.operation) = (entry.collective_number, entry.operation_number);
         let number = match is_message {

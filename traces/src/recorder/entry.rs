@@ -31,7 +31,7 @@ impl DumpEntry {
     pub fn new(tree: &DumpTree<'_>, dict: Datum) -> Option<Self> {
         let mut entry = Self::default();
         for (key, value) in tree.pairs(dict) {
-            let number = || tree.natural(value);
+            let number = || tree.number::<u64>(value);
             match tree.bytes(key) {
                 b"profiling_name" => entry.name = value,
                 b"record_id" => entry.record = number(),
@@ -88,9 +88,7 @@ impl DumpEntry {
     pub fn elements(&self, tree: &DumpTree<'_>, side: usize) -> Option<u64> {
         let of_shape = |&shape: &Datum| {
             let mut extents = tree.list(shape).iter();
-            extents.try_fold(1u64, |product, &extent| {
-                product.checked_mul(tree.natural(extent)?)
-            })
+            extents.try_fold(1u64, |product, &it| product.checked_mul(tree.number(it)?))
         };
         let counts = tree.list(self.sizes[side]).iter().map(of_shape);
         counts.reduce(|a, b| a?.checked_add(b?))?

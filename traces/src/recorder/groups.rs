@@ -27,10 +27,8 @@ impl DumpGroups {
     pub fn new(tree: &DumpTree<'_>, top: Datum, me: Rank) -> Self {
         let status = |(pg_id, status)| {
             let counter = |key| Some(tree.int(tree.get(status, key))?.try_into().unwrap_or(0));
-            Some((
-                tree.int(pg_id)?,
-                ["last_enqueued_collective", "last_completed_collective"].map(counter),
-            ))
+            let keys = ["last_enqueued_collective", "last_completed_collective"];
+            Some((tree.int(pg_id)?, keys.map(counter)))
         };
         let mut groups = Self {
             me,
@@ -90,10 +88,7 @@ impl DumpGroups {
 
     /// The index of an entry's group.
     pub fn of(&mut self, tree: &DumpTree<'_>, entry: &DumpEntry) -> u32 {
-        let known = entry
-            .pg_id
-            .and_then(|pg_id| self.by_pg_id.get(&pg_id))
-            .copied();
+        let known = entry.pg_id.and_then(|it| self.by_pg_id.get(&it).copied());
         let name = tree.bytes(entry.group[0]);
         let index = match known {
             Some(index)
@@ -134,22 +129,15 @@ impl DumpGroups {
 
     /// The latest calls enqueued and completed in an entry's group.
     pub fn status(&self, entry: &DumpEntry) -> [Option<u64>; 2] {
-        entry
-            .pg_id
-            .and_then(|pg_id| self.statuses.get(&pg_id))
-            .copied()
-            .unwrap_or_default()
+        let status = entry.pg_id.and_then(|pg_id| self.statuses.get(&pg_id));
+        status.copied().unwrap_or_default()
     }
 
     /// Whether the process has made a group that has no counters, and so no recorded call.
     pub fn skips_one(&self) -> bool {
         let has_subgroup = self.is_nameless && self.world_size.is_none();
-        let last = self
-            .statuses
-            .keys()
-            .last()
-            .map(|&last| last.max(has_subgroup.into()));
-        last >= Some(self.statuses.len() as i64)
+        let last = self.statuses.keys().last();
+        last.is_some_and(|&last| last.max(has_subgroup.into()) >= self.statuses.len() as i64)
     }
 
     /// The groups with their counters. Counters that belong to no known group come last, unnamed.
@@ -170,20 +158,13 @@ impl DumpGroups {
     /// Only entries tie a `pg_id` to a name. But ids, and names that are numbers, both rise as groups
     /// are made, so if there are equally many and no entry says otherwise, they pair off in order.
     fn link_by_order(&mut self) {
-        let numbered = self
-            .memberships
-            .iter()
-            .zip(0..)
-            .map(|(group, index)| Some((group.name.parse::<u64>().ok()?, index)));
+        let groups = self.memberships.iter().zip(0..);
+        let numbered = groups.map(|(group, index)| Some((group.name.parse().ok()?, index)));
         let Some(numbered) = numbered.collect::<Option<Vec<(u64, u32)>>>() else {
             return;
         };
-        let pairs = self
-            .statuses
-            .keys()
-            .copied()
-            .zip(numbered.iter().sorted().map(|&(_, index)| index))
-            .collect_vec();
+        let indices = numbered.iter().sorted().map(|&(_, index)| index);
+        let pairs = self.statuses.keys().copied().zip(indices).collect_vec();
         let agrees = |(pg_id, index): &(i64, u32)| {
             self.by_pg_id.get(pg_id).is_none_or(|known| known == index)
         };
@@ -204,19 +185,14 @@ fn named(name: String, description: String) -> GroupEntry {
 }
 
 fn is_prefix(members: &[Rank]) -> bool {
-    members
-        .iter()
-        .copied()
-        .eq((0..members.len() as u32).map(Rank))
+    members.iter().zip(0..).all(|(rank, place)| rank.0 == place)
 }
 
 /// A list of ranks, or the text of one. An empty list means that they were not recorded.
 fn members(tree: &DumpTree<'_>, ranks: Datum) -> Option<Arc<[Rank]>> {
     let members: Option<Arc<[Rank]>> = match ranks {
-        Datum::List(_) => tree
-            .list(ranks)
-            .iter()
-            .map(|&rank| tree.int(rank)?.try_into().ok().map(Rank))
+        Datum::List(_) => (tree.list(ranks).iter())
+            .map(|&rank| tree.number(rank).map(Rank))
             .collect(),
         _ => {
             let text = tree.text(ranks);

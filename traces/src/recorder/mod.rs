@@ -47,8 +47,10 @@ pub fn read(file: &Arc<str>, bytes: &[u8]) -> Result<Evidence, DumpError> {
         false => json::parse(bytes, &mut tree)?,
     };
     let evidence = interpret(file, rank, &tree, top);
-    tree.check_allowance()?;
-    evidence
+    match tree.is_spent() {
+        true => Err(DumpError::Repetitive),
+        false => evidence,
+    }
 }
 
 /// What a dump that could not be read still shows: that its rank lived to write one.
@@ -85,27 +87,19 @@ fn interpret(
         entries.push(DumpEntry::new(tree, value).ok_or(fault)?);
     }
     let version = tree.text(tree.get(top, "version"));
-    if version
-        .split('.')
-        .map(|part| part.parse::<u32>().unwrap_or(0))
-        .lt([2, 4])
-    {
+    let parts = version.split('.').map(|it| it.parse::<u32>().unwrap_or(0));
+    if parts.lt([2, 4]) {
         // Earlier versions list only a part of an all-to-all's tensors.
         let is_alltoall = |entry: &&mut DumpEntry| tree.bytes(entry.name).ends_with(b"all_to_all");
-        entries
-            .iter_mut()
-            .filter(is_alltoall)
-            .for_each(|entry| entry.sizes = [Datum::Nothing; 2]);
+        for entry in entries.iter_mut().filter(is_alltoall) {
+            entry.sizes = [Datum::Nothing; 2];
+        }
     }
     let rank = rank?;
     let mut groups = DumpGroups::new(tree, top, rank);
+    let library = tree.bytes(tree.get(top, "comm_lib_version"));
     let backend = match entries.first().map(|entry| tree.bytes(entry.name)) {
-        _ if tree
-            .bytes(tree.get(top, "comm_lib_version"))
-            .starts_with(b"quadrille") =>
-        {
-            DumpKind::Quadrille
-        }
+        _ if library.starts_with(b"quadrille") => DumpKind::Quadrille,
         Some(name) if name.starts_with(b"gloo") => DumpKind::Gloo,
         None if groups.is_nameless => DumpKind::Gloo,
         _ => DumpKind::Stream,
@@ -126,10 +120,7 @@ fn interpret(
 
 /// The error that our executor wrote its dump for.
 fn failure(tree: &DumpTree<'_>, failure: Datum, me: Rank) -> Option<JobEvent> {
-    let origin = tree
-        .natural(tree.get(failure, "rank"))
-        .and_then(|rank| rank.try_into().ok())
-        .map(Rank);
+    let origin = tree.number(tree.get(failure, "rank")).map(Rank);
     let text = tree.text(tree.get(failure, "message")).replace('\n', " ");
     let by_kind = match (tree.bytes(tree.get(failure, "kind")), origin) {
         _ if failure == Datum::Nothing => return None,
@@ -149,10 +140,7 @@ fn failure(tree: &DumpTree<'_>, failure: Datum, me: Rank) -> Option<JobEvent> {
 }
 
 fn trace(file: &Arc<str>, rank: Rank, backend: DumpKind) -> RankTrace {
-    let process = Process {
-        rank: Some(rank),
-        ..Process::default()
-    };
+    let process = Process::of_rank(rank);
     RankTrace::new(file.clone(), SourceKind::Recorder(backend), process)
 }
 

@@ -36,10 +36,7 @@ fn user_frames(tree: &DumpTree<'_>, frames: &[Datum]) -> Vec<StackFrame> {
     let frame = |&frame: &Datum| StackFrame {
         function: tree.text(tree.get(frame, "name")).into(),
         file: tree.text(tree.get(frame, "filename")).into(),
-        line: tree
-            .natural(tree.get(frame, "line"))
-            .and_then(|line| line.try_into().ok())
-            .unwrap_or(0),
+        line: tree.number(tree.get(frame, "line")).unwrap_or(0),
     };
     let mut outside = frames
         .iter()

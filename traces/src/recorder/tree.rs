@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::error::{DumpError, VALUES_MAX};
+use super::error::VALUES_MAX;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Datum {
@@ -53,11 +53,8 @@ impl<'a> DumpTree<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.items
-            .len()
-            .max(self.containers.len())
-            .max(self.texts.len())
-            > VALUES_MAX
+        let sizes = [self.items.len(), self.containers.len(), self.texts.len()];
+        sizes.iter().any(|&size| size > VALUES_MAX)
     }
 
     pub fn extend(&mut self, container: u32, values: &[Datum]) {
@@ -126,16 +123,14 @@ impl<'a> DumpTree<'a> {
         }
     }
 
-    /// A number that is not negative.
-    pub fn natural(&self, value: Datum) -> Option<u64> {
+    /// A number, if `T` can hold it.
+    pub fn number<T: TryFrom<i64>>(&self, value: Datum) -> Option<T> {
         self.int(value)?.try_into().ok()
     }
 
-    /// Whether everything that was asked for was given.
-    pub fn check_allowance(&self) -> Result<(), DumpError> {
-        (self.allowance.get() > 0)
-            .then_some(())
-            .ok_or(DumpError::Repetitive)
+    /// Whether something that was asked for was not given.
+    pub fn is_spent(&self) -> bool {
+        self.allowance.get() == 0
     }
 
     fn items_of(&self, container: u32) -> &[Datum] {
@@ -144,12 +139,7 @@ impl<'a> DumpTree<'a> {
     }
 
     fn spend<'t, T>(&self, items: &'t [T]) -> &'t [T] {
-        self.allowance
-            .set(self.allowance.get().saturating_sub(items.len()));
-        if self.allowance.get() == 0 {
-            &[]
-        } else {
-            items
-        }
+        self.allowance.update(|it| it.saturating_sub(items.len()));
+        if self.is_spent() { &[] } else { items }
     }
 }

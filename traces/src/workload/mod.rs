@@ -13,7 +13,7 @@ use quadrille_schedule::{
 };
 
 use self::task::{CommTask, Posting, TaskKind};
-use crate::evidence::{CallArgs, Evidence, Operation};
+use crate::evidence::{CallArgs, Evidence, Operation, RankCall};
 use crate::job::{CallEntry, CallRef, JobView, RankTable};
 
 /// Every rank's communication, without the computation in between.
@@ -48,11 +48,11 @@ impl Workload {
         };
         (0..job.groups.len()).for_each(|group| found.add_calls(job, group));
         found.add_messages(job);
-        found
-            .posts
-            .iter_mut()
-            .for_each(|posts| posts.sort_by_key(|(at, ..)| (at.index, at.rank)));
-        let (seen, unseen): (Vec<Rank>, Vec<Rank>) = job.ranks().partition(|&it| is_seen(job, it));
+        for posts in &mut found.posts {
+            posts.sort_by_key(|(at, ..)| (at.index, at.rank));
+        }
+        let (seen, unseen): (Vec<Rank>, Vec<Rank>) =
+            job.ranks().partition(|&it| has_calls(job, it));
         let left_out =
             |rank: &Rank| job.history(*rank).calls.len() - found.posts[rank.index()].len();
         let left_out: usize = seen.iter().map(left_out).sum();
@@ -161,21 +161,18 @@ impl Workload {
         let count = task.bytes.div_ceil(element_bytes).saturating_mul(parts);
         let count = i64::try_from(count).unwrap_or(i64::MAX);
         let data = rank.scratch_elements(count)?;
-        let (mut arguments, root) = match task.kind {
+        let (collective, root) = match task.kind {
             TaskKind::Message(from, to) if from == rank.rank() => {
                 return rank.isend(comm, data, place(to));
             }
             TaskKind::Message(from, _) => return rank.irecv(comm, data, place(from)),
-            TaskKind::Call(Collective::Alltoall, root) => {
-                let output = rank.scratch_elements(count)?;
-                (
-                    Arguments::new(Collective::Alltoall, Some(data), Some(output)),
-                    root,
-                )
+            TaskKind::Call(collective, root) => (collective, root),
+        };
+        let mut arguments = match collective {
+            Collective::Alltoall => {
+                Arguments::new(collective, Some(data), Some(rank.scratch_elements(count)?))
             }
-            TaskKind::Call(collective, root) => {
-                (rank.in_place_arguments(comm, collective, data)?, root)
-            }
+            _ => rank.in_place_arguments(comm, collective, data)?,
         };
         arguments.root = place(root);
         rank.icall(comm, arguments)
@@ -186,20 +183,12 @@ impl Collector {
     /// The collectives that every member lists, if it lists any calls at all.
     fn add_calls(&mut self, job: &JobView, index: usize) {
         let group = &job.groups[index];
-        let unseen = group
-            .members
-            .iter()
-            .filter(|&&rank| !is_seen(job, rank))
-            .collect_vec();
-        let is_whole = |entries: &&[CallEntry]| {
-            let seen = group.members.iter().filter(|&&rank| is_seen(job, rank));
-            seen.eq(entries.iter().map(|entry| &entry.at.rank))
-        };
-        for entries in group
-            .instances()
-            .filter(|_| group.members.len() > 1)
-            .filter(is_whole)
-        {
+        let (seen, unseen): (Vec<Rank>, Vec<Rank>) =
+            group.members.iter().partition(|&&it| has_calls(job, it));
+        let is_whole =
+            |entries: &&[CallEntry]| seen.iter().eq(entries.iter().map(|it| &it.at.rank));
+        let size = group.members.len();
+        for entries in group.instances().filter(|it| size > 1 && is_whole(it)) {
             let first = &job.call(entries[0].at).signature;
             let Operation::Collective(collective) = first.operation else {
                 continue;
@@ -207,11 +196,9 @@ impl Collector {
             if collective == Collective::Custom {
                 continue;
             }
-            let sizes = entries
-                .iter()
-                .map(|entry| part_bytes(&job.call(entry.at).signature, group.members.len()));
-            let bytes = sizes.map(|(bytes, _)| bytes).max().unwrap_or(0);
-            self.guessed_sizes += usize::from(!part_bytes(first, group.members.len()).1);
+            let part = |call: &RankCall| part_bytes(&call.signature, size).0;
+            let bytes = job.calls_of(entries).map(part).max().unwrap_or(0);
+            self.guessed_sizes += usize::from(!part_bytes(first, size).1);
             let root = first.peer.and_then(|place| group.places.get(&place));
             let kind = TaskKind::Call(collective.even(), root.copied().unwrap_or(group.members[0]));
             for &rank in &unseen {
@@ -251,7 +238,7 @@ impl Collector {
     }
 }
 
-fn is_seen(job: &JobView, rank: Rank) -> bool {
+fn has_calls(job: &JobView, rank: Rank) -> bool {
     !job.history(rank).calls.is_empty()
 }
 

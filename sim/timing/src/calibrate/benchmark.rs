@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use quadrille_topo::{MachineSpec, Scenario};
 
+use super::error::FitResult;
 use super::residuals::{LARGE_BYTES, Residual, TableFit, is_at_least, median};
 use super::table::{PerfRow, PerfTable};
-use super::{CalibrationError, Hints, infer};
+use super::{Hints, infer};
 use crate::nccl::{AlgoFilter, NcclModel, Pattern, TunedCall};
 
 /// Up to this size, time does not depend on size.
@@ -29,7 +30,7 @@ impl<'a> Benchmark<'a> {
         hints: &Hints,
         gpus_per_node: u32,
         notes: &mut Vec<String>,
-    ) -> Result<Self, CalibrationError> {
+    ) -> FitResult<Self> {
         if infer::is_of_one_rank(table) {
             return Err(table.error(infer::ONE_RANK));
         }
@@ -47,11 +48,8 @@ impl<'a> Benchmark<'a> {
         let model = NcclModel::new(&topology, pattern).map_err(|it| table.error(it))?;
         let mut filter = hints.filter.overridden_by(table.header.filter);
 
-        if let Some(name) = table
-            .header
-            .algorithm
-            .as_ref()
-            .filter(|it| !it.ends_with("/nccl"))
+        if let Some(name) = &table.header.algorithm
+            && !name.ends_with("/nccl")
         {
             filter = AlgoFilter::rings();
             note(format!(
@@ -102,10 +100,9 @@ impl<'a> Benchmark<'a> {
 
     /// The logarithm of predicted over measured time, and its weight, for each sample.
     pub fn errors(&self, machine: &mut MachineSpec, host_per_gpu: f64) -> Vec<(f64, f64)> {
-        machine.nccl.host_per_gpu = if self.has_a_thread_per_gpu() {
-            0.0
-        } else {
-            host_per_gpu
+        machine.nccl.host_per_gpu = match self.has_a_thread_per_gpu() {
+            true => 0.0,
+            false => host_per_gpu,
         };
         let error = |&(row, call): &(&PerfRow, TunedCall)| {
             let ratio = self.model.time(call, machine).time_us / row.time_us;
@@ -114,27 +111,19 @@ impl<'a> Benchmark<'a> {
         self.samples.iter().map(error).collect()
     }
 
-    pub fn compare(
-        &self,
-        machine: &MachineSpec,
-        filter: &AlgoFilter,
-    ) -> Result<TableFit, CalibrationError> {
+    pub fn compare(&self, machine: &MachineSpec, filter: &AlgoFilter) -> FitResult<TableFit> {
         let mut machine = machine.clone();
         if self.has_a_thread_per_gpu() {
             machine.nccl.host_per_gpu = 0.0;
         }
         let residual = |row: &PerfRow| {
-            let predicted = self
-                .model
-                .time(self.model.choose(row.bytes, filter)?, &machine);
-            Ok(Residual {
+            self.model.choose(row.bytes, filter).map(|call| Residual {
                 bytes: row.bytes,
                 measured_us: row.time_us,
-                predicted,
+                predicted: self.model.time(call, &machine),
             })
         };
-        let residuals: Result<_, crate::TimingError> =
-            self.table.rows.iter().map(residual).collect();
+        let residuals = self.table.rows.iter().map(residual).try_collect();
         Ok(TableFit {
             place: self.table.place(),
             pattern: self.pattern,

@@ -21,10 +21,7 @@ pub(super) fn split(line: &str) -> Vec<String> {
     let mut cells = Vec::new();
     for field in fields.map(bare) {
         if spaced.is_match(field) {
-            cells.push(field.replace(
-                |it: char| !it.is_ascii_digit() && it != '.' && it != ',',
-                "",
-            ));
+            cells.push(pattern!(r"[^\d.,]").replace_all(field, "").into_owned());
         } else if field.is_empty() && separator != ' ' {
             cells.push(String::new());
         } else {
@@ -83,13 +80,10 @@ impl CellNumber {
             true => cell.replace(thousands, "").replace(mark, ".").parse(),
             false => cell.parse(),
         };
-        let place = exponent
-            .parse::<i32>()
-            .ok()?
-            .saturating_sub(fraction.len() as i32);
+        let exponent: i32 = exponent.parse().ok()?;
         Some(Self {
             value: plain.ok().filter(|it: &f64| it.is_finite())?,
-            step: 10_f64.powi(place),
+            step: 10_f64.powi(exponent.saturating_sub(fraction.len() as i32)),
             is_scientific: scientific.is_some(),
         })
     }
@@ -109,8 +103,8 @@ impl CellNumber {
             return Some(self.value as u64);
         }
         let [low, high] = [-0.5, 0.5].map(|side| (self.value + side * self.step) as u64);
-        let rounded_down = (0..u64::BITS).rev().map(|bits| high >> bits << bits);
-        let size = rounded_down.into_iter().find(|&size| size >= low)?;
+        let mut rounded_down = (0..u64::BITS).rev().map(|bits| high >> bits << bits);
+        let size = rounded_down.find(|&size| size >= low)?;
         let doubt_max = if size.is_power_of_two() { 1e-2 } else { 1e-5 };
         (self.step <= doubt_max * self.value).then_some(size)
     }

@@ -21,3 +21,5 @@ pub enum CalibrationError {
     #[error(transparent)]
     Topology(#[from] quadrille_topo::TopologyError),
 }
+
+pub(super) type FitResult<T> = Result<T, CalibrationError>;

@@ -39,15 +39,10 @@ pub(super) fn pattern(table: &PerfTable, hints: &Hints) -> Result<Pattern, Strin
     let fitting = Pattern::all()
         .filter(|&pattern| fits(table, pattern))
         .collect_vec();
-    let mentioned = header
-        .mentioned
-        .as_deref()
-        .and_then(|name| name.parse().ok());
+    let mentioned = header.mentioned.as_ref().and_then(|name| name.parse().ok());
     let hinted = [hints.pattern, mentioned, in_file_name(&table.file)];
-    match (
-        &fitting[..],
-        hinted.into_iter().flatten().find(|it| fitting.contains(it)),
-    ) {
+    let hinted = hinted.into_iter().flatten().find(|it| fitting.contains(it));
+    match (&fitting[..], hinted) {
         (_, Some(pattern)) => Ok(pattern),
         // Gather and scatter cost the same.
         (&[pattern] | &[pattern @ Pattern::Gather, Pattern::Scatter], _) => Ok(pattern),
@@ -152,9 +147,15 @@ pub(super) fn job(
     if header.is_split {
         return Err("it measures several communicators at once, which is not modelled".into());
     }
+    let (scenario, fill) = (&hints.scenario, hints.scenario.ranks_per_node);
     let ranks = match header.job {
         Some((ranks, _)) => ranks,
-        None => ranks(table, pattern, hints, gpus_per_node)?,
+        None => ranks(
+            table,
+            pattern,
+            scenario,
+            fill.unwrap_or(gpus_per_node).max(1),
+        )?,
     };
     if ranks < 2 {
         return Err(ONE_RANK.into());
@@ -165,7 +166,7 @@ pub(super) fn job(
     let stated = header.job.map(|(_, nodes)| nodes).or(listed);
     let nodes = match stated {
         // Containers on several nodes may all have one host name.
-        Some(1) if ranks > gpus_per_node => hints.scenario.nodes.unwrap_or(0).max(fewest),
+        Some(1) if ranks > gpus_per_node => scenario.nodes.unwrap_or(0).max(fewest),
         Some(nodes) if nodes < fewest => {
             let fill = ranks.div_ceil(nodes.max(1));
             return Err(format!(
@@ -173,37 +174,29 @@ pub(super) fn job(
             ));
         }
         Some(nodes) => nodes,
-        None => (hints
-            .scenario
-            .ranks_per_node
-            .map(|fill| ranks.div_ceil(fill.max(1))))
-        .or(hints.scenario.nodes)
-        .filter(|nodes| (fewest..=ranks).contains(nodes))
-        .unwrap_or(fewest),
+        None => (fill.map(|fill| ranks.div_ceil(fill.max(1))))
+            .or(scenario.nodes)
+            .filter(|nodes| (fewest..=ranks).contains(nodes))
+            .unwrap_or(fewest),
     };
     Ok((ranks, nodes))
 }
 
+/// A node holds `fill` ranks.
 fn ranks(
     table: &PerfTable,
     pattern: Pattern,
-    hints: &Hints,
-    gpus_per_node: u32,
+    scenario: &Scenario,
+    fill: u32,
 ) -> Result<u32, String> {
-    let (listed, scenario) = (listed_ranks(table), &hints.scenario);
+    let listed = listed_ranks(table);
     let Some(possible) = possible_ranks(table, pattern) else {
         return listed.or(scenario.ranks).ok_or_else(|| {
             format!("its busbw is not that of {pattern} on several ranks; give them with --ranks")
         });
     };
-    let fill = scenario.ranks_per_node.unwrap_or(gpus_per_node).max(1);
-    let only = |step: u32| {
-        possible
-            .clone()
-            .filter(|it| it % step == 0)
-            .exactly_one()
-            .ok()
-    };
+    let multiples = |step: u32| possible.clone().filter(move |it| it % step == 0);
+    let only = |step| multiples(step).exactly_one().ok();
     let on_nodes = scenario.nodes.and_then(|nodes| nodes.checked_mul(fill));
     let guesses = [listed, only(1), scenario.ranks, on_nodes, only(fill)];
     let found = guesses

@@ -152,12 +152,7 @@ impl OpenRow {
             .filter(|_| at <= 1 && is_flawless)
     }
 
-    fn measurement(
-        &self,
-        reading: &Reading<'_>,
-        at: usize,
-        unit_us: f64,
-    ) -> Option<(usize, PerfRow)> {
+    fn measurement(&self, reading: &Reading, at: usize, unit_us: f64) -> Option<(usize, PerfRow)> {
         let [time, algbw, busbw] = *reading.numbers.get(at..)?.first_chunk()?;
         let (time, algbw, busbw) = (time?, algbw?, busbw?);
         let row = PerfRow {

@@ -18,7 +18,7 @@ use quadrille_topo::{MachineSpec, Scenario};
 
 use self::benchmark::Benchmark;
 pub use self::error::CalibrationError;
-use self::error::TABLES_MAX;
+use self::error::{FitResult, TABLES_MAX};
 pub use self::infer::Hints;
 pub use self::parameters::Unit;
 use self::parameters::{FitParameter, HOST, PARAMETERS};
@@ -64,7 +64,7 @@ pub fn calibrate(
     machine: &MachineSpec,
     tables: &[PerfTable],
     hints: &Hints,
-) -> Result<Calibration, CalibrationError> {
+) -> FitResult<Calibration> {
     let mut notes = Vec::new();
     let benchmarks = benchmarks(machine, tables, hints, &mut notes)?;
     let floor = median(benchmarks.iter().filter_map(Benchmark::host_per_gpu));
@@ -114,7 +114,7 @@ fn benchmarks<'a>(
     tables: &'a [PerfTable],
     hints: &Hints,
     notes: &mut Vec<String>,
-) -> Result<Vec<Benchmark<'a>>, CalibrationError> {
+) -> FitResult<Vec<Benchmark<'a>>> {
     if !(1..=TABLES_MAX).contains(&tables.len()) {
         return Err(CalibrationError::Count(tables.len()));
     }

@@ -60,10 +60,6 @@ pub(super) const HOST: FitParameter = FitParameter {
 };
 
 impl FitParameter {
-    pub fn of(&self, machine: &MachineSpec) -> f64 {
-        *(self.field)(&mut machine.clone())
-    }
-
     /// Whether tables across nodes would blame it for what the network does.
     pub fn needs_one_node(&self) -> bool {
         self.name == "costs.fence"

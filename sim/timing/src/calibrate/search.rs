@@ -4,6 +4,7 @@
 //! have outliers. Hence a direct search, from several starts, for the least absolute error.
 
 use std::f64::consts::LN_2;
+use std::iter::zip;
 
 use itertools::Itertools;
 use quadrille_topo::MachineSpec;
@@ -50,7 +51,7 @@ pub(super) fn search(
     let mut search = FitSearch {
         errors,
         machine: machine.clone(),
-        defaults: PARAMETERS.map(|parameter| parameter.of(machine)),
+        defaults: PARAMETERS.map(|parameter| *(parameter.field)(&mut machine.clone())),
         stiffness: 1.0,
     };
     let mut free = Vec::new();
@@ -124,22 +125,16 @@ impl FitSearch<'_> {
     fn best(&mut self, free: &[usize], start: LogRatios) -> LogRatios {
         let mut starts = vec![start];
         for &index in free {
-            let alone = (-24..=24).map(|step| {
-                let mut point = [0.0; COUNT];
-                point[index] = f64::from(step) * STRAY_MAX / 24.0;
-                point
-            });
-            let point = self.cheapest(alone.collect());
+            let change = |step| f64::from(step) * STRAY_MAX / 24.0;
+            let alone = (-24..=24).map(|step| moved([0.0; COUNT], index, change(step)));
+            let point = self.cheapest(alone);
             starts.extend((!starts.contains(&point)).then_some(point));
         }
-        let ends = starts
-            .into_iter()
-            .map(|it| self.descend(free, it))
-            .collect();
+        let ends = Vec::from_iter(starts.into_iter().map(|it| self.descend(free, it)));
         self.cheapest(ends)
     }
 
-    fn cheapest(&mut self, points: Vec<LogRatios>) -> LogRatios {
+    fn cheapest(&mut self, points: impl IntoIterator<Item = LogRatios>) -> LogRatios {
         let costed = points.into_iter().map(|point| (self.cost(point), point));
         let cheapest = costed.min_by(|a, b| a.0.total_cmp(&b.0));
         cheapest.map_or([0.0; COUNT], |(_, point)| point)
@@ -165,8 +160,7 @@ impl FitSearch<'_> {
     fn explore(&mut self, free: &[usize], start: LogRatios, step: f64) -> (f64, LogRatios) {
         let mut best = (self.cost(start), start);
         for (&index, change) in free.iter().cartesian_product([step, -step]) {
-            let mut point = best.1;
-            point[index] += change;
+            let point = moved(best.1, index, change);
             let cost = self.cost(point);
             if cost < best.0 {
                 best = (cost, point);
@@ -179,10 +173,7 @@ impl FitSearch<'_> {
     /// most of their time, or it is the network's and they are slower than all else explains.
     fn may_be_the_limit(&mut self, index: usize) -> bool {
         let start = [0.0; COUNT];
-        let rows = self
-            .errors(start)
-            .into_iter()
-            .zip(self.response(index, start));
+        let rows = zip(self.errors(start), self.response(index, start));
         let heaviest = rows.max_set_by(|((_, a), _), ((_, b), _)| a.total_cmp(b));
         let error = median(heaviest.iter().map(|&((error, _), _)| error));
         heaviest.iter().any(|&(_, slope)| slope.abs() > 0.5)
@@ -208,12 +199,13 @@ impl FitSearch<'_> {
 
     fn response(&mut self, index: usize, point: LogRatios) -> Vec<f64> {
         const STEP: f64 = 1e-3;
-        let [below, above] = [-STEP, STEP].map(|change| {
-            let mut point = point;
-            point[index] += change;
-            self.errors(point)
-        });
+        let [below, above] = [-STEP, STEP].map(|change| self.errors(moved(point, index, change)));
         let slope = |(below, above): (&(f64, f64), (f64, f64))| (above.0 - below.0) / (2.0 * STEP);
         below.iter().zip(above).map(slope).collect()
     }
+}
+
+fn moved(mut point: LogRatios, index: usize, change: f64) -> LogRatios {
+    point[index] += change;
+    point
 }

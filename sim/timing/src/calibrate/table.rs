@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use quadrille_schedule::DataType;
+
 use super::CalibrationError;
 use crate::nccl::AlgoFilter;
 
@@ -65,19 +67,19 @@ pub(super) fn element_bytes(data_type: &str) -> Option<u64> {
     if !data_type.starts_with(char::is_alphabetic) {
         return None;
     }
-    Some(match data_type.to_lowercase().as_str() {
-        "int8" | "uint8" | "char" | "i8" | "u8" => 1,
-        name if ["f8", "fp8", "float8"]
-            .iter()
-            .any(|it| name.starts_with(it)) =>
-        {
-            1
-        }
-        "half" | "float16" | "bfloat16" | "f16" | "bf16" => 2,
-        "int" | "int32" | "uint32" | "float" | "float32" | "i32" | "u32" | "f32" => 4,
-        "int64" | "uint64" | "double" | "float64" | "i64" | "u64" | "f64" => 8,
-        _ => return None,
-    })
+    let name = data_type.to_lowercase();
+    if ["f8", "fp8", "float8"]
+        .iter()
+        .any(|it| name.starts_with(it))
+    {
+        return Some(1);
+    }
+    match name.parse().ok()? {
+        // nccl-tests has no such types, and in a log these names are ordinary words.
+        DataType::I16 | DataType::U16 => None,
+        _ if name == "byte" || name == "long" || name.ends_with(char::is_whitespace) => None,
+        known => Some(known.bytes() as u64),
+    }
 }
 
 impl PerfTable {

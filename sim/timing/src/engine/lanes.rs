@@ -113,7 +113,7 @@ impl Engine<'_> {
     /// Returns how many instructions were done, or `None` if the lane must wait and try again.
     fn step(&mut self, id: u32, part: &CallPart<'_>) -> Option<u32> {
         let lane = &self.lanes[id as usize];
-        let (base, slot, has_paid) = (lane.base, lane.base + lane.next, lane.has_paid);
+        let (base, slot, has_paid) = (lane.base, lane.slot(), lane.has_paid);
         match part.flat.instructions[lane.next as usize] {
             Instruction::Send { .. } | Instruction::Receive { .. } => {
                 return self.post_round(id, part);
@@ -141,13 +141,7 @@ impl Engine<'_> {
 
     /// Posts the sends and receives that follow each other, all at the moment when the last is ready.
     fn post_round(&mut self, id: u32, part: &CallPart<'_>) -> Option<u32> {
-        let SimLane {
-            next,
-            end,
-            rank,
-            has_paid,
-            ..
-        } = self.lanes[id as usize];
+        let SimLane { next, end, .. } = self.lanes[id as usize];
         let (mut length, mut sends, mut receives) = (0, 0, 0);
         for instruction in &part.flat.instructions[next as usize..end as usize] {
             match *instruction {
@@ -157,13 +151,14 @@ impl Engine<'_> {
             }
             length += 1;
         }
-        if !has_paid && sends + receives > 0 {
+        if !self.lanes[id as usize].has_paid && sends + receives > 0 {
             if part.launches_steps {
                 self.launch(id);
             }
+            let SimLane { rank, resumes, .. } = self.lanes[id as usize];
             let worker = &mut self.workers[rank.index()];
             let gap = self.costs.message * worker.slowdown;
-            let first = worker.next_post.max(self.lanes[id as usize].resumes);
+            let first = worker.next_post.max(resumes);
             let last = first + f64::from(sends.max(receives) - 1) * gap;
             worker.next_post = last + gap;
             self.spend(id, Cause::Posting, last);
@@ -190,11 +185,7 @@ impl Engine<'_> {
         }
         let requests = part.flat.instructions[first as usize..][..count as usize].iter();
         let reduced = requests.map(|request| match *request {
-            Instruction::Receive {
-                shape,
-                reduces: true,
-                ..
-            } => part.bytes[shape as usize],
+            Instruction::Receive { shape, reduces, .. } if reduces => part.bytes[shape as usize],
             _ => 0.0,
         });
         self.work(id, part, reduced.sum(), true)
@@ -212,7 +203,7 @@ impl Engine<'_> {
             false => (self.costs.copy, Cause::Copy, TimedActivity::Copy),
         };
         let lane = &mut self.lanes[id as usize];
-        let (rank, slot) = (lane.rank, lane.base + lane.next);
+        let (rank, slot) = (lane.rank, lane.slot());
         let Worker { slowdown, busy, .. } = self.workers[rank.index()];
         if busy.0 > lane.resumes {
             (lane.resumes, lane.after) = busy;
@@ -228,7 +219,7 @@ impl Engine<'_> {
 
     fn call(&mut self, id: u32, callee: u32, member: Rank) {
         let lane = self.lanes[id as usize];
-        let (slot, caller) = (lane.base + lane.next, self.callers.len() as u32);
+        let (slot, caller) = (lane.slot(), self.callers.len() as u32);
         match self.start_lanes(callee, member, lane.segment, Some(caller), lane.after) {
             0 => self.complete(slot, lane.after, self.now),
             lanes_left => self.callers.push(Caller { slot, lanes_left }),
@@ -239,17 +230,14 @@ impl Engine<'_> {
         let lane = self.lanes[id as usize];
         let end = lane.resumes + self.costs.launch * self.workers[lane.rank.index()].slowdown;
         self.spend(id, Cause::Launch, end);
-        let slot = lane.base + lane.next;
-        self.note(slot, TimedActivity::Launch, 0.0, lane.resumes..end);
+        self.note(lane.slot(), TimedActivity::Launch, 0.0, lane.resumes..end);
     }
 
     /// Keeps a lane from going on before `end`.
     fn spend(&mut self, id: u32, cause: Cause, end: f64) {
         let lane = &mut self.lanes[id as usize];
         if end > lane.resumes {
-            lane.after = self
-                .log
-                .extend(lane.after, lane.base + lane.next, cause, end);
+            lane.after = self.log.extend(lane.after, lane.slot(), cause, end);
             lane.resumes = end;
         }
     }

@@ -97,10 +97,8 @@ impl Engine<'_> {
     pub(super) fn drain(&mut self, connection: u32, alarm: f64) {
         let (horizon, network) = (self.horizon(), &mut self.network);
         let queue = &mut network.queues[connection as usize];
-        let Some((id, last)) = queue
-            .ends
-            .filter(|_| queue.alarm == alarm && queue.rate > 0.0)
-        else {
+        let is_due = queue.alarm == alarm && queue.rate > 0.0;
+        let Some((id, last)) = queue.ends.filter(|_| is_due) else {
             return;
         };
         if queue.drained > horizon {
@@ -111,12 +109,7 @@ impl Engine<'_> {
         message.after = self
             .log
             .extend(message.after, message.send, Cause::Transfer, self.now);
-        let SimMessage {
-            behind,
-            after,
-            began,
-            ..
-        } = *message;
+        let (behind, after, began) = (message.behind, message.after, message.began);
         queue.ends = behind.map(|next| (next, last));
         if let Some(next) = behind {
             let next = &mut network.messages[next as usize];
@@ -131,20 +124,14 @@ impl Engine<'_> {
 
     /// The last byte of a message has left.
     fn leave(&mut self, id: u32) {
-        let SimMessage {
-            send,
-            connection,
-            after,
-            bytes,
-            began,
-            ..
-        } = self.network.messages[id as usize];
-        let path = &self.network.routes.paths[connection as usize];
+        let message = self.network.messages[id as usize];
+        let (send, bytes, began) = (message.send, message.bytes, message.began);
+        let path = &self.network.routes.paths[message.connection as usize];
         // A small message carries a flag beside each word, which doubles its time; a large one ends with a fence.
         let arrival = self.now + path.latency + self.costs.fence.min(bytes / path.solo);
         self.events.add(arrival, SimEvent::Arrive(id));
         self.note_message(send, bytes, began..arrival);
-        self.complete(send, after, began);
+        self.complete(send, message.after, began);
     }
 
     pub(super) fn arrive(&mut self, id: u32) {

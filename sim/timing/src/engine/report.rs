@@ -25,15 +25,15 @@ impl Engine<'_> {
     pub fn timing(&self) -> Timing {
         let topology = self.topology;
         let steps = self.log.path_to(self.finish.1);
-        let link_bytes = self.network.link_bytes(topology);
-        let loads = topology
+        let carried = self.network.queues.iter().map(|queue| queue.bytes);
+        let link_bytes = self.network.routes.loads(topology, carried);
+        let used = topology
             .links()
-            .zip(&link_bytes)
-            .filter(|&(_, &bytes)| bytes > 0.0);
-        let loads = loads.map(|((link, properties), &bytes)| LinkLoad {
+            .filter(|(id, _)| link_bytes[id.index()] > 0.0);
+        let loads = used.map(|(link, properties)| LinkLoad {
             link,
-            bytes,
-            seconds: bytes / properties.bandwidth,
+            bytes: link_bytes[link.index()],
+            seconds: link_bytes[link.index()] / properties.bandwidth,
         });
         let busier = |a: LinkLoad, b: LinkLoad| {
             if b.seconds > a.seconds * (1.0 + ROUNDING) {
@@ -86,12 +86,8 @@ impl Engine<'_> {
         if matches!(self.detail, DetailLevel::Events(_))
             && let Some((to, _)) = self.slot_info(slot).message
         {
-            self.note(
-                slot,
-                TimedActivity::Message { to, sent: self.now },
-                bytes,
-                time,
-            );
+            let activity = TimedActivity::Message { to, sent: self.now };
+            self.note(slot, activity, bytes, time);
         }
     }
 

@@ -10,8 +10,7 @@ use std::collections::BinaryHeap;
 
 use quadrille_topo::Topology;
 
-use crate::hop::Hop;
-use crate::routes::{ROUNDING, Routes};
+use crate::routes::{Hop, ROUNDING, Routes};
 
 /// Less of a flow's solo rate than this is not worth taking.
 const SPARE_SHARE_MIN: f64 = 1e-6;
@@ -85,14 +84,10 @@ struct LinkState {
 
 impl<'a> Sharing<'a> {
     pub fn new(topology: &Topology, routes: &'a Routes) -> Self {
-        let link = |capacity| LinkState {
-            capacity,
-            ..LinkState::default()
-        };
-        let mut links: Vec<_> = topology
-            .links()
-            .map(|(_, one)| link(one.bandwidth))
-            .collect();
+        let mut links = vec![LinkState::default(); topology.link_count()];
+        for (id, link) in topology.links() {
+            links[id.index()].capacity = link.bandwidth;
+        }
         for path in &routes.paths {
             for hop in &routes.hops[path.contested_hops()] {
                 links[hop.link as usize].count += 1;
@@ -251,16 +246,14 @@ impl<'a> Sharing<'a> {
         }
         self.rates_given += self.open.len() as u64;
         while let Some(id) = self.open.pop() {
-            let FlowState {
-                bottleneck, rate, ..
-            } = self.flows[id as usize];
+            let state = self.flows[id as usize];
             self.flows[id as usize].stage = FlowStage::Settled;
             for hop in self.hops(id) {
                 let link = &mut self.links[hop.link as usize];
-                link.used += hop.share * rate;
-                link.claims += u32::from(bottleneck == Some(hop.link));
+                link.used += hop.share * state.rate;
+                link.claims += u32::from(state.bottleneck == Some(hop.link));
             }
-            tell(id, rate);
+            tell(id, state.rate);
         }
         for link in self.touched.drain(..) {
             self.links[link as usize].is_touched = false;
@@ -331,14 +324,12 @@ impl<'a> Sharing<'a> {
                 link.demand += hop.share * solo;
             }
         }
-        let links = self
-            .touched
-            .iter()
-            .map(|&id| (id, &self.links[id as usize]));
-        let short = links
-            .filter(|(_, link)| link.rising > 0 && link.demand > link.spare * (1.0 + ROUNDING));
-        self.filling
-            .extend(short.map(|(id, link)| Reverse((link.level().to_bits(), id))));
+        for &id in &self.touched {
+            let link = &self.links[id as usize];
+            if link.rising > 0 && link.demand > link.spare * (1.0 + ROUNDING) {
+                self.filling.push(Reverse((link.level().to_bits(), id)));
+            }
+        }
     }
 
     fn stop_all(&mut self, id: u32, level: f64) {

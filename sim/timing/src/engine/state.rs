@@ -130,6 +130,13 @@ pub(super) struct SimMessage {
     pub began: f64,
 }
 
+impl SimLane {
+    /// The slot of its next instruction.
+    pub fn slot(&self) -> u32 {
+        self.base + self.next
+    }
+}
+
 impl Engine<'_> {
     pub(super) fn horizon(&self) -> f64 {
         self.now * (1.0 + SIMULTANEOUS)
@@ -148,11 +155,6 @@ impl<'a> SimNetwork<'a> {
             is_coarse: false,
             sent: 0,
         }
-    }
-
-    pub fn link_bytes(&self, topology: &Topology) -> Vec<f64> {
-        self.routes
-            .loads(topology, self.queues.iter().map(|queue| queue.bytes))
     }
 
     pub fn store(&mut self, message: SimMessage) -> u32 {

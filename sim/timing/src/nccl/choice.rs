@@ -2,7 +2,7 @@
 //! in microseconds and GB/s; rows of three are for LL, LL128 and Simple.
 
 use super::job::NcclJob;
-use super::{NcclAlgo, NcclProto, Pattern};
+use super::{NcclAlgo, NcclProto, Pattern, TunedCall};
 
 const RING_NETWORK_HOP: [f64; 3] = [2.7, 4.0, 14.0];
 const TREE_NETWORK_HOP: [f64; 3] = [5.0, 8.5, 14.0];
@@ -23,12 +23,8 @@ const TREE_TENTHS: [[u8; 23]; 3] = [
 /// The share of a ring's bandwidth that PAT reaches.
 pub(super) const PAT_EFFICIENCY: f64 = 0.75;
 
-pub(super) fn estimate_us(
-    job: &NcclJob,
-    algorithm: NcclAlgo,
-    protocol: NcclProto,
-    bytes: f64,
-) -> f64 {
+pub(super) fn estimate_us(job: &NcclJob, algorithm: NcclAlgo, call: &TunedCall) -> f64 {
+    let (protocol, bytes) = (call.protocol, call.bytes);
     let bus_factor = job.pattern.bus_factor(job.ranks);
     let levels = f64::from(job.domains.ilog2());
     let (latency, algorithm_gbs) = match algorithm {
@@ -72,12 +68,8 @@ fn ring_latency(job: &NcclJob, protocol: NcclProto, bytes: f64) -> f64 {
         [1.0, 2.5, 5.7]
     });
     if matches!(job.pattern, Pattern::Broadcast | Pattern::Reduce) {
-        return base
-            + if job.has_network() {
-                protocol.of(RING_NETWORK_HOP)
-            } else {
-                local
-            };
+        let remote = protocol.of(RING_NETWORK_HOP);
+        return base + if job.has_network() { remote } else { local };
     }
     let hops = job.pattern.ring_hops(job.ranks);
     if !job.has_network() {

@@ -72,9 +72,7 @@ impl CostInputs<'_> {
     fn tree(&self) -> CallTime {
         let simple = self.wire().max(2.0 / (self.channels() * TREE_CHANNEL_GAIN));
         let per_byte = [self.ll(3.8 * simple, 2.0), simple * 128.0 / 120.0, simple];
-        let Self {
-            job, machine, call, ..
-        } = *self;
+        let (job, machine, call) = (self.job, self.machine, self.call);
         let near = self.near_hop(TREE_HOP_FENCES);
         let far = self.far_hop() + proxy::tree_wait(job, machine, call);
         let transfer =

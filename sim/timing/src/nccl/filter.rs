@@ -3,6 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
+use quadrille_schedule::text::squeeze;
 
 use crate::TimingError;
 use crate::error::Result;
@@ -120,9 +121,4 @@ impl AlgoFilter {
         algorithm == NcclAlgo::Direct
             || !(self.banned_algorithms[algorithm as usize] || protocol.of(self.banned_protocols))
     }
-}
-
-/// A name in lower case and without separators.
-pub(super) fn squeeze(name: &str) -> String {
-    name.to_lowercase().replace(['_', '-', ' '], "")
 }

@@ -96,9 +96,7 @@ impl NcclModel {
 
     pub(crate) fn choose(&self, bytes: u64, filter: &AlgoFilter) -> Result<TunedCall> {
         let algorithm = |call: &TunedCall| self.algorithms[call.algorithm].0;
-        let estimate = |call: &TunedCall| {
-            choice::estimate_us(&self.job, algorithm(call), call.protocol, call.bytes)
-        };
+        let estimate = |call: &TunedCall| choice::estimate_us(&self.job, algorithm(call), call);
         self.calls(bytes)
             .filter(|call| filter.allow(algorithm(call), call.protocol))
             .min_by(|a, b| estimate(a).total_cmp(&estimate(b)))

@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use quadrille_schedule::Collective;
+use quadrille_schedule::text::squeeze;
 
-use super::filter::squeeze;
 use crate::TimingError;
 use crate::error::Result;
 

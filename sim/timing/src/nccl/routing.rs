@@ -78,18 +78,17 @@ impl<'a> NcclRouter<'a> {
         let (mut port, mut nic_is_behind_cpu) = (f64::INFINITY, false);
         if let [first, second, ..] = &self.domains[..] {
             let route = topology.route(first.heads[0], second.heads[0])?;
-            let mut links = route.iter().map(|&link| topology.link(link));
-            nic_is_behind_cpu = (links
-                .clone()
-                .take_while(|link| link.kind != LinkKind::Network))
-            .any(|link| {
-                link.kind == LinkKind::Pcie && topology.device(link.to).kind == DeviceKind::Cpu
-            });
-            port = (links.find(|link| link.kind == LinkKind::Network)).map_or(port, |it| it.peak);
+            for link in route.iter().map(|&link| topology.link(link)) {
+                if link.kind == LinkKind::Network {
+                    port = link.peak;
+                    break;
+                }
+                nic_is_behind_cpu |=
+                    link.kind == LinkKind::Pcie && topology.device(link.to).kind == DeviceKind::Cpu;
+            }
         }
-        let per_node = topology
-            .all_ranks()
-            .counts_by(|rank| topology.node_of(rank));
+        let ranks = || topology.all_ranks();
+        let per_node = ranks().counts_by(|rank| topology.node_of(rank));
         let per_domain = self.domains.iter().map(|domain| domain.ranks.len());
         Ok(NcclJob {
             pattern,
@@ -103,10 +102,7 @@ impl<'a> NcclRouter<'a> {
             port_gbs: PLANNED_SHARES.1 * port / 1e9,
             has_nvlink: local.uses_only_gpu_links(),
             nic_is_behind_cpu,
-            slowdown: topology
-                .all_ranks()
-                .map(|rank| topology.slowdown(rank))
-                .fold(1.0, f64::max),
+            slowdown: ranks().map(|it| topology.slowdown(it)).fold(1.0, f64::max),
         })
     }
 
@@ -114,12 +110,10 @@ impl<'a> NcclRouter<'a> {
         if job.pattern.is_direct() || job.ranks == 1 {
             return vec![NcclAlgo::Direct];
         }
-        let has_switch = self.topology.description().node.switch_reduces
-            && self.domains.iter().all(|domain| domain.ranks.len() > 2)
-            && self
-                .topology
-                .all_ranks()
-                .all(|rank| self.topology.switch_links(rank).is_some());
+        let is_on_switch = |&rank: &Rank| self.topology.switch_links(rank).is_some();
+        let can_reduce = |it: &Domain| it.ranks.len() > 2 && it.ranks.iter().all(is_on_switch);
+        let has_switch =
+            self.topology.description().node.switch_reduces && self.domains.iter().all(can_reduce);
         let (is_allreduce, has_parts) =
             (job.pattern == Pattern::Allreduce, job.pattern.has_parts());
         let fits_switch = is_allreduce || has_parts && job.ranks <= 32;
@@ -277,9 +271,6 @@ fn mesh(topology: &Topology, ranks: &[Rank]) -> Result<Option<Vec<Neighbours>>> 
         let total: f64 = wires.iter().map(|(_, peak)| peak).sum();
         neighbours.extend(wires.iter().map(|&(to, peak)| (from, to, peak / total)));
     }
-    Ok(islands
-        .into_labeling()
-        .iter()
-        .all_equal()
-        .then_some(neighbours))
+    let is_connected = (1..ranks.len()).all(|other| islands.equiv(0, other));
+    Ok(is_connected.then_some(neighbours))
 }

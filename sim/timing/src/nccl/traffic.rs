@@ -118,12 +118,8 @@ impl<'a> LinkTotals<'a> {
     }
 
     pub fn uses_only_gpu_links(&self) -> bool {
-        self.loaded().all(|(link, _)| {
-            matches!(
-                self.topology.link(link).kind,
-                LinkKind::Nvlink | LinkKind::Xgmi
-            )
-        })
+        let mut kinds = self.loaded().map(|(link, _)| self.topology.link(link).kind);
+        kinds.all(|kind| matches!(kind, LinkKind::Nvlink | LinkKind::Xgmi))
     }
 
     pub fn finish(self) -> Traffic {

@@ -156,10 +156,7 @@ fn no_library_algorithm_beats_a_bound_and_some_come_close() {
                 schedule => schedule.unwrap(),
             };
             let bounds = Bounds::new(&topology, &case);
-            let segmented = TimingOptions {
-                segments: 3,
-                ..TimingOptions::default()
-            };
+            let segmented = with_segments(3);
             for options in [TimingOptions::default(), segmented, mode(RunMode::Executor)] {
                 let timer = Timer::new(&schedule, &topology, options).unwrap();
                 let mut size = random_size(random, &case);

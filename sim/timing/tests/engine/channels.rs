@@ -24,15 +24,7 @@ fn a_fused_ring_reaches_what_nccl_measures_in_one_node() {
 fn a_ring_between_nodes_has_one_nic_for_each_channel() {
     let topology = preset("dgx-h100", &ranks(32));
     let nic = 50e9 * topology.description().links[LinkKind::Network].efficiency;
-    let with = |channels| {
-        ring_bus_bandwidth(
-            &topology,
-            TimingOptions {
-                channels,
-                ..TimingOptions::default()
-            },
-        )
-    };
+    let with = |channels| ring_bus_bandwidth(&topology, with_channels(channels));
     assert_within(0.02, with(1), nic);
     assert_within(0.02, with(4), 4.0 * nic);
     assert_within(0.05, with(8), 367e9);
@@ -50,10 +42,7 @@ fn a_channel_is_no_faster_than_the_port_of_the_gpu_that_relays_it() {
                 ..ranks(16)
             },
         );
-        let options = TimingOptions {
-            channels: 8,
-            ..TimingOptions::default()
-        };
+        let options = with_channels(8);
         let timer = Timer::new(
             &rounds_of(&[vec![(0, 8, 1 << 30)]], &topology),
             &topology,
@@ -76,10 +65,7 @@ fn a_dead_nic_slows_a_ring_and_a_severed_node_stops_it() {
             },
         )
     };
-    let options = TimingOptions {
-        channels: 8,
-        ..TimingOptions::default()
-    };
+    let options = with_channels(8);
     let [healthy, wounded] = [0..0, 0..1].map(|nics| ring_bus_bandwidth(&dead(nics), options));
     assert!(
         wounded < 0.9 * healthy && wounded > 0.1 * healthy,

@@ -77,12 +77,7 @@ fn a_message_pays_flags_when_small_and_a_fence_when_large() {
 #[test]
 fn empty_chunks_are_not_sent() {
     let topology = hosts(8);
-    let timer = Timer::new(
-        &algorithm("allreduce/ring", &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let timer = fused_timer(&algorithm("allreduce/ring", &topology), &topology);
     let [none, one] = [0, 1].map(|count| timer.time(&bytes(count)).unwrap());
     assert_eq!((none.messages, one.messages), (0, 14));
     assert_same(none.seconds, LAUNCH);
@@ -105,10 +100,7 @@ fn segments_pipeline_a_schedule_that_has_none() {
     let topology = hosts(8);
     let schedule = written("relay.star", RELAY, &topology);
     for segments in [1, 4, 32] {
-        let options = TimingOptions {
-            segments,
-            ..TimingOptions::default()
-        };
+        let options = with_segments(segments);
         let time = Timer::new(&schedule, &topology, options)
             .unwrap()
             .seconds(&bytes(COUNT));
@@ -122,10 +114,7 @@ fn segments_pipeline_a_schedule_that_has_none() {
 
 #[test]
 fn segments_take_turns_at_local_work() {
-    let options = TimingOptions {
-        segments: 8,
-        ..TimingOptions::default()
-    };
+    let options = with_segments(8);
     assert_same(
         seconds("allreduce/ring", &hosts(1), options, COUNT),
         LAUNCH + N / COPY,
@@ -150,9 +139,7 @@ def twice(comm, input, output):
         ),
     ] {
         let schedule = written(name, &format!("{twice}{declaration}"), &topology);
-        let time = Timer::new(&schedule, &topology, TimingOptions::default())
-            .unwrap()
-            .seconds(&bytes(COUNT));
+        let time = fused_timer(&schedule, &topology).seconds(&bytes(COUNT));
         assert_same(time.unwrap(), launches * LAUNCH + 12.0 * hop(N / 4.0));
     }
 }
@@ -174,7 +161,7 @@ use = 'ring'
     );
     let case = Case::new(Collective::Allreduce, topology.layout().clone());
     let schedule = instantiate(&library, &Choice::named("allreduce/auto"), &case).unwrap();
-    let timer = Timer::new(&schedule, &topology, TimingOptions::default()).unwrap();
+    let timer = fused_timer(&schedule, &topology);
     for (count, serving) in [
         (1024, "allreduce/recursive_doubling"),
         (COUNT, "allreduce/ring"),
@@ -193,9 +180,7 @@ fn a_v_form_takes_as_long_as_its_largest_pair() {
         counts: Counts::PerPair([0, 0, 0, 0, 0, 1_000_000, 10, 0, 0].into()),
         element_bytes: 4,
     };
-    let time = Timer::new(&schedule, &topology, TimingOptions::default())
-        .unwrap()
-        .seconds(&size);
+    let time = fused_timer(&schedule, &topology).seconds(&size);
     assert_same(time.unwrap(), LAUNCH + hop(4e6));
 }
 

@@ -136,10 +136,7 @@ fn random_flows_end_when_the_naive_solver_says() {
             .unwrap();
         let options = match random.random_range(0..4) {
             0 => mode(RunMode::Executor),
-            channels => TimingOptions {
-                channels,
-                ..TimingOptions::default()
-            },
+            channels => with_channels(channels),
         };
         let rounds = [20, 10, 20].map(|flows| random_flows(random, count, flows));
         let messages = recorded(&rounds, &topology, options);
@@ -173,12 +170,7 @@ fn a_crowd_is_shared_out_in_steps_and_ends_a_little_late() {
     let flows = pairs
         .map(|(from, to)| (from, to, 1_000_000 + (to + 160 - from) % 160 * 5000))
         .collect_vec();
-    let timer = Timer::new(
-        &rounds_of(&[flows], &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let timer = fused_timer(&rounds_of(&[flows], &topology), &topology);
     let timing = timer.time(&bytes(1)).unwrap();
     let lateness = timing.seconds / timing.busiest.unwrap().seconds;
     assert!(
@@ -199,12 +191,7 @@ fn coarse_sharing_never_overfills_a_link_and_stays_near_the_naive_solver() {
         .collect_vec();
     let mut rounds = vec![random_flows(random, 64, 4000), tokens];
     rounds.extend([200, 200].map(|flows| random_flows(random, 64, flows)));
-    let timer = Timer::new(
-        &rounds_of(&rounds, &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let timer = fused_timer(&rounds_of(&rounds, &topology), &topology);
     let timing = timer.time(&bytes(1)).unwrap();
     assert!(timing.is_coarse);
     results::assert_consistent(&timing);

@@ -104,6 +104,24 @@ fn mode(mode: RunMode) -> TimingOptions {
     }
 }
 
+fn with_channels(channels: u32) -> TimingOptions {
+    TimingOptions {
+        channels,
+        ..TimingOptions::default()
+    }
+}
+
+fn with_segments(segments: u32) -> TimingOptions {
+    TimingOptions {
+        segments,
+        ..TimingOptions::default()
+    }
+}
+
+fn fused_timer<'a>(schedule: &Schedule, topology: &'a Topology) -> Timer<'a> {
+    Timer::new(schedule, topology, TimingOptions::default()).unwrap()
+}
+
 fn seconds(choice: &str, topology: &Topology, options: TimingOptions, count: u64) -> f64 {
     let timer = Timer::new(&algorithm(choice, topology), topology, options).unwrap();
     timer.seconds(&bytes(count)).unwrap()

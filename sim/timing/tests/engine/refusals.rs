@@ -64,9 +64,7 @@ fn an_msccl_file_hangs_when_its_queues_fill() {
     let text = include_str!("../../../../tests/check/pair.xml");
     let (file, topology) = (msccl::MscclFile::parse("pair.xml", text).unwrap(), hosts(2));
     let schedule = file.schedule(Placement::InPlace, Rank(0), 1).unwrap();
-    let time = Timer::new(&schedule, &topology, TimingOptions::default())
-        .unwrap()
-        .seconds(&bytes(4096));
+    let time = fused_timer(&schedule, &topology).seconds(&bytes(4096));
     assert!(matches!(time, Err(TimingError::Stuck(why)) if why.contains("pair.xml:")));
 }
 
@@ -111,12 +109,7 @@ fn ranks_options_and_counts_must_fit() {
     ] {
         assert!(message.contains(expected), "{message}");
     }
-    let exact = Timer::new(
-        &rounds_of(&[], &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let exact = fused_timer(&rounds_of(&[], &topology), &topology);
     assert!(
         exact
             .seconds(&bytes(2))
@@ -129,10 +122,7 @@ fn ranks_options_and_counts_must_fit() {
 #[test]
 fn too_much_work_is_refused_before_it_starts() {
     let topology = hosts(80);
-    let options = TimingOptions {
-        segments: 4096,
-        ..TimingOptions::default()
-    };
+    let options = with_segments(4096);
     let timer = Timer::new(&algorithm("allreduce/ring", &topology), &topology, options).unwrap();
     assert!(
         timer

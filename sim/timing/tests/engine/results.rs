@@ -27,12 +27,7 @@ pub fn assert_consistent(timing: &Timing) {
 #[test]
 fn the_critical_path_says_what_the_time_went_to_and_where() {
     let topology = hosts(4);
-    let timer = Timer::new(
-        &algorithm("alltoall/linear", &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let timer = fused_timer(&algorithm("alltoall/linear", &topology), &topology);
     let timing = timer.time(&bytes(1_000_000)).unwrap();
     assert_consistent(&timing);
     let expected = [
@@ -62,12 +57,7 @@ fn the_critical_path_and_the_busiest_link_find_a_slow_link() {
         ..ranks(4)
     };
     let topology = plain().build(&scenario).unwrap();
-    let timer = Timer::new(
-        &algorithm("allreduce/ring", &topology),
-        &topology,
-        TimingOptions::default(),
-    )
-    .unwrap();
+    let timer = fused_timer(&algorithm("allreduce/ring", &topology), &topology);
     let timing = timer.time(&bytes(4_000_000)).unwrap();
     let busiest = timing.busiest.unwrap();
     assert!(topology.link_name(busiest.link).contains("node2/nic0"));

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Fabric;
-use super::network::{FabricGraph, SwitchPath, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath};
 use crate::error::Result;
 
 /// The ports that a Slingshot switch gives to nodes.
@@ -48,13 +48,9 @@ pub(super) fn sizes(fabric: &Fabric, nodes: u32, rails: u32) -> (u32, u32) {
 }
 
 /// A balanced dragonfly: a leaf has twice its nodes' bandwidth in local links, and once in global.
-pub(super) fn build(
-    network: &mut FabricGraph,
-    fabric: &Fabric,
-    nodes: u32,
-    ports: &[f64],
-) -> Result<Dragonfly> {
-    let (leaf_nodes, group_leaves) = sizes(fabric, nodes, ports.len().max(1) as u32);
+pub(super) fn build(network: &mut FabricGraph, fabric: &Fabric) -> Result<Dragonfly> {
+    let (nodes, rails) = (network.nodes, network.ports.len().max(1) as u32);
+    let (leaf_nodes, group_leaves) = sizes(fabric, nodes, rails);
     let group_nodes = leaf_nodes.saturating_mul(group_leaves);
     let groups = nodes.div_ceil(group_nodes);
     let others = (groups - 1).max(1);
@@ -65,7 +61,7 @@ pub(super) fn build(
         parallel,
     };
 
-    let leaf_peak = ports.iter().sum::<f64>() * f64::from(leaf_nodes);
+    let leaf_peak = network.node_peak() * f64::from(leaf_nodes);
     let local = 2.0 * leaf_peak / f64::from(group_leaves);
     let global =
         leaf_peak * f64::from(group_leaves) / f64::from(others * parallel) / fabric.taper();
@@ -76,7 +72,7 @@ pub(super) fn build(
         nodes.div_ceil(leaf_nodes)
     };
     for leaf in 0..leaves {
-        let span = run_of_nodes(leaf, leaf_nodes, nodes);
+        let span = network.run_of_nodes(leaf, leaf_nodes);
         network.add_switch(format!("leaf{leaf}"), 0, span);
         for other in leaf - leaf % group_leaves..leaf {
             network.add_trunk(other, leaf, local)?;
@@ -88,10 +84,8 @@ pub(super) fn build(
             network.add_trunk(near, far, global)?;
         }
     }
-    network.entries = (0..nodes)
-        .flat_map(|node| ports.iter().map(move |_| node / leaf_nodes))
-        .collect();
-    network.add_level("leaf", nodes, leaf_nodes);
-    network.add_level("group", nodes, group_nodes);
+    network.plug_in(|node, _| node / leaf_nodes);
+    network.add_level("leaf", leaf_nodes);
+    network.add_level("group", group_nodes);
     Ok(dragonfly)
 }

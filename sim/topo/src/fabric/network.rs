@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,6 +14,9 @@ pub(super) type SwitchPath = SmallVec<[u32; 16]>;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct FabricGraph {
+    pub(super) nodes: u32,
+    /// The peak of each rail of a node.
+    pub ports: Vec<f64>,
     pub switches: Vec<FabricSwitch>,
     /// Two switches and the peak between them.
     pub trunks: Vec<(u32, u32, f64)>,
@@ -34,6 +38,22 @@ pub(crate) struct FabricSwitch {
 }
 
 impl FabricGraph {
+    pub(super) fn node_peak(&self) -> f64 {
+        self.ports.iter().sum()
+    }
+
+    /// Run `index` of `size` nodes, as far as they exist.
+    pub(super) fn run_of_nodes(&self, index: u32, size: u32) -> RangeInclusive<u32> {
+        let (first, last) = (index.saturating_mul(size), self.nodes - 1);
+        first.min(last)..=first.saturating_add(size - 1).min(last)
+    }
+
+    /// Plugs each rail of each node into `switch_of(node, rail)`.
+    pub(super) fn plug_in(&mut self, switch_of: impl Fn(u32, u32) -> u32) {
+        let rails = (0..self.nodes).cartesian_product(0..self.ports.len() as u32);
+        self.entries = rails.map(|(node, rail)| switch_of(node, rail)).collect();
+    }
+
     pub(super) fn add_switch(
         &mut self,
         name: String,
@@ -62,8 +82,8 @@ impl FabricGraph {
     }
 
     /// A level whose units are runs of `size` nodes.
-    pub(super) fn add_level(&mut self, name: &str, nodes: u32, size: u32) {
-        let units = (0..nodes).map(|node| node / size);
+    pub(super) fn add_level(&mut self, name: &str, size: u32) {
+        let units = (0..self.nodes).map(|node| node / size);
         self.levels.push((name.to_owned(), units.collect()));
     }
 }
@@ -76,10 +96,4 @@ pub(crate) fn hash_pair(a: u64, b: u64) -> u64 {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ (bits >> 31)
-}
-
-/// Run `index` of `size` nodes, of which only those below `nodes` exist.
-pub(super) fn run_of_nodes(index: u32, size: u32, nodes: u32) -> RangeInclusive<u32> {
-    let first = index.saturating_mul(size);
-    first.min(nodes - 1)..=first.saturating_add(size - 1).min(nodes - 1)
 }

@@ -19,30 +19,31 @@ pub(crate) enum FabricRouter {
 
 impl FabricRouter {
     /// `ports` has the peak of each rail of a node.
-    pub fn build(fabric: &Fabric, nodes: u32, ports: &[f64]) -> Result<(Self, FabricGraph)> {
+    pub fn build(fabric: &Fabric, nodes: u32, ports: Vec<f64>) -> Result<(Self, FabricGraph)> {
         let capacity = fabric.capacity().unwrap_or(nodes);
         ensure!(
             nodes <= capacity,
             "the fabric holds {capacity} nodes, not {nodes}"
         );
-        let mut graph = FabricGraph::default();
-        let this = &mut graph;
+        let mut graph = FabricGraph {
+            nodes,
+            ports,
+            ..FabricGraph::default()
+        };
         let router = match fabric.kind {
             FabricKind::Switch => {
-                this.add_switch("switch".to_owned(), 0, 0..=nodes - 1);
-                this.entries = vec![0; nodes as usize * ports.len()];
+                graph.add_switch("switch".to_owned(), 0, 0..=nodes - 1);
+                graph.plug_in(|_, _| 0);
                 Self::OneSwitch
             }
             FabricKind::Dragonfly if fabric.routing != Some(Routing::Adaptive) => {
-                Self::Dragonfly(dragonfly::build(this, fabric, nodes, ports)?)
+                Self::Dragonfly(dragonfly::build(&mut graph, fabric)?)
             }
             FabricKind::FatTree | FabricKind::Rail | FabricKind::Dragonfly => {
-                Self::Tree(tree::regular(this, fabric, nodes, ports)?)
+                Self::Tree(tree::regular(&mut graph, fabric)?)
             }
-            FabricKind::Tree | FabricKind::Blocks => {
-                Self::Tree(tree::listed(this, fabric, nodes, ports)?)
-            }
-            FabricKind::Torus => Self::Torus(torus::build(this, fabric, nodes, ports)?),
+            FabricKind::Tree | FabricKind::Blocks => Self::Tree(tree::listed(&mut graph, fabric)?),
+            FabricKind::Torus => Self::Torus(torus::build(&mut graph, fabric)?),
         };
         Ok((router, graph))
     }

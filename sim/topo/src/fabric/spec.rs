@@ -173,12 +173,8 @@ impl Fabric {
                 "`{key}` does not apply to a fabric of kind `{name}`"
             );
         }
-        let counts = self
-            .shape
-            .iter()
-            .chain(&self.nodes_per_leaf)
-            .chain(&self.leaves_per_group);
-        for count in counts.chain(&self.capacity()) {
+        let sizes = [self.nodes_per_leaf, self.leaves_per_group, self.capacity()];
+        for count in self.shape.iter().chain(sizes.iter().flatten()) {
             ensure!(
                 (1..=NODES_MAX).contains(count),
                 "a fabric's sizes must be from 1 to the limit of {NODES_MAX}, not {count}"

@@ -1,7 +1,7 @@
 //! A torus with a router for each node.
 
 use super::Fabric;
-use super::network::{FabricGraph, SwitchPath, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath};
 use crate::error::Result;
 
 /// The first dimension varies fastest in a router's number.
@@ -41,42 +41,34 @@ fn moved(router: u32, stride: u32, length: u32, steps: u32) -> u32 {
 }
 
 /// A link between routers carries what one node can send.
-pub(super) fn build(
-    network: &mut FabricGraph,
-    fabric: &Fabric,
-    nodes: u32,
-    ports: &[f64],
-) -> Result<Torus> {
+pub(super) fn build(network: &mut FabricGraph, fabric: &Fabric) -> Result<Torus> {
     let shape = if fabric.shape.is_empty() {
-        cube(nodes)
+        cube(network.nodes)
     } else {
         fabric.shape.clone()
     };
     let torus = Torus { shape };
-    let peak = ports.iter().sum::<f64>() / fabric.taper();
+    let peak = network.node_peak() / fabric.taper();
     for router in 0..torus.shape.iter().product() {
-        network.add_switch(format!("router{router}"), 0, run_of_nodes(router, 1, nodes));
+        network.add_switch(
+            format!("router{router}"),
+            0,
+            network.run_of_nodes(router, 1),
+        );
         for (stride, length) in torus.dimensions().filter(|(_, length)| *length > 1) {
             network.add_trunk(router, moved(router, stride, length, 1), peak)?;
         }
     }
-    network.entries = (0..nodes)
-        .flat_map(|node| ports.iter().map(move |_| node))
-        .collect();
+    network.plug_in(|node, _| node);
     for (name, (stride, length)) in ["row", "plane"].into_iter().zip(torus.dimensions()) {
-        network.add_level(name, nodes, stride * length);
+        network.add_level(name, stride * length);
     }
     Ok(torus)
 }
 
 /// Up to three lengths, as equal as can be and rising, whose product is `nodes`.
 fn cube(nodes: u32) -> Vec<u32> {
-    let divisor = |of: u32, at_most: u32| {
-        (1..=at_most)
-            .rev()
-            .find(|&it| of.is_multiple_of(it))
-            .unwrap_or(1)
-    };
+    let divisor = |of: u32, most: u32| (2..=most).rfind(|&it| of.is_multiple_of(it)).unwrap_or(1);
     let x = divisor(nodes, (f64::from(nodes) + 0.5).cbrt() as u32);
     let y = divisor(nodes / x, (nodes / x).isqrt());
     let mut shape = vec![x, y, nodes / x / y];

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::network::{FabricGraph, SwitchPath, run_of_nodes};
+use super::network::{FabricGraph, SwitchPath};
 use super::{Fabric, FabricKind, Routing, Switch, dragonfly};
 use crate::error::{Result, ensure, error};
 use crate::limits::DEPTH_MAX;
@@ -53,13 +53,9 @@ impl SwitchTree {
 }
 
 /// Leaves, perhaps groups, and spines. Only the links to the spines are oversubscribed.
-pub(super) fn regular(
-    network: &mut FabricGraph,
-    fabric: &Fabric,
-    nodes: u32,
-    ports: &[f64],
-) -> Result<SwitchTree> {
-    let (is_rail, rails) = (fabric.kind == FabricKind::Rail, ports.len().max(1) as u32);
+pub(super) fn regular(network: &mut FabricGraph, fabric: &Fabric) -> Result<SwitchTree> {
+    let (nodes, rails) = (network.nodes, network.ports.len().max(1) as u32);
+    let is_rail = fabric.kind == FabricKind::Rail;
     let (leaf_nodes, group_leaves) = match fabric.kind {
         FabricKind::Dragonfly => {
             let (leaf_nodes, group_leaves) = dragonfly::sizes(fabric, nodes, rails);
@@ -71,12 +67,12 @@ pub(super) fn regular(
             (leaf_nodes, fabric.leaves_per_group)
         }
     };
-    let node_peak: f64 = ports.iter().sum();
+    let node_peak = network.node_peak();
     // What each switch of a leaf takes from one node.
     let planes = if is_rail && rails > 1 {
-        ports
+        network.ports.clone()
     } else {
-        &[node_peak]
+        vec![node_peak]
     };
     // The highest switches so far, with the peak of the ports beneath each.
     let mut top = Vec::new();
@@ -87,18 +83,14 @@ pub(super) fn regular(
             } else {
                 String::new()
             };
-            let span = run_of_nodes(leaf, leaf_nodes, nodes);
+            let span = network.run_of_nodes(leaf, leaf_nodes);
             let switch = network.add_switch(format!("leaf{leaf}{rail}"), 0, span);
             top.push((switch, peak * f64::from(leaf_nodes)));
         }
     }
     let plane_count = planes.len() as u32;
-    let entries = |node| {
-        (0..ports.len() as u32)
-            .map(move |rail| node / leaf_nodes * plane_count + rail % plane_count)
-    };
-    network.entries = (0..nodes).flat_map(entries).collect();
-    network.add_level("leaf", nodes, leaf_nodes);
+    network.plug_in(|node, rail| node / leaf_nodes * plane_count + rail % plane_count);
+    network.add_level("leaf", leaf_nodes);
 
     let mut parents = Vec::new();
     let mut cables = f64::from(leaf_nodes) * f64::from(rails / plane_count);
@@ -106,7 +98,7 @@ pub(super) fn regular(
         let group_nodes = leaf_nodes.saturating_mul(group_leaves);
         let leaves = std::mem::take(&mut top);
         for (group, members) in (0..).zip(leaves.chunks(group_leaves as usize * planes.len())) {
-            let span = run_of_nodes(group, group_nodes, nodes);
+            let span = network.run_of_nodes(group, group_nodes);
             let switch = network.add_switch(format!("group{group}"), 1, span);
             for &(leaf, peak) in members {
                 network.add_trunk(leaf, switch, peak)?;
@@ -114,7 +106,7 @@ pub(super) fn regular(
             }
             top.push((switch, node_peak * f64::from(group_nodes)));
         }
-        network.add_level("group", nodes, group_nodes);
+        network.add_level("group", group_nodes);
         cables = f64::from(group_nodes) * f64::from(rails);
     }
     let spines = match fabric.routing {
@@ -155,13 +147,8 @@ fn add_spines(
 
 /// The switches that have any of the first `nodes` beneath them. Each link carries what the nodes
 /// beneath it can send, and those into the root are oversubscribed.
-pub(super) fn listed(
-    network: &mut FabricGraph,
-    fabric: &Fabric,
-    nodes: u32,
-    ports: &[f64],
-) -> Result<SwitchTree> {
-    let switches = &fabric.switches;
+pub(super) fn listed(network: &mut FabricGraph, fabric: &Fabric) -> Result<SwitchTree> {
+    let (nodes, switches) = (network.nodes, &fabric.switches);
     let chains = chains(switches)?;
     let mut beneath = vec![0.0; switches.len() + 1];
     let mut number_of = vec![None; switches.len() + 1];
@@ -180,32 +167,25 @@ pub(super) fn listed(
             let name = switches.get(switch).map_or("root", |it| &it.name);
             let number = *number_of[switch]
                 .get_or_insert_with(|| network.add_switch(name.to_owned(), height, first..=last));
-            let hub = &mut network.switches[number as usize];
-            (hub.height, hub.nodes) = (hub.height.max(height), *hub.nodes.start()..=last);
+            let added = &mut network.switches[number as usize];
+            (added.height, added.nodes) = (added.height.max(height), *added.nodes.start()..=last);
         }
     }
     let number = |switch: usize| number_of[switch].unwrap_or_default();
     let mut parents = vec![0; network.switches.len()];
-    for chain in chains
-        .iter()
-        .map(|(chain, _)| chain)
-        .filter(|chain| number_of[chain[0]].is_some())
-    {
+    for (chain, _) in chains.iter().filter(|it| number_of[it.0[0]].is_some()) {
         for (step, pair) in chain.windows(2).enumerate() {
             let taper = if step + 2 == chain.len() {
                 fabric.taper()
             } else {
                 1.0
             };
-            let peak = beneath[pair[0]] * ports.iter().sum::<f64>() / taper;
+            let peak = beneath[pair[0]] * network.node_peak() / taper;
             network.add_trunk(number(pair[0]), number(pair[1]), peak)?;
             parents[number(pair[0]) as usize] = number(pair[1]);
         }
     }
-    let entries = chain_of_node
-        .iter()
-        .flat_map(|chain| ports.iter().map(|_| number(chain[0])));
-    network.entries = entries.collect();
+    network.plug_in(|node, _| number(chain_of_node[node as usize][0]));
     let below_root = chains.iter().map(|(chain, _)| chain.len() - 1).max();
     for step in 0..below_root.unwrap_or(0).max(1) {
         let name = ["leaf", "group"]
@@ -256,13 +236,10 @@ fn chains(switches: &[Switch]) -> Result<Vec<(Vec<usize>, u32)>> {
         }
         chains.push((chain, count));
     }
-    if chains
-        .iter()
-        .any(|(chain, _)| chain.last() != chains[0].0.last())
-    {
-        chains
-            .iter_mut()
-            .for_each(|(chain, _)| chain.push(switches.len()));
+    if !chains.iter().map(|(chain, _)| chain.last()).all_equal() {
+        for (chain, _) in &mut chains {
+            chain.push(switches.len());
+        }
     }
     // A root with one child carries nothing, and must not be what is oversubscribed.
     let below_root = |(chain, _): &(Vec<usize>, u32)| chain.iter().rev().nth(1).copied();

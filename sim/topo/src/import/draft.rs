@@ -36,12 +36,9 @@ impl NodeDraft {
         self.wires.push(Wire::new(from, to, peak));
     }
 
-    /// A link that is not of the usual kind for its ends.
-    pub fn link_as(&mut self, kind: LinkKind, from: &str, to: &str, peak: f64) {
-        self.wires.push(Wire {
-            kind: Some(kind),
-            ..Wire::new(from, to, peak)
-        });
+    /// How many GPUs have a link to the NVSwitch.
+    pub fn gpus_on_switch(&self) -> usize {
+        self.wires.iter().filter(|it| it.to == "nvswitch").count()
     }
 
     /// The name of one more PCIe switch.
@@ -76,19 +73,11 @@ impl NodeDraft {
             self.model.preset
         ));
         self.note("the network between nodes is not given: it is a non-blocking fat tree, unless --fabric names another");
-        let on_switch = self
-            .wires
-            .iter()
-            .filter(|wire| wire.to == "nvswitch")
-            .count();
-        let gpus = self
-            .wires
-            .iter()
-            .map(|wire| &wire.from)
-            .filter(|name| name.starts_with("gpu"));
+        let senders = self.wires.iter().map(|wire| &wire.from).unique();
+        let gpus = senders.filter(|name| name.starts_with("gpu")).count();
         let node = Node {
             generation: self.model.generation,
-            switch_reduces: self.model.has_nvls() && on_switch == gpus.unique().count(),
+            switch_reduces: self.model.has_nvls() && self.gpus_on_switch() == gpus,
             domain: 1,
             links: folded(&self.wires),
         };
@@ -112,11 +101,8 @@ fn folded(wires: &[Wire]) -> Vec<Wire> {
     let mut alike = wires.iter().into_group_map_by(|wire| key(wire));
     let fold = |first: &Wire| {
         let group = alike.remove(&key(first))?;
-        let numbers = group
-            .iter()
-            .filter_map(|wire| stem_and_number(&wire.from).1)
-            .sorted()
-            .collect_vec();
+        let number = |wire: &Wire| stem_and_number(&wire.from).1;
+        let numbers = group.into_iter().filter_map(number).sorted().collect_vec();
         let stem = stem_and_number(&first.from).0;
         let from = match numbers[..] {
             [] | [_] => first.from.clone(),

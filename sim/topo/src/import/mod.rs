@@ -8,7 +8,7 @@ mod xml;
 
 use std::path::Path;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure};
 use crate::limits::FILE_BYTES_MAX;
 use crate::{Fabric, MachineSpec};
 
@@ -50,16 +50,15 @@ impl MachineSpec {
 impl Fabric {
     /// Reads the fabric of Slurm's `topology.conf` or of our TOML, and says what was assumed.
     pub fn parse(name: &str, text: &str) -> Result<(Self, Vec<String>)> {
-        let read = recognise(text).and_then(|format| match format {
-            (FileFormat::Toml, text) => Ok((MachineSpec::from_toml(&text)?.fabric, Vec::new())),
-            (FileFormat::Slurm, text) => slurm::read(&text),
-            _ => Err(error!(
-                "this describes a node, not the fabric between nodes"
-            )),
-        });
-        let (fabric, notes) = read.map_err(|error| error.at(name))?;
-        fabric.validate().map_err(|error| error.at(name))?;
-        Ok((fabric, notes))
+        let read = || {
+            let (fabric, notes) = match recognise(text)? {
+                (FileFormat::Toml, text) => (MachineSpec::from_toml(&text)?.fabric, Vec::new()),
+                (FileFormat::Slurm, text) => slurm::read(&text)?,
+                _ => bail!("this describes a node, not the fabric between nodes"),
+            };
+            fabric.validate().map(|()| (fabric, notes))
+        };
+        read().map_err(|error| error.at(name))
     }
 }
 
@@ -71,11 +70,7 @@ fn recognise(text: &str) -> Result<(FileFormat, String)> {
     );
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lower = text.to_lowercase();
-    let lines = || {
-        lower
-            .lines()
-            .map(|line| line.split('#').next().unwrap_or(line).trim())
-    };
+    let lines = || lower.lines().map(slurm::without_comment);
     let is_ours = |line: &str| {
         let key = line.split('=').next().unwrap_or(line).trim();
         ["version", "preset", "[node]", "[fabric]"].contains(&key)
@@ -85,25 +80,21 @@ fn recognise(text: &str) -> Result<(FileFormat, String)> {
     } else if text.contains("<system") {
         FileFormat::Xml
     } else if lines().any(|line| line.starts_with("- topology:")) {
-        return Err(error!(
-            "Slurm's topology.yaml is not read; give the output of `scontrol show topology`"
-        ));
+        bail!("Slurm's topology.yaml is not read; give the output of `scontrol show topology`");
     } else if lines().any(|line| line.starts_with("ringname")) {
-        return Err(error!(
+        bail!(
             "Slurm's rings are not read; for one ring of 8 nodes, use the fabric `torus:shape=8`"
-        ));
+        );
     } else if lines().any(|line| line.contains("switchname") || line.contains("blockname")) {
         FileFormat::Slurm
     } else if lower.contains("gpu0") {
         FileFormat::Smi
     } else if text.contains("<graphs") {
-        return Err(error!(
-            "this is NCCL's file of graphs; the topology is written to NCCL_TOPO_DUMP_FILE"
-        ));
+        bail!("this is NCCL's file of graphs; the topology is written to NCCL_TOPO_DUMP_FILE");
     } else {
-        return Err(error!(
+        bail!(
             "not a topology: expected our TOML with `version = 1`, NCCL's XML with <system>, the output of `nvidia-smi topo -m`, or Slurm's topology.conf"
-        ));
+        );
     };
     Ok((format, text))
 }

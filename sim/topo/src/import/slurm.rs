@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure, error};
 use crate::limits::{DEPTH_MAX, NODES_MAX};
 use crate::names::expand;
 use crate::{Fabric, FabricKind, Switch};
@@ -26,10 +26,7 @@ struct SlurmReader {
 /// The fabric, and what was assumed.
 pub(super) fn read(text: &str) -> Result<(Fabric, Vec<String>)> {
     let mut reader = SlurmReader::default();
-    let lines = (1..).zip(
-        text.lines()
-            .map(|line| line.split('#').next().unwrap_or(line).trim().to_owned()),
-    );
+    let lines = (1..).zip(text.lines().map(|line| without_comment(line).to_owned()));
     let lines = lines.coalesce(|(number, mut line), next| match line.ends_with('\\') {
         true => {
             line.pop();
@@ -48,6 +45,10 @@ pub(super) fn read(text: &str) -> Result<(Fabric, Vec<String>)> {
         "the file mixes `SwitchName` and `BlockName`"
     );
     reader.finish()
+}
+
+pub(super) fn without_comment(line: &str) -> &str {
+    line.split('#').next().unwrap_or(line).trim()
 }
 
 /// The `Key=value` pairs of a line, with keys in lower case. A value runs up to the next key.
@@ -143,11 +144,7 @@ impl SlurmReader {
             );
         }
         let mut fabric = Fabric::new(FabricKind::Tree);
-        let parents: FxHashSet<_> = self
-            .switches
-            .iter()
-            .filter_map(|switch| switch.parent.clone())
-            .collect();
+        let parents = FxHashSet::from_iter(self.switches.iter().filter_map(|it| it.parent.clone()));
         let is_top = |switch: &&Switch| {
             switch.parent.is_none() && (switch.nodes.is_some() || parents.contains(&switch.name))
         };
@@ -164,22 +161,16 @@ impl SlurmReader {
 
     /// Says whether any switch has several parents.
     fn set_parents(&mut self) -> Result<bool> {
-        let index_of: FxHashMap<_, _> = self
-            .switches
-            .iter()
-            .map(|switch| switch.name.clone())
-            .zip(0usize..)
-            .collect();
+        let names = self.switches.iter().map(|switch| switch.name.clone());
+        let index_of = FxHashMap::from_iter(names.zip(0usize..));
         let mut has_several = false;
         for (line, parent, children) in &self.children {
             for child in children {
-                let &index = index_of
-                    .get(child)
-                    .ok_or_else(|| error!("line {line}: switch `{child}` is not defined"))?;
-                has_several |= self.switches[index]
-                    .parent
-                    .get_or_insert_with(|| parent.clone())
-                    != parent;
+                let Some(&index) = index_of.get(child) else {
+                    bail!("line {line}: switch `{child}` is not defined");
+                };
+                let known = &mut self.switches[index].parent;
+                has_several |= known.get_or_insert_with(|| parent.clone()) != parent;
             }
         }
         Ok(has_several)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, bail, ensure};
 use crate::graph::LinkGraph;
 use crate::limits::{NODE_DEVICES_MAX, NODE_GPUS_MAX};
 use crate::names::{expand, stem_and_number};
@@ -130,10 +130,7 @@ impl NodeDevices {
     pub fn bond(&mut self, bonds: &[Vec<DeviceId>]) {
         let mut renamed = BTreeMap::new();
         for bond in bonds {
-            let cards = bond
-                .iter()
-                .map(|id| self.parts[id.index()].clone())
-                .collect_vec();
+            let cards = Vec::from_iter(bond.iter().map(|id| self.parts[id.index()].clone()));
             let numbers = cards.iter().map(|card| &card.name["nic".len()..]).join("+");
             let bonded = DeviceName {
                 name: format!("nic{numbers}"),
@@ -147,10 +144,8 @@ impl NodeDevices {
             *self.ports.entry(rename(nic)).or_default() += peak;
         }
         for ((a, b), (kind, peak)) in std::mem::take(&mut self.cables) {
-            self.cables
-                .entry((rename(a), rename(b)))
-                .or_insert((kind, 0.0))
-                .1 += peak;
+            let ends = (rename(a), rename(b));
+            self.cables.entry(ends).or_insert((kind, 0.0)).1 += peak;
         }
     }
 }
@@ -170,11 +165,9 @@ fn part(name: String) -> Result<DeviceName> {
         "cpu" => DeviceKind::Cpu,
         "nic" => DeviceKind::Nic,
         "network" => DeviceKind::Switch,
-        _ => {
-            return Err(error!(
-                "`{name}` is no device: a name is gpu, core, nvswitch, pci, cpu or nic with a number, or network"
-            ));
-        }
+        _ => bail!(
+            "`{name}` is no device: a name is gpu, core, nvswitch, pci, cpu or nic with a number, or network"
+        ),
     };
     // Hardware stripes over all NVSwitches, so they are one device.
     let is_nvswitch = kind == DeviceKind::Nvswitch;

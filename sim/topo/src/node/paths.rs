@@ -18,10 +18,10 @@ pub(super) fn direct(graph: &LinkGraph, from: DeviceId, to: DeviceId) -> Option<
     if from == to {
         return Some(Route::new());
     }
-    let link = graph
-        .link_between(from, to)
-        .map(|link| Route::from_slice(&[link]));
-    link.or_else(|| through(graph, from, DeviceKind::Nvswitch, to))
+    match graph.link_between(from, to) {
+        Some(link) => Some(Route::from_slice(&[link])),
+        None => through(graph, from, DeviceKind::Nvswitch, to),
+    }
 }
 
 /// The widest path of two links. Pairs take turns among equal ones, so that no relay serves all.
@@ -38,11 +38,8 @@ fn through(graph: &LinkGraph, from: DeviceId, relay: DeviceKind, to: DeviceId) -
 
 /// A path on which only PCIe switches and CPUs forward.
 pub(super) fn over_host(graph: &LinkGraph, from: DeviceId, to: DeviceId) -> Option<Route> {
-    graph.search(
-        from,
-        |stop| stop == to,
-        |link| link.to == to || ends_in_host(graph, link),
-    )
+    let is_allowed = |link: &DeviceLink| link.to == to || ends_in_host(graph, link);
+    graph.search(from, |stop| stop == to, is_allowed)
 }
 
 /// The CPU nearest to `device`.

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::devices::NodeDevices;
 use super::paths;
-use crate::error::{Result, error};
+use crate::error::{Result, bail};
 use crate::graph::LinkGraph;
 use crate::{DeviceId, DeviceKind, Route};
 
@@ -50,11 +50,9 @@ pub(super) fn bonds(devices: &NodeDevices, graph: &LinkGraph) -> Vec<Vec<DeviceI
     let mut bonds: Vec<Vec<DeviceId>> = Vec::new();
     for (nics, users) in best_nics(devices, graph) {
         for share in nics.chunks_exact((nics.len() / users.len()).max(2)) {
-            let is_free = share
-                .iter()
-                .all(|nic| !bonds.iter().flatten().contains(nic));
-            if nics.len() >= 2 * users.len() && is_free && share.iter().map(neighbours).all_equal()
-            {
+            let is_free = !bonds.iter().flatten().any(|nic| share.contains(nic));
+            let is_on_one_switch = share.iter().map(neighbours).all_equal();
+            if nics.len() >= 2 * users.len() && is_free && is_on_one_switch {
                 bonds.push(share.to_vec());
             }
         }
@@ -72,20 +70,12 @@ pub(super) fn assign(devices: &NodeDevices, graph: &LinkGraph) -> Result<(Vec<Ra
     }
     let peaks: BTreeMap<_, _> = devices.ports().collect();
     let rail = |&nic: &DeviceId| {
-        let owners = nic_of
-            .keys()
-            .copied()
-            .filter(|gpu| nic_of[gpu] == nic)
-            .collect_vec();
+        let owners = Vec::from_iter(devices.gpus().filter(|gpu| nic_of.get(gpu) == Some(&nic)));
         let ways = devices.gpus().map(|gpu| way(graph, gpu, &owners, nic));
-        let ways = ways.collect::<Option<Vec<_>>>();
-        let ways = ways.ok_or_else(|| {
-            error!(
-                "no links join {} to every GPU",
-                devices.names()[nic.index()]
-            )
-        })?;
-        let (paths, is_near) = ways.into_iter().unzip();
+        let Some((paths, is_near)) = ways.collect() else {
+            let name = &devices.names()[nic.index()];
+            bail!("no links join {name} to every GPU");
+        };
         Ok(Rail {
             nic,
             peak: peaks[&nic],
@@ -110,10 +100,8 @@ fn way(
     owners: &[DeviceId],
     nic: DeviceId,
 ) -> Option<(Route, bool)> {
-    let first = match owners.iter().position(|&owner| owner == gpu) {
-        Some(own) => own,
-        None => gpu.index() % owners.len(),
-    };
+    let own = owners.iter().position(|&owner| owner == gpu);
+    let first = own.unwrap_or(gpu.index() % owners.len());
     let mut relays = owners[first..].iter().chain(&owners[..first]);
     let relayed = relays.find_map(|&owner| {
         let mut path = paths::direct(graph, gpu, owner)?;
@@ -122,9 +110,7 @@ fn way(
     });
     relayed.or_else(|| {
         let path = paths::over_host(graph, gpu, nic);
-        Some((
-            path.or_else(|| graph.search(gpu, |stop| stop == nic, |_| true))?,
-            false,
-        ))
+        let path = path.or_else(|| graph.search(gpu, |stop| stop == nic, |_| true))?;
+        Some((path, false))
     })
 }

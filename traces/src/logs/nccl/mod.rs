@@ -93,14 +93,10 @@ impl Log {
             !writer.events.is_empty() && !writer.addresses.contains_key(address)
         };
         let creator = || self.creators.get(address).copied().flatten();
-        let index = headed
-            .filter(|index| !is_foreign(index))
-            .or_else(creator)
-            .or(headed);
-        if index
-            .and_then(|index| self.writers[index].call(&fields, line, &mut self.signatures))
-            .is_none()
-        {
+        let index = headed.filter(|it| !is_foreign(it)).or_else(creator);
+        let writer = index.or(headed).map(|index| &mut self.writers[index]);
+        let read = writer.and_then(|writer| writer.call(&fields, line, &mut self.signatures));
+        if read.is_none() {
             self.torn_call.get_or_insert(line);
         }
     }
@@ -109,10 +105,7 @@ impl Log {
         let fields = Fields(text.split_ascii_whitespace().collect());
         self.writers[writer].change(&fields, text, line);
         if let Some(address) = fields.text("comm") {
-            let creator = self
-                .creators
-                .entry(address.to_owned())
-                .or_insert(Some(writer));
+            let creator = self.creators.entry(address.into()).or_insert(Some(writer));
             creator.take_if(|creator| *creator != writer);
         }
     }
@@ -120,18 +113,17 @@ impl Log {
     fn writer(&mut self, who: SourceId, host: &str, pid: u32, line: u32) -> usize {
         let index = *self.by_source.entry(who).or_insert_with(|| {
             let same_pid = self.by_pid.entry(pid).or_default();
-            let hosts = || {
+            let find = |fits: &dyn Fn(&str) -> bool| {
                 same_pid
                     .iter()
-                    .map(|&index| (index, self.writers[index].host.as_str()))
+                    .copied()
+                    .find(|&it| fits(&self.writers[it].host))
             };
             // Output that lacks its line break runs into the host's name.
             let is_run_into =
                 |known: &str| host.ends_with(known) && known.starts_with(char::is_alphabetic);
-            let known = hosts()
-                .find(|&(_, known)| known == host)
-                .or_else(|| hosts().find(|&(_, known)| is_run_into(known)));
-            known.map(|(index, _)| index).unwrap_or_else(|| {
+            let known = find(&|known| known == host).or_else(|| find(&is_run_into));
+            known.unwrap_or_else(|| {
                 same_pid.push(self.writers.len());
                 self.writers.push(LogWriter {
                     who,
@@ -162,17 +154,7 @@ impl Log {
         for mut writer in self.writers {
             let is_lossy = writer.number_calls(&counted) || has_gap;
             let process = &processes[writer.who];
-            let devices = match writer.drives_several_ranks() {
-                true => writer
-                    .communicators
-                    .iter()
-                    .filter_map(|known| known.device)
-                    .unique()
-                    .map(Some)
-                    .collect(),
-                false => vec![None],
-            };
-            for device in devices {
+            for device in writer.devices() {
                 let mut trace = RankTrace::new(file.clone(), SourceKind::CallLog, process.clone());
                 trace.is_lossy = is_lossy;
                 writer.write(device, &mut trace);
@@ -201,13 +183,8 @@ impl Log {
                 }
             }
         }
-        let current = self
-            .writers
-            .iter()
-            .filter(|writer| writer.last_line >= restart);
-        let ids: FxHashSet<String> = current
-            .map(|writer| writer.communicators[0].group.name.clone())
-            .collect();
+        let current = self.writers.iter().filter(|it| it.last_line >= restart);
+        let ids = FxHashSet::from_iter(current.map(|it| it.communicators[0].group.name.clone()));
         let is_over = |writer: &mut LogWriter| {
             let name = &writer.communicators[0].group.name;
             writer.last_line < restart && !(name.starts_with("0x") && ids.contains(name))
@@ -218,26 +195,19 @@ impl Log {
             .max()
     }
 
-    /// The communicators whose `opCount` rises by one with every call of every member. Only there
-    /// is it a sequence number.
-    fn counted_by_op_count(&self) -> FxHashSet<String> {
-        let mut is_counted: FxHashMap<&str, bool> = FxHashMap::default();
+    /// For each communicator, whether its `opCount` rises by one with every call of every member.
+    /// Only then is it a sequence number.
+    fn counted_by_op_count(&self) -> FxHashMap<String, bool> {
+        let mut is_counted = FxHashMap::default();
         for writer in &self.writers {
             for (group, calls) in writer.calls.iter().into_group_map_by(|call| call.group) {
-                let rises = calls
-                    .iter()
-                    .tuple_windows()
-                    .all(|(one, next)| one.number.checked_add(1) == Some(next.number));
+                let rises = calls.is_sorted_by(|a, b| a.number.checked_add(1) == Some(b.number));
                 let is_plain = !calls.iter().any(|call| call.is_message());
                 let name = &writer.communicators[group as usize].group.name;
-                *is_counted.entry(name).or_insert(true) &=
+                *is_counted.entry(name.clone()).or_insert(true) &=
                     rises && is_plain && calls[calls.len() - 1].number > 0;
             }
         }
         is_counted
-            .into_iter()
-            .filter(|&(_, is_counted)| is_counted)
-            .map(|(name, _)| name.to_owned())
-            .collect()
     }
 }

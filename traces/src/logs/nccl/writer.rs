@@ -7,12 +7,12 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use quadrille_schedule::console::first;
 use quadrille_schedule::{Collective, Rank};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::evidence::{
     CallArgs, CallState, EventKind, GroupEntry, JobEvent, Operation, RankCall, RankTrace,
 };
-use crate::logs::notes::{SourceId, quotation};
+use crate::logs::notes::{SourceId, event};
 use crate::logs::world;
 
 const DATA_TYPES: [&str; 12] = [
@@ -69,11 +69,7 @@ pub struct Fields<'t>(pub Vec<&'t str>);
 impl<'t> Fields<'t> {
     pub fn text(&self, name: &str) -> Option<&'t str> {
         // A value that ends the line may be cut.
-        self.0
-            .iter()
-            .tuple_windows()
-            .find(|(word, _, _)| **word == name)
-            .map(|(_, value, _)| *value)
+        Some(self.0.windows(3).find(|words| words[0] == name)?[1])
     }
 
     fn get<T: FromStr>(&self, name: &str) -> Option<T> {
@@ -90,10 +86,8 @@ impl LogWriter {
     ) -> Option<()> {
         let operation = Operation::named(fields.0.first()?.strip_suffix(':')?);
         let (count, root): (u64, i64) = (fields.get("count")?, fields.get("root")?);
-        let (address, op_count) = (
-            fields.text("comm")?,
-            u64::from_str_radix(fields.text("opCount")?, 16).ok()?,
-        );
+        let address = fields.text("comm")?;
+        let op_count = u64::from_str_radix(fields.text("opCount")?, 16).ok()?;
         let collective = match &operation {
             Operation::Collective(collective) => Some(*collective),
             // One-sided calls are not made by all members.
@@ -102,15 +96,15 @@ impl LogWriter {
         };
         let name =
             |names: &[&str], field| Some((*names.get(fields.get::<usize>(field)?)?).to_owned());
+        let (input, output) = match collective {
+            Some(Collective::ReduceScatter | Collective::Scatter) => (None, Some(count)),
+            Some(Collective::Allgather | Collective::Gather) => (Some(count), None),
+            _ => (Some(count), Some(count)),
+        };
         let signature = CallArgs {
             operation,
-            input: (!matches!(
-                collective,
-                Some(Collective::ReduceScatter | Collective::Scatter)
-            ))
-            .then_some(count),
-            output: (!matches!(collective, Some(Collective::Allgather | Collective::Gather)))
-                .then_some(count),
+            input,
+            output,
             data_type: name(&DATA_TYPES, "datatype"),
             peer: u32::try_from(root)
                 .ok()
@@ -170,21 +164,16 @@ impl LogWriter {
 
     /// A line about the beginning or the end of a communicator.
     pub fn change(&mut self, fields: &Fields<'_>, text: &str, line: u32) -> Option<()> {
-        let event = |what| JobEvent::new(what, quotation(text), line);
-        if let Some(rank) = first(
-            pattern!(r"Rank (\d+) has color with NCCL_SPLIT_NOCOLOR"),
-            text,
-        ) {
+        let event = |what| event(what, text, line);
+        let no_color = pattern!(r"Rank (\d+) has color with NCCL_SPLIT_NOCOLOR");
+        if let Some(rank) = first(no_color, text) {
             // The line does not name the parent. Nearly always it is the oldest communicator.
             let is_parent =
                 |known: &LoggedComm| known.group.rank == Some(rank) && !known.is_destroyed;
             let index = self.communicators.iter().position(is_parent)?;
-            self.communicators[index].split_count =
-                self.communicators[index].split_count.saturating_add(1);
-            let parent = Some((index as u32, self.communicators[index].split_count));
             let what = EventKind::Creation {
                 group: None,
-                parent,
+                parent: Some(self.split(index, None)),
                 is_complete: true,
             };
             self.events.push((index, event(what)));
@@ -222,19 +211,13 @@ impl LogWriter {
         let stated_count: Option<u64> = fields.get("splitCount").or(fields.get("childCount"));
         let parent = fields
             .text("parent")
-            .and_then(|address| self.addresses.get(address).copied())
-            .map(|index| {
-                let parent = &mut self.communicators[index];
-                parent.split_count = stated_count.unwrap_or(parent.split_count.saturating_add(1));
-                (index as u32, parent.split_count)
-            });
+            .and_then(|it| self.addresses.get(it).copied());
+        let parent = parent.map(|index| self.split(index, stated_count));
         let name = match (parent, fields.text("color")) {
             (Some((index, _)), Some(color)) => {
                 let count = stated_count.map_or(String::new(), |count| format!(" {count}"));
-                Some(format!(
-                    "{} split{count} color {color}",
-                    self.communicators[index as usize].group.name
-                ))
+                let parent = &self.communicators[index as usize].group.name;
+                Some(format!("{parent} split{count} color {color}"))
             }
             _ => fields.text("commId").map(str::to_owned),
         };
@@ -251,9 +234,16 @@ impl LogWriter {
         Some(())
     }
 
+    /// Counts a split of communicator `index`, and returns that with the split's number.
+    fn split(&mut self, index: usize, stated_count: Option<u64>) -> (u32, u64) {
+        let count = &mut self.communicators[index].split_count;
+        *count = stated_count.unwrap_or(count.saturating_add(1));
+        (index as u32, *count)
+    }
+
     /// Replaces each `opCount` with a number that all members share, or else with 0. Returns
     /// whether some calls have none although earlier ones may be missing.
-    pub fn number_calls(&mut self, counted: &FxHashSet<String>) -> bool {
+    pub fn number_calls(&mut self, counted: &FxHashMap<String, bool>) -> bool {
         let mut spans: FxHashMap<u32, (u64, u64)> = FxHashMap::default();
         for call in &self.calls {
             spans.entry(call.group).or_insert((call.number, 0)).1 = call.number;
@@ -266,7 +256,7 @@ impl LogWriter {
             let (first, last) = spans[&call.group];
             let is_from_start =
                 communicator.creation.is_some() || (first == 0 && last > 0 && is_only);
-            let is_counted = is_only && counted.contains(&communicator.group.name);
+            let is_counted = is_only && counted.get(&communicator.group.name) == Some(&true);
             call.number = if is_counted {
                 call.number.saturating_add(1)
             } else {
@@ -277,24 +267,26 @@ impl LogWriter {
         is_lossy
     }
 
-    pub fn drives_several_ranks(&self) -> bool {
+    /// Its devices if it drives several ranks, or else one `None`.
+    pub fn devices(&self) -> Vec<Option<u32>> {
         let first = &self.communicators[0];
-        self.communicators.iter().any(|other| {
+        let is_other_rank = |other: &LoggedComm| {
             other.device != first.device
                 && other.group.rank != first.group.rank
                 && other.group.name == first.group.name
-        })
+        };
+        if !self.communicators.iter().any(is_other_rank) {
+            return vec![None];
+        }
+        let devices = self.communicators.iter().map(|known| known.device);
+        devices.filter(Option::is_some).unique().collect()
     }
 
     /// Writes what concerns one device, or everything.
     pub fn write(&self, device: Option<u32>, trace: &mut RankTrace) {
         let mut indices = FxHashMap::default();
-        let own = self
-            .communicators
-            .iter()
-            .enumerate()
-            .filter(|(_, known)| device.is_none() || known.device == device);
-        for (index, communicator) in own {
+        let all = self.communicators.iter().enumerate();
+        for (index, communicator) in all.filter(|it| device.is_none() || it.1.device == device) {
             indices.insert(index as u32, trace.groups.len() as u32);
             if device.is_some() && trace.groups.is_empty() {
                 trace.process.rank = communicator.group.rank.map(Rank);
@@ -313,11 +305,8 @@ impl LogWriter {
             .keys()
             .all(|&index| self.communicators[index as usize].is_destroyed);
         let mut end = None;
-        for (_, event) in self
-            .events
-            .iter()
-            .filter(|(index, _)| indices.contains_key(&(*index as u32)))
-        {
+        let is_own = |(index, _): &&(usize, JobEvent)| indices.contains_key(&(*index as u32));
+        for (_, event) in self.events.iter().filter(is_own) {
             let mut event = event.clone();
             if let EventKind::Creation { group, parent, .. } = &mut event.what {
                 *group = group.and_then(|group| indices.get(&group).copied());

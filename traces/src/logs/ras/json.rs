@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::report::{RasComm, RasMember, RasReport, event};
+use super::report::{RasComm, RasMember, RasReport};
 use crate::evidence::{EventKind, Operation, Process};
+use crate::logs::notes::event;
 use crate::logs::records::LogRecord;
 
 /// NCCL's codes for success and for a call that is in progress.
@@ -108,15 +109,12 @@ fn report(communicators: Vec<JsonCommunicator>, text: &JsonText) -> RasReport {
     };
     let mut lines = text.rank_lines.iter().copied();
     for listed in communicators {
-        let mut communicator = RasComm {
+        let ranks = listed.ranks.into_iter().chain(listed.missing_ranks);
+        let members = ranks.map(|it| (it.rank, member(it, lines.next().unwrap_or(text.line))));
+        let communicator = RasComm {
             size: Some(listed.size),
-            ..RasComm::default()
+            members: members.collect(),
         };
-        for rank in listed.ranks.into_iter().chain(listed.missing_ranks) {
-            communicator
-                .members
-                .insert(rank.rank, member(rank, lines.next().unwrap_or(text.line)));
-        }
         // Communicators that one split made can share the first hash.
         let name = match report.communicators.contains_key(&listed.hash) {
             true => format!("{} {}", listed.hash, listed.secondary_hash),
@@ -133,40 +131,28 @@ fn report(communicators: Vec<JsonCommunicator>, text: &JsonText) -> RasReport {
 }
 
 fn member(rank: JsonRank, line: u32) -> RasMember {
-    let Status {
-        init_state,
-        async_error,
-        unresponsive,
-        considered_dead,
-    } = rank.status;
-    let error = [init_state, async_error]
-        .into_iter()
-        .find(|code| !NO_ERROR.contains(code));
-    let trouble = match error {
-        _ if considered_dead => Some((EventKind::Unreachable, "is considered dead".to_owned())),
-        _ if unresponsive => Some((EventKind::Unreachable, "does not answer".to_owned())),
-        Some(code) => Some((
+    let codes = [rank.status.init_state, rank.status.async_error];
+    let report = |what, text: &str| vec![event(what, &format!("rank {} {text}", rank.rank), line)];
+    let events = match codes.into_iter().find(|code| !NO_ERROR.contains(code)) {
+        _ if rank.status.considered_dead => report(EventKind::Unreachable, "is considered dead"),
+        _ if rank.status.unresponsive => report(EventKind::Unreachable, "does not answer"),
+        Some(code) => report(
             EventKind::CommunicationError,
-            format!("reports NCCL error {code}"),
-        )),
-        None => None,
+            &format!("reports NCCL error {code}"),
+        ),
+        None => Vec::new(),
     };
+    let counts = rank.collective_counts.iter();
+    let launched = counts.map(|(name, &count)| (Operation::named(name), count));
     RasMember {
-        events: trouble
-            .map(|(what, text)| event(what, &format!("rank {} {text}", rank.rank), line))
-            .into_iter()
-            .collect(),
+        events,
         process: Process {
             rank: None,
             host: rank.host,
             pid: rank.pid,
             device: rank.cuda_dev.map(|device| device.to_string()),
         },
-        launched: rank
-            .collective_counts
-            .iter()
-            .map(|(name, &count)| (Operation::named(name), count))
-            .collect(),
+        launched: launched.collect(),
         line,
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use quadrille_schedule::Rank;
+use rustc_hash::FxHashSet;
 
-use crate::evidence::{EventKind, GroupEntry, JobEvent, Operation, Process, RankTrace, SourceKind};
-use crate::logs::notes::quotation;
+use crate::evidence::{GroupEntry, JobEvent, Operation, Process, RankTrace, SourceKind};
 
 /// One report, in either form.
 #[derive(Default)]
@@ -56,18 +56,12 @@ impl RasReport {
 
     pub fn traces(self, file: &Arc<str>) -> Vec<RankTrace> {
         let open = |process| RankTrace::new(file.clone(), SourceKind::Snapshot, process);
-        let world = self
-            .communicators
-            .values()
-            .position(|known| known.size.is_some() && known.size == self.gpus);
+        let is_of_all = |known: &RasComm| known.size.is_some() && known.size == self.gpus;
+        let world = self.communicators.values().position(is_of_all);
         let mut traces: IndexMap<(Process, Option<(usize, u32)>), RankTrace> = IndexMap::new();
         // The world goes first, since it gives each process its rank.
-        let communicators = self
-            .communicators
-            .into_iter()
-            .enumerate()
-            .sorted_by_key(|&(index, _)| Some(index) != world);
-        for (index, (hash, communicator)) in communicators {
+        let listed = self.communicators.into_iter().enumerate();
+        for (index, (hash, communicator)) in listed.sorted_by_key(|it| Some(it.0) != world) {
             for (rank, member) in communicator.members {
                 let is_world = Some(index) == world;
                 let key = (
@@ -91,22 +85,16 @@ impl RasReport {
                 });
             }
         }
-        let known = traces
-            .keys()
-            .map(|(process, _)| (process.host.clone(), process.pid))
-            .collect::<rustc_hash::FxHashSet<_>>();
+        let name = |process: &Process| (process.host.clone(), process.pid);
+        let known = FxHashSet::from_iter(traces.keys().map(|(process, _)| name(process)));
         let silent = self
             .silent
             .into_iter()
-            .filter(|(process, _)| !known.contains(&(process.host.clone(), process.pid)));
+            .filter(|it| !known.contains(&name(&it.0)));
         let silent = silent.map(|(process, event)| RankTrace {
             events: vec![event],
             ..open(process)
         });
         traces.into_values().chain(silent).collect()
     }
-}
-
-pub fn event(what: EventKind, text: &str, line: u32) -> JobEvent {
-    JobEvent::new(what, quotation(text), line)
 }

@@ -1,9 +1,11 @@
 //! RAS reports as text. They name only the ranks that differ from the rest.
 
 use quadrille_schedule::console::{first, groups, value};
+use rustc_hash::FxHashMap;
 
-use super::report::{RasComm, RasMember, RasReport, event};
+use super::report::{RasComm, RasMember, RasReport};
 use crate::evidence::{EventKind, Operation, Process};
+use crate::logs::notes::event;
 use crate::logs::records::LogRecord;
 
 /// How many ranks that a log counts but does not name are filled in.
@@ -14,7 +16,7 @@ pub struct TextReader {
     reports: Vec<RasReport>,
     section: RasSection,
     /// The size of the communicators in each row of the table.
-    sizes: Vec<(u32, u32)>,
+    sizes: FxHashMap<u32, u32>,
     /// The counts of one operation in the current communicator.
     counts: Option<OpCounts>,
     filled_in: u32,
@@ -66,11 +68,7 @@ impl TextReader {
         self.section = match (found.get(4), self.reports.last_mut()) {
             (Some(hash), Some(report)) => {
                 let hash = format!("0x{}", hash.as_str().trim_start_matches('0'));
-                let size = self
-                    .sizes
-                    .iter()
-                    .find(|(row, _)| Some(*row) == value(&found, 3))
-                    .map(|&(_, size)| size);
+                let size = value::<u32>(&found, 3).and_then(|row| self.sizes.get(&row).copied());
                 report.communicators.entry(hash.clone()).or_insert(RasComm {
                     size,
                     ..RasComm::default()
@@ -96,11 +94,10 @@ impl TextReader {
                 report.gpus = Some(first(pattern!(r"^\s*(?:\d+ +){2,4}(\d+)$"), text)?)
             }
             RasSection::Table => {
-                let row = groups(
-                    pattern!(r"^\s*(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z]"),
-                    text,
-                )?;
-                self.sizes.push((value(&row, 1)?, value(&row, 2)?));
+                let row = pattern!(r"^\s*(\d+) +\d+ +\d+ +[\d-]+ +(\d+) +\d+ +[A-Z]");
+                let row = groups(row, text)?;
+                let (number, size) = (value(&row, 1)?, value(&row, 2)?);
+                self.sizes.entry(number).or_insert(size);
             }
             RasSection::Processes => {
                 let found = groups(pattern!(r"Process (\d+) on node (\S+) managing"), text)?;
@@ -120,10 +117,8 @@ impl TextReader {
 
     fn read_communicator(&mut self, record: &LogRecord<'_>) -> Option<()> {
         let (text, line) = (record.text, record.line);
-        if let Some(name) = first::<String>(
-            pattern!(r"ranks have different (\w+) operation counts"),
-            text,
-        ) {
+        let heading = pattern!(r"ranks have different (\w+) operation counts");
+        if let Some(name) = first::<String>(heading, text) {
             self.close_counts();
             self.counts = Some(OpCounts {
                 operation: Operation::named(&name),
@@ -222,20 +217,16 @@ impl TextReader {
     pub fn finish(mut self) -> Vec<RasReport> {
         self.close_counts();
         // A report of a healthy job names no communicator and no rank.
-        if let Some(report) = self
-            .reports
-            .last_mut()
-            .filter(|report| report.communicators.is_empty() && !self.sizes.is_empty())
+        if let Some(report) = self.reports.last_mut()
+            && report.communicators.is_empty()
+            && !self.sizes.is_empty()
         {
-            let ranks = 0..report
-                .gpus
-                .filter(|&gpus| gpus <= UNNAMED_RANKS_MAX)
-                .unwrap_or(0);
+            let gpus = report.gpus.filter(|&gpus| gpus <= UNNAMED_RANKS_MAX);
             let member = || RasMember {
                 line: report.line,
                 ..RasMember::default()
             };
-            let members = ranks.map(|rank| (rank, member())).collect();
+            let members = (0..gpus.unwrap_or(0)).map(|it| (it, member())).collect();
             let size = report.gpus;
             let world = RasComm { size, members };
             report.communicators.insert(String::new(), world);

@@ -62,10 +62,7 @@ impl Matrix {
                 break;
             };
             // A launcher's prefix may come before the name. In the legend, no `X` comes after it.
-            let after = words
-                .iter()
-                .position(|word| word == name)
-                .map(|at| &words[at + 1..]);
+            let after = words.splitn(2, |word| word == name).nth(1);
             if let Some(after) = after.filter(|after| after.iter().any(|word| word == "X")) {
                 matrix
                     .add_row(after)
@@ -88,9 +85,7 @@ impl Matrix {
             "the header has {} devices, but this row has {} of X, NV#, PIX, PXB, PHB, NODE and SYS{}",
             self.devices,
             row.len(),
-            found
-                .map(|word| format!(" before `{word}`"))
-                .unwrap_or_default()
+            found.map_or(String::new(), |word| format!(" before `{word}`"))
         );
         ensure!(
             row[self.rows.len()] == Distance::Same,

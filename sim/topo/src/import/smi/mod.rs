@@ -33,11 +33,8 @@ pub(super) fn read(text: &str) -> Result<MachineSpec> {
         shares_cpu(&matrix, a, b)
     });
     for (cpu, devices) in cpus.iter().enumerate() {
-        let (parent, nearest) = (
-            format!("cpu{cpu}"),
-            [Distance::Bridges, Distance::OneBridge],
-        );
-        add_pci_tree(&matrix, &mut draft, &parent, devices, &nearest);
+        let limits = [Distance::Bridges, Distance::OneBridge];
+        add_pci_tree(&matrix, &mut draft, &format!("cpu{cpu}"), devices, &limits);
     }
     draft.join_cpus(cpus.len(), BETWEEN_CPUS);
     let port = port_for(model.pcie);
@@ -70,11 +67,8 @@ fn nvlinks(matrix: &Matrix, gpu: usize) -> (u32, bool) {
 }
 
 fn model(matrix: &Matrix) -> GpuModel {
-    match (0..matrix.gpus)
-        .map(|gpu| nvlinks(matrix, gpu).0)
-        .max()
-        .unwrap_or(0)
-    {
+    let counts = (0..matrix.gpus).map(|gpu| nvlinks(matrix, gpu).0);
+    match counts.max().unwrap_or(0) {
         0 => UNKNOWN,
         4 if (0..matrix.gpus).any(|peer| matrix.nvlinks(0, peer) == 4) => A40,
         4 if matrix.gpus >= 8 => P100,
@@ -122,11 +116,7 @@ fn add_pci_tree(
     limits: &[Distance],
 ) {
     let pcie = draft.model.pcie;
-    let is_near = |a, b| {
-        limits
-            .first()
-            .is_some_and(|&limit| matrix.between(a, b) <= limit)
-    };
+    let is_near = |a, b| Some(&matrix.between(a, b)) <= limits.first();
     for group in groups(devices, is_near) {
         if let [device] = group[..] {
             draft.link(&name(matrix, device), parent, pcie);
@@ -148,10 +138,10 @@ fn groups(devices: &[usize], is_near: impl Fn(usize, usize) -> bool) -> Vec<Vec<
             sets.union(a, b);
         }
     }
-    let grouped = sets
-        .into_labeling()
-        .into_iter()
-        .zip(devices.iter().copied())
-        .into_group_map();
+    let labelled = devices
+        .iter()
+        .enumerate()
+        .map(|(at, &it)| (sets.find(at), it));
+    let grouped = labelled.into_group_map();
     grouped.into_values().sorted().collect()
 }

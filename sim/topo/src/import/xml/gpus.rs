@@ -86,21 +86,15 @@ impl<'a> Gpus<'a> {
     }
 
     pub fn name_of(&self, card: XmlNode) -> Option<String> {
-        self.cards
-            .iter()
-            .position(|&known| known == card)
-            .map(|index| format!("gpu{index}"))
+        let index = self.cards.iter().position(|&known| known == card)?;
+        Some(format!("gpu{index}"))
     }
 
     pub fn link_to_peers(&self, draft: &mut NodeDraft) -> Result<()> {
         if let Some(reason) = self.guessed_from {
             return self.assume_links(draft, reason);
         }
-        let bus_ids = self
-            .cards
-            .iter()
-            .map(|&card| bus_id(card, "busid"))
-            .collect_vec();
+        let bus_ids = Vec::from_iter(self.cards.iter().map(|&card| bus_id(card, "busid")));
         // A link between GPUs is listed at both ends.
         let mut counts = BTreeMap::<(usize, Option<usize>), u32>::new();
         for (index, &card) in self.cards.iter().enumerate() {
@@ -217,12 +211,9 @@ pub(super) fn stated_peak(pci: XmlNode) -> Result<Option<f64>> {
     let lanes = number::<u16>(pci, "link_width")?
         .filter(|&lanes| lanes > 0)
         .unwrap_or(16);
-    let speed = pci
-        .attribute("link_speed")
-        .unwrap_or_default()
-        .split("GT/s")
-        .next();
-    let rate = speed.and_then(|rate| rate.trim().parse::<f64>().ok());
+    let speed = pci.attribute("link_speed").unwrap_or_default();
+    let speed = speed.split_once("GT/s").map_or(speed, |(rate, _)| rate);
+    let rate = speed.trim().parse::<f64>().ok();
     // From 8 GT/s on, 128 bits are sent as 130 rather than 8 as 10.
     let lane = |rate: f64| {
         if rate < 8.0 {

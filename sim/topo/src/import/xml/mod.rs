@@ -23,27 +23,17 @@ pub(super) fn read(text: &str) -> Result<MachineSpec> {
     let xml = "\n".repeat(text[..start].matches('\n').count()) + &text[start..end];
     let tags = tree::parse(&xml)?;
 
-    let all_cpus = children(XmlNode(&tags), "cpu").collect_vec();
-    let hosts = all_cpus
-        .iter()
-        .map(|cpu| cpu.attribute("host_hash"))
-        .unique()
-        .collect_vec();
-    let cpus = all_cpus
-        .into_iter()
-        .filter(|cpu| cpu.attribute("host_hash") == hosts[0])
-        .collect_vec();
+    let mut cpus = children(XmlNode(&tags), "cpu").collect_vec();
+    let hosts = cpus.iter().map(|cpu| cpu.attribute("host_hash"));
+    let hosts = hosts.unique().collect_vec();
+    cpus.retain(|cpu| cpu.attribute("host_hash") == hosts[0]);
     let gpus = Gpus::find(&cpus)?;
     let mut draft = NodeDraft::new(gpus.model);
     gpus.link_to_peers(&mut draft)?;
     let sockets = pci::read(&cpus, &gpus, &mut draft)?;
     draft.join_cpus(sockets, between_cpus(cpus[0])?);
 
-    let on_switch = draft
-        .wires
-        .iter()
-        .filter(|wire| wire.to == "nvswitch")
-        .count();
+    let on_switch = draft.gpus_on_switch();
     if hosts.len() > 1 {
         draft.note(format!(
             "the file holds {} hosts: assumed that all are like the first",

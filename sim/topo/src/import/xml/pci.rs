@@ -2,12 +2,12 @@
 
 use super::gpus::{CPU_CLASS, Gpus, gpu_of, stated_peak};
 use super::tree::{XmlNode, children, id, number};
-use crate::LinkKind;
 use crate::error::{Result, ensure};
 use crate::import::draft::NodeDraft;
 use crate::import::model::port_for;
 use crate::limits::{DEPTH_MAX, NODE_GPUS_MAX};
 use crate::units::GBIT;
+use crate::{LinkKind, Wire};
 
 const AMAZON: u32 = 0x1d0f;
 const CRAY: u32 = 0x17db;
@@ -116,7 +116,8 @@ impl<'a> PciReader<'a, '_> {
             peak += each * f64::from(number::<u16>(link, "count")?.unwrap_or(1));
         }
         if peak > 0.0 {
-            self.draft.link_as(LinkKind::Cpu, name, &self.cpu, peak);
+            let (wire, kind) = (Wire::new(name, &self.cpu, peak), Some(LinkKind::Cpu));
+            self.draft.wires.push(Wire { kind, ..wire });
         }
         Ok(peak > 0.0)
     }
@@ -128,9 +129,9 @@ impl<'a> PciReader<'a, '_> {
             "a node may have at most {NODE_GPUS_MAX} NICs"
         );
         let is_used = |net: &XmlNode| {
-            ["net", "keep"]
-                .iter()
-                .all(|&flag| net.attribute(flag) != Some("0"))
+            !["net", "keep"]
+                .map(|it| net.attribute(it))
+                .contains(&Some("0"))
         };
         let mut port = 0.0;
         for net in children(card, "net").filter(is_used) {
