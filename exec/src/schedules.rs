@@ -4,9 +4,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use quadrille_check::{Verified, verify};
-use quadrille_schedule::{
-    BuildError, Case, Catalog, Choice, Counts, Lengths, Placement, instantiate,
-};
+use quadrille_schedule::{BuildError, Case, Catalog, Choice, Counts, Placement, instantiate};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use rustc_hash::FxHashMap;
 
@@ -50,7 +48,7 @@ impl ScheduleCache {
             false => self.catalog.select(case, true),
         };
         let ranges = match select(case) {
-            Err(BuildError::NeedsCounts) => select(&with_counts(case, counts)),
+            Err(BuildError::NeedsCounts) => select(&case.with_counts(counts.clone())),
             ranges => ranges,
         }
         .map_err(unbuildable)?;
@@ -66,7 +64,7 @@ impl ScheduleCache {
         if let Some(verified) = self.for_case(choice, case)? {
             return Ok(verified);
         }
-        let exact = self.for_case(choice, &with_counts(case, counts))?;
+        let exact = self.for_case(choice, &case.with_counts(counts.clone()))?;
         exact.ok_or_else(|| unbuildable(BuildError::NeedsCounts))
     }
 
@@ -108,12 +106,6 @@ impl ScheduleCache {
             )),
         })
     }
-}
-
-fn with_counts(case: &Case, counts: &Counts) -> Case {
-    let mut exact = case.clone();
-    exact.lengths = Lengths::Exact(counts.clone());
-    exact
 }
 
 fn unbuildable(error: BuildError) -> Error {

@@ -32,13 +32,9 @@ impl DumpFolder {
         }
     }
 
-    /// A slow write goes on in the background.
     pub fn write(&self, record: Value, me: Rank) -> io::Result<()> {
-        let (folder, (sender, outcome)) = (self.clone(), mpsc::channel());
-        let writer = thread::Builder::new().name("quadrille-dump".into());
-        writer.spawn(move || drop(sender.send(folder.write_now(&record, me))))?;
-        (outcome.recv_timeout(WRITE_TIMEOUT))
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        let folder = self.clone();
+        within_timeout(move || folder.write_now(&record, me))
     }
 
     fn write_now(&self, record: &Value, me: Rank) -> io::Result<()> {
@@ -51,4 +47,19 @@ impl DumpFolder {
         file.persist(self.path.join(format!("quadrille_trace_rank_{me}.json")))?;
         Ok(())
     }
+}
+
+/// A slow write goes on in the background.
+fn within_timeout(write: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    let (sender, outcome) = mpsc::channel();
+    let writer = thread::Builder::new().name("quadrille-dump".into());
+    writer.spawn(move || drop(sender.send(write())))?;
+    (outcome.recv_timeout(WRITE_TIMEOUT)).unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+}
+
+#[test]
+fn a_write_that_hangs_does_not_hold_back_the_error() {
+    let (_release, held) = mpsc::channel();
+    let outcome = within_timeout(move || held.recv().map_err(io::Error::other));
+    assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::TimedOut);
 }

@@ -190,16 +190,6 @@ fn comparing_calls_covers_an_alltoallvs_counts_and_single_messages() {
 }
 
 #[test]
-fn a_dump_folder_that_hangs_does_not_hold_back_the_error() {
-    let (folder, mut options) = (tempfile::tempdir().unwrap(), options(Backend::Shm));
-    options.dump_folder = Some(folder.path().into());
-    let pipe = folder.path().join(".partial_0");
-    assert!(Command::new("mkfifo").arg(pipe).status().unwrap().success());
-    let errors = job(1, &options, |mut comm| bad_call(&mut comm));
-    assert_error(&errors[0], ErrorKind::InvalidArgument, 0, "peer 99");
-}
-
-#[test]
 fn bad_arguments_are_errors() {
     let allreduce = Call::of(Allreduce, 2);
     let named = |name| allreduce.clone().algorithm(Choice::named(name));

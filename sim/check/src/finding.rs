@@ -179,7 +179,7 @@ impl Report {
             }
         }
         self.undecided.extend(other.undecided);
-        self.undecided.dedup();
+        self.undecided = self.undecided.drain(..).unique().collect();
     }
 }
 

@@ -85,11 +85,8 @@ pub fn read(file: &Arc<str>, mut bytes: &[u8]) -> Result<Evidence, String> {
     let mut nodes = Vec::new();
     while !bytes.is_empty() {
         let offset = size - bytes.len();
-        let node = ChakraNode::decode_length_delimited(&mut bytes).map_err(|error| {
-            // prost prints the name of our struct, but Chakra's schema calls the message `Node`.
-            let error = error.to_string().replace("ChakraNode", "Node");
-            format!("the node at byte {offset} is damaged: {error}")
-        })?;
+        let node = ChakraNode::decode_length_delimited(&mut bytes)
+            .map_err(|error| format!("the node at byte {offset} is damaged: {error}"))?;
         nodes.extend(matches!(node.kind, SEND | RECV | COLLECTIVE).then_some(node));
     }
     // A converted trace has each call twice: as it was launched, and as a kernel.

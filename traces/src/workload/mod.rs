@@ -258,10 +258,16 @@ fn part_bytes(signature: &CallArgs, members: usize) -> (u64, bool) {
     (bytes, count.and(width).is_some())
 }
 
-/// From the bits in a name such as `bfloat16` or `float8_e4m3fn`.
+/// From the bits in a name such as `bfloat16` or `float8_e4m3fn`. Chakra counts `bytes`.
 fn type_bytes(name: &str) -> Option<u64> {
     let mut numbers = name.split(|it: char| !it.is_ascii_digit());
     let bits = numbers.find_map(|it| it.parse::<u64>().ok());
     bits.map(|bits| bits.div_ceil(8))
-        .or((name == "bool").then_some(1))
+        .or(["bool", "bytes"].contains(&name).then_some(1))
+}
+
+#[test]
+fn a_type_gives_the_width_of_its_elements() {
+    let widths = ["bfloat16", "float8_e4m3fn", "bytes", "other"].map(type_bytes);
+    assert_eq!(widths, [Some(2), Some(1), Some(1), None]);
 }
