@@ -135,8 +135,12 @@ impl OpenRow {
     fn checked(&self, reading: &Reading<'_>, unit_us: f64) -> Option<(usize, PerfRow)> {
         // Measurements take an even number of cells, so an odd one is the root.
         let root = reading.numbers.len() % 2;
+        let is_out_of_place = reading.numbers.len() == WHOLE_CELLS + root
+            && self.measurement(reading, root, unit_us).is_some();
         let places = match reading.stray {
             Some((before, _)) if before < 4 + root && !self.is_interrupted => &[0, 1][..],
+            // The time in place does not stand in for a damaged one.
+            _ if is_out_of_place && !self.is_interrupted => &[0, 1],
             _ => &[0, 1, 4, 5],
         };
         (places.iter())
