@@ -85,7 +85,8 @@ fn msccl_files_of_the_corpus_run_exactly_when_they_are_right() {
         // The last two are only warnings in an imported file.
         if let "ok" | "ok-within-size-range" | "rank-dependent-order" | "writes-input" = row[column]
         {
-            run(&format!("{path} --count 0,1,5000,100003 -n 0"));
+            // Sizes are rounded down to what the file's chunks divide, as counts are not.
+            run(&format!("{path} -b 4 -e 400K -f 46 -n 0"));
             passed += 1;
         } else {
             let (status, text) = crate::quadrille(&format!("run {path}"));
