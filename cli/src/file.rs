@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::process::{Resource, getrlimit};
+use quadrille_exec::check_file_size;
 use tempfile::NamedTempFile;
 
 /// As in Linux.
@@ -97,7 +97,7 @@ pub fn temporary(folder: &Path, mode: u32, bytes: &[u8]) -> io::Result<NamedTemp
 
 /// Takes the room first, so that a full disk shows before an old byte is lost.
 fn overwrite(file: &File, bytes: &[u8]) -> io::Result<()> {
-    check_size(bytes.len() as u64)?;
+    check_file_size(bytes.len() as u64)?;
     let old_len = file.metadata()?.len() as usize;
     let (head, tail) = bytes.split_at(old_len.min(bytes.len()));
     extend(file, tail)?;
@@ -110,20 +110,10 @@ fn extend(file: &File, bytes: &[u8]) -> io::Result<()> {
         return Ok(());
     }
     let len = file.metadata()?.len();
-    check_size(len + bytes.len() as u64)?;
+    check_file_size(len + bytes.len() as u64)?;
     // A network file system may report a full disk only when it is synchronised.
     let written = (file.write_all_at(bytes, len)).and_then(|()| file.sync_data());
     written.inspect_err(|_| _ = file.set_len(len))
-}
-
-/// A write past `ulimit -f` would kill the process before it could tidy up.
-fn check_size(bytes: u64) -> io::Result<()> {
-    match getrlimit(Resource::Fsize).current {
-        Some(limit) if bytes > limit => Err(io::Error::other(format!(
-            "its {bytes} bytes are past this process's limit of {limit} (ulimit -f)"
-        ))),
-        _ => Ok(()),
-    }
 }
 
 /// Writes to a [`Destination::Stream`]. A reader that has gone away, such as `head`, is no error.

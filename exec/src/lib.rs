@@ -43,6 +43,7 @@ pub use half::{bf16, f16};
 pub use host::reduce;
 pub use options::{Backend, Options};
 pub use quadrille_schedule::DataType;
+pub use sys::check_file_size;
 pub use unchecked::Unchecked;
 
 use error::Result;

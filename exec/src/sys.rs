@@ -167,3 +167,14 @@ pub(crate) fn send_all(socket: &socket2::Socket, mut bytes: &[u8]) -> io::Result
     }
     Ok(())
 }
+
+/// Refuses a file past `ulimit -f`, whose write would kill the process before it could tidy up.
+#[doc(hidden)]
+pub fn check_file_size(bytes: u64) -> io::Result<()> {
+    match rustix::process::getrlimit(rustix::process::Resource::Fsize).current {
+        Some(limit) if bytes > limit => Err(io::Error::other(format!(
+            "its {bytes} bytes are past this process's limit of {limit} (ulimit -f)"
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -32,7 +32,11 @@ fn a_write_that_fails_leaves_the_last_file_and_one_that_works_keeps_its_mode_and
         let (good, listed) = (folder.read(name), folder.shell("ls -A").stdout);
         let failed = folder.shell(&format!("ulimit -f 0; q {command} {name}"));
         assert_eq!(folder.read(name), good, "{command}");
-        assert_ne!(failed.status, 0, "{command}");
+        assert!(
+            failed.status != 0 && failed.stderr.contains("ulimit -f"),
+            "{command}: {}",
+            failed.stderr
+        );
         assert_eq!(folder.shell("ls -A").stdout, listed, "{command}");
 
         let again = format!("ln -s {name} to-{name}; : > {name}; q {command} to-{name}");

@@ -42,8 +42,10 @@ impl DumpFolder {
         if self.is_default && fs::symlink_metadata(&self.path)?.uid() != sys::user() {
             return Err(io::Error::other("it belongs to another user"));
         }
+        let text = record.to_string();
+        sys::check_file_size(text.len() as u64)?;
         let mut file = NamedTempFile::with_prefix_in(".partial_", &self.path)?;
-        file.write_all(record.to_string().as_bytes())?;
+        file.write_all(text.as_bytes())?;
         file.persist(self.path.join(format!("quadrille_trace_rank_{me}.json")))?;
         Ok(())
     }

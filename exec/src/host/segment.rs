@@ -70,8 +70,10 @@ pub(super) struct QueueSlot {
 
 impl Segment {
     pub fn create(ranks: usize) -> io::Result<File> {
+        let bytes = queue_offset(ranks, ranks * ranks) as u64;
+        sys::check_file_size(bytes)?;
         let file = sys::anonymous_file()?;
-        file.set_len(queue_offset(ranks, ranks * ranks) as u64)?;
+        file.set_len(bytes)?;
         Ok(file)
     }
 
